@@ -1,0 +1,31 @@
+"""High-throughput reinforcement learning.
+
+Exports are imported on first use, so that a rollout worker never loads torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from axiomrl.config.settings import Config
+    from axiomrl.errors import RunError, SettingsError
+    from axiomrl.experiment.agent import Agent, load
+    from axiomrl.experiment.training import Run, train
+
+__all__ = ["Agent", "Config", "Run", "RunError", "SettingsError", "load", "train"]
+
+_HOMES = {
+    "Agent": "experiment.agent",
+    "Config": "config.settings",
+    "Run": "experiment.training",
+    "RunError": "errors",
+    "SettingsError": "errors",
+    "load": "experiment.agent",
+    "train": "experiment.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'axiomrl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"axiomrl.{_HOMES[name]}"), name)

@@ -1,0 +1,16 @@
+"""A2C (Mnih et al. 2016): GAE and the plain policy gradient, on batches from the current policy."""
+
+from torch import Tensor
+
+from axiomrl.algorithms.actor_critic import ActorCritic
+from axiomrl.algorithms.returns import Targets, gae
+
+
+class A2C(ActorCritic):
+    synchronous = True
+
+    def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
+        return gae(rewards, values, valid, self.settings.gamma, self.settings.gae_lambda)
+
+    def objective(self, log_ratio: Tensor, advantages: Tensor) -> Tensor:
+        return log_ratio * advantages  # the gradient of the ratio's logarithm is that of the policy's

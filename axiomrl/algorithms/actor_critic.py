@@ -1,0 +1,123 @@
+"""The update that the four algorithms share. Each of them supplies its targets and its objective."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from axiomrl.algorithms.losses import kl_estimate, masked_mean, standardized
+from axiomrl.algorithms.minibatches import single_rows, whole_trajectories
+from axiomrl.algorithms.optimizer import Optimizer
+from axiomrl.algorithms.returns import Targets
+from axiomrl.config.settings import Config
+from axiomrl.models.policy import Judgement, Policy, Tensors
+
+LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
+STATISTICS = ("policy_loss", "value_loss", "entropy", "kl", "gradient_norm")
+
+
+class ActorCritic(ABC):
+    synchronous: ClassVar[bool]  # whether every batch must come from the current policy
+
+    def __init__(self, policy: Policy, settings: Config) -> None:
+        self.policy, self.settings = policy, settings
+        self.optimizer = Optimizer(policy, settings)
+        device = self.optimizer.lr.device
+        self._shuffler = torch.Generator(device if device.type == "cuda" else "cpu")
+
+    @abstractmethod
+    def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
+        """What the critic should predict, and the advantages, under the conventions of returns.py."""
+
+    @abstractmethod
+    def objective(self, log_ratio: Tensor, advantages: Tensor) -> Tensor:
+        """What the actor maximises, per row."""
+
+    @property
+    def gradient_steps(self) -> int:
+        return self.optimizer.steps
+
+    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+        """Learns from trajectories [T + 1, B, ...], at this share of the run. Returns statistics."""
+        self.optimizer.schedule(progress)
+        self._shuffler.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
+        measured = []
+        for minibatch, judgement in self._judged_minibatches(batch):
+            measured.append(self._descend(minibatch, judgement))
+            if should_stop():
+                break
+        # Last, so that the ratios above compare policies that normalise alike.
+        self.policy.observe(batch)
+
+        by_step = torch.stack(measured)
+        statistics = dict(zip(STATISTICS, by_step.mean(0), strict=True))
+        self.optimizer.adapt(statistics["kl"])
+        return statistics | {
+            "lr": self.optimizer.lr,
+            "skipped_steps": (~by_step[:, -1].isfinite()).sum().float(),
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"policy": self.policy.state_dict(), "optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.policy.load_state_dict(state["policy"])
+        self.optimizer.load_state_dict(state["optimizer"])
+
+    def _judged_minibatches(self, batch: Tensors) -> Iterator[tuple[Tensors, Judgement]]:
+        """Each minibatch, with its targets added, and the training forward pass over it."""
+        count, epochs, columns = self.settings.minibatches, self.settings.epochs, batch["valid"].shape[1]
+        if epochs == 1 and count <= columns:
+            # Each trajectory is seen once and whole, so its targets need no forward pass of their own.
+            for minibatch in whole_trajectories(batch, count, self._shuffler):
+                judgement = self.policy(minibatch)
+                yield self._with_targets(minibatch, judgement), judgement
+            return
+        batch = self._with_targets(batch, self._judge_in_pieces(batch, min(count, columns)))
+        split = whole_trajectories if self.policy.state_size else single_rows
+        for _ in range(epochs):
+            for minibatch in split(batch, count, self._shuffler):
+                yield minibatch, self.policy(minibatch)
+
+    @torch.no_grad()
+    def _judge_in_pieces(self, batch: Tensors, count: int) -> Judgement:
+        """Needs no more memory than a minibatch does."""
+        splits = {name: values.tensor_split(count, 1) for name, values in batch.items()}
+        pieces = [
+            self.policy({name: split[index] for name, split in splits.items()}) for index in range(count)
+        ]
+        return Judgement(*(torch.cat(each, 1) for each in zip(*pieces, strict=True)))
+
+    @torch.no_grad()
+    def _with_targets(self, batch: Tensors, judgement: Judgement) -> Tensors:
+        """Targets are worked out in units of reward, and only then normalised for the critic."""
+        normalizer, limit, valid = self.policy.returns, self.settings.reward_clip, batch["valid"]
+        rewards = batch["reward"].clamp(-limit, limit) if limit else batch["reward"]
+        values = normalizer.restore(judgement.value).masked_fill(batch["terminated"], 0)
+        returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, judgement))
+        if self.settings.normalize_returns:
+            normalizer.update(returns, valid)
+        return batch | {"return": normalizer(returns), "advantage": standardized(advantages, valid)}
+
+    def _descend(self, minibatch: Tensors, judgement: Judgement) -> Tensor:
+        """One gradient step. Returns the STATISTICS."""
+        valid, log_ratio = minibatch["valid"], _log_ratio(minibatch, judgement)
+        per_row = torch.stack(
+            [
+                -self.objective(log_ratio, minibatch["advantage"]),
+                0.5 * (judgement.value - minibatch["return"]).square(),
+                judgement.entropy,
+                kl_estimate(log_ratio.detach()),
+            ]
+        )
+        means = masked_mean(per_row, valid)
+        policy_loss, value_loss, entropy, _ = means
+        loss = policy_loss + self.settings.value_weight * value_loss - self.settings.entropy_weight * entropy
+        return torch.cat([means.detach(), self.optimizer.step(loss).unsqueeze(0)])
+
+
+def _log_ratio(batch: Tensors, judgement: Judgement) -> Tensor:
+    """Of the current policy to the one that acted; 0 on rows that are not valid."""
+    return torch.where(batch["valid"], judgement.log_prob - batch["log_prob"], 0).clamp(max=LOG_RATIO_LIMIT)

@@ -1,0 +1,17 @@
+"""Asynchronous PPO: V-trace targets under PPO's clipped objective, whose ratio is the only one applied."""
+
+from torch import Tensor
+
+from axiomrl.algorithms.actor_critic import ActorCritic
+from axiomrl.algorithms.losses import clipped_objective
+from axiomrl.algorithms.returns import Targets, vtrace
+
+
+class APPO(ActorCritic):
+    synchronous = False
+
+    def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
+        return vtrace(rewards, values, valid, log_ratio, self.settings.gamma, self.settings.gae_lambda)
+
+    def objective(self, log_ratio: Tensor, advantages: Tensor) -> Tensor:
+        return clipped_objective(log_ratio, advantages, self.settings.clip)

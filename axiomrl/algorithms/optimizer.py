@@ -1,0 +1,75 @@
+"""Adam with gradient clipping and a learning-rate schedule, none of which makes the host wait."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from axiomrl.config.settings import LearningSettings
+
+KL_STEP, KL_FACTOR_RANGE = 1.5, (0.01, 30)
+
+
+class Optimizer:
+    """Calls torch's fused Adam as a function: the class imports torch's compiler, which doubles start-up."""
+
+    def __init__(self, model: nn.Module, settings: LearningSettings) -> None:
+        self._settings = settings
+        self._parameters: list[Tensor] = [each for each in model.parameters() if each.requires_grad]
+        device = self._parameters[0].device
+        self._means = [torch.zeros_like(each) for each in self._parameters]
+        self._squares = [torch.zeros_like(each) for each in self._parameters]
+        self._counts = [torch.zeros((), device=device) for _ in self._parameters]
+        self._kl_factor = torch.ones((), device=device)
+        self.lr = self._kl_factor * settings.lr
+        self.steps = 0
+
+    def schedule(self, progress: float) -> None:
+        """Sets the rate for an update that starts at this share of the run."""
+        remaining = max(0.0, 1 - progress) if self._settings.lr_schedule == "linear" else 1.0
+        self.lr = self._kl_factor * (self._settings.lr * remaining)
+
+    def adapt(self, kl: Tensor) -> None:
+        """Steers the kl schedule by the divergence that an update reached."""
+        if self._settings.lr_schedule == "kl":
+            target = self._settings.kl_target
+            change = torch.where(kl > 2 * target, 1 / KL_STEP, torch.where(kl < target / 2, KL_STEP, 1))
+            self._kl_factor = (self._kl_factor * change).clamp(*KL_FACTOR_RANGE)
+
+    def step(self, loss: Tensor) -> Tensor:
+        """Returns the gradient's norm before clipping. If that is not finite, nothing has changed."""
+        gradients = [
+            # The fused kernel pairs elements by their place in memory.
+            gradient
+            if gradient.stride() == parameter.stride()
+            else torch.empty_like(parameter).copy_(gradient)
+            for parameter, gradient in zip(
+                self._parameters,
+                torch.autograd.grad(loss, self._parameters, materialize_grads=True),
+                strict=True,
+            )
+        ]
+        with torch.no_grad():
+            norm = nn.utils.get_total_norm(gradients) + 0 * loss
+            adam(
+                self._parameters, gradients, self._means, self._squares, [], self._counts,
+                fused=True, lr=self.lr, beta1=0.9, beta2=0.999, eps=1e-5,
+                weight_decay=0, amsgrad=False, maximize=False,
+                grad_scale=(norm / self._settings.max_grad_norm).clamp(min=1),
+                found_inf=(~norm.isfinite()).float(),
+            )  # fmt: skip
+        self.steps += 1
+        return norm
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = {"means": self._means, "squares": self._squares, "counts": self._counts}
+        return moments | {"kl_factor": self._kl_factor, "steps": self.steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        saved = state["means"] + state["squares"] + state["counts"]
+        for own, value in zip(self._means + self._squares + self._counts, saved, strict=True):
+            own.copy_(value)
+        if self._settings.lr_schedule == "kl":
+            self._kl_factor.copy_(state["kl_factor"])
+        self.steps = state["steps"]

@@ -1,0 +1,17 @@
+"""PPO (Schulman et al. 2017): GAE and the clipped objective, on batches from the current policy."""
+
+from torch import Tensor
+
+from axiomrl.algorithms.actor_critic import ActorCritic
+from axiomrl.algorithms.losses import clipped_objective
+from axiomrl.algorithms.returns import Targets, gae
+
+
+class PPO(ActorCritic):
+    synchronous = True
+
+    def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
+        return gae(rewards, values, valid, self.settings.gamma, self.settings.gae_lambda)
+
+    def objective(self, log_ratio: Tensor, advantages: Tensor) -> Tensor:
+        return clipped_objective(log_ratio, advantages, self.settings.clip)

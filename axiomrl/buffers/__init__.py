@@ -1,0 +1,1 @@
+"""Shared memory: trajectory slots and weights. No torch."""

@@ -1,0 +1,61 @@
+"""Trajectory slots: where workers write, inference acts and the learner reads.
+
+Every field is one array of [T + 1 rows, columns, ...]. A slot is a run of columns as wide as its group, and
+each group fills a small ring of slots in turn. Its n-th filling has the number n. Two counters per group say
+whose turn it is, each with a single writer, so there is no lock for a dying process to hold.
+"""
+
+from itertools import accumulate
+
+from axiomrl.buffers.shared import SharedBlock, stacked
+from axiomrl.envs.layout import Arrays, Fields, Layout
+
+
+def trajectory_fields(layout: Layout, state_size: int) -> Fields:
+    """What one row holds. A slot's last row has only the first five kinds, and is the next slot's first."""
+    return {
+        **layout.fields,  # the observation's parts, and the action mask
+        **({"state": ((state_size,), "float32")} if state_size else {}),  # recurrent, before this row
+        "final": ((), "bool"),  # the observation ends an episode, so the row's action is ignored
+        "terminated": ((), "bool"),  # and nothing follows it, so its value is 0
+        "action": ((layout.actions.size,), "float32"),
+        "log_prob": ((), "float32"),  # of the action, under the policy that acted
+        "version": ((), "int64"),  # of that policy
+        "reward": ((), "float32"),  # for the action
+    }
+
+
+class Slots:
+    def __init__(self, fields: Fields, rollout: int, group_widths: list[int], per_group: int) -> None:
+        self.fields, self.rollout, self.widths, self.per_group = fields, rollout, group_widths, per_group
+        *self._offsets, self._ring_stride = accumulate(group_widths, initial=0)
+        self.column_count = per_group * self._ring_stride
+        self._rows = SharedBlock(stacked(fields, rollout + 1, self.column_count))
+        groups = len(group_widths)
+        self.turns = SharedBlock(
+            {
+                "granted": ((groups,), "int64"),  # by the learner: numbers below this may be filled
+                "filled": ((groups,), "int64"),  # by the worker: numbers below this are full
+                "version": ((groups, per_group), "int64"),  # the newest weights when the slot was granted
+            }
+        )
+
+    @property
+    def arrays(self) -> Arrays:
+        return self._rows.arrays
+
+    def columns(self, group: int, number: int) -> slice:
+        start = number % self.per_group * self._ring_stride + self._offsets[group]
+        return slice(start, start + self.widths[group])
+
+    def view(self, group: int, number: int) -> Arrays:
+        columns = self.columns(group, number)
+        return {name: array[:, columns] for name, array in self.arrays.items()}
+
+    def grant(self, group: int, version: int) -> None:
+        """Lets the group fill one more slot."""
+        self.turns["version"][group, self.turns["granted"][group] % self.per_group] = version
+        self.turns["granted"][group] += 1
+
+    def version_at_grant(self, group: int, number: int) -> int:
+        return int(self.turns["version"][group, number % self.per_group])

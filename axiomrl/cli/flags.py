@@ -1,0 +1,68 @@
+"""The training flags, which tyro makes from the settings. Config checks their values, as it does a file's."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import tyro
+from pydantic.fields import FieldInfo
+
+from axiomrl.config.settings import GROUPS, Config
+
+DESCRIPTION = """Trains an agent.
+
+Flags override the --config file, which overrides the preset for the env's family. The defaults below are
+those that no preset changes. `axiomrl --help` lists the other commands."""
+
+
+def parse_flags(arguments: Sequence[str] | None = None) -> Config:
+    sections = [
+        (name, _section(name, group.__doc__, group.model_fields), dataclasses.field())
+        for name, group in GROUPS.items()
+    ]
+    parsed: Any = tyro.cli(
+        dataclasses.make_dataclass("Flags", sections),
+        prog="axiomrl-run",
+        description=DESCRIPTION,
+        args=arguments,
+        config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone),
+    )
+    values = {name: value for section in vars(parsed).values() for name, value in vars(section).items()}
+    return Config(**{name: value for name, value in values.items() if value is not None})
+
+
+def _section(name: str, about: str | None, fields: dict[str, FieldInfo]) -> type:
+    flags = [(name, _flag_type(field), None) for name, field in fields.items()]
+    return dataclasses.make_dataclass(name, flags, namespace={"__doc__": about})
+
+
+def _flag_type(field: FieldInfo) -> Any:
+    """Every flag defaults to None, which stands for "not given"."""
+    described = tyro.conf.arg(help=field.description, help_behavior_hint=default_hint(field))
+    if field.annotation is bool:
+        return Annotated[bool | None, described]
+    many = get_origin(field.annotation) is tuple
+    as_typed = tyro.constructors.PrimitiveConstructorSpec[Any](
+        nargs="*" if many else 1,
+        metavar=placeholder(field) + " ..." * many,
+        instance_from_str=lambda words: words if many else words[0],
+        is_instance=lambda _: True,
+        str_from_instance=lambda value: [str(value)],
+    )
+    return Annotated[Any, as_typed, described]
+
+
+def placeholder(field: FieldInfo) -> str:
+    if get_origin(field.annotation) is Literal:
+        return "{" + ",".join(get_args(field.annotation)) + "}"
+    kinds = {"dict": "JSON", "int": "N", "float": "X"}
+    return next((word for kind, word in kinds.items() if kind in str(field.annotation)), "TEXT")
+
+
+def default_hint(field: FieldInfo) -> str:
+    default = field.default
+    if default in (None, (), {}):
+        return ""
+    shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
+    return f"(default: {json.dumps(shown) if isinstance(shown, bool) else shown})"

@@ -1,0 +1,39 @@
+"""The axiomrl-run command."""
+
+import logging
+
+from axiomrl.cli.flags import parse_flags
+from axiomrl.cli.terminal import run_command
+from axiomrl.config.settings import Config
+
+log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    run_command(lambda: _train(parse_flags()))
+
+
+def _train(given: Config) -> int:
+    # Not at the top: --help and a mistyped flag should not wait for torch.
+    from axiomrl.cli.view import progress_view, return_text
+    from axiomrl.experiment.training import Training
+
+    with Training(given) as training:
+        log.info("%s\nRun folder: %s", _describe(training.config), training.latest.dir)
+        with progress_view(training.config, training.latest.seconds) as show:
+            run = training.run(show)
+    log.info(
+        "%s at %s steps after %.1f s of training, with return %s.",
+        run.status.capitalize(), f"{run.steps:,}", run.seconds, return_text(run.episode_return),
+    )  # fmt: skip
+    return 128 + training.interruption.signal if training.interruption.signal else 0
+
+
+def _describe(config: Config) -> str:
+    workers = f"{config.num_workers} worker{'s' * (config.num_workers != 1)}"
+    where = "in one process" if config.serial else f"on {workers} with {config.inference} inference"
+    return f"Training {config.algo} on {config.env}: {config.num_envs} envs {where}, device {config.device}."
+
+
+if __name__ == "__main__":
+    main()

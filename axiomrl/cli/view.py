@@ -1,0 +1,93 @@
+"""Shows a run's progress: a live panel in a terminal, and plain lines anywhere else."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from time import monotonic
+from typing import Any
+
+from rich.console import Console
+from rich.live import Live
+from rich.panel import Panel
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from axiomrl.config.settings import Config
+from axiomrl.engine.board import STAGES
+
+Metrics = dict[str, Any]
+PLAIN_LINE_SECONDS = 5
+BAR_WIDTH = 30
+
+
+@contextmanager
+def progress_view(config: Config, seconds_before: float) -> Iterator[Callable[[Metrics], None]]:
+    """Gives the function that shows a report."""
+    console = Console()
+    if not console.is_terminal or config.serial:  # a debugger needs the terminal to itself
+        yield _PlainLines(config, seconds_before).show
+        return
+    with Live(Text("Starting..."), console=console, auto_refresh=False) as live:
+        live.refresh()
+        yield lambda metrics: live.update(panel(config, metrics, seconds_before), refresh=True)
+
+
+def panel(config: Config, metrics: Metrics, seconds_before: float) -> Panel:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim")
+    steps, left = metrics["steps"], _time_left(config, metrics, seconds_before)
+    table.add_row("progress", _bar(steps / config.total_steps), f"{steps:,} of {config.total_steps:,} steps")
+    table.add_row("time", f"{_clock(metrics['seconds'])}, {left} left")
+    table.add_row(
+        "return", Text(return_text(metrics["episode_return"]), "bold"), f"{metrics['episodes']:,} episodes"
+    )
+    table.add_row(
+        "speed",
+        f"{metrics['steps_per_second']:,.0f} steps/s",
+        f"{metrics['frames_per_second']:,.0f} frames/s",
+    )
+    table.add_row(
+        "policy lag", f"{metrics['policy_lag']:.1f} batches", f"{metrics['stale_steps']:,} steps too stale"
+    )
+    for stage in STAGES:
+        table.add_row(stage, _bar(metrics[f"busy/{stage}"]), f"{metrics[f'busy/{stage}']:.0%} busy")
+    return Panel(table, title=Text(f"{config.algo} on {config.env.rpartition(':')[2]}"), expand=False)
+
+
+class _PlainLines:
+    def __init__(self, config: Config, seconds_before: float) -> None:
+        self._config, self._seconds_before, self._due = config, seconds_before, 0.0
+
+    def show(self, metrics: Metrics) -> None:
+        if monotonic() < self._due:
+            return
+        self._due = monotonic() + PLAIN_LINE_SECONDS
+        frames = f" ({metrics['frames_per_second']:,.0f} frames/s)" if self._config.frame_skip > 1 else ""
+        busy = " ".join(f"{stage} {metrics[f'busy/{stage}']:.0%}" for stage in STAGES)
+        with suppress(BrokenPipeError):  # losing the reader of a log is no reason to lose the run
+            print(
+                f"{metrics['steps']:,} steps | return {return_text(metrics['episode_return'])} | "
+                f"{metrics['steps_per_second']:,.0f} steps/s{frames} | lag {metrics['policy_lag']:.1f} | "
+                f"busy: {busy} | {_time_left(self._config, metrics, self._seconds_before)} left",
+                flush=True,
+            )
+
+
+def return_text(episode_return: float | None) -> str:
+    return "-" if episode_return is None else f"{episode_return:,.2f}"
+
+
+def _time_left(config: Config, metrics: Metrics, seconds_before: float) -> str:
+    left = (config.total_steps - metrics["steps"]) / metrics["steps_per_second"]
+    if config.max_seconds:
+        left = min(left, config.max_seconds - (metrics["seconds"] - seconds_before))
+    return _clock(left)
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(min(max(0, seconds), 1e10))))
+
+
+def _bar(share: float) -> ProgressBar:
+    return ProgressBar(total=1, completed=min(share, 1), width=BAR_WIDTH, finished_style="bar.complete")

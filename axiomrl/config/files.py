@@ -1,0 +1,83 @@
+"""Reads and writes files of settings."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from axiomrl.config.settings import Config
+from axiomrl.errors import SettingsError
+
+MAX_FILE_BYTES = 1_000_000
+_FLOAT_TAG = "tag:yaml.org,2002:float"
+# YAML 1.1 reads 1e-4 as text, which would reach an env's constructor as such.
+_EXPONENT_FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _refuse_repeats([(str(key.value), value) for key, value in node.value])
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that _Loader would take for a number."""
+
+
+for _side in (_Loader, _Dumper):
+    _side.add_implicit_resolver(_FLOAT_TAG, _EXPONENT_FLOAT, list("-+0123456789."))
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    """A YAML or JSON file's top-level keys, spelled as settings are, with their unchecked values."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ValueError(f"a config file may hold {MAX_FILE_BYTES:,} bytes at most")
+        if path.suffix.lower() == ".json":
+            mapping = json.loads(content, object_pairs_hook=_refuse_repeats)
+        else:
+            mapping = yaml.load(content, _Loader) or {}
+        if not isinstance(mapping, dict):
+            raise ValueError("expected settings in the form `name: value`")
+        return _refuse_repeats([(_spelled(key), value) for key, value in mapping.items()])
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from None
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The settings that a file gives, checked."""
+    mapping = read_mapping(path)
+    try:
+        if mapping.get("config") is not None:
+            raise SettingsError("one config file cannot name another; copy its settings in")
+        return Config(**mapping).given()
+    except SettingsError as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def lasting_settings(config: Config) -> dict[str, Any]:
+    """What describes a run, as plain data. A run made from it is a new one, in a folder of its own."""
+    return config.model_dump(mode="json", exclude={"config", "run_dir"})
+
+
+def as_yaml(config: Config) -> str:
+    return yaml.dump(lasting_settings(config), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _spelled(key: object) -> str:
+    return str(key).strip().lstrip("-").replace("-", "_").lower()
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"{key!r} is given twice; keep one")
+        mapping[key] = value
+    return mapping

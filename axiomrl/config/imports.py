@@ -1,0 +1,68 @@
+"""Finds what an import path in a setting names."""
+
+import importlib
+import importlib.util
+import sys
+import zlib
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from axiomrl.config.settings import nearest
+from axiomrl.errors import SettingsError
+
+
+def import_object(path: str) -> Any:
+    """The object at `module:name`, `module.name` or `file.py:name`."""
+    where, _, name = path.rpartition(":" if ":" in path else ".")
+    if not where or not name:
+        raise SettingsError(f"{path!r} is not an import path; write module:name or file.py:name")
+    found: Any = import_module(where)
+    for attribute in name.split("."):
+        if not hasattr(found, attribute):
+            raise SettingsError(f"{where} has no {name!r}{nearest(attribute, dir(found))}")
+        found = getattr(found, attribute)
+    return found
+
+
+def import_module(where: str) -> ModuleType:
+    """A module by its file, or by its name: installed, or in the working folder."""
+    if where.endswith(".py"):
+        return _import_file(Path(where).expanduser().resolve())
+    _search(Path.cwd())
+    try:
+        return importlib.import_module(where)
+    except ModuleNotFoundError as error:
+        raise SettingsError(
+            f"cannot import {where}: {error}. Install it, or add its folder to PYTHONPATH"
+        ) from None
+
+
+def anchored(path: str) -> str:
+    """The import path with its file made absolute, so that a run opens from any folder."""
+    file, separator, name = path.rpartition(":")
+    return f"{Path(file).expanduser().resolve()}{separator}{name}" if file.endswith(".py") else path
+
+
+def _import_file(file: Path) -> ModuleType:
+    # The suffix keeps a file called, say, random.py apart from the module of that name.
+    name = f"{file.stem.replace('.', '_')}_{zlib.crc32(bytes(file)):08x}"
+    if name in sys.modules:
+        return sys.modules[name]
+    if not file.is_file():
+        raise SettingsError(f"there is no file {file}")
+    _search(file.parent)
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _search(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

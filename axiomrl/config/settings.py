@@ -1,0 +1,204 @@
+"""Every setting: its name, type, default and help. The command line and the docs are made from this."""
+
+import difflib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from axiomrl.config.types import (
+    AnyCase,
+    Count,
+    Fraction,
+    JsonObject,
+    OneOrMany,
+    PathText,
+    Positive,
+    Weight,
+    Whole,
+)
+from axiomrl.errors import SettingsError
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class RunSettings(Settings):
+    """What to train, where to keep it, and when to stop."""
+
+    algo: Annotated[Literal["appo", "impala", "ppo", "a2c"], AnyCase] = "appo"
+    """appo and impala learn while they sample; ppo and a2c take turns."""
+    config: PathText | None = None
+    """A preset's name, or a YAML or JSON file of settings."""
+    run_dir: PathText | None = None
+    """Where the run lives: by default a new folder under runs/. An existing run resumes."""
+    total_steps: Count = 500_000
+    """Stop after this many agent steps."""
+    max_seconds: Positive | None = None
+    """Stop after this much training time in this start."""
+    seed: Whole = 0
+    """The seed of everything."""
+    init_from: PathText | None = None
+    """A run whose latest weights this new run starts from."""
+
+
+class EnvSettings(Settings):
+    """The environment."""
+
+    env: str = "CartPole-v1"
+    """A Gymnasium id, module:Id-v0, module:callable or file.py:callable."""
+    env_kwargs: JsonObject = {}
+    """A JSON object for the env's constructor."""
+    wrappers: Annotated[tuple[str, ...], OneOrMany] = ()
+    """Wrappers to put around each env, innermost first, as module:callable or file.py:callable."""
+    num_envs: Count = 64
+    """Envs in all."""
+    vectorize: Annotated[Literal["auto", "native", "loop"], AnyCase] = "auto"
+    """Step the env's own vector implementation, or loop over single envs."""
+    frame_skip: Count = 1
+    """Frames that the env simulates per step. Only scales the frames shown."""
+
+
+class LearningSettings(Settings):
+    """The update."""
+
+    rollout: Count = 32
+    """Rows per trajectory."""
+    batch_size: Count | None = None
+    """Rows per learner batch: by default num_envs x rollout."""
+    minibatches: Count = 4
+    """Gradient steps per pass over a batch."""
+    epochs: Count = 2
+    """Passes over a batch."""
+    lr: Positive = 1e-3
+    """Adam's learning rate."""
+    lr_schedule: Annotated[Literal["constant", "linear", "kl"], AnyCase] = "linear"
+    """linear falls to 0 at total_steps; kl steers towards kl_target."""
+    kl_target: Positive = 0.01
+    """The KL divergence from the acting policy that the kl schedule aims for."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    gae_lambda: Fraction = 0.95
+    """The lambda of GAE and of V-trace."""
+    clip: Positive = 0.2
+    """How far appo and ppo let the probability ratio move."""
+    entropy_weight: Weight = 0.003
+    """The weight of the entropy bonus."""
+    value_weight: Weight = 0.5
+    """The weight of the value loss."""
+    max_grad_norm: Positive = 1.0
+    """Longer gradients are scaled down to this norm."""
+    reward_clip: Positive | None = None
+    """Learn from rewards clipped to this size. Reported returns stay the env's own."""
+    max_policy_lag: Whole | None = None
+    """Mask rows acted more than this many batches ago: by default 4 times what the slots hold."""
+
+
+class ModelSettings(Settings):
+    """The network. A run keeps these for life."""
+
+    encoder: str = "auto"
+    """For image parts: nature (which auto picks), resnet or mlp. Or your own network, as module:Class."""
+    hidden: Annotated[tuple[Count, ...], OneOrMany] = (64, 64)
+    """The MLP's layer sizes."""
+    activation: Annotated[Literal["tanh", "relu", "elu"], AnyCase] = "tanh"
+    """The MLP's activation."""
+    critic: Annotated[Literal["shared", "separate"], AnyCase] = "separate"
+    """Whether the critic shares the actor's encoder and core."""
+    critic_keys: Annotated[tuple[str, ...], OneOrMany] = ()
+    """Observation keys that only the critic sees; nested ones as outer.inner."""
+    rnn: Annotated[Literal["none", "gru", "lstm"], AnyCase] = "none"
+    """The recurrent core."""
+    rnn_size: Count = 64
+    """The recurrent core's width."""
+    initial_std: Positive = 1.0
+    """Exploration noise of Box actions at the start, where the bounds are -1 and 1."""
+    normalize_obs: bool = True
+    """Normalise Box observations by their running mean and deviation."""
+    normalize_returns: bool = True
+    """Have the critic predict returns normalised by their running mean and deviation."""
+
+
+class PlacementSettings(Settings):
+    """Where it runs. None of these changes what is learned from."""
+
+    num_workers: Count | None = None
+    """Rollout processes: by default as many as fit the granted CPUs."""
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), AnyCase] = "auto"
+    """auto, cpu, cuda or cuda:N."""
+    inference: Annotated[Literal["auto", "central", "local"], AnyCase] = "auto"
+    """Act in one batching process, or in each worker."""
+    learner_threads: Count | None = None
+    """The learner's torch threads: by default the CPUs that sampling leaves, up to 8."""
+    serial: bool = False
+    """Run everything in one process and one thread, for a debugger."""
+    deterministic: bool = False
+    """Give the same weights, to the bit, on every CPU run, with or without serial."""
+
+
+class SurvivalSettings(Settings):
+    """Checkpoints and faults."""
+
+    checkpoint_seconds: Positive = 60
+    """Time between checkpoints."""
+    keep_checkpoints: Count = 3
+    """How many of the latest checkpoints to keep, beside the best and the milestones."""
+    milestone_steps: Count | None = None
+    """Also keep a checkpoint, for good, each time this many steps have passed."""
+    step_timeout: Positive = 120
+    """Seconds before an env counts as hung."""
+    max_restarts: Whole = 20
+    """Give up after more recoveries than this in ten minutes."""
+
+
+GROUPS: dict[str, type[Settings]] = {
+    "run": RunSettings,
+    "env": EnvSettings,
+    "placement": PlacementSettings,
+    "learning": LearningSettings,
+    "model": ModelSettings,
+    "survival": SurvivalSettings,
+}
+
+
+class Config(SurvivalSettings, ModelSettings, LearningSettings, PlacementSettings, EnvSettings, RunSettings):
+    """All settings, flat. Those that are left out come from the config file, the presets or the defaults."""
+
+    def __init__(self, /, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise SettingsError(explain(error)) from None
+
+    def given(self) -> dict[str, Any]:
+        """The settings that were passed, as against defaulted."""
+        return self.model_dump(exclude_unset=True)
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**self.given() | changes)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def nearest(name: str, known: list[str]) -> str:
+    """A hint to append to a message, or nothing if no known name is close."""
+    return "".join(f"; did you mean {match!r}?" for match in difflib.get_close_matches(name, known, n=1))
+
+
+def explain(error: ValidationError) -> str:
+    """One line for each setting that was refused."""
+    lines = []
+    for problem in error.errors():
+        name = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            lines.append(f"unknown setting {name!r}{nearest(name, list(Config.model_fields))}")
+        elif problem["type"] == "string_pattern_mismatch":
+            lines.append(
+                f"{name} cannot be {problem['input']!r}: use {Config.model_fields[name].description}"
+            )
+        else:
+            reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+            lines.append(f"{name} cannot be {problem['input']!r}: {reason}")
+    return "\n".join(lines)

@@ -1,0 +1,103 @@
+"""The learner: takes a batch, has the algorithm update, publishes the weights and gives the slots back."""
+
+import logging
+from collections.abc import Callable, Iterable
+from time import monotonic
+
+import torch
+
+from axiomrl.engine.batches import SlotBatches
+from axiomrl.engine.job import Job
+from axiomrl.engine.messages import Event, Fault, Finished, Started
+from axiomrl.engine.pipeline import Pipeline, Stream
+from axiomrl.engine.reports import Reporter
+from axiomrl.models.flat import FlatWeights
+
+log = logging.getLogger(__name__)
+
+
+class Learner:
+    """`wake` is given the groups that were granted a slot."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        job: Job,
+        emit: Callable[[Event], None],
+        wake: Callable[[Iterable[int]], None],
+        should_stop: Callable[[], bool],
+    ) -> None:
+        self._job, self._emit, self._wake, self._should_stop = job, emit, wake, should_stop
+        self._config, self._slots, self._weights = pipeline.config, pipeline.slots, pipeline.weights
+        self._meter = pipeline.board.meter("learner")
+        self._algorithm, self._tally = job.restore()
+        torch.manual_seed(pipeline.seed(Stream.LEARNER))  # for dropout in a user's network
+        self._flat = FlatWeights(self._algorithm.policy)
+        self.batches = SlotBatches(pipeline)
+        self._reporter = Reporter(self._tally, pipeline.board, self._config.frame_skip)
+        self._saved_at = monotonic()
+        emit(Started(self._tally.steps))
+        self._publish([*range(len(self._slots.widths))] * self._slots.per_group)
+
+    @property
+    def done(self) -> bool:
+        return self._tally.steps >= self._config.total_steps or self._should_stop()
+
+    def learn(self) -> None:
+        """Learns from one batch, which must be ready."""
+        tally, steps_before = self._tally, self._tally.steps
+        with self._meter:
+            batch = self.batches.take(tally.version)
+            measured = self._algorithm.update(
+                batch.tensors, tally.steps / self._config.total_steps, self._should_stop
+            )
+            tally.version += 1
+            self._publish([full.group for full in batch.used_up])
+            statistics = dict(zip(measured, torch.stack(list(measured.values())).tolist(), strict=True))
+
+        tally.steps += batch.steps
+        tally.stale_steps += batch.stale_steps
+        for full in batch.used_up:
+            tally.episodes.add(full.episodes)
+        if statistics.pop("skipped_steps"):
+            cause = (
+                f"the loss or its gradient was NaN or infinite in the batch that ended at step {tally.steps}"
+            )
+            self._emit(Fault(cause, "Those gradient steps were skipped."))
+        self._reporter.record(batch, statistics)
+        if self._checkpoint_is_due(steps_before):
+            self._save_if_possible()
+        elif self._reporter.due:
+            self._report()
+
+    def finish(self) -> None:
+        self._report()
+        self._job.save(self._algorithm, self._tally)
+        self._emit(Finished())
+
+    def _publish(self, freed_groups: list[int]) -> None:
+        """Weights first: a synchronous run must not sample from the old ones."""
+        self._weights.publish(self._tally.version, self._flat.get().cpu().numpy())
+        for group in freed_groups:
+            self._slots.grant(group, self._tally.version)
+        self._wake(freed_groups)
+
+    def _checkpoint_is_due(self, steps_before: int) -> bool:
+        milestone = self._config.milestone_steps
+        if milestone and steps_before // milestone < self._tally.steps // milestone:
+            return True
+        return monotonic() - self._saved_at >= self._config.checkpoint_seconds
+
+    def _save_if_possible(self) -> None:
+        self._report()  # so that the curve of a run resumed from here has no gap
+        try:
+            self._job.save(self._algorithm, self._tally)
+        except OSError as error:
+            log.warning(
+                "Could not save a checkpoint: %s. Training goes on; the earlier ones are kept.", error
+            )
+        self._saved_at = monotonic()
+
+    def _report(self) -> None:
+        if self._reporter.has_news:
+            self._emit(self._reporter.report(self._algorithm.gradient_steps))

@@ -1,0 +1,65 @@
+"""What the components of one pipeline share. A rebuilt pipeline gets all of it afresh."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from axiomrl.buffers.shared import block_size, stacked
+from axiomrl.buffers.slots import Slots, trajectory_fields
+from axiomrl.buffers.weights import Weights
+from axiomrl.config.settings import Config
+from axiomrl.engine.board import Board
+from axiomrl.engine.plan import Plan
+from axiomrl.envs.source import EnvSource
+
+
+class Stream(IntEnum):
+    """Independent sources of randomness."""
+
+    ENVS, GLOBALS, ACTIONS, LEARNER = range(4)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a pipeline is made from, apart from what needs torch."""
+
+    config: Config
+    plan: Plan
+    source: EnvSource
+    state_size: int
+    weight_count: int
+
+    @property
+    def versions_kept(self) -> int:
+        # A deterministic run acts on the version that a slot was granted with, until that slot is full.
+        return self.plan.batches_held + 2 if self.config.deterministic else 3
+
+    @property
+    def memory_needed(self) -> int:
+        """The bytes of the slots, the batches gathered from them, and the weights."""
+        columns = sum(self.plan.widths)
+        trajectories = self.plan.slots_per_group * columns + self.plan.batch_columns
+        rows = (self.config.rollout + 1) * trajectories + columns
+        fields = trajectory_fields(self.source.layout, self.state_size)
+        return block_size(stacked(fields, rows)) + 4 * self.versions_kept * self.weight_count
+
+
+class Pipeline:
+    """`salt` tells this start from the run's others, so that it does not replay their episodes."""
+
+    def __init__(self, blueprint: Blueprint, salt: tuple[int, ...] = ()) -> None:
+        self.config, self.plan, self.source = config, plan, _ = (
+            blueprint.config,
+            blueprint.plan,
+            blueprint.source,
+        )
+        fields = trajectory_fields(self.source.layout, blueprint.state_size)
+        self.slots = Slots(fields, config.rollout, list(plan.widths), plan.slots_per_group)
+        self.weights = Weights(blueprint.weight_count, blueprint.versions_kept)
+        self.board = Board(len(plan.workers), len(plan.workers) if config.inference == "local" else 1)
+        self._salt = salt
+
+    def seed(self, stream: Stream, *whose: int) -> int:
+        key = (stream, *self._salt, *whose)
+        return int(np.random.SeedSequence(self.config.seed, spawn_key=key).generate_state(1)[0])

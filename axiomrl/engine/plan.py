@@ -1,0 +1,54 @@
+"""How a run's envs are shared out among workers, groups and slots."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+from axiomrl.config.settings import Config
+
+
+@dataclass(frozen=True)
+class Plan:
+    workers: tuple[range, ...]  # the groups of each
+    groups: tuple[range, ...]  # the envs of each
+    widths: tuple[int, ...]  # the columns of each group
+    batch_columns: int
+    slots_per_group: int
+    env_threads: int  # for a simulator that has threads of its own
+
+    @classmethod
+    def of(cls, config: Config, columns_per_env: int, synchronous: bool, cpus: int) -> "Plan":
+        assert config.num_workers and config.batch_size, "the config must be resolved"
+        # A second group gives a worker something to step while the first awaits its actions. With more
+        # workers than CPUs, other workers fill that time. Two groups would also draw on the global random
+        # state in an order that depends on timing.
+        double = config.inference == "central" and config.num_workers <= cpus and not config.deterministic
+        workers, groups = [], []
+        for envs in _split(range(config.num_envs), config.num_workers):
+            own = _split(envs, min(len(envs), 2 if double else 1))
+            workers.append(range(len(groups), len(groups) + len(own)))
+            groups += own
+        trajectories = config.batch_size // config.rollout
+        return cls(
+            workers=tuple(workers),
+            groups=tuple(groups),
+            widths=tuple(len(envs) * columns_per_env for envs in groups),
+            batch_columns=trajectories * columns_per_env,
+            # The spare slot is all that makes a run asynchronous: it is filled while the others are learned.
+            slots_per_group=math.ceil(trajectories / config.num_envs) + (not synchronous),
+            env_threads=max(1, cpus // config.num_workers),
+        )
+
+    @property
+    def batches_held(self) -> int:
+        """By all slots together."""
+        return math.ceil(self.slots_per_group * sum(self.widths) / self.batch_columns)
+
+    @property
+    def worker_of_group(self) -> list[int]:
+        return [worker for worker, groups in enumerate(self.workers) for _ in groups]
+
+
+def _split(items: range, count: int) -> list[range]:
+    edges = [len(items) * index // count for index in range(count + 1)]
+    return [items[start:stop] for start, stop in pairwise(edges)]

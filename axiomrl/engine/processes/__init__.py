@@ -1,0 +1,1 @@
+"""The host that gives each component a process, and what those processes talk through."""

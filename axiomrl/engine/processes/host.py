@@ -1,0 +1,141 @@
+"""The process host: starts the children of one pipeline, watches them and ends them."""
+
+import logging
+import os
+import signal
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import wait
+from time import monotonic
+from typing import Any
+
+from axiomrl.buffers.shared import Descriptor
+from axiomrl.engine.board import LAPS, PID
+from axiomrl.engine.job import Job
+from axiomrl.engine.messages import Event, Fault
+from axiomrl.engine.pipeline import Pipeline
+from axiomrl.engine.processes.channels import Channels
+from axiomrl.engine.processes.child import REPORTED_FAILURE
+from axiomrl.engine.processes.events import LearnerEvents
+from axiomrl.engine.processes.nursery import CLOSE_SECONDS, WorkerEnded, kill_worker, run_nursery
+from axiomrl.engine.processes.policy_processes import LocalInference, run_inference, run_learner
+from axiomrl.engine.processes.spawn import Child
+from axiomrl.engine.processes.watchdog import STALL_SECONDS, Watchdog
+from axiomrl.engine.processes.worker_process import TRACEBACK_SIGNAL, WORKER_REBUILT
+from axiomrl.engine.worker import name_envs
+from axiomrl.envs.batch import ALL_ENVS, NO_ENV
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.1
+SAVE_SECONDS = 7.5  # that a stop waits for the learner; schedulers commonly allow ten
+PIPELINE_REBUILT = "The pipeline is being rebuilt from the newest checkpoint."
+
+
+class ProcessHost:
+    """While `starting_up`, which lasts until every worker has built its envs, no fault is mended."""
+
+    def __init__(self, pipeline: Pipeline, job: Job, starting_up: bool) -> None:
+        self._pipeline, self._board, self._starting_up = pipeline, pipeline.board, starting_up
+        self._channels, self._events = Channels(pipeline.plan), LearnerEvents()
+        self._hung: set[int] = set()
+
+        central = pipeline.config.inference == "central"
+        shared = (pipeline, self._channels, job, os.getpid())
+        # OpenMP's threads would spin between operations, on cores that other processes need.
+        quiet = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
+        self._learner = Child("learner", run_learner, (*shared, self._events.emitter), quiet)
+        inference = [Child("inference", run_inference, shared, quiet)] if central else []
+        lifeline, self._lifeline = map(Descriptor, os.pipe())
+        arguments = (pipeline, self._channels, None if central else LocalInference(job), lifeline)
+        share = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(pipeline.plan.env_threads))
+        self._nursery = Child("nursery", run_nursery, arguments, quiet | share)
+        self._children = [self._learner, self._nursery, *inference]
+
+        self._events.start()
+        self._watchdog = Watchdog(self._board, [child.process.pid for child in self._children])
+
+    def poll(self) -> list[Event]:
+        ended = [child for child in self._wait(self._children, POLL_SECONDS) if isinstance(child, Child)]
+        if self._learner in ended:
+            self._events.close()
+        faults = self._notices() + [fault for child in ended if (fault := self._child_ended(child))]
+        if not ended:
+            faults += self._watch()
+        if self._starting_up:
+            faults = [replace(fault, remedy="") if self._too_early(fault) else fault for fault in faults]
+            self._starting_up = not self._board["workers"][:, LAPS].all()
+        return [*self._events.drain(), *faults]
+
+    def stop(self) -> list[Event]:
+        self._board.ask_to_stop()
+        self._lifeline.close()
+        started, faults = monotonic(), []
+        for child, seconds in ((self._learner, SAVE_SECONDS), (self._nursery, CLOSE_SECONDS + 1)):
+            while child.process.poll() is None and monotonic() - started < seconds:
+                self._wait([child], POLL_SECONDS)
+                faults += self._notices()
+        if self._learner.process.poll() is None:
+            log.warning("The learner did not answer, so the newest checkpoint is an earlier one.")
+        for child in self._children:
+            child.kill()
+        for pid in filter(None, self._board["workers"][:, PID].tolist()):  # left by a nursery that was killed
+            kill_worker(pid)
+        self._events.close()
+        fatal = [fault for fault in faults + self._notices() if not fault.remedy]
+        return [*self._events.drain(), *fatal]
+
+    def _wait(self, children: list[Child], seconds: float) -> list[Any]:
+        watched: list[Any] = [*children, self._channels.notices]
+        return wait(watched, seconds)
+
+    @staticmethod
+    def _too_early(fault: Fault) -> bool:
+        return fault.breaks_pipeline or fault.remedy == WORKER_REBUILT
+
+    def _notices(self) -> list[Fault]:
+        notices = self._channels.notices.drain()
+        faults = (self._worker_ended(each) if isinstance(each, WorkerEnded) else each for each in notices)
+        return [fault for fault in faults if fault]
+
+    def _child_ended(self, child: Child) -> Fault | None:
+        code = child.process.wait()
+        if code == REPORTED_FAILURE or (code == 0 and child is self._learner):
+            return None
+        cause = f"the {child.name} process {_ending(code)}"
+        return Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)
+
+    def _worker_ended(self, ended: WorkerEnded) -> Fault | None:
+        if ended.exit_code == REPORTED_FAILURE:
+            return None
+        worker, plan = f"worker {ended.index}", self._pipeline.plan
+        if ended.running_env == ALL_ENVS:
+            groups = [plan.groups[group] for group in plan.workers[ended.index]]
+            env = name_envs(range(groups[0].start, groups[-1].stop))
+        else:
+            env = f"env {ended.running_env}"
+        if ended.index in self._hung:
+            self._hung.remove(ended.index)
+            limit = self._pipeline.config.step_timeout
+            return Fault(f"{env} ({worker}) hung for over {limit:g} s (--step-timeout)", WORKER_REBUILT)
+        where = "" if ended.running_env == NO_ENV else f" while it ran {env}"
+        return Fault(f"{worker} {_ending(ended.exit_code)}{where}", WORKER_REBUILT)
+
+    def _watch(self) -> list[Fault]:
+        self._watchdog.tick()
+        overdue = self._watchdog.seconds_in_env - self._pipeline.config.step_timeout
+        for index in (overdue > 0).nonzero()[0].tolist():
+            if pid := int(self._board["workers"][index, PID]):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL if index in self._hung else TRACEBACK_SIGNAL)
+                self._hung.add(index)
+        if self._watchdog.stalled():
+            cause = f"nothing has moved for {STALL_SECONDS} s: a queue is wedged, or a process is stopped"
+            return [Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)]
+        return []
+
+
+def _ending(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"exited with code {exit_code}"
+    return f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"

@@ -1,0 +1,106 @@
+"""The parent of all workers: a single-threaded process with the env's module loaded, which forks them.
+
+A fork shares its memory and starts at once. Each worker leads a process group, so that whatever its envs
+start ends with it.
+"""
+
+import gc
+import os
+import signal
+import time
+from contextlib import suppress
+from multiprocessing.connection import wait
+from typing import NamedTuple
+
+from axiomrl import linux
+from axiomrl.buffers.shared import Descriptor
+from axiomrl.engine.board import PID, RUNNING_ENV
+from axiomrl.engine.pipeline import Pipeline
+from axiomrl.engine.processes.channels import Channels
+from axiomrl.engine.processes.child import as_child
+from axiomrl.engine.processes.worker_process import CLOSE_SIGNAL, MakeInference, run_worker
+from axiomrl.envs.batch import NO_ENV
+
+CLOSE_SECONDS = 3
+
+
+class WorkerEnded(NamedTuple):
+    index: int
+    exit_code: int
+    running_env: int
+
+
+def run_nursery(
+    pipeline: Pipeline, channels: Channels, make_inference: MakeInference | None, lifeline: Descriptor
+) -> None:
+    """Keeps every worker alive until the runner closes `lifeline`, or dies."""
+    os.setpgid(0, 0)  # outlive a kill of the runner's group, to clean up after it
+    with as_child("the workers' parent", channels.notices):
+        pipeline.source.maker.load()
+        gc.freeze()  # or a collection in each worker would copy every shared page
+        nursery = Nursery(pipeline, channels, make_inference)
+        try:
+            nursery.tend(lifeline)
+        finally:
+            nursery.close()
+
+
+class Nursery:
+    def __init__(self, pipeline: Pipeline, channels: Channels, make_inference: MakeInference | None) -> None:
+        self._pipeline, self._channels, self._make_inference = pipeline, channels, make_inference
+        self._rows = pipeline.board["workers"]
+        self._generations = [0] * len(self._rows)
+        self._living: dict[int, int] = {}  # exit descriptor: index
+
+    def tend(self, lifeline: Descriptor) -> None:
+        for index in range(len(self._rows)):
+            self._fork(index)
+        while lifeline.number not in (ended := self._wait([lifeline.number, *self._living])):
+            for descriptor in ended:
+                notice = self._reap(descriptor)
+                self._channels.notices.put_nowait(notice)
+                self._fork(notice.index)
+
+    def close(self) -> None:
+        for index in self._living.values():
+            os.kill(self._rows[index, PID], CLOSE_SIGNAL)
+        deadline = time.monotonic() + CLOSE_SECONDS
+        while self._living:
+            for descriptor in self._wait(list(self._living), deadline - time.monotonic()) or list(
+                self._living
+            ):
+                self._reap(descriptor)
+
+    def _fork(self, index: int) -> None:
+        parent, pid = os.getpid(), os.fork()
+        if pid == 0:
+            os.setpgid(0, 0)
+            linux.die_with_parent(parent)
+            linux.name_process(f"axiomrl-w{index}")
+            for descriptor in self._living:
+                os.close(descriptor)
+            run_worker(self._pipeline, self._channels, self._make_inference, index, self._generations[index])
+        self._generations[index] += 1
+        self._rows[index, PID] = pid
+        self._living[linux.exit_descriptor(pid)] = index
+
+    def _reap(self, descriptor: int) -> WorkerEnded:
+        index = self._living.pop(descriptor)
+        os.close(descriptor)
+        row = self._rows[index]
+        pid, row[PID] = int(row[PID]), 0
+        kill_worker(pid)  # while it is still unreaped, no other process can have its number
+        notice = WorkerEnded(index, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), int(row[RUNNING_ENV]))
+        row[RUNNING_ENV] = NO_ENV
+        return notice
+
+    @staticmethod
+    def _wait(descriptors: list[int], timeout: float | None = None) -> list[int]:
+        return [ready for ready in wait(descriptors, timeout) if isinstance(ready, int)]
+
+
+def kill_worker(pid: int) -> None:
+    """And all that it started."""
+    for kill in (os.kill, os.killpg):
+        with suppress(ProcessLookupError):
+            kill(pid, signal.SIGKILL)

@@ -1,0 +1,121 @@
+"""Starts a function in a fresh interpreter.
+
+The runner has threads and perhaps CUDA, so it must not fork. multiprocessing's spawn would run the user's
+script again in each child, with the torch that it imports, and would leave its resource tracker behind.
+"""
+
+import copyreg
+import io
+import multiprocessing.context
+import multiprocessing.reduction
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cloudpickle
+
+from axiomrl import linux
+from axiomrl.buffers.shared import Descriptor
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import _boot; _boot()"
+
+
+class Child:
+    """Is readable, as a file is, once it has ended."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., None],
+        arguments: tuple[Any, ...],
+        environment: Mapping[str, str],
+    ) -> None:
+        self.name = name
+        payload, descriptors = _pickled((function, arguments))
+        with open(linux.anonymous_memory(0), "w+b") as file:
+            file.write(payload)
+            file.seek(0)
+            # The child inherits this mask, so no signal can end it before it has its handlers.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+            try:
+                self.process = subprocess.Popen(
+                    [sys.executable, "-c", _BOOT, f"axiomrl-{name}", str(file.fileno()), *map(str, sys.path)],
+                    pass_fds=[file.fileno(), *descriptors],
+                    stdin=subprocess.DEVNULL,
+                    env=os.environ | dict(environment),
+                )
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._exit = Descriptor(linux.exit_descriptor(self.process.pid))
+
+    def fileno(self) -> int:
+        return self._exit.number
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._exit.close()
+
+
+class _Inherited:
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def detach(self) -> int:
+        return self._number
+
+
+class _Spawning:
+    """Stands where multiprocessing expects the process being started, and notes the descriptors it needs."""
+
+    DupFd = _Inherited
+
+    def __init__(self) -> None:
+        self.descriptors: set[int] = set()
+
+    def duplicate_for_child(self, number: int) -> int:
+        self.descriptors.add(number)
+        return number
+
+
+class _Pickler(cloudpickle.Pickler):
+    """cloudpickle, with multiprocessing's rules for shared memory and queues."""
+
+    dispatch_table = ChainMap(
+        multiprocessing.reduction.ForkingPickler._extra_reducers,  # type: ignore[attr-defined]
+        cloudpickle.Pickler.dispatch_table,
+        copyreg.dispatch_table,
+    )
+
+
+def _pickled(value: Any) -> tuple[bytes, set[int]]:
+    spawning: Any = _Spawning()
+    multiprocessing.context.set_spawning_popen(spawning)
+    try:
+        _Pickler(buffer := io.BytesIO()).dump(value)
+    finally:
+        multiprocessing.context.set_spawning_popen(None)
+    return buffer.getvalue(), spawning.descriptors
+
+
+def leave_stopping_to_the_runner() -> None:
+    """A scheduler signals every process of a job. An empty handler, unlike SIG_IGN, is not inherited."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def _boot() -> None:
+    leave_stopping_to_the_runner()
+    linux.name_process(sys.argv[1])
+    linux.keep_freed_memory()
+    with open(int(sys.argv[2]), "rb") as file:
+        function, arguments = pickle.load(file)
+    del sys.argv[1:]
+    function(*arguments)

@@ -1,0 +1,43 @@
+"""Finds hung envs and a stalled pipeline, from the board's counters alone."""
+
+from time import monotonic
+
+import numpy as np
+import psutil
+
+from axiomrl.engine.board import LAPS, PID, RUNNING_ENV, Board
+from axiomrl.envs.batch import NO_ENV
+
+STALL_SECONDS = 12
+LONGEST_TICK = 1.0  # a longer gap means that the runner was suspended too, as by Ctrl-Z
+IDLE_CPU_SHARE = 0.02
+
+
+class Watchdog:
+    def __init__(self, board: Board, policy_processes: list[int]) -> None:
+        self._board, self._processes = board, [psutil.Process(pid) for pid in policy_processes]
+        self._last_tick = monotonic()
+        self._seen = np.zeros((len(board["workers"]), 3), np.int64)
+        self.seconds_in_env = np.zeros(len(self._seen))  # of each worker, in one call of one env
+        self._laps, self._quiet_seconds, self._cpu_seconds = -1, 0.0, 0.0
+
+    def tick(self) -> None:
+        now = monotonic()
+        elapsed, self._last_tick = min(now - self._last_tick, LONGEST_TICK), now
+        seen = self._board["workers"][:, [RUNNING_ENV, LAPS, PID]]
+        in_env = seen[:, 0] != NO_ENV
+        self.seconds_in_env = np.where(in_env & (seen == self._seen).all(1), self.seconds_in_env + elapsed, 0)
+        laps = self._board.laps()
+        self._quiet_seconds = 0 if laps != self._laps or in_env.any() else self._quiet_seconds + elapsed
+        self._seen, self._laps = seen, laps
+
+    def stalled(self) -> bool:
+        """Whether, for a long time, no piece of work ended, no env ran, and nothing computed or saved."""
+        if self._quiet_seconds < 1:
+            self._cpu_seconds = -1
+            return False
+        used = sum(sum(process.cpu_times()[:2]) for process in self._processes)
+        on_disk = any(process.status() == psutil.STATUS_DISK_SLEEP for process in self._processes)
+        if self._cpu_seconds < 0 or on_disk or used - self._cpu_seconds > IDLE_CPU_SHARE * STALL_SECONDS:
+            self._cpu_seconds, self._quiet_seconds = used, 1
+        return self._quiet_seconds > STALL_SECONDS

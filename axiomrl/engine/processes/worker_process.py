@@ -1,0 +1,83 @@
+"""The main loop of a rollout worker's process, with central or with local inference."""
+
+import faulthandler
+import os
+import signal
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
+
+from axiomrl.engine.global_random import seed_globals
+from axiomrl.engine.messages import Request
+from axiomrl.engine.pipeline import Pipeline, Stream
+from axiomrl.engine.processes.channels import WAKE, Channels
+from axiomrl.engine.processes.child import as_child
+from axiomrl.engine.processes.spawn import STOP_SIGNALS
+from axiomrl.engine.worker import RolloutWorker
+
+if TYPE_CHECKING:
+    from axiomrl.engine.inference import Inference
+
+MakeInference = Callable[[Pipeline, int, int], "Inference"]
+
+CLOSE_SIGNAL = signal.SIGUSR2  # close the envs and end, even from inside a step
+TRACEBACK_SIGNAL = signal.SIGRTMIN  # print where the worker is, and die
+WORKER_REBUILT = "The worker was rebuilt."
+
+
+class _Close(BaseException):
+    pass
+
+
+def run_worker(
+    pipeline: Pipeline, channels: Channels, make_inference: MakeInference | None, index: int, generation: int
+) -> None:
+    with as_child(f"worker {index}", channels.notices, WORKER_REBUILT), suppress(_Close):
+        _install_handlers()
+        inference = make_inference(pipeline, index, generation) if make_inference else None
+        seed_globals(pipeline.seed(Stream.GLOBALS, index, generation))
+        worker = RolloutWorker(pipeline, index, generation, channels.submit, channels.notices.put_nowait)
+        with closing(worker):
+            worker.start()
+            if inference is None:
+                _sample_with_central_inference(worker, channels, generation)
+            else:
+                _sample_with_local_inference(worker, channels, inference)
+
+
+def _sample_with_central_inference(worker: RolloutWorker, channels: Channels, generation: int) -> None:
+    inbox, look_for_slots = channels.inboxes[worker.index], True
+    while True:
+        for first in worker.begin_slots() if look_for_slots else ():
+            channels.requests.send(*first, generation)
+        look_for_slots = False
+        for group, addressed_to in inbox.receive():
+            if group != WAKE and addressed_to == generation and (request := worker.step(group)):
+                channels.requests.send(*request, generation)
+            else:
+                look_for_slots = True
+
+
+def _sample_with_local_inference(worker: RolloutWorker, channels: Channels, inference: "Inference") -> None:
+    request: Request | None
+    while True:
+        firsts = worker.begin_slots()
+        for request in firsts:
+            while request:
+                inference.serve([request])
+                request = worker.step(request.group)
+        if not firsts:
+            channels.inboxes[worker.index].receive()
+
+
+def _install_handlers() -> None:
+    def close(*_: object) -> None:
+        raise _Close
+
+    def restore_defaults() -> None:  # a process that an env forks must still obey terminate()
+        for number in (*STOP_SIGNALS, CLOSE_SIGNAL):
+            signal.signal(number, signal.SIG_DFL)
+
+    signal.signal(CLOSE_SIGNAL, close)
+    faulthandler.register(TRACEBACK_SIGNAL, chain=True)
+    os.register_at_fork(after_in_child=restore_defaults)

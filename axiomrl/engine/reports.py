@@ -1,0 +1,62 @@
+"""Sums up what the learner did since its last report."""
+
+import math
+from time import monotonic
+from typing import Any
+
+from axiomrl.engine.batches import Batch
+from axiomrl.engine.board import Board
+from axiomrl.engine.messages import Report
+from axiomrl.engine.tally import Tally
+
+REPORT_SECONDS = 1.0
+
+
+class Reporter:
+    def __init__(self, tally: Tally, board: Board, frame_skip: int) -> None:
+        self._tally, self._board, self._frame_skip = tally, board, frame_skip
+        self._updates: list[dict[str, float]] = []
+        self._mark()
+
+    def record(self, batch: Batch, statistics: dict[str, float]) -> None:
+        self._updates.append({"policy_lag": batch.mean_lag} | statistics)
+        self._max_lag = max(self._max_lag, batch.max_lag)
+
+    @property
+    def has_news(self) -> bool:
+        return self._tally.steps > self._steps
+
+    @property
+    def due(self) -> bool:
+        return self.has_news and monotonic() - self._time >= REPORT_SECONDS
+
+    def report(self, gradient_steps: int) -> Report:
+        """Also brings the tally's training time up to date."""
+        tally, elapsed = self._tally, monotonic() - self._time
+        tally.seconds += elapsed
+        rate = (tally.steps - self._steps) / elapsed
+        metrics: dict[str, Any] = {
+            "steps": tally.steps,
+            "frames": tally.steps * self._frame_skip,
+            "seconds": tally.seconds,
+            "steps_per_second": rate,
+            "frames_per_second": rate * self._frame_skip,
+            "episodes": tally.episodes.count,
+            "episode_return": tally.episodes.mean_return,
+            "episode_length": tally.episodes.mean_length,
+            "gradient_steps": gradient_steps,
+            "stale_steps": tally.stale_steps,
+            "max_policy_lag": self._max_lag,
+        }
+        for name in self._updates[0]:
+            mean = sum(update[name] for update in self._updates) / len(self._updates)
+            metrics[name] = mean if math.isfinite(mean) else None
+        for stage, seconds in self._board.busy_seconds().items():
+            metrics[f"busy/{stage}"] = min(1.0, (seconds - self._busy[stage]) / elapsed)
+        metrics |= {f"info/{key}": mean for key, mean in tally.episodes.take_info_means().items()}
+        self._mark()
+        return Report(metrics)
+
+    def _mark(self) -> None:
+        self._time, self._steps, self._busy = monotonic(), self._tally.steps, self._board.busy_seconds()
+        self._updates, self._max_lag = [], 0

@@ -1,0 +1,102 @@
+"""The runner: starts a host, passes its reports up, recovers from its faults, and stops it."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+from typing import Protocol
+
+from axiomrl.engine.job import Job
+from axiomrl.engine.messages import Event, Fault, Finished, Report, Started
+from axiomrl.engine.pipeline import Blueprint, Pipeline
+from axiomrl.engine.processes.host import ProcessHost
+from axiomrl.engine.serial import SerialHost
+from axiomrl.errors import RunError
+
+log = logging.getLogger(__name__)
+
+RESTART_WINDOW_SECONDS = 600
+
+
+class Host(Protocol):
+    def poll(self) -> list[Event]:
+        """What happened in the next moment."""
+
+    def stop(self) -> list[Event]:
+        """Has the learner save if it can, and ends everything."""
+
+
+class Runner:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        job: Job,
+        observe: Callable[[Started | Report], None],
+        interrupted: Callable[[], bool],
+        steps: int,
+    ) -> None:
+        self._blueprint, self._job, self._observe, self._interrupted = blueprint, job, observe, interrupted
+        self._config, self._first_step = blueprint.config, steps
+        self._deadline: float | None = None
+        self._recoveries: deque[float] = deque()
+        self._failure: Fault | None = None
+        self._finished = False
+        self.restarts = 0
+
+    def run(self) -> None:
+        """Trains until the steps or the time are used up, or it is interrupted. Raises RunError."""
+        first = True
+        while not (self._finished or self._failure or self._should_stop()):
+            self._run_pipeline(first)
+            first = False
+        if fault := self._failure:
+            advice = "" if self._config.serial else " Add --serial to run it under a debugger."
+            raise RunError(f"{fault.cause}\n{fault.trace}The last good checkpoint is kept.{advice}")
+
+    def _run_pipeline(self, first: bool) -> None:
+        pipeline = Pipeline(self._blueprint, salt=(self._first_step, self.restarts))
+        host: Host
+        if self._config.serial:
+            host = SerialHost(pipeline, self._job, self._should_stop)
+        else:
+            host = ProcessHost(pipeline, self._job, starting_up=first)
+        broken = False
+        try:
+            while not (broken or self._finished or self._failure or self._should_stop()):
+                for event in host.poll():
+                    self._handle(event)
+                    broken |= isinstance(event, Fault) and event.breaks_pipeline
+        finally:
+            for event in host.stop():
+                # A learner that saves as its pipeline is taken down has not finished the run.
+                if not (broken and isinstance(event, Finished)):
+                    self._handle(event)
+
+    def _should_stop(self) -> bool:
+        return self._interrupted() or (self._deadline is not None and monotonic() >= self._deadline)
+
+    def _handle(self, event: Event) -> None:
+        if isinstance(event, Finished):
+            self._finished = True
+        elif isinstance(event, Fault):
+            self._failure = self._failure or self._recover(event)
+        else:
+            if self._deadline is None and self._config.max_seconds:
+                self._deadline = monotonic() + self._config.max_seconds
+            self._observe(event)
+
+    def _recover(self, fault: Fault) -> Fault | None:
+        """Counts a recovery. Returns the fault that ends the run, if there is to be none."""
+        if not fault.remedy:
+            return fault
+        now = monotonic()
+        while self._recoveries and now - self._recoveries[0] > RESTART_WINDOW_SECONDS:
+            self._recoveries.popleft()
+        if len(self._recoveries) >= self._config.max_restarts:
+            limit = f"more than {self._config.max_restarts} recoveries in ten minutes (--max-restarts)"
+            return Fault(f"{fault.cause}\nThat would be {limit}.", trace=fault.trace)
+        self._recoveries.append(now)
+        self.restarts += 1
+        log.warning("%s. %s", fault.cause.rstrip("."), fault.remedy)
+        log.debug("%s", fault.trace)
+        return None

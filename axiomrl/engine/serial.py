@@ -1,0 +1,99 @@
+"""The serial host: the same components, called in turn by one thread."""
+
+from collections.abc import Callable, Generator
+from time import monotonic
+
+import torch
+
+from axiomrl.engine.global_random import PrivateGlobals
+from axiomrl.engine.inference import Inference
+from axiomrl.engine.job import Job
+from axiomrl.engine.learner import Learner
+from axiomrl.engine.messages import Event, Fault, Request
+from axiomrl.engine.pipeline import Pipeline, Stream
+from axiomrl.engine.worker import RolloutWorker
+
+POLL_SECONDS = 0.1
+
+
+class SerialHost:
+    def __init__(self, pipeline: Pipeline, job: Job, should_stop: Callable[[], bool]) -> None:
+        self._pipeline, self._job, self._should_stop = pipeline, job, should_stop
+        self._events: list[Event] = []
+        self._learner: Learner | None = None
+        self._turns = self._take_turns()
+
+    def poll(self) -> list[Event]:
+        deadline = monotonic() + POLL_SECONDS
+        try:
+            for _ in self._turns:
+                if self._events or monotonic() > deadline:
+                    break
+            else:
+                self._finish()
+        except Exception as error:
+            self._events.append(Fault.of("training failed", error))
+        return self._take_events()
+
+    def stop(self) -> list[Event]:
+        self._turns.close()
+        try:
+            self._finish()
+        except OSError as error:
+            self._events.append(Fault.of("the learner failed", error))
+        return self._take_events()
+
+    def _take_turns(self) -> Generator[None, None, None]:
+        """Fills a slot of each group, then learns all it can. Pauses after each step of either."""
+        pipeline, threads_outside = self._pipeline, torch.get_num_threads()
+        torch.set_num_threads(1)
+        learner_globals = PrivateGlobals(0)
+        with learner_globals.active():
+            learner = Learner(pipeline, self._job, self._emit, lambda _: None, self._should_stop)
+        self._learner = learner
+        samplers = []
+        try:
+            for index, groups in enumerate(pipeline.plan.workers):
+                worker = RolloutWorker(pipeline, index, 0, learner.batches.add, self._emit)
+                inference = Inference(pipeline, self._job.make_policy(), index, groups)
+                own_globals = PrivateGlobals(pipeline.seed(Stream.GLOBALS, index, 0))
+                samplers.append((worker, inference, own_globals))
+                with own_globals.active():
+                    worker.start()
+                yield
+            while not learner.done:
+                torch.set_num_threads(1)
+                for worker, inference, own_globals in samplers:
+                    with own_globals.active():
+                        yield from _fill_slots(worker, inference)
+                torch.set_num_threads(pipeline.config.learner_threads or 1)
+                while learner.batches.ready and not learner.done:
+                    with learner_globals.active():
+                        learner.learn()
+                    yield
+        finally:
+            torch.set_num_threads(threads_outside)
+            for worker, *_ in samplers:
+                worker.close()
+
+    def _emit(self, event: Event) -> None:
+        # Whoever asks for one process wants to see a fault, not to have it mended.
+        self._events.append(Fault(event.cause, trace=event.trace) if isinstance(event, Fault) else event)
+
+    def _finish(self) -> None:
+        learner, self._learner = self._learner, None
+        if learner:
+            learner.finish()
+
+    def _take_events(self) -> list[Event]:
+        events, self._events = self._events, []
+        return events
+
+
+def _fill_slots(worker: RolloutWorker, inference: Inference) -> Generator[None, None, None]:
+    request: Request | None
+    for request in worker.begin_slots():
+        while request:
+            inference.serve([request])
+            request = worker.step(request.group)
+            yield

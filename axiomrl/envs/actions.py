@@ -1,0 +1,129 @@
+"""An action space as one float32 row: the index of every choice, then every continuous value."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from axiomrl.envs.spaces import CHOICE_SPACES, KeyPath, choices, leaves, unsupported
+from axiomrl.errors import SettingsError
+
+# Wider bounds are a way of saying "unbounded", and make no sensible unit.
+WIDEST_SCALED_RANGE = 1e6
+
+
+@dataclass(frozen=True)
+class ActionPart:
+    """One leaf of the space: choices (`sizes`, `starts`) or a Box (`low`, `high`), element by element."""
+
+    path: KeyPath
+    shape: tuple[int, ...]
+    dtype: str
+    sizes: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+    def decode(self, values: np.ndarray) -> np.ndarray:
+        """Members of the leaf space, [N, *shape], from the policy's [N, elements]."""
+        if self.sizes:
+            decoded = values.astype(np.int64) + self.starts if any(self.starts) else values
+        else:
+            centre, radius, low, high = self._bounds
+            decoded = np.minimum(np.maximum(values * radius + centre, low), high)
+            if np.dtype(self.dtype).kind != "f":
+                decoded = np.rint(decoded)
+        return decoded.astype(self.dtype).reshape(len(values), *self.shape)
+
+    @cached_property
+    def _bounds(self) -> tuple[np.ndarray, ...]:
+        """The policy's -1 and 1 map to the bounds. With no range to fill, its 0 is the value nearest 0."""
+        low, high = np.array(self.low), np.array(self.high)
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = high - low <= WIDEST_SCALED_RANGE
+            centre = np.where(scaled, (low + high) / 2, np.clip(0, low, high))
+            return centre, np.where(scaled, (high - low) / 2, 1), low, high
+
+
+@dataclass(frozen=True)
+class ActionLayout:
+    parts: tuple[ActionPart, ...]
+    nest: Any  # the space's Dicts and Tuples as dicts and lists, with an index into `parts` at each leaf
+
+    @classmethod
+    def of(cls, space: spaces.Space) -> "ActionLayout":
+        parts = tuple(_part(path, leaf) for path, leaf in leaves(space))
+        if not parts:
+            raise SettingsError(f"the action space {space} is empty")
+        return cls(parts, _nest(space, list(range(len(parts)))))
+
+    @cached_property
+    def choice_sizes(self) -> tuple[int, ...]:
+        return tuple(size for part in self.parts for size in part.sizes)
+
+    @cached_property
+    def continuous_size(self) -> int:
+        return sum(len(part.low) for part in self.parts)
+
+    @property
+    def size(self) -> int:
+        return len(self.choice_sizes) + self.continuous_size
+
+    def batched(self, rows: np.ndarray) -> Any:
+        """One action of the batched space, for a vector env."""
+        return _fill(self.nest, self._decode(rows))
+
+    def one_by_one(self, rows: np.ndarray) -> list[Any]:
+        """An action of the space for each row."""
+        # Python ints are members of every Discrete, and envs handle them fastest.
+        columns = [
+            array.tolist()
+            if part.sizes and not part.shape
+            else [array[row, ...] for row in range(len(array))]
+            for part, array in zip(self.parts, self._decode(rows), strict=True)
+        ]
+        if isinstance(self.nest, int):
+            return columns[0]
+        return [_fill(self.nest, values) for values in zip(*columns, strict=True)]
+
+    def _decode(self, rows: np.ndarray) -> list[np.ndarray]:
+        return [part.decode(rows[:, span]) for part, span in self._spans]
+
+    @cached_property
+    def _spans(self) -> list[tuple[ActionPart, slice]]:
+        spans, offsets = [], {True: 0, False: len(self.choice_sizes)}
+        for part in self.parts:
+            is_choice = bool(part.sizes)
+            start = offsets[is_choice]
+            offsets[is_choice] += math.prod(part.shape)
+            spans.append((part, slice(start, offsets[is_choice])))
+        return spans
+
+
+def _part(path: KeyPath, space: spaces.Space) -> ActionPart:
+    if not isinstance(space, (spaces.Box, *CHOICE_SPACES)):
+        raise unsupported("action", path, space)
+    shape, dtype = tuple(map(int, space.shape or ())), str(space.dtype)
+    if isinstance(space, spaces.Box):
+        low, high = (tuple(bound.astype(float).ravel().tolist()) for bound in (space.low, space.high))
+        return ActionPart(path, shape, dtype, low=low, high=high)
+    return ActionPart(path, shape, dtype, *choices(space))
+
+
+def _nest(space: spaces.Space, indices: list[int]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(child, indices) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return [_nest(child, indices) for child in space.spaces]
+    return indices.pop(0)
+
+
+def _fill(nest: Any, values: Any) -> Any:
+    if isinstance(nest, dict):
+        return {key: _fill(child, values) for key, child in nest.items()}
+    if isinstance(nest, list):
+        return tuple(_fill(child, values) for child in nest)
+    return values[nest]

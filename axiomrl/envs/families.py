@@ -1,0 +1,102 @@
+"""What turns the `env` setting into envs. Optional packages add families through entry points."""
+
+import inspect
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from typing import Any, ClassVar
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from axiomrl.config.imports import import_module, import_object
+from axiomrl.config.presets import DEFAULT_PRESET
+from axiomrl.errors import SettingsError
+
+ENTRY_POINT_GROUP = "axiomrl.env_families"
+
+
+class EnvFamily:
+    """Envs by their Gymnasium id, with an optional `module:` before it. Subclasses special-case some ids."""
+
+    preset: str = DEFAULT_PRESET
+    extra: ClassVar[str] = ""  # the extra that installs `modules`
+    modules: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, env: str, kwargs: dict[str, Any]) -> None:
+        self.module, _, self.name = env.rpartition(":")
+        self.kwargs = kwargs
+        # An id that the user's script registered is unknown to workers, so its spec travels with this object.
+        self._registered = None if self.module else gym.registry.get(self.name)
+
+    def matches(self) -> bool:
+        """Whether the env is one of this family. Must work without `modules`."""
+        return True
+
+    def load(self) -> None:
+        """Imports what the env needs, without making one."""
+        if not all(find_spec(module.partition(".")[0]) for module in self.modules):
+            raise SettingsError(
+                f"{self.name} needs the {self.extra} extra. In AxiomRL's folder, run: "
+                f"pip install '.[{self.extra}]'"
+            )
+        for module in filter(None, (*self.modules, self.module)):
+            import_module(module)
+
+    def can_loop(self) -> bool:
+        return self._spec().entry_point is not None
+
+    def can_vectorize(self) -> bool:
+        return self._spec().vector_entry_point is not None
+
+    def make(self) -> gym.Env:
+        return gym.make(self._spec(), **{"disable_env_checker": True} | self.kwargs)
+
+    def finish(self, env: gym.Env) -> gym.Env:
+        """A last wrapper for a single env, outside those of the user."""
+        return env
+
+    def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
+        """`seed` is for simulators that take it when they are made; it is passed to `reset` too."""
+        return gym.make_vec(self._spec(), count, "vector_entry_point", **self.kwargs)
+
+    def _spec(self) -> gym.envs.registration.EnvSpec:
+        try:
+            return self._registered or gym.spec(self.name)
+        except gym.error.Error as error:
+            raise SettingsError(
+                f"unknown env {self.name!r}: {error}\n"
+                "--env takes a Gymnasium id, module:Id-v0, module:callable or file.py:callable."
+            ) from None
+
+
+class CallableFamily(EnvFamily):
+    """An env class or function by its import path. One that takes `num_envs` makes a vector env."""
+
+    def matches(self) -> bool:
+        return bool(self.module) and all(word.isidentifier() for word in self.name.split("."))
+
+    def can_loop(self) -> bool:
+        return not self.can_vectorize()
+
+    def can_vectorize(self) -> bool:
+        return "num_envs" in inspect.signature(self._callable()).parameters
+
+    def make(self) -> gym.Env:
+        return self._callable()(**self.kwargs)
+
+    def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
+        return self._callable()(**self.kwargs | {"num_envs": count})
+
+    def _callable(self) -> Any:
+        found = import_object(f"{self.module}:{self.name}")
+        if not callable(found):
+            raise SettingsError(
+                f"{self.module}:{self.name} must be an env class, or a function that makes an env"
+            )
+        return found
+
+
+def find_family(env: str, kwargs: dict[str, Any]) -> EnvFamily:
+    plugged_in = [entry.load() for entry in entry_points(group=ENTRY_POINT_GROUP)]
+    candidates = (family(env, kwargs) for family in (CallableFamily, *plugged_in, EnvFamily))
+    return next(family for family in candidates if family.matches())

@@ -1,0 +1,84 @@
+"""All that a policy must know of an env, as plain data that a checkpoint can hold."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from axiomrl.envs.actions import ActionLayout
+from axiomrl.envs.observations import MASK_KEY, ObservationPart, observation_parts
+from axiomrl.envs.spaces import pick
+
+Arrays = dict[str, np.ndarray]
+Fields = dict[str, tuple[tuple[int, ...], str]]  # name: (shape of one row, dtype)
+
+
+@dataclass(frozen=True)
+class Layout:
+    observations: tuple[ObservationPart, ...]
+    actions: ActionLayout
+    mask_source: Literal["observation", "info"] | None = None
+
+    @classmethod
+    def of(cls, observations: spaces.Space, actions: spaces.Space, first_info: Mapping[str, Any]) -> "Layout":
+        parts, action_layout = observation_parts(observations), ActionLayout.of(actions)
+        if not action_layout.choice_sizes:
+            return cls(parts, action_layout)
+        if isinstance(observations, spaces.Dict) and MASK_KEY in observations.spaces:
+            return cls(parts, action_layout, "observation")
+        return cls(parts, action_layout, "info" if MASK_KEY in first_info else None)
+
+    @cached_property
+    def fields(self) -> Fields:
+        """The arrays that an observation is written to."""
+        fields = {part.field: (part.shape, part.dtype) for part in self.observations}
+        if self.mask_source:
+            fields[MASK_KEY] = ((sum(self.actions.choice_sizes),), "bool")
+        return fields
+
+    def empty_rows(self, count: int) -> Arrays:
+        return {name: np.zeros((count, *shape), dtype) for name, (shape, dtype) in self.fields.items()}
+
+    def write(self, rows: Arrays, where: int | slice, observation: Any, info: Mapping[str, Any]) -> None:
+        """Copies one observation to an index of `rows`, or a batched one to a slice."""
+        for part in self.observations:
+            rows[part.field][where] = as_numpy(pick(observation, part.path))
+        if self.mask_source:
+            mask = observation[MASK_KEY] if self.mask_source == "observation" else info.get(MASK_KEY)
+            self.write_mask(rows, where, mask)
+
+    def write_mask(self, rows: Arrays, where: int | slice, mask: Any) -> None:
+        """`mask` has a flag per option, flat or nested as the action space is. None allows all."""
+        target = rows[MASK_KEY][where]
+        if mask is None:
+            target[...] = True
+            return
+        flags = _flatten(mask, self.actions.nest, target.shape[:-1])
+        if flags.shape != target.shape:
+            raise ValueError(
+                f"{MASK_KEY} has {flags.shape[-1]} flags, but the action space has {target.shape[-1]} options"
+            )
+        target[...] = flags
+
+
+def as_numpy(value: Any) -> Any:
+    """Turns a torch tensor into an array, without importing torch."""
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+
+
+def _flatten(mask: Any, nest: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
+    if isinstance(mask, Mapping):
+        pieces = [(mask[key], child) for key, child in nest.items() if mask.get(key) is not None]
+    elif isinstance(mask, tuple):
+        children = nest if isinstance(nest, list) else [None] * len(mask)
+        pieces = [(piece, child) for piece, child in zip(mask, children, strict=False) if piece is not None]
+    else:
+        flags = np.asarray(as_numpy(mask))
+        if flags.dtype == object:  # how a vector env batches infos that are not arrays
+            width = next(_flatten(each, nest, ()).size for each in flags if each is not None)
+            return np.stack([np.ones(width) if each is None else _flatten(each, nest, ()) for each in flags])
+        return flags.reshape(*batch_shape, -1)
+    return np.concatenate([_flatten(piece, child, batch_shape) for piece, child in pieces], axis=-1)

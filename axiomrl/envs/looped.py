@@ -1,0 +1,144 @@
+"""Steps single Gymnasium envs in a loop."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+
+import gymnasium as gym
+import numpy as np
+
+from axiomrl.envs.batch import NO_ENV, EnvBatch, EnvFault, Episode, Outcome, numbers_in
+from axiomrl.envs.layout import Arrays, Layout
+
+GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly over [0, 1), however many are taken
+
+
+class LoopedEnvs(EnvBatch):
+    """With `stagger`, one early episode of each env is cut short, at a different point for each.
+
+    Envs of fixed length would otherwise run in lockstep, and each batch would see one phase of the task.
+    The episode that is cut is the first where the env declares its length, and else the second.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[], gym.Env],
+        layout: Layout,
+        envs: range,
+        seeds: np.random.Generator,
+        stagger: bool = False,
+        running: memoryview | None = None,
+    ) -> None:
+        super().__init__(layout, envs, running)
+        self._make, self._seeds = make, seeds
+        self._instances: list[gym.Env] = []
+        self._ended: set[int] = set()
+        self._returns = np.zeros(len(envs))
+        self._episode_starts = [0] * len(envs)
+        self._built_at = [0] * len(envs)
+        self._unstaggered = set(range(len(envs)) if stagger else ())
+        self._cuts: dict[int, list[tuple[int, int]]] = defaultdict(list)  # step: [(column, episode's start)]
+        first = layout.observations[0]
+        self._plain_field = first.field if not first.path and not layout.mask_source else None
+
+    def reset(self, rows: Arrays) -> np.ndarray:
+        for column in range(len(self.envs)):
+            self._instances.append(self._build(column, rows))
+            spec = self._instances[column].spec
+            if spec and spec.max_episode_steps:
+                self._plan_cut(column, start=0, length=spec.max_episode_steps)
+        self._refuse_bad_start(rows)
+        return np.zeros(len(self.envs), bool)
+
+    def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
+        self.steps += 1
+        count, first_env, running, resetting = len(self.envs), self.envs.start, self.running, self._ended
+        plain = rows[self._plain_field] if self._plain_field else None
+        rewards = np.zeros(count)
+        endings, errors = [], {}
+        decoded = self.layout.actions.one_by_one(actions)
+        for column, env in enumerate(self._instances):
+            running[0] = first_env + column
+            try:
+                if column in resetting:
+                    observation, info = env.reset()
+                    self._episode_starts[column] = self.steps
+                else:
+                    observation, reward, terminated, truncated, info = env.step(decoded[column])
+                    rewards[column] = reward if type(reward) is float else np.asarray(reward).item()
+                    if terminated or truncated:
+                        endings.append((column, terminated, numbers_in(info)))
+                if plain is None:
+                    self.layout.write(rows, column, observation, info)
+                else:
+                    plain[column] = observation
+            except Exception as error:
+                errors[column] = error
+        running[0] = NO_ENV
+
+        outcome = Outcome(rewards, np.zeros(count, bool), np.zeros(count, bool))
+        self._ended = set()
+        self._returns += rewards
+        errors = dict(self.not_finite(rows, rewards)) | errors
+        for column, terminated, numbers in endings:
+            if column not in errors:
+                self._end_episode(column, terminated, numbers, outcome)
+        if errors:
+            self._rebuild(errors, rows, outcome)
+        for column, start in self._cuts.pop(self.steps, ()):
+            if self._episode_starts[column] == start and column not in self._ended:
+                self._mark_final(column, outcome)
+        return outcome
+
+    def close(self) -> None:
+        for env in self._instances:
+            with suppress(Exception):  # the others must still be closed
+                env.close()
+
+    def _build(self, column: int, rows: Arrays) -> gym.Env:
+        self.running[0] = self.envs[column]
+        env = self._make()
+        try:
+            self.layout.write(rows, column, *env.reset(seed=int(self._seeds.integers(2**31))))
+        except BaseException:
+            env.close()
+            raise
+        self.running[0] = NO_ENV
+        self._episode_starts[column] = self._built_at[column] = self.steps
+        self._returns[column] = 0
+        return env
+
+    def _refuse_bad_start(self, rows: Arrays) -> None:
+        for column, error in self.not_finite(rows):
+            error.add_note(f"It is the first observation of env {self.envs[column]}.")
+            raise error
+
+    def _end_episode(self, column: int, terminated: bool, info: dict[str, float], outcome: Outcome) -> None:
+        length = self.steps - self._episode_starts[column]
+        outcome.episodes.append(Episode(float(self._returns[column]), length, info, self.envs[column]))
+        outcome.terminated[column] = terminated
+        self._mark_final(column, outcome)
+        self._plan_cut(column, start=self.steps + 1, length=length)
+
+    def _mark_final(self, column: int, outcome: Outcome) -> None:
+        outcome.final[column] = True
+        self._returns[column] = 0
+        self._ended.add(column)
+
+    def _plan_cut(self, column: int, start: int, length: int) -> None:
+        if column in self._unstaggered:
+            self._unstaggered.remove(column)
+            if kept := int(length * (self.envs[column] * GOLDEN_RATIO % 1)):
+                self._cuts[start + kept].append((column, start))
+
+    def _rebuild(self, errors: dict[int, Exception], rows: Arrays, outcome: Outcome) -> None:
+        for column, error in errors.items():
+            step = self.steps - self._built_at[column]
+            outcome.faults.append(EnvFault(self.envs[column : column + 1], step, error))
+            outcome.broken.append(column)
+            outcome.reward[column] = 0
+            self.running[0] = self.envs[column]
+            with suppress(Exception):  # it is already known to be broken
+                self._instances[column].close()
+            self._instances[column] = self._build(column, rows)
+        self._refuse_bad_start(rows)

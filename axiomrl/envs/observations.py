@@ -1,0 +1,90 @@
+"""An observation space as a list of arrays of fixed shape."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from axiomrl.envs.spaces import CHOICE_SPACES, KeyPath, choices, leaves, spell, unsupported
+from axiomrl.errors import SettingsError
+
+MASK_KEY = "action_mask"
+SMALLEST_IMAGE_SIDE = 8
+
+
+@dataclass(frozen=True)
+class ObservationPart:
+    """One leaf of the space, stored with the env's own shape and values."""
+
+    path: KeyPath
+    kind: Literal["vector", "image", "choices"]
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float | None = None  # of an image with finite bounds: the largest magnitude
+    sizes: tuple[int, ...] = ()  # of choices, for each element
+    starts: tuple[int, ...] = ()
+
+    @cached_property
+    def field(self) -> str:
+        """The name of its array in a slot, which is also how messages call it."""
+        return spell("observation", self.path)
+
+    @property
+    def key(self) -> str:
+        """How settings call it."""
+        return ".".join(map(str, self.path))
+
+
+def observation_parts(space: spaces.Space) -> tuple[ObservationPart, ...]:
+    """The parts that a network sees: all but text and the action mask."""
+    parts = []
+    for path, leaf in leaves(space):
+        if path[:1] == (MASK_KEY,) or _is_text(leaf):
+            continue
+        if not isinstance(leaf, (spaces.Box, *CHOICE_SPACES)):
+            raise unsupported("observation", path, leaf)
+        parts.append(_box_part(path, leaf) if isinstance(leaf, spaces.Box) else _choice_part(path, leaf))
+    if not parts:
+        raise SettingsError(f"the observation space {space} has no numeric part to learn from")
+    return tuple(parts)
+
+
+def text_parts(space: spaces.Space) -> list[str]:
+    return [spell("observation", path) for path, leaf in leaves(space) if _is_text(leaf)]
+
+
+def _is_text(space: spaces.Space) -> bool:
+    # MiniGrid's mission has a space class of its own, known by its string dtype.
+    return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind in "US")
+
+
+def _choice_part(path: KeyPath, space: spaces.Space) -> ObservationPart:
+    shape = tuple(map(int, space.shape or ()))
+    if isinstance(space, spaces.MultiBinary):
+        return ObservationPart(path, "vector", shape, "uint8")
+    sizes, starts = choices(space)
+    return ObservationPart(path, "choices", shape, "int64", sizes=sizes, starts=starts)
+
+
+def _box_part(path: KeyPath, space: spaces.Box) -> ObservationPart:
+    dtype = "uint8" if space.dtype in (np.uint8, np.bool_) else "float32"
+    if not _is_image(space):
+        return ObservationPart(path, "vector", space.shape, dtype)
+    largest = float(np.abs(np.array([space.low, space.high], np.float64)).max())
+    return ObservationPart(path, "image", space.shape, dtype, scale=largest if 0 < largest < 1e6 else None)
+
+
+def image_axes(shape: tuple[int, ...]) -> tuple[int, int]:
+    """The axes of an image's height and width. All others are channels or stacked frames."""
+    channels_last = len(shape) > 2 and shape[-1] < shape[-3]
+    height = len(shape) - (3 if channels_last else 2)
+    return height, height + 1
+
+
+def _is_image(space: spaces.Box) -> bool:
+    rank = len(space.shape)
+    if rank not in (3, 4) and not (rank == 2 and space.dtype == np.uint8):
+        return False
+    return min(space.shape[axis] for axis in image_axes(space.shape)) >= SMALLEST_IMAGE_SIDE

@@ -1,0 +1,134 @@
+"""Makes batches of the env that the settings name."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from axiomrl.config.imports import import_object
+from axiomrl.config.settings import EnvSettings
+from axiomrl.envs.batch import EnvBatch
+from axiomrl.envs.families import EnvFamily, find_family
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.looped import LoopedEnvs
+from axiomrl.envs.observations import text_parts
+from axiomrl.envs.vector import SameStepVectorEnvs, VectorEnvs, autoreset_mode
+from axiomrl.errors import SettingsError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EnvMaker:
+    """Makes wrapped envs: single ones, or vector envs if `native`."""
+
+    family: EnvFamily
+    wrappers: tuple[str, ...]
+    native: bool
+
+    @classmethod
+    def of(cls, settings: EnvSettings) -> "EnvMaker":
+        family = find_family(settings.env, dict(settings.env_kwargs))
+        maker = cls(family, settings.wrappers, native=False)
+        maker.load()
+        if settings.vectorize == "native" and not family.can_vectorize():
+            raise SettingsError(
+                f"{settings.env} has no vector implementation of its own; use --vectorize loop"
+            )
+        if settings.vectorize == "loop" and not family.can_loop():
+            raise SettingsError(f"{settings.env} is a vector env; use --vectorize native")
+        if settings.vectorize == "auto":  # wrappers are taken to be for single envs, where there are any
+            return replace(
+                maker, native=not family.can_loop() or (family.can_vectorize() and not maker.wrappers)
+            )
+        return replace(maker, native=settings.vectorize == "native")
+
+    def load(self) -> None:
+        """Imports the env's and the wrappers' modules."""
+        self.family.load()
+        for wrapper in self.wrappers:
+            import_object(wrapper)
+
+    def single(self) -> gym.Env:
+        env = self.family.make()
+        if isinstance(env, VectorEnv):
+            env.close()
+            raise SettingsError(
+                f"{self.family.name} makes a vector env. Give it a num_envs parameter, so that each worker "
+                "can make its share."
+            )
+        return self.family.finish(self._wrap(env))
+
+    def vector(self, count: int, seed: int, threads: int) -> VectorEnv:
+        return self._wrap(self.family.make_vector(count, seed, threads))
+
+    def _wrap(self, env: Any) -> Any:
+        for wrapper in self.wrappers:
+            env = import_object(wrapper)(env)
+        return env
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    maker: EnvMaker
+    layout: Layout
+    vector_adapter: type[VectorEnvs] | None
+
+    @classmethod
+    def probe(cls, settings: EnvSettings) -> "EnvSource":
+        """Makes one env, to learn its spaces and where its action masks come from."""
+        maker = EnvMaker.of(settings)
+        try:
+            env = maker.vector(1, seed=0, threads=1) if maker.native else maker.single()
+        except TypeError as error:
+            if "keyword argument" in str(error) or "required positional argument" in str(error):
+                raise SettingsError(f"cannot make {settings.env}: {error}\nCheck --env-kwargs.") from error
+            raise
+        observations, actions = spaces_of(env, maker.native)
+        with closing(env):
+            first = env.reset(seed=0)
+            if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], Mapping)):
+                raise SettingsError(
+                    f"{settings.env}'s reset() must return (observation, info), as Gymnasium's does"
+                )
+            layout = Layout.of(observations, actions, first[1])
+            adapter = None
+            if maker.native:
+                adapter = VectorEnvs if autoreset_mode(env) is AutoresetMode.NEXT_STEP else SameStepVectorEnvs
+        if skipped := text_parts(observations):
+            log.info("Skipping text in the observation: %s.", ", ".join(skipped))
+        return cls(maker, layout, adapter)
+
+    @property
+    def columns_per_env(self) -> int:
+        return (self.vector_adapter or LoopedEnvs).columns_per_env
+
+    def batch(
+        self,
+        envs: range,
+        seeds: np.random.Generator,
+        threads: int = 1,
+        stagger: bool = False,
+        running: memoryview | None = None,
+    ) -> EnvBatch:
+        if self.vector_adapter is None:
+            return LoopedEnvs(self.maker.single, self.layout, envs, seeds, stagger, running)
+        return self.vector_adapter(
+            lambda seed: self.maker.vector(len(envs), seed, threads), self.layout, envs, seeds, running
+        )
+
+
+def spaces_of(env: Any, native: bool) -> tuple[gym.Space, gym.Space]:
+    """The observation and action space of one env."""
+    names = [f"{'single_' if native else ''}{kind}_space" for kind in ("observation", "action")]
+    for name in names:
+        if not isinstance(getattr(env, name, None), gym.Space):
+            raise SettingsError(
+                f"--env must make a Gymnasium env, but {type(env).__name__} has no Gymnasium {name}"
+            )
+    return getattr(env, names[0]), getattr(env, names[1])

@@ -1,0 +1,193 @@
+"""Steps a Gymnasium vector env, in any of its autoreset modes."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from axiomrl.envs.batch import ALL_ENVS, NO_ENV, EnvBatch, EnvFault, Episode, Outcome, numbers_in
+from axiomrl.envs.layout import Arrays, Layout, as_numpy
+from axiomrl.envs.spaces import pick
+
+EVERY = slice(None)
+
+
+def autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    # The attribute comes first: `metadata` is often shared between instances.
+    declared = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    return AutoresetMode(declared or AutoresetMode.NEXT_STEP)
+
+
+class VectorEnvs(EnvBatch):
+    """For next-step autoreset, which is already the engine's convention."""
+
+    def __init__(
+        self,
+        make: Callable[[int], VectorEnv],
+        layout: Layout,
+        envs: range,
+        seeds: np.random.Generator,
+        running: memoryview | None = None,
+    ) -> None:
+        super().__init__(layout, envs, running)
+        self._make, self._seeds = make, seeds
+        self._env: Any = None
+        self._tensor_device: Any = None
+        self._returns = np.zeros(len(envs))
+        self._episode_starts = np.zeros(len(envs), np.int64)
+
+    def reset(self, rows: Arrays) -> np.ndarray:
+        self.running[0] = ALL_ENVS
+        seed = int(self._seeds.integers(2**30))
+        self._env = self._make(seed)
+        observation, info = self._env.reset(seed=seed)
+        self.running[0] = NO_ENV
+        first = pick(observation, self.layout.observations[0].path)
+        self._tensor_device = first.device if hasattr(first, "detach") else None
+        self.steps = self._returns[:] = self._episode_starts[:] = 0
+        idle = self._write_first(rows, observation, info)
+        for _, error in self.not_finite(rows):
+            raise error
+        return idle
+
+    def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
+        self.steps += 1
+        culprits = self.envs
+        try:
+            self.running[0] = ALL_ENVS
+            outcome = self._advance(actions, rows)
+            self.running[0] = NO_ENV
+            for column, error in self.not_finite(rows, outcome.reward):
+                culprits = self.envs[column % len(self.envs) :][:1]
+                raise error
+        except Exception as error:
+            # A vector env is one object, so all of its episodes are lost with it.
+            fault = EnvFault(culprits, self.steps, error)
+            self.close()
+            idle = self.reset(rows)
+            broken = list(range(len(idle)))
+            return Outcome(np.zeros(len(idle)), idle, np.zeros_like(idle), faults=[fault], broken=broken)
+        return outcome
+
+    def close(self) -> None:
+        if self._env is not None:
+            with suppress(Exception):  # it may be closed because it is broken
+                self._env.close()
+
+    def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> np.ndarray:
+        self.layout.write(rows, EVERY, observation, info)
+        return np.zeros(len(self.envs), bool)
+
+    def _advance(self, actions: np.ndarray, rows: Arrays) -> Outcome:
+        observation, outcome, info = self._step_env(actions)
+        self.layout.write(rows, EVERY, observation, info)
+        self._end_episodes(outcome, info, next_start=self.steps + 1)
+        return outcome
+
+    def _step_env(self, actions: np.ndarray) -> tuple[Any, Outcome, dict[str, Any]]:
+        action = self.layout.actions.batched(actions)
+        if self._tensor_device is not None:
+            action = _as_tensors(action, self._tensor_device)
+        observation, reward, terminated, truncated, info = self._env.step(action)
+        reward = np.array(as_numpy(reward), np.float64).reshape(-1)
+        terminated = np.asarray(as_numpy(terminated), bool).reshape(-1)
+        final = terminated | np.asarray(as_numpy(truncated), bool).reshape(-1)
+        self._returns += reward
+        return observation, Outcome(reward, final, terminated), info
+
+    def _end_episodes(self, outcome: Outcome, info: Mapping[str, Any], next_start: int) -> None:
+        (ended,) = outcome.final.nonzero()
+        if not len(ended):
+            return
+        returns, lengths = self._returns[ended].tolist(), (self.steps - self._episode_starts[ended]).tolist()
+        for index, episode_return, length in zip(ended.tolist(), returns, lengths, strict=True):
+            numbers = numbers_in(info_of(info, index)) if info else {}
+            outcome.episodes.append(Episode(episode_return, length, numbers, self.envs[index]))
+        self._returns[ended], self._episode_starts[ended] = 0, next_start
+
+
+class SameStepVectorEnvs(VectorEnvs):
+    """For same-step and disabled autoreset, where one step gives both a final and a first observation.
+
+    Each needs a row, and a vector env cannot pause one env to make room. So env i has two columns, i and
+    i + N, and its episodes alternate between them while the other idles.
+    """
+
+    columns_per_env = 2
+
+    def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> np.ndarray:
+        self._active = np.arange(len(self.envs))
+        self._observed = self.layout.empty_rows(len(self.envs))
+        self.layout.write(self._observed, EVERY, observation, info)
+        return self._spread(rows)
+
+    def _advance(self, actions: np.ndarray, rows: Arrays) -> Outcome:
+        observation, stepped, info = self._step_env(actions[self._active])
+        self.layout.write(self._observed, EVERY, observation, info)
+        self._end_episodes(stepped, info.get("final_info", info), next_start=self.steps)
+        (ended,) = stepped.final.nonzero()
+        last = {name: array[ended] for name, array in self._observed.items()}
+        if len(ended) and autoreset_mode(self._env) is AutoresetMode.DISABLED:
+            fresh = self.layout.empty_rows(len(self.envs))
+            self.layout.write(fresh, EVERY, *self._env.reset(options={"reset_mask": stepped.final}))
+            for name, array in fresh.items():
+                self._observed[name][ended] = array[ended]
+        elif len(ended):
+            self._read_final_observations(info, ended, stepped.terminated, last)
+
+        acted = self._active.copy()
+        self._active[ended] = (acted[ended] + len(self.envs)) % (2 * len(self.envs))
+        final = self._spread(rows)
+        for name, array in last.items():
+            rows[name][acted[ended]] = array
+        outcome = Outcome(np.zeros(len(final)), final, np.zeros_like(final), stepped.episodes)
+        outcome.reward[acted], outcome.terminated[acted] = stepped.reward, stepped.terminated
+        return outcome
+
+    def _read_final_observations(
+        self, info: Mapping[str, Any], ended: np.ndarray, terminated: np.ndarray, last: Arrays
+    ) -> None:
+        finals = info.get("final_obs")
+        if finals is None:
+            if not terminated[ended].all():  # after a true end, the observation is never looked at
+                raise KeyError('a same-step vector env must give info["final_obs"] when it truncates')
+            return
+        one_per_env = isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object)
+        for part in self.layout.observations:
+            if one_per_env:
+                last[part.field][:] = [as_numpy(pick(finals[index], part.path)) for index in ended]
+            else:
+                last[part.field][:] = as_numpy(pick(finals, part.path))[ended]
+
+    def _spread(self, rows: Arrays) -> np.ndarray:
+        """Writes each env's observation to both of its columns. Returns which columns are idle."""
+        count = len(self.envs)
+        for name, array in self._observed.items():
+            rows[name][:count] = rows[name][count:] = array
+        idle = np.ones(2 * count, bool)
+        idle[self._active] = False
+        return idle
+
+
+def info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:
+    """One env's share of a vector env's info. `_key` says which envs gave `key`."""
+    own = {}
+    for key, values in info.items():
+        if str(key).startswith("_") or (f"_{key}" in info and not info[f"_{key}"][index]):
+            continue
+        if isinstance(values, Mapping):
+            own[key] = info_of(values, index)
+        elif getattr(values, "ndim", 0) == 1 and index < len(values):
+            own[key] = as_numpy(values)[index]
+    return own
+
+
+def _as_tensors(action: Any, device: Any) -> Any:
+    if isinstance(action, dict):
+        return {key: _as_tensors(part, device) for key, part in action.items()}
+    if isinstance(action, tuple):
+        return tuple(_as_tensors(part, device) for part in action)
+    return sys.modules["torch"].as_tensor(action, device=device)

@@ -1,0 +1,148 @@
+"""Checkpoint files: their format, which to keep, and which to trust."""
+
+import dataclasses
+import io
+import logging
+import pickle
+import re
+import zipfile
+import zlib
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter
+
+from axiomrl.config.files import lasting_settings
+from axiomrl.config.settings import Config
+from axiomrl.engine.tally import Tally
+from axiomrl.envs.layout import Layout
+from axiomrl.errors import SettingsError
+from axiomrl.experiment.folder import FORMAT_VERSION, RunFolder, write_atomically
+
+log = logging.getLogger(__name__)
+
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, EOFError, RuntimeError, ValueError)
+
+
+class DamagedCheckpointError(SettingsError):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    config: Config
+    layout: Layout
+    tally: Tally
+    algorithm: dict[str, Any]  # its state: "policy" and "optimizer"
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        content = io.BytesIO(path.read_bytes())
+        try:
+            if zipfile.ZipFile(content).testzip():  # torch.load does not look at the checksums
+                raise zipfile.BadZipFile("a checksum is wrong")
+            content.seek(0)
+            data = torch.load(content, map_location="cpu", weights_only=True)
+        except _UNREADABLE as error:
+            raise DamagedCheckpointError(f"{path} is damaged ({str(error).splitlines()[0]})") from None
+        if not isinstance(data, dict) or "format_version" not in data:
+            raise SettingsError(f"{path} is not an AxiomRL checkpoint")
+        if data["format_version"] > FORMAT_VERSION:
+            raise SettingsError(f"{path} has format {data['format_version']}, which needs a newer AxiomRL")
+        layout = TypeAdapter(Layout).validate_python(data["layout"])
+        tally = TypeAdapter(Tally).validate_python(data["tally"])
+        return cls(Config(**data["config"]), layout, tally, data["algorithm"])
+
+    def to_bytes(self) -> bytes:
+        data = {
+            "format_version": FORMAT_VERSION,
+            "config": lasting_settings(self.config),
+            "layout": dataclasses.asdict(self.layout),
+            "tally": dataclasses.asdict(self.tally),
+            "algorithm": _on_cpu(self.algorithm),
+        }
+        torch.save(data, buffer := io.BytesIO())
+        return buffer.getvalue()
+
+
+class Checkpoints:
+    """A run's step-N.pt (the latest few), milestone-N.pt and best.pt."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder.checkpoints
+        self.best = self._folder / "best.pt"
+
+    def numbered(self, kinds: str = "step|milestone") -> list[tuple[int, Path]]:
+        """With their steps, newest first."""
+        names = (
+            (re.fullmatch(rf"(?:{kinds})-(\d+)\.pt", path.name), path) for path in self._folder.glob("*.pt")
+        )
+        return sorted(((int(match[1]), path) for match, path in names if match), reverse=True)
+
+    def newest(self, set_damaged_aside: bool = False) -> Checkpoint:
+        """The newest whole one. Only the run that holds the folder may set others aside."""
+        damaged = []
+        for _, path in self.numbered():
+            try:
+                checkpoint = Checkpoint.read(path)
+            except FileNotFoundError:  # pruned just now by the run
+                continue
+            except DamagedCheckpointError as error:
+                damaged.append((path, error))
+                continue
+            for bad, why in damaged:
+                log.warning("%s; falling back to %s.", why, path.name)
+                if set_damaged_aside:
+                    bad.replace(bad.with_suffix(".damaged"))
+            return checkpoint
+        if damaged:
+            raise SettingsError(f"{damaged[0][1]}, and no earlier checkpoint is whole")
+        raise SettingsError(f"{self._folder.parent} has no checkpoint")
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        content, steps, config = checkpoint.to_bytes(), checkpoint.tally.steps, checkpoint.config
+        self._folder.mkdir(exist_ok=True)
+        write_atomically(self._folder / f"step-{steps}.pt", content)
+        for _, old in self.numbered("step")[config.keep_checkpoints :]:
+            old.unlink()
+
+        if every := config.milestone_steps:
+            latest = max((steps for steps, _ in self.numbered("milestone")), default=0)
+            if steps // every > latest // every:
+                write_atomically(self._folder / f"milestone-{steps}.pt", content)
+        score = checkpoint.tally.episodes.mean_return
+        if score is not None and (self._best_score is None or score >= self._best_score):
+            write_atomically(self.best, content)
+            self._best_score = score
+
+    @cached_property
+    def _best_score(self) -> float | None:
+        try:
+            return Checkpoint.read(self.best).tally.episodes.mean_return
+        except (FileNotFoundError, DamagedCheckpointError):
+            return None
+
+
+def open_checkpoint(run: str | Path, best: bool = False) -> Checkpoint:
+    """The latest or the best checkpoint of a run's folder, or the one in a given file."""
+    folder = RunFolder(run)
+    if folder.path.is_file():
+        return Checkpoint.read(folder.path)
+    if not folder.checkpoints.is_dir():
+        raise SettingsError(f"{folder.path} is not a run: it has no checkpoints folder")
+    checkpoints = Checkpoints(folder)
+    if best and not checkpoints.best.exists():
+        raise SettingsError(
+            f"{folder.path} has no best checkpoint, since none was saved after an episode ended"
+        )
+    return Checkpoint.read(checkpoints.best) if best else checkpoints.newest()
+
+
+def _on_cpu(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _on_cpu(value) for key, value in state.items()}
+    if isinstance(state, list):
+        return [_on_cpu(value) for value in state]
+    return state.cpu() if isinstance(state, torch.Tensor) else state

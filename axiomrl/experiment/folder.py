@@ -1,0 +1,73 @@
+"""A run's folder: its files, its lock, and writes that a kill cannot tear."""
+
+import fcntl
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from axiomrl.errors import SettingsError
+
+FORMAT_VERSION = 1
+RUNS = Path("runs")
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.config = self.path / "config.yaml"
+        self.metrics = self.path / "metrics.jsonl"
+        self.summary = self.path / "summary.json"
+        self.checkpoints = self.path / "checkpoints"
+
+    @classmethod
+    def new(cls, env: str, algo: str) -> "RunFolder":
+        """Makes a folder under runs/ that no other run has."""
+        env_name = re.sub(r"[^\w.-]+", "-", env.rpartition(":")[2])
+        name = f"{env_name}-{algo}-{time.strftime('%Y%m%d-%H%M%S')}"
+        for attempt in count(1):
+            folder = cls(RUNS / (name if attempt == 1 else f"{name}-{attempt}"))
+            with folder._explaining(), suppress(FileExistsError):
+                folder.path.mkdir(parents=True)
+                break
+        return folder
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder, and holds it against other runs. The kernel lets go if this process dies."""
+        with self._explaining():
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / ".lock").open("w")
+        with lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise SettingsError(
+                    f"another run is still using {self.path}; stop it, or choose another --run-dir"
+                ) from None
+            yield
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SettingsError(
+                f"cannot keep a run in {self.path}: {error.strerror}; choose another --run-dir"
+            ) from None
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Whatever happens, `path` then holds either what it held before or all of `content`."""
+    partial = path.with_name(".partial")  # one name, so that kills leave no pile behind
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

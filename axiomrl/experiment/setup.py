@@ -1,0 +1,127 @@
+"""Gets a run ready, new or resumed. Everything that can be refused is refused before a file is written."""
+
+import logging
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from axiomrl.algorithms import ALGORITHMS
+from axiomrl.config.files import as_yaml, read_settings
+from axiomrl.config.settings import Config, ModelSettings, flag
+from axiomrl.engine.messages import Fault
+from axiomrl.engine.pipeline import Blueprint
+from axiomrl.engine.tally import Tally
+from axiomrl.envs.source import EnvSource
+from axiomrl.errors import RunError, SettingsError
+from axiomrl.experiment import layering, placement
+from axiomrl.experiment.checkpoints import Checkpoint, Checkpoints, open_checkpoint
+from axiomrl.experiment.folder import RunFolder, write_atomically
+from axiomrl.experiment.job import TrainingJob, new_policy
+from axiomrl.experiment.signals import time_limit
+from axiomrl.models.flat import FlatWeights
+
+log = logging.getLogger(__name__)
+
+MODEL_SETTINGS = tuple(ModelSettings.model_fields)
+
+
+@dataclass(frozen=True)
+class Setup:
+    folder: RunFolder
+    blueprint: Blueprint
+    job: TrainingJob
+    start: Checkpoint
+
+
+def set_up(given: Config, cleanup: ExitStack) -> Setup:
+    """The folder stays locked until `cleanup` closes."""
+    asked = layering.asked_for(given)
+    folder = RunFolder(asked.run_dir) if asked.run_dir else None
+    existed = folder is not None and folder.path.exists()
+    if folder and existed:
+        cleanup.enter_context(folder.locked())
+    resumed = _resume_point(folder) if folder and existed else None
+    origin = resumed or (open_checkpoint(asked.init_from) if asked.init_from else None)
+    config = _resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
+
+    source = _probe(config)
+    if origin and source.layout != origin.layout:
+        raise SettingsError(
+            f"the spaces of {config.env} differ from those that the weights were trained on; "
+            "check --env, --env-kwargs and --wrappers"
+        )
+    config, plan = placement.resolve(config, source, ALGORITHMS[config.algo].synchronous)
+    policy = new_policy(source.layout, config, config.seed)
+    blueprint = Blueprint(config, plan, source, policy.state_size, FlatWeights(policy).size)
+    placement.check_resources(blueprint)
+
+    folder = folder or RunFolder.new(config.env, config.algo)
+    if not existed:
+        cleanup.enter_context(folder.locked())
+    job = TrainingJob(config, source.layout, Checkpoints(folder))
+    if origin:
+        policy.load_state_dict(origin.algorithm["policy"])
+    start = resumed or Checkpoint(config, source.layout, Tally(), job.make_algorithm(policy).state_dict())
+    try:
+        if not resumed:
+            job.checkpoints.save(start)
+        write_atomically(folder.config, as_yaml(config).encode())
+    except OSError as error:
+        raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
+    return Setup(folder, blueprint, job, start)
+
+
+def _resume_point(folder: RunFolder) -> Checkpoint | None:
+    checkpoints = Checkpoints(folder)
+    if checkpoints.numbered():
+        checkpoint = checkpoints.newest(set_damaged_aside=True)
+        log.info("Resuming from step %s.", f"{checkpoint.tally.steps:,}")
+        return checkpoint
+    for file in (folder.metrics, folder.config):
+        if file.exists():
+            raise SettingsError(
+                f"{folder.path} holds {file.name} but no checkpoint to resume from, and a new run would "
+                "overwrite it; choose another --run-dir"
+            )
+    return None
+
+
+def _resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> Config:
+    edits = read_settings(folder.config) if folder.config.exists() else {}
+    config = layering.for_resumed_run(asked, checkpoint.config.replace(**edits))
+    advice = "Leave it out to resume, or choose another --run-dir."
+    _refuse_changes(config, checkpoint.config, ("algo", "env", "init_from", *MODEL_SETTINGS), advice)
+    return config
+
+
+def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
+    if origin is None:
+        return layering.for_new_run(asked, {})
+    config = layering.for_new_run(asked, origin.config.model_dump(include=set(MODEL_SETTINGS)))
+    _refuse_changes(config, origin.config, MODEL_SETTINGS, "Leave it out to use --init-from.")
+    return config
+
+
+def _refuse_changes(config: Config, earlier: Config, names: tuple[str, ...], advice: str) -> None:
+    for name in names:
+        if (now := getattr(config, name)) != (then := getattr(earlier, name)):
+            raise SettingsError(
+                f"{name} cannot change: the weights were trained with {flag(name)} {_typed(then)}, "
+                f"not {_typed(now)}. {advice}"
+            )
+
+
+def _typed(value: Any) -> str:
+    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def _probe(config: Config) -> EnvSource:
+    hang = TimeoutError(f"no answer within {config.step_timeout:g} s (--step-timeout)")
+    try:
+        with nullcontext() if config.serial else time_limit(config.step_timeout, hang):
+            return EnvSource.probe(config)
+    except SettingsError:
+        raise
+    except Exception as error:
+        fault = Fault.of(f"{config.env} failed at start-up", error)
+        raise RunError(f"{fault.cause}\n{fault.trace}") from error

@@ -1,0 +1,111 @@
+"""One start of a run, from its settings to its summary."""
+
+import json
+import logging
+import os
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from axiomrl.config.settings import Config
+from axiomrl.engine.messages import Report, Started
+from axiomrl.engine.runner import Runner
+from axiomrl.experiment.folder import FORMAT_VERSION, write_atomically
+from axiomrl.experiment.metrics import MetricsLog
+from axiomrl.experiment.setup import set_up
+from axiomrl.experiment.signals import Interruption, StuckError
+
+log = logging.getLogger(__name__)
+
+Metrics = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a run stands. Apart from `dir`, this is what summary.json holds."""
+
+    dir: Path
+    status: Literal["finished", "interrupted", "failed"]
+    steps: int
+    gradient_steps: int
+    seconds: float
+    episode_return: float | None
+    restarts: int
+
+
+def train(config: Config | str | os.PathLike[str] | None = None, **settings: Any) -> Run:
+    """Trains until `total_steps` or `max_seconds`, or resumes the run in `run_dir`.
+
+    `config` is a Config, a preset's name or a file; `settings` override it. Raises SettingsError if the run
+    cannot start, and RunError if it fails. A stop signal takes its usual effect once the run is saved.
+    """
+    if not isinstance(config, Config):
+        config = Config() if config is None else Config(config=config)
+    with Training(config.replace(**settings)) as training:
+        run = training.run()
+    if training.interruption.signal:
+        signal.raise_signal(training.interruption.signal)
+    return run
+
+
+class Training(ExitStack):
+    """Holds the run's folder for as long as it is entered."""
+
+    def __init__(self, given: Config) -> None:
+        super().__init__()
+        with ExitStack() as cleanup:
+            self._setup = setup = set_up(given, cleanup)
+            self.push(cleanup.pop_all())
+        self.config, self.interruption = setup.blueprint.config, Interruption()
+        self._metrics = MetricsLog(setup.folder)
+        self.callback(self._metrics.close)
+        tally, gradient_steps = setup.start.tally, setup.start.algorithm["optimizer"]["steps"]
+        self.latest = Run(
+            setup.folder.path,
+            "failed",
+            tally.steps,
+            gradient_steps,
+            tally.seconds,
+            tally.episodes.mean_return,
+            0,
+        )
+
+    def run(self, show: Callable[[Metrics], None] = lambda _: None) -> Run:
+        def observe(event: Started | Report) -> None:
+            if isinstance(event, Started):
+                self._metrics.continue_from(event.steps)
+                return
+            self._metrics.write(event.metrics)
+            progress = ("steps", "gradient_steps", "seconds", "episode_return")
+            self.latest = replace(self.latest, **{name: event.metrics[name] for name in progress})
+            show(event.metrics)
+
+        runner = Runner(self._setup.blueprint, self._setup.job, observe, self.interruption, self.latest.steps)
+        with self.interruption.listening(envs_run_here=self.config.serial):
+            try:
+                if self.latest.steps >= self.config.total_steps:
+                    log.warning(
+                        "This run already has its %s steps; raise --total-steps to go on.",
+                        f"{self.config.total_steps:,}",
+                    )
+                else:
+                    with suppress(StuckError):
+                        runner.run()
+                self.latest = replace(
+                    self.latest, status="interrupted" if self.interruption() else "finished"
+                )
+            finally:
+                self.latest = replace(self.latest, restarts=runner.restarts)
+                self._write_summary()
+        return self.latest
+
+    def _write_summary(self) -> None:
+        summary = {"format_version": FORMAT_VERSION} | asdict(self.latest)
+        del summary["dir"]
+        try:
+            write_atomically(self._setup.folder.summary, json.dumps(summary, indent=2).encode() + b"\n")
+        except OSError as error:
+            log.warning("Could not write the summary: %s.", error)

@@ -1,0 +1,74 @@
+"""Every call that only Linux has."""
+
+import ctypes
+import math
+import os
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+_libc = ctypes.CDLL(None)
+
+
+def anonymous_memory(size: int) -> int:
+    """A descriptor of zeroed memory, which takes no room in /dev/shm and ends with its last user."""
+    descriptor = os.memfd_create("axiomrl")
+    os.ftruncate(descriptor, size)
+    return descriptor
+
+
+def exit_descriptor(pid: int) -> int:
+    """A descriptor that becomes readable when the process ends."""
+    return os.pidfd_open(pid)
+
+
+def die_with_parent(parent: int) -> None:
+    """Has the kernel kill this process when `parent` ends."""
+    _libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def name_process(name: str) -> None:
+    """Sets the name that top and ps show."""
+    _libc.prctl(_PR_SET_NAME, name.encode())
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from giving large tensors back to the kernel, only to fault them in again."""
+    _libc.mallopt(_M_MMAP_THRESHOLD, 1 << 28)
+    _libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def granted_cpus() -> int:
+    """The CPUs that both the affinity mask and the cgroup's quota allow."""
+    quotas = [words for words in _cgroup_files("", "cpu.max") if words[0] != "max"]
+    old_quotas = _cgroup_files("cpu", "cpu.cfs_quota_us"), _cgroup_files("cpu", "cpu.cfs_period_us")
+    quotas += [quota + period for quota, period in zip(*old_quotas, strict=True) if quota != ["-1"]]
+    shares = [math.ceil(int(quota) / int(period)) for quota, period in quotas]
+    return min([len(os.sched_getaffinity(0)), *shares])
+
+
+def available_memory() -> int:
+    """The bytes that both the machine and the cgroup's limit allow."""
+    limits = [*_cgroup_files("", "memory.max"), *_cgroup_files("memory", "memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().available, *(int(limit) for (limit,) in limits if limit != "max")])
+
+
+def _cgroup_files(controller: str, name: str) -> Iterator[list[str]]:
+    """The words of a file in this process's cgroup and each one above it. Version 2 has controller ""."""
+    for line in OWN_CGROUPS.read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            for folder in (own, *own.parents):
+                if (file := CGROUP_ROOT / controller / folder / name).exists():
+                    yield file.read_text().split()

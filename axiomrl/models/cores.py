@@ -1,0 +1,46 @@
+"""Recurrent cores. State is one flat vector per column, and is zero when an episode starts."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Core(nn.Module):
+    state_size: int
+
+    def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step: the output [B, size] and the next state [B, state_size]."""
+        raise NotImplementedError
+
+    def unroll(self, features: Tensor, state: Tensor, final: Tensor) -> Tensor:
+        """Outputs [T, B, size] for features [T, B, F], with the state cleared after each final row."""
+        outputs = []
+        for row, ended in zip(features.unbind(), final.unsqueeze(-1).unbind(), strict=True):
+            output, state = self(row, state)
+            state = state.masked_fill(ended, 0)
+            outputs.append(output)
+        return torch.stack(outputs)
+
+
+class GRU(Core):
+    def __init__(self, features: int, size: int) -> None:
+        super().__init__()
+        self.cell, self.state_size = nn.GRUCell(features, size), size
+
+    def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.cell(features, state)
+        return hidden, hidden
+
+
+class LSTM(Core):
+    def __init__(self, features: int, size: int) -> None:
+        super().__init__()
+        self.cell, self.state_size = nn.LSTMCell(features, size), 2 * size
+        with torch.no_grad():  # start out remembering (Jozefowicz et al. 2015)
+            self.cell.bias_hh[size : 2 * size] += 1
+
+    def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, memory = self.cell(features, state.chunk(2, -1))
+        return hidden, torch.cat([hidden, memory], -1)
+
+
+CORES: dict[str, type[GRU | LSTM]] = {"gru": GRU, "lstm": LSTM}

@@ -1,0 +1,121 @@
+"""The actor-critic network. It takes rows of a slot as they are stored."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from axiomrl.config.settings import ModelSettings, nearest
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.observations import MASK_KEY, ObservationPart
+from axiomrl.errors import SettingsError
+from axiomrl.models.cores import CORES
+from axiomrl.models.distributions import ActionHead
+from axiomrl.models.encoders import joined, make_encoder
+from axiomrl.models.inputs import Input, make_input
+from axiomrl.models.layers import initialized
+from axiomrl.models.normalizer import Normalizer
+
+Tensors = dict[str, Tensor]
+
+
+class Decision(NamedTuple):
+    action: Tensor  # [N, action size]
+    log_prob: Tensor  # [N]
+    state: Tensor | None  # [N, state size], for the next row
+
+
+class Judgement(NamedTuple):
+    """Each has the shape of the rows that were judged."""
+
+    log_prob: Tensor  # of the stored action
+    entropy: Tensor
+    value: Tensor  # in the units of the policy's return normaliser
+
+
+class Trunk(nn.Module):
+    """An encoder, and a recurrent core if there is one. It owns `span` of the policy's state."""
+
+    def __init__(self, inputs: list[Input], settings: ModelSettings, state_offset: int = 0) -> None:
+        super().__init__()
+        self.encoder, features = make_encoder(inputs, settings)
+        self.core = CORES[settings.rnn](features, settings.rnn_size) if settings.rnn in CORES else None
+        self.size = settings.rnn_size if self.core else features
+        self.span = slice(state_offset, state_offset + (self.core.state_size if self.core else 0))
+
+    def step(self, parts: Tensors, rows: Tensors) -> tuple[Tensor, Tensor | None]:
+        features = self.encoder(parts)
+        return (features, None) if self.core is None else self.core(features, rows["state"][:, self.span])
+
+    def unroll(self, parts: Tensors, batch: Tensors) -> Tensor:
+        features, final = self.encoder(parts), batch["final"]
+        if self.core is None:
+            return features
+        state = batch["state"][0, :, self.span]
+        return self.core.unroll(features.unflatten(0, final.shape), state, final).flatten(0, 1)
+
+
+class Policy(nn.Module):
+    def __init__(self, layout: Layout, settings: ModelSettings) -> None:
+        super().__init__()
+        self.layout = layout
+        self._inputs = [make_input(part, settings.normalize_obs) for part in layout.observations]
+        self.inputs = nn.ModuleList(self._inputs)
+        self.critic_only = critic_only_parts(layout, settings)
+        self.actor = Trunk([each for each in self._inputs if each.part not in self.critic_only], settings)
+        self.critic = (
+            Trunk(self._inputs, settings, self.actor.span.stop) if settings.critic == "separate" else None
+        )
+        self.head = ActionHead(self.actor.size, layout.actions, settings.initial_std)
+        self.value_head = initialized(nn.Linear((self.critic or self.actor).size, 1), gain=1)
+        self.returns = Normalizer()
+        self.state_size = (self.critic or self.actor).span.stop
+
+    def act(self, rows: Tensors, noise: torch.Generator | None = None, greedy: bool = False) -> Decision:
+        """One step for rows [N, ...]."""
+        parts = self._prepare(rows)
+        features, state = self.actor.step(parts, rows)
+        action, log_prob = self.head.act(features, rows.get(MASK_KEY), noise, greedy)
+        if state is not None:
+            critic_state = self.critic.step(parts, rows)[1] if self.critic else None
+            state = joined([state] if critic_state is None else [state, critic_state])
+            state = state.masked_fill(rows["final"].unsqueeze(-1), 0)
+        return Decision(action, log_prob, state)
+
+    def value(self, rows: Tensors) -> Tensor:
+        """The values [N] of rows [N, ...], in units of reward."""
+        features, _ = (self.critic or self.actor).step(self._prepare(rows), rows)
+        return self.returns.restore(self.value_head(features).squeeze(-1))
+
+    def forward(self, batch: Tensors) -> Judgement:
+        """Judges rows [T, B, ...]. If the policy is recurrent, they are trajectories from the state in row 0."""
+        rows = {name: batch[name].flatten(0, 1) for name in (*self.layout.fields, "action")}
+        parts = self._prepare(rows)
+        features = self.actor.unroll(parts, batch)
+        log_prob, entropy = self.head.judge(features, rows.get(MASK_KEY), rows["action"])
+        value = self.value_head(self.critic.unroll(parts, batch) if self.critic else features)
+        return Judgement(*(each.reshape(batch["final"].shape) for each in (log_prob, entropy, value)))
+
+    def observe(self, batch: Tensors) -> None:
+        """Updates the observation normalisers from a batch's valid rows."""
+        for each in self._inputs:
+            if each.normalizer is not None:
+                each.normalizer.update(batch[each.part.field], batch["valid"])
+
+    def _prepare(self, rows: Tensors) -> Tensors:
+        return {each.part.key: each(rows[each.part.field]) for each in self._inputs}
+
+
+def critic_only_parts(layout: Layout, settings: ModelSettings) -> list[ObservationPart]:
+    found = []
+    for key in settings.critic_keys:
+        matches = [part for part in layout.observations if f"{part.key}.".startswith(f"{key}.")]
+        if not matches:
+            known = [part.key for part in layout.observations]
+            raise SettingsError(f"critic_keys: {key!r} is not among the keys {known}{nearest(key, known)}")
+        found += matches
+    if found and settings.critic == "shared":
+        raise SettingsError("--critic-keys needs --critic separate, or the actor would see them too")
+    if set(found) == set(layout.observations):
+        raise SettingsError("--critic-keys must leave the actor something to see")
+    return found

@@ -1,0 +1,1 @@
+"""The presets. Installed as the package axiomrl_configs."""
