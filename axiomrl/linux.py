@@ -5,6 +5,7 @@ import math
 import os
 import signal
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -40,6 +41,12 @@ def die_with_parent(parent: int) -> None:
 def name_process(name: str) -> None:
     """Sets the name that top and ps show."""
     _libc.prctl(_PR_SET_NAME, name.encode())
+
+
+def wake_without_preempting() -> None:
+    """Lets whoever wakes this process finish its turn, so that more requests are served in one batch."""
+    with suppress(OSError):  # some sandboxes forbid it, and it is only a matter of speed
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def keep_freed_memory() -> None:

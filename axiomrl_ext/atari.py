@@ -32,7 +32,7 @@ class Atari(EnvFamily):
         return self._spec().kwargs.get("obs_type", "rgb") == "rgb"
 
     def make(self) -> gym.Env:
-        env = gym.make(self._spec(), **{"frameskip": 1, "disable_env_checker": True} | self.kwargs)
+        env = self._make_with(frameskip=1)
         if len(env.observation_space.shape or ()) == 1:
             raise SettingsError(
                 "the atari family takes screens only; for RAM, name a function that makes the env"

@@ -22,12 +22,7 @@ class ViZDoom(EnvFamily):
     def make(self) -> gym.Env:
         import vizdoom
 
-        defaults = {
-            "disable_env_checker": True,
-            "frame_skip": 4,
-            "screen_resolution": vizdoom.ScreenResolution.RES_160X120,
-        }
-        env: Any = gym.make(self._spec(), **defaults | self.kwargs)
+        env: Any = self._make_with(frame_skip=4, screen_resolution=vizdoom.ScreenResolution.RES_160X120)
         env.unwrapped.game.set_doom_config_path(os.devnull)  # or every game rewrites one file in this folder
         return Preprocessing(env)
 

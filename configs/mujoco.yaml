@@ -1,11 +1,13 @@
 extends: default
 total_steps: 1e6
+gamma: 0.995  # at 0.99, the walkers learn to lunge and fall
+gae_lambda: 0.97
 entropy_weight: 0
 initial_std: 0.6
+lr: 6e-4
 by_algo:
   appo: &clipped
-    rollout: 32
     epochs: 4
-    minibatches: 4
-    lr: 1e-3
+    minibatches: 8
+    clip: 0.25
   ppo: *clipped

@@ -24,7 +24,7 @@ class ActorCritic(ABC):
     def __init__(self, policy: Policy, settings: Config) -> None:
         self.policy, self.settings = policy, settings
         self.optimizer = Optimizer(policy, settings)
-        device = self.optimizer.lr.device
+        device = next(policy.parameters()).device
         self._shuffler = torch.Generator(device if device.type == "cuda" else "cpu")
 
     @abstractmethod
@@ -52,12 +52,14 @@ class ActorCritic(ABC):
         self.policy.observe(batch)
 
         by_step = torch.stack(measured)
-        statistics = dict(zip(STATISTICS, by_step.mean(0), strict=True))
-        self.optimizer.adapt(statistics["kl"])
-        return statistics | {
-            "lr": self.optimizer.lr,
+        return dict(zip(STATISTICS, by_step.mean(0), strict=True)) | {
+            "lr": by_step.new_full((), self.optimizer.lr),
             "skipped_steps": (~by_step[:, -1].isfinite()).sum().float(),
         }
+
+    def review(self, statistics: dict[str, float]) -> None:
+        """Is shown an update's statistics once they have reached the host."""
+        self.optimizer.adapt(statistics["kl"])
 
     def state_dict(self) -> dict[str, Any]:
         return {"policy": self.policy.state_dict(), "optimizer": self.optimizer.state_dict()}

@@ -11,7 +11,7 @@ def clipped_objective(log_ratio: Tensor, advantages: Tensor, clip: float) -> Ten
 
 
 def truncated_objective(log_ratio: Tensor, advantages: Tensor) -> Tensor:
-    """Its gradient is the policy gradient, weighted by the ratio truncated at 1 (Espeholt et al. 2018, 4.2)."""
+    """Gives the policy gradient, weighted by the ratio truncated at 1 (Espeholt et al. 2018, 4.2)."""
     return log_ratio.detach().clamp(max=0).exp() * advantages * log_ratio
 
 

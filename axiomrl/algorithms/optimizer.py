@@ -8,7 +8,7 @@ from torch.optim.adam import adam
 
 from axiomrl.config.settings import LearningSettings
 
-KL_STEP, KL_FACTOR_RANGE = 1.5, (0.01, 30)
+KL_STEP, LOWEST_KL_FACTOR, HIGHEST_KL_FACTOR = 1.5, 0.01, 30.0
 
 
 class Optimizer:
@@ -21,21 +21,22 @@ class Optimizer:
         self._means = [torch.zeros_like(each) for each in self._parameters]
         self._squares = [torch.zeros_like(each) for each in self._parameters]
         self._counts = [torch.zeros((), device=device) for _ in self._parameters]
-        self._kl_factor = torch.ones((), device=device)
-        self.lr = self._kl_factor * settings.lr
+        self._kl_factor, self.lr = 1.0, settings.lr
         self.steps = 0
 
     def schedule(self, progress: float) -> None:
         """Sets the rate for an update that starts at this share of the run."""
         remaining = max(0.0, 1 - progress) if self._settings.lr_schedule == "linear" else 1.0
-        self.lr = self._kl_factor * (self._settings.lr * remaining)
+        self.lr = self._settings.lr * self._kl_factor * remaining
 
-    def adapt(self, kl: Tensor) -> None:
+    def adapt(self, kl: float) -> None:
         """Steers the kl schedule by the divergence that an update reached."""
-        if self._settings.lr_schedule == "kl":
-            target = self._settings.kl_target
-            change = torch.where(kl > 2 * target, 1 / KL_STEP, torch.where(kl < target / 2, KL_STEP, 1))
-            self._kl_factor = (self._kl_factor * change).clamp(*KL_FACTOR_RANGE)
+        if self._settings.lr_schedule != "kl":
+            return
+        if kl > 2 * self._settings.kl_target:
+            self._kl_factor = max(self._kl_factor / KL_STEP, LOWEST_KL_FACTOR)
+        elif kl < self._settings.kl_target / 2:
+            self._kl_factor = min(self._kl_factor * KL_STEP, HIGHEST_KL_FACTOR)
 
     def step(self, loss: Tensor) -> Tensor:
         """Returns the gradient's norm before clipping. If that is not finite, nothing has changed."""
@@ -71,5 +72,5 @@ class Optimizer:
         for own, value in zip(self._means + self._squares + self._counts, saved, strict=True):
             own.copy_(value)
         if self._settings.lr_schedule == "kl":
-            self._kl_factor.copy_(state["kl_factor"])
+            self._kl_factor = state["kl_factor"]
         self.steps = state["steps"]

@@ -1,7 +1,9 @@
 """The axiomrl-run command."""
 
+import gc
 import logging
 
+from axiomrl import linux
 from axiomrl.cli.flags import parse_flags
 from axiomrl.cli.terminal import run_command
 from axiomrl.config.settings import Config
@@ -15,9 +17,13 @@ def main() -> None:
 
 def _train(given: Config) -> int:
     # Not at the top: --help and a mistyped flag should not wait for torch.
+    gc.disable()  # imports make no garbage, and searching them for it slows both the start and the exit
     from axiomrl.cli.view import progress_view, return_text
     from axiomrl.experiment.training import Training
 
+    gc.freeze()
+    gc.enable()
+    linux.keep_freed_memory()
     with Training(given) as training:
         log.info("%s\nRun folder: %s", _describe(training.config), training.latest.dir)
         with progress_view(training.config, training.latest.seconds) as show:

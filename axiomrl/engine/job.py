@@ -16,6 +16,9 @@ class Algorithm(Protocol):
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool]) -> Tensors:
         """Returns scalar statistics; `skipped_steps` counts gradient steps left out as not finite."""
 
+    def review(self, statistics: dict[str, float]) -> None:
+        """Is shown those statistics once they have reached the host."""
+
     def state_dict(self) -> dict[str, Any]: ...
 
 

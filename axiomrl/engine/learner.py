@@ -54,6 +54,7 @@ class Learner:
             tally.version += 1
             self._publish([full.group for full in batch.used_up])
             statistics = dict(zip(measured, torch.stack(list(measured.values())).tolist(), strict=True))
+            self._algorithm.review(statistics)
 
         tally.steps += batch.steps
         tally.stale_steps += batch.stale_steps

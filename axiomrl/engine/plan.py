@@ -23,7 +23,8 @@ class Plan:
         # workers than CPUs, other workers fill that time. Two groups would also draw on the global random
         # state in an order that depends on timing.
         double = config.inference == "central" and config.num_workers <= cpus and not config.deterministic
-        workers, groups = [], []
+        workers: list[range] = []
+        groups: list[range] = []
         for envs in _split(range(config.num_envs), config.num_workers):
             own = _split(envs, min(len(envs), 2 if double else 1))
             workers.append(range(len(groups), len(groups) + len(own)))

@@ -15,7 +15,6 @@ REPORT_SECONDS = 1.0
 class Reporter:
     def __init__(self, tally: Tally, board: Board, frame_skip: int) -> None:
         self._tally, self._board, self._frame_skip = tally, board, frame_skip
-        self._updates: list[dict[str, float]] = []
         self._mark()
 
     def record(self, batch: Batch, statistics: dict[str, float]) -> None:
@@ -59,4 +58,5 @@ class Reporter:
 
     def _mark(self) -> None:
         self._time, self._steps, self._busy = monotonic(), self._tally.steps, self._board.busy_seconds()
-        self._updates, self._max_lag = [], 0
+        self._updates: list[dict[str, float]] = []
+        self._max_lag: int = 0

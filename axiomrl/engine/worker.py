@@ -107,7 +107,7 @@ class RolloutWorker:
         return [group.request for group in ready]
 
     def step(self, index: int) -> Request | None:
-        """Steps a group whose actions have been written. Returns its next request, unless its slot is full."""
+        """Steps a group whose actions have been written. Returns its next request, if its slot has room."""
         group = self._groups[index]
         with self._meter:
             for fault in group.step():

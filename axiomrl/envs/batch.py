@@ -4,6 +4,7 @@ An episode's final observation gets a row of its own, marked `final`. That row's
 column's next row starts a new episode, unless it too is marked `final`: then the column is idle.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -80,10 +81,9 @@ class EnvBatch(ABC):
             arrays.append(("the reward", reward))
         found: set[int] = set()
         for name, array in arrays:
-            finite = np.isfinite(array)
-            if np.count_nonzero(finite) == finite.size:
+            if math.isfinite(np.vdot(array, array)):  # the cheapest call that any NaN or infinity spoils
                 continue
-            for column in sorted(set(np.nonzero(~finite)[0].tolist()) - found):
+            for column in sorted(set(np.nonzero(~np.isfinite(array))[0].tolist()) - found):
                 found.add(column)
                 value = "NaN" if np.isnan(array[column]).any() else "infinity"
                 yield column, NotFiniteError(f"{value} in {name}")
@@ -91,7 +91,7 @@ class EnvBatch(ABC):
 
 def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
     """The finite numbers in one env's info, with nested keys joined by slashes."""
-    numbers = {}
+    numbers: dict[str, float] = {}
     for key, value in info.items():
         if isinstance(value, Mapping):
             numbers |= numbers_in(value, f"{prefix}{key}/")

@@ -49,7 +49,7 @@ class EnvFamily:
         return self._spec().vector_entry_point is not None
 
     def make(self) -> gym.Env:
-        return gym.make(self._spec(), **{"disable_env_checker": True} | self.kwargs)
+        return self._make_with()
 
     def finish(self, env: gym.Env) -> gym.Env:
         """A last wrapper for a single env, outside those of the user."""
@@ -58,6 +58,10 @@ class EnvFamily:
     def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
         """`seed` is for simulators that take it when they are made; it is passed to `reset` too."""
         return gym.make_vec(self._spec(), count, "vector_entry_point", **self.kwargs)
+
+    def _make_with(self, **defaults: Any) -> gym.Env:
+        # The checker costs a call per step; `axiomrl check` does its work once.
+        return gym.make(self._spec(), **{"disable_env_checker": True} | defaults | self.kwargs)
 
     def _spec(self) -> gym.envs.registration.EnvSpec:
         try:

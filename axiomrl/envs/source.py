@@ -84,7 +84,7 @@ class EnvSource:
         """Makes one env, to learn its spaces and where its action masks come from."""
         maker = EnvMaker.of(settings)
         try:
-            env = maker.vector(1, seed=0, threads=1) if maker.native else maker.single()
+            env: Any = maker.vector(1, seed=0, threads=1) if maker.native else maker.single()
         except TypeError as error:
             if "keyword argument" in str(error) or "required positional argument" in str(error):
                 raise SettingsError(f"cannot make {settings.env}: {error}\nCheck --env-kwargs.") from error

@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from axiomrl.envs.batch import ALL_ENVS, NO_ENV, EnvBatch, EnvFault, Episode, Outcome, numbers_in
 from axiomrl.envs.layout import Arrays, Layout, as_numpy
@@ -35,7 +37,6 @@ class VectorEnvs(EnvBatch):
         super().__init__(layout, envs, running)
         self._make, self._seeds = make, seeds
         self._env: Any = None
-        self._tensor_device: Any = None
         self._returns = np.zeros(len(envs))
         self._episode_starts = np.zeros(len(envs), np.int64)
 
@@ -45,8 +46,7 @@ class VectorEnvs(EnvBatch):
         self._env = self._make(seed)
         observation, info = self._env.reset(seed=seed)
         self.running[0] = NO_ENV
-        first = pick(observation, self.layout.observations[0].path)
-        self._tensor_device = first.device if hasattr(first, "detach") else None
+        self._first_observed = pick(observation, self.layout.observations[0].path)
         self.steps = self._returns[:] = self._episode_starts[:] = 0
         idle = self._write_first(rows, observation, info)
         for _, error in self.not_finite(rows):
@@ -88,9 +88,7 @@ class VectorEnvs(EnvBatch):
         return outcome
 
     def _step_env(self, actions: np.ndarray) -> tuple[Any, Outcome, dict[str, Any]]:
-        action = self.layout.actions.batched(actions)
-        if self._tensor_device is not None:
-            action = _as_tensors(action, self._tensor_device)
+        action = as_tensors_like(self.layout.actions.batched(actions), self._first_observed)
         observation, reward, terminated, truncated, info = self._env.step(action)
         reward = np.array(as_numpy(reward), np.float64).reshape(-1)
         terminated = np.asarray(as_numpy(terminated), bool).reshape(-1)
@@ -119,6 +117,8 @@ class SameStepVectorEnvs(VectorEnvs):
     columns_per_env = 2
 
     def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> np.ndarray:
+        if isinstance(inner := self._env.unwrapped, SyncVectorEnv):
+            inner.envs = [_CopiesFinalObservation(env) for env in inner.envs]
         self._active = np.arange(len(self.envs))
         self._observed = self.layout.empty_rows(len(self.envs))
         self.layout.write(self._observed, EVERY, observation, info)
@@ -172,6 +172,14 @@ class SameStepVectorEnvs(VectorEnvs):
         return idle
 
 
+class _CopiesFinalObservation(gym.Wrapper[Any, Any, Any, Any]):
+    """SyncVectorEnv does not, so the reset of an env that reuses its array would overwrite it."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return deepcopy(observation) if truncated else observation, reward, terminated, truncated, info
+
+
 def info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:
     """One env's share of a vector env's info. `_key` says which envs gave `key`."""
     own = {}
@@ -185,9 +193,12 @@ def info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:
     return own
 
 
-def _as_tensors(action: Any, device: Any) -> Any:
+def as_tensors_like(action: Any, observed: Any) -> Any:
+    """An env that gives torch tensors takes them too, on the same device."""
+    if not hasattr(observed, "detach"):
+        return action
     if isinstance(action, dict):
-        return {key: _as_tensors(part, device) for key, part in action.items()}
+        return {key: as_tensors_like(part, observed) for key, part in action.items()}
     if isinstance(action, tuple):
-        return tuple(_as_tensors(part, device) for part in action)
-    return sys.modules["torch"].as_tensor(action, device=device)
+        return tuple(as_tensors_like(part, observed) for part in action)
+    return sys.modules["torch"].as_tensor(action, device=observed.device)

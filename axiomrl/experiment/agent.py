@@ -51,7 +51,7 @@ class Agent:
         return self._layout.actions.one_by_one(action.numpy())[0]
 
     def value(self, observation: Any) -> float:
-        """The discounted return that the critic expects. With recurrence, ask before `act`, which moves on."""
+        """The discounted return that the critic expects. With recurrence, ask before `act`."""
         return self._policy.value(self._tensors(self._rows(observation, needs_critic=True))).item()
 
     def _rows(self, observation: Any, needs_critic: bool) -> Arrays:

@@ -12,7 +12,7 @@ STUCK_SECONDS = 5
 
 
 class StuckError(BaseException):
-    """Raised inside an env that holds up a serial run's stop. Not an Exception, so that no one swallows it."""
+    """Raised inside an env that holds up a serial run's stop. Not an Exception, so none swallows it."""
 
 
 class Interruption:

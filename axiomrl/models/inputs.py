@@ -14,34 +14,48 @@ NORMALIZED_LIMIT = 10
 class Input(nn.Module):
     """Maps [N, *part.shape] to [N, *self.shape]."""
 
-    def __init__(self, part: ObservationPart, shape: tuple[int, ...], normalize: bool) -> None:
+    def __init__(self, part: ObservationPart, shape: tuple[int, ...], normalizer: Normalizer | None) -> None:
         super().__init__()
-        self.part, self.shape = part, shape
-        self.normalizer = Normalizer(part.shape) if normalize else None
+        self.part, self.shape, self.normalizer = part, shape, normalizer
 
     def forward(self, raw: Tensor) -> Tensor:
+        return self._normalized(raw.float())
+
+    def observe(self, raw: Tensor, valid: Tensor) -> None:
+        """Updates the normaliser from trajectories [T + 1, B, ...]."""
+        if self.normalizer is not None:
+            self.normalizer.update(raw, valid)
+
+    def _normalized(self, values: Tensor) -> Tensor:
         if self.normalizer is None:
-            return raw.float()
-        return self.normalizer(raw).clamp_(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+            return values
+        return self.normalizer(values).clamp_(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
 
 
 class ImageInput(Input):
     """Gives [N, channels, height, width], scaled by its bounds, whichever way the env lays it out."""
 
     def __init__(self, part: ObservationPart, normalize: bool) -> None:
-        height, width = image_axes(part.shape)
-        channels = [axis for axis in range(len(part.shape)) if axis not in (height, width)]
-        shape = (math.prod(part.shape[axis] for axis in channels), part.shape[height], part.shape[width])
-        super().__init__(part, shape, normalize and part.scale is None)
-        self._channels_last = [0, *(axis + 1 for axis in (height, width, *channels))]
+        axes = image_axes(part.shape)
+        others = [axis for axis in range(len(part.shape)) if axis not in axes]
+        height, width = (part.shape[axis] for axis in axes)
+        channels = math.prod(part.shape[axis] for axis in others)
+        super().__init__(
+            part, (channels, height, width), Normalizer((height, width, channels)) if normalize else None
+        )
+        self._order = [0, *(axis + 1 for axis in (*axes, *others))]
 
     def forward(self, raw: Tensor) -> Tensor:
-        image = raw if self.part.scale else super().forward(raw)
-        # Convolutions are fastest with channels last in memory, and bytes are the cheapest to reorder.
-        image = image.permute(self._channels_last).contiguous().view(-1, *self.shape[1:], self.shape[0])
-        if self.part.scale:
-            image = image.to(torch.float32, copy=True).mul_(1 / self.part.scale)
-        return image.permute(0, 3, 1, 2)
+        return self._normalized(self._channels_last(raw)).permute(0, 3, 1, 2)
+
+    def observe(self, raw: Tensor, valid: Tensor) -> None:
+        if self.normalizer is not None:  # the other rows look much like the first, and pixels are many
+            self.normalizer.update(self._channels_last(raw[0]), valid[0])
+
+    def _channels_last(self, raw: Tensor) -> Tensor:
+        """Convolutions are fastest on this layout, and bytes are cheaper to reorder than floats."""
+        image = raw.permute(self._order).contiguous().view(-1, *self.shape[1:], self.shape[0])
+        return image.to(torch.float32, copy=True).mul_(1 / (self.part.scale or 1))
 
 
 class OneHotInput(Input):
@@ -50,7 +64,7 @@ class OneHotInput(Input):
     offsets: Tensor
 
     def __init__(self, part: ObservationPart) -> None:
-        super().__init__(part, (sum(part.sizes),), normalize=False)
+        super().__init__(part, (sum(part.sizes),), None)
         sizes = torch.tensor(part.sizes)
         self.register_buffer("offsets", sizes.cumsum(0) - sizes - torch.tensor(part.starts), persistent=False)
 
@@ -62,4 +76,6 @@ class OneHotInput(Input):
 def make_input(part: ObservationPart, normalize: bool) -> Input:
     if part.kind == "image":
         return ImageInput(part, normalize)
-    return OneHotInput(part) if part.kind == "choices" else Input(part, part.shape, normalize)
+    if part.kind == "choices":
+        return OneHotInput(part)
+    return Input(part, part.shape, Normalizer(part.shape) if normalize else None)

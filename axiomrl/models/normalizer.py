@@ -20,7 +20,7 @@ class Normalizer(nn.Module):
         self.register_buffer("count", torch.zeros(()))
 
     def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean) / self.std
+        return (values - self.mean).div_(self.std)
 
     def restore(self, normalized: Tensor) -> Tensor:
         return torch.addcmul(self.mean, normalized, self.std)

@@ -88,7 +88,7 @@ class Policy(nn.Module):
         return self.returns.restore(self.value_head(features).squeeze(-1))
 
     def forward(self, batch: Tensors) -> Judgement:
-        """Judges rows [T, B, ...]. If the policy is recurrent, they are trajectories from the state in row 0."""
+        """Judges rows [T, B, ...]. With recurrence, they are trajectories from the state in row 0."""
         rows = {name: batch[name].flatten(0, 1) for name in (*self.layout.fields, "action")}
         parts = self._prepare(rows)
         features = self.actor.unroll(parts, batch)
@@ -99,8 +99,7 @@ class Policy(nn.Module):
     def observe(self, batch: Tensors) -> None:
         """Updates the observation normalisers from a batch's valid rows."""
         for each in self._inputs:
-            if each.normalizer is not None:
-                each.normalizer.update(batch[each.part.field], batch["valid"])
+            each.observe(batch[each.part.field], batch["valid"])
 
     def _prepare(self, rows: Tensors) -> Tensors:
         return {each.part.key: each(rows[each.part.field]) for each in self._inputs}

@@ -108,14 +108,14 @@ class ProcessHost:
     def _worker_ended(self, ended: WorkerEnded) -> Fault | None:
         if ended.exit_code == REPORTED_FAILURE:
             return None
-        worker, plan = f"worker {ended.index}", self._pipeline.plan
+        worker, plan = f"worker {ended.worker}", self._pipeline.plan
         if ended.running_env == ALL_ENVS:
-            groups = [plan.groups[group] for group in plan.workers[ended.index]]
+            groups = [plan.groups[group] for group in plan.workers[ended.worker]]
             env = name_envs(range(groups[0].start, groups[-1].stop))
         else:
             env = f"env {ended.running_env}"
-        if ended.index in self._hung:
-            self._hung.remove(ended.index)
+        if ended.worker in self._hung:
+            self._hung.remove(ended.worker)
             limit = self._pipeline.config.step_timeout
             return Fault(f"{env} ({worker}) hung for over {limit:g} s (--step-timeout)", WORKER_REBUILT)
         where = "" if ended.running_env == NO_ENV else f" while it ran {env}"

@@ -25,7 +25,7 @@ CLOSE_SECONDS = 3
 
 
 class WorkerEnded(NamedTuple):
-    index: int
+    worker: int
     exit_code: int
     running_env: int
 
@@ -59,7 +59,7 @@ class Nursery:
             for descriptor in ended:
                 notice = self._reap(descriptor)
                 self._channels.notices.put_nowait(notice)
-                self._fork(notice.index)
+                self._fork(notice.worker)
 
     def close(self) -> None:
         for index in self._living.values():

@@ -5,6 +5,7 @@ script again in each child, with the torch that it imports, and would leave its 
 """
 
 import copyreg
+import gc
 import io
 import multiprocessing.context
 import multiprocessing.reduction
@@ -15,7 +16,7 @@ import subprocess
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import cloudpickle
 
@@ -38,7 +39,7 @@ class Child:
     ) -> None:
         self.name = name
         payload, descriptors = _pickled((function, arguments))
-        with open(linux.anonymous_memory(0), "w+b") as file:
+        with os.fdopen(linux.anonymous_memory(0), "w+b") as file:
             file.write(payload)
             file.seek(0)
             # The child inherits this mask, so no signal can end it before it has its handlers.
@@ -87,7 +88,7 @@ class _Spawning:
 class _Pickler(cloudpickle.Pickler):
     """cloudpickle, with multiprocessing's rules for shared memory and queues."""
 
-    dispatch_table = ChainMap(
+    dispatch_table: ClassVar[Mapping[type, Any]] = ChainMap(
         multiprocessing.reduction.ForkingPickler._extra_reducers,  # type: ignore[attr-defined]
         cloudpickle.Pickler.dispatch_table,
         copyreg.dispatch_table,
@@ -115,7 +116,12 @@ def _boot() -> None:
     leave_stopping_to_the_runner()
     linux.name_process(sys.argv[1])
     linux.keep_freed_memory()
-    with open(int(sys.argv[2]), "rb") as file:
+    if not os.environ.get("NOBATCH"):
+        linux.wake_without_preempting()
+    gc.disable()  # imports make no garbage, and searching them for it costs a fifth of their time
+    with os.fdopen(int(sys.argv[2]), "rb") as file:
         function, arguments = pickle.load(file)
+    gc.freeze()
+    gc.enable()
     del sys.argv[1:]
     function(*arguments)

@@ -1,0 +1,1 @@
+"""Speed, learning and survival benchmarks. Run each as `python -m benchmarks.NAME`."""

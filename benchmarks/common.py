@@ -1,0 +1,35 @@
+"""What the benchmark scripts share."""
+
+import json
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+from axiomrl import linux
+
+ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "benchmarks" / "results"
+WORK = ROOT / "runs" / "benchmarks"
+GREEDY_EPISODES = 100
+
+
+def axiomrl_run(*flags: object) -> list[str]:
+    return [sys.executable, "-m", "axiomrl.cli.run", *map(str, flags)]
+
+
+def read_metrics(run: Path) -> list[dict]:
+    """Also of a run that is still writing."""
+    file = run / "metrics.jsonl"
+    return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+
+
+def greedy_return(run: Path) -> float:
+    command = [sys.executable, "-m", "axiomrl.cli.commands", "eval", str(run), "--json"]
+    return json.loads(subprocess.check_output([*command, "--episodes", str(GREEDY_EPISODES)]))["mean_return"]
+
+
+def hardware() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
+    return f"{linux.granted_cpus()} CPUs of {model}"

@@ -1,0 +1,145 @@
+"""Trains each row of the learning table from the shipped presets, and records its score and curve.
+
+    python -m benchmarks.learning [ROW ...] [--placement='--num-workers 1']
+
+Runs that are already recorded are skipped, and one that was cut off resumes. `--report` redraws the table
+and the curves in docs/ from what is recorded.
+"""
+
+import json
+import shlex
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from benchmarks.common import RESULTS, WORK, axiomrl_run, greedy_return, read_metrics
+
+CURVE_POINTS = 50
+FULL_WINDOW = 100  # episodes
+
+
+@dataclass(frozen=True)
+class Row:
+    env: str
+    steps: int
+    target: float
+    tie: float = 0  # a score this far below the target counts as a tie
+    algos: tuple[str, ...] = ("appo", "ppo")
+    seeds: tuple[int, ...] = (1, 2, 3)  # presets are tuned on seeds from 100 up
+    within: bool = False  # stop on reaching the target
+    greedy: bool = False
+    flags: tuple[str, ...] = ()
+
+
+APPO = ("appo",)
+QUIZZES = (
+    "Quiz",
+    "OffsetActions",
+    "NestedObservation",
+    "GridActions",
+    "BoundedActions",
+    "SparseMask",
+    "HasChild",
+)
+
+
+def cartpole_greedy(*flags: str, algos: tuple[str, ...] = APPO) -> Row:
+    return Row("CartPole-v1", 500_000, 475, algos=algos, greedy=True, flags=flags)
+
+
+def probe(name: str, *flags: str, target: float = 0.9) -> Row:
+    return Row(f"tests.probes:{name}", 300_000, target, algos=APPO, seeds=(1,), greedy=True, flags=flags)
+
+
+ROWS = {
+    "cartpole-greedy": cartpole_greedy(algos=("appo", "impala", "ppo", "a2c")),
+    "cartpole-2-workers": cartpole_greedy("--num-workers", "2"),
+    "cartpole-32-workers": cartpole_greedy("--num-workers", "32"),
+    "cartpole-serial": cartpole_greedy("--serial"),
+    **{f"probe-{name.lower()}": probe(name) for name in QUIZZES},
+    "probe-recall-gru": probe("Recall", "--rnn", "gru"),
+    "probe-recall-lstm": probe("Recall", "--rnn", "lstm"),
+    "probe-recall-none": probe("Recall", target=0.5),  # must stay below
+    "cartpole": Row("CartPole-v1", 500_000, 490, 6),
+    "acrobot": Row("Acrobot-v1", 500_000, -86.4, 1.3),
+    "lunarlander": Row("LunarLander-v3", 1_000_000, 242, 32),
+    "halfcheetah": Row("HalfCheetah-v4", 1_000_000, 1443, 46),
+    "hopper": Row("Hopper-v4", 1_000_000, 2383, 272),
+    "walker": Row("Walker2d-v4", 1_000_000, 2288, 572),
+    "halfcheetah-10m": Row("HalfCheetah-v4", 10_000_000, 6263, algos=APPO, greedy=True),
+    "halfcheetah-server": Row(
+        "HalfCheetah-v4", 10_000_000, 3000, algos=APPO, seeds=(1,), within=True,
+        flags=("--config", "mujoco-server", "--num-workers", "32"),
+    ),
+    "pong": Row("PongNoFrameskip-v4", 5_000_000, 15, algos=APPO, seeds=(1,), within=True),
+    "vizdoom": Row("VizdoomBasic-v1", 500_000, 70, algos=APPO, seeds=(1,), within=True),
+    "minigrid": Row("MiniGrid-DoorKey-6x6-v0", 1_000_000, 0.9, algos=APPO, within=True),
+}  # fmt: skip
+
+
+def result_file(name: str, algo: str, seed: int) -> Path:
+    return RESULTS / "learning" / f"{name}-{algo}-{seed}.json"
+
+
+def first_at_target(row: Row, run: Path) -> dict | None:
+    lines = (line for line in read_metrics(run) if line["episodes"] >= FULL_WINDOW)
+    return next((line for line in lines if line["episode_return"] >= row.target), None)
+
+
+def train(row: Row, run: Path, flags: list[str]) -> None:
+    process = subprocess.Popen(
+        axiomrl_run("--env", row.env, "--total-steps", row.steps, "--run-dir", run, *flags)
+    )
+    while True:
+        try:
+            code = process.wait(timeout=3)
+            break
+        except subprocess.TimeoutExpired:
+            if row.within and first_at_target(row, run):
+                process.send_signal(signal.SIGINT)
+                process.wait()
+                return
+    if code:
+        sys.exit(f"{run} ended with exit code {code}")
+
+
+def measure(row: Row, run: Path) -> dict:
+    lines = [line for line in read_metrics(run) if line["episode_return"] is not None]
+    last = (row.within and first_at_target(row, run)) or lines[-1]
+    lines = lines[: lines.index(last) + 1]
+    sampled = lines[:: -max(1, len(lines) // CURVE_POINTS)][::-1]
+    return {
+        "score": round(greedy_return(run) if row.greedy else last["episode_return"], 3),
+        "steps": last["steps"],
+        "curve": [[line["steps"], round(line["episode_return"], 3)] for line in sampled],
+    }
+
+
+def main(rows: tuple[str, ...] = tuple(ROWS), /, placement: str = "", work: Path = WORK / "learning") -> None:
+    """Args:
+    rows: Which rows to run.
+    placement: Flags that say where to run, for rows that do not say so themselves.
+    work: Where the run folders go.
+    """
+    for name in rows:
+        row = ROWS[name]
+        for algo in row.algos:
+            for seed in row.seeds:
+                file = result_file(name, algo, seed)
+                if not file.exists():
+                    run = work / file.stem
+                    train(
+                        row,
+                        run,
+                        ["--algo", algo, "--seed", str(seed), *(row.flags or shlex.split(placement))],
+                    )
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_text(json.dumps(measure(row, run)) + "\n")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

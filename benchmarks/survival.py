@@ -1,0 +1,113 @@
+"""Shows that a run survives kills, and that it does not leak.
+
+python -m benchmarks.survival kills
+python -m benchmarks.survival soak
+"""
+
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import psutil
+import tyro
+
+from benchmarks.common import RESULTS, axiomrl_run, greedy_return, hardware, read_metrics
+
+SOLVED = 475
+SAMPLE_SECONDS = 10
+MOST_MEMORY_GROWTH = 1.02
+
+
+def conclude(name: str, result: dict[str, object], passed: bool) -> None:
+    text = json.dumps({"hardware": hardware(), "passed": passed} | result, indent=1)
+    print(text)
+    (RESULTS / f"{name}.json").write_text(text + "\n")
+    sys.exit(0 if passed else 1)
+
+
+def living_children(runner: psutil.Popen) -> list[psutil.Process]:
+    found = []
+    for child in runner.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [child] if child.status() != psutil.STATUS_ZOMBIE else []
+    return found
+
+
+def kills(count: int = 100, workers: int = 8, steps: int = 5_000_000, seed: int = 0) -> None:
+    """Sends SIGKILL to random children of one CartPole run, which must finish and solve it."""
+    chance, killed, everyone = random.Random(seed), [], set()
+    with tempfile.TemporaryDirectory() as folder:
+        run, flags = (
+            Path(folder),
+            ("--num-workers", workers, "--inference", "central", "--checkpoint-seconds", 1),
+        )
+        # A kill may also cost a second recovery, by wedging a queue.
+        runner = psutil.Popen(
+            axiomrl_run(*flags, "--total-steps", steps, "--max-restarts", 2 * count, "--run-dir", run)
+        )
+        while not read_metrics(run) and runner.poll() is None:
+            time.sleep(0.1)
+        while len(killed) < count and runner.poll() is None:
+            time.sleep(chance.uniform(0.1, 1))
+            everyone.update(children := living_children(runner))
+            if len(children) == workers + 3:  # otherwise most kills would fall on processes that import torch
+                with suppress(psutil.NoSuchProcess):
+                    name = (victim := chance.choice(children)).name()
+                    victim.kill()
+                    killed.append(name.removeprefix("axiomrl-").rstrip("0123456789"))
+        exit_code, summary = runner.wait(), json.loads((run / "summary.json").read_text())
+        score, curve = greedy_return(run), [line["steps"] for line in read_metrics(run)]
+    left = sum(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in everyone)
+    result = {
+        "kills": {name: killed.count(name) for name in sorted(set(killed))},
+        "exit_code": exit_code,
+        "summary": summary,
+        "greedy_return": score,
+        "processes_left": left,
+    }
+    whole = len(killed) == count and curve == sorted(set(curve))
+    conclude("kills", result, whole and exit_code == 0 and score >= SOLVED and not left)
+
+
+def soak(minutes: float = 20, workers: int = 4) -> None:
+    """Trains CartPole for a long time. Memory and open files must be the same late in the run as early."""
+    samples = []
+    with tempfile.TemporaryDirectory() as folder:
+        flags = (
+            "--num-workers",
+            workers,
+            "--inference",
+            "central",
+            "--checkpoint-seconds",
+            10,
+            "--run-dir",
+            folder,
+        )
+        command = axiomrl_run(*flags, "--total-steps", "1e12", "--max-seconds", 60 * minutes)
+        runner = psutil.Popen(command, stdout=subprocess.DEVNULL)
+        while runner.poll() is None:
+            with suppress(psutil.Error):
+                family = [runner, *living_children(runner)]
+                # Not PSS, which moves whenever another program maps or unmaps the same libraries.
+                memory = sum((info := each.memory_info()).rss - info.shared for each in family)
+                samples.append((memory / 1e6, sum(each.num_fds() for each in family)))
+            time.sleep(SAMPLE_SECONDS)
+        summary = json.loads((Path(folder) / "summary.json").read_text())
+    tenth = len(samples) // 10
+    early, late = samples[tenth : 2 * tenth], samples[-tenth:]
+    memory, files = (
+        [round(median(each[which] for each in part), 1) for part in (early, late)] for which in (0, 1)
+    )
+    result = {"summary": summary, "private_mb_early_and_late": memory, "open_files_early_and_late": files}
+    flat = memory[1] <= MOST_MEMORY_GROWTH * memory[0] and files[1] <= files[0]
+    conclude("soak", result, runner.returncode == 0 and flat)
+
+
+if __name__ == "__main__":
+    tyro.extras.subcommand_cli_from_dict({"kills": kills, "soak": soak})

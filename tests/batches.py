@@ -1,0 +1,51 @@
+"""Policies and batches for tests that need no env."""
+
+import torch
+from gymnasium import spaces
+
+from axiomrl.algorithms import ALGORITHMS
+from axiomrl.config.settings import Config
+from axiomrl.envs.layout import Layout
+from axiomrl.models.policy import Policy
+
+VECTOR, CHOICE = spaces.Box(-1, 1, (4,)), spaces.Discrete(3)
+
+
+def make_policy(observations=VECTOR, actions=CHOICE, info=(), **settings):
+    return Policy(Layout.of(observations, actions, dict(info)), Config(**settings))
+
+
+def make_algorithm(algo="appo", observations=VECTOR, actions=CHOICE, device="cpu", **settings):
+    policy = make_policy(observations, actions, **settings).to(device)
+    return ALGORITHMS[algo](policy, Config(algo=algo, **settings))
+
+
+@torch.no_grad()
+def acted_batch(policy, rollout=8, columns=6, ending=0.2):
+    """Random observations, with the actions, log-probabilities and states that acting step by step gives."""
+    shape = (rollout + 1, columns)
+    batch = {"final": torch.rand(shape) < ending, "reward": torch.randn(shape)}
+    batch["terminated"] = batch["final"] & (torch.rand(shape) < 0.5)
+    batch["valid"] = ~batch["final"]
+    batch["valid"][-1] = False
+    for name, (row_shape, dtype) in policy.layout.fields.items():
+        scale = {"float32": 1, "uint8": 255}.get(dtype, 2)
+        batch[name] = (torch.rand(*shape, *row_shape) * scale).to(getattr(torch, dtype))
+
+    state = torch.randn(columns, policy.state_size)
+    decisions, values, first_state = [], [], state
+    for row in range(rollout + 1):
+        rows = {name: each[row] for name, each in batch.items()} | {"state": state}
+        values.append(policy.value(rows))
+        decisions.append(policy.act(rows))
+        state = decisions[-1].state
+    return batch | {
+        "action": torch.stack([each.action for each in decisions]),
+        "log_prob": torch.stack([each.log_prob for each in decisions]),
+        "acted_value": torch.stack(values),
+        **({"state": first_state.unsqueeze(0)} if policy.state_size else {}),
+    }
+
+
+def flat_parameters(model):
+    return torch.cat([each.detach().flatten() for each in model.parameters()])

@@ -1,0 +1,78 @@
+import codecs
+from pathlib import Path
+
+import pytest
+
+from axiomrl.config.files import as_yaml, read_settings
+from axiomrl.config.presets import preset_names, read_preset
+from axiomrl.config.settings import Config
+from axiomrl.errors import SettingsError
+from axiomrl.experiment import layering
+
+CLEAN = {"lr": 0.0001, "total_steps": 1000000, "algo": "ppo", "hidden": (8, 8), "env_kwargs": {"g": 0.001}}
+TYPED = "# é\nlr: 1e-4\ntotal-steps: 1e6\nAlgo: PPO\nhidden: [8, 8]\nenv-kwargs: {g: 1e-3}\n"
+JSON = (
+    '{\n\t"lr": 1e-4, "total-steps": "1_000_000", "algo": "Ppo", "hidden": [8, 8], "env_kwargs": {"g": 1e-3}}'
+)
+
+
+def read(content, name="my séttings.yaml"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_settings(Path(name))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(("name", "text"), [("a b.yaml", TYPED), ("é.JSON", JSON)])
+def test_files_as_people_write_them_read_as_clean_ones(name, text, newline, encoding):
+    assert read(text.replace("\n", newline).encode(encoding), name) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("num_worker: 2", "unknown setting 'num_worker'; did you mean 'num_workers'"),
+        ("lr: 1\nlr: 2", "'lr' is given twice"),
+        ("num-envs: 1\nnum_envs: 2", "'num_envs' is given twice"),
+        ("total_steps: 1.5", "total_steps cannot be 1.5"),
+        ("total_steps: 1e999999999", "total_steps cannot be"),
+        ("num_envs: yes", "num_envs cannot be True"),
+        ("lr: .nan", "lr cannot be nan"),
+        ("lr: 0,001", "lr cannot be '0,001'"),
+        ("device: gpu", "use auto, cpu, cuda"),
+        ("- lr", "name: value"),
+        ("lr: [", "line 1"),
+        ("config: other.yaml", "cannot name another"),
+        ("lr: !!python/object/apply:os.getpid []", "could not determine a constructor"),
+        (codecs.BOM_UTF8 + b"env: caf\xe9", "invalid continuation byte|unexpected end of data"),
+        pytest.param("#" * 1_000_001, "1,000,000 bytes at most", id="huge"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_name_and_the_cause(content, message):
+    with pytest.raises(SettingsError, match=f"(?s)séttings.yaml.*({message})"):
+        read(content)
+
+
+def test_written_settings_read_back_the_same_and_text_stays_text():
+    config = Config(
+        env="dir é/a: b.py:Env", env_kwargs={"a": "1e5", "b": "no", "c": 1e-8}, lr=1e-5, rnn="none"
+    )
+    assert Config(**read(as_yaml(config))).model_dump() == config.model_dump()
+
+
+@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("algo", ["appo", "impala", "ppo", "a2c"])
+def test_every_preset_is_valid_and_has_envs_for_32_workers(preset, algo):
+    assert Config(**read_preset(preset, algo)).num_envs >= (512 if preset.endswith("-server") else 64)
+
+
+def test_flags_override_the_file_which_overrides_the_preset():
+    Path("mine.yaml").write_text("env: Hopper-v4\nlr: 0.5\ngamma: 0.5")
+    config = layering.for_new_run(layering.asked_for(Config(config="mine.yaml", gamma=0.99)), {})
+    assert (config.gamma, config.lr, config.entropy_weight) == (0.99, 0.5, 0)
+    assert Config().entropy_weight > 0
+
+
+def test_an_unknown_preset_is_refused_with_the_nearest():
+    with pytest.raises(SettingsError, match="did you mean 'mujoco'"):
+        layering.asked_for(Config(config="mujocco"))

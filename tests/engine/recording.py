@@ -1,0 +1,64 @@
+"""A job whose algorithm learns nothing, and saves each batch that it is given."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from axiomrl.config.settings import Config
+from axiomrl.engine.messages import Report
+from axiomrl.engine.runner import Runner
+from axiomrl.engine.tally import Tally
+from axiomrl.experiment.job import TrainingJob
+from axiomrl.experiment.setup import set_up
+
+
+@dataclass
+class RecordingJob:
+    real: TrainingJob
+    seconds_per_update: float
+    gradient_steps: int = 0
+
+    def make_policy(self):
+        return self.real.make_policy()
+
+    def restore(self):
+        self.policy = self.make_policy()
+        return self, Tally()
+
+    def update(self, batch, progress, should_stop):
+        time.sleep(self.seconds_per_update)
+        np.savez(
+            f"batch-{self.gradient_steps:05}.npz", **{name: each.numpy() for name, each in batch.items()}
+        )
+        self.gradient_steps += 1
+        return {"skipped_steps": torch.zeros(())}
+
+    def review(self, statistics):
+        pass
+
+    def save(self, algorithm, tally):
+        pass
+
+
+def record(seconds_per_update=0, **settings):
+    """The batches that reached the learner, its last report, and the count of recoveries."""
+    events = []
+    with ExitStack() as cleanup:
+        setup = set_up(Config(**{"env": "tests.toy_envs:Counting", "device": "cpu"} | settings), cleanup)
+        runner = Runner(setup.blueprint, RecordingJob(setup.job, seconds_per_update), events.append, bool, 0)
+        runner.run()
+    batches = [dict(np.load(file)) for file in sorted(Path().glob("batch-*.npz"))]
+    return batches, [event.metrics for event in events if isinstance(event, Report)], runner.restarts
+
+
+def by_env(batches, name):
+    """For each Counting env's number, that field's rows in the order of their arrival, without the last rows."""
+    rows = {}
+    for batch in batches:
+        for number, column in zip(batch["observation"][0, :, 0], batch[name].swapaxes(0, 1), strict=True):
+            rows.setdefault(number, []).append(column[:-1])
+    return {number: np.concatenate(pieces) for number, pieces in rows.items()}

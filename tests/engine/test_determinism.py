@@ -1,0 +1,41 @@
+from pathlib import Path
+
+import torch
+
+import axiomrl
+from tests.running import metrics_of, weights_of
+
+SETTINGS = {
+    "env": "tests.toy_envs:UsesGlobalRandom", "deterministic": True, "seed": 3, "total_steps": 6000,
+    "num_workers": 5, "num_envs": 12, "rollout": 8, "rnn": "gru", "rnn_size": 8,
+}  # fmt: skip
+
+
+def weights(name, **settings):
+    axiomrl.train(**SETTINGS | settings, run_dir=name)
+    return weights_of(name)
+
+
+def test_processes_and_serial_mode_give_the_same_bits_one_version_behind():
+    serial = weights("serial", serial=True)
+    assert torch.equal(weights("central", inference="central"), serial)
+    assert torch.equal(weights("local", inference="local"), serial)
+    assert not torch.equal(weights("other seed", serial=True, seed=4), serial)
+    assert {line["max_policy_lag"] for line in metrics_of("central")} == {1}
+
+
+def test_a_runs_config_replays_it_in_serial_mode_also_when_slots_span_batches():
+    first = weights("first", batch_size=40, total_steps=2000)
+    axiomrl.train("first/config.yaml", serial=True, run_dir="replay")
+    assert torch.equal(weights_of("replay"), first)
+
+
+def test_envs_that_use_the_global_generators_get_distinct_and_repeatable_seeds():
+    def first_draws(name, **settings):
+        Path(f"{name} draws").mkdir()
+        weights(name, env_kwargs={"folder": f"{name} draws"}, total_steps=1, **settings)
+        return {file.read_text() for file in Path(f"{name} draws").iterdir()}
+
+    in_processes, in_serial = first_draws("processes"), first_draws("serial", serial=True)
+    shared = in_processes & in_serial  # all but the env that was made to read the spaces
+    assert len({number for draws in shared for number in draws.split()}) == 2 * 12

@@ -1,0 +1,95 @@
+"""A run sizes itself to what it is granted."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+import axiomrl
+from axiomrl import linux
+from tests.running import checkpoint_steps, metrics_of, wait_until
+
+
+def with_tmpfs(size, folder, then=""):
+    """A prefix that runs a command with a small file system of its own on this folder."""
+    script = f'mount -t tmpfs -o size={size} tmpfs "$0" && {then} exec "$@"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, str(folder)]
+    if subprocess.run([*prefix, "true"], capture_output=True, check=False).returncode:
+        pytest.skip("mount namespaces are not allowed here")
+    return prefix
+
+
+def test_32_workers_and_large_slots_fit_a_64_mb_shm_and_1024_files(launch):
+    flags = (
+        "--env",
+        "tests.toy_envs:Huge",
+        "--encoder",
+        "mlp",
+        "--hidden",
+        1,
+        "--no-normalize-obs",
+        "--epochs",
+        1,
+    )
+    sizes = ("--num-workers", 32, "--num-envs", 32, "--rollout", 1, "--total-steps", 100)  # 128 MB of slots
+    run = launch(*flags, *sizes, prefix=with_tmpfs("64m", "/dev/shm", "ulimit -n 1024 &&"))
+    assert run.wait() == 0, run.output
+    assert "32 workers with central inference" in run.output or linux.granted_cpus() >= 32
+
+
+def test_the_default_worker_count_follows_the_affinity_mask(launch):
+    run = launch("--total-steps", 1, prefix=["taskset", "-c", str(min(os.sched_getaffinity(0)))])
+    assert run.wait() == 0, run.output
+    assert yaml.safe_load((run.dir / "config.yaml").read_text())["num_workers"] == 1
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000",
+                          "job/memory.max": "4096", "job/step/memory.max": "max"}),
+        ("3:cpu,cpuacct:/job\n2:memory:/job", {"cpu/job/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_quota_us": "-1",
+                                              "cpu/job/cpu.cfs_period_us": "100000", "cpu/cpu.cfs_period_us": "100000",
+                                              "memory/job/memory.limit_in_bytes": "4096"}),
+    ],
+    ids=["version 2", "version 1"],
+)  # fmt: skip
+def test_cgroup_limits_count_also_from_a_parent_group(monkeypatch, membership, files):
+    for name, content in {"own": membership, **files}.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content + "\n")
+    monkeypatch.setattr(linux, "CGROUP_ROOT", Path())
+    monkeypatch.setattr(linux, "OWN_CGROUPS", Path("own"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    assert (linux.granted_cpus(), linux.available_memory()) == (3, 4096)
+
+
+def test_buffers_beyond_memory_are_refused_with_their_size_and_the_flags():
+    with pytest.raises(
+        axiomrl.SettingsError, match=r"need 10,\d{3}\.\d GB.*--num-envs, --rollout or --batch-size"
+    ):
+        axiomrl.train(env="tests.toy_envs:Huge", num_envs=100_000, encoder="mlp", hidden=1, run_dir="run")
+    assert not Path("run").exists()
+
+
+def test_a_full_disk_costs_no_checkpoint_and_training_goes_on(launch, tmp_path):
+    (tmp_path / "run").mkdir()
+    flags = ("--serial", "--total-steps", "1e12", "--checkpoint-seconds", 0.2)
+    run = launch(*flags, prefix=with_tmpfs("4m", tmp_path / "run"))
+    inside = Path(f"/proc/{run.process.pid}/root{run.dir}")  # the small disk, as that process sees it
+    wait_until(lambda: metrics_of(inside))
+
+    def fill():
+        subprocess.run(
+            ["sh", "-c", 'cat /dev/zero >> "$0"', inside / "filler"], capture_output=True, check=False
+        )
+        return "Could not save a checkpoint" in run.output
+
+    wait_until(fill)
+    saved = checkpoint_steps(inside)[-1]
+    assert isinstance(axiomrl.load(inside / f"checkpoints/step-{saved}.pt"), axiomrl.Agent)
+    (inside / "filler").unlink()
+    wait_until(lambda: checkpoint_steps(inside)[-1] > saved)
+    assert run.process.poll() is None

@@ -1,0 +1,114 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from axiomrl.config.settings import Config
+from axiomrl.envs.source import EnvSource
+from axiomrl.errors import SettingsError
+
+COUNTING = "tests.toy_envs:Counting"
+MODES = ["loop", "NextStep", "SameStep", "Disabled"]
+
+
+def stepped(mode, steps, count=2, stagger=False, env=COUNTING, **kwargs):
+    """The observations of each row, and the outcome of each step."""
+    if mode != "loop":
+        env, kwargs = "tests.toy_envs:vectorized", {"env": env, "mode": mode, **kwargs}
+    source = EnvSource.probe(Config(env=env, env_kwargs=kwargs))
+    envs = source.batch(range(count), np.random.default_rng(0), stagger=stagger)
+    rows = source.layout.empty_rows(count * source.columns_per_env)
+    idle = envs.reset(rows)
+    seen, outcomes = [rows["observation"].copy()], []
+    for _ in range(steps):
+        outcomes.append(envs.step(np.ones((len(idle), 1), np.float32), rows))
+        seen.append(rows["observation"].copy())
+    return np.array(seen), np.array([idle, *(each.final for each in outcomes)]), outcomes
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("truncate", [False, True])
+def test_every_transition_leads_to_its_true_next_observation(mode, truncate):
+    seen, final, outcomes = stepped(mode, 12, length=3, truncate=truncate)
+    acted, counts = ~final[:-1], seen[..., 1]
+    assert np.array_equal(counts[1:][acted], counts[:-1][acted] + 1)
+    assert np.array_equal(np.array([each.reward for each in outcomes])[acted], counts[:-1][acted] + 0.5)
+    ends = counts[1:] % 4 == 3  # an episode shows four observations
+    assert np.array_equal(final[1:][acted], ends[acted])
+    assert np.array_equal(
+        np.array([each.terminated for each in outcomes])[acted], ends[acted] & (not truncate)
+    )
+    assert acted.sum() == (18 if mode in ("loop", "NextStep") else 24)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_episodes_are_reported_with_the_numbers_in_their_last_info(mode):
+    _, _, outcomes = stepped(mode, 7, length=3)
+    episodes = [episode for each in outcomes for episode in each.episodes if episode.env == 1]
+    assert [each[:3] for each in episodes] == [
+        (total, 3, {"age": 3, "nested/won": 1}) for total in (4.5, 16.5)
+    ]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_env_that_raises_is_rebuilt_and_its_episode_is_not_reported(mode):
+    seen, _, outcomes = stepped(mode, 3, count=1, length=9, fail_at=2)
+    (fault,) = outcomes[2].faults
+    assert (fault.envs, fault.step, str(fault.error)) == (range(1), 3, "the counter jammed")
+    assert 0 in outcomes[2].broken and outcomes[2].episodes == []
+    assert seen[:, 0, 1].tolist() == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("mode", ["loop", "NextStep"])
+def test_nan_is_a_fault_that_names_its_key_and_never_stays_in_a_row(mode):
+    seen, _, outcomes = stepped(mode, 2200, count=1, env="tests.probes:Faulty", fault="nan")
+    assert [str(fault.error) for each in outcomes for fault in each.faults] == ["NaN in observation"]
+    assert np.isfinite(seen).all()
+
+
+def test_terminated_wins_over_truncated():
+    source = EnvSource.probe(Config(env="tests.envs.test_batches:both_flags"))
+    envs, rows = source.batch(range(1), np.random.default_rng(0)), source.layout.empty_rows(1)
+    envs.reset(rows)
+    assert envs.step(np.zeros((1, 1)), rows).terminated.all()
+
+
+def both_flags():
+    from tests.toy_envs import Counting
+
+    return gym.wrappers.TimeLimit(Counting(length=1), 1)
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_envs_of_fixed_length_are_staggered_and_cut_episodes_are_not_reported(declared):
+    gym.register("Fixed-v0", COUNTING, max_episode_steps=50 if declared else None)
+    _, final, outcomes = stepped("loop", 200, count=16, stagger=True, env="Fixed-v0", length=50)
+    del gym.registry["Fixed-v0"]
+    assert final[110:].sum(1).max() == 1
+    assert {episode.length for each in outcomes for episode in each.episodes} == {50}
+
+
+@pytest.mark.parametrize(
+    ("settings", "native"),
+    [({}, True), ({"vectorize": "loop"}, False), ({"wrappers": "tests.toy_envs:doubled_reward"}, False),
+     ({"env": "Acrobot-v1"}, False), ({"env": "tests.torch_parts:TensorQuiz"}, True)],
+)  # fmt: skip
+def test_auto_takes_the_native_vector_env_where_it_can(settings, native):
+    assert EnvSource.probe(Config(**settings)).maker.native == native
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env": "CartPol-v1"}, "unknown env 'CartPol-v1'.*CartPole"),
+        ({"env": "no_such_module:Env"}, "cannot import no_such_module"),
+        ({"env": "missing.py:Env"}, "there is no file"),
+        ({"env": "tests.probes:Quizz"}, "did you mean 'Quiz'"),
+        ({"env": "builtins:object"}, "must make a Gymnasium env"),
+        ({"env": "Acrobot-v1", "vectorize": "native"}, "use --vectorize loop"),
+        ({"env": "tests.toy_envs:graph_observations"}, "Graph"),
+        ({"env_kwargs": {"colour": 1}}, "(?s)colour.*--env-kwargs"),
+    ],
+)
+def test_a_wrong_env_is_refused_with_the_way_out(settings, message):
+    with pytest.raises(SettingsError, match=message):
+        EnvSource.probe(Config(**settings))

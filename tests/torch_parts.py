@@ -1,0 +1,62 @@
+"""What a user who writes torch might plug in."""
+
+import gymnasium as gym
+import torch
+from gymnasium import spaces
+from torch import nn
+
+
+class TensorQuiz(gym.vector.VectorEnv):
+    """One question an episode, batched in tensors, with same-step autoreset and no final observation."""
+
+    metadata = {"autoreset_mode": gym.vector.AutoresetMode.SAME_STEP}
+    single_observation_space, single_action_space = spaces.Box(0, 1, (3,)), spaces.Discrete(3)
+
+    def __init__(self, num_envs):
+        self.num_envs = num_envs
+
+    def reset(self, *, seed=None, options=None):
+        self.cues = torch.randint(3, (self.num_envs,))
+        return torch.eye(3)[self.cues], {}
+
+    def step(self, actions):
+        assert isinstance(actions, torch.Tensor)
+        reward, ended = (actions == self.cues).float(), torch.ones(self.num_envs, dtype=torch.bool)
+        return self.reset()[0], reward, ended, ~ended, {"right": reward}
+
+
+class TinyEncoder(nn.Sequential):
+    def __init__(self, shape):
+        super().__init__(nn.Linear(shape[0], 7), nn.BatchNorm1d(7), nn.ReLU())
+
+
+class PairEncoder(nn.Module):
+    def __init__(self, shapes):
+        super().__init__()
+        self.layer = nn.Linear(sum(shape[0] for shape in shapes.values()), 5)
+
+    def forward(self, parts):
+        return self.layer(torch.cat(list(parts.values()), 1))
+
+
+class PoisonsGradients(nn.Linear):
+    """Acts well, but every backward pass gives NaN."""
+
+    def __init__(self, shape):
+        super().__init__(shape[0], 4)
+
+    def forward(self, values):
+        features = super().forward(values)
+        if features.requires_grad:
+            features.register_hook(lambda gradient: gradient * torch.nan)
+        return features
+
+
+class FailsToLearn(nn.Linear):
+    def __init__(self, shape):
+        super().__init__(shape[0], 4)
+
+    def forward(self, values):
+        if torch.is_grad_enabled():
+            raise ArithmeticError("this network will not learn")
+        return super().forward(values)
