@@ -32,6 +32,7 @@ class Row:
     seeds: tuple[int, ...] = (1, 2, 3)  # presets are tuned on seeds from 100 up
     within: bool = False  # stop on reaching the target
     greedy: bool = False
+    preset: str = ""  # in place of the family's
     flags: tuple[str, ...] = ()
 
 
@@ -48,7 +49,9 @@ QUIZZES = (
 
 
 def cartpole_greedy(*flags: str, algos: tuple[str, ...] = APPO) -> Row:
-    return Row("CartPole-v1", 500_000, 475, algos=algos, greedy=True, flags=flags)
+    return Row(
+        "CartPole-v1", 500_000, 475, algos=algos, seeds=(1,) if flags else (1, 2, 3), greedy=True, flags=flags
+    )
 
 
 def probe(name: str, *flags: str, target: float = 0.9) -> Row:
@@ -70,10 +73,10 @@ ROWS = {
     "halfcheetah": Row("HalfCheetah-v4", 1_000_000, 1443, 46),
     "hopper": Row("Hopper-v4", 1_000_000, 2383, 272),
     "walker": Row("Walker2d-v4", 1_000_000, 2288, 572),
-    "halfcheetah-10m": Row("HalfCheetah-v4", 10_000_000, 6263, algos=APPO, greedy=True),
+    "halfcheetah-10m": Row("HalfCheetah-v4", 10_000_000, 6263, algos=APPO, greedy=True, preset="mujoco-long"),
     "halfcheetah-server": Row(
         "HalfCheetah-v4", 10_000_000, 3000, algos=APPO, seeds=(1,), within=True,
-        flags=("--config", "mujoco-server", "--num-workers", "32"),
+        preset="mujoco-server", flags=("--num-workers", "32"),
     ),
     "pong": Row("PongNoFrameskip-v4", 5_000_000, 15, algos=APPO, seeds=(1,), within=True),
     "vizdoom": Row("VizdoomBasic-v1", 500_000, 70, algos=APPO, seeds=(1,), within=True),
@@ -91,6 +94,7 @@ def first_at_target(row: Row, run: Path) -> dict | None:
 
 
 def train(row: Row, run: Path, flags: list[str]) -> None:
+    flags += ["--config", row.preset] if row.preset else []
     process = subprocess.Popen(
         axiomrl_run("--env", row.env, "--total-steps", row.steps, "--run-dir", run, *flags)
     )

@@ -38,7 +38,7 @@ BATCHED = ("--batched_sampling=True",)
 CONTESTS = {
     "cartpole-central": Contest("cartpole", {"sf": BATCHED}, ("--inference", "central", "--num-workers", "2")),
     "cartpole-32-workers": Contest(
-        "cartpole", {"sf": (*BATCHED, "--num_workers=32", "--train_for_env_steps=100000")},
+        "cartpole", {"sf": (*BATCHED, "--num_workers=32", "--train_for_env_steps=60000")},
         ("--inference", "central", "--num-workers", "32"), weigh=True,
     ),
 }  # fmt: skip

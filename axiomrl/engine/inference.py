@@ -33,9 +33,16 @@ class Inference:
             for group in (groups if self._deterministic else groups[:1])
         }
 
-        # With rows laid end to end, a request is a run of neighbouring cells.
+        # With rows laid end to end, one index reaches the cells of many requests.
         self._cells = {
             name: array.reshape(-1, *array.shape[2:]) for name, array in self._slots.arrays.items()
+        }
+        numbers = np.arange(len(self._cells["final"])).reshape(-1, self._slots.column_count)
+        self._numbers = {  # of the cells, by group, slot and row
+            group: [
+                numbers[:, self._slots.columns(group, slot)].copy() for slot in range(self._slots.per_group)
+            ]
+            for group in groups
         }
         inputs = [*policy.layout.fields, *(("state", "final") if policy.state_size else ())]
         self._input_fields = {name: self._slots.fields[name] for name in inputs}
@@ -59,7 +66,9 @@ class Inference:
         if version != self._version:
             self._version = self._weights.read(version, self._incoming.arrays["weights"])
             self._flat.set(self._incoming.upload()["weights"])
-        cells = np.concatenate([self._cells_of(request) for request in requests])
+        cells = np.concatenate(
+            [self._numbers[group][number % self._slots.per_group][row] for group, number, row in requests]
+        )
         staging = self._staging_for(len(cells))
         for name, array in staging.arrays.items():
             self._cells[name].take(cells, 0, array, "clip")  # any other mode copies twice
@@ -71,13 +80,6 @@ class Inference:
         self._cells["version"][cells] = self._version
         if state is not None:
             self._cells["state"][cells + self._slots.column_count] = state
-
-    def _cells_of(self, request: Request) -> np.ndarray:
-        columns, first = (
-            self._slots.columns(request.group, request.number),
-            request.row * self._slots.column_count,
-        )
-        return np.arange(first + columns.start, first + columns.stop)
 
     def _staging_for(self, count: int) -> Staging:
         if count not in self._stagings:

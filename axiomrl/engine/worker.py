@@ -28,9 +28,8 @@ class Group:
         }
 
     def reset(self) -> None:
-        self._first_row["final"][:] = self.envs.reset(
-            {name: self._first_row[name] for name in self._observed}
-        )
+        idle = self.envs.reset({name: self._first_row[name] for name in self._observed})
+        self._first_row["final"][idle] = True
 
     @property
     def can_begin_slot(self) -> bool:
@@ -44,15 +43,16 @@ class Group:
         self.slot, self.row = self._slots.view(self.index, self.number), 0
         for name, values in self._first_row.items():
             self.slot[name][0] = values
+        self.slot["final"][1:] = self.slot["terminated"][1:] = False
 
     def step(self) -> list[EnvFault]:
         slot, row = self.slot, self.row
         assert slot is not None
         outcome = self.envs.step(slot["action"][row], {name: slot[name][row + 1] for name in self._observed})
         slot["reward"][row] = outcome.reward
-        slot["final"][row + 1] = outcome.final
-        slot["terminated"][row + 1] = outcome.terminated
-        if outcome.broken:  # their last good observations end their episodes, as a time limit would
+        if len(outcome.final):
+            slot["final"][row + 1][outcome.final] = slot["terminated"][row + 1][outcome.terminated] = True
+        if len(outcome.broken):  # their last good observations end their episodes, as a time limit would
             slot["final"][row, outcome.broken] = True
             if "state" in slot:
                 slot["state"][row + 1, outcome.broken] = 0

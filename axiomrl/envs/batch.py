@@ -6,8 +6,7 @@ column's next row starts a new episode, unless it too is marked `final`: then th
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -38,16 +37,18 @@ class NotFiniteError(ValueError):
     """An env returned NaN or infinity."""
 
 
-@dataclass
-class Outcome:
-    """What a step gave beside its observations, by column."""
+Columns = list[int] | np.ndarray
 
-    reward: np.ndarray
-    final: np.ndarray
-    terminated: np.ndarray
-    episodes: list[Episode] = field(default_factory=list)
-    faults: list[EnvFault] = field(default_factory=list)
-    broken: list[int] = field(default_factory=list)  # columns whose previous row must become a final one
+
+class Outcome(NamedTuple):
+    """What a step gave beside its observations."""
+
+    reward: list[float] | np.ndarray  # of every column
+    final: Columns
+    terminated: Columns
+    episodes: list[Episode]
+    faults: list[EnvFault]
+    broken: Columns  # whose previous row must become a final one
 
 
 class EnvBatch(ABC):
@@ -62,8 +63,8 @@ class EnvBatch(ABC):
         self._float_fields = [part.field for part in layout.observations if part.dtype == "float32"]
 
     @abstractmethod
-    def reset(self, rows: Arrays) -> np.ndarray:
-        """Builds the envs and writes their first observations. Returns which columns are idle."""
+    def reset(self, rows: Arrays) -> Columns:
+        """Builds the envs and writes their first observations. Returns the columns that are idle."""
 
     @abstractmethod
     def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
@@ -72,21 +73,22 @@ class EnvBatch(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def not_finite(
-        self, rows: Arrays, reward: np.ndarray | None = None
-    ) -> Iterator[tuple[int, NotFiniteError]]:
-        """Each column that holds NaN or infinity."""
-        arrays = [(name, rows[name]) for name in self._float_fields]
-        if reward is not None:
-            arrays.append(("the reward", reward))
-        found: set[int] = set()
-        for name, array in arrays:
-            if math.isfinite(np.vdot(array, array)):  # the cheapest call that any NaN or infinity spoils
-                continue
-            for column in sorted(set(np.nonzero(~np.isfinite(array))[0].tolist()) - found):
-                found.add(column)
-                value = "NaN" if np.isnan(array[column]).any() else "infinity"
-                yield column, NotFiniteError(f"{value} in {name}")
+    def not_finite(self, rows: Arrays, reward: list[float] | np.ndarray) -> dict[int, Exception]:
+        """Each column that holds NaN or infinity. A sum is the cheapest thing that either spoils."""
+        found: dict[int, Exception] = {}
+        if not math.isfinite(sum(reward) if isinstance(reward, list) else reward.sum()):
+            found |= _spoiled_columns("the reward", np.asarray(reward))
+        for name in self._float_fields:
+            if not math.isfinite(np.vdot(rows[name], rows[name])):
+                found |= _spoiled_columns(name, rows[name])
+        return found
+
+
+def _spoiled_columns(name: str, array: np.ndarray) -> dict[int, Exception]:
+    return {
+        column: NotFiniteError(f"{'NaN' if np.isnan(array[column]).any() else 'infinity'} in {name}")
+        for column in np.nonzero(~np.isfinite(array))[0].tolist()
+    }
 
 
 def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import gymnasium as gym
 import numpy as np
 
-from axiomrl.envs.batch import NO_ENV, EnvBatch, EnvFault, Episode, Outcome, numbers_in
+from axiomrl.envs.batch import NO_ENV, Columns, EnvBatch, EnvFault, Episode, Outcome, numbers_in
 from axiomrl.envs.layout import Arrays, Layout
 
 GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly over [0, 1), however many are taken
@@ -32,8 +32,8 @@ class LoopedEnvs(EnvBatch):
         super().__init__(layout, envs, running)
         self._make, self._seeds = make, seeds
         self._instances: list[gym.Env] = []
-        self._ended: set[int] = set()
-        self._returns = np.zeros(len(envs))
+        self._ended: list[int] = []
+        self._returns = [0.0] * len(envs)
         self._episode_starts = [0] * len(envs)
         self._built_at = [0] * len(envs)
         self._unstaggered = set(range(len(envs)) if stagger else ())
@@ -41,31 +41,39 @@ class LoopedEnvs(EnvBatch):
         first = layout.observations[0]
         self._plain_field = first.field if not first.path and not layout.mask_source else None
 
-    def reset(self, rows: Arrays) -> np.ndarray:
+    def reset(self, rows: Arrays) -> Columns:
         for column in range(len(self.envs)):
             self._instances.append(self._build(column, rows))
             spec = self._instances[column].spec
             if spec and spec.max_episode_steps:
                 self._plan_cut(column, start=0, length=spec.max_episode_steps)
         self._refuse_bad_start(rows)
-        return np.zeros(len(self.envs), bool)
+        return []
 
     def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
+        # In plain Python where it can be: with few envs, each NumPy call costs as much as a simple env.
         self.steps += 1
-        count, first_env, running, resetting = len(self.envs), self.envs.start, self.running, self._ended
+        first_env, running, returns, resetting = (
+            self.envs.start,
+            self.running,
+            self._returns,
+            set(self._ended),
+        )
         plain = rows[self._plain_field] if self._plain_field else None
-        rewards = np.zeros(count)
+        decoded, rewards = self.layout.actions.one_by_one(actions), [0.0] * len(returns)
         endings, errors = [], {}
-        decoded = self.layout.actions.one_by_one(actions)
         for column, env in enumerate(self._instances):
             running[0] = first_env + column
             try:
                 if column in resetting:
                     observation, info = env.reset()
-                    self._episode_starts[column] = self.steps
+                    self._episode_starts[column], returns[column] = self.steps, 0.0
                 else:
                     observation, reward, terminated, truncated, info = env.step(decoded[column])
-                    rewards[column] = reward if type(reward) is float else np.asarray(reward).item()
+                    if type(reward) is not float:
+                        reward = float(reward.item() if hasattr(reward, "item") else reward)
+                    rewards[column] = reward
+                    returns[column] += reward
                     if terminated or truncated:
                         endings.append((column, terminated, numbers_in(info)))
                 if plain is None:
@@ -76,19 +84,17 @@ class LoopedEnvs(EnvBatch):
                 errors[column] = error
         running[0] = NO_ENV
 
-        outcome = Outcome(rewards, np.zeros(count, bool), np.zeros(count, bool))
-        self._ended = set()
-        self._returns += rewards
-        errors = dict(self.not_finite(rows, rewards)) | errors
+        errors = self.not_finite(rows, rewards) | errors
+        faults = self._rebuild(errors, rows, rewards) if errors else []
+        self._ended, ended_for_good, episodes = [], [], []
         for column, terminated, numbers in endings:
             if column not in errors:
-                self._end_episode(column, terminated, numbers, outcome)
-        if errors:
-            self._rebuild(errors, rows, outcome)
+                episodes.append(self._end_episode(column, numbers))
+                ended_for_good += [column] if terminated else []
         for column, start in self._cuts.pop(self.steps, ()):
             if self._episode_starts[column] == start and column not in self._ended:
-                self._mark_final(column, outcome)
-        return outcome
+                self._ended.append(column)
+        return Outcome(rewards, self._ended, ended_for_good, episodes, faults, list(errors))
 
     def close(self) -> None:
         for env in self._instances:
@@ -109,21 +115,15 @@ class LoopedEnvs(EnvBatch):
         return env
 
     def _refuse_bad_start(self, rows: Arrays) -> None:
-        for column, error in self.not_finite(rows):
+        for column, error in self.not_finite(rows, []).items():
             error.add_note(f"It is the first observation of env {self.envs[column]}.")
             raise error
 
-    def _end_episode(self, column: int, terminated: bool, info: dict[str, float], outcome: Outcome) -> None:
+    def _end_episode(self, column: int, info: dict[str, float]) -> Episode:
         length = self.steps - self._episode_starts[column]
-        outcome.episodes.append(Episode(float(self._returns[column]), length, info, self.envs[column]))
-        outcome.terminated[column] = terminated
-        self._mark_final(column, outcome)
+        self._ended.append(column)
         self._plan_cut(column, start=self.steps + 1, length=length)
-
-    def _mark_final(self, column: int, outcome: Outcome) -> None:
-        outcome.final[column] = True
-        self._returns[column] = 0
-        self._ended.add(column)
+        return Episode(self._returns[column], length, info, self.envs[column])
 
     def _plan_cut(self, column: int, start: int, length: int) -> None:
         if column in self._unstaggered:
@@ -131,14 +131,16 @@ class LoopedEnvs(EnvBatch):
             if kept := int(length * (self.envs[column] * GOLDEN_RATIO % 1)):
                 self._cuts[start + kept].append((column, start))
 
-    def _rebuild(self, errors: dict[int, Exception], rows: Arrays, outcome: Outcome) -> None:
+    def _rebuild(self, errors: dict[int, Exception], rows: Arrays, rewards: list[float]) -> list[EnvFault]:
+        faults = []
         for column, error in errors.items():
-            step = self.steps - self._built_at[column]
-            outcome.faults.append(EnvFault(self.envs[column : column + 1], step, error))
-            outcome.broken.append(column)
-            outcome.reward[column] = 0
+            faults.append(
+                EnvFault(self.envs[column : column + 1], self.steps - self._built_at[column], error)
+            )
+            rewards[column] = 0.0
             self.running[0] = self.envs[column]
             with suppress(Exception):  # it is already known to be broken
                 self._instances[column].close()
             self._instances[column] = self._build(column, rows)
         self._refuse_bad_start(rows)
+        return faults

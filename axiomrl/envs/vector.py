@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from axiomrl.envs.batch import ALL_ENVS, NO_ENV, EnvBatch, EnvFault, Episode, Outcome, numbers_in
+from axiomrl.envs.batch import ALL_ENVS, NO_ENV, Columns, EnvBatch, EnvFault, Episode, Outcome, numbers_in
 from axiomrl.envs.layout import Arrays, Layout, as_numpy
 from axiomrl.envs.spaces import pick
 
@@ -40,7 +40,7 @@ class VectorEnvs(EnvBatch):
         self._returns = np.zeros(len(envs))
         self._episode_starts = np.zeros(len(envs), np.int64)
 
-    def reset(self, rows: Arrays) -> np.ndarray:
+    def reset(self, rows: Arrays) -> Columns:
         self.running[0] = ALL_ENVS
         seed = int(self._seeds.integers(2**30))
         self._env = self._make(seed)
@@ -49,7 +49,7 @@ class VectorEnvs(EnvBatch):
         self._first_observed = pick(observation, self.layout.observations[0].path)
         self.steps = self._returns[:] = self._episode_starts[:] = 0
         idle = self._write_first(rows, observation, info)
-        for _, error in self.not_finite(rows):
+        for error in self.not_finite(rows, []).values():
             raise error
         return idle
 
@@ -60,16 +60,15 @@ class VectorEnvs(EnvBatch):
             self.running[0] = ALL_ENVS
             outcome = self._advance(actions, rows)
             self.running[0] = NO_ENV
-            for column, error in self.not_finite(rows, outcome.reward):
+            for column, error in self.not_finite(rows, outcome.reward).items():
                 culprits = self.envs[column % len(self.envs) :][:1]
                 raise error
         except Exception as error:
             # A vector env is one object, so all of its episodes are lost with it.
             fault = EnvFault(culprits, self.steps, error)
             self.close()
-            idle = self.reset(rows)
-            broken = list(range(len(idle)))
-            return Outcome(np.zeros(len(idle)), idle, np.zeros_like(idle), faults=[fault], broken=broken)
+            columns = np.arange(len(self.envs) * self.columns_per_env)
+            return Outcome(np.zeros(len(columns)), self.reset(rows), [], [], [fault], broken=columns)
         return outcome
 
     def close(self) -> None:
@@ -77,34 +76,42 @@ class VectorEnvs(EnvBatch):
             with suppress(Exception):  # it may be closed because it is broken
                 self._env.close()
 
-    def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> np.ndarray:
+    def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> Columns:
         self.layout.write(rows, EVERY, observation, info)
-        return np.zeros(len(self.envs), bool)
+        return []
 
     def _advance(self, actions: np.ndarray, rows: Arrays) -> Outcome:
-        observation, outcome, info = self._step_env(actions)
+        observation, reward, ended, terminated, info = self._step_env(actions)
         self.layout.write(rows, EVERY, observation, info)
-        self._end_episodes(outcome, info, next_start=self.steps + 1)
-        return outcome
+        return Outcome(reward, ended, terminated, self._end_episodes(ended, info, self.steps + 1), [], [])
 
-    def _step_env(self, actions: np.ndarray) -> tuple[Any, Outcome, dict[str, Any]]:
+    def _step_env(
+        self, actions: np.ndarray
+    ) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        """The observation, the rewards, the envs that ended, those of them that terminated, and the info."""
         action = as_tensors_like(self.layout.actions.batched(actions), self._first_observed)
-        observation, reward, terminated, truncated, info = self._env.step(action)
-        reward = np.array(as_numpy(reward), np.float64).reshape(-1)
-        terminated = np.asarray(as_numpy(terminated), bool).reshape(-1)
-        final = terminated | np.asarray(as_numpy(truncated), bool).reshape(-1)
+        observation, *results, info = self._env.step(action)
+        reward, terminated, truncated = (np.asarray(as_numpy(each)).reshape(-1) for each in results)
         self._returns += reward
-        return observation, Outcome(reward, final, terminated), info
+        return (
+            observation,
+            reward,
+            np.logical_or(terminated, truncated).nonzero()[0],
+            terminated.nonzero()[0],
+            info,
+        )
 
-    def _end_episodes(self, outcome: Outcome, info: Mapping[str, Any], next_start: int) -> None:
-        (ended,) = outcome.final.nonzero()
+    def _end_episodes(self, ended: np.ndarray, info: Mapping[str, Any], next_start: int) -> list[Episode]:
         if not len(ended):
-            return
+            return []
         returns, lengths = self._returns[ended].tolist(), (self.steps - self._episode_starts[ended]).tolist()
-        for index, episode_return, length in zip(ended.tolist(), returns, lengths, strict=True):
-            numbers = numbers_in(info_of(info, index)) if info else {}
-            outcome.episodes.append(Episode(episode_return, length, numbers, self.envs[index]))
         self._returns[ended], self._episode_starts[ended] = 0, next_start
+        return [
+            Episode(
+                episode_return, length, numbers_in(info_of(info, index)) if info else {}, self.envs[index]
+            )
+            for index, episode_return, length in zip(ended.tolist(), returns, lengths, strict=True)
+        ]
 
 
 class SameStepVectorEnvs(VectorEnvs):
@@ -116,7 +123,7 @@ class SameStepVectorEnvs(VectorEnvs):
 
     columns_per_env = 2
 
-    def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> np.ndarray:
+    def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> Columns:
         if isinstance(inner := self._env.unwrapped, SyncVectorEnv):
             inner.envs = [_CopiesFinalObservation(env) for env in inner.envs]
         self._active = np.arange(len(self.envs))
@@ -125,36 +132,32 @@ class SameStepVectorEnvs(VectorEnvs):
         return self._spread(rows)
 
     def _advance(self, actions: np.ndarray, rows: Arrays) -> Outcome:
-        observation, stepped, info = self._step_env(actions[self._active])
+        acted, count = self._active.copy(), len(self.envs)
+        observation, reward, ended, terminated, info = self._step_env(actions[acted])
         self.layout.write(self._observed, EVERY, observation, info)
-        self._end_episodes(stepped, info.get("final_info", info), next_start=self.steps)
-        (ended,) = stepped.final.nonzero()
+        episodes = self._end_episodes(ended, info.get("final_info", info), self.steps)
         last = {name: array[ended] for name, array in self._observed.items()}
         if len(ended) and autoreset_mode(self._env) is AutoresetMode.DISABLED:
-            fresh = self.layout.empty_rows(len(self.envs))
-            self.layout.write(fresh, EVERY, *self._env.reset(options={"reset_mask": stepped.final}))
-            for name, array in fresh.items():
-                self._observed[name][ended] = array[ended]
-        elif len(ended):
-            self._read_final_observations(info, ended, stepped.terminated, last)
+            self._reset_only(ended)
+        elif len(ended) and "final_obs" in info:
+            self._read_final_observations(info["final_obs"], ended, last)
+        elif len(ended) > len(terminated):  # after a true end, the final observation is never looked at
+            raise KeyError('a same-step vector env must give info["final_obs"] when it truncates')
 
-        acted = self._active.copy()
-        self._active[ended] = (acted[ended] + len(self.envs)) % (2 * len(self.envs))
-        final = self._spread(rows)
+        self._active[ended] = (acted[ended] + count) % (2 * count)
+        idle, rewards = self._spread(rows), np.zeros(2 * count)
         for name, array in last.items():
             rows[name][acted[ended]] = array
-        outcome = Outcome(np.zeros(len(final)), final, np.zeros_like(final), stepped.episodes)
-        outcome.reward[acted], outcome.terminated[acted] = stepped.reward, stepped.terminated
-        return outcome
+        rewards[acted] = reward
+        return Outcome(rewards, idle, acted[terminated], episodes, [], [])
 
-    def _read_final_observations(
-        self, info: Mapping[str, Any], ended: np.ndarray, terminated: np.ndarray, last: Arrays
-    ) -> None:
-        finals = info.get("final_obs")
-        if finals is None:
-            if not terminated[ended].all():  # after a true end, the observation is never looked at
-                raise KeyError('a same-step vector env must give info["final_obs"] when it truncates')
-            return
+    def _reset_only(self, ended: np.ndarray) -> None:
+        fresh, mask = self.layout.empty_rows(len(self.envs)), np.isin(range(len(self.envs)), ended)
+        self.layout.write(fresh, EVERY, *self._env.reset(options={"reset_mask": mask}))
+        for name, array in fresh.items():
+            self._observed[name][ended] = array[ended]
+
+    def _read_final_observations(self, finals: Any, ended: np.ndarray, last: Arrays) -> None:
         one_per_env = isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object)
         for part in self.layout.observations:
             if one_per_env:
@@ -163,13 +166,11 @@ class SameStepVectorEnvs(VectorEnvs):
                 last[part.field][:] = as_numpy(pick(finals, part.path))[ended]
 
     def _spread(self, rows: Arrays) -> np.ndarray:
-        """Writes each env's observation to both of its columns. Returns which columns are idle."""
+        """Writes each env's observation to both of its columns. Returns the idle columns."""
         count = len(self.envs)
         for name, array in self._observed.items():
             rows[name][:count] = rows[name][count:] = array
-        idle = np.ones(2 * count, bool)
-        idle[self._active] = False
-        return idle
+        return (self._active + count) % (2 * count)
 
 
 class _CopiesFinalObservation(gym.Wrapper[Any, Any, Any, Any]):

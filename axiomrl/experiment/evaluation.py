@@ -29,7 +29,8 @@ def evaluate(checkpoint: Checkpoint, episodes: int, stochastic: bool = False, se
     with closing(source.batch(range(count), np.random.default_rng(seed))) as envs:
         final = envs.reset(arrays)
         while len(played) < episodes:
-            action, _, state = policy.act(rows | {"final": torch.from_numpy(final)}, noise, not stochastic)
+            rows["final"] = torch.from_numpy(np.isin(range(len(rows["state"])), final))
+            action, _, state = policy.act(rows, noise, greedy=not stochastic)
             if state is not None:
                 rows["state"] = state
             outcome = envs.step(action.numpy(), arrays)

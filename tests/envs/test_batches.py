@@ -10,6 +10,10 @@ COUNTING = "tests.toy_envs:Counting"
 MODES = ["loop", "NextStep", "SameStep", "Disabled"]
 
 
+def flags(columns_by_row, width):
+    return np.array([np.isin(range(width), columns) for columns in columns_by_row])
+
+
 def stepped(mode, steps, count=2, stagger=False, env=COUNTING, **kwargs):
     """The observations of each row, and the outcome of each step."""
     if mode != "loop":
@@ -20,9 +24,9 @@ def stepped(mode, steps, count=2, stagger=False, env=COUNTING, **kwargs):
     idle = envs.reset(rows)
     seen, outcomes = [rows["observation"].copy()], []
     for _ in range(steps):
-        outcomes.append(envs.step(np.ones((len(idle), 1), np.float32), rows))
+        outcomes.append(envs.step(np.ones((len(seen[0]), 1), np.float32), rows))
         seen.append(rows["observation"].copy())
-    return np.array(seen), np.array([idle, *(each.final for each in outcomes)]), outcomes
+    return np.array(seen), flags([idle, *(each.final for each in outcomes)], len(seen[0])), outcomes
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -35,7 +39,7 @@ def test_every_transition_leads_to_its_true_next_observation(mode, truncate):
     ends = counts[1:] % 4 == 3  # an episode shows four observations
     assert np.array_equal(final[1:][acted], ends[acted])
     assert np.array_equal(
-        np.array([each.terminated for each in outcomes])[acted], ends[acted] & (not truncate)
+        flags([each.terminated for each in outcomes], final.shape[1])[acted], ends[acted] & (not truncate)
     )
     assert acted.sum() == (18 if mode in ("loop", "NextStep") else 24)
 
@@ -69,7 +73,7 @@ def test_terminated_wins_over_truncated():
     source = EnvSource.probe(Config(env="tests.envs.test_batches:both_flags"))
     envs, rows = source.batch(range(1), np.random.default_rng(0)), source.layout.empty_rows(1)
     envs.reset(rows)
-    assert envs.step(np.zeros((1, 1)), rows).terminated.all()
+    assert envs.step(np.zeros((1, 1)), rows).terminated == [0]
 
 
 def both_flags():

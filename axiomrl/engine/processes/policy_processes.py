@@ -1,5 +1,7 @@
 """The main loops of the two processes that hold the policy: central inference and the learner."""
 
+import time
+
 import torch
 
 from axiomrl import linux
@@ -13,6 +15,8 @@ from axiomrl.engine.processes.child import as_child
 from axiomrl.engine.processes.events import Emitter
 
 STOP_CHECK_SECONDS = 0.1
+CROWDED = 4  # workers per CPU
+LONGEST_PAUSE_SECONDS = 0.002
 
 
 def run_inference(pipeline: Pipeline, channels: Channels, job: Job, runner: int) -> None:
@@ -20,12 +24,17 @@ def run_inference(pipeline: Pipeline, channels: Channels, job: Job, runner: int)
     with as_child("inference", channels.notices):
         torch.set_num_threads(1)
         inference = Inference(pipeline, job.make_policy(), 0, range(len(pipeline.plan.groups)))
+        crowded = len(pipeline.plan.workers) >= CROWDED * linux.granted_cpus()
         while True:
             # By group: a dead worker's last request gives way to its successor's.
             latest = {message[0]: message for message in channels.requests.receive()}
+            started = time.perf_counter()
             inference.serve([Request(group, number, row) for group, number, row, _ in latest.values()])
             for group, _, _, generation in latest.values():
                 channels.inbox_of_group[group].send(group, generation)
+            if crowded and 2 * len(latest) < len(pipeline.plan.groups):
+                # The CPUs have workers enough to run, and a larger batch costs little more than a small one.
+                time.sleep(min(time.perf_counter() - started, LONGEST_PAUSE_SECONDS))
 
 
 def run_learner(pipeline: Pipeline, channels: Channels, job: Job, runner: int, emitter: Emitter) -> None:

@@ -116,8 +116,7 @@ def _boot() -> None:
     leave_stopping_to_the_runner()
     linux.name_process(sys.argv[1])
     linux.keep_freed_memory()
-    if not os.environ.get("NOBATCH"):
-        linux.wake_without_preempting()
+    linux.wake_without_preempting()
     gc.disable()  # imports make no garbage, and searching them for it costs a fifth of their time
     with os.fdopen(int(sys.argv[2]), "rb") as file:
         function, arguments = pickle.load(file)
