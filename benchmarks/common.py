@@ -33,3 +33,12 @@ def hardware() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
     return f"{linux.granted_cpus()} CPUs of {model}"
+
+
+def record(name: str, result: dict[str, object]) -> None:
+    """Prints a result, and keeps it under results/ with the hardware that gave it."""
+    text = json.dumps({"hardware": hardware()} | result, indent=1)
+    print(text)
+    file = RESULTS / f"{name}.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text + "\n")

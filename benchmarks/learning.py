@@ -2,8 +2,8 @@
 
     python -m benchmarks.learning [ROW ...] [--placement='--num-workers 1']
 
-Runs that are already recorded are skipped, and one that was cut off resumes. `--report` redraws the table
-and the curves in docs/ from what is recorded.
+Runs that are already recorded in results/learning are skipped, and one that was cut off resumes. Delete a
+record, and its run folder, to measure it again. `python -m benchmarks.report` then rewrites the docs.
 """
 
 import json
@@ -11,7 +11,7 @@ import shlex
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import tyro
@@ -34,6 +34,11 @@ class Row:
     greedy: bool = False
     preset: str = ""  # in place of the family's
     flags: tuple[str, ...] = ()
+    ceiling: bool = False  # the score must stay under the target
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        return ("--config", self.preset, *self.flags) if self.preset else self.flags
 
 
 APPO = ("appo",)
@@ -54,11 +59,11 @@ def cartpole_greedy(*flags: str, algos: tuple[str, ...] = APPO) -> Row:
     )
 
 
-def probe(name: str, *flags: str, target: float = 0.9) -> Row:
-    return Row(f"tests.probes:{name}", 300_000, target, algos=APPO, seeds=(1,), greedy=True, flags=flags)
+def probe(name: str, *flags: str) -> Row:
+    return Row(f"tests.probes:{name}", 300_000, 0.9, algos=APPO, seeds=(1,), greedy=True, flags=flags)
 
 
-ROWS = {
+DEFAULTS = {
     "cartpole-greedy": cartpole_greedy(algos=("appo", "impala", "ppo", "a2c")),
     "cartpole-2-workers": cartpole_greedy("--num-workers", "2"),
     "cartpole-32-workers": cartpole_greedy("--num-workers", "32"),
@@ -66,7 +71,9 @@ ROWS = {
     **{f"probe-{name.lower()}": probe(name) for name in QUIZZES},
     "probe-recall-gru": probe("Recall", "--rnn", "gru"),
     "probe-recall-lstm": probe("Recall", "--rnn", "lstm"),
-    "probe-recall-none": probe("Recall", target=0.5),  # must stay below
+    "probe-recall-none": replace(probe("Recall"), target=0.5, ceiling=True),
+}
+PUBLISHED = {
     "cartpole": Row("CartPole-v1", 500_000, 490, 6),
     "acrobot": Row("Acrobot-v1", 500_000, -86.4, 1.3),
     "lunarlander": Row("LunarLander-v3", 1_000_000, 242, 32),
@@ -82,6 +89,7 @@ ROWS = {
     "vizdoom": Row("VizdoomBasic-v1", 500_000, 70, algos=APPO, seeds=(1,), within=True),
     "minigrid": Row("MiniGrid-DoorKey-6x6-v0", 1_000_000, 0.9, algos=APPO, within=True),
 }  # fmt: skip
+ROWS = DEFAULTS | PUBLISHED
 
 
 def result_file(name: str, algo: str, seed: int) -> Path:
@@ -94,9 +102,8 @@ def first_at_target(row: Row, run: Path) -> dict | None:
 
 
 def train(row: Row, run: Path, flags: list[str]) -> None:
-    flags += ["--config", row.preset] if row.preset else []
     process = subprocess.Popen(
-        axiomrl_run("--env", row.env, "--total-steps", row.steps, "--run-dir", run, *flags)
+        axiomrl_run(*row.settings, "--env", row.env, "--total-steps", row.steps, "--run-dir", run, *flags)
     )
     while True:
         try:
@@ -139,7 +146,7 @@ def main(rows: tuple[str, ...] = tuple(ROWS), /, placement: str = "", work: Path
                     train(
                         row,
                         run,
-                        ["--algo", algo, "--seed", str(seed), *(row.flags or shlex.split(placement))],
+                        ["--algo", algo, "--seed", str(seed), *([] if row.flags else shlex.split(placement))],
                     )
                     file.parent.mkdir(parents=True, exist_ok=True)
                     file.write_text(json.dumps(measure(row, run)) + "\n")

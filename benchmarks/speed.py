@@ -11,14 +11,15 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from multiprocessing.connection import wait
 from pathlib import Path
 from statistics import median
 
 import psutil
 import tyro
 
-from benchmarks.common import RESULTS, ROOT, axiomrl_run, hardware, read_metrics
+from benchmarks.common import ROOT, axiomrl_run, read_metrics, record
 from benchmarks.peers.workloads import WORKLOADS, Workload, steady_rate
 
 PEERS = ROOT / "benchmarks" / "peers"
@@ -31,17 +32,21 @@ class Contest:
     workload: str
     peers: dict[str, tuple[str, ...]]  # the fastest arguments found for each on two cores
     flags: tuple[str, ...] = ()
-    weigh: bool = field(default=False, kw_only=True)  # also measure memory
+    weigh: bool = False  # also measure memory
 
 
 BATCHED = ("--batched_sampling=True",)
 CONTESTS = {
-    "cartpole-central": Contest("cartpole", {"sf": BATCHED}, ("--inference", "central", "--num-workers", "2")),
-    "cartpole-32-workers": Contest(
-        "cartpole", {"sf": (*BATCHED, "--num_workers=32", "--train_for_env_steps=60000")},
-        ("--inference", "central", "--num-workers", "32"), weigh=True,
+    "cartpole-central": Contest(
+        "cartpole", {"sf": BATCHED}, ("--inference", "central", "--num-workers", "2")
     ),
-}  # fmt: skip
+    "cartpole-32-workers": Contest(
+        "cartpole",
+        {"sf": (*BATCHED, "--num_workers=32", "--train_for_env_steps=60000")},
+        ("--inference", "central", "--num-workers", "32"),
+        weigh=True,
+    ),
+}
 
 
 def flags_for(work: Workload) -> list[object]:
@@ -68,33 +73,44 @@ def run_weighing(command: list[str], weigh: bool, **options: object) -> tuple[st
     """What the command printed, and the most memory (PSS) that its processes held together."""
     with tempfile.TemporaryFile("w+") as output:
         process, most = psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL, **options), 0
+        exit_descriptor = os.pidfd_open(process.pid)
         while process.poll() is None:
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)] if weigh else []
                 most = max(most, sum(each.memory_full_info().pss for each in family))
-            time.sleep(MEMORY_SAMPLE_SECONDS)
+            wait([exit_descriptor], MEMORY_SAMPLE_SECONDS)
+        os.close(exit_descriptor)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)
         output.seek(0)
         return output.read(), {"memory_gb": round(most / 1e9, 3)} if weigh else {}
 
 
-def time_ours(contest: Contest) -> dict[str, float]:
-    flags = [*flags_for(WORKLOADS[contest.workload]), *contest.flags]
+def time_training(flags: list[object], seconds: float, weigh: bool = False) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as run:
-        command = axiomrl_run(*flags, "--run-dir", run, "--total-steps", "1e12", "--max-seconds", OUR_SECONDS)
-        _, memory = run_weighing(command, contest.weigh)
+        command = axiomrl_run(*flags, "--run-dir", run, "--total-steps", "1e12", "--max-seconds", seconds)
+        _, memory = run_weighing(command, weigh)
         lines = read_metrics(Path(run))[:-1]  # the last spans the stop
+    return memory | {
+        "steps_per_second": round(steady_rate([(line["seconds"], line["steps"]) for line in lines])),
+        "episode_return": round(lines[-1]["episode_return"] or 0, 1),
+    }
+
+
+def time_first_update(flags: list[object]) -> float:
+    """From the launch until the report of a run that makes just one."""
     with tempfile.TemporaryDirectory() as run:
         launched = time.time()
         subprocess.run(
             axiomrl_run(*flags, "--run-dir", run, "--total-steps", 1), check=True, capture_output=True
         )
-        first_update = (Path(run) / "metrics.jsonl").stat().st_mtime - launched
-    return memory | {
-        "steps_per_second": round(steady_rate([(line["seconds"], line["steps"]) for line in lines])),
-        "first_update_seconds": round(first_update, 1),
-        "episode_return": round(lines[-1]["episode_return"] or 0, 1),
+        return round((Path(run) / "metrics.jsonl").stat().st_mtime - launched, 1)
+
+
+def time_ours(contest: Contest) -> dict[str, float]:
+    flags = [*flags_for(WORKLOADS[contest.workload]), *contest.flags]
+    return time_training(flags, OUR_SECONDS, contest.weigh) | {
+        "first_update_seconds": time_first_update(flags)
     }
 
 
@@ -132,10 +148,7 @@ def main(
                 print(name, trainer, done[-1], flush=True)
         rates = {trainer: median(run["steps_per_second"] for run in done) for trainer, done in runs.items()}
         ratio = round(rates.pop("axiomrl") / max(rates.values()), 2)
-        print(f"{name}: {ratio} times the fastest peer")
-        file = RESULTS / "speed" / f"{name}.json"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps({"hardware": hardware(), "ratio": ratio, "runs": runs}, indent=1) + "\n")
+        record(f"speed/{name}", {"ratio": ratio, "runs": runs})
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from statistics import median
 import psutil
 import tyro
 
-from benchmarks.common import RESULTS, axiomrl_run, greedy_return, hardware, read_metrics
+from benchmarks.common import axiomrl_run, greedy_return, read_metrics, record
 
 SOLVED = 475
 SAMPLE_SECONDS = 10
@@ -25,9 +25,7 @@ MOST_MEMORY_GROWTH = 1.02
 
 
 def conclude(name: str, result: dict[str, object], passed: bool) -> None:
-    text = json.dumps({"hardware": hardware(), "passed": passed} | result, indent=1)
-    print(text)
-    (RESULTS / f"{name}.json").write_text(text + "\n")
+    record(name, {"passed": passed} | result)
     sys.exit(0 if passed else 1)
 
 
@@ -39,7 +37,7 @@ def living_children(runner: psutil.Popen) -> list[psutil.Process]:
     return found
 
 
-def kills(count: int = 100, workers: int = 8, steps: int = 5_000_000, seed: int = 0) -> None:
+def kills(count: int = 100, workers: int = 16, steps: int = 3_000_000, seed: int = 0) -> None:
     """Sends SIGKILL to random children of one CartPole run, which must finish and solve it."""
     chance, killed, everyone = random.Random(seed), [], set()
     with tempfile.TemporaryDirectory() as folder:

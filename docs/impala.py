@@ -1,4 +1,4 @@
-"""IMPALA in one file, for discrete actions. It makes the same update as `--algo impala` without normalisation.
+"""IMPALA in one file, for discrete actions. It makes the update of `--algo impala` without normalisation.
 
 One process stands in for the asynchrony: it acts with a copy of the network that is an update behind.
 

@@ -14,7 +14,7 @@ from tests.probes import HasChild, Quiz
 
 
 class Counting(gym.Env):
-    """Shows its own number and how many observations it gave before. Pays that count, plus half the action."""
+    """Shows its own number and a count of its observations. Pays that count, plus half the action."""
 
     observation_space = spaces.Box(0, np.inf, (2,))
     action_space = spaces.Discrete(2)

@@ -17,10 +17,19 @@ both_files = pytest.mark.parametrize("algo", ["ppo", "impala"])
 def test_same_batch_and_weights_give_the_same_update(algo):
     single = import_module(str(ROOT / "docs" / f"{algo}.py"))
     library = make_algorithm(
-        algo, normalize_obs=False, normalize_returns=False, minibatches=1, epochs=getattr(single, "EPOCHS", 1),
-        lr=single.LR, gamma=single.GAMMA, gae_lambda=single.LAMBDA, max_grad_norm=single.MAX_GRAD_NORM,
-        value_weight=single.VALUE_WEIGHT, entropy_weight=single.ENTROPY_WEIGHT, clip=getattr(single, "CLIP", 1),
-    )  # fmt: skip
+        algo,
+        normalize_obs=False,
+        normalize_returns=False,
+        minibatches=1,
+        epochs=getattr(single, "EPOCHS", 1),
+        lr=single.LR,
+        gamma=single.GAMMA,
+        gae_lambda=single.LAMBDA,
+        max_grad_norm=single.MAX_GRAD_NORM,
+        value_weight=single.VALUE_WEIGHT,
+        entropy_weight=single.ENTROPY_WEIGHT,
+        clip=getattr(single, "CLIP", 1),
+    )
     policy = library.policy
     ours = torch.nn.ModuleList([policy.actor, policy.head, policy.critic, policy.value_head])
     agent = single.Agent(4, 3)

@@ -37,8 +37,10 @@ def test_a_batch_with_no_valid_row_changes_nothing(algo):
     assert_close(algorithm.policy.state_dict(), before, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize(("algo", "ratio", "weight"), [("appo", 0.9, 0.9), ("appo", 1.1, 1.1), ("appo", 1.3, 0),
-                                                       ("impala", 0.5, 0.5), ("impala", 2, 1)])  # fmt: skip
+@pytest.mark.parametrize(
+    ("algo", "ratio", "weight"),
+    [("appo", 0.9, 0.9), ("appo", 1.1, 1.1), ("appo", 1.3, 0), ("impala", 0.5, 0.5), ("impala", 2, 1)],
+)
 def test_the_importance_ratio_is_applied_once(algo, ratio, weight):
     algorithm = make_algorithm(algo)
     log_ratio = torch.full((2, 1), math.log(ratio), requires_grad=True)
@@ -81,8 +83,10 @@ def test_an_update_ends_early_when_asked_to_stop():
     assert algorithm.gradient_steps == 3
 
 
-@pytest.mark.parametrize(("schedule", "target", "expected"), [("constant", 1, 0.01), ("linear", 1, 0.0025),
-                                                              ("kl", 100, 0.015), ("kl", 1e-12, 0.01 / 1.5)])  # fmt: skip
+@pytest.mark.parametrize(
+    ("schedule", "target", "expected"),
+    [("constant", 1, 0.01), ("linear", 1, 0.0025), ("kl", 100, 0.015), ("kl", 1e-12, 0.01 / 1.5)],
+)
 def test_learning_rate_schedules(schedule, target, expected):
     algorithm = make_algorithm(lr=0.01, lr_schedule=schedule, kl_target=target)
     algorithm.review({"kl": algorithm.update(acted_batch(algorithm.policy), 0)["kl"].item()})

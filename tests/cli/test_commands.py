@@ -33,11 +33,20 @@ def test_help_lists_every_flag_in_groups_and_loads_nothing_heavy():
 
 
 def test_flags_as_people_type_them_and_only_those_given():
-    typed = "--num_workers=8 --total-steps 1e6 --batch-size 1_024 --hidden 3 4 --no-normalize-obs --serial --algo PPO"
+    typed = (
+        "--num_workers=8 --total-steps 1e6 --batch-size 1_024 --hidden 3 4 "
+        "--no-normalize-obs --serial --algo PPO"
+    )
     assert parse_flags([*typed.split(), "--env-kwargs", '{"a": [1]}']).given() == {
-        "num_workers": 8, "total_steps": 10**6, "batch_size": 1024, "hidden": (3, 4), "normalize_obs": False,
-        "serial": True, "algo": "ppo", "env_kwargs": {"a": [1]},
-    }  # fmt: skip
+        "num_workers": 8,
+        "total_steps": 10**6,
+        "batch_size": 1024,
+        "hidden": (3, 4),
+        "normalize_obs": False,
+        "serial": True,
+        "algo": "ppo",
+        "env_kwargs": {"a": [1]},
+    }
 
 
 @pytest.mark.parametrize(

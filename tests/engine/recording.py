@@ -56,7 +56,7 @@ def record(seconds_per_update=0, **settings):
 
 
 def by_env(batches, name):
-    """For each Counting env's number, that field's rows in the order of their arrival, without the last rows."""
+    """For each Counting env's number, that field's rows in order of arrival, without the last rows."""
     rows = {}
     for batch in batches:
         for number, column in zip(batch["observation"][0, :, 0], batch[name].swapaxes(0, 1), strict=True):

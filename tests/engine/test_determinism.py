@@ -6,9 +6,16 @@ import axiomrl
 from tests.running import metrics_of, weights_of
 
 SETTINGS = {
-    "env": "tests.toy_envs:UsesGlobalRandom", "deterministic": True, "seed": 3, "total_steps": 6000,
-    "num_workers": 5, "num_envs": 12, "rollout": 8, "rnn": "gru", "rnn_size": 8,
-}  # fmt: skip
+    "env": "tests.toy_envs:UsesGlobalRandom",
+    "deterministic": True,
+    "seed": 3,
+    "total_steps": 6000,
+    "num_workers": 5,
+    "num_envs": 12,
+    "rollout": 8,
+    "rnn": "gru",
+    "rnn_size": 8,
+}
 
 
 def weights(name, **settings):

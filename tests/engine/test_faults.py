@@ -35,8 +35,20 @@ def noting_closes():
 )
 def test_a_failing_env_is_rebuilt_and_named(launch, fault, message):
     # ppo waits for every worker, so the run cannot finish without the one that failed.
-    run = launch(*faulty(fault, marker="once"), *TWO_WORKERS, "--algo", "ppo", "--epochs", 1, "--minibatches", 1,
-                 "--total-steps", 10_000, "--step-timeout", 3)  # fmt: skip
+    run = launch(
+        *faulty(fault, marker="once"),
+        *TWO_WORKERS,
+        "--algo",
+        "ppo",
+        "--epochs",
+        1,
+        "--minibatches",
+        1,
+        "--total-steps",
+        10_000,
+        "--step-timeout",
+        3,
+    )
     assert run.wait() == 0, run.output
     assert re.search(message, run.output), run.output
     assert (run.summary["status"], run.summary["restarts"]) == ("finished", 1)

@@ -48,14 +48,28 @@ def test_the_default_worker_count_follows_the_affinity_mask(launch):
 @pytest.mark.parametrize(
     ("membership", "files"),
     [
-        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000",
-                          "job/memory.max": "4096", "job/step/memory.max": "max"}),
-        ("3:cpu,cpuacct:/job\n2:memory:/job", {"cpu/job/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_quota_us": "-1",
-                                              "cpu/job/cpu.cfs_period_us": "100000", "cpu/cpu.cfs_period_us": "100000",
-                                              "memory/job/memory.limit_in_bytes": "4096"}),
+        (
+            "0::/job/step",
+            {
+                "job/cpu.max": "250000 100000",
+                "job/step/cpu.max": "max 100000",
+                "job/memory.max": "4096",
+                "job/step/memory.max": "max",
+            },
+        ),
+        (
+            "3:cpu,cpuacct:/job\n2:memory:/job",
+            {
+                "cpu/job/cpu.cfs_quota_us": "300000",
+                "cpu/cpu.cfs_quota_us": "-1",
+                "cpu/job/cpu.cfs_period_us": "100000",
+                "cpu/cpu.cfs_period_us": "100000",
+                "memory/job/memory.limit_in_bytes": "4096",
+            },
+        ),
     ],
     ids=["version 2", "version 1"],
-)  # fmt: skip
+)
 def test_cgroup_limits_count_also_from_a_parent_group(monkeypatch, membership, files):
     for name, content in {"own": membership, **files}.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)

@@ -93,9 +93,14 @@ def test_envs_of_fixed_length_are_staggered_and_cut_episodes_are_not_reported(de
 
 @pytest.mark.parametrize(
     ("settings", "native"),
-    [({}, True), ({"vectorize": "loop"}, False), ({"wrappers": "tests.toy_envs:doubled_reward"}, False),
-     ({"env": "Acrobot-v1"}, False), ({"env": "tests.torch_parts:TensorQuiz"}, True)],
-)  # fmt: skip
+    [
+        ({}, True),
+        ({"vectorize": "loop"}, False),
+        ({"wrappers": "tests.toy_envs:doubled_reward"}, False),
+        ({"env": "Acrobot-v1"}, False),
+        ({"env": "tests.torch_parts:TensorQuiz"}, True),
+    ],
+)
 def test_auto_takes_the_native_vector_env_where_it_can(settings, native):
     assert EnvSource.probe(Config(**settings)).maker.native == native
 

@@ -16,7 +16,7 @@ class Flawed(Quiz):
         return (observation / self.resets if self.flaw == "seed" else observation), info
 
     def step(self, action):
-        observation, reward, terminated, truncated, info = super().step(action)
+        observation, reward, terminated, _, info = super().step(action)
         if self.flaw == "raise":
             raise OSError("unplugged")
         if self.flaw == "old api":
@@ -52,9 +52,15 @@ def test_each_flaw_is_named_once(flaw, message):
 
 @pytest.mark.parametrize(
     "env",
-    ["Pendulum-v1", "tests.probes:SparseMask", "tests.probes:NestedObservation", "tests.toy_envs:MaskInInfo",
-     "tests.toy_envs:MixedActions", "tests.torch_parts:TensorQuiz"],
-)  # fmt: skip
+    [
+        "Pendulum-v1",
+        "tests.probes:SparseMask",
+        "tests.probes:NestedObservation",
+        "tests.toy_envs:MaskInInfo",
+        "tests.toy_envs:MixedActions",
+        "tests.torch_parts:TensorQuiz",
+    ],
+)
 def test_a_sound_env_has_no_faults_and_a_cost(env):
     findings = check(Config(env=env), 30)
     assert findings.faults == {}

@@ -24,7 +24,12 @@ float_bounds = st.sampled_from(
 )
 whole_dtypes = st.sampled_from([np.int8, np.int32, np.int64])
 leaves = st.one_of(
-    st.builds(lambda b, s, d: spaces.Box(d(b[0]), d(b[1]), s, d), float_bounds, shapes, st.sampled_from([np.float32, np.float64])),
+    st.builds(
+        lambda b, s, d: spaces.Box(d(b[0]), d(b[1]), s, d),
+        float_bounds,
+        shapes,
+        st.sampled_from([np.float32, np.float64]),
+    ),
     st.builds(spaces.Box, st.just(1), st.integers(1, 9), shapes, whole_dtypes | st.just(np.uint8)),
     st.builds(spaces.Discrete, st.integers(1, 5), start=st.integers(-3, 3), dtype=whole_dtypes),
     st.builds(spaces.MultiBinary, st.integers(1, 3) | shapes.filter(len)),
@@ -32,9 +37,11 @@ leaves = st.one_of(
         lambda shape, start, dtype: spaces.MultiDiscrete(
             1 + np.arange(np.prod(shape)).reshape(shape) % 4, dtype, start=np.full(shape, start)
         ),
-        shapes.filter(len), st.integers(-2, 2), whole_dtypes,
+        shapes.filter(len),
+        st.integers(-2, 2),
+        whole_dtypes,
     ),
-)  # fmt: skip
+)
 images = st.sampled_from([(8, 9, 3), (1, 8, 8)]).map(lambda shape: spaces.Box(0, 255, shape, np.uint8))
 
 
@@ -79,7 +86,7 @@ def test_any_nest_of_spaces_survives_a_checkpoint(tmp_path_factory, observations
 
 @given(nests(leaves))
 def test_batched_actions_are_members_of_the_batched_space(actions):
-    from gymnasium.vector.utils import iterate, batch_space
+    from gymnasium.vector.utils import batch_space, iterate
 
     layout = ActionLayout.of(actions)
     batched = layout.batched(np.zeros((2, layout.size), np.float32))
@@ -96,12 +103,20 @@ def test_the_policys_range_fills_a_box_and_is_clipped_to_it():
 @pytest.mark.parametrize(
     ("observations", "actions", "message"),
     [
-        (spaces.Dict(net=spaces.Graph(spaces.Discrete(2), None)), spaces.Discrete(2), r'observation\["net"\] is a Graph'),
-        (spaces.Discrete(2), spaces.Tuple([spaces.Sequence(spaces.Discrete(2))]), r"action\[0\] is a Sequence"),
+        (
+            spaces.Dict(net=spaces.Graph(spaces.Discrete(2), None)),
+            spaces.Discrete(2),
+            r'observation\["net"\] is a Graph',
+        ),
+        (
+            spaces.Discrete(2),
+            spaces.Tuple([spaces.Sequence(spaces.Discrete(2))]),
+            r"action\[0\] is a Sequence",
+        ),
         (spaces.Discrete(2), spaces.Text(4), "action is a Text"),
         (spaces.Text(4), spaces.Discrete(2), "no numeric part"),
     ],
-)  # fmt: skip
+)
 def test_spaces_that_cannot_be_handled_are_refused_by_name(observations, actions, message):
     with pytest.raises(SettingsError, match=message):
         Layout.of(observations, actions, {})

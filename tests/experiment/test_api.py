@@ -44,9 +44,11 @@ def test_a_run_folder_holds_what_the_interface_promises():
     assert last["frames_per_second"] == pytest.approx(3 * last["steps_per_second"])
     assert (last["policy_lag"], last["info/age"], last["episode_length"]) == (0, 5, 5)
     assert json.loads((run.dir / "summary.json").read_text()) == {
-        "format_version": 1, "status": "finished", "restarts": 0,
+        "format_version": 1,
+        "status": "finished",
+        "restarts": 0,
         **{name: last[name] for name in ("steps", "gradient_steps", "seconds", "episode_return")},
-    }  # fmt: skip
+    }
     stored = yaml.safe_load((run.dir / "config.yaml").read_text())
     assert set(stored) == set(axiomrl.Config.model_fields) - {"config", "run_dir"}
     assert (stored["inference"], stored["batch_size"], stored["vectorize"]) == ("local", 64, "loop")

@@ -71,9 +71,14 @@ def test_recall_is_not_learned_without_memory():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"algo": "appo"}, {"algo": "ppo"}, {"normalize_returns": False, "lr": 0.01}, in_mode("tests.probes:TimeLimited", "SameStep")],
+    [
+        {"algo": "appo"},
+        {"algo": "ppo"},
+        {"normalize_returns": False, "lr": 0.01},
+        in_mode("tests.probes:TimeLimited", "SameStep"),
+    ],
     ids=["appo", "ppo", "raw returns", "same-step"],
-)  # fmt: skip
+)
 def test_a_time_limit_bootstraps_from_the_true_final_observation(settings):
     run = axiomrl.train(
         **QUICK | {"env": "tests.probes:TimeLimited", "gamma": 0.9, "total_steps": 15_000} | settings

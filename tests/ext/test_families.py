@@ -52,8 +52,13 @@ def test_a_missing_extra_gives_the_install_command(env, preset, module, extra, m
 
 
 @pytest.mark.parametrize(
-    ("env", "vectorize"), [("ALE/SpaceInvaders-v5", "native"), ("ALE/SpaceInvaders-v5", "loop"), ("envpool:SpaceInvaders-v5", "native")]
-)  # fmt: skip
+    ("env", "vectorize"),
+    [
+        ("ALE/SpaceInvaders-v5", "native"),
+        ("ALE/SpaceInvaders-v5", "loop"),
+        ("envpool:SpaceInvaders-v5", "native"),
+    ],
+)
 def test_atari_gives_stacked_grey_frames_and_raw_rewards(env, vectorize):
     needs("envpool" if "envpool" in env else "ale_py")
     source = EnvSource.probe(Config(env=env, vectorize=vectorize))
