@@ -1,8 +1,7 @@
 # For an env of no known family. The settings' own defaults suit appo and ppo.
 by_algo:
   impala: &one_pass  # without a clipped objective, a batch is safe to use only once
-    rollout: 16
     epochs: 1
-    minibatches: 2
+    gae_lambda: 1
     lr: 2e-3
   a2c: *one_pass

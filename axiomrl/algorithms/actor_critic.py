@@ -20,6 +20,8 @@ STATISTICS = ("policy_loss", "value_loss", "entropy", "kl", "gradient_norm")
 
 class ActorCritic(ABC):
     synchronous: ClassVar[bool]  # whether every batch must come from the current policy
+    # Standardising blows noise up once a task is solved. Only a clipped objective can bear that.
+    standardizes_advantages: ClassVar[bool] = False
 
     def __init__(self, policy: Policy, settings: Config) -> None:
         self.policy, self.settings = policy, settings
@@ -101,7 +103,10 @@ class ActorCritic(ABC):
         returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, judgement))
         if self.settings.normalize_returns:
             normalizer.update(returns, valid)
-        return batch | {"return": normalizer(returns), "advantage": standardized(advantages, valid)}
+        scaled = (
+            standardized(advantages, valid) if self.standardizes_advantages else advantages / normalizer.std
+        )
+        return batch | {"return": normalizer(returns), "advantage": scaled}
 
     def _descend(self, minibatch: Tensors, judgement: Judgement) -> Tensor:
         """One gradient step. Returns the STATISTICS."""

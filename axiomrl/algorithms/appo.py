@@ -9,6 +9,7 @@ from axiomrl.algorithms.returns import Targets, vtrace
 
 class APPO(ActorCritic):
     synchronous = False
+    standardizes_advantages = True
 
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
         return vtrace(rewards, values, valid, log_ratio, self.settings.gamma, self.settings.gae_lambda)

@@ -9,6 +9,7 @@ from axiomrl.algorithms.returns import Targets, gae
 
 class PPO(ActorCritic):
     synchronous = True
+    standardizes_advantages = True
 
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
         return gae(rewards, values, valid, self.settings.gamma, self.settings.gae_lambda)

@@ -10,6 +10,7 @@ from axiomrl.config.types import (
     Count,
     Fraction,
     JsonObject,
+    NullIsNone,
     OneOrMany,
     PathText,
     Positive,
@@ -107,7 +108,7 @@ class ModelSettings(Settings):
     """Whether the critic shares the actor's encoder and core."""
     critic_keys: Annotated[tuple[str, ...], OneOrMany] = ()
     """Observation keys that only the critic sees; nested ones as outer.inner."""
-    rnn: Annotated[Literal["none", "gru", "lstm"], AnyCase] = "none"
+    rnn: Annotated[Literal["none", "gru", "lstm"], AnyCase, NullIsNone] = "none"
     """The recurrent core."""
     rnn_size: Count = 64
     """The recurrent core's width."""

@@ -26,10 +26,11 @@ def _listed(value: Any) -> Any:
 
 
 def _choice(value: Any) -> Any:
-    return "none" if value is None else value.lower() if isinstance(value, str) else value
+    return value.strip().lower() if isinstance(value, str) else value
 
 
 AnyCase = BeforeValidator(_choice)
+NullIsNone = BeforeValidator(lambda value: "none" if value is None else value)
 OneOrMany = BeforeValidator(_listed)
 
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole)]

@@ -19,7 +19,7 @@ class Reporter:
 
     def record(self, batch: Batch, statistics: dict[str, float]) -> None:
         self._updates.append({"policy_lag": batch.mean_lag} | statistics)
-        self._max_lag = max(self._max_lag, batch.max_lag)
+        self._max_lags.append(batch.max_lag)
 
     @property
     def has_news(self) -> bool:
@@ -45,7 +45,7 @@ class Reporter:
             "episode_length": tally.episodes.mean_length,
             "gradient_steps": gradient_steps,
             "stale_steps": tally.stale_steps,
-            "max_policy_lag": self._max_lag,
+            "max_policy_lag": max(self._max_lags),
         }
         for name in self._updates[0]:
             mean = sum(update[name] for update in self._updates) / len(self._updates)
@@ -59,4 +59,4 @@ class Reporter:
     def _mark(self) -> None:
         self._time, self._steps, self._busy = monotonic(), self._tally.steps, self._board.busy_seconds()
         self._updates: list[dict[str, float]] = []
-        self._max_lag: int = 0
+        self._max_lags: list[int] = []
