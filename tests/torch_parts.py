@@ -6,7 +6,7 @@ from gymnasium import spaces
 from torch import nn
 
 
-class TensorQuiz(gym.vector.VectorEnv):
+class TensorQuiz:
     """One question an episode, batched in tensors, with same-step autoreset and no final observation."""
 
     metadata = {"autoreset_mode": gym.vector.AutoresetMode.SAME_STEP}

@@ -1,5 +1,6 @@
 """Envs that show what the engine does with them. This module must not import torch."""
 
+import ctypes
 import os
 import random
 import sys
@@ -92,6 +93,23 @@ class FailsToStart(Quiz):
             file.write(".")
         if made.stat().st_size > good:
             raise ConnectionError("no licence is free")
+
+
+class BreaksAtOnce(Quiz):
+    def __init__(self, how):
+        ctypes.string_at(0) if how == "crash" else ctypes.CDLL(None).sleep(3600)
+
+
+class SlowToClose(Quiz):
+    def close(self):
+        time.sleep(3600 if Path("run").exists() else 0)
+
+
+class LeavesItsSpace(Quiz):
+    observation_space = spaces.Discrete(3)
+
+    def observe(self):
+        return 3 if self.asked == 2 else 0
 
 
 class Breakpoint(Quiz):

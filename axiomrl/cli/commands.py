@@ -3,6 +3,7 @@
 import json as json_format
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, pstdev
 
@@ -30,6 +31,7 @@ def evaluate_run(
     stochastic: bool = False,
     best: bool = False,
     seed: int = 0,
+    env: str = "",
     json: bool = False,
 ) -> int:
     """Plays episodes with a run's policy, and prints their mean return.
@@ -40,10 +42,11 @@ def evaluate_run(
         stochastic: Sample actions, instead of taking the likeliest.
         best: Take the best checkpoint, instead of the latest.
         seed: The seed of the envs and of the sampling.
+        env: Another env with the same spaces, or the new place of the env's file.
         json: Print one JSON object.
     """
-    if episodes < 1 or seed < 0:
-        raise SettingsError("--episodes must be 1 or more, and --seed 0 or more")
+    if episodes < 1 or not 0 <= seed < 2**32:
+        raise SettingsError("--episodes must be 1 or more, and --seed from 0 to 4294967295")
     import torch
 
     from axiomrl.experiment.checkpoints import open_checkpoint
@@ -51,6 +54,8 @@ def evaluate_run(
 
     torch.set_num_threads(1)  # the batches are small, and a run may be training beside this
     checkpoint = open_checkpoint(run, best)
+    if env:
+        checkpoint = replace(checkpoint, config=checkpoint.config.replace(env=env))
     with redirect_stdout(sys.stderr):  # what an env prints must not mix with the result
         played = evaluate(checkpoint, episodes, stochastic, seed)
     returns = [episode.episode_return for episode in played]

@@ -1,7 +1,8 @@
 """Shows a run's progress: a live panel in a terminal, and plain lines anywhere else."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from time import monotonic
 from typing import Any
@@ -13,6 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from axiomrl.cli.terminal import say
 from axiomrl.config.settings import Config
 from axiomrl.engine.board import STAGES
 
@@ -65,13 +67,12 @@ class _PlainLines:
         self._due = monotonic() + PLAIN_LINE_SECONDS
         frames = f" ({metrics['frames_per_second']:,.0f} frames/s)" if self._config.frame_skip > 1 else ""
         busy = " ".join(f"{stage} {metrics[f'busy/{stage}']:.0%}" for stage in STAGES)
-        with suppress(BrokenPipeError):  # losing the reader of a log is no reason to lose the run
-            print(
-                f"{metrics['steps']:,} steps | return {return_text(metrics['episode_return'])} | "
-                f"{metrics['steps_per_second']:,.0f} steps/s{frames} | lag {metrics['policy_lag']:.1f} | "
-                f"busy: {busy} | {_time_left(self._config, metrics, self._seconds_before)} left",
-                flush=True,
-            )
+        say(
+            f"{metrics['steps']:,} steps | return {return_text(metrics['episode_return'])} | "
+            f"{metrics['steps_per_second']:,.0f} steps/s{frames} | lag {metrics['policy_lag']:.1f} | "
+            f"busy: {busy} | {_time_left(self._config, metrics, self._seconds_before)} left",
+            sys.stdout,
+        )
 
 
 def return_text(episode_return: float | None) -> str:

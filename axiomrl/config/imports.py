@@ -11,6 +11,9 @@ from typing import Any
 from axiomrl.config.settings import nearest
 from axiomrl.errors import SettingsError
 
+# What import paths have named in the user's script. No child imports that, so each is sent these.
+taken_from_script: dict[str, Any] = {}
+
 
 def import_object(path: str) -> Any:
     """The object at `module:name`, `module.name` or `file.py:name`."""
@@ -22,6 +25,9 @@ def import_object(path: str) -> Any:
         if not hasattr(found, attribute):
             raise SettingsError(f"{where} has no {name!r}{nearest(attribute, dir(found))}")
         found = getattr(found, attribute)
+    if where == "__main__":
+        outermost = name.partition(".")[0]
+        taken_from_script[outermost] = getattr(sys.modules[where], outermost)
     return found
 
 

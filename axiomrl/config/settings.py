@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from axiomrl.config.types import (
     AnyCase,
+    Clearable,
     Count,
     Fraction,
     JsonObject,
@@ -35,7 +36,7 @@ class RunSettings(Settings):
     """Where the run lives: by default a new folder under runs/. An existing run resumes."""
     total_steps: Count = 500_000
     """Stop after this many agent steps."""
-    max_seconds: Positive | None = None
+    max_seconds: Annotated[Positive | None, Clearable] = None
     """Stop after this much training time in this start."""
     seed: Whole = 0
     """The seed of everything."""
@@ -65,7 +66,7 @@ class LearningSettings(Settings):
 
     rollout: Count = 32
     """Rows per trajectory."""
-    batch_size: Count | None = None
+    batch_size: Annotated[Count | None, Clearable] = None
     """Rows per learner batch: by default num_envs x rollout."""
     minibatches: Count = 4
     """Gradient steps per pass over a batch."""
@@ -89,9 +90,9 @@ class LearningSettings(Settings):
     """The weight of the value loss."""
     max_grad_norm: Positive = 1.0
     """Longer gradients are scaled down to this norm."""
-    reward_clip: Positive | None = None
+    reward_clip: Annotated[Positive | None, Clearable] = None
     """Learn from rewards clipped to this size. Reported returns stay the env's own."""
-    max_policy_lag: Whole | None = None
+    max_policy_lag: Annotated[Whole | None, Clearable] = None
     """Mask rows acted more than this many batches ago: by default 4 times what the slots hold."""
 
 
@@ -123,13 +124,13 @@ class ModelSettings(Settings):
 class PlacementSettings(Settings):
     """Where it runs. None of these changes what is learned from."""
 
-    num_workers: Count | None = None
+    num_workers: Annotated[Count | None, Clearable] = None
     """Rollout processes: by default as many as fit the granted CPUs."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), AnyCase] = "auto"
     """auto, cpu, cuda or cuda:N."""
     inference: Annotated[Literal["auto", "central", "local"], AnyCase] = "auto"
     """Act in one batching process, or in each worker."""
-    learner_threads: Count | None = None
+    learner_threads: Annotated[Count | None, Clearable] = None
     """The learner's torch threads: by default the CPUs that sampling leaves, up to 8."""
     serial: bool = False
     """Run everything in one process and one thread, for a debugger."""
@@ -144,7 +145,7 @@ class SurvivalSettings(Settings):
     """Time between checkpoints."""
     keep_checkpoints: Count = 3
     """How many of the latest checkpoints to keep, beside the best and the milestones."""
-    milestone_steps: Count | None = None
+    milestone_steps: Annotated[Count | None, Clearable] = None
     """Also keep a checkpoint, for good, each time this many steps have passed."""
     step_timeout: Positive = 120
     """Seconds before an env counts as hung."""

@@ -31,6 +31,7 @@ def _choice(value: Any) -> Any:
 
 AnyCase = BeforeValidator(_choice)
 NullIsNone = BeforeValidator(lambda value: "none" if value is None else value)
+Clearable = BeforeValidator(lambda value: None if _choice(value) in ("none", "auto") else value)
 OneOrMany = BeforeValidator(_listed)
 
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole)]

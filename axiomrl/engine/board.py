@@ -8,7 +8,7 @@ from axiomrl.buffers.shared import SharedBlock
 from axiomrl.envs.batch import NO_ENV
 
 STAGES = ("workers", "inference", "learner")
-BUSY_NS, LAPS, RUNNING_ENV, PID = range(4)
+BUSY_NS, LAPS, RUNNING_ENV, PID, READY = range(5)
 _ROW = 8  # a cache line for each writer
 
 

@@ -36,7 +36,8 @@ class Learner:
         self.batches = SlotBatches(pipeline)
         self._reporter = Reporter(self._tally, pipeline.board, self._config.frame_skip)
         self._saved_at = monotonic()
-        emit(Started(self._tally.steps))
+        tally = self._tally
+        emit(Started(tally.steps, self._algorithm.gradient_steps, tally.seconds, tally.episodes.mean_return))
         self._publish([*range(len(self._slots.widths))] * self._slots.per_group)
 
     @property

@@ -30,6 +30,9 @@ class Started:
     """The learner has loaded a checkpoint. What was reported beyond its steps no longer counts."""
 
     steps: int
+    gradient_steps: int
+    seconds: float
+    episode_return: float | None
 
 
 @dataclass(frozen=True)

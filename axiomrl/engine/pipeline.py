@@ -37,12 +37,14 @@ class Blueprint:
 
     @property
     def memory_needed(self) -> int:
-        """The bytes of the slots, the batches gathered from them, and the weights."""
+        """The bytes of the slots, the batches gathered from them, and every copy of the weights."""
         columns = sum(self.plan.widths)
         trajectories = self.plan.slots_per_group * columns + self.plan.batch_columns
         rows = (self.config.rollout + 1) * trajectories + columns
         fields = trajectory_fields(self.source.layout, self.state_size)
-        return block_size(stacked(fields, rows)) + 4 * self.versions_kept * self.weight_count
+        inferences = len(self.plan.workers) if self.config.inference == "local" else 1
+        copies = self.versions_kept + 2 * inferences + 4  # the learner has gradients and two moments too
+        return block_size(stacked(fields, rows)) + 4 * copies * self.weight_count
 
 
 class Pipeline:

@@ -1,6 +1,7 @@
 """The serial host: the same components, called in turn by one thread."""
 
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from time import monotonic
 
 import torch
@@ -16,11 +17,16 @@ from axiomrl.engine.worker import RolloutWorker
 POLL_SECONDS = 0.1
 
 
+class StuckError(BaseException):
+    """Raised, once, into whatever holds up a stop. Not an Exception, so that no env swallows it."""
+
+
 class SerialHost:
     def __init__(self, pipeline: Pipeline, job: Job, should_stop: Callable[[], bool]) -> None:
         self._pipeline, self._job, self._should_stop = pipeline, job, should_stop
         self._events: list[Event] = []
         self._learner: Learner | None = None
+        self._workers: list[RolloutWorker] = []
         self._turns = self._take_turns()
 
     def poll(self) -> list[Event]:
@@ -31,6 +37,8 @@ class SerialHost:
                     break
             else:
                 self._finish()
+        except StuckError:
+            pass
         except Exception as error:
             self._events.append(Fault.of("training failed", error))
         return self._take_events()
@@ -38,9 +46,14 @@ class SerialHost:
     def stop(self) -> list[Event]:
         self._turns.close()
         try:
-            self._finish()
+            with suppress(StuckError):
+                self._finish()
+            self._finish()  # again, if the save was what got interrupted
         except OSError as error:
             self._events.append(Fault.of("the learner failed", error))
+        with suppress(StuckError):
+            for worker in self._workers:
+                worker.close()
         return self._take_events()
 
     def _take_turns(self) -> Generator[None, None, None]:
@@ -57,6 +70,7 @@ class SerialHost:
                 worker = RolloutWorker(pipeline, index, 0, learner.batches.add, self._emit)
                 inference = Inference(pipeline, self._job.make_policy(), index, groups)
                 own_globals = PrivateGlobals(pipeline.seed(Stream.GLOBALS, index, 0))
+                self._workers.append(worker)
                 samplers.append((worker, inference, own_globals))
                 with own_globals.active():
                     worker.start()
@@ -73,17 +87,15 @@ class SerialHost:
                     yield
         finally:
             torch.set_num_threads(threads_outside)
-            for worker, *_ in samplers:
-                worker.close()
 
     def _emit(self, event: Event) -> None:
         # Whoever asks for one process wants to see a fault, not to have it mended.
         self._events.append(Fault(event.cause, trace=event.trace) if isinstance(event, Fault) else event)
 
     def _finish(self) -> None:
-        learner, self._learner = self._learner, None
-        if learner:
-            learner.finish()
+        if self._learner:
+            self._learner.finish()
+            self._learner = None
 
     def _take_events(self) -> list[Event]:
         events, self._events = self._events, []

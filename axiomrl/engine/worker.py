@@ -8,7 +8,7 @@ from axiomrl.buffers.slots import Slots
 from axiomrl.engine.messages import Fault, FullSlot, Request
 from axiomrl.engine.pipeline import Pipeline, Stream
 from axiomrl.engine.tally import EpisodeSummary
-from axiomrl.envs.batch import EnvBatch, EnvFault, Episode, NotFiniteError
+from axiomrl.envs.batch import BadValueError, EnvBatch, EnvFault, Episode
 from axiomrl.envs.layout import Arrays
 
 
@@ -123,7 +123,7 @@ class RolloutWorker:
 
     def _describe(self, fault: EnvFault) -> Fault:
         who, remedy = f"{name_envs(fault.envs)} (worker {self.index})", "The env was rebuilt."
-        if isinstance(fault.error, NotFiniteError):
+        if isinstance(fault.error, BadValueError):
             return Fault(f"{who} returned {fault.error} at its step {fault.step}", remedy)
         return Fault.of(f"{who} raised at its step {fault.step}", fault.error, remedy)
 

@@ -7,6 +7,7 @@ column's next row starts a new episode, unless it too is marked `final`: then th
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -26,15 +27,15 @@ class Episode(NamedTuple):
 
 
 class EnvFault(NamedTuple):
-    """Envs that raised or gave NaN. They have been rebuilt, and their episodes cut off."""
+    """Envs that raised or gave a bad value. They have been rebuilt, and their episodes cut off."""
 
     envs: range
     step: int
     error: Exception
 
 
-class NotFiniteError(ValueError):
-    """An env returned NaN or infinity."""
+class BadValueError(ValueError):
+    """An env returned NaN, infinity, or a discrete value outside its space."""
 
 
 Columns = list[int] | np.ndarray
@@ -61,6 +62,11 @@ class EnvBatch(ABC):
         self.running: Any = [NO_ENV] if running is None else running
         self.steps = 0
         self._float_fields = [part.field for part in layout.observations if part.dtype == "float32"]
+        self._choice_ranges = [
+            (part.field, np.array(part.starts), np.add(part.starts, part.sizes))
+            for part in layout.observations
+            if part.sizes
+        ]
 
     @abstractmethod
     def reset(self, rows: Arrays) -> Columns:
@@ -73,22 +79,34 @@ class EnvBatch(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def not_finite(self, rows: Arrays, reward: list[float] | np.ndarray) -> dict[int, Exception]:
-        """Each column that holds NaN or infinity. A sum is the cheapest thing that either spoils."""
+    def bad_values(self, rows: Arrays, reward: list[float] | np.ndarray) -> dict[int, Exception]:
+        """Each column that no network may see. A sum is the cheapest thing that NaN or infinity spoils."""
         found: dict[int, Exception] = {}
         if not math.isfinite(sum(reward) if isinstance(reward, list) else reward.sum()):
             found |= _spoiled_columns("the reward", np.asarray(reward))
         for name in self._float_fields:
             if not math.isfinite(np.vdot(rows[name], rows[name])):
                 found |= _spoiled_columns(name, rows[name])
+        for name, first, beyond in self._choice_ranges:
+            values = rows[name].reshape(-1, len(first))
+            for column, element in zip(*np.nonzero((values < first) | (values >= beyond)), strict=True):
+                found[int(column)] = BadValueError(
+                    f"{values[column, element]}, which is outside its space, in {name}"
+                )
         return found
 
 
 def _spoiled_columns(name: str, array: np.ndarray) -> dict[int, Exception]:
     return {
-        column: NotFiniteError(f"{'NaN' if np.isnan(array[column]).any() else 'infinity'} in {name}")
+        column: BadValueError(f"{'NaN' if np.isnan(array[column]).any() else 'infinity'} in {name}")
         for column in np.nonzero(~np.isfinite(array))[0].tolist()
     }
+
+
+def close_quietly(env: Any) -> None:
+    """It may be closed because it is broken, and others must still be closed after it."""
+    with suppress(Exception):
+        env.close()
 
 
 def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:

@@ -2,7 +2,6 @@
 
 import traceback
 from collections.abc import Mapping
-from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -14,6 +13,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
 
 from axiomrl.config.settings import EnvSettings
+from axiomrl.envs.batch import close_quietly
 from axiomrl.envs.layout import Layout, as_numpy
 from axiomrl.envs.observations import MASK_KEY, text_parts
 from axiomrl.envs.source import EnvMaker, spaces_of
@@ -42,8 +42,10 @@ def check(settings: EnvSettings, steps: int) -> Findings:
     try:
         env = maker.vector(VECTOR_ENVS, seed=0, threads=1) if maker.native else maker.single()
         checker.spaces = spaces_of(env, maker.native)
-        with closing(env):
+        try:
             checker.run(env, steps)
+        finally:
+            close_quietly(env)
     except SettingsError:
         raise
     except _ApiError as error:

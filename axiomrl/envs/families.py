@@ -41,6 +41,8 @@ class EnvFamily:
             )
         for module in filter(None, (*self.modules, self.module)):
             import_module(module)
+        if self._registered and str(self._registered.entry_point).startswith("__main__:"):
+            import_object(str(self._registered.entry_point))
 
     def can_loop(self) -> bool:
         return self._spec().entry_point is not None

@@ -2,12 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 
 import gymnasium as gym
 import numpy as np
 
-from axiomrl.envs.batch import NO_ENV, Columns, EnvBatch, EnvFault, Episode, Outcome, numbers_in
+from axiomrl.envs.batch import (
+    NO_ENV,
+    Columns,
+    EnvBatch,
+    EnvFault,
+    Episode,
+    Outcome,
+    close_quietly,
+    numbers_in,
+)
 from axiomrl.envs.layout import Arrays, Layout
 
 GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly over [0, 1), however many are taken
@@ -84,7 +92,7 @@ class LoopedEnvs(EnvBatch):
                 errors[column] = error
         running[0] = NO_ENV
 
-        errors = self.not_finite(rows, rewards) | errors
+        errors = self.bad_values(rows, rewards) | errors
         faults = self._rebuild(errors, rows, rewards) if errors else []
         self._ended, ended_for_good, episodes = [], [], []
         for column, terminated, numbers in endings:
@@ -98,8 +106,7 @@ class LoopedEnvs(EnvBatch):
 
     def close(self) -> None:
         for env in self._instances:
-            with suppress(Exception):  # the others must still be closed
-                env.close()
+            close_quietly(env)
 
     def _build(self, column: int, rows: Arrays) -> gym.Env:
         self.running[0] = self.envs[column]
@@ -107,7 +114,7 @@ class LoopedEnvs(EnvBatch):
         try:
             self.layout.write(rows, column, *env.reset(seed=int(self._seeds.integers(2**31))))
         except BaseException:
-            env.close()
+            close_quietly(env)
             raise
         self.running[0] = NO_ENV
         self._episode_starts[column] = self._built_at[column] = self.steps
@@ -115,7 +122,7 @@ class LoopedEnvs(EnvBatch):
         return env
 
     def _refuse_bad_start(self, rows: Arrays) -> None:
-        for column, error in self.not_finite(rows, []).items():
+        for column, error in self.bad_values(rows, []).items():
             error.add_note(f"It is the first observation of env {self.envs[column]}.")
             raise error
 
@@ -139,8 +146,7 @@ class LoopedEnvs(EnvBatch):
             )
             rewards[column] = 0.0
             self.running[0] = self.envs[column]
-            with suppress(Exception):  # it is already known to be broken
-                self._instances[column].close()
+            close_quietly(self._instances[column])
             self._instances[column] = self._build(column, rows)
         self._refuse_bad_start(rows)
         return faults

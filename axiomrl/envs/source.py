@@ -1,9 +1,10 @@
 """Makes batches of the env that the settings name."""
 
 import logging
-from collections.abc import Mapping
-from contextlib import closing
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +13,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from axiomrl.config.imports import import_object
 from axiomrl.config.settings import EnvSettings
-from axiomrl.envs.batch import EnvBatch
+from axiomrl.envs.batch import EnvBatch, close_quietly
 from axiomrl.envs.families import EnvFamily, find_family
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.looped import LoopedEnvs
@@ -80,29 +81,12 @@ class EnvSource:
     vector_adapter: type[VectorEnvs] | None
 
     @classmethod
-    def probe(cls, settings: EnvSettings) -> "EnvSource":
-        """Makes one env, to learn its spaces and where its action masks come from."""
+    def probe(
+        cls, settings: EnvSettings, call: Callable[[Callable[[], Any]], Any] = operator.call
+    ) -> "EnvSource":
+        """Makes one env to learn its spaces, wherever `call` runs the function that it is given."""
         maker = EnvMaker.of(settings)
-        try:
-            env: Any = maker.vector(1, seed=0, threads=1) if maker.native else maker.single()
-        except TypeError as error:
-            if "keyword argument" in str(error) or "required positional argument" in str(error):
-                raise SettingsError(f"cannot make {settings.env}: {error}\nCheck --env-kwargs.") from error
-            raise
-        observations, actions = spaces_of(env, maker.native)
-        with closing(env):
-            first = env.reset(seed=0)
-            if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], Mapping)):
-                raise SettingsError(
-                    f"{settings.env}'s reset() must return (observation, info), as Gymnasium's does"
-                )
-            layout = Layout.of(observations, actions, first[1])
-            adapter = None
-            if maker.native:
-                adapter = VectorEnvs if autoreset_mode(env) is AutoresetMode.NEXT_STEP else SameStepVectorEnvs
-        if skipped := text_parts(observations):
-            log.info("Skipping text in the observation: %s.", ", ".join(skipped))
-        return cls(maker, layout, adapter)
+        return cls(maker, *call(partial(_inspect, maker)))
 
     @property
     def columns_per_env(self) -> int:
@@ -121,6 +105,34 @@ class EnvSource:
         return self.vector_adapter(
             lambda seed: self.maker.vector(len(envs), seed, threads), self.layout, envs, seeds, running
         )
+
+
+def _inspect(maker: EnvMaker) -> tuple[Layout, type[VectorEnvs] | None]:
+    name = maker.family.name
+    maker.load()
+    try:
+        env: Any = maker.vector(1, seed=0, threads=1) if maker.native else maker.single()
+    except TypeError as error:
+        if "keyword argument" in str(error) or "required positional argument" in str(error):
+            raise SettingsError(f"cannot make {name}: {error}\nCheck --env-kwargs.") from error
+        raise
+    observations, actions = spaces_of(env, maker.native)
+    try:
+        first = env.reset(seed=0)
+    finally:
+        close_quietly(env)
+    if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], Mapping)):
+        raise SettingsError(f"{name}'s reset() must return (observation, info), as Gymnasium's does")
+    layout = Layout.of(observations, actions, first[1])
+    if skipped := text_parts(observations):
+        log.info("Skipping text in the observation: %s.", ", ".join(skipped))
+    if not maker.native:
+        return layout, None
+    if (mode := autoreset_mode(env)) is None:
+        log.warning(
+            '%s declares no metadata["autoreset_mode"], so it is taken to reset on the next step.', name
+        )
+    return layout, VectorEnvs if mode in (None, AutoresetMode.NEXT_STEP) else SameStepVectorEnvs
 
 
 def spaces_of(env: Any, native: bool) -> tuple[gym.Space, gym.Space]:

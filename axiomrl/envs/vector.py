@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -10,17 +9,28 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from axiomrl.envs.batch import ALL_ENVS, NO_ENV, Columns, EnvBatch, EnvFault, Episode, Outcome, numbers_in
+from axiomrl.envs.batch import (
+    ALL_ENVS,
+    NO_ENV,
+    Columns,
+    EnvBatch,
+    EnvFault,
+    Episode,
+    Outcome,
+    close_quietly,
+    numbers_in,
+)
 from axiomrl.envs.layout import Arrays, Layout, as_numpy
 from axiomrl.envs.spaces import pick
 
 EVERY = slice(None)
 
 
-def autoreset_mode(env: VectorEnv) -> AutoresetMode:
+def autoreset_mode(env: Any) -> AutoresetMode | None:
     # The attribute comes first: `metadata` is often shared between instances.
-    declared = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-    return AutoresetMode(declared or AutoresetMode.NEXT_STEP)
+    declared = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
+    declared = declared or getattr(env, "metadata", {}).get("autoreset_mode")
+    return AutoresetMode(declared) if declared else None
 
 
 class VectorEnvs(EnvBatch):
@@ -49,7 +59,7 @@ class VectorEnvs(EnvBatch):
         self._first_observed = pick(observation, self.layout.observations[0].path)
         self.steps = self._returns[:] = self._episode_starts[:] = 0
         idle = self._write_first(rows, observation, info)
-        for error in self.not_finite(rows, []).values():
+        for error in self.bad_values(rows, []).values():
             raise error
         return idle
 
@@ -60,7 +70,7 @@ class VectorEnvs(EnvBatch):
             self.running[0] = ALL_ENVS
             outcome = self._advance(actions, rows)
             self.running[0] = NO_ENV
-            for column, error in self.not_finite(rows, outcome.reward).items():
+            for column, error in self.bad_values(rows, outcome.reward).items():
                 culprits = self.envs[column % len(self.envs) :][:1]
                 raise error
         except Exception as error:
@@ -72,9 +82,7 @@ class VectorEnvs(EnvBatch):
         return outcome
 
     def close(self) -> None:
-        if self._env is not None:
-            with suppress(Exception):  # it may be closed because it is broken
-                self._env.close()
+        close_quietly(self._env)
 
     def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> Columns:
         self.layout.write(rows, EVERY, observation, info)
@@ -124,7 +132,7 @@ class SameStepVectorEnvs(VectorEnvs):
     columns_per_env = 2
 
     def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> Columns:
-        if isinstance(inner := self._env.unwrapped, SyncVectorEnv):
+        if isinstance(inner := getattr(self._env, "unwrapped", None), SyncVectorEnv):
             inner.envs = [_CopiesFinalObservation(env) for env in inner.envs]
         self._active = np.arange(len(self.envs))
         self._observed = self.layout.empty_rows(len(self.envs))

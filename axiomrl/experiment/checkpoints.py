@@ -46,7 +46,8 @@ class Checkpoint:
             content.seek(0)
             data = torch.load(content, map_location="cpu", weights_only=True)
         except _UNREADABLE as error:
-            raise DamagedCheckpointError(f"{path} is damaged ({str(error).splitlines()[0]})") from None
+            reason = str(error).partition("\n")[0] or type(error).__name__
+            raise DamagedCheckpointError(f"{path} is damaged ({reason})") from None
         if not isinstance(data, dict) or "format_version" not in data:
             raise SettingsError(f"{path} is not an AxiomRL checkpoint")
         if data["format_version"] > FORMAT_VERSION:
@@ -54,6 +55,13 @@ class Checkpoint:
         layout = TypeAdapter(Layout).validate_python(data["layout"])
         tally = TypeAdapter(Tally).validate_python(data["tally"])
         return cls(Config(**data["config"]), layout, tally, data["algorithm"])
+
+    def check_fits(self, env: str, layout: Layout) -> None:
+        if layout != self.layout:
+            raise SettingsError(
+                f"the spaces of {env} differ from those that the weights were trained on; "
+                "check the env, its arguments and its wrappers"
+            )
 
     def to_bytes(self) -> bytes:
         data = {

@@ -5,6 +5,7 @@ from contextlib import closing
 import numpy as np
 import torch
 
+from axiomrl.engine.global_random import seed_globals
 from axiomrl.engine.messages import Fault
 from axiomrl.envs.batch import Episode
 from axiomrl.envs.source import EnvSource
@@ -18,6 +19,8 @@ MOST_ENVS = 16
 def evaluate(checkpoint: Checkpoint, episodes: int, stochastic: bool = False, seed: int = 0) -> list[Episode]:
     """Each env has its quota of episodes beforehand: taking the first to end would favour short ones."""
     policy, source = trained_policy(checkpoint), EnvSource.probe(checkpoint.config)
+    checkpoint.check_fits(checkpoint.config.env, source.layout)
+    seed_globals(seed)
     count = min(episodes, MOST_ENVS)
     quotas = [len(range(env, episodes, count)) for env in range(count)]
     arrays = source.layout.empty_rows(count * source.columns_per_env)

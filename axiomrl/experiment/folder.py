@@ -30,9 +30,11 @@ class RunFolder:
         name = f"{env_name}-{algo}-{time.strftime('%Y%m%d-%H%M%S')}"
         for attempt in count(1):
             folder = cls(RUNS / (name if attempt == 1 else f"{name}-{attempt}"))
-            with folder._explaining(), suppress(FileExistsError):
-                folder.path.mkdir(parents=True)
-                break
+            with folder._explaining():
+                RUNS.mkdir(exist_ok=True)
+                with suppress(FileExistsError):
+                    folder.path.mkdir()
+                    break
         return folder
 
     @contextmanager

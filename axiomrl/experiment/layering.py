@@ -7,7 +7,7 @@ from typing import Any
 from axiomrl.config.files import read_settings
 from axiomrl.config.imports import anchored
 from axiomrl.config.presets import preset_names, read_preset
-from axiomrl.config.settings import Config, nearest
+from axiomrl.config.settings import Config, ModelSettings, nearest
 from axiomrl.envs.families import find_family
 from axiomrl.errors import SettingsError
 
@@ -51,7 +51,10 @@ def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
 
 
 def for_resumed_run(asked: Config, stored: Config) -> Config:
-    settings = Config(**_named_preset(asked, stored.algo) | asked.given()).given()
+    preset = Config(**_named_preset(asked, stored.algo)).given()
+    # The run's model may have come from elsewhere than the preset, and the same command must resume it.
+    settings = {name: value for name, value in preset.items() if name not in ModelSettings.model_fields}
+    settings |= asked.given()
     changed = {name for name, value in settings.items() if value != getattr(stored, name)}
     dropped = {name for name, causes in FOLLOWS.items() if changed.intersection(causes)}
     if stored.batch_size == stored.num_envs * stored.rollout:

@@ -50,7 +50,7 @@ def check_resources(blueprint: Blueprint) -> None:
     if needed > available:
         raise SettingsError(
             f"the buffers need {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB of memory is available. "
-            "Lower --num-envs, --rollout or --batch-size."
+            "Lower --num-envs, --rollout or --batch-size, or shrink the observations or the model."
         )
     files, (allowed, _) = (
         FILES_PER_WORKER * len(blueprint.plan.workers),

@@ -1,8 +1,9 @@
 """Gets a run ready, new or resumed. Everything that can be refused is refused before a file is written."""
 
 import logging
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from axiomrl.algorithms import ALGORITHMS
@@ -10,6 +11,7 @@ from axiomrl.config.files import as_yaml, read_settings
 from axiomrl.config.settings import Config, ModelSettings, flag
 from axiomrl.engine.messages import Fault
 from axiomrl.engine.pipeline import Blueprint
+from axiomrl.engine.processes.isolated import call_isolated
 from axiomrl.engine.tally import Tally
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
@@ -17,7 +19,6 @@ from axiomrl.experiment import layering, placement
 from axiomrl.experiment.checkpoints import Checkpoint, Checkpoints, open_checkpoint
 from axiomrl.experiment.folder import RunFolder, write_atomically
 from axiomrl.experiment.job import TrainingJob, new_policy
-from axiomrl.experiment.signals import time_limit
 from axiomrl.models.flat import FlatWeights
 
 log = logging.getLogger(__name__)
@@ -45,12 +46,10 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     config = _resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
 
     source = _probe(config)
-    if origin and source.layout != origin.layout:
-        raise SettingsError(
-            f"the spaces of {config.env} differ from those that the weights were trained on; "
-            "check --env, --env-kwargs and --wrappers"
-        )
+    if origin:
+        origin.check_fits(config.env, source.layout)
     config, plan = placement.resolve(config, source, ALGORITHMS[config.algo].synchronous)
+    placement.check_resources(Blueprint(config, plan, source, 0, 0))  # before a huge network is built for it
     policy = new_policy(source.layout, config, config.seed)
     blueprint = Blueprint(config, plan, source, policy.state_size, FlatWeights(policy).size)
     placement.check_resources(blueprint)
@@ -104,7 +103,9 @@ def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
 
 def _refuse_changes(config: Config, earlier: Config, names: tuple[str, ...], advice: str) -> None:
     for name in names:
-        if (now := getattr(config, name)) != (then := getattr(earlier, name)):
+        now, then = getattr(config, name), getattr(earlier, name)
+        moved = name in ("env", "encoder") and Path(now).is_absolute() and Path(now).name == Path(then).name
+        if now != then and not moved:
             raise SettingsError(
                 f"{name} cannot change: the weights were trained with {flag(name)} {_typed(then)}, "
                 f"not {_typed(now)}. {advice}"
@@ -116,12 +117,13 @@ def _typed(value: Any) -> str:
 
 
 def _probe(config: Config) -> EnvSource:
-    hang = TimeoutError(f"no answer within {config.step_timeout:g} s (--step-timeout)")
+    what = f"starting {config.env}"
     try:
-        with nullcontext() if config.serial else time_limit(config.step_timeout, hang):
+        if config.serial:
             return EnvSource.probe(config)
-    except SettingsError:
+        return EnvSource.probe(config, lambda read: call_isolated(read, what, config.step_timeout))
+    except (SettingsError, RunError):
         raise
     except Exception as error:
-        fault = Fault.of(f"{config.env} failed at start-up", error)
+        fault = Fault.of(f"{what} failed", error)
         raise RunError(f"{fault.cause}\n{fault.trace}") from error

@@ -1,18 +1,14 @@
-"""Turns stop signals into a request to save and exit, and puts time limits on code that may hang."""
+"""Turns stop signals into a request to save and exit."""
 
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from axiomrl.engine.processes.spawn import STOP_SIGNALS
+from axiomrl.engine.serial import StuckError
 
 STUCK_SECONDS = 5
-
-
-class StuckError(BaseException):
-    """Raised inside an env that holds up a serial run's stop. Not an Exception, so none swallows it."""
 
 
 class Interruption:
@@ -23,44 +19,25 @@ class Interruption:
         return self.signal is not None
 
     @contextmanager
-    def listening(self, envs_run_here: bool) -> Iterator[None]:
+    def listening(self, serial: bool) -> Iterator[None]:
+        """Has no effect outside the main thread, where Python takes no signals."""
+
         def note(number: int, _: object) -> None:
-            if self.signal is None and envs_run_here:
+            if self.signal is None and serial:  # no other process can end an env that hangs here
+                previous[signal.SIGALRM] = signal.signal(signal.SIGALRM, _break_out)
                 signal.alarm(STUCK_SECONDS)
             self.signal = self.signal or number
 
-        with _handling(STOP_SIGNALS, note), _raising_on_alarm(StuckError()):
-            yield
-
-
-@contextmanager
-def time_limit(seconds: float, error: BaseException) -> Iterator[None]:
-    """Raises `error` from wherever the block has got to. Without effect outside the main thread."""
-    with _raising_on_alarm(error) as armed:
-        if armed:
-            signal.setitimer(signal.ITIMER_REAL, seconds)
-        yield
-
-
-@contextmanager
-def _raising_on_alarm(error: BaseException) -> Iterator[bool]:
-    def ring(*_: object) -> None:
-        raise error
-
-    with _handling([signal.SIGALRM], ring) as installed:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        previous = {number: signal.signal(number, note) for number in STOP_SIGNALS if in_main_thread}
         try:
-            yield installed
+            yield
         finally:
-            if installed:
+            if signal.SIGALRM in previous:
                 signal.alarm(0)
+            for number, handler in previous.items():
+                signal.signal(number, handler)
 
 
-@contextmanager
-def _handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Iterator[bool]:
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handler) for number in numbers} if in_main_thread else {}
-    try:
-        yield in_main_thread
-    finally:
-        for number, earlier in previous.items():
-            signal.signal(number, earlier)
+def _break_out(*_: object) -> None:
+    raise StuckError

@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from axiomrl.engine.runner import Runner
 from axiomrl.experiment.folder import FORMAT_VERSION, write_atomically
 from axiomrl.experiment.metrics import MetricsLog
 from axiomrl.experiment.setup import set_up
-from axiomrl.experiment.signals import Interruption, StuckError
+from axiomrl.experiment.signals import Interruption
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +77,7 @@ class Training(ExitStack):
         def observe(event: Started | Report) -> None:
             if isinstance(event, Started):
                 self._metrics.continue_from(event.steps)
+                self.latest = replace(self.latest, **asdict(event))
                 return
             self._metrics.write(event.metrics)
             progress = ("steps", "gradient_steps", "seconds", "episode_return")
@@ -84,7 +85,7 @@ class Training(ExitStack):
             show(event.metrics)
 
         runner = Runner(self._setup.blueprint, self._setup.job, observe, self.interruption, self.latest.steps)
-        with self.interruption.listening(envs_run_here=self.config.serial):
+        with self.interruption.listening(self.config.serial):
             try:
                 if self.latest.steps >= self.config.total_steps:
                     log.warning(
@@ -92,8 +93,7 @@ class Training(ExitStack):
                         f"{self.config.total_steps:,}",
                     )
                 else:
-                    with suppress(StuckError):
-                        runner.run()
+                    runner.run()
                 self.latest = replace(
                     self.latest, status="interrupted" if self.interruption() else "finished"
                 )

@@ -104,6 +104,25 @@ def test_a_worker_that_cannot_start_ends_the_run(launch):
     assert run.processes() == []
 
 
+@pytest.mark.parametrize(("how", "message"), [("crash", "signal 11"), ("hang", "--step-timeout")])
+def test_an_env_that_crashes_or_hangs_as_it_is_made_gives_its_traceback(launch, how, message):
+    run = launch(
+        "--env", "tests.toy_envs:BreaksAtOnce", "--env-kwargs", json.dumps({"how": how}), "--step-timeout", 3
+    )
+    assert run.wait() == 1
+    assert message in run.output and re.search(r"toy_envs.py.* in __init__", run.output)
+    assert run.processes() == []
+
+
+def test_a_serial_stop_saves_although_an_env_will_not_close_and_no_output_can_be_written(launch):
+    to_full_disk = ["sh", "-c", 'exec "$@" > /dev/full 2>&1', "sh"]
+    run = launch(
+        "--env", "tests.toy_envs:SlowToClose", "--serial", "--total-steps", "1e12", prefix=to_full_disk
+    )
+    run.wait_for_progress().wait_for_progress().interrupt()
+    assert checkpoint_steps(run.dir)[-1] == run.summary["steps"] > 0
+
+
 def test_an_exception_in_the_learner_ends_the_run_with_its_traceback(launch):
     run = launch(*ENDLESS, "--encoder", "tests.torch_parts:FailsToLearn")
     assert run.wait() == 1

@@ -69,6 +69,12 @@ def test_nan_is_a_fault_that_names_its_key_and_never_stays_in_a_row(mode):
     assert np.isfinite(seen).all()
 
 
+def test_a_discrete_observation_outside_its_space_is_a_fault():
+    seen, _, outcomes = stepped("loop", 2, count=1, env="tests.toy_envs:LeavesItsSpace")
+    assert str(outcomes[1].faults[0].error) == "3, which is outside its space, in observation"
+    assert seen.max() == 0
+
+
 def test_terminated_wins_over_truncated():
     source = EnvSource.probe(Config(env="tests.envs.test_batches:both_flags"))
     envs, rows = source.batch(range(1), np.random.default_rng(0)), source.layout.empty_rows(1)

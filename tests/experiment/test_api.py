@@ -21,14 +21,18 @@ from gymnasium.envs.classic_control import CartPoleEnv
 class Mine(CartPoleEnv):
     pass
 
+class Net(torch.nn.Linear):
+    def __init__(self, shape):
+        super().__init__(shape[0], 8)
+
 print("top level")
-gym.register("Mine-v0", Mine, max_episode_steps=20)
-run = axiomrl.train(env="Mine-v0", total_steps=3000, num_workers=2, device="cpu")
+gym.register("Mine-v0", "__main__:Mine", max_episode_steps=20)
+run = axiomrl.train(env="Mine-v0", encoder="__main__:Net", total_steps=3000, num_workers=2, device="cpu")
 print(run.status, run.dir.parent.name)
 """
 
 
-def test_a_script_needs_no_main_guard_and_may_register_its_own_env():
+def test_a_script_needs_no_main_guard_and_may_define_its_own_env_and_network():
     Path("script.py").write_text(SCRIPT)
     assert subprocess.check_output([sys.executable, "script.py"], text=True) == "top level\nfinished runs\n"
 

@@ -9,6 +9,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import axiomrl
+from axiomrl.experiment.folder import FORMAT_VERSION
 from tests.running import ROOT, checkpoint_steps, latest_checkpoint, metrics_of, train_serially, weights_of
 
 EVERY_BATCH = {"checkpoint_seconds": 1e-9}
@@ -113,6 +114,23 @@ def test_a_setting_that_would_change_the_model_is_refused_by_name(change):
     assert Path("run/config.yaml").read_text() == before
 
 
+def test_the_same_command_resumes_a_run_whose_model_differs_from_its_preset():
+    settings = {"env": "tests.toy_envs:Privileged", "config": "minigrid", "critic_keys": "secret"}
+    assert (
+        train_serially(**settings, max_seconds=100).steps
+        < train_serially(**settings, total_steps=400, max_seconds="none").steps
+    )
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["max_seconds"] is None
+
+
+def test_a_run_resumes_after_its_envs_file_has_moved():
+    Path("old").mkdir()
+    Path("old/quiz.py").write_text("from tests.probes import Quiz")
+    first = train_serially(env="old/quiz.py:Quiz")
+    Path("old").rename("new")
+    assert resume(env="new/quiz.py:Quiz", total_steps=400).steps > first.steps
+
+
 def test_a_finished_run_is_left_as_it_is(caplog):
     first = train_serially()
     assert resume() == first
@@ -150,11 +168,9 @@ def test_a_checkpoint_of_a_later_format_is_refused_and_left_alone():
     assert path.exists()
 
 
-@pytest.mark.parametrize(
-    "fixture", sorted((ROOT / "tests/fixtures").glob("format-*")), ids=lambda path: path.name
-)
-def test_a_run_of_each_format_version_opens_and_resumes(fixture):
-    shutil.copytree(fixture, "run")
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_run_of_each_format_version_opens_and_resumes(version):
+    shutil.copytree(ROOT / f"tests/fixtures/format-{version}", "run")
     stored = metrics_of("run")
     assert axiomrl.load("run").act([0, 0, 0.1, 1]) == 1  # it pushes the cart under a falling pole
     assert resume(total_steps=stored[-1]["steps"] + 1).steps > stored[-1]["steps"]

@@ -10,16 +10,16 @@ from time import monotonic
 from typing import Any
 
 from axiomrl.buffers.shared import Descriptor
-from axiomrl.engine.board import LAPS, PID
+from axiomrl.engine.board import PID, READY
 from axiomrl.engine.job import Job
 from axiomrl.engine.messages import Event, Fault
 from axiomrl.engine.pipeline import Pipeline
 from axiomrl.engine.processes.channels import Channels
-from axiomrl.engine.processes.child import REPORTED_FAILURE
+from axiomrl.engine.processes.child import REPORTED_FAILURE, describe_ending
 from axiomrl.engine.processes.events import LearnerEvents
-from axiomrl.engine.processes.nursery import CLOSE_SECONDS, WorkerEnded, kill_worker, run_nursery
+from axiomrl.engine.processes.nursery import CLOSE_SECONDS, WorkerEnded, run_nursery
 from axiomrl.engine.processes.policy_processes import LocalInference, run_inference, run_learner
-from axiomrl.engine.processes.spawn import Child
+from axiomrl.engine.processes.spawn import Child, kill_with_descendants
 from axiomrl.engine.processes.watchdog import STALL_SECONDS, Watchdog
 from axiomrl.engine.processes.worker_process import TRACEBACK_SIGNAL, WORKER_REBUILT
 from axiomrl.engine.worker import name_envs
@@ -42,14 +42,15 @@ class ProcessHost:
 
         central = pipeline.config.inference == "central"
         shared = (pipeline, self._channels, job, os.getpid())
-        # OpenMP's threads would spin between operations, on cores that other processes need.
-        quiet = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
-        self._learner = Child("learner", run_learner, (*shared, self._events.emitter), quiet)
-        inference = [Child("inference", run_inference, shared, quiet)] if central else []
+        self._learner = Child("learner", run_learner, (*shared, self._events.emitter), {})
+        inference = [Child("inference", run_inference, shared, {})] if central else []
         lifeline, self._lifeline = map(Descriptor, os.pipe())
         arguments = (pipeline, self._channels, None if central else LocalInference(job), lifeline)
         share = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(pipeline.plan.env_threads))
-        self._nursery = Child("nursery", run_nursery, arguments, quiet | share)
+        # Asking whether there is a GPU must not start CUDA, which no fork could then use.
+        self._nursery = Child(
+            "nursery", run_nursery, arguments, share | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+        )
         self._children = [self._learner, self._nursery, *inference]
 
         self._events.start()
@@ -64,7 +65,7 @@ class ProcessHost:
             faults += self._watch()
         if self._starting_up:
             faults = [replace(fault, remedy="") if self._too_early(fault) else fault for fault in faults]
-            self._starting_up = not self._board["workers"][:, LAPS].all()
+            self._starting_up = not self._board["workers"][:, READY].all()
         return [*self._events.drain(), *faults]
 
     def stop(self) -> list[Event]:
@@ -80,7 +81,7 @@ class ProcessHost:
         for child in self._children:
             child.kill()
         for pid in filter(None, self._board["workers"][:, PID].tolist()):  # left by a nursery that was killed
-            kill_worker(pid)
+            kill_with_descendants(pid)
         self._events.close()
         fatal = [fault for fault in faults + self._notices() if not fault.remedy]
         return [*self._events.drain(), *fatal]
@@ -102,7 +103,7 @@ class ProcessHost:
         code = child.process.wait()
         if code == REPORTED_FAILURE or (code == 0 and child is self._learner):
             return None
-        cause = f"the {child.name} process {_ending(code)}"
+        cause = f"the {child.name} process {describe_ending(code)}"
         return Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)
 
     def _worker_ended(self, ended: WorkerEnded) -> Fault | None:
@@ -119,7 +120,7 @@ class ProcessHost:
             limit = self._pipeline.config.step_timeout
             return Fault(f"{env} ({worker}) hung for over {limit:g} s (--step-timeout)", WORKER_REBUILT)
         where = "" if ended.running_env == NO_ENV else f" while it ran {env}"
-        return Fault(f"{worker} {_ending(ended.exit_code)}{where}", WORKER_REBUILT)
+        return Fault(f"{worker} {describe_ending(ended.exit_code)}{where}", WORKER_REBUILT)
 
     def _watch(self) -> list[Fault]:
         self._watchdog.tick()
@@ -133,9 +134,3 @@ class ProcessHost:
             cause = f"nothing has moved for {STALL_SECONDS} s: a queue is wedged, or a process is stopped"
             return [Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)]
         return []
-
-
-def _ending(exit_code: int) -> str:
-    if exit_code >= 0:
-        return f"exited with code {exit_code}"
-    return f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"

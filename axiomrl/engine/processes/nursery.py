@@ -6,9 +6,7 @@ start ends with it.
 
 import gc
 import os
-import signal
 import time
-from contextlib import suppress
 from multiprocessing.connection import wait
 from typing import NamedTuple
 
@@ -18,6 +16,7 @@ from axiomrl.engine.board import PID, RUNNING_ENV
 from axiomrl.engine.pipeline import Pipeline
 from axiomrl.engine.processes.channels import Channels
 from axiomrl.engine.processes.child import as_child
+from axiomrl.engine.processes.spawn import kill_with_descendants
 from axiomrl.engine.processes.worker_process import CLOSE_SIGNAL, MakeInference, run_worker
 from axiomrl.envs.batch import NO_ENV
 
@@ -89,7 +88,7 @@ class Nursery:
         os.close(descriptor)
         row = self._rows[index]
         pid, row[PID] = int(row[PID]), 0
-        kill_worker(pid)  # while it is still unreaped, no other process can have its number
+        kill_with_descendants(pid)  # while it is still unreaped, no other process can have its number
         notice = WorkerEnded(index, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), int(row[RUNNING_ENV]))
         row[RUNNING_ENV] = NO_ENV
         return notice
@@ -97,10 +96,3 @@ class Nursery:
     @staticmethod
     def _wait(descriptors: list[int], timeout: float | None = None) -> list[int]:
         return [ready for ready in wait(descriptors, timeout) if isinstance(ready, int)]
-
-
-def kill_worker(pid: int) -> None:
-    """And all that it started."""
-    for kill in (os.kill, os.killpg):
-        with suppress(ProcessLookupError):
-            kill(pid, signal.SIGKILL)

@@ -16,12 +16,14 @@ import subprocess
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import cloudpickle
 
 from axiomrl import linux
 from axiomrl.buffers.shared import Descriptor
+from axiomrl.config.imports import taken_from_script
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import _boot; _boot()"
@@ -38,7 +40,9 @@ class Child:
         environment: Mapping[str, str],
     ) -> None:
         self.name = name
-        payload, descriptors = _pickled((function, arguments))
+        # OpenMP's threads would spin between operations, on cores that other processes need.
+        environment = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1", **environment}
+        payload, descriptors = _pickled((taken_from_script, function, arguments))
         with os.fdopen(linux.anonymous_memory(0), "w+b") as file:
             file.write(payload)
             file.seek(0)
@@ -49,7 +53,7 @@ class Child:
                     [sys.executable, "-c", _BOOT, f"axiomrl-{name}", str(file.fileno()), *map(str, sys.path)],
                     pass_fds=[file.fileno(), *descriptors],
                     stdin=subprocess.DEVNULL,
-                    env=os.environ | dict(environment),
+                    env=os.environ | environment,
                 )
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -62,6 +66,13 @@ class Child:
         self.process.kill()
         self.process.wait()
         self._exit.close()
+
+
+def kill_with_descendants(pid: int) -> None:
+    """Kills a process that leads a process group, and that group."""
+    for kill in (os.kill, os.killpg):
+        with suppress(ProcessLookupError):
+            kill(pid, signal.SIGKILL)
 
 
 class _Inherited:
@@ -119,7 +130,8 @@ def _boot() -> None:
     linux.wake_without_preempting()
     gc.disable()  # imports make no garbage, and searching them for it costs a fifth of their time
     with os.fdopen(int(sys.argv[2]), "rb") as file:
-        function, arguments = pickle.load(file)
+        script, function, arguments = pickle.load(file)
+    vars(sys.modules["__main__"]).update(script)
     gc.freeze()
     gc.enable()
     del sys.argv[1:]

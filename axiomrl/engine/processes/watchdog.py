@@ -1,5 +1,6 @@
 """Finds hung envs and a stalled pipeline, from the board's counters alone."""
 
+from contextlib import suppress
 from time import monotonic
 
 import numpy as np
@@ -14,8 +15,8 @@ IDLE_CPU_SHARE = 0.02
 
 
 class Watchdog:
-    def __init__(self, board: Board, policy_processes: list[int]) -> None:
-        self._board, self._processes = board, [psutil.Process(pid) for pid in policy_processes]
+    def __init__(self, board: Board, children: list[int]) -> None:
+        self._board, self._children = board, children
         self._last_tick = monotonic()
         self._seen = np.zeros((len(board["workers"]), 3), np.int64)
         self.seconds_in_env = np.zeros(len(self._seen))  # of each worker, in one call of one env
@@ -36,8 +37,12 @@ class Watchdog:
         if self._quiet_seconds < 1:
             self._cpu_seconds = -1
             return False
-        used = sum(sum(process.cpu_times()[:2]) for process in self._processes)
-        on_disk = any(process.status() == psutil.STATUS_DISK_SLEEP for process in self._processes)
+        used, on_disk = 0.0, False
+        for pid in filter(None, [*self._children, *self._board["workers"][:, PID].tolist()]):
+            with suppress(psutil.NoSuchProcess):
+                process = psutil.Process(pid)
+                used += sum(process.cpu_times()[:2])
+                on_disk |= process.status() == psutil.STATUS_DISK_SLEEP
         if self._cpu_seconds < 0 or on_disk or used - self._cpu_seconds > IDLE_CPU_SHARE * STALL_SECONDS:
             self._cpu_seconds, self._quiet_seconds = used, 1
         return self._quiet_seconds > STALL_SECONDS

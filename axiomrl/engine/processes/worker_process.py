@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
+from axiomrl.engine.board import READY
 from axiomrl.engine.global_random import seed_globals
 from axiomrl.engine.messages import Request
 from axiomrl.engine.pipeline import Pipeline, Stream
@@ -39,6 +40,7 @@ def run_worker(
         worker = RolloutWorker(pipeline, index, generation, channels.submit, channels.notices.put_nowait)
         with closing(worker):
             worker.start()
+            pipeline.board["workers"][index, READY] = True
             if inference is None:
                 _sample_with_central_inference(worker, channels, generation)
             else:

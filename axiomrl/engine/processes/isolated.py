@@ -1,0 +1,63 @@
+"""Calls a function in a process of its own, where a crash or a hang cannot take the runner with it."""
+
+import faulthandler
+import os
+import pickle
+from collections.abc import Callable
+from multiprocessing.connection import wait
+from typing import Any, TypeVar
+
+from axiomrl import linux
+from axiomrl.buffers.shared import Descriptor
+from axiomrl.engine.messages import Fault
+from axiomrl.engine.processes.channels import Notices
+from axiomrl.engine.processes.child import as_child, describe_ending
+from axiomrl.engine.processes.spawn import Child, kill_with_descendants
+from axiomrl.errors import RunError, SettingsError
+
+Result = TypeVar("Result")
+HUNG = 1  # the code with which faulthandler exits
+
+
+def call_isolated(function: Callable[[], Result], what: str, timeout: float) -> Result:
+    """A SettingsError comes through as it is; any other failure becomes a RunError about `what`."""
+    notices, answer = Notices(), Descriptor(linux.anonymous_memory(0))
+    child = Child("probe", _answer, (function, what, timeout, notices, answer, os.getpid()), {})
+    try:
+        faults: list[Fault] = []
+        watched: list[Any] = [child, notices]
+        while child not in wait(watched):
+            faults += notices.drain()
+        faults += notices.drain()
+    finally:
+        kill_with_descendants(child.process.pid)
+        child.kill()
+    if faults:
+        raise RunError(f"{faults[0].cause}\n{faults[0].trace}")
+    if not (size := os.fstat(answer.number).st_size):
+        code = child.process.returncode
+        hint = f", as it does after {timeout:g} s without an answer (--step-timeout)" if code == HUNG else ""
+        raise RunError(f"{what} failed: its process {describe_ending(code)}{hint}")
+    result = pickle.loads(os.pread(answer.number, size, 0))
+    if isinstance(result, SettingsError):
+        raise result
+    return result
+
+
+def _answer(
+    function: Callable[[], object],
+    what: str,
+    timeout: float,
+    notices: Notices,
+    answer: Descriptor,
+    parent: int,
+) -> None:
+    os.setpgid(0, 0)
+    linux.die_with_parent(parent)
+    with as_child(what, notices):
+        faulthandler.dump_traceback_later(timeout, exit=True)
+        try:
+            result = function()
+        except SettingsError as error:
+            result = error
+        os.write(answer.number, pickle.dumps(result))
