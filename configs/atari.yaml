@@ -3,6 +3,7 @@ total_steps: 5e6
 frame_skip: 4
 critic: shared
 reward_clip: 1
+gae_lambda: 0.95
 entropy_weight: 0.01
 lr: 5e-4
 by_algo:

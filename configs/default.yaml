@@ -2,6 +2,8 @@
 by_algo:
   impala: &one_pass  # without a clipped objective, a batch is safe to use only once
     epochs: 1
+    minibatches: 4
     gae_lambda: 1
+    entropy_weight: 0.003
     lr: 2e-3
   a2c: *one_pass

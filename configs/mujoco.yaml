@@ -1,5 +1,6 @@
 extends: default
 total_steps: 1e6
+rollout: 32
 gamma: 0.995  # at 0.99, the walkers learn to lunge and fall
 gae_lambda: 0.97
 entropy_weight: 0

@@ -1,6 +1,7 @@
 extends: default
 frame_skip: 4
 critic: shared
+gae_lambda: 0.95
 entropy_weight: 0.01
 lr: 5e-4
 by_algo:

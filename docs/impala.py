@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
-ENV, ENVS, ROLLOUT, UPDATES = "CartPole-v1", 64, 32, 250
-LR, GAMMA, LAMBDA = 2e-3, 0.99, 1.0
+ENV, ENVS, ROLLOUT, UPDATES = "CartPole-v1", 64, 64, 150
+LR, GAMMA, LAMBDA = 4e-3, 0.99, 1.0
 VALUE_WEIGHT, ENTROPY_WEIGHT, MAX_GRAD_NORM = 0.5, 0.003, 1.0
 
 Batch = dict[str, Tensor]  # each [ROLLOUT + 1, ENVS, ...]; the last row only lends its value
@@ -49,6 +49,7 @@ def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch) -> None
             ahead = LAMBDA * targets[t + 1] + (1 - LAMBDA) * values[t + 1]
             advantages[t] = torch.where(valid[t], batch["reward"][t] + GAMMA * ahead - values[t], 0)
             targets[t] = values[t] + rho[t] * advantages[t]
+        advantages -= advantages[:-1][valid].mean()
 
     value_loss = 0.5 * (value - targets).square()
     losses = -rho * advantages * log_prob + VALUE_WEIGHT * value_loss - ENTROPY_WEIGHT * policy.entropy()

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
-ENV, ENVS, ROLLOUT, UPDATES = "CartPole-v1", 64, 32, 100
-EPOCHS, MINIBATCHES, LR = 2, 4, 1e-3
-GAMMA, LAMBDA, CLIP = 0.99, 0.95, 0.2
-VALUE_WEIGHT, ENTROPY_WEIGHT, MAX_GRAD_NORM = 0.5, 0.003, 1.0
+ENV, ENVS, ROLLOUT, UPDATES = "CartPole-v1", 64, 64, 100
+EPOCHS, MINIBATCHES, LR = 2, 8, 1e-3
+GAMMA, LAMBDA, CLIP = 0.99, 0.99, 0.2
+VALUE_WEIGHT, ENTROPY_WEIGHT, MAX_GRAD_NORM = 0.5, 0.01, 1.0
 
 Batch = dict[str, Tensor]  # each [ROLLOUT + 1, ENVS, ...]; the last row only lends its value
 

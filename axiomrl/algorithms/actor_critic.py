@@ -103,9 +103,10 @@ class ActorCritic(ABC):
         returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, judgement))
         if self.settings.normalize_returns:
             normalizer.update(returns, valid)
-        scaled = (
-            standardized(advantages, valid) if self.standardizes_advantages else advantages / normalizer.std
-        )
+        if self.standardizes_advantages:
+            scaled = standardized(advantages, valid)
+        else:  # centred all the same: a critic that is too hopeful would push a lagging policy to an extreme
+            scaled = (advantages - masked_mean(advantages, valid)) / normalizer.std
         return batch | {"return": normalizer(returns), "advantage": scaled}
 
     def _descend(self, minibatch: Tensors, judgement: Judgement) -> Tensor:

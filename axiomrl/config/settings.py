@@ -64,11 +64,11 @@ class EnvSettings(Settings):
 class LearningSettings(Settings):
     """The update."""
 
-    rollout: Count = 32
+    rollout: Count = 64
     """Rows per trajectory."""
     batch_size: Annotated[Count | None, Clearable] = None
     """Rows per learner batch: by default num_envs x rollout."""
-    minibatches: Count = 4
+    minibatches: Count = 8
     """Gradient steps per pass over a batch."""
     epochs: Count = 2
     """Passes over a batch."""
@@ -80,11 +80,11 @@ class LearningSettings(Settings):
     """The KL divergence from the acting policy that the kl schedule aims for."""
     gamma: Fraction = 0.99
     """The discount."""
-    gae_lambda: Fraction = 0.95
+    gae_lambda: Fraction = 0.99
     """The lambda of GAE and of V-trace."""
     clip: Positive = 0.2
     """How far appo and ppo let the probability ratio move."""
-    entropy_weight: Weight = 0.003
+    entropy_weight: Weight = 0.01
     """The weight of the entropy bonus."""
     value_weight: Weight = 0.5
     """The weight of the value loss."""

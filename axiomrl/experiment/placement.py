@@ -19,8 +19,11 @@ LAG_ALLOWANCE = 4  # times the lag that full slots explain; beyond it, a worker 
 FILES_PER_WORKER, OTHER_FILES = 3, 64
 
 
-def resolve(config: Config, source: EnvSource, synchronous: bool) -> tuple[Config, Plan]:
-    """The config with nothing left at `auto` or None that has a value here, and its plan."""
+def resolve(config: Config, source: EnvSource, synchronous: bool, asked: set[str]) -> tuple[Config, Plan]:
+    """The config with nothing left at `auto` or None that has a value here, and its plan.
+
+    `asked` are the settings that the user gave.
+    """
     cpus = linux.granted_cpus()
     config = config.replace(
         device=_device(config),
@@ -38,7 +41,8 @@ def resolve(config: Config, source: EnvSource, synchronous: bool) -> tuple[Confi
         batch_size=config.batch_size or config.num_envs * config.rollout,
         learner_threads=config.learner_threads or _learner_threads(config, source, cpus),
     )
-    _check_batch_shape(config, synchronous)
+    _check_batch_size(config, synchronous)
+    config = config.replace(minibatches=_minibatches(config, "minibatches" in asked))
     plan = Plan.of(config, source.columns_per_env, synchronous, cpus)
     if config.max_policy_lag is None:
         config = config.replace(max_policy_lag=LAG_ALLOWANCE * plan.batches_held)
@@ -99,7 +103,7 @@ def _learner_threads(config: Config, source: EnvSource, cpus: int) -> int:
     return max(1, min(MOST_LEARNER_THREADS, cpus if convolves else cpus - (config.num_workers or 1) - 1))
 
 
-def _check_batch_shape(config: Config, synchronous: bool) -> None:
+def _check_batch_size(config: Config, synchronous: bool) -> None:
     rows = config.batch_size or 0
     unit = config.rollout * (config.num_envs if synchronous else 1)
     if rows % unit:
@@ -109,9 +113,15 @@ def _check_batch_shape(config: Config, synchronous: bool) -> None:
         raise SettingsError(
             f"--batch-size {rows} must be a multiple of {units}, which is {unit}; try {options}"
         )
+
+
+def _minibatches(config: Config, asked_for: bool) -> int:
+    rows = config.batch_size or 0
     most, what = (rows, "rows") if config.rnn == "none" else (rows // config.rollout, "whole trajectories")
-    if config.minibatches > most:
-        raise SettingsError(
-            f"a batch has {most} {what}, too few for --minibatches {config.minibatches}; "
-            "lower that, or raise --batch-size"
-        )
+    if config.minibatches <= most:
+        return config.minibatches
+    problem = f"a batch has {most} {what}, too few for --minibatches {config.minibatches}"
+    if asked_for:
+        raise SettingsError(f"{problem}; lower that, or raise --batch-size")
+    log.warning("Using %d minibatches: %s.", most, problem)
+    return most

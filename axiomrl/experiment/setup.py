@@ -48,7 +48,9 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     source = _probe(config)
     if origin:
         origin.check_fits(config.env, source.layout)
-    config, plan = placement.resolve(config, source, ALGORITHMS[config.algo].synchronous)
+    config, plan = placement.resolve(
+        config, source, ALGORITHMS[config.algo].synchronous, asked.model_fields_set
+    )
     placement.check_resources(Blueprint(config, plan, source, 0, 0))  # before a huge network is built for it
     policy = new_policy(source.layout, config, config.seed)
     blueprint = Blueprint(config, plan, source, policy.state_size, FlatWeights(policy).size)

@@ -55,7 +55,7 @@ def test_a_run_folder_holds_what_the_interface_promises():
     }
     stored = yaml.safe_load((run.dir / "config.yaml").read_text())
     assert set(stored) == set(axiomrl.Config.model_fields) - {"config", "run_dir"}
-    assert (stored["inference"], stored["batch_size"], stored["vectorize"]) == ("local", 64, "loop")
+    assert (stored["inference"], stored["batch_size"], stored["vectorize"]) == ("local", 128, "loop")
 
 
 def test_max_seconds_counts_this_starts_time():

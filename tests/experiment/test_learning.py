@@ -12,7 +12,16 @@ import axiomrl
 from axiomrl.experiment.checkpoints import open_checkpoint
 from axiomrl.experiment.evaluation import evaluate
 
-QUICK = {"serial": True, "device": "cpu", "num_envs": 16, "rollout": 16, "lr": 3e-3, "total_steps": 10_000}
+QUICK = {
+    "serial": True,
+    "device": "cpu",
+    "num_envs": 16,
+    "rollout": 16,
+    "minibatches": 4,
+    "gae_lambda": 0.95,
+    "lr": 3e-3,
+    "total_steps": 10_000,
+}
 
 
 def greedy_score(env, **settings):
