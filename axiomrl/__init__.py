@@ -10,14 +10,15 @@ if TYPE_CHECKING:
     from axiomrl.config.settings import Config
     from axiomrl.errors import RunError, SettingsError
     from axiomrl.experiment.agent import Agent, load
-    from axiomrl.experiment.training import Run, train
+    from axiomrl.experiment.summary import Run
+    from axiomrl.experiment.training import train
 
 __all__ = ["Agent", "Config", "Run", "RunError", "SettingsError", "load", "train"]
 
 _HOMES = {
     "Agent": "experiment.agent",
     "Config": "config.settings",
-    "Run": "experiment.training",
+    "Run": "experiment.summary",
     "RunError": "errors",
     "SettingsError": "errors",
     "load": "experiment.agent",

@@ -1,15 +1,18 @@
-"""Shows that a run survives kills, and that it does not leak.
+"""Shows that a run survives kills, does not leak, and stops and recovers in time.
 
 python -m benchmarks.survival kills
 python -m benchmarks.survival soak
+python -m benchmarks.survival deadlines
 """
 
 import json
+import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -17,11 +20,13 @@ from statistics import median
 import psutil
 import tyro
 
-from benchmarks.common import axiomrl_run, greedy_return, read_metrics, record
+from benchmarks.common import ROOT, axiomrl_run, greedy_return, read_metrics, record
 
 SOLVED = 475
 SAMPLE_SECONDS = 10
 MOST_MEMORY_GROWTH = 1.02
+DEADLINES = {"learner killed": 30, "queue wedged": 30, "SIGTERM": 10, "runner killed": 5}
+EVENTS_HEADER_BYTES = 200
 
 
 def conclude(name: str, result: dict[str, object], passed: bool) -> None:
@@ -29,12 +34,14 @@ def conclude(name: str, result: dict[str, object], passed: bool) -> None:
     sys.exit(0 if passed else 1)
 
 
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def living_children(runner: psutil.Popen) -> list[psutil.Process]:
-    found = []
-    for child in runner.children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            found += [child] if child.status() != psutil.STATUS_ZOMBIE else []
-    return found
+    return list(filter(is_alive, runner.children(recursive=True)))
 
 
 def kills(count: int = 100, workers: int = 16, steps: int = 3_000_000, seed: int = 0) -> None:
@@ -61,7 +68,7 @@ def kills(count: int = 100, workers: int = 16, steps: int = 3_000_000, seed: int
                     killed.append(name.removeprefix("axiomrl-").rstrip("0123456789"))
         exit_code, summary = runner.wait(), json.loads((run / "summary.json").read_text())
         score, curve = greedy_return(run), [line["steps"] for line in read_metrics(run)]
-    left = sum(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in everyone)
+    left = sum(map(is_alive, everyone))
     result = {
         "kills": {name: killed.count(name) for name in sorted(set(killed))},
         "exit_code": exit_code,
@@ -107,5 +114,50 @@ def soak(minutes: float = 20, workers: int = 4) -> None:
     conclude("soak", result, runner.returncode == 0 and flat)
 
 
+def deadlines(workers: int = 32) -> None:
+    """Times a run's recovery from a killed learner and a wedged queue, and its end on SIGTERM and SIGKILL."""
+    seconds = {}
+
+    def time_until(name: str, happened: Callable[[], object]) -> None:
+        started = time.monotonic()
+        while not happened() and time.monotonic() - started < 2 * DEADLINES[name]:
+            time.sleep(0.05)
+        seconds[name] = round(time.monotonic() - started, 1)
+
+    with tempfile.TemporaryDirectory() as folder:
+        run = Path(folder) / "run"
+        flags = (
+            "--env",
+            "tests.engine.wedging:WedgesTheQueue",
+            "--num-workers",
+            workers,
+            "--total-steps",
+            "1e12",
+        )
+
+        def pipelines_that_reported() -> int:
+            # Each pipeline has an events file of its own, which holds only a header until it reports.
+            return sum(file.stat().st_size > EVENTS_HEADER_BYTES for file in run.glob("events.*"))
+
+        def start() -> psutil.Popen:
+            before, environment = pipelines_that_reported(), os.environ | {"PYTHONPATH": str(ROOT)}
+            runner = psutil.Popen(axiomrl_run(*flags, "--run-dir", run), cwd=folder, env=environment)
+            while pipelines_that_reported() == before and runner.poll() is None:
+                time.sleep(0.1)
+            return runner
+
+        runner = start()
+        next(child for child in living_children(runner) if child.name() == "axiomrl-learner").kill()
+        time_until("learner killed", lambda: pipelines_that_reported() == 2)
+        (run.parent / "wedge").touch()
+        time_until("queue wedged", lambda: pipelines_that_reported() == 3)
+        runner.terminate()
+        time_until("SIGTERM", lambda: runner.poll() is not None)
+        children = living_children(runner := start())
+        runner.kill()
+        time_until("runner killed", lambda: not any(map(is_alive, children)))
+    conclude("deadlines", {"seconds": seconds}, all(seconds[name] <= DEADLINES[name] for name in DEADLINES))
+
+
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"kills": kills, "soak": soak})
+    tyro.extras.subcommand_cli_from_dict({"kills": kills, "soak": soak, "deadlines": deadlines})

@@ -8,7 +8,7 @@ from axiomrl.cli.flags import parse_flags
 from axiomrl.cli.terminal import run_command
 from axiomrl.config.settings import Config
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("axiomrl")
 
 
 def main() -> None:

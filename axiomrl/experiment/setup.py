@@ -1,7 +1,7 @@
 """Gets a run ready, new or resumed. Everything that can be refused is refused before a file is written."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from axiomrl.experiment import layering, placement
 from axiomrl.experiment.checkpoints import Checkpoint, Checkpoints, open_checkpoint
 from axiomrl.experiment.folder import RunFolder, write_atomically
 from axiomrl.experiment.job import TrainingJob, new_policy
+from axiomrl.experiment.summary import standing_at, write_summary
 from axiomrl.models.flat import FlatWeights
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,13 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     origin = resumed or (open_checkpoint(asked.init_from) if asked.init_from else None)
     config = _resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
 
-    source = _probe(config)
+    try:
+        source = _probe(config)
+    except RunError:
+        if folder:
+            with nullcontext() if existed else folder.locked():
+                write_summary(standing_at(folder, resumed))
+        raise
     if origin:
         origin.check_fits(config.env, source.layout)
     config, plan = placement.resolve(

@@ -1,39 +1,24 @@
 """One start of a run, from its settings to its summary."""
 
-import json
 import logging
 import os
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any, Literal
+from dataclasses import asdict, replace
+from typing import Any
 
 from axiomrl.config.settings import Config
 from axiomrl.engine.messages import Report, Started
 from axiomrl.engine.runner import Runner
-from axiomrl.experiment.folder import FORMAT_VERSION, write_atomically
 from axiomrl.experiment.metrics import MetricsLog
 from axiomrl.experiment.setup import set_up
 from axiomrl.experiment.signals import Interruption
+from axiomrl.experiment.summary import Run, standing_at, write_summary
 
 log = logging.getLogger(__name__)
 
 Metrics = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Run:
-    """How a run stands. Apart from `dir`, this is what summary.json holds."""
-
-    dir: Path
-    status: Literal["finished", "interrupted", "failed"]
-    steps: int
-    gradient_steps: int
-    seconds: float
-    episode_return: float | None
-    restarts: int
 
 
 def train(config: Config | str | os.PathLike[str] | None = None, **settings: Any) -> Run:
@@ -62,16 +47,7 @@ class Training(ExitStack):
         self.config, self.interruption = setup.blueprint.config, Interruption()
         self._metrics = MetricsLog(setup.folder)
         self.callback(self._metrics.close)
-        tally, gradient_steps = setup.start.tally, setup.start.algorithm["optimizer"]["steps"]
-        self.latest = Run(
-            setup.folder.path,
-            "failed",
-            tally.steps,
-            gradient_steps,
-            tally.seconds,
-            tally.episodes.mean_return,
-            0,
-        )
+        self.latest = standing_at(setup.folder, setup.start)
 
     def run(self, show: Callable[[Metrics], None] = lambda _: None) -> Run:
         def observe(event: Started | Report) -> None:
@@ -99,13 +75,5 @@ class Training(ExitStack):
                 )
             finally:
                 self.latest = replace(self.latest, restarts=runner.restarts)
-                self._write_summary()
+                write_summary(self.latest)
         return self.latest
-
-    def _write_summary(self) -> None:
-        summary = {"format_version": FORMAT_VERSION} | asdict(self.latest)
-        del summary["dir"]
-        try:
-            write_atomically(self._setup.folder.summary, json.dumps(summary, indent=2).encode() + b"\n")
-        except OSError as error:
-            log.warning("Could not write the summary: %s.", error)

@@ -111,6 +111,7 @@ def test_an_env_that_crashes_or_hangs_as_it_is_made_gives_its_traceback(launch, 
     )
     assert run.wait() == 1
     assert message in run.output and re.search(r"toy_envs.py.* in __init__", run.output)
+    assert run.summary["status"] == "failed"
     assert run.processes() == []
 
 

@@ -9,7 +9,7 @@ import psutil
 from axiomrl.engine.board import LAPS, PID, RUNNING_ENV, Board
 from axiomrl.envs.batch import NO_ENV
 
-STALL_SECONDS = 12
+STALL_SECONDS = 10
 LONGEST_TICK = 1.0  # a longer gap means that the runner was suspended too, as by Ctrl-Z
 IDLE_CPU_SHARE = 0.02
 

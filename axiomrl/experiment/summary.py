@@ -1,0 +1,42 @@
+"""How a run stands, as `train` returns it and summary.json holds it."""
+
+import json
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from axiomrl.experiment.checkpoints import Checkpoint
+from axiomrl.experiment.folder import FORMAT_VERSION, RunFolder, write_atomically
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder, and the fields of its summary.json."""
+
+    dir: Path
+    status: Literal["finished", "interrupted", "failed"] = "failed"
+    steps: int = 0
+    gradient_steps: int = 0
+    seconds: float = 0.0
+    episode_return: float | None = None
+    restarts: int = 0
+
+
+def standing_at(folder: RunFolder, checkpoint: Checkpoint | None) -> Run:
+    """A start that has not got beyond this checkpoint, and so has failed unless it does."""
+    if checkpoint is None:
+        return Run(folder.path)
+    tally, gradient_steps = checkpoint.tally, checkpoint.algorithm["optimizer"]["steps"]
+    return Run(folder.path, "failed", tally.steps, gradient_steps, tally.seconds, tally.episodes.mean_return)
+
+
+def write_summary(run: Run) -> None:
+    summary = {"format_version": FORMAT_VERSION} | asdict(run)
+    del summary["dir"]
+    try:
+        write_atomically(RunFolder(run.dir).summary, json.dumps(summary, indent=2).encode() + b"\n")
+    except OSError as error:
+        log.warning("Could not write the summary: %s.", error)
