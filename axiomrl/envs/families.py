@@ -21,6 +21,7 @@ class EnvFamily:
     preset: str = DEFAULT_PRESET
     extra: ClassVar[str] = ""  # the extra that installs `modules`
     modules: ClassVar[tuple[str, ...]] = ()
+    fewest_native_envs = 16  # per worker; array operations on fewer cost more than a loop does
 
     def __init__(self, env: str, kwargs: dict[str, Any]) -> None:
         self.module, _, self.name = env.rpartition(":")

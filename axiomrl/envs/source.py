@@ -33,7 +33,7 @@ class EnvMaker:
     native: bool
 
     @classmethod
-    def of(cls, settings: EnvSettings) -> "EnvMaker":
+    def of(cls, settings: EnvSettings, workers: int = 1) -> "EnvMaker":
         family = find_family(settings.env, dict(settings.env_kwargs))
         maker = cls(family, settings.wrappers, native=False)
         maker.load()
@@ -43,10 +43,10 @@ class EnvMaker:
             )
         if settings.vectorize == "loop" and not family.can_loop():
             raise SettingsError(f"{settings.env} is a vector env; use --vectorize native")
-        if settings.vectorize == "auto":  # wrappers are taken to be for single envs, where there are any
-            return replace(
-                maker, native=not family.can_loop() or (family.can_vectorize() and not maker.wrappers)
-            )
+        if settings.vectorize == "auto":
+            # Wrappers are taken to be for single envs, where there are any.
+            pays = settings.num_envs >= workers * family.fewest_native_envs and not maker.wrappers
+            return replace(maker, native=not family.can_loop() or (family.can_vectorize() and pays))
         return replace(maker, native=settings.vectorize == "native")
 
     def load(self) -> None:
@@ -82,10 +82,10 @@ class EnvSource:
 
     @classmethod
     def probe(
-        cls, settings: EnvSettings, call: Callable[[Callable[[], Any]], Any] = operator.call
+        cls, settings: EnvSettings, workers: int = 1, call: Callable[[Callable[[], Any]], Any] = operator.call
     ) -> "EnvSource":
         """Makes one env to learn its spaces, wherever `call` runs the function that it is given."""
-        maker = EnvMaker.of(settings)
+        maker = EnvMaker.of(settings, workers)
         return cls(maker, *call(partial(_inspect, maker)))
 
     @property

@@ -27,7 +27,7 @@ def resolve(config: Config, source: EnvSource, synchronous: bool, asked: set[str
     cpus = linux.granted_cpus()
     config = config.replace(
         device=_device(config),
-        num_workers=config.num_workers or _worker_count(config, cpus),
+        num_workers=worker_count(config),
         vectorize="native" if source.maker.native else "loop",
     )
     assert config.num_workers
@@ -80,9 +80,10 @@ def _device(config: Config) -> str:
     return config.device
 
 
-def _worker_count(config: Config, cpus: int) -> int:
-    if config.serial and not config.deterministic:
-        return 1
+def worker_count(config: Config) -> int:
+    if config.num_workers or (config.serial and not config.deterministic):
+        return config.num_workers or 1
+    cpus = linux.granted_cpus()
     spared = 2 if cpus > 4 else 0  # for the learner and inference, where there are enough to spare
     return max(1, min(cpus - spared, config.num_envs // 2))
 

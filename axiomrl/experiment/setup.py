@@ -126,11 +126,11 @@ def _typed(value: Any) -> str:
 
 
 def _probe(config: Config) -> EnvSource:
-    what = f"starting {config.env}"
+    what, workers = f"starting {config.env}", placement.worker_count(config)
     try:
         if config.serial:
-            return EnvSource.probe(config)
-        return EnvSource.probe(config, lambda read: call_isolated(read, what, config.step_timeout))
+            return EnvSource.probe(config, workers)
+        return EnvSource.probe(config, workers, lambda read: call_isolated(read, what, config.step_timeout))
     except (SettingsError, RunError):
         raise
     except Exception as error:

@@ -104,6 +104,7 @@ def test_envs_of_fixed_length_are_staggered_and_cut_episodes_are_not_reported(de
         ({"vectorize": "loop"}, False),
         ({"wrappers": "tests.toy_envs:doubled_reward"}, False),
         ({"env": "Acrobot-v1"}, False),
+        ({"num_envs": 15}, False),
         ({"env": "tests.torch_parts:TensorQuiz"}, True),
     ],
 )
