@@ -62,7 +62,7 @@ class UsesGlobalRandom(Quiz):
 
 
 class NotesClosing(HasChild):
-    """Holds a file in `folder` from when it is made until it is closed."""
+    """Holds a file in `folder` from when it is made until it is closed, and its child has obeyed SIGTERM."""
 
     def __init__(self, folder):
         super().__init__()
@@ -70,8 +70,9 @@ class NotesClosing(HasChild):
         self.file.touch()
 
     def close(self):
+        self.child.terminate()
+        self.child.join()
         self.file.unlink()
-        super().close()
 
 
 class Sleepy(Quiz):

@@ -18,7 +18,8 @@ from axiomrl.envs.families import EnvFamily, find_family
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.looped import LoopedEnvs
 from axiomrl.envs.observations import text_parts
-from axiomrl.envs.vector import SameStepVectorEnvs, VectorEnvs, autoreset_mode
+from axiomrl.envs.same_step import SameStepVectorEnvs
+from axiomrl.envs.vector import VectorEnvs, autoreset_mode
 from axiomrl.errors import SettingsError
 
 log = logging.getLogger(__name__)

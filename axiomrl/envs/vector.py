@@ -1,13 +1,11 @@
-"""Steps a Gymnasium vector env, in any of its autoreset modes."""
+"""Steps a Gymnasium vector env."""
 
 import sys
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from axiomrl.envs.batch import (
     ALL_ENVS,
@@ -120,73 +118,6 @@ class VectorEnvs(EnvBatch):
             )
             for index, episode_return, length in zip(ended.tolist(), returns, lengths, strict=True)
         ]
-
-
-class SameStepVectorEnvs(VectorEnvs):
-    """For same-step and disabled autoreset, where one step gives both a final and a first observation.
-
-    Each needs a row, and a vector env cannot pause one env to make room. So env i has two columns, i and
-    i + N, and its episodes alternate between them while the other idles.
-    """
-
-    columns_per_env = 2
-
-    def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> Columns:
-        if isinstance(inner := getattr(self._env, "unwrapped", None), SyncVectorEnv):
-            inner.envs = [_CopiesFinalObservation(env) for env in inner.envs]
-        self._active = np.arange(len(self.envs))
-        self._observed = self.layout.empty_rows(len(self.envs))
-        self.layout.write(self._observed, EVERY, observation, info)
-        return self._spread(rows)
-
-    def _advance(self, actions: np.ndarray, rows: Arrays) -> Outcome:
-        acted, count = self._active.copy(), len(self.envs)
-        observation, reward, ended, terminated, info = self._step_env(actions[acted])
-        self.layout.write(self._observed, EVERY, observation, info)
-        episodes = self._end_episodes(ended, info.get("final_info", info), self.steps)
-        last = {name: array[ended] for name, array in self._observed.items()}
-        if len(ended) and autoreset_mode(self._env) is AutoresetMode.DISABLED:
-            self._reset_only(ended)
-        elif len(ended) and "final_obs" in info:
-            self._read_final_observations(info["final_obs"], ended, last)
-        elif len(ended) > len(terminated):  # after a true end, the final observation is never looked at
-            raise KeyError('a same-step vector env must give info["final_obs"] when it truncates')
-
-        self._active[ended] = (acted[ended] + count) % (2 * count)
-        idle, rewards = self._spread(rows), np.zeros(2 * count)
-        for name, array in last.items():
-            rows[name][acted[ended]] = array
-        rewards[acted] = reward
-        return Outcome(rewards, idle, acted[terminated], episodes, [], [])
-
-    def _reset_only(self, ended: np.ndarray) -> None:
-        fresh, mask = self.layout.empty_rows(len(self.envs)), np.isin(range(len(self.envs)), ended)
-        self.layout.write(fresh, EVERY, *self._env.reset(options={"reset_mask": mask}))
-        for name, array in fresh.items():
-            self._observed[name][ended] = array[ended]
-
-    def _read_final_observations(self, finals: Any, ended: np.ndarray, last: Arrays) -> None:
-        one_per_env = isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object)
-        for part in self.layout.observations:
-            if one_per_env:
-                last[part.field][:] = [as_numpy(pick(finals[index], part.path)) for index in ended]
-            else:
-                last[part.field][:] = as_numpy(pick(finals, part.path))[ended]
-
-    def _spread(self, rows: Arrays) -> np.ndarray:
-        """Writes each env's observation to both of its columns. Returns the idle columns."""
-        count = len(self.envs)
-        for name, array in self._observed.items():
-            rows[name][:count] = rows[name][count:] = array
-        return (self._active + count) % (2 * count)
-
-
-class _CopiesFinalObservation(gym.Wrapper[Any, Any, Any, Any]):
-    """SyncVectorEnv does not, so the reset of an env that reuses its array would overwrite it."""
-
-    def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return deepcopy(observation) if truncated else observation, reward, terminated, truncated, info
 
 
 def info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from axiomrl.engine.processes.spawn import STOP_SIGNALS
+from axiomrl.engine.processes.handlers import STOP_SIGNALS, handling
 from axiomrl.engine.serial import StuckError
 
 STUCK_SECONDS = 5
@@ -24,19 +24,15 @@ class Interruption:
 
         def note(number: int, _: object) -> None:
             if self.signal is None and serial:  # no other process can end an env that hangs here
-                previous[signal.SIGALRM] = signal.signal(signal.SIGALRM, _break_out)
+                handlers.enter_context(handling([signal.SIGALRM], _break_out))
+                handlers.callback(signal.alarm, 0)
                 signal.alarm(STUCK_SECONDS)
             self.signal = self.signal or number
 
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        previous = {number: signal.signal(number, note) for number in STOP_SIGNALS if in_main_thread}
-        try:
+        with ExitStack() as handlers:
+            if threading.current_thread() is threading.main_thread():
+                handlers.enter_context(handling(STOP_SIGNALS, note))
             yield
-        finally:
-            if signal.SIGALRM in previous:
-                signal.alarm(0)
-            for number, handler in previous.items():
-                signal.signal(number, handler)
 
 
 def _break_out(*_: object) -> None:

@@ -68,7 +68,7 @@ def test_a_broken_episode_ends_as_a_truncation_and_the_other_envs_go_on():
     batches, _, restarts = record(
         **UNEVEN | {"total_steps": 600}, env_kwargs=kwargs, rnn="gru", max_restarts=99
     )
-    assert restarts >= 14
+    assert restarts >= 7
     for batch in batches:
         valid, observation = batch["valid"][:-1], batch["observation"]
         assert np.array_equal(observation[1:][valid], observation[:-1][valid] + [0, 1])

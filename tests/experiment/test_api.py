@@ -74,6 +74,12 @@ def test_a_fault_in_serial_mode_saves_and_raises_with_the_envs_traceback():
     assert json.loads(Path("run/summary.json").read_text())["status"] == "failed"
 
 
+def test_an_env_can_terminate_its_own_child_in_serial_mode():
+    Path("open").mkdir()
+    train_serially(env="tests.toy_envs:NotesClosing", env_kwargs={"folder": "open"}, total_steps=1)
+    assert list(Path("open").iterdir()) == []
+
+
 def interrupting(env):
     step, calls = env.step, iter(range(100, -1000, -1))
     env.step = lambda action: (next(calls) or os.kill(os.getpid(), signal.SIGINT), step(action))[1]

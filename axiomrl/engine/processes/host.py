@@ -63,9 +63,9 @@ class ProcessHost:
         faults = self._notices() + [fault for child in ended if (fault := self._child_ended(child))]
         if not ended:
             faults += self._watch()
+        self._starting_up = self._starting_up and not self._board["workers"][:, READY].all()
         if self._starting_up:
             faults = [replace(fault, remedy="") if self._too_early(fault) else fault for fault in faults]
-            self._starting_up = not self._board["workers"][:, READY].all()
         return [*self._events.drain(), *faults]
 
     def stop(self) -> list[Event]:

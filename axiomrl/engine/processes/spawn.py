@@ -24,8 +24,8 @@ import cloudpickle
 from axiomrl import linux
 from axiomrl.buffers.shared import Descriptor
 from axiomrl.config.imports import taken_from_script
+from axiomrl.engine.processes.handlers import STOP_SIGNALS, leaving_stops_to_the_runner
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import _boot; _boot()"
 
 
@@ -116,15 +116,7 @@ def _pickled(value: Any) -> tuple[bytes, set[int]]:
     return buffer.getvalue(), spawning.descriptors
 
 
-def leave_stopping_to_the_runner() -> None:
-    """A scheduler signals every process of a job. An empty handler, unlike SIG_IGN, is not inherited."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-
-
 def _boot() -> None:
-    leave_stopping_to_the_runner()
     linux.name_process(sys.argv[1])
     linux.keep_freed_memory()
     linux.wake_without_preempting()
@@ -135,4 +127,5 @@ def _boot() -> None:
     gc.freeze()
     gc.enable()
     del sys.argv[1:]
-    function(*arguments)
+    with leaving_stops_to_the_runner():
+        function(*arguments)

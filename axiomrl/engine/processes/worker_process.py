@@ -1,7 +1,6 @@
 """The main loop of a rollout worker's process, with central or with local inference."""
 
 import faulthandler
-import os
 import signal
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -13,7 +12,7 @@ from axiomrl.engine.messages import Request
 from axiomrl.engine.pipeline import Pipeline, Stream
 from axiomrl.engine.processes.channels import WAKE, Channels
 from axiomrl.engine.processes.child import as_child
-from axiomrl.engine.processes.spawn import STOP_SIGNALS
+from axiomrl.engine.processes.handlers import handling, leaving_stops_to_the_runner
 from axiomrl.engine.worker import RolloutWorker
 
 if TYPE_CHECKING:
@@ -33,8 +32,13 @@ class _Close(BaseException):
 def run_worker(
     pipeline: Pipeline, channels: Channels, make_inference: MakeInference | None, index: int, generation: int
 ) -> None:
-    with as_child(f"worker {index}", channels.notices, WORKER_REBUILT), suppress(_Close):
-        _install_handlers()
+    with (
+        as_child(f"worker {index}", channels.notices, WORKER_REBUILT),
+        suppress(_Close),
+        leaving_stops_to_the_runner(),
+        handling([CLOSE_SIGNAL], _close),
+    ):
+        faulthandler.register(TRACEBACK_SIGNAL, chain=True)
         inference = make_inference(pipeline, index, generation) if make_inference else None
         seed_globals(pipeline.seed(Stream.GLOBALS, index, generation))
         worker = RolloutWorker(pipeline, index, generation, channels.submit, channels.notices.put_nowait)
@@ -72,14 +76,5 @@ def _sample_with_local_inference(worker: RolloutWorker, channels: Channels, infe
             channels.inboxes[worker.index].receive()
 
 
-def _install_handlers() -> None:
-    def close(*_: object) -> None:
-        raise _Close
-
-    def restore_defaults() -> None:  # a process that an env forks must still obey terminate()
-        for number in (*STOP_SIGNALS, CLOSE_SIGNAL):
-            signal.signal(number, signal.SIG_DFL)
-
-    signal.signal(CLOSE_SIGNAL, close)
-    faulthandler.register(TRACEBACK_SIGNAL, chain=True)
-    os.register_at_fork(after_in_child=restore_defaults)
+def _close(*_: object) -> None:
+    raise _Close
