@@ -5,6 +5,7 @@ gamma: 0.995  # at 0.99, the walkers learn to lunge and fall
 gae_lambda: 0.97
 entropy_weight: 0
 initial_std: 0.6
+std_speed: 1
 lr: 6e-4
 by_algo:
   appo: &clipped

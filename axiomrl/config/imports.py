@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+import sysconfig
 import zlib
 from pathlib import Path
 from types import ModuleType
@@ -70,5 +71,7 @@ def _import_file(file: Path) -> ModuleType:
 
 
 def _search(folder: Path) -> None:
+    """Ahead of installed packages, one of which has a `tests` of its own, but behind the standard library."""
     if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+        installed = sysconfig.get_path("purelib")
+        sys.path.insert(sys.path.index(installed) if installed in sys.path else len(sys.path), str(folder))

@@ -113,8 +113,10 @@ class ModelSettings(Settings):
     """The recurrent core."""
     rnn_size: Count = 64
     """The recurrent core's width."""
-    initial_std: Positive = 1.0
+    initial_std: Positive = 0.5
     """Exploration noise of Box actions at the start, where the bounds are -1 and 1."""
+    std_speed: Positive = 4
+    """How much faster than other weights that noise is learned. Runs of few updates need it above 1."""
     normalize_obs: bool = True
     """Normalise Box observations by their running mean and deviation."""
     normalize_returns: bool = True

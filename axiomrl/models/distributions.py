@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.actions import ActionLayout
 from axiomrl.models.encoders import joined
 from axiomrl.models.layers import initialized
@@ -61,39 +62,48 @@ class Choices(nn.Module):
 class Gaussian(nn.Module):
     """Independent normal values, with a learned deviation that does not depend on the observation."""
 
-    def __init__(self, features: int, size: int, initial_std: float) -> None:
+    def __init__(self, features: int, size: int, initial_std: float, speed: float) -> None:
         super().__init__()
-        self.size = size
+        self.size, self._speed = size, speed
         self.mean = initialized(nn.Linear(features, size), gain=0.01)
-        self.log_std = nn.Parameter(torch.full((size,), math.log(initial_std)))
+        # Adam moves a weight by about its rate each step. Left that slow, noise stays wide for so long that
+        # a best action near a bound is never told apart from the bound.
+        self.scaled_log_std = nn.Parameter(torch.full((size,), math.log(initial_std) / speed))
+
+    @property
+    def log_std(self) -> Tensor:
+        return self._speed * self.scaled_log_std
 
     def act(
         self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
-        mean = self.mean(features)
+        mean, log_std = self.mean(features), self.log_std
         deviations = torch.zeros_like(mean) if greedy else torch.empty_like(mean).normal_(generator=noise)
-        return torch.addcmul(mean, deviations, self.log_std.exp()), self._log_prob(deviations)
+        return torch.addcmul(mean, deviations, log_std.exp()), self._log_prob(deviations, log_std)
 
     def judge(self, features: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
-        log_prob = self._log_prob((action - self.mean(features)) / self.log_std.exp())
-        entropy = self.log_std.sum() + self.size * (0.5 + HALF_LOG_TWO_PI)
+        log_std = self.log_std
+        log_prob = self._log_prob((action - self.mean(features)) / log_std.exp(), log_std)
+        entropy = log_std.sum() + self.size * (0.5 + HALF_LOG_TWO_PI)
         return log_prob, entropy.expand_as(log_prob)
 
-    def _log_prob(self, deviations: Tensor) -> Tensor:
-        return -0.5 * deviations.square().sum(-1) - (self.log_std.sum() + self.size * HALF_LOG_TWO_PI)
+    def _log_prob(self, deviations: Tensor, log_std: Tensor) -> Tensor:
+        return -0.5 * deviations.square().sum(-1) - (log_std.sum() + self.size * HALF_LOG_TWO_PI)
 
 
 class ActionHead(nn.Module):
     """The joint distribution over an action row, from features [N, F]."""
 
-    def __init__(self, features: int, layout: ActionLayout, initial_std: float) -> None:
+    def __init__(self, features: int, layout: ActionLayout, settings: ModelSettings) -> None:
         super().__init__()
         self._parts: list[Choices | Gaussian] = []
         if layout.choice_sizes:
             self.choices = Choices(features, layout.choice_sizes)
             self._parts.append(self.choices)
         if layout.continuous_size:
-            self.gaussian = Gaussian(features, layout.continuous_size, initial_std)
+            self.gaussian = Gaussian(
+                features, layout.continuous_size, settings.initial_std, settings.std_speed
+            )
             self._parts.append(self.gaussian)
 
     def act(

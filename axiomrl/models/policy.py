@@ -66,7 +66,7 @@ class Policy(nn.Module):
         self.critic = (
             Trunk(self._inputs, settings, self.actor.span.stop) if settings.critic == "separate" else None
         )
-        self.head = ActionHead(self.actor.size, layout.actions, settings.initial_std)
+        self.head = ActionHead(self.actor.size, layout.actions, settings)
         self.value_head = initialized(nn.Linear((self.critic or self.actor).size, 1), gain=1)
         self.returns = Normalizer()
         self.state_size = (self.critic or self.actor).span.stop

@@ -45,7 +45,7 @@ def test_memory_reaches_a_final_row_and_no_further(rnn):
 
 def test_log_probabilities_and_entropy_are_those_of_torch_distributions():
     actions = spaces.Tuple((spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([2, 4])))
-    head = sharpened(make_policy(actions=actions)).head
+    head = sharpened(make_policy(actions=actions, std_speed=1.5)).head
     features = torch.randn(50, 64)
     action, log_prob = head.act(features, None, None, greedy=False)
     first, second = (Categorical(logits=each) for each in head.choices.logits(features).split([2, 4], 1))
