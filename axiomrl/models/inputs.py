@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.envs.observations import ObservationPart, image_axes
-from axiomrl.models.normalizer import Normalizer
+from axiomrl.models.normalizer import SMALLEST_STD, Normalizer
 
 NORMALIZED_LIMIT = 10
+# Of the full range. Early on most pixels have never changed, and a new view would put them all at the limit.
+SMALLEST_PIXEL_STD = 0.05
 
 
 class Input(nn.Module):
@@ -41,7 +43,11 @@ class ImageInput(Input):
         height, width = (part.shape[axis] for axis in axes)
         channels = math.prod(part.shape[axis] for axis in others)
         super().__init__(
-            part, (channels, height, width), Normalizer((height, width, channels)) if normalize else None
+            part,
+            (channels, height, width),
+            Normalizer((height, width, channels), SMALLEST_PIXEL_STD if part.scale else SMALLEST_STD)
+            if normalize
+            else None,
         )
         self._order = [0, *(axis + 1 for axis in (*axes, *others))]
 
@@ -49,8 +55,10 @@ class ImageInput(Input):
         return self._normalized(self._channels_last(raw)).permute(0, 3, 1, 2)
 
     def observe(self, raw: Tensor, valid: Tensor) -> None:
-        if self.normalizer is not None:  # the other rows look much like the first, and pixels are many
-            self.normalizer.update(self._channels_last(raw[0]), valid[0])
+        if self.normalizer is not None:  # pixels are many, so one row of each column, at spread-out times
+            columns = torch.arange(raw.shape[1], device=raw.device)
+            rows = columns * (len(raw) - 1) // len(columns)
+            self.normalizer.update(self._channels_last(raw[rows, columns]), valid[rows, columns])
 
     def _channels_last(self, raw: Tensor) -> Tensor:
         """Convolutions are fastest on this layout, and bytes are cheaper to reorder than floats."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-VARIANCE_FLOOR = 1e-8
+SMALLEST_STD = 1e-4
 
 
 class Normalizer(nn.Module):
@@ -13,8 +13,9 @@ class Normalizer(nn.Module):
     std: Tensor
     count: Tensor
 
-    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+    def __init__(self, shape: tuple[int, ...] = (), smallest_std: float = SMALLEST_STD) -> None:
         super().__init__()
+        self._variance_floor = smallest_std**2
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("std", torch.ones(shape))
         self.register_buffer("count", torch.zeros(()))
@@ -40,5 +41,5 @@ class Normalizer(nn.Module):
 
         usable = variance.isfinite().all()  # not so for an empty batch, an overflow or a NaN
         self.mean.copy_(torch.where(usable, self.mean + shift * share, self.mean))
-        self.std.copy_(torch.where(usable, variance.clamp(min=VARIANCE_FLOOR).sqrt(), self.std))
+        self.std.copy_(torch.where(usable, variance.clamp(min=self._variance_floor).sqrt(), self.std))
         self.count += torch.where(usable, added, 0)

@@ -117,6 +117,13 @@ def test_images_of_any_layout_and_size_are_convolved(encoder, shape, seen):
     assert policy(acted_batch(policy, rollout=1, columns=1)).value.shape == (2, 1)
 
 
+def test_a_pixel_that_has_never_changed_is_not_blown_up_when_it_does():
+    policy = make_policy(spaces.Box(0, 255, (8, 8, 1), np.uint8))
+    dark = torch.zeros(3, 2, 8, 8, 1, dtype=torch.uint8)
+    policy.observe({"observation": dark, "valid": torch.ones(3, 2, dtype=torch.bool)})
+    assert policy.inputs[0](dark[0] + 51).max().item() == pytest.approx(0.2 / 0.05)
+
+
 def test_both_image_layouts_give_the_same_picture():
     picture = torch.randint(256, (2, 3, 10, 12), dtype=torch.uint8)
     for raw in (picture, picture.permute(0, 2, 3, 1).contiguous()):
