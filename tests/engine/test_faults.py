@@ -174,5 +174,7 @@ def test_a_killed_runner_leaves_nothing_and_its_folder_is_locked_only_while_it_l
 
     run.process.kill()
     wait_until(lambda: run.processes() == [], seconds=30)
-    assert set(Path("/dev/shm").iterdir()) <= shared_memory
+    wait_until(
+        lambda: set(Path("/dev/shm").iterdir()) <= shared_memory, seconds=30
+    )  # other tests pass through
     assert launch("--serial", "--total-steps", 1).wait() == 0
