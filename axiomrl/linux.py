@@ -3,8 +3,9 @@
 import ctypes
 import math
 import os
+import platform
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,6 +63,22 @@ def granted_cpus() -> int:
     quotas += [quota + period for quota, period in zip(*old_quotas, strict=True) if quota != ["-1"]]
     shares = [math.ceil(int(quota) / int(period)) for quota, period in quotas]
     return min([len(os.sched_getaffinity(0)), *shares])
+
+
+def own_cpus() -> list[int]:
+    """The affinity mask, unless a quota shows that those CPUs are shared with others."""
+    allowed = sorted(os.sched_getaffinity(0))
+    return allowed if granted_cpus() == len(allowed) else []
+
+
+def pin_to(cpus: Iterable[int]) -> None:
+    with suppress(OSError):  # the grant may have shrunk since the run began
+        os.sched_setaffinity(0, cpus)
+
+
+def processor_name() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
 
 
 def available_memory() -> int:

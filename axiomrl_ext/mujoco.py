@@ -1,5 +1,8 @@
 """Gymnasium's MuJoCo tasks."""
 
+import logging
+from functools import cache
+
 import gymnasium as gym
 
 from axiomrl.envs.families import EnvFamily
@@ -14,3 +17,16 @@ class MuJoCo(EnvFamily):
 
     def matches(self) -> bool:
         return not self.module and is_mujoco(self.name)
+
+    def load(self) -> None:
+        super().load()
+        import mujoco
+
+        # Left alone, MuJoCo prints each warning once for every env, and writes a log file in this folder.
+        mujoco.set_mju_user_warning(_warn_once)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    if "deprecated" not in message:  # about Gymnasium's model files, which a user cannot mend
+        logging.getLogger("axiomrl").warning("MuJoCo: %s", message)

@@ -1,7 +1,6 @@
 """What the benchmark scripts share."""
 
 import json
-import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -30,9 +29,7 @@ def greedy_return(run: Path) -> float:
 
 
 def hardware() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    model = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
-    return f"{linux.granted_cpus()} CPUs of {model}"
+    return f"{linux.granted_cpus()} CPUs of {linux.processor_name()}"
 
 
 def record(name: str, result: dict[str, object]) -> None:

@@ -40,8 +40,13 @@ class Row:
     def settings(self) -> tuple[str, ...]:
         return ("--config", self.preset, *self.flags) if self.preset else self.flags
 
+    @property
+    def is_placed(self) -> bool:
+        return "--num-workers" in self.flags or "--serial" in self.flags
+
 
 APPO = ("appo",)
+BF16 = ("--precision", "bf16")
 QUIZZES = (
     "Quiz",
     "OffsetActions",
@@ -86,7 +91,9 @@ PUBLISHED = {
         preset="mujoco-server", flags=("--num-workers", "32"),
     ),
     "pong": Row("PongNoFrameskip-v4", 5_000_000, 15, algos=APPO, seeds=(1,), within=True),
+    "pong-bf16": Row("PongNoFrameskip-v4", 5_000_000, 15, algos=APPO, seeds=(1,), within=True, flags=BF16),
     "vizdoom": Row("VizdoomBasic-v1", 500_000, 70, algos=APPO, seeds=(1,), within=True),
+    "vizdoom-bf16": Row("VizdoomBasic-v1", 500_000, 70, algos=APPO, seeds=(1,), within=True, flags=BF16),
     "minigrid": Row("MiniGrid-DoorKey-6x6-v0", 1_000_000, 0.9, algos=APPO, within=True),
 }  # fmt: skip
 ROWS = DEFAULTS | PUBLISHED
@@ -143,11 +150,8 @@ def main(rows: tuple[str, ...] = tuple(ROWS), /, placement: str = "", work: Path
                 file = result_file(name, algo, seed)
                 if not file.exists():
                     run = work / file.stem
-                    train(
-                        row,
-                        run,
-                        ["--algo", algo, "--seed", str(seed), *([] if row.flags else shlex.split(placement))],
-                    )
+                    where = [] if row.is_placed else shlex.split(placement)
+                    train(row, run, ["--algo", algo, "--seed", str(seed), *where])
                     file.parent.mkdir(parents=True, exist_ok=True)
                     file.write_text(json.dumps(measure(row, run)) + "\n")
 

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from axiomrl.algorithms.losses import kl_estimate, masked_mean, standardized
-from axiomrl.algorithms.minibatches import single_rows, whole_trajectories
+from axiomrl.algorithms.minibatches import side_by_side, single_rows, whole_trajectories
 from axiomrl.algorithms.optimizer import Optimizer
 from axiomrl.algorithms.returns import Targets
 from axiomrl.config.settings import Config
+from axiomrl.models.graphs import Graph
 from axiomrl.models.policy import Judgement, Policy, Tensors
 
 LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
@@ -28,6 +29,7 @@ class ActorCritic(ABC):
         self.optimizer = Optimizer(policy, settings)
         device = next(policy.parameters()).device
         self._shuffler = torch.Generator(device if device.type == "cuda" else "cpu")
+        self._graph: Graph | None = None
 
     @abstractmethod
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
@@ -44,16 +46,8 @@ class ActorCritic(ABC):
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
         """Learns from trajectories [T + 1, B, ...], at this share of the run. Returns statistics."""
         self.optimizer.schedule(progress)
-        self._shuffler.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
-        measured = []
-        for minibatch, judgement in self._judged_minibatches(batch):
-            measured.append(self._descend(minibatch, judgement))
-            if should_stop():
-                break
-        # Last, so that the ratios above compare policies that normalise alike.
-        self.policy.observe(batch)
-
-        by_step = torch.stack(measured)
+        batch = batch | self._orders(batch["valid"])
+        by_step = self._replay(batch) if self.settings.cuda_graphs else self._learn(batch, should_stop)
         return dict(zip(STATISTICS, by_step.mean(0), strict=True)) | {
             "lr": by_step.new_full((), self.optimizer.lr),
             "skipped_steps": (~by_step[:, -1].isfinite()).sum().float(),
@@ -70,28 +64,54 @@ class ActorCritic(ABC):
         self.policy.load_state_dict(state["policy"])
         self.optimizer.load_state_dict(state["optimizer"])
 
+    def _orders(self, valid: Tensor) -> Tensors:
+        """How each epoch shuffles, unless one pass sees each trajectory once and whole."""
+        epochs, (rows, columns) = self.settings.epochs, valid.shape
+        if epochs == 1 and self.settings.minibatches <= columns:
+            return {}
+        shuffler = self._shuffler.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
+        size = columns if self.policy.state_size else (rows - 1) * columns
+        orders = [torch.randperm(size, generator=shuffler, device=shuffler.device) for _ in range(epochs)]
+        return {"orders": torch.stack(orders).to(valid.device)}
+
+    def _learn(self, batch: Tensors, should_stop: Callable[[], bool] = bool) -> Tensor:
+        """All that an update does on the device. Returns the STATISTICS of each gradient step."""
+        measured = []
+        for minibatch, judgement in self._judged_minibatches(dict(batch)):
+            measured.append(self._descend(minibatch, judgement))
+            if should_stop():
+                break
+        # Last, so that the ratios above compare policies that normalise alike.
+        self.policy.observe(batch)
+        return torch.stack(measured)
+
+    def _replay(self, batch: Tensors) -> Tensor:
+        steps = self.optimizer.steps  # a count on the host, which a graph knows nothing of
+        if self._graph is None:
+            state = [*self.policy.state_dict().values(), *self.optimizer.tensors]
+            self._graph = Graph(self._learn, batch, state)
+        by_step = self._graph(batch)
+        self.optimizer.steps = steps + len(by_step)
+        return by_step
+
     def _judged_minibatches(self, batch: Tensors) -> Iterator[tuple[Tensors, Judgement]]:
         """Each minibatch, with its targets added, and the training forward pass over it."""
-        count, epochs, columns = self.settings.minibatches, self.settings.epochs, batch["valid"].shape[1]
-        if epochs == 1 and count <= columns:
-            # Each trajectory is seen once and whole, so its targets need no forward pass of their own.
-            for minibatch in whole_trajectories(batch, count, self._shuffler):
+        count, orders = self.settings.minibatches, batch.pop("orders", None)
+        if orders is None:  # so targets need no forward pass of their own
+            for minibatch in side_by_side(batch, count):
                 judgement = self.policy(minibatch)
                 yield self._with_targets(minibatch, judgement), judgement
             return
-        batch = self._with_targets(batch, self._judge_in_pieces(batch, min(count, columns)))
+        batch = self._with_targets(batch, self._judge_in_pieces(batch, min(count, batch["valid"].shape[1])))
         split = whole_trajectories if self.policy.state_size else single_rows
-        for _ in range(epochs):
-            for minibatch in split(batch, count, self._shuffler):
+        for order in orders:
+            for minibatch in split(batch, count, order):
                 yield minibatch, self.policy(minibatch)
 
     @torch.no_grad()
     def _judge_in_pieces(self, batch: Tensors, count: int) -> Judgement:
         """Needs no more memory than a minibatch does."""
-        splits = {name: values.tensor_split(count, 1) for name, values in batch.items()}
-        pieces = [
-            self.policy({name: split[index] for name, split in splits.items()}) for index in range(count)
-        ]
+        pieces = [self.policy(piece) for piece in side_by_side(batch, count)]
         return Judgement(*(torch.cat(each, 1) for each in zip(*pieces, strict=True)))
 
     @torch.no_grad()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from axiomrl.config.settings import LearningSettings
+from axiomrl.config.settings import Config
 
 KL_STEP, LOWEST_KL_FACTOR, HIGHEST_KL_FACTOR = 1.5, 0.01, 30.0
 
@@ -14,7 +14,7 @@ KL_STEP, LOWEST_KL_FACTOR, HIGHEST_KL_FACTOR = 1.5, 0.01, 30.0
 class Optimizer:
     """Calls torch's fused Adam as a function: the class imports torch's compiler, which doubles start-up."""
 
-    def __init__(self, model: nn.Module, settings: LearningSettings) -> None:
+    def __init__(self, model: nn.Module, settings: Config) -> None:
         self._settings = settings
         self._parameters: list[Tensor] = [each for each in model.parameters() if each.requires_grad]
         device = self._parameters[0].device
@@ -22,12 +22,20 @@ class Optimizer:
         self._squares = [torch.zeros_like(each) for each in self._parameters]
         self._counts = [torch.zeros((), device=device) for _ in self._parameters]
         self._kl_factor, self.lr = 1.0, settings.lr
+        # A CUDA graph would keep a plain number as it was at the capture.
+        self._lr_tensor = torch.full((), self.lr, device=device) if settings.cuda_graphs else None
         self.steps = 0
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return self._means + self._squares + self._counts
 
     def schedule(self, progress: float) -> None:
         """Sets the rate for an update that starts at this share of the run."""
         remaining = max(0.0, 1 - progress) if self._settings.lr_schedule == "linear" else 1.0
         self.lr = self._settings.lr * self._kl_factor * remaining
+        if self._lr_tensor is not None:
+            self._lr_tensor.fill_(self.lr)
 
     def adapt(self, kl: float) -> None:
         """Steers the kl schedule by the divergence that an update reached."""
@@ -55,8 +63,8 @@ class Optimizer:
             norm = nn.utils.get_total_norm(gradients) + 0 * loss
             adam(
                 self._parameters, gradients, self._means, self._squares, [], self._counts,
-                fused=True, lr=self.lr, beta1=0.9, beta2=0.999, eps=1e-5,
-                weight_decay=0, amsgrad=False, maximize=False,
+                fused=True, lr=self.lr if self._lr_tensor is None else self._lr_tensor,
+                beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0, amsgrad=False, maximize=False,
                 grad_scale=(norm / self._settings.max_grad_norm).clamp(min=1),
                 found_inf=(~norm.isfinite()).float(),
             )  # fmt: skip
@@ -69,7 +77,7 @@ class Optimizer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         saved = state["means"] + state["squares"] + state["counts"]
-        for own, value in zip(self._means + self._squares + self._counts, saved, strict=True):
+        for own, value in zip(self.tensors, saved, strict=True):
             own.copy_(value)
         if self._settings.lr_schedule == "kl":
             self._kl_factor = state["kl_factor"]

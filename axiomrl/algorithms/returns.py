@@ -43,9 +43,9 @@ def _td_errors(rewards: Tensor, values: Tensor, valid: Tensor, gamma: float) -> 
 
 def _discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
     """sums[t] = terms[t] + discounts[t] * sums[t + 1], in log2(T) passes that each double their reach."""
-    sums, discounts, reach = terms.clone(), discounts.clone(), 1
+    sums, discounts, reach = terms.clone(), discounts[:-1], 1
     while reach < len(terms):
-        sums[:-reach] += discounts[:-reach] * sums[reach:]
-        discounts[:-reach] = discounts[:-reach] * discounts[reach:]
+        sums[:-reach].add_(discounts * sums[reach:])
+        discounts = discounts[:-reach] * discounts[reach:]
         reach *= 2
     return sums

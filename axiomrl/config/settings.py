@@ -20,6 +20,8 @@ from axiomrl.config.types import (
 )
 from axiomrl.errors import SettingsError
 
+Device = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$"), AnyCase]
+
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
@@ -132,12 +134,24 @@ class PlacementSettings(Settings):
     """auto, cpu, cuda or cuda:N."""
     inference: Annotated[Literal["auto", "central", "local"], AnyCase] = "auto"
     """Act in one batching process, or in each worker."""
+    inference_workers: Annotated[Count | None, Clearable] = None
+    """Central inference processes: by default one, and on a GPU with images one for each 12 workers."""
+    inference_devices: Annotated[tuple[Device, ...], OneOrMany] = ()
+    """cpu, cuda or cuda:N, for those processes to take in turn; by default the learner's device."""
+    precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
+    """Of the encoders. auto takes bf16 for the Nature CNN, where the hardware has it."""
+    cuda_graphs: bool = False
+    """Replay inference and the update as CUDA graphs. This has not yet run on a GPU."""
+    pin_cpus: bool = True
+    """Keep each worker on CPUs of its own, where the run is granted enough and fills them."""
     learner_threads: Annotated[Count | None, Clearable] = None
     """The learner's torch threads: by default the CPUs that sampling leaves, up to 8."""
     serial: bool = False
     """Run everything in one process and one thread, for a debugger."""
     deterministic: bool = False
     """Give the same weights, to the bit, on every CPU run, with or without serial."""
+    profile: bool = False
+    """Write what every process did in the last seconds to profile.json, which Perfetto opens."""
 
 
 class SurvivalSettings(Settings):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -26,7 +27,8 @@ class Batch:
 class SlotBatches:
     """Takes slots as they come, or, in a deterministic run, group by group. A slot may span batches."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, version: int) -> None:
+        self._version = version  # that the learner will have when it gets the next batch
         self._slots, self._width = pipeline.slots, pipeline.plan.batch_columns
         self._in_turn, self._max_lag = pipeline.config.deterministic, pipeline.config.max_policy_lag
         self._expected = [0] * len(self._slots.widths)  # each group's next number
@@ -38,7 +40,9 @@ class SlotBatches:
         fields = stacked(self._slots.fields | {"valid": ((), "bool")}, self._slots.rollout + 1, self._width)
         if "state" in fields:
             fields |= stacked({"state": self._slots.fields["state"]}, 1, self._width)
-        self._staging = Staging(fields, torch.device(pipeline.config.device))
+        device, count = torch.device(pipeline.config.device), pipeline.plan.stagings
+        self._stagings = cycle([Staging(fields, device) for _ in range(count)])
+        self._meter = pipeline.board.meter("learner", count - 1)
 
     def add(self, full: FullSlot) -> None:
         if full.number < self._expected[full.group]:
@@ -55,10 +59,16 @@ class SlotBatches:
     def ready(self) -> bool:
         return self._queued_columns >= self._width
 
-    def take(self, version: int) -> Batch:
-        """The next batch, for a learner at this version. Its tensors last until the next call."""
+    def take(self) -> Batch:
+        """The next batch. Its tensors last until its staging's next turn."""
+        with self._meter:
+            batch = self._stage(next(self._stagings), self._version)
+        self._version += 1
+        return batch
+
+    def _stage(self, staging: Staging, version: int) -> Batch:
         columns, used_up = self._take_columns()
-        rows = self._staging.arrays
+        rows = staging.arrays
         for name, array in self._slots.arrays.items():
             array[: len(rows[name])].take(columns, 1, rows[name], "clip")
         acted = ~rows["final"][:-1]
@@ -66,7 +76,7 @@ class SlotBatches:
         rows["valid"][:-1] = acted & (lag <= self._max_lag)
         steps, valid = int(np.count_nonzero(acted)), int(np.count_nonzero(rows["valid"]))
         mean_lag = float(lag.sum()) / max(1, steps)
-        return Batch(self._staging.upload(), steps, steps - valid, mean_lag, int(lag.max()), used_up)
+        return Batch(staging.upload_aside(), steps, steps - valid, mean_lag, int(lag.max()), used_up)
 
     def _admit(self, full: FullSlot) -> None:
         columns = self._slots.columns(full.group, full.number)

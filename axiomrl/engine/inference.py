@@ -1,96 +1,71 @@
 """Inference: answers many requests with one forward pass, and writes the actions into their slots."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import torch
 
-from axiomrl.buffers.shared import stacked
+from axiomrl.engine.actor import MakeActor
 from axiomrl.engine.messages import Request
 from axiomrl.engine.pipeline import Pipeline, Stream
-from axiomrl.engine.staging import Staging
-from axiomrl.models.flat import FlatWeights
-from axiomrl.models.policy import Decision, Policy
 
 
 class Inference:
-    """Serves the given groups: all of them if it is central, or those of the worker that it lives in."""
+    """Serves the groups of many workers if it is central, or else those of the worker that it lives in."""
 
-    def __init__(
-        self, pipeline: Pipeline, policy: Policy, index: int, groups: Sequence[int], generation: int = 0
-    ) -> None:
-        self._slots, self._weights = pipeline.slots, pipeline.weights
-        self._deterministic, self._device = (
-            pipeline.config.deterministic,
-            torch.device(pipeline.config.device),
-        )
+    def __init__(self, pipeline: Pipeline, make_actor: MakeActor, index: int, generation: int = 0) -> None:
+        self._slots, self._weights = slots, _ = pipeline.slots, pipeline.weights
+        self._deterministic, self._version = pipeline.config.deterministic, -1
         self._meter = pipeline.board.meter("inference", index)
-        self._policy = policy.to(self._device).eval().requires_grad_(False)
-        self._flat, self._version = FlatWeights(policy), -1
-        self._incoming = Staging({"weights": ((self._flat.size,), "float32")}, self._device)
+        self.groups = groups = pipeline.plan.groups_served_by(index)
+
+        names = [*pipeline.source.layout.fields, *(("state", "final") if "state" in slots.fields else ())]
+        devices = pipeline.config.inference_devices or (pipeline.config.device,)
+        self._actor = make_actor(
+            pipeline,
+            {name: slots.fields[name] for name in names},
+            sum(slots.widths[group] for group in groups),
+            devices[index % len(devices)],
+        )
         self._noise = {
-            group: torch.Generator(self._device).manual_seed(pipeline.seed(Stream.ACTIONS, group, generation))
+            group: self._actor.noise(pipeline.seed(Stream.ACTIONS, group, generation))
             for group in (groups if self._deterministic else groups[:1])
         }
 
         # With rows laid end to end, one index reaches the cells of many requests.
-        self._cells = {
-            name: array.reshape(-1, *array.shape[2:]) for name, array in self._slots.arrays.items()
-        }
-        numbers = np.arange(len(self._cells["final"])).reshape(-1, self._slots.column_count)
+        self._cells = {name: array.reshape(-1, *array.shape[2:]) for name, array in slots.arrays.items()}
+        self._next_states = self._cells["state"][slots.column_count :] if "state" in slots.fields else None
+        numbers = np.arange(len(self._cells["final"])).reshape(-1, slots.column_count)
         self._numbers = {  # of the cells, by group, slot and row
-            group: [
-                numbers[:, self._slots.columns(group, slot)].copy() for slot in range(self._slots.per_group)
-            ]
+            group: [numbers[:, slots.columns(group, slot)].copy() for slot in range(slots.per_group)]
             for group in groups
         }
-        inputs = [*policy.layout.fields, *(("state", "final") if policy.state_size else ())]
-        self._input_fields = {name: self._slots.fields[name] for name in inputs}
-        most = sum(self._slots.widths[group] for group in groups)
-        self._largest = Staging(stacked(self._input_fields, most), self._device)
-        self._stagings = {most: self._largest}
-        self._output_widths = [policy.layout.actions.size, 1, policy.state_size]
-        self._outgoing = torch.empty(most, sum(self._output_widths), pin_memory=self._device.type == "cuda")
 
     def serve(self, requests: Sequence[Request]) -> None:
         """At most one request per group."""
-        with self._meter, torch.inference_mode():
+        with self._meter:
             if not self._deterministic:
-                self._act(requests, self._weights.latest, next(iter(self._noise.values())))
+                self._act(requests, self._weights.latest, self._noise[self.groups[0]])
                 return
             for request in requests:  # alone, since a batch's size can change the last bit of a result
                 version = self._slots.version_at_grant(request.group, request.number)
                 self._act([request], version, self._noise[request.group])
 
-    def _act(self, requests: Sequence[Request], version: int, noise: torch.Generator) -> None:
+    def _act(self, requests: Sequence[Request], version: int, noise: Any) -> None:
         if version != self._version:
-            self._version = self._weights.read(version, self._incoming.arrays["weights"])
-            self._flat.set(self._incoming.upload()["weights"])
-        cells = np.concatenate(
-            [self._numbers[group][number % self._slots.per_group][row] for group, number, row in requests]
-        )
-        staging = self._staging_for(len(cells))
-        for name, array in staging.arrays.items():
+            self._version = self._weights.read(version, self._actor.weights)
+            self._actor.use_weights()
+        per_group = self._slots.per_group
+        pieces = [self._numbers[group][number % per_group][row] for group, number, row in requests]
+        cells = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        for name, array in self._actor.inputs(len(cells)).items():
             self._cells[name].take(cells, 0, array, "clip")  # any other mode copies twice
 
-        action, log_prob, state = self._download(self._policy.act(staging.upload(), noise))
+        action, log_prob, state = self._actor.act(len(cells), noise)
 
-        self._cells["action"][cells] = action
-        self._cells["log_prob"][cells] = log_prob
-        self._cells["version"][cells] = self._version
-        if state is not None:
-            self._cells["state"][cells + self._slots.column_count] = state
-
-    def _staging_for(self, count: int) -> Staging:
-        if count not in self._stagings:
-            self._stagings[count] = Staging(stacked(self._input_fields, count), self._device, self._largest)
-        return self._stagings[count]
-
-    def _download(self, decision: Decision) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """In one transfer, which is also the only wait for the device."""
-        action, log_prob, state = decision
-        if not action.is_cpu:
-            packed = torch.cat([action, log_prob.unsqueeze(1), *([] if state is None else [state])], 1)
-            action, log_prob, rest = self._outgoing[: len(packed)].copy_(packed).split(self._output_widths, 1)
-            log_prob, state = log_prob.squeeze(1), None if state is None else rest
-        return action.numpy(), log_prob.numpy(), None if state is None else state.numpy()
+        where = slice(cells[0], cells[-1] + 1) if len(pieces) == 1 else cells
+        self._cells["action"][where] = action
+        self._cells["log_prob"][where] = log_prob
+        self._cells["version"][where] = self._version
+        if self._next_states is not None:
+            self._next_states[where] = state

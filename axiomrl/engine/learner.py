@@ -6,7 +6,7 @@ from time import monotonic
 
 import torch
 
-from axiomrl.engine.batches import SlotBatches
+from axiomrl.engine.batches import Batch, SlotBatches
 from axiomrl.engine.job import Job
 from axiomrl.engine.messages import Event, Fault, Finished, Started
 from axiomrl.engine.pipeline import Pipeline, Stream
@@ -33,7 +33,7 @@ class Learner:
         self._algorithm, self._tally = job.restore()
         torch.manual_seed(pipeline.seed(Stream.LEARNER))  # for dropout in a user's network
         self._flat = FlatWeights(self._algorithm.policy)
-        self.batches = SlotBatches(pipeline)
+        self.batches = SlotBatches(pipeline, self._tally.version)
         self._reporter = Reporter(self._tally, pipeline.board, self._config.frame_skip)
         self._saved_at = monotonic()
         tally = self._tally
@@ -44,11 +44,9 @@ class Learner:
     def done(self) -> bool:
         return self._tally.steps >= self._config.total_steps or self._should_stop()
 
-    def learn(self) -> None:
-        """Learns from one batch, which must be ready."""
+    def learn(self, batch: Batch) -> None:
         tally, steps_before = self._tally, self._tally.steps
         with self._meter:
-            batch = self.batches.take(tally.version)
             measured = self._algorithm.update(
                 batch.tensors, tally.steps / self._config.total_steps, self._should_stop
             )

@@ -1,6 +1,8 @@
 """What the components of one pipeline share. A rebuilt pipeline gets all of it afresh."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
@@ -11,7 +13,9 @@ from axiomrl.buffers.weights import Weights
 from axiomrl.config.settings import Config
 from axiomrl.engine.board import Board
 from axiomrl.engine.plan import Plan
+from axiomrl.envs.layout import Arrays
 from axiomrl.envs.source import EnvSource
+from axiomrl.models.twin import Twin
 
 
 class Stream(IntEnum):
@@ -27,8 +31,13 @@ class Blueprint:
     config: Config
     plan: Plan
     source: EnvSource
-    state_size: int
-    weight_count: int
+    state_size: int = 0
+    weight_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    make_twin: Callable[[Arrays], Twin] | None = None  # where the policy acts through NumPy
+
+    @property
+    def weight_count(self) -> int:
+        return sum(math.prod(shape) for shape in self.weight_shapes.values())
 
     @property
     def versions_kept(self) -> int:
@@ -39,11 +48,11 @@ class Blueprint:
     def memory_needed(self) -> int:
         """The bytes of the slots, the batches gathered from them, and every copy of the weights."""
         columns = sum(self.plan.widths)
-        trajectories = self.plan.slots_per_group * columns + self.plan.batch_columns
+        trajectories = self.plan.slots_per_group * columns + self.plan.stagings * self.plan.batch_columns
         rows = (self.config.rollout + 1) * trajectories + columns
         fields = trajectory_fields(self.source.layout, self.state_size)
-        inferences = len(self.plan.workers) if self.config.inference == "local" else 1
-        copies = self.versions_kept + 2 * inferences + 4  # the learner has gradients and two moments too
+        # The learner has gradients and two moments too.
+        copies = self.versions_kept + 2 * self.plan.inferences + 4
         return block_size(stacked(fields, rows)) + 4 * copies * self.weight_count
 
 
@@ -51,15 +60,13 @@ class Pipeline:
     """`salt` tells this start from the run's others, so that it does not replay their episodes."""
 
     def __init__(self, blueprint: Blueprint, salt: tuple[int, ...] = ()) -> None:
-        self.config, self.plan, self.source = config, plan, _ = (
-            blueprint.config,
-            blueprint.plan,
-            blueprint.source,
-        )
+        self.config, self.plan, self.source = blueprint.config, blueprint.plan, blueprint.source
+        self.weight_shapes, self.make_twin = blueprint.weight_shapes, blueprint.make_twin
+        config, plan = self.config, self.plan
         fields = trajectory_fields(self.source.layout, blueprint.state_size)
         self.slots = Slots(fields, config.rollout, list(plan.widths), plan.slots_per_group)
         self.weights = Weights(blueprint.weight_count, blueprint.versions_kept)
-        self.board = Board(len(plan.workers), len(plan.workers) if config.inference == "local" else 1)
+        self.board = Board(len(plan.workers), plan.inferences, plan.stagings, config.profile)
         self._salt = salt
 
     def seed(self, stream: Stream, *whose: int) -> int:

@@ -1,6 +1,7 @@
 """How a run's envs are shared out among workers, groups and slots."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -15,9 +16,15 @@ class Plan:
     batch_columns: int
     slots_per_group: int
     env_threads: int  # for a simulator that has threads of its own
+    inferences: int  # worker w is served by number w % inferences
+    stagings: int  # with two, the learner stages its next batch while it trains
+    pinned: tuple[tuple[int, ...], ...]  # the CPUs of each worker, if there are enough
 
     @classmethod
-    def of(cls, config: Config, columns_per_env: int, synchronous: bool, cpus: int) -> "Plan":
+    def of(
+        cls, config: Config, columns_per_env: int, synchronous: bool, cpus: int, own_cpus: Sequence[int] = ()
+    ) -> "Plan":
+        """`own_cpus` are those that workers may be pinned to."""
         assert config.num_workers and config.batch_size, "the config must be resolved"
         # A second group gives a worker something to step while the first awaits its actions. With more
         # workers than CPUs, other workers fill that time. Two groups would also draw on the global random
@@ -30,6 +37,11 @@ class Plan:
             workers.append(range(len(groups), len(groups) + len(own)))
             groups += own
         trajectories = config.batch_size // config.rollout
+        central = config.inference == "central"
+        inferences = (config.inference_workers or 1) if central else config.num_workers
+        free = own_cpus[(config.learner_threads or 1) + central * inferences :]
+        pins = config.pin_cpus and not config.serial and len(free) >= config.num_workers
+        shares = _split(range(len(free)), config.num_workers) if pins else []
         return cls(
             workers=tuple(workers),
             groups=tuple(groups),
@@ -37,13 +49,19 @@ class Plan:
             batch_columns=trajectories * columns_per_env,
             # The spare slot is all that makes a run asynchronous: it is filled while the others are learned.
             slots_per_group=math.ceil(trajectories / config.num_envs) + (not synchronous),
-            env_threads=max(1, cpus // config.num_workers),
+            env_threads=max(1, (len(free) if pins else cpus) // config.num_workers),
+            inferences=inferences,
+            stagings=1 if config.device == "cpu" or config.serial or synchronous else 2,
+            pinned=tuple(tuple(free[share.start : share.stop]) for share in shares),
         )
 
     @property
     def batches_held(self) -> int:
         """By all slots together."""
         return math.ceil(self.slots_per_group * sum(self.widths) / self.batch_columns)
+
+    def groups_served_by(self, inference: int) -> list[int]:
+        return [group for groups in self.workers[inference :: self.inferences] for group in groups]
 
     @property
     def worker_of_group(self) -> list[int]:

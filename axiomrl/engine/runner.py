@@ -4,13 +4,14 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol
 
 from axiomrl.engine.job import Job
 from axiomrl.engine.messages import Event, Fault, Finished, Report, Started
 from axiomrl.engine.pipeline import Blueprint, Pipeline
 from axiomrl.engine.processes.host import ProcessHost
 from axiomrl.engine.serial import SerialHost
+from axiomrl.engine.trace import trace_of
 from axiomrl.errors import RunError
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class Runner:
         self._failure: Fault | None = None
         self._finished = False
         self.restarts = 0
+        self.trace: dict[str, Any] | None = None
 
     def run(self) -> None:
         """Trains until the steps or the time are used up, or it is interrupted. Raises RunError."""
@@ -71,6 +73,7 @@ class Runner:
                 # A learner that saves as its pipeline is taken down has not finished the run.
                 if not (broken and isinstance(event, Finished)):
                     self._handle(event)
+            self.trace = trace_of(pipeline) if self._config.profile else None
 
     def _should_stop(self) -> bool:
         return self._interrupted() or (self._deadline is not None and monotonic() >= self._deadline)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from time import monotonic
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from axiomrl.engine.global_random import PrivateGlobals
 from axiomrl.engine.inference import Inference
@@ -12,6 +13,7 @@ from axiomrl.engine.job import Job
 from axiomrl.engine.learner import Learner
 from axiomrl.engine.messages import Event, Fault, Request
 from axiomrl.engine.pipeline import Pipeline, Stream
+from axiomrl.engine.torch_actor import actor_maker
 from axiomrl.engine.worker import RolloutWorker
 
 POLL_SECONDS = 0.1
@@ -64,11 +66,11 @@ class SerialHost:
         with learner_globals.active():
             learner = Learner(pipeline, self._job, self._emit, lambda _: None, self._should_stop)
         self._learner = learner
-        samplers = []
+        samplers, blas = [], threadpool_limits(1, "blas")
         try:
-            for index, groups in enumerate(pipeline.plan.workers):
+            for index in range(len(pipeline.plan.workers)):
                 worker = RolloutWorker(pipeline, index, 0, learner.batches.add, self._emit)
-                inference = Inference(pipeline, self._job.make_policy(), index, groups)
+                inference = Inference(pipeline, actor_maker(pipeline, self._job), index)
                 own_globals = PrivateGlobals(pipeline.seed(Stream.GLOBALS, index, 0))
                 self._workers.append(worker)
                 samplers.append((worker, inference, own_globals))
@@ -83,9 +85,10 @@ class SerialHost:
                 torch.set_num_threads(pipeline.config.learner_threads or 1)
                 while learner.batches.ready and not learner.done:
                     with learner_globals.active():
-                        learner.learn()
+                        learner.learn(learner.batches.take())
                     yield
         finally:
+            blas.restore_original_limits()
             torch.set_num_threads(threads_outside)
 
     def _emit(self, event: Event) -> None:

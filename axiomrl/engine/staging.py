@@ -32,3 +32,12 @@ class Staging:
         if not self._on_device.is_cpu:
             self._on_device.copy_(self._host, non_blocking=True)
         return self._tensors
+
+    def upload_aside(self) -> Tensors:
+        """On a stream of its own, so that it overlaps an update. Waits until the tensors are whole."""
+        if not self._on_device.is_cuda:
+            return self.upload()
+        with torch.cuda.stream(stream := torch.cuda.Stream(self._on_device.device)):
+            tensors = self.upload()
+        stream.synchronize()
+        return tensors

@@ -32,7 +32,10 @@ class TrainingJob:
     checkpoints: Checkpoints
 
     def make_policy(self) -> Policy:
-        return new_policy(self.layout, self.config, self.config.seed)
+        policy = new_policy(self.layout, self.config, self.config.seed)
+        if self.config.precision == "bf16":
+            policy.use_bf16()
+        return policy
 
     def make_algorithm(self, policy: Policy) -> ActorCritic:
         return ALGORITHMS[self.config.algo](policy, self.config)

@@ -9,12 +9,17 @@ from axiomrl import linux
 from axiomrl.config.settings import Config
 from axiomrl.engine.pipeline import Blueprint
 from axiomrl.engine.plan import Plan
+from axiomrl.envs.layout import Layout
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import SettingsError
+from axiomrl.models.precision import has_bf16
+from axiomrl.models.twin import has_twin
 
 log = logging.getLogger(__name__)
 
 MOST_LEARNER_THREADS = 8
+FEW_CPUS = 4  # with no more, every process shares all of them
+WORKERS_PER_IMAGE_INFERENCE = 12
 LAG_ALLOWANCE = 4  # times the lag that full slots explain; beyond it, a worker has stalled
 FILES_PER_WORKER, OTHER_FILES = 3, 64
 
@@ -40,10 +45,16 @@ def resolve(config: Config, source: EnvSource, synchronous: bool, asked: set[str
         inference=_inference(config, cpus),
         batch_size=config.batch_size or config.num_envs * config.rollout,
         learner_threads=config.learner_threads or _learner_threads(config, source, cpus),
+        precision=_precision(config, source.layout),
     )
+    config = config.replace(inference_workers=_inference_workers(config, source.layout))
+    if config.cuda_graphs and "cpu" in (config.device, *config.inference_devices):
+        raise SettingsError("--cuda-graphs needs the learner and inference on a GPU")
     _check_batch_size(config, synchronous)
     config = config.replace(minibatches=_minibatches(config, "minibatches" in asked))
-    plan = Plan.of(config, source.columns_per_env, synchronous, cpus)
+    plan = Plan.of(
+        config, source.columns_per_env, synchronous, cpus, linux.own_cpus() if cpus > FEW_CPUS else ()
+    )
     if config.max_policy_lag is None:
         config = config.replace(max_policy_lag=LAG_ALLOWANCE * plan.batches_held)
     return config, plan
@@ -67,40 +78,81 @@ def check_resources(blueprint: Blueprint) -> None:
         )
 
 
+def acts_in_numpy(config: Config, layout: Layout) -> bool:
+    on_cpu = set(config.inference_devices or [config.device]) == {"cpu"}
+    return on_cpu and config.precision == "fp32" and has_twin(layout, config)
+
+
 def _device(config: Config) -> str:
+    for device in config.inference_devices:
+        _check_device("--inference-devices", device, config)
     if config.device == "auto":
         return "cuda" if not config.deterministic and torch.cuda.is_available() else "cpu"
-    if config.device != "cpu":
-        if config.deterministic:
-            raise SettingsError("--deterministic holds on a CPU only; add --device cpu")
-        if (torch.device(config.device).index or 0) >= (found := torch.cuda.device_count()):
-            raise SettingsError(
-                f"--device {config.device}: torch sees {found} CUDA devices; use --device cpu"
-            )
+    _check_device("--device", config.device, config)
     return config.device
+
+
+def _check_device(flag: str, device: str, config: Config) -> None:
+    if device == "cpu":
+        return
+    if config.deterministic:
+        raise SettingsError(f"--deterministic holds on a CPU only; add {flag} cpu")
+    if (torch.device(device).index or 0) >= (found := torch.cuda.device_count()):
+        raise SettingsError(f"{flag} {device}: torch sees {found} CUDA devices; use {flag} cpu")
+
+
+def _has_images(layout: Layout) -> bool:
+    return any(part.kind == "image" for part in layout.observations)
+
+
+def _precision(config: Config, layout: Layout) -> str:
+    devices = [torch.device(device) for device in (config.device, *config.inference_devices)]
+    if config.precision == "auto":
+        # The one network whose scores were checked in bf16. A small MLP would gain nothing.
+        checked = _has_images(layout) and config.encoder in ("auto", "nature")
+        return "bf16" if checked and all(map(has_bf16, devices)) else "fp32"
+    if config.precision == "bf16" and not all(map(has_bf16, devices)):
+        log.warning("This hardware has no bf16. Its rounding is imitated, which is slower than fp32.")
+    return config.precision
+
+
+def _inference_workers(config: Config, layout: Layout) -> int | None:
+    workers = config.num_workers or 1
+    if config.inference == "local":
+        return None
+    if (config.inference_workers or 0) > workers:
+        raise SettingsError(f"--inference-workers may be {workers} at most: one for each worker")
+    copies_images = config.device != "cpu" and _has_images(layout)
+    wanted = max(len(config.inference_devices), copies_images * workers // WORKERS_PER_IMAGE_INFERENCE, 1)
+    return config.inference_workers or min(wanted, workers)
 
 
 def worker_count(config: Config) -> int:
     if config.num_workers or (config.serial and not config.deterministic):
         return config.num_workers or 1
     cpus = linux.granted_cpus()
-    spared = 2 if cpus > 4 else 0  # for the learner and inference, where there are enough to spare
+    spared = 2 if cpus > FEW_CPUS else 0  # for the learner and inference, where there are enough to spare
     return max(1, min(cpus - spared, config.num_envs // 2))
 
 
 def _inference(config: Config, cpus: int) -> str:
     if config.serial:
         return "local"
+    if config.inference == "local" and (config.inference_workers or 1) > 1:
+        raise SettingsError(
+            "--inference-workers counts central processes; leave it out with --inference local"
+        )
     if config.inference != "auto":
         return config.inference
-    return "central" if config.device != "cpu" or (config.num_workers or 1) > cpus else "local"
+    on_gpu = set(config.inference_devices or [config.device]) != {"cpu"}
+    return "central" if on_gpu or config.inference_workers or (config.num_workers or 1) > cpus else "local"
 
 
 def _learner_threads(config: Config, source: EnvSource, cpus: int) -> int:
     """Threads pay for convolutions, whatever else runs. A small MLP gains only from idle cores."""
     if config.serial or config.deterministic or config.device != "cpu":
         return 1
-    convolves = any(part.kind == "image" for part in source.layout.observations)
+    convolves = _has_images(source.layout)
     return max(1, min(MOST_LEARNER_THREADS, cpus if convolves else cpus - (config.num_workers or 1) - 1))
 
 

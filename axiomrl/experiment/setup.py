@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from axiomrl.experiment.folder import RunFolder, write_atomically
 from axiomrl.experiment.job import TrainingJob, new_policy
 from axiomrl.experiment.summary import standing_at, write_summary
 from axiomrl.models.flat import FlatWeights
+from axiomrl.models.twin import Twin
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +60,10 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     config, plan = placement.resolve(
         config, source, ALGORITHMS[config.algo].synchronous, asked.model_fields_set
     )
-    placement.check_resources(Blueprint(config, plan, source, 0, 0))  # before a huge network is built for it
+    placement.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
     policy = new_policy(source.layout, config, config.seed)
-    blueprint = Blueprint(config, plan, source, policy.state_size, FlatWeights(policy).size)
+    twin = partial(Twin, source.layout, config) if placement.acts_in_numpy(config, source.layout) else None
+    blueprint = Blueprint(config, plan, source, policy.state_size, FlatWeights(policy).shapes, twin)
     placement.check_resources(blueprint)
 
     folder = folder or RunFolder.new(config.env, config.algo)

@@ -1,18 +1,18 @@
-"""Action distributions. Unlike torch.distributions, they never make the host wait for the device."""
+"""Action distributions. Unlike torch.distributions, they never make the host wait for the device.
+
+Each is given the outputs of its `layer`, and masks and actions, with the rows last: [size, N].
+"""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.actions import ActionLayout
-from axiomrl.models.encoders import joined
-from axiomrl.models.layers import initialized
-
-# Finite, so that a final row's empty mask gives a uniform choice and not NaN.
-FORBIDDEN_LOGIT = -1e9
-HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI
+from axiomrl.models.layers import initialized, joined, project
 
 
 class Choices(nn.Module):
@@ -23,40 +23,43 @@ class Choices(nn.Module):
 
     def __init__(self, features: int, sizes: tuple[int, ...]) -> None:
         super().__init__()
-        self.size, self._even = len(sizes), len(set(sizes)) == 1
+        self.size, self._widest, self._even = len(sizes), max(sizes), len(set(sizes)) == 1
         self.logits = initialized(nn.Linear(features, sum(sizes)), gain=0.01)
         counts, options = torch.tensor(sizes).unsqueeze(1), torch.arange(max(sizes))
-        self.register_buffer("padding", options >= counts, persistent=False)
-        places = (counts.cumsum(0) - counts + options).masked_fill(self.padding, 0)
+        places = (counts.cumsum(0) - counts + options).masked_fill(options >= counts, 0)
         self.register_buffer("places", places, persistent=False)
+        self.register_buffer("padding", (options >= counts).unsqueeze(-1), persistent=False)
+
+    @property
+    def layer(self) -> nn.Linear:
+        return self.logits
 
     def act(
-        self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
+        self, logits: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
-        log_probs = self._log_probs(features, mask)
+        log_probs = self._log_probs(logits, mask)
         # The first of exponential clocks that run at these rates to ring is a fair sample.
         scores = (
             log_probs
             if greedy
             else log_probs.exp() / torch.empty_like(log_probs).exponential_(generator=noise)
         )
-        chosen = scores.argmax(-1, keepdim=True)
-        return chosen.squeeze(-1).float(), log_probs.gather(-1, chosen).sum((-2, -1))
+        chosen = scores.argmax(1, keepdim=True)
+        return chosen.squeeze(1).float(), log_probs.gather(1, chosen).sum((0, 1))
 
-    def judge(self, features: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
-        log_probs = self._log_probs(features, mask)
-        log_prob = log_probs.gather(-1, action.long().unsqueeze(-1)).sum((-2, -1))
-        return log_prob, -(log_probs.exp() * log_probs).sum((-2, -1))
+    def judge(self, logits: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = self._log_probs(logits, mask)
+        log_prob = log_probs.gather(1, action.long().unsqueeze(1)).sum((0, 1))
+        return log_prob, -(log_probs.exp() * log_probs).sum((0, 1))
 
-    def _log_probs(self, features: Tensor, mask: Tensor | None) -> Tensor:
-        """[N, choices, options]."""
-        logits = self.logits(features)
+    def _log_probs(self, logits: Tensor, mask: Tensor | None) -> Tensor:
+        """[choices, options, N]."""
         if mask is not None:
-            logits = torch.where(mask, logits, FORBIDDEN_LOGIT)
+            logits = logits.masked_fill(~mask, FORBIDDEN_LOGIT)
         if self._even:
-            return logits.view(logits.shape[0], self.size, -1).log_softmax(-1)
+            return logits.view(self.size, self._widest, -1).log_softmax(1)
         # Padding must lose even to forbidden options, or an empty mask could leave the space.
-        return logits[:, self.places].masked_fill(self.padding, 2 * FORBIDDEN_LOGIT).log_softmax(-1)
+        return logits[self.places].masked_fill(self.padding, 2 * FORBIDDEN_LOGIT).log_softmax(1)
 
 
 class Gaussian(nn.Module):
@@ -71,28 +74,32 @@ class Gaussian(nn.Module):
         self.scaled_log_std = nn.Parameter(torch.full((size,), math.log(initial_std) / speed))
 
     @property
+    def layer(self) -> nn.Linear:
+        return self.mean
+
+    @property
     def log_std(self) -> Tensor:
         return self._speed * self.scaled_log_std
 
     def act(
-        self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
+        self, mean: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.mean(features), self.log_std
+        log_std = self.log_std.unsqueeze(1)
         deviations = torch.zeros_like(mean) if greedy else torch.empty_like(mean).normal_(generator=noise)
-        return torch.addcmul(mean, deviations, log_std.exp()), self._log_prob(deviations, log_std)
+        return torch.addcmul(mean, deviations, log_std.exp()), self._log_prob(deviations, log_std.sum())
 
-    def judge(self, features: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
-        log_std = self.log_std
-        log_prob = self._log_prob((action - self.mean(features)) / log_std.exp(), log_std)
-        entropy = log_std.sum() + self.size * (0.5 + HALF_LOG_TWO_PI)
-        return log_prob, entropy.expand_as(log_prob)
+    def judge(self, mean: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+        log_std = self.log_std.unsqueeze(1)
+        log_volume = log_std.sum()
+        log_prob = self._log_prob((mean - action) / log_std.exp(), log_volume)
+        return log_prob, (log_volume + self.size * (0.5 + HALF_LOG_TWO_PI)).expand_as(log_prob)
 
-    def _log_prob(self, deviations: Tensor, log_std: Tensor) -> Tensor:
-        return -0.5 * deviations.square().sum(-1) - (log_std.sum() + self.size * HALF_LOG_TWO_PI)
+    def _log_prob(self, deviations: Tensor, log_volume: Tensor) -> Tensor:
+        return -0.5 * deviations.square().sum(0) - (log_volume + self.size * HALF_LOG_TWO_PI)
 
 
 class ActionHead(nn.Module):
-    """The joint distribution over an action row, from features [N, F]."""
+    """The joint distribution over an action row. Features, masks and actions are [N, size]."""
 
     def __init__(self, features: int, layout: ActionLayout, settings: ModelSettings) -> None:
         super().__init__()
@@ -105,23 +112,29 @@ class ActionHead(nn.Module):
                 features, layout.continuous_size, settings.initial_std, settings.std_speed
             )
             self._parts.append(self.gaussian)
+        self.layers = [part.layer for part in self._parts]
 
     def act(
         self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
-        """Actions [N, size] and their log-probabilities [N]."""
+        """Actions, and their log-probabilities [N]."""
+        pieces = zip(self._parts, project(features, self.layers), strict=True)
         actions, log_probs = zip(
-            *(part.act(features, mask, noise, greedy) for part in self._parts), strict=True
+            *(part.act(outputs, _rows_last(mask), noise, greedy) for part, outputs in pieces), strict=True
         )
-        return joined(list(actions)), _total(log_probs)
+        return joined(list(actions), 0).t(), _total(log_probs)
 
-    def judge(self, features: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probabilities of given actions, and the entropies. Both [N]."""
-        pieces = zip(self._parts, action.split([part.size for part in self._parts], -1), strict=True)
+    def judge(self, outputs: Sequence[Tensor], mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probabilities [N] of given actions, and the entropies, from the projections by `layers`."""
+        pieces = zip(self._parts, outputs, action.t().split([part.size for part in self._parts]), strict=True)
         log_probs, entropies = zip(
-            *(part.judge(features, mask, piece) for part, piece in pieces), strict=True
+            *(part.judge(own, _rows_last(mask), piece) for part, own, piece in pieces), strict=True
         )
         return _total(log_probs), _total(entropies)
+
+
+def _rows_last(mask: Tensor | None) -> Tensor | None:
+    return None if mask is None else mask.t()
 
 
 def _total(terms: tuple[Tensor, ...]) -> Tensor:

@@ -10,16 +10,9 @@ from axiomrl.config.imports import import_object
 from axiomrl.config.settings import ModelSettings
 from axiomrl.errors import SettingsError
 from axiomrl.models.inputs import Input
-from axiomrl.models.layers import ACTIVATIONS, initialized
+from axiomrl.models.layers import MLP, initialized, joined
 
 Shape = tuple[int, ...]
-
-
-def mlp(inputs: int, hidden: tuple[int, ...], activation: str) -> nn.Sequential:
-    layers = nn.Sequential()
-    for before, after in pairwise((inputs, *hidden)):
-        layers.extend([initialized(nn.Linear(before, after)), ACTIVATIONS[activation]()])
-    return layers
 
 
 def nature_cnn(shape: Shape) -> nn.Sequential:
@@ -72,7 +65,7 @@ class PartEncoder(nn.Module):
             else:
                 self._flat_keys.append(each.part.key)
                 flat_size += math.prod(each.shape)
-        self.mlp = mlp(flat_size, settings.hidden, settings.activation) if flat_size else None
+        self.mlp = MLP(flat_size, settings.hidden, settings.activation) if flat_size else None
 
     def forward(self, parts: dict[str, Tensor]) -> Tensor:
         features = [self.images[index](parts[key]) for index, key in enumerate(self._image_keys)]
@@ -112,10 +105,6 @@ def make_encoder(inputs: list[Input], settings: ModelSettings) -> tuple[nn.Modul
     with torch.no_grad():
         features = encoder.eval()({each.part.key: torch.zeros(2, *each.shape) for each in inputs})
     return encoder.train(), features.shape[1]
-
-
-def joined(tensors: list[Tensor]) -> Tensor:
-    return tensors[0] if len(tensors) == 1 else torch.cat(tensors, -1)
 
 
 def _flat(batch: Tensor) -> Tensor:

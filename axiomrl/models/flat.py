@@ -6,7 +6,9 @@ from torch import Tensor, nn
 
 class FlatWeights:
     def __init__(self, model: nn.Module) -> None:
-        self._tensors: list[Tensor] = list(model.state_dict().values())
+        state: dict[str, Tensor] = model.state_dict()
+        self._tensors = list(state.values())
+        self.shapes = {name: tuple(tensor.shape) for name, tensor in state.items()}
         self._sizes = [tensor.numel() for tensor in self._tensors]
         self.size = sum(self._sizes)
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.envs.observations import ObservationPart, image_axes
+from axiomrl.models.constants import NORMALIZED_LIMIT
 from axiomrl.models.normalizer import SMALLEST_STD, Normalizer
 
-NORMALIZED_LIMIT = 10
 # Of the full range. Early on most pixels have never changed, and a new view would put them all at the limit.
 SMALLEST_PIXEL_STD = 0.05
 
@@ -62,7 +62,10 @@ class ImageInput(Input):
 
     def _channels_last(self, raw: Tensor) -> Tensor:
         """Convolutions are fastest on this layout, and bytes are cheaper to reorder than floats."""
-        image = raw.permute(self._order).contiguous().view(-1, *self.shape[1:], self.shape[0])
+        image = raw.permute(self._order)
+        if image.is_cpu and image.ndim == 4 and not image.is_contiguous():
+            image = torch.stack(image.unbind(3), 3)  # twice as fast as one copy with such short runs
+        image = image.contiguous().view(-1, *self.shape[1:], self.shape[0])
         return image.to(torch.float32, copy=True).mul_(1 / (self.part.scale or 1))
 
 

@@ -5,16 +5,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from axiomrl.config.settings import ModelSettings, nearest
+from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import MASK_KEY, ObservationPart
-from axiomrl.errors import SettingsError
+from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.cores import CORES
+from axiomrl.models.critic_keys import critic_only_parts
 from axiomrl.models.distributions import ActionHead
-from axiomrl.models.encoders import joined, make_encoder
+from axiomrl.models.encoders import make_encoder
 from axiomrl.models.inputs import Input, make_input
-from axiomrl.models.layers import initialized
+from axiomrl.models.layers import MLP, initialized, joined, project
 from axiomrl.models.normalizer import Normalizer
+from axiomrl.models.precision import in_bf16
 
 Tensors = dict[str, Tensor]
 
@@ -42,17 +43,24 @@ class Trunk(nn.Module):
         self.core = CORES[settings.rnn](features, settings.rnn_size) if settings.rnn in CORES else None
         self.size = settings.rnn_size if self.core else features
         self.span = slice(state_offset, state_offset + (self.core.state_size if self.core else 0))
+        self.bf16 = False
 
     def step(self, parts: Tensors, rows: Tensors) -> tuple[Tensor, Tensor | None]:
-        features = self.encoder(parts)
+        features = self._encode(parts)
         return (features, None) if self.core is None else self.core(features, rows["state"][:, self.span])
 
     def unroll(self, parts: Tensors, batch: Tensors) -> Tensor:
-        features, final = self.encoder(parts), batch["final"]
+        features, final = self._encode(parts), batch["final"]
         if self.core is None:
             return features
         state = batch["state"][0, :, self.span]
         return self.core.unroll(features.unflatten(0, final.shape), state, final).flatten(0, 1)
+
+    def _encode(self, parts: Tensors) -> Tensor:
+        if not self.bf16:
+            return self.encoder(parts)
+        with in_bf16(next(iter(parts.values())).device):
+            return self.encoder(parts).float()
 
 
 class Policy(nn.Module):
@@ -70,6 +78,13 @@ class Policy(nn.Module):
         self.value_head = initialized(nn.Linear((self.critic or self.actor).size, 1), gain=1)
         self.returns = Normalizer()
         self.state_size = (self.critic or self.actor).span.stop
+
+    def use_bf16(self) -> None:
+        for module in self.modules():
+            if isinstance(module, Trunk):
+                module.bf16 = True
+            elif isinstance(module, MLP):
+                module.fuses_tanh = False
 
     def act(self, rows: Tensors, noise: torch.Generator | None = None, greedy: bool = False) -> Decision:
         """One step for rows [N, ...]."""
@@ -92,8 +107,12 @@ class Policy(nn.Module):
         rows = {name: batch[name].flatten(0, 1) for name in (*self.layout.fields, "action")}
         parts = self._prepare(rows)
         features = self.actor.unroll(parts, batch)
-        log_prob, entropy = self.head.judge(features, rows.get(MASK_KEY), rows["action"])
-        value = self.value_head(self.critic.unroll(parts, batch) if self.critic else features)
+        if self.critic:
+            outputs = list(project(features, self.head.layers))
+            (value,) = project(self.critic.unroll(parts, batch), [self.value_head])
+        else:
+            *outputs, value = project(features, [*self.head.layers, self.value_head])
+        log_prob, entropy = self.head.judge(outputs, rows.get(MASK_KEY), rows["action"])
         return Judgement(*(each.reshape(batch["final"].shape) for each in (log_prob, entropy, value)))
 
     def observe(self, batch: Tensors) -> None:
@@ -103,18 +122,3 @@ class Policy(nn.Module):
 
     def _prepare(self, rows: Tensors) -> Tensors:
         return {each.part.key: each(rows[each.part.field]) for each in self._inputs}
-
-
-def critic_only_parts(layout: Layout, settings: ModelSettings) -> list[ObservationPart]:
-    found = []
-    for key in settings.critic_keys:
-        matches = [part for part in layout.observations if f"{part.key}.".startswith(f"{key}.")]
-        if not matches:
-            known = [part.key for part in layout.observations]
-            raise SettingsError(f"critic_keys: {key!r} is not among the keys {known}{nearest(key, known)}")
-        found += matches
-    if found and settings.critic == "shared":
-        raise SettingsError("--critic-keys needs --critic separate, or the actor would see them too")
-    if set(found) == set(layout.observations):
-        raise SettingsError("--critic-keys must leave the actor something to see")
-    return found

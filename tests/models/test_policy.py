@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from axiomrl.errors import SettingsError
 from axiomrl.models.flat import FlatWeights
-from axiomrl.models.layers import Tanh
+from axiomrl.models.layers import MLP, project
 from axiomrl.models.normalizer import Normalizer
 from tests.batches import VECTOR, acted_batch, make_policy
 
@@ -55,7 +55,10 @@ def test_log_probabilities_and_entropy_are_those_of_torch_distributions():
     )
     entropy = first.entropy() + second.entropy() + normal.entropy().sum(1)
     assert_close(
-        (log_prob, *head.judge(features, None, action)), (expected, expected, entropy), atol=1e-4, rtol=0
+        (log_prob, *head.judge(project(features, head.layers), None, action)),
+        (expected, expected, entropy),
+        atol=1e-4,
+        rtol=0,
     )
 
 
@@ -74,7 +77,7 @@ def test_an_empty_mask_gives_a_finite_action_of_the_space():
     features, mask = torch.randn(200, 64), torch.zeros(200, 7, dtype=torch.bool)
     action, _ = head.act(features, mask, None, greedy=False)
     assert action[:, 0].max() == 1
-    assert all(each.isfinite().all() for each in head.judge(features, mask, action))
+    assert all(each.isfinite().all() for each in head.judge(project(features, head.layers), mask, action))
 
 
 def test_only_the_critic_sees_its_keys():
@@ -150,8 +153,11 @@ def test_the_normalizer_has_the_moments_of_all_valid_rows():
     assert_close(normalizer.std, values[valid].std(0, correction=0), atol=1e-3, rtol=0)
 
 
-def test_the_fast_tanh_is_tanh():
-    values = torch.linspace(-30, 30, 999, requires_grad=True)
-    ours, torchs = Tanh()(values), values.tanh()
-    assert_close(ours, torchs)
-    assert_close(*(torch.autograd.grad(each.sum(), values) for each in (ours, torchs)))
+def test_fused_tanh_layers_have_the_values_and_gradients_of_plain_ones():
+    network, inputs = MLP(3, (8, 5), "tanh"), (10 * torch.randn(99, 3)).requires_grad_()
+    ours, plain = network(inputs), torch.nn.Sequential(*network)(inputs)
+    assert_close(ours, plain)
+    weights, wanted = torch.randn(99, 5), [inputs, *network.parameters()]
+    assert_close(
+        *(torch.autograd.grad(each, wanted, weights) for each in (ours, plain)), atol=1e-4, rtol=1e-4
+    )

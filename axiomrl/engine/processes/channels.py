@@ -78,8 +78,9 @@ class Notices:
 
 
 class Channels:
-    def __init__(self, plan: Plan) -> None:
-        self.requests = Pipe(4)  # a Request and the worker's generation
+    def __init__(self, plan: Plan, central_inferences: int) -> None:
+        # To each central inference: a Request and the worker's generation.
+        self.requests = [Pipe(4) for _ in range(central_inferences)]
         self.inboxes = [Inbox() for _ in plan.workers]
         self.inbox_of_group = [self.inboxes[worker] for worker in plan.worker_of_group]
         self.notices = Notices()

@@ -17,11 +17,13 @@ from axiomrl.engine.pipeline import Pipeline
 from axiomrl.engine.processes.channels import Channels
 from axiomrl.engine.processes.child import REPORTED_FAILURE, describe_ending
 from axiomrl.engine.processes.events import LearnerEvents
+from axiomrl.engine.processes.inference_process import run_inference
+from axiomrl.engine.processes.learner_process import run_learner
 from axiomrl.engine.processes.nursery import CLOSE_SECONDS, WorkerEnded, run_nursery
-from axiomrl.engine.processes.policy_processes import LocalInference, run_inference, run_learner
 from axiomrl.engine.processes.spawn import Child, kill_with_descendants
 from axiomrl.engine.processes.watchdog import STALL_SECONDS, Watchdog
 from axiomrl.engine.processes.worker_process import TRACEBACK_SIGNAL, WORKER_REBUILT
+from axiomrl.engine.torch_actor import actor_maker
 from axiomrl.engine.worker import name_envs
 from axiomrl.envs.batch import ALL_ENVS, NO_ENV
 
@@ -37,15 +39,18 @@ class ProcessHost:
 
     def __init__(self, pipeline: Pipeline, job: Job, starting_up: bool) -> None:
         self._pipeline, self._board, self._starting_up = pipeline, pipeline.board, starting_up
-        self._channels, self._events = Channels(pipeline.plan), LearnerEvents()
+        central = pipeline.plan.inferences if pipeline.config.inference == "central" else 0
+        self._channels, self._events = Channels(pipeline.plan, central), LearnerEvents()
         self._hung: set[int] = set()
 
-        central = pipeline.config.inference == "central"
-        shared = (pipeline, self._channels, job, os.getpid())
-        self._learner = Child("learner", run_learner, (*shared, self._events.emitter), {})
-        inference = [Child("inference", run_inference, shared, {})] if central else []
+        shared, make_actor = (pipeline, self._channels), actor_maker(pipeline, job)
+        self._learner = Child("learner", run_learner, (*shared, job, os.getpid(), self._events.emitter), {})
+        inference = [
+            Child("inference", run_inference, (*shared, make_actor, index, os.getpid()), {})
+            for index in range(central)
+        ]
         lifeline, self._lifeline = map(Descriptor, os.pipe())
-        arguments = (pipeline, self._channels, None if central else LocalInference(job), lifeline)
+        arguments = (*shared, None if central else make_actor, lifeline)
         share = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(pipeline.plan.env_threads))
         # Asking whether there is a GPU must not start CUDA, which no fork could then use.
         self._nursery = Child(

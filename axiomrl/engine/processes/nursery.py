@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from axiomrl import linux
 from axiomrl.buffers.shared import Descriptor
+from axiomrl.engine.actor import MakeActor
 from axiomrl.engine.board import PID, RUNNING_ENV
 from axiomrl.engine.pipeline import Pipeline
 from axiomrl.engine.processes.channels import Channels
 from axiomrl.engine.processes.child import as_child
 from axiomrl.engine.processes.spawn import kill_with_descendants
-from axiomrl.engine.processes.worker_process import CLOSE_SIGNAL, MakeInference, run_worker
+from axiomrl.engine.processes.worker_process import CLOSE_SIGNAL, run_worker
 from axiomrl.envs.batch import NO_ENV
 
 CLOSE_SECONDS = 3
@@ -30,14 +31,14 @@ class WorkerEnded(NamedTuple):
 
 
 def run_nursery(
-    pipeline: Pipeline, channels: Channels, make_inference: MakeInference | None, lifeline: Descriptor
+    pipeline: Pipeline, channels: Channels, make_actor: MakeActor | None, lifeline: Descriptor
 ) -> None:
     """Keeps every worker alive until the runner closes `lifeline`, or dies."""
     os.setpgid(0, 0)  # outlive a kill of the runner's group, to clean up after it
     with as_child("the workers' parent", channels.notices):
         pipeline.source.maker.load()
         gc.freeze()  # or a collection in each worker would copy every shared page
-        nursery = Nursery(pipeline, channels, make_inference)
+        nursery = Nursery(pipeline, channels, make_actor)
         try:
             nursery.tend(lifeline)
         finally:
@@ -45,8 +46,8 @@ def run_nursery(
 
 
 class Nursery:
-    def __init__(self, pipeline: Pipeline, channels: Channels, make_inference: MakeInference | None) -> None:
-        self._pipeline, self._channels, self._make_inference = pipeline, channels, make_inference
+    def __init__(self, pipeline: Pipeline, channels: Channels, make_actor: MakeActor | None) -> None:
+        self._pipeline, self._channels, self._make_actor = pipeline, channels, make_actor
         self._rows = pipeline.board["workers"]
         self._generations = [0] * len(self._rows)
         self._living: dict[int, int] = {}  # exit descriptor: index
@@ -76,9 +77,11 @@ class Nursery:
             os.setpgid(0, 0)
             linux.die_with_parent(parent)
             linux.name_process(f"axiomrl-w{index}")
+            if pinned := self._pipeline.plan.pinned:
+                linux.pin_to(pinned[index])
             for descriptor in self._living:
                 os.close(descriptor)
-            run_worker(self._pipeline, self._channels, self._make_inference, index, self._generations[index])
+            run_worker(self._pipeline, self._channels, self._make_actor, index, self._generations[index])
         self._generations[index] += 1
         self._rows[index, PID] = pid
         self._living[linux.exit_descriptor(pid)] = index

@@ -1,24 +1,20 @@
 """The main loop of a rollout worker's process, with central or with local inference."""
 
 import faulthandler
+import gc
 import signal
-from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING
 
+from axiomrl.engine.actor import MakeActor
 from axiomrl.engine.board import READY
 from axiomrl.engine.global_random import seed_globals
+from axiomrl.engine.inference import Inference
 from axiomrl.engine.messages import Request
 from axiomrl.engine.pipeline import Pipeline, Stream
 from axiomrl.engine.processes.channels import WAKE, Channels
 from axiomrl.engine.processes.child import as_child
 from axiomrl.engine.processes.handlers import handling, leaving_stops_to_the_runner
 from axiomrl.engine.worker import RolloutWorker
-
-if TYPE_CHECKING:
-    from axiomrl.engine.inference import Inference
-
-MakeInference = Callable[[Pipeline, int, int], "Inference"]
 
 CLOSE_SIGNAL = signal.SIGUSR2  # close the envs and end, even from inside a step
 TRACEBACK_SIGNAL = signal.SIGRTMIN  # print where the worker is, and die
@@ -30,7 +26,7 @@ class _Close(BaseException):
 
 
 def run_worker(
-    pipeline: Pipeline, channels: Channels, make_inference: MakeInference | None, index: int, generation: int
+    pipeline: Pipeline, channels: Channels, make_actor: MakeActor | None, index: int, generation: int
 ) -> None:
     with (
         as_child(f"worker {index}", channels.notices, WORKER_REBUILT),
@@ -39,11 +35,12 @@ def run_worker(
         handling([CLOSE_SIGNAL], _close),
     ):
         faulthandler.register(TRACEBACK_SIGNAL, chain=True)
-        inference = make_inference(pipeline, index, generation) if make_inference else None
+        inference = Inference(pipeline, make_actor, index, generation) if make_actor else None
         seed_globals(pipeline.seed(Stream.GLOBALS, index, generation))
         worker = RolloutWorker(pipeline, index, generation, channels.submit, channels.notices.put_nowait)
         with closing(worker):
             worker.start()
+            gc.freeze()  # or every full collection would walk through every env
             pipeline.board["workers"][index, READY] = True
             if inference is None:
                 _sample_with_central_inference(worker, channels, generation)
@@ -53,18 +50,19 @@ def run_worker(
 
 def _sample_with_central_inference(worker: RolloutWorker, channels: Channels, generation: int) -> None:
     inbox, look_for_slots = channels.inboxes[worker.index], True
+    requests = channels.requests[worker.index % len(channels.requests)]
     while True:
         for first in worker.begin_slots() if look_for_slots else ():
-            channels.requests.send(*first, generation)
+            requests.send(*first, generation)
         look_for_slots = False
         for group, addressed_to in inbox.receive():
             if group != WAKE and addressed_to == generation and (request := worker.step(group)):
-                channels.requests.send(*request, generation)
+                requests.send(*request, generation)
             else:
                 look_for_slots = True
 
 
-def _sample_with_local_inference(worker: RolloutWorker, channels: Channels, inference: "Inference") -> None:
+def _sample_with_local_inference(worker: RolloutWorker, channels: Channels, inference: Inference) -> None:
     request: Request | None
     while True:
         firsts = worker.begin_slots()

@@ -1,0 +1,76 @@
+"""The actor that runs the torch policy, on any device."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from axiomrl.buffers.shared import stacked
+from axiomrl.engine.actor import MakeActor, NumpyActor
+from axiomrl.engine.job import Job
+from axiomrl.engine.pipeline import Pipeline
+from axiomrl.engine.staging import Staging
+from axiomrl.envs.layout import Arrays, Fields
+from axiomrl.models.flat import FlatWeights
+from axiomrl.models.graphs import Graph
+from axiomrl.models.policy import Tensors
+from axiomrl.models.twin import Acted
+
+SMALLEST_GRAPH = 16  # rows; each further graph has twice as many
+
+
+def actor_maker(pipeline: Pipeline, job: Job) -> MakeActor:
+    """Unpickling it loads torch only if the actor needs that."""
+    return NumpyActor if pipeline.make_twin else partial(TorchActor, job)
+
+
+class TorchActor:
+    def __init__(self, job: Job, pipeline: Pipeline, fields: Fields, most: int, device: str) -> None:
+        torch.set_num_threads(1)
+        self._fields, self._most, self._device = fields, most, torch.device(device)
+        self._policy = policy = job.make_policy().to(device).eval().requires_grad_(False)
+        self._flat = FlatWeights(policy)
+        self._incoming = Staging({"weights": ((self._flat.size,), "float32")}, self._device)
+        self.weights = self._incoming.arrays["weights"]
+        self._stagings = {most: Staging(stacked(fields, most), self._device)}
+        self._action_size = policy.layout.actions.size
+        width = self._action_size + 1 + policy.state_size
+        self._outgoing = torch.empty(most, width, pin_memory=self._device.type == "cuda")
+        self._graphs: dict[int, Graph] | None = {} if pipeline.config.cuda_graphs else None
+
+    def use_weights(self) -> None:
+        self._flat.set(self._incoming.upload()["weights"])
+
+    def noise(self, seed: int) -> torch.Generator | None:
+        if self._graphs is None:
+            return torch.Generator(self._device).manual_seed(seed)
+        torch.manual_seed(seed)
+        return None
+
+    def inputs(self, count: int) -> Arrays:
+        if count not in self._stagings:
+            largest = self._stagings[self._most]
+            self._stagings[count] = Staging(stacked(self._fields, count), self._device, largest)
+        return self._stagings[count].arrays
+
+    @torch.inference_mode()
+    def act(self, count: int, noise: torch.Generator | None) -> Acted:
+        rows = self._stagings[count].upload()
+        packed = self._packed(rows, noise) if self._graphs is None else self._graph_for(count, rows)(rows)
+        # One transfer, which is also the only wait for the device.
+        results = self._outgoing[:count].copy_(packed[:count]).numpy()
+        state = results[:, self._action_size + 1 :] if self._policy.state_size else None
+        return results[:, : self._action_size], results[:, self._action_size], state
+
+    def _packed(self, rows: Tensors, noise: torch.Generator | None = None) -> Tensor:
+        action, log_prob, state = self._policy.act(rows, noise)
+        return torch.cat([action, log_prob.unsqueeze(1), *([] if state is None else [state])], 1)
+
+    def _graph_for(self, count: int, rows: Tensors) -> Graph:
+        assert self._graphs is not None
+        size = min(self._most, max(SMALLEST_GRAPH, 1 << (count - 1).bit_length()))
+        if size not in self._graphs:
+            # Padded with real rows, since zeros may lie outside the observation space.
+            repeated = torch.arange(size, device=self._device) % count
+            self._graphs[size] = Graph(self._packed, {name: each[repeated] for name, each in rows.items()})
+        return self._graphs[size]

@@ -1,0 +1,8 @@
+"""Numbers on which the torch policy and its NumPy twin must agree."""
+
+import math
+
+NORMALIZED_LIMIT = 10
+# Finite, so that a final row's empty mask gives a uniform choice and not NaN.
+FORBIDDEN_LOGIT = -1e9
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
