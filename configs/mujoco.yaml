@@ -8,8 +8,12 @@ initial_std: 0.6
 std_speed: 1
 lr: 6e-4
 by_algo:
-  appo: &clipped
+  appo:
     epochs: 4
     minibatches: 8
     clip: 0.25
-  ppo: *clipped
+  ppo:
+    epochs: 5
+    minibatches: 8
+    clip: 0.25
+    lr: 1e-3

@@ -29,6 +29,7 @@ class ActorCritic(ABC):
         self.optimizer = Optimizer(policy, settings)
         device = next(policy.parameters()).device
         self._shuffler = torch.Generator(device if device.type == "cuda" else "cpu")
+        self._loss_weights = torch.tensor([1, settings.value_weight, -settings.entropy_weight], device=device)
         self._graph: Graph | None = None
 
     @abstractmethod
@@ -119,7 +120,7 @@ class ActorCritic(ABC):
         """Targets are worked out in units of reward, and only then normalised for the critic."""
         normalizer, limit, valid = self.policy.returns, self.settings.reward_clip, batch["valid"]
         rewards = batch["reward"].clamp(-limit, limit) if limit else batch["reward"]
-        values = normalizer.restore(judgement.value).masked_fill(batch["terminated"], 0)
+        values = normalizer.restore(judgement.value).masked_fill_(batch["terminated"], 0)
         returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, judgement))
         if self.settings.normalize_returns:
             normalizer.update(returns, valid)
@@ -141,9 +142,8 @@ class ActorCritic(ABC):
             ]
         )
         means = masked_mean(per_row, valid)
-        policy_loss, value_loss, entropy, _ = means
-        loss = policy_loss + self.settings.value_weight * value_loss - self.settings.entropy_weight * entropy
-        return torch.cat([means.detach(), self.optimizer.step(loss).unsqueeze(0)])
+        norm = self.optimizer.step(means[:3].dot(self._loss_weights))
+        return torch.cat([means.detach(), norm.unsqueeze(0)])
 
 
 def _log_ratio(batch: Tensors, judgement: Judgement) -> Tensor:

@@ -60,13 +60,13 @@ class Optimizer:
             )
         ]
         with torch.no_grad():
-            norm = nn.utils.get_total_norm(gradients) + 0 * loss
+            norm = torch.linalg.vector_norm(torch.stack([*torch._foreach_norm(gradients), loss - loss]))
             adam(
                 self._parameters, gradients, self._means, self._squares, [], self._counts,
                 fused=True, lr=self.lr if self._lr_tensor is None else self._lr_tensor,
                 beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0, amsgrad=False, maximize=False,
                 grad_scale=(norm / self._settings.max_grad_norm).clamp(min=1),
-                found_inf=(~norm.isfinite()).float(),
+                found_inf=(norm - norm).isnan().float(),
             )  # fmt: skip
         self.steps += 1
         return norm

@@ -9,19 +9,29 @@ from statistics import fmean, pstdev
 
 import tyro
 
+from axiomrl.cli.bench import run_bench
 from axiomrl.cli.terminal import run_command
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
 
 
 def main() -> None:
-    run_command(
-        lambda: tyro.extras.subcommand_cli_from_dict(
-            {"eval": evaluate_run, "check": check_env},
-            prog="axiomrl",
-            description="Works with runs and envs. axiomrl-run trains.",
-        )
+    run_command(_dispatch)
+
+
+def _dispatch() -> int:
+    if sys.argv[1:2] == ["bench"]:  # it has a parser of its own, for the training flags
+        return bench()
+    return tyro.extras.subcommand_cli_from_dict(
+        {"eval": evaluate_run, "check": check_env, "bench": bench},
+        prog="axiomrl",
+        description="Works with runs and envs. axiomrl-run trains.",
     )
+
+
+def bench() -> int:
+    """Finds how fast this machine trains an env, and with which settings."""
+    return run_bench(sys.argv[2:])
 
 
 def evaluate_run(

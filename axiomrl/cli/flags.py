@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import tyro
 from pydantic.fields import FieldInfo
 
-from axiomrl.config.settings import GROUPS, Config
+from axiomrl.config.settings import GROUPS, Config, flag
 
 DESCRIPTION = """Trains an agent.
 
@@ -17,19 +17,37 @@ those that no preset changes. `axiomrl --help` lists the other commands."""
 
 
 def parse_flags(arguments: Sequence[str] | None = None) -> Config:
-    sections = [
-        (name, _section(name, group.__doc__, group.model_fields), dataclasses.field())
-        for name, group in GROUPS.items()
-    ]
+    return parse_with({}, "axiomrl-run", DESCRIPTION, arguments)[0]
+
+
+def parse_with(
+    own: dict[str, type], program: str, description: str, arguments: Sequence[str] | None
+) -> tuple[Config, Any]:
+    """For a command with dataclasses of flags of its own, which are attributes of the second result."""
+    sections = {name: _section(name, group.__doc__, group.model_fields) for name, group in GROUPS.items()}
     parsed: Any = tyro.cli(
-        dataclasses.make_dataclass("Flags", sections),
-        prog="axiomrl-run",
-        description=DESCRIPTION,
+        dataclasses.make_dataclass("Flags", (own | sections).items()),
+        prog=program,
+        description=description,
         args=arguments,
         config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone),
     )
-    values = {name: value for section in vars(parsed).values() for name, value in vars(section).items()}
-    return Config(**{name: value for name, value in values.items() if value is not None})
+    values = {name: value for section in sections for name, value in vars(getattr(parsed, section)).items()}
+    return Config(**{name: value for name, value in values.items() if value is not None}), parsed
+
+
+def as_flags(settings: dict[str, Any]) -> list[str]:
+    """The words that `parse_flags` reads as these settings."""
+    words = []
+    for name, value in settings.items():
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        elif isinstance(value, tuple):
+            words += [flag(name), *map(str, value)]
+        else:
+            text = json.dumps(value) if isinstance(value, dict) else str(value)
+            words += [f"{flag(name)}={text}"] if text.startswith("-") else [flag(name), text]
+    return words
 
 
 def _section(name: str, about: str | None, fields: dict[str, FieldInfo]) -> type:

@@ -27,6 +27,18 @@ class _Notices(logging.Handler):
         say(prefix + record.getMessage(), sys.stderr)
 
 
+def each_notice_once() -> None:
+    """For a command that starts several runs."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        count = len(seen)
+        seen.add(record.getMessage())
+        return len(seen) > count
+
+    logging.getLogger("axiomrl").handlers[0].addFilter(is_new)
+
+
 def run_command(command: Callable[[], int]) -> NoReturn:
     logger = logging.getLogger("axiomrl")
     logger.handlers, logger.propagate = [_Notices()], False

@@ -14,9 +14,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from axiomrl import linux
 from axiomrl.cli.terminal import say
 from axiomrl.config.settings import Config
 from axiomrl.engine.board import STAGES
+from axiomrl.engine.bottleneck import bottleneck
 
 Metrics = dict[str, Any]
 PLAIN_LINE_SECONDS = 5
@@ -54,6 +56,7 @@ def panel(config: Config, metrics: Metrics, seconds_before: float) -> Panel:
     )
     for stage in STAGES:
         table.add_row(stage, _bar(metrics[f"busy/{stage}"]), f"{metrics[f'busy/{stage}']:.0%} busy")
+    table.add_row("bottleneck", _bottleneck(config, metrics))
     return Panel(table, title=Text(f"{config.algo} on {config.env.rpartition(':')[2]}"), expand=False)
 
 
@@ -70,13 +73,18 @@ class _PlainLines:
         say(
             f"{metrics['steps']:,} steps | return {return_text(metrics['episode_return'])} | "
             f"{metrics['steps_per_second']:,.0f} steps/s{frames} | lag {metrics['policy_lag']:.1f} | "
-            f"busy: {busy} | {_time_left(self._config, metrics, self._seconds_before)} left",
+            f"busy: {busy} | bottleneck: {_bottleneck(self._config, metrics)} | "
+            f"{_time_left(self._config, metrics, self._seconds_before)} left",
             sys.stdout,
         )
 
 
 def return_text(episode_return: float | None) -> str:
     return "-" if episode_return is None else f"{episode_return:,.2f}"
+
+
+def _bottleneck(config: Config, metrics: Metrics) -> str:
+    return bottleneck({stage: metrics[f"busy/{stage}"] for stage in STAGES}, config, linux.granted_cpus())
 
 
 def _time_left(config: Config, metrics: Metrics, seconds_before: float) -> str:

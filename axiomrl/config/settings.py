@@ -145,7 +145,7 @@ class PlacementSettings(Settings):
     pin_cpus: bool = True
     """Keep each worker on CPUs of its own, where the run is granted enough and fills them."""
     learner_threads: Annotated[Count | None, Clearable] = None
-    """The learner's torch threads: by default the CPUs that sampling leaves, up to 8."""
+    """The learner's torch threads: by default the CPUs that sampling leaves."""
     serial: bool = False
     """Run everything in one process and one thread, for a debugger."""
     deterministic: bool = False

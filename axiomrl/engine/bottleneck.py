@@ -1,10 +1,8 @@
 """Tells from the stages' busy shares what holds a run back."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from axiomrl.config.settings import Config
-from axiomrl.engine.board import STAGES
 
 SATURATED = 0.6
 ADVICE = {
@@ -15,9 +13,9 @@ ADVICE = {
 }
 
 
-def bottleneck(metrics: Mapping[str, Any], config: Config, cpus: int) -> str:
+def bottleneck(shares: Mapping[str, float], config: Config, cpus: int) -> str:
     """A key of ADVICE."""
-    busy = {stage: metrics[f"busy/{stage}"] for stage in STAGES}
+    busy = dict(shares)
     if config.serial:
         return max(busy, key=busy.__getitem__)
     if config.inference == "local":  # one process does both, so they are full together

@@ -78,13 +78,9 @@ class ActionLayout:
 
     def one_by_one(self, rows: np.ndarray) -> list[Any]:
         """An action of the space for each row."""
-        # Python ints are members of every Discrete, and envs handle them fastest.
-        if self._lone_start is not None:
-            return [int(index) + self._lone_start for (index,) in rows.tolist()]
+        # A Discrete checks a NumPy integer, which is what it samples, faster than a Python one.
         columns = [
-            array.tolist()
-            if part.sizes and not part.shape
-            else [array[row, ...] for row in range(len(array))]
+            list(array) if part.sizes or part.shape else [array[row, ...] for row in range(len(array))]
             for part, array in zip(self.parts, self._decode(rows), strict=True)
         ]
         if isinstance(self.nest, int):
@@ -93,12 +89,6 @@ class ActionLayout:
 
     def _decode(self, rows: np.ndarray) -> list[np.ndarray]:
         return [part.decode(rows[:, span]) for part, span in self._spans]
-
-    @cached_property
-    def _lone_start(self) -> int | None:
-        """Of a space that is one Discrete, the commonest case."""
-        first = self.parts[0]
-        return first.starts[0] if self.nest == 0 and first.sizes and not first.shape else None
 
     @cached_property
     def _spans(self) -> list[tuple[ActionPart, slice]]:

@@ -1,6 +1,7 @@
 """What turns the `env` setting into envs. Optional packages add families through entry points."""
 
 import inspect
+from dataclasses import replace
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from typing import Any, ClassVar
@@ -63,8 +64,9 @@ class EnvFamily:
         return gym.make_vec(self._spec(), count, "vector_entry_point", **self.kwargs)
 
     def _make_with(self, **defaults: Any) -> gym.Env:
-        # The checker costs a call per step; `axiomrl check` does its work once.
-        return gym.make(self._spec(), **{"disable_env_checker": True} | defaults | self.kwargs)
+        # Each of these checks costs a call per step; `axiomrl check` does their work once.
+        spec = replace(self._spec(), order_enforce=False, disable_env_checker=True)
+        return gym.make(spec, **defaults | self.kwargs)
 
     def _spec(self) -> gym.envs.registration.EnvSpec:
         try:

@@ -21,6 +21,7 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.jsonl"
         self.summary = self.path / "summary.json"
+        self.profile = self.path / "profile.json"
         self.checkpoints = self.path / "checkpoints"
 
     @classmethod

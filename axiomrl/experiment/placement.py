@@ -17,7 +17,7 @@ from axiomrl.models.twin import has_twin
 
 log = logging.getLogger(__name__)
 
-MOST_LEARNER_THREADS = 8
+MOST_MLP_THREADS = 8
 FEW_CPUS = 4  # with no more, every process shares all of them
 WORKERS_PER_IMAGE_INFERENCE = 12
 LAG_ALLOWANCE = 4  # times the lag that full slots explain; beyond it, a worker has stalled
@@ -30,9 +30,9 @@ def resolve(config: Config, source: EnvSource, synchronous: bool, asked: set[str
     `asked` are the settings that the user gave.
     """
     cpus = linux.granted_cpus()
+    config = config.replace(device=_device(config))
     config = config.replace(
-        device=_device(config),
-        num_workers=worker_count(config),
+        num_workers=worker_count(config, config.device == "cpu" and _has_images(source.layout)),
         vectorize="native" if source.maker.native else "loop",
     )
     assert config.num_workers
@@ -127,11 +127,12 @@ def _inference_workers(config: Config, layout: Layout) -> int | None:
     return config.inference_workers or min(wanted, workers)
 
 
-def worker_count(config: Config) -> int:
+def worker_count(config: Config, convolves_on_cpu: bool = False) -> int:
     if config.num_workers or (config.serial and not config.deterministic):
         return config.num_workers or 1
     cpus = linux.granted_cpus()
-    spared = 2 if cpus > FEW_CPUS else 0  # for the learner and inference, where there are enough to spare
+    # For the learner and inference, where there are enough to spare. Convolutions take half of all time.
+    spared = cpus // 2 if convolves_on_cpu else 2 * (cpus > FEW_CPUS)
     return max(1, min(cpus - spared, config.num_envs // 2))
 
 
@@ -149,11 +150,11 @@ def _inference(config: Config, cpus: int) -> str:
 
 
 def _learner_threads(config: Config, source: EnvSource, cpus: int) -> int:
-    """Threads pay for convolutions, whatever else runs. A small MLP gains only from idle cores."""
+    """Half of the CPUs for convolutions. An MLP gains only from idle ones."""
     if config.serial or config.deterministic or config.device != "cpu":
         return 1
-    convolves = _has_images(source.layout)
-    return max(1, min(MOST_LEARNER_THREADS, cpus if convolves else cpus - (config.num_workers or 1) - 1))
+    idle = cpus - (config.num_workers or 1) - 1
+    return max(1, cpus // 2) if _has_images(source.layout) else max(1, min(MOST_MLP_THREADS, idle))
 
 
 def _check_batch_size(config: Config, synchronous: bool) -> None:

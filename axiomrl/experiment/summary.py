@@ -1,10 +1,10 @@
-"""How a run stands, as `train` returns it and summary.json holds it."""
+"""How a run stands, as `train` returns it and summary.json holds it, and what else it writes at its exit."""
 
 import json
 import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from axiomrl.experiment.checkpoints import Checkpoint
 from axiomrl.experiment.folder import FORMAT_VERSION, RunFolder, write_atomically
@@ -36,7 +36,16 @@ def standing_at(folder: RunFolder, checkpoint: Checkpoint | None) -> Run:
 def write_summary(run: Run) -> None:
     summary = {"format_version": FORMAT_VERSION} | asdict(run)
     del summary["dir"]
+    _write_if_possible(RunFolder(run.dir).summary, json.dumps(summary, indent=2))
+
+
+def write_trace(folder: RunFolder, trace: dict[str, Any]) -> None:
+    _write_if_possible(folder.profile, json.dumps(trace))
+    log.info("Open %s in Perfetto to see what each process did.", folder.profile)
+
+
+def _write_if_possible(file: Path, text: str) -> None:
     try:
-        write_atomically(RunFolder(run.dir).summary, json.dumps(summary, indent=2).encode() + b"\n")
+        write_atomically(file, text.encode() + b"\n")
     except OSError as error:
-        log.warning("Could not write the summary: %s.", error)
+        log.warning("Could not write %s: %s.", file.name, error)

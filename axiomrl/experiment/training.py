@@ -14,7 +14,7 @@ from axiomrl.engine.runner import Runner
 from axiomrl.experiment.metrics import MetricsLog
 from axiomrl.experiment.setup import set_up
 from axiomrl.experiment.signals import Interruption
-from axiomrl.experiment.summary import Run, standing_at, write_summary
+from axiomrl.experiment.summary import Run, standing_at, write_summary, write_trace
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,9 @@ class Training(ExitStack):
         self.callback(self._metrics.close)
         self.latest = standing_at(setup.folder, setup.start)
 
-    def run(self, show: Callable[[Metrics], None] = lambda _: None) -> Run:
+    def run(self, show: Callable[[Metrics], None] = lambda _: None, enough: Callable[[], bool] = bool) -> Run:
+        """`show` is given each report. The run finishes early once `enough` says so."""
+
         def observe(event: Started | Report) -> None:
             if isinstance(event, Started):
                 self._metrics.continue_from(event.steps)
@@ -60,7 +62,10 @@ class Training(ExitStack):
             self.latest = replace(self.latest, **{name: event.metrics[name] for name in progress})
             show(event.metrics)
 
-        runner = Runner(self._setup.blueprint, self._setup.job, observe, self.interruption, self.latest.steps)
+        def should_stop() -> bool:
+            return self.interruption() or enough()
+
+        runner = Runner(self._setup.blueprint, self._setup.job, observe, should_stop, self.latest.steps)
         with self.interruption.listening(self.config.serial):
             try:
                 if self.latest.steps >= self.config.total_steps:
@@ -76,4 +81,6 @@ class Training(ExitStack):
             finally:
                 self.latest = replace(self.latest, restarts=runner.restarts)
                 write_summary(self.latest)
+                if runner.trace:
+                    write_trace(self._setup.folder, runner.trace)
         return self.latest

@@ -22,6 +22,8 @@ from axiomrl.engine.processes.worker_process import CLOSE_SIGNAL, run_worker
 from axiomrl.envs.batch import NO_ENV
 
 CLOSE_SECONDS = 3
+# Where CPUs are short, the learner and inference go first: nothing else can do their work.
+WORKER_NICENESS = 5
 
 
 class WorkerEnded(NamedTuple):
@@ -77,6 +79,7 @@ class Nursery:
             os.setpgid(0, 0)
             linux.die_with_parent(parent)
             linux.name_process(f"axiomrl-w{index}")
+            os.nice(WORKER_NICENESS)
             if pinned := self._pipeline.plan.pinned:
                 linux.pin_to(pinned[index])
             for descriptor in self._living:

@@ -1,0 +1,146 @@
+"""Finds how fast this machine trains an env, and with which placement. What is learned stays as asked."""
+
+import logging
+import signal
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+from tempfile import TemporaryDirectory
+from time import monotonic
+from typing import Any
+
+import torch
+
+from axiomrl import linux
+from axiomrl.config.files import read_settings
+from axiomrl.config.settings import Config, PlacementSettings
+from axiomrl.engine.alone import time_alone
+from axiomrl.engine.board import STAGES
+from axiomrl.engine.bottleneck import ADVICE, bottleneck
+from axiomrl.engine.processes.isolated import call_isolated
+from axiomrl.errors import RunError
+from axiomrl.experiment import layering
+from axiomrl.experiment.folder import RunFolder
+from axiomrl.experiment.setup import set_up
+from axiomrl.experiment.training import Metrics, Training
+
+log = logging.getLogger(__name__)
+
+TRIAL_SHARE, ALONE_SHARE = 1 / 12, 1 / 50  # of the time; the rest goes on starting processes
+PATIENCE_SECONDS = 600  # for a trial's first two reports
+PLACED = ("num_workers", "inference", "inference_workers", "learner_threads")
+# A trial runs until it is stopped, and writes as little as it can.
+ENDLESS = {
+    "total_steps": 10**15,
+    "max_seconds": PATIENCE_SECONDS,
+    "checkpoint_seconds": 1e9,
+    "profile": False,
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    placement: dict[str, Any]
+    steps_per_second: float
+    frames_per_second: float
+    busy: dict[str, float]
+    bottleneck: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    hardware: str
+    alone: dict[str, float]  # steps a second of one worker's envs, one inference and the learner
+    trials: list[Trial]  # the fastest first
+    notes: list[str]
+
+    @property
+    def advice(self) -> str:
+        return ADVICE[self.trials[0].bottleneck]
+
+
+def bench(given: Config, seconds: float) -> Findings:
+    """Starts no further trial after `seconds`. Placement settings that are given stay fixed."""
+    deadline, asked = monotonic() + seconds, _asked(given)
+    with ExitStack() as cleanup:
+        setup = set_up(asked.replace(**ENDLESS, run_dir=cleanup.enter_context(TemporaryDirectory())), cleanup)
+        log.info("Timing envs, inference and the learner alone...")
+        timing = partial(time_alone, setup.blueprint, setup.job, seconds * ALONE_SHARE)
+        alone = call_isolated(timing, "timing the components", PATIENCE_SECONDS)
+    automatic = setup.blueprint.config
+    trials: list[Trial] = []
+    for placement in _placements(asked, automatic):
+        if not trials or monotonic() < deadline:
+            trials.append(_try(asked.replace(**placement), seconds * TRIAL_SHARE))
+    trials.sort(key=lambda trial: -trial.steps_per_second)
+    return Findings(_hardware(automatic), alone, trials, _notes(asked, automatic))
+
+
+def _asked(given: Config) -> Config:
+    """An existing run lends its settings, but not its placement. Its folder is left alone."""
+    asked = layering.asked_for(given)
+    if not (asked.run_dir and (file := RunFolder(asked.run_dir).config).exists()):
+        return asked
+    stored = {
+        name: each for name, each in read_settings(file).items() if name not in PlacementSettings.model_fields
+    }
+    return Config(**stored | {"init_from": None} | asked.given())
+
+
+def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:
+    """The automatic one, and then the likeliest rivals."""
+    usual, cpus = automatic.num_workers or 1, linux.granted_cpus()
+    if asked.serial:
+        return [{}]
+    counts = [usual] if asked.num_workers else [usual, usual // 2, cpus, 2 * usual]
+    counts = [count for count in counts if (asked.inference_workers or 1) <= count <= automatic.num_envs]
+    rivals = [(count, automatic.inference, asked.inference_workers) for count in counts]
+    if not asked.inference_workers:
+        if automatic.inference == "central" and 2 * (automatic.inference_workers or 1) <= usual:
+            rivals.insert(2, (usual, "central", 2 * (automatic.inference_workers or 1)))
+        # A CUDA context in every worker would fill the GPU's memory.
+        if asked.inference == "auto" and automatic.device == "cpu" and not asked.inference_devices:
+            other = "central" if automatic.inference == "local" else "local"
+            rivals[1:1] = [(usual, other, None)]
+            rivals += [(count, other, None) for count in counts]
+    return [dict(zip(PLACED, rival, strict=False)) for rival in dict.fromkeys(rivals)]
+
+
+def _try(config: Config, seconds: float) -> Trial:
+    reports: list[Metrics] = []
+
+    def enough() -> bool:
+        return len(reports) > 1 and reports[-1]["seconds"] - reports[0]["seconds"] >= seconds - 1
+
+    with TemporaryDirectory() as folder, Training(config.replace(**ENDLESS, run_dir=folder)) as training:
+        config = training.config
+        log.info("Timing --num-workers %d --inference %s...", config.num_workers, config.inference)
+        training.run(lambda metrics: None if enough() else reports.append(metrics), enough)
+    if training.interruption.signal:
+        signal.raise_signal(training.interruption.signal)
+    if len(reports) < 2:
+        raise RunError(f"two batches took over {PATIENCE_SECONDS} s; lower --batch-size to time this env")
+    first, last = reports[0], reports[-1]  # the first spans the start
+    rate = (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
+    busy = {stage: fmean(report[f"busy/{stage}"] for report in reports[1:]) for stage in STAGES}
+    placement = {name: value for name in PLACED if (value := getattr(config, name)) is not None}
+    return Trial(
+        placement, rate, rate * config.frame_skip, busy, bottleneck(busy, config, linux.granted_cpus())
+    )
+
+
+def _hardware(config: Config) -> str:
+    gpu = "no GPU in use" if config.device == "cpu" else torch.cuda.get_device_name(config.device)
+    return f"{linux.granted_cpus()} CPUs of {linux.processor_name()}, {gpu}, {config.precision}"
+
+
+def _notes(asked: Config, automatic: Config) -> list[str]:
+    notes = []
+    wanted = layering.for_new_run(asked, {})
+    for name in ("num_envs", "minibatches"):
+        if (then := getattr(wanted, name)) != (now := getattr(automatic, name)):
+            notes.append(f"{name} was {now} in place of {then}, as it would be in training.")
+    if automatic.num_envs < 2 * linux.granted_cpus():
+        notes.append("More envs could use more CPUs, but would change what is learned, so none were added.")
+    return notes
