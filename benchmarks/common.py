@@ -1,6 +1,7 @@
 """What the benchmark scripts share."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,8 @@ from axiomrl import linux
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
 WORK = ROOT / "runs" / "benchmarks"
+PEERS = ROOT / "benchmarks" / "peers"
+PEER_ENVIRONMENT = os.environ | {"PATH": "/usr/bin:/bin"}  # PufferLib wants CUDA if it finds nvcc
 GREEDY_EPISODES = 100
 
 

@@ -9,7 +9,7 @@ import tyro
 
 from benchmarks.common import record
 from benchmarks.peers.workloads import WORKLOADS
-from benchmarks.speed import flags_for, time_training
+from benchmarks.throughput import flags_for, time_training
 
 SECONDS = 5
 

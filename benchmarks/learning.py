@@ -90,7 +90,6 @@ PUBLISHED = {
         "HalfCheetah-v4", 10_000_000, 3000, algos=APPO, seeds=(1,), within=True,
         preset="mujoco-server", flags=("--num-workers", "32"),
     ),
-    "pong": Row("PongNoFrameskip-v4", 5_000_000, 15, algos=APPO, seeds=(1,), within=True),
     "pong-bf16": Row("PongNoFrameskip-v4", 5_000_000, 15, algos=APPO, seeds=(1,), within=True, flags=BF16),
     "vizdoom": Row("VizdoomBasic-v1", 500_000, 70, algos=APPO, seeds=(1,), within=True),
     "vizdoom-bf16": Row("VizdoomBasic-v1", 500_000, 70, algos=APPO, seeds=(1,), within=True, flags=BF16),

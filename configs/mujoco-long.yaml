@@ -1,14 +1,17 @@
-# For runs of ten million steps: larger batches and gentler updates.
+# For runs of ten million steps: a wider network and larger batches. Tuned on HalfCheetah, which cannot fall;
+# for a walker, raise gamma to 0.99.
 extends: mujoco
 total_steps: 1e7
 rollout: 64
-gamma: 0.99
-gae_lambda: 0.95
-initial_std: 0.5
-lr: 5e-4
+hidden: [128, 128]
+activation: relu
+gamma: 0.98
+gae_lambda: 0.92
+initial_std: 0.4
+lr: 7e-4
 by_algo:
   appo: &clipped
-    epochs: 3
-    minibatches: 4
+    epochs: 2
+    minibatches: 8
     clip: 0.2
   ppo: *clipped

@@ -49,6 +49,12 @@ class WithoutTorch(Counting):
         return super().step(action)
 
 
+class SeesItsCpus(Counting):
+    def _observe(self):
+        cpus = os.sched_getaffinity(0)
+        return np.array([min(cpus), len(cpus)], np.float32)
+
+
 class UsesGlobalRandom(Quiz):
     """Writes its first draws to `folder`, if there is one."""
 

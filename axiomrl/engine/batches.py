@@ -1,6 +1,7 @@
 """Turns full slots into learner batches."""
 
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import cycle
 
@@ -12,6 +13,9 @@ from axiomrl.engine.messages import FullSlot
 from axiomrl.engine.pipeline import Pipeline
 from axiomrl.engine.staging import Staging
 from axiomrl.models.policy import Tensors
+
+# One thread copies pixels more slowly than a GPU learns from them.
+COPY_THREADS, LARGE_BYTES = 4, 4_000_000
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class SlotBatches:
         device, count = torch.device(pipeline.config.device), pipeline.plan.stagings
         self._stagings = cycle([Staging(fields, device) for _ in range(count)])
         self._meter = pipeline.board.meter("learner", count - 1)
+        self._copiers = ThreadPoolExecutor(COPY_THREADS) if count > 1 else None
 
     def add(self, full: FullSlot) -> None:
         if full.number < self._expected[full.group]:
@@ -70,13 +75,22 @@ class SlotBatches:
         columns, used_up = self._take_columns()
         rows = staging.arrays
         for name, array in self._slots.arrays.items():
-            array[: len(rows[name])].take(columns, 1, rows[name], "clip")
+            self._gather(array, columns, rows[name])
         acted = ~rows["final"][:-1]
         lag = (version - rows["version"][:-1]) * acted
         rows["valid"][:-1] = acted & (lag <= self._max_lag)
         steps, valid = int(np.count_nonzero(acted)), int(np.count_nonzero(rows["valid"]))
         mean_lag = float(lag.sum()) / max(1, steps)
         return Batch(staging.upload_aside(), steps, steps - valid, mean_lag, int(lag.max()), used_up)
+
+    def _gather(self, source: np.ndarray, columns: np.ndarray, target: np.ndarray) -> None:
+        def copy(rows: slice) -> None:
+            source[rows].take(columns, 1, target[rows], "clip")
+
+        if self._copiers and target.nbytes > LARGE_BYTES:
+            list(self._copiers.map(copy, [slice(row, row + 1) for row in range(len(target))]))
+        else:
+            copy(slice(len(target)))
 
     def _admit(self, full: FullSlot) -> None:
         columns = self._slots.columns(full.group, full.number)

@@ -95,6 +95,7 @@ def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:
         return [{}]
     counts = [usual] if asked.num_workers else [usual, usual // 2, cpus, 2 * usual]
     counts = [count for count in counts if (asked.inference_workers or 1) <= count <= automatic.num_envs]
+    rivals: list[tuple[int, str, int | None]]
     rivals = [(count, automatic.inference, asked.inference_workers) for count in counts]
     if not asked.inference_workers:
         if automatic.inference == "central" and 2 * (automatic.inference_workers or 1) <= usual:

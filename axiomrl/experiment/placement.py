@@ -32,7 +32,7 @@ def resolve(config: Config, source: EnvSource, synchronous: bool, asked: set[str
     cpus = linux.granted_cpus()
     config = config.replace(device=_device(config))
     config = config.replace(
-        num_workers=worker_count(config, config.device == "cpu" and _has_images(source.layout)),
+        num_workers=worker_count(config, _has_images(source.layout)),
         vectorize="native" if source.maker.native else "loop",
     )
     assert config.num_workers
@@ -127,12 +127,16 @@ def _inference_workers(config: Config, layout: Layout) -> int | None:
     return config.inference_workers or min(wanted, workers)
 
 
-def worker_count(config: Config, convolves_on_cpu: bool = False) -> int:
+def worker_count(config: Config, images: bool = False) -> int:
     if config.num_workers or (config.serial and not config.deterministic):
         return config.num_workers or 1
     cpus = linux.granted_cpus()
-    # For the learner and inference, where there are enough to spare. Convolutions take half of all time.
-    spared = cpus // 2 if convolves_on_cpu else 2 * (cpus > FEW_CPUS)
+    if images and config.device == "cpu":
+        spared = cpus // 2  # convolutions take half of all time
+    elif cpus > FEW_CPUS:  # for the learner and inference; images need copying too
+        spared = 1 + (config.inference_workers or 1) + images * (cpus // WORKERS_PER_IMAGE_INFERENCE)
+    else:
+        spared = 0
     return max(1, min(cpus - spared, config.num_envs // 2))
 
 

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -44,12 +44,13 @@ class RecordingJob:
         pass
 
 
-def record(seconds_per_update=0, **settings):
+def record(seconds_per_update=0, plan=(), **settings):
     """The batches that reached the learner, its last report, and the count of recoveries."""
     events = []
     with ExitStack() as cleanup:
         setup = set_up(Config(**{"env": "tests.toy_envs:Counting", "device": "cpu"} | settings), cleanup)
-        runner = Runner(setup.blueprint, RecordingJob(setup.job, seconds_per_update), events.append, bool, 0)
+        blueprint = replace(setup.blueprint, plan=replace(setup.blueprint.plan, **dict(plan)))
+        runner = Runner(blueprint, RecordingJob(setup.job, seconds_per_update), events.append, bool, 0)
         runner.run()
     batches = [dict(np.load(file)) for file in sorted(Path().glob("batch-*.npz"))]
     return batches, [event.metrics for event in events if isinstance(event, Report)], runner.restarts

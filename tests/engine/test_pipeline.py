@@ -17,10 +17,11 @@ UNEVEN = {"num_envs": 7, "num_workers": 2, "rollout": 4, "total_steps": 2000}
     "settings",
     [
         {"inference": "central", "batch_size": 20, "env": "tests.toy_envs:WithoutTorch"},
-        {"inference": "local", "batch_size": 44},
+        {"inference": "local", "batch_size": 44, "env": "tests.toy_envs:WithoutTorch"},
+        {"num_workers": 3, "inference_workers": 2, "plan": {"stagings": 2}, "seconds_per_update": 0.005},
         {"serial": True, "batch_size": 8},
     ],
-    ids=["central, where workers have no torch", "local", "serial"],
+    ids=["central, with no torch in workers", "local, with none either", "as for a GPU", "serial"],
 )
 def test_every_step_arrives_once_and_in_order(settings):
     batches, reports, restarts = record(**UNEVEN | settings)
@@ -37,6 +38,14 @@ def test_every_step_arrives_once_and_in_order(settings):
     )
     assert reports[-1]["steps"] == sum((~final).sum() for final in finals.values())
     assert psutil.Process().children() == []
+
+
+def test_large_batches_are_gathered_whole_by_several_threads(monkeypatch):
+    monkeypatch.setattr("axiomrl.engine.batches.LARGE_BYTES", 0)
+    batches, _, _ = record(**UNEVEN | {"total_steps": 200}, serial=True, plan={"stagings": 2})
+    for number, seen in by_env(batches, "observation").items():
+        assert seen.tolist() == [[number, count] for count in range(len(seen))]
+    assert len(batches) > 5
 
 
 def lags(batches):

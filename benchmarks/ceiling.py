@@ -1,0 +1,82 @@
+"""The engine's own cost in each process, laid out as for 32 CPUs and a GPU, with no env or network to run."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import psutil
+import torch
+
+from axiomrl.config.settings import Config
+from axiomrl.engine.messages import Report, Started
+from axiomrl.engine.plan import Plan
+from axiomrl.engine.runner import Runner
+from axiomrl.engine.tally import Tally
+from axiomrl.experiment.job import TrainingJob
+from axiomrl.experiment.setup import set_up
+from axiomrl.models.policy import Tensors
+from benchmarks.common import record
+from benchmarks.free import SPACES, FreeTwin
+from benchmarks.usage import seconds_by_thread
+
+CPUS, WORKERS, INFERENCES, ENVS, ROLLOUT = 32, 28, 2, 512, 16
+SECONDS, WARM_UP_REPORTS = 10, 2
+
+
+@dataclass
+class FreeJob:
+    """Its own algorithm, which learns nothing. The weights that it publishes have their real size."""
+
+    real: TrainingJob
+    gradient_steps: int = 0
+
+    def restore(self) -> tuple[Any, Tally]:
+        self.policy = self.real.make_policy()
+        return self, Tally()
+
+    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool]) -> Tensors:
+        return {"skipped_steps": torch.zeros(())}
+
+    def review(self, statistics: dict[str, float]) -> None:
+        pass
+
+    def save(self, algorithm: Any, tally: Tally) -> None:
+        pass
+
+
+def time_engine(kind: str) -> dict[str, Any]:
+    """Microseconds of CPU time per step, for each role: in all, and in its busiest thread."""
+    marks: list[tuple[int, dict[tuple[str, int], float]]] = []
+
+    def mark(event: Started | Report) -> None:
+        if isinstance(event, Report) and len(marks) < SECONDS:
+            marks.append((event.metrics["steps"], seconds_by_thread(psutil.Process())))
+
+    with tempfile.TemporaryDirectory() as run, ExitStack() as cleanup:
+        config = Config(
+            env="benchmarks.free:FreeEnv", env_kwargs={"kind": kind}, run_dir=run, total_steps=10**12,
+            num_envs=ENVS, rollout=ROLLOUT, num_workers=WORKERS, inference_workers=INFERENCES,
+            critic="shared", device="cpu", learner_threads=1,
+        )  # fmt: skip
+        setup = set_up(config, cleanup)
+        plan = Plan.of(setup.blueprint.config, 1, synchronous=False, cpus=CPUS)
+        blueprint = replace(setup.blueprint, plan=replace(plan, stagings=2), make_twin=FreeTwin)
+        Runner(blueprint, FreeJob(setup.job), mark, lambda: len(marks) >= SECONDS, 0).run()
+    (first_steps, first), (steps, last) = marks[WARM_UP_REPORTS], marks[-1]
+    costs: dict[str, list[float]] = defaultdict(list)
+    for (role, thread), seconds in last.items():
+        costs[role].append(1e6 * (seconds - first.get((role, thread), 0)) / (steps - first_steps))
+    return {
+        "bytes": SPACES[kind].sample().nbytes,
+        "steps_per_request": ENVS / len(plan.groups),
+        "us_per_step": {role: round(sum(own), 3) for role, own in costs.items()},
+        "busiest_thread": {role: round(max(own), 3) for role, own in costs.items()},
+    }
+
+
+def measure() -> None:
+    processes = {"workers": WORKERS, "inference": INFERENCES, "learner": 1}
+    record("ceiling", {"processes": processes} | {kind: time_engine(kind) for kind in SPACES})

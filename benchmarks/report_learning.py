@@ -1,0 +1,79 @@
+"""The tables and curves of scores."""
+
+import json
+import math
+from statistics import fmean
+
+import matplotlib.pyplot as plt
+from matplotlib.ticker import EngFormatter
+
+from benchmarks.common import ROOT
+from benchmarks.learning import PUBLISHED, ROWS, Row, result_file
+from benchmarks.tables import number, table
+
+CURVES = ROOT / "docs" / "learning.png"
+COLOURS = {"appo": "#0072B2", "ppo": "#D55E00"}
+
+
+def recorded(name: str, algo: str) -> list[dict]:
+    files = (result_file(name, algo, seed) for seed in ROWS[name].seeds)
+    return [json.loads(file.read_text()) for file in files if file.exists()]
+
+
+def millions(steps: float) -> str:
+    return f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k"
+
+
+def verdict(row: Row, scores: list[float]) -> str:
+    if len(scores) < len(row.seeds):
+        return f"**{len(scores)} of {len(row.seeds)} seeds run**"
+    mean = fmean(scores)
+    if row.ceiling or mean >= row.target:
+        return "met" if row.ceiling == (mean < row.target) else "**missed**"
+    return "tie" if mean >= row.target - row.tie else "**missed**"
+
+
+def learning_table(names: list[str]) -> str:
+    rows = []
+    for name in names:
+        row = ROWS[name]
+        what = " ".join(
+            [
+                row.env.removeprefix("tests.probes:"),
+                *(f"`{each}`" for each in [" ".join(row.settings)] if each),
+            ]
+        )
+        target = f"{'under ' * row.ceiling}{row.target:,g}" + (f" ({row.tie:g})" if row.tie else "")
+        for algo in row.algos:
+            runs = recorded(name, algo)
+            scores = [run["score"] for run in runs]
+            score = number(fmean(scores)) if scores else ""
+            score += f" at {millions(fmean(run['steps'] for run in runs))}" if row.within and runs else ""
+            seeds = ", ".join(map(number, scores)) if len(row.seeds) > 1 else ""
+            budget = f"{'within ' * row.within}{millions(row.steps)}"
+            rows.append([what, algo, budget, target, score, seeds, verdict(row, scores)])
+    return table(["env", "algo", "steps", "target", "score", "by seed", ""], rows)
+
+
+def draw_curves() -> None:
+    names = [name for name in PUBLISHED if any(recorded(name, algo) for algo in ROWS[name].algos)]
+    height = math.ceil(len(names) / 4)
+    figure, grid = plt.subplots(height, 4, figsize=(13, 2.7 * height), layout="constrained", squeeze=False)
+    for axes in grid.flat[len(names) :]:
+        axes.remove()
+    for name, axes in zip(names, grid.flat, strict=False):
+        row = ROWS[name]
+        for algo in row.algos:
+            for index, run in enumerate(recorded(name, algo)):
+                axes.plot(
+                    *zip(*run["curve"], strict=True), color=COLOURS[algo], lw=1, label=None if index else algo
+                )
+        axes.axhline(row.target, color="0.4", ls="--", lw=1, label="target")
+        axes.set_title(f"{row.env} {row.preset}".strip(), fontsize=10)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_xlim(left=0)
+    grid[0, 0].legend(frameon=False)
+    figure.supxlabel("steps")
+    figure.supylabel("return, mean of the last 100 episodes")
+    figure.savefig(CURVES, dpi=100)

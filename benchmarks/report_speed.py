@@ -1,0 +1,118 @@
+"""The tables and the chart of speed."""
+
+import json
+import math
+from statistics import median
+
+import matplotlib.pyplot as plt
+from matplotlib.ticker import EngFormatter
+
+from benchmarks.common import RESULTS, ROOT
+from benchmarks.tables import table
+from benchmarks.time_to_score import RACES
+
+CHART = ROOT / "docs" / "speed.png"
+TARGETS = {"cartpole": 2.5, "cheetah": 2.5, "pong": 2.5, "vector": 3, "recurrent": 3.5}
+NAMES = {"axiomrl": "AxiomRL", "sf": "Sample Factory", "sb3": "SB3", "puffer": "PufferLib"}
+
+
+def read(name: str) -> dict:
+    return json.loads((RESULTS / f"{name}.json").read_text())
+
+
+def medians(contest: str, key: str = "steps_per_second") -> dict[str, float]:
+    runs = read(f"speed/{contest}")["runs"]
+    return {trainer: median(run[key] for run in own) for trainer, own in runs.items() if key in own[0]}
+
+
+def throughput_table() -> str:
+    rows = []
+    for name, target in TARGETS.items():
+        rates, ratio = medians(name), read(f"speed/{name}")["ratio"]
+        rows.append(
+            [
+                name,
+                *(f"{rates[trainer]:,.0f}" if trainer in rates else "" for trainer in NAMES),
+                f"**{ratio:.2f}**",
+                f"{target:g}{'' if ratio >= target else ', missed'}",
+                f"{rates['axiomrl'] / rates['envs only']:.0%}",
+            ]
+        )
+    return table(["workload", *NAMES.values(), "ratio", "target", "share of the env-only limit"], rows)
+
+
+def central_table() -> str:
+    rows = []
+    for workers, name in ((2, "cartpole-central"), (32, "cartpole-32-workers")):
+        rates, memory = medians(name), medians(name, "memory_gb")
+        rows.append(
+            [
+                str(workers),
+                *(f"{rate:,.0f}" for rate in rates.values()),
+                f"**{read(f'speed/{name}')['ratio']:.1f}**",
+                " against ".join(f"{each:.2f} GB" for each in memory.values()),
+                f"{medians(name, 'first_update_seconds')['axiomrl']} s" if memory else "",
+            ]
+        )
+    return table(["workers", "AxiomRL", "Sample Factory", "ratio", "memory", "first update"], rows)
+
+
+def to_score_table() -> str:
+    rows = []
+    for result in (read(f"to-score/{name}") for name in RACES):
+        limit, seconds = result["limit"], result["seconds"]
+        middle = {trainer: median(each or math.inf for each in own) for trainer, own in seconds.items()}
+        ours, rival = middle["axiomrl"], min(middle["sf"], middle["sb3"])
+        rows.append(
+            [
+                f"{result['env']} {result['score']}",
+                *(f"over {limit:.0f} s" if math.isinf(each) else f"{each:.1f} s" for each in middle.values()),
+                f"**over {limit / ours:.1f}**" if math.isinf(rival) else f"**{rival / ours:.2f}**",
+            ]
+        )
+    return table(["score", "AxiomRL", "Sample Factory", "SB3", "times sooner"], rows)
+
+
+def scale_table() -> str:
+    rows = []
+    for small, large in (read("scale")[name] for name in ("envs", "workers")):
+        sizes = [f"{small[key]:,} to {large[key]:,}" for key in ("envs", "workers")]
+        costs = [
+            f"{small[key]:,.1f} to {large[key]:,.1f} (**{large[key] / small[key]:.2f}** times)"
+            for key in ("cpu_us_per_step", "memory_mb", "buffers_mb")
+        ]
+        rows.append(sizes + costs)
+    return table(["envs", "workers", "CPU µs per step", "memory, MB", "buffers, MB"], rows)
+
+
+def ceiling_table() -> str:
+    result, rows = read("ceiling"), []
+    floats, pixels = result["floats"], result["pixels"]
+    for role, count in result["processes"].items():
+        small, large = floats["us_per_step"][role], pixels["us_per_step"][role]
+        rows.append(
+            [
+                f"{role} ({count})",
+                f"{small * floats['steps_per_request']:.1f}",
+                f"{1e3 * (large - small) / (pixels['bytes'] - floats['bytes']):.2f}",
+                *(f"{round(1e6 / each['busiest_thread'][role], -4):,.0f}" for each in (floats, pixels)),
+            ]
+        )
+    return table(["processes", "µs per request", "ns per byte", "cap, 4 floats", "cap, 4×84×84"], rows)  # noqa: RUF001
+
+
+def draw_chart() -> None:
+    figure, grid = plt.subplots(1, len(TARGETS), figsize=(13, 2.4), layout="constrained", sharey=True)
+    for name, axes in zip(TARGETS, grid, strict=True):
+        rates = medians(name)
+        colours = ["#0072B2" if trainer == "axiomrl" else "0.7" for trainer in NAMES]
+        bars = axes.barh(list(NAMES.values()), [rates.get(trainer, 0) for trainer in NAMES], color=colours)
+        labels = [f"{rates[trainer]:,.0f}" if trainer in rates else "not run" for trainer in NAMES]
+        axes.bar_label(bars, labels, padding=3, fontsize=9)
+        axes.set_title(f"{name}: {read(f'speed/{name}')['ratio']:.1f} times the next", fontsize=10)
+        axes.set_xlim(0, 1.35 * rates["axiomrl"])
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+    grid[0].invert_yaxis()
+    figure.supxlabel("steps a second on two CPU cores, in float32", fontsize=10)
+    figure.savefig(CHART, dpi=100)

@@ -1,0 +1,62 @@
+"""Seconds from the launch to a score, with each trainer on its own published settings."""
+
+import math
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+from benchmarks.common import PEER_ENVIRONMENT, PEERS, axiomrl_run, read_metrics, record
+
+RACES = {"cartpole": ("CartPole-v1", 475), "cheetah": ("HalfCheetah-v4", 1400), "hopper": ("Hopper-v4", 2000)}
+PATIENCE = 2.7  # times our median; a peer is then stopped, and its time is a lower bound
+POLL_SECONDS = 0.2
+
+
+def seconds_until(reached: Callable[[], bool], command: list[str], limit: float, **options: object) -> float:
+    """Infinite if the limit passes, or training ends, first."""
+    launched, quiet = time.monotonic(), subprocess.DEVNULL
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet, start_new_session=True, **options) as process:
+        while not reached() and process.poll() is None and time.monotonic() - launched < limit:
+            time.sleep(POLL_SECONDS)
+        seconds = round(time.monotonic() - launched, 1) if reached() else math.inf
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    return seconds
+
+
+def time_ours(env: str, score: float, seed: int) -> float:
+    with tempfile.TemporaryDirectory() as run:
+
+        def reached() -> bool:
+            return any((line["episode_return"] or 0) >= score for line in read_metrics(Path(run)))
+
+        command = axiomrl_run("--env", env, "--seed", seed, "--device", "cpu", "--run-dir", run)
+        return seconds_until(reached, command, math.inf)
+
+
+def time_peer(peer: str, env: str, score: float, seed: int, limit: float, venvs: Path) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        mark = Path(folder) / "reached"
+        command = [venvs / peer / "bin" / "python", PEERS / f"score_{peer}.py", env, seed, score, mark]
+        return seconds_until(mark.exists, [*map(str, command)], limit, cwd=folder, env=PEER_ENVIRONMENT)
+
+
+def race(name: str, venvs: Path, rounds: int) -> None:
+    (env, score), seeds = RACES[name], range(1, rounds + 1)
+    times = {"axiomrl": [time_ours(env, score, seed) for seed in seeds], "sf": [], "sb3": []}
+    limit = PATIENCE * median(times["axiomrl"])
+    for seed in seeds:
+        for peer in ("sf", "sb3"):
+            if 2 * times[peer].count(math.inf) <= rounds:  # or else its median is settled
+                times[peer].append(time_peer(peer, env, score, seed, limit, venvs))
+                print(name, times, flush=True)
+    finite = {trainer: [None if math.isinf(each) else each for each in own] for trainer, own in times.items()}
+    record(f"to-score/{name}", {"env": env, "score": score, "limit": round(limit, 1), "seconds": finite})

@@ -1,0 +1,81 @@
+"""What a run makes of a machine that this one is not."""
+
+import os
+
+import psutil
+import pytest
+import torch
+
+from axiomrl import SettingsError, linux
+from axiomrl.config.settings import Config
+from axiomrl.envs.source import EnvSource
+from axiomrl.experiment import placement
+from tests.engine.recording import by_env, record
+
+GRANTED = list(range(64, 96))
+
+
+@pytest.fixture
+def on_a_server(monkeypatch):
+    """32 CPUs and two GPUs."""
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: GRANTED)
+    monkeypatch.setattr(linux, "granted_cpus", lambda: 32)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+
+    def resolve(**settings):
+        config = Config(**{"env": "tests.toy_envs:Pixels", "num_envs": 512} | settings)
+        return placement.resolve(config, EnvSource.probe(config), False, set())
+
+    return resolve
+
+
+def test_pixels_on_a_gpu_get_bf16_two_inferences_staging_ahead_and_a_cpu_for_each_worker(on_a_server):
+    config, plan = on_a_server()
+    assert (config.num_workers, config.inference_workers, config.precision, plan.stagings) == (
+        28,
+        2,
+        "bf16",
+        2,
+    )
+    assert sorted(plan.groups_served_by(0) + plan.groups_served_by(1)) == list(range(56))
+    assert len(plan.pinned) == 28
+    assert all(plan.pinned)
+    assert [cpu for own in plan.pinned for cpu in own] == GRANTED[3:]
+
+
+@pytest.mark.parametrize("settings", [{"num_workers": 32}, {"pin_cpus": False}])
+def test_workers_are_not_pinned_where_cpus_are_short_or_on_request(on_a_server, settings):
+    assert on_a_server(**settings)[1].pinned == ()
+
+
+def test_workers_are_not_pinned_under_a_quota(on_a_server, monkeypatch):
+    monkeypatch.setattr(linux, "granted_cpus", lambda: 16)
+    assert on_a_server()[1].pinned == ()
+
+
+def test_each_inference_device_gets_a_process(on_a_server):
+    config, _ = on_a_server(env="CartPole-v1", inference_devices=["cuda:0", "cuda:1"])
+    assert (config.inference, config.inference_workers) == ("central", 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"inference_devices": "cuda:2"}, "--inference-devices cuda:2: torch sees 2"),
+        ({"inference_workers": 3, "num_workers": 2}, "may be 2 at most"),
+        ({"inference_workers": 2, "inference": "local"}, "counts central processes"),
+        ({"cuda_graphs": True, "device": "cpu"}, "--cuda-graphs needs"),
+    ],
+)
+def test_impossible_placements_are_refused(on_a_server, settings, message):
+    with pytest.raises(SettingsError, match=message):
+        on_a_server(**settings)
+
+
+def test_a_pinned_worker_runs_on_its_cpus_alone():
+    cpu = max(psutil.Process().cpu_affinity())
+    settings = {"env": "tests.toy_envs:SeesItsCpus", "num_workers": 1, "num_envs": 1, "total_steps": 1}
+    batches, _, _ = record(plan={"pinned": ((cpu,),)}, **settings)
+    assert by_env(batches, "observation")[cpu][0].tolist() == [cpu, 1]
