@@ -10,13 +10,29 @@ if TYPE_CHECKING:
     from axiomrl.config.settings import Config
     from axiomrl.errors import RunError, SettingsError
     from axiomrl.experiment.agent import Agent, load
+    from axiomrl.experiment.callbacks import Callback, LiveRun
+    from axiomrl.experiment.sampler import Sampler
     from axiomrl.experiment.summary import Run
     from axiomrl.experiment.training import train
 
-__all__ = ["Agent", "Config", "Run", "RunError", "SettingsError", "load", "train"]
+__all__ = [
+    "Agent",
+    "Callback",
+    "Config",
+    "LiveRun",
+    "Run",
+    "RunError",
+    "Sampler",
+    "SettingsError",
+    "load",
+    "train",
+]
 
 _HOMES = {
     "Agent": "experiment.agent",
+    "Callback": "experiment.callbacks",
+    "LiveRun": "experiment.callbacks",
+    "Sampler": "experiment.sampler",
     "Config": "config.settings",
     "Run": "experiment.summary",
     "RunError": "errors",

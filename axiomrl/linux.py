@@ -65,9 +65,13 @@ def granted_cpus() -> int:
     return min([len(os.sched_getaffinity(0)), *shares])
 
 
+def allowed_cpus() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
+
 def own_cpus() -> list[int]:
     """The affinity mask, unless a quota shows that those CPUs are shared with others."""
-    allowed = sorted(os.sched_getaffinity(0))
+    allowed = allowed_cpus()
     return allowed if granted_cpus() == len(allowed) else []
 
 

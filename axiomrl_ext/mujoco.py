@@ -1,6 +1,8 @@
 """Gymnasium's MuJoCo tasks."""
 
 import logging
+import os
+from ctypes.util import find_library
 from functools import cache
 
 import gymnasium as gym
@@ -17,6 +19,11 @@ class MuJoCo(EnvFamily):
 
     def matches(self) -> bool:
         return not self.module and is_mujoco(self.name)
+
+    def draw(self) -> None:
+        super().draw()
+        if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+            os.environ.setdefault("MUJOCO_GL", "egl" if find_library("EGL") else "osmesa")
 
     def load(self) -> None:
         super().load()

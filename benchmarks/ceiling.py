@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from axiomrl.config.settings import Config
-from axiomrl.engine.messages import Report, Started
+from axiomrl.engine.messages import Progress, Report
 from axiomrl.engine.plan import Plan
 from axiomrl.engine.runner import Runner
 from axiomrl.engine.tally import Tally
@@ -51,7 +51,7 @@ def time_engine(kind: str) -> dict[str, Any]:
     """Microseconds of CPU time per step, for each role: in all, and in its busiest thread."""
     marks: list[tuple[int, dict[tuple[str, int], float]]] = []
 
-    def mark(event: Started | Report) -> None:
+    def mark(event: Progress) -> None:
         if isinstance(event, Report) and len(marks) < SECONDS:
             marks.append((event.metrics["steps"], seconds_by_thread(psutil.Process())))
 

@@ -55,6 +55,35 @@ class SeesItsCpus(Counting):
         return np.array([min(cpus), len(cpus)], np.float32)
 
 
+class Paid(Counting):
+    """Pays its `wage` for each episode, whatever is done."""
+
+    def __init__(self, wage=1.0, breaks_on_step=False):
+        super().__init__(length=1)
+        self.wage, self.breaks_on_step = wage, breaks_on_step
+
+    def step(self, action):
+        assert not self.breaks_on_step
+        observation, _, *rest = super().step(action)
+        return observation, self.wage, *rest
+
+
+class PaysForOne(gym.Env):
+    observation_space, action_space = spaces.Box(0, 1, (2,)), spaces.Discrete(2)
+
+    def __init__(self, sign=1):
+        self.sign = sign
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(2, np.float32), float(self.sign * action), True, False, {}
+
+    def render(self):
+        return np.full((15, 21, 3), 200, np.uint8)
+
+
 class UsesGlobalRandom(Quiz):
     """Writes its first draws to `folder`, if there is one."""
 

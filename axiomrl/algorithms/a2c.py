@@ -7,6 +7,7 @@ from axiomrl.algorithms.returns import Targets, gae
 
 
 class A2C(ActorCritic):
+    preset = "a2c"
     synchronous = True
 
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:

@@ -11,16 +11,17 @@ from axiomrl.algorithms.losses import kl_estimate, masked_mean, standardized
 from axiomrl.algorithms.minibatches import side_by_side, single_rows, whole_trajectories
 from axiomrl.algorithms.optimizer import Optimizer
 from axiomrl.algorithms.returns import Targets
+from axiomrl.config.imports import import_object
 from axiomrl.config.settings import Config
 from axiomrl.models.graphs import Graph
 from axiomrl.models.policy import Judgement, Policy, Tensors
 
 LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
-STATISTICS = ("policy_loss", "value_loss", "entropy", "kl", "gradient_norm")
 
 
 class ActorCritic(ABC):
-    synchronous: ClassVar[bool]  # whether every batch must come from the current policy
+    preset: ClassVar[str] = "appo"  # the algorithm whose part of a preset applies
+    synchronous: ClassVar[bool] = False  # whether every batch must come from the current policy
     # Standardising blows noise up once a task is solved. Only a clipped objective can bear that.
     standardizes_advantages: ClassVar[bool] = False
 
@@ -29,7 +30,11 @@ class ActorCritic(ABC):
         self.optimizer = Optimizer(policy, settings)
         device = next(policy.parameters()).device
         self._shuffler = torch.Generator(device if device.type == "cuda" else "cpu")
-        self._loss_weights = torch.tensor([1, settings.value_weight, -settings.entropy_weight], device=device)
+        self._extra_loss = import_object(settings.extra_loss) if settings.extra_loss else None
+        weights = {"policy_loss": 1, "value_loss": settings.value_weight, "entropy": -settings.entropy_weight}
+        weights |= {"extra_loss": 1} if self._extra_loss else {}
+        self._loss_weights = torch.tensor(list(weights.values()), dtype=torch.float32, device=device)
+        self._statistics = (*weights, "kl", "gradient_norm")
         self._graph: Graph | None = None
 
     @abstractmethod
@@ -49,7 +54,7 @@ class ActorCritic(ABC):
         self.optimizer.schedule(progress)
         batch = batch | self._orders(batch["valid"])
         by_step = self._replay(batch) if self.settings.cuda_graphs else self._learn(batch, should_stop)
-        return dict(zip(STATISTICS, by_step.mean(0), strict=True)) | {
+        return dict(zip(self._statistics, by_step.mean(0), strict=True)) | {
             "lr": by_step.new_full((), self.optimizer.lr),
             "skipped_steps": (~by_step[:, -1].isfinite()).sum().float(),
         }
@@ -76,7 +81,7 @@ class ActorCritic(ABC):
         return {"orders": torch.stack(orders).to(valid.device)}
 
     def _learn(self, batch: Tensors, should_stop: Callable[[], bool] = bool) -> Tensor:
-        """All that an update does on the device. Returns the STATISTICS of each gradient step."""
+        """All that an update does on the device. Returns the statistics of each gradient step."""
         measured = []
         for minibatch, judgement in self._judged_minibatches(dict(batch)):
             measured.append(self._descend(minibatch, judgement))
@@ -131,19 +136,29 @@ class ActorCritic(ABC):
         return batch | {"return": normalizer(returns), "advantage": scaled}
 
     def _descend(self, minibatch: Tensors, judgement: Judgement) -> Tensor:
-        """One gradient step. Returns the STATISTICS."""
+        """One gradient step. Returns the statistics."""
         valid, log_ratio = minibatch["valid"], _log_ratio(minibatch, judgement)
         per_row = torch.stack(
             [
                 -self.objective(log_ratio, minibatch["advantage"]),
                 0.5 * (judgement.value - minibatch["return"]).square(),
                 judgement.entropy,
+                *self._extra_terms(minibatch, judgement),
                 kl_estimate(log_ratio.detach()),
             ]
         )
         means = masked_mean(per_row, valid)
-        norm = self.optimizer.step(means[:3].dot(self._loss_weights))
+        norm = self.optimizer.step(means[:-1].dot(self._loss_weights))
         return torch.cat([means.detach(), norm.unsqueeze(0)])
+
+    def _extra_terms(self, minibatch: Tensors, judgement: Judgement) -> list[Tensor]:
+        if self._extra_loss is None:
+            return []
+        term, rows = self._extra_loss(self.policy, minibatch, judgement), judgement.value.shape
+        if not isinstance(term, Tensor) or term.shape not in ((), rows):
+            found = tuple(term.shape) if isinstance(term, Tensor) else type(term).__name__
+            raise ValueError(f"the extra loss must be a scalar tensor or one of {tuple(rows)}, not {found}")
+        return [term.expand(rows)]
 
 
 def _log_ratio(batch: Tensors, judgement: Judgement) -> Tensor:

@@ -8,6 +8,7 @@ from axiomrl.algorithms.returns import Targets, vtrace
 
 
 class APPO(ActorCritic):
+    preset = "appo"
     synchronous = False
     standardizes_advantages = True
 

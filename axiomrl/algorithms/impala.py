@@ -8,6 +8,7 @@ from axiomrl.algorithms.returns import Targets, vtrace
 
 
 class IMPALA(ActorCritic):
+    preset = "impala"
     synchronous = False
 
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:

@@ -8,6 +8,7 @@ from axiomrl.algorithms.returns import Targets, gae
 
 
 class PPO(ActorCritic):
+    preset = "ppo"
     synchronous = True
     standardizes_advantages = True
 

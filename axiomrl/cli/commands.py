@@ -1,15 +1,12 @@
 """The axiomrl command: everything but training."""
 
-import json as json_format
 import sys
-from contextlib import redirect_stdout
-from dataclasses import replace
-from pathlib import Path
-from statistics import fmean, pstdev
 
 import tyro
 
 from axiomrl.cli.bench import run_bench
+from axiomrl.cli.many_runs import compare_runs, plot_runs, run_sweep
+from axiomrl.cli.one_run import evaluate_run, export_run, play_run
 from axiomrl.cli.terminal import run_command
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
@@ -23,7 +20,16 @@ def _dispatch() -> int:
     if sys.argv[1:2] == ["bench"]:  # it has a parser of its own, for the training flags
         return bench()
     return tyro.extras.subcommand_cli_from_dict(
-        {"eval": evaluate_run, "check": check_env, "bench": bench},
+        {
+            "check": check_env,
+            "bench": bench,
+            "sweep": run_sweep,
+            "plot": plot_runs,
+            "compare": compare_runs,
+            "eval": evaluate_run,
+            "play": play_run,
+            "export": export_run,
+        },
         prog="axiomrl",
         description="Works with runs and envs. axiomrl-run trains.",
     )
@@ -32,53 +38,6 @@ def _dispatch() -> int:
 def bench() -> int:
     """Finds how fast this machine trains an env, and with which settings."""
     return run_bench(sys.argv[2:])
-
-
-def evaluate_run(
-    run: Path,
-    /,
-    episodes: int = 10,
-    stochastic: bool = False,
-    best: bool = False,
-    seed: int = 0,
-    env: str = "",
-    json: bool = False,
-) -> int:
-    """Plays episodes with a run's policy, and prints their mean return.
-
-    Args:
-        run: A run's folder, or a checkpoint file.
-        episodes: How many to play.
-        stochastic: Sample actions, instead of taking the likeliest.
-        best: Take the best checkpoint, instead of the latest.
-        seed: The seed of the envs and of the sampling.
-        env: Another env with the same spaces, or the new place of the env's file.
-        json: Print one JSON object.
-    """
-    if episodes < 1 or not 0 <= seed < 2**32:
-        raise SettingsError("--episodes must be 1 or more, and --seed from 0 to 4294967295")
-    import torch
-
-    from axiomrl.experiment.checkpoints import open_checkpoint
-    from axiomrl.experiment.evaluation import evaluate
-
-    torch.set_num_threads(1)  # the batches are small, and a run may be training beside this
-    checkpoint = open_checkpoint(run, best)
-    if env:
-        checkpoint = replace(checkpoint, config=checkpoint.config.replace(env=env))
-    with redirect_stdout(sys.stderr):  # what an env prints must not mix with the result
-        played = evaluate(checkpoint, episodes, stochastic, seed)
-    returns = [episode.episode_return for episode in played]
-    result = {
-        "mean_return": fmean(returns),
-        "std_return": pstdev(returns),
-        "episodes": len(played),
-        "mean_length": fmean(episode.length for episode in played),
-        "steps": checkpoint.tally.steps,
-    }
-    plain = "Return {mean_return:,.2f} +/- {std_return:,.2f} over {episodes} episodes, after {steps:,} steps."
-    print(json_format.dumps(result) if json else plain.format(**result))
-    return 0
 
 
 def check_env(

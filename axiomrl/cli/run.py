@@ -27,7 +27,7 @@ def _train(given: Config) -> int:
     with Training(given) as training:
         log.info("%s\nRun folder: %s", _describe(training.config), training.latest.dir)
         with progress_view(training.config, training.latest.seconds) as show:
-            run = training.run(show)
+            run = training.run(lambda _, metrics: show(metrics))
     log.info(
         "%s at %s steps after %.1f s of training, with return %s.",
         run.status.capitalize(), f"{run.steps:,}", run.seconds, return_text(run.episode_return),

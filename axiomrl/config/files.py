@@ -43,7 +43,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
             mapping = yaml.load(content, _Loader) or {}
         if not isinstance(mapping, dict):
             raise ValueError("expected settings in the form `name: value`")
-        return _refuse_repeats([(_spelled(key), value) for key, value in mapping.items()])
+        return spelled_keys(mapping)
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError, yaml.YAMLError) as error:
@@ -66,12 +66,16 @@ def lasting_settings(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json", exclude={"config", "run_dir"})
 
 
-def as_yaml(config: Config) -> str:
-    return yaml.dump(lasting_settings(config), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+def as_yaml(settings: dict[str, Any]) -> str:
+    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def _spelled(key: object) -> str:
-    return str(key).strip().lstrip("-").replace("-", "_").lower()
+def spelled_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
+    """As settings are spelled. Raises ValueError if two become the same."""
+    pairs = [
+        (str(key).strip().lstrip("-").replace("-", "_").lower(), value) for key, value in mapping.items()
+    ]
+    return _refuse_repeats(pairs)
 
 
 def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from axiomrl.config.given import NO_MODULE, Given
 from axiomrl.config.settings import nearest
 from axiomrl.errors import SettingsError
 
@@ -18,7 +19,11 @@ taken_from_script: dict[str, Any] = {}
 
 def import_object(path: str) -> Any:
     """The object at `module:name`, `module.name` or `file.py:name`."""
+    if isinstance(path, Given):
+        return path.object
     where, _, name = path.rpartition(":" if ":" in path else ".")
+    if where == NO_MODULE:
+        raise SettingsError(f"{path} was a Python object, which a config file cannot hold; give it again")
     if not where or not name:
         raise SettingsError(f"{path!r} is not an import path; write module:name or file.py:name")
     found: Any = import_module(where)

@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from axiomrl.config.types import (
+    AlgorithmName,
     AnyCase,
     Clearable,
     Count,
     Fraction,
+    Importable,
     JsonObject,
     NullIsNone,
     OneOrMany,
@@ -30,8 +32,8 @@ class Settings(BaseModel):
 class RunSettings(Settings):
     """What to train, where to keep it, and when to stop."""
 
-    algo: Annotated[Literal["appo", "impala", "ppo", "a2c"], AnyCase] = "appo"
-    """appo and impala learn while they sample; ppo and a2c take turns."""
+    algo: AlgorithmName = "appo"
+    """appo and impala learn while they sample; ppo and a2c take turns. Or your own, as file.py:Class."""
     config: PathText | None = None
     """A preset's name, or a YAML or JSON file of settings."""
     run_dir: PathText | None = None
@@ -40,20 +42,24 @@ class RunSettings(Settings):
     """Stop after this many agent steps."""
     max_seconds: Annotated[Positive | None, Clearable] = None
     """Stop after this much training time in this start."""
+    target_return: Annotated[float | None, Clearable] = None
+    """Stop at this return: of an evaluation if there are any, or else of the last 100 episodes."""
     seed: Whole = 0
     """The seed of everything."""
     init_from: PathText | None = None
     """A run whose latest weights this new run starts from."""
+    wandb: Annotated[str | None, Clearable] = None
+    """Also log to this Weights & Biases project."""
 
 
 class EnvSettings(Settings):
     """The environment."""
 
-    env: str = "CartPole-v1"
+    env: Importable = "CartPole-v1"
     """A Gymnasium id, module:Id-v0, module:callable or file.py:callable."""
     env_kwargs: JsonObject = {}
     """A JSON object for the env's constructor."""
-    wrappers: Annotated[tuple[str, ...], OneOrMany] = ()
+    wrappers: Annotated[tuple[Importable, ...], OneOrMany] = ()
     """Wrappers to put around each env, innermost first, as module:callable or file.py:callable."""
     num_envs: Count = 64
     """Envs in all."""
@@ -90,6 +96,8 @@ class LearningSettings(Settings):
     """The weight of the entropy bonus."""
     value_weight: Weight = 0.5
     """The weight of the value loss."""
+    extra_loss: Annotated[Importable | None, Clearable] = None
+    """A function whose result is added to the loss, as module:function or file.py:function."""
     max_grad_norm: Positive = 1.0
     """Longer gradients are scaled down to this norm."""
     reward_clip: Annotated[Positive | None, Clearable] = None
@@ -101,7 +109,7 @@ class LearningSettings(Settings):
 class ModelSettings(Settings):
     """The network. A run keeps these for life."""
 
-    encoder: str = "auto"
+    encoder: Importable = "auto"
     """For image parts: nature (which auto picks), resnet or mlp. Or your own network, as module:Class."""
     hidden: Annotated[tuple[Count, ...], OneOrMany] = (64, 64)
     """The MLP's layer sizes."""
@@ -154,6 +162,19 @@ class PlacementSettings(Settings):
     """Write what every process did in the last seconds to profile.json, which Perfetto opens."""
 
 
+class EvaluationSettings(Settings):
+    """Greedy evaluation beside training."""
+
+    eval_every: Annotated[Count | None, Clearable] = None
+    """Evaluate each time this many steps have passed, and at the end. The best becomes best.pt."""
+    eval_episodes: Count = 10
+    """Episodes in each evaluation."""
+    eval_env: Annotated[Importable | None, Clearable] = None
+    """Another env with the same spaces, to evaluate on."""
+    eval_env_kwargs: JsonObject = {}
+    """A JSON object for its constructor, on top of env_kwargs."""
+
+
 class SurvivalSettings(Settings):
     """Checkpoints and faults."""
 
@@ -175,11 +196,20 @@ GROUPS: dict[str, type[Settings]] = {
     "placement": PlacementSettings,
     "learning": LearningSettings,
     "model": ModelSettings,
+    "evaluation": EvaluationSettings,
     "survival": SurvivalSettings,
 }
 
 
-class Config(SurvivalSettings, ModelSettings, LearningSettings, PlacementSettings, EnvSettings, RunSettings):
+class Config(
+    SurvivalSettings,
+    EvaluationSettings,
+    ModelSettings,
+    LearningSettings,
+    PlacementSettings,
+    EnvSettings,
+    RunSettings,
+):
     """All settings, flat. Those that are left out come from the config file, the presets or the defaults."""
 
     def __init__(self, /, **settings: Any) -> None:

@@ -1,12 +1,17 @@
 """Field types that take values as people type them."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from os import PathLike, fspath
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, WrapValidator
+
+from axiomrl.config.given import Given, path_of
+
+BUILT_IN_ALGORITHMS = ("appo", "impala", "ppo", "a2c")
 
 
 def _whole(value: Any) -> Any:
@@ -22,11 +27,24 @@ def _whole(value: Any) -> Any:
 def _listed(value: Any) -> Any:
     if value is None:
         return ()
-    return (value,) if isinstance(value, str | int) else value
+    return (value,) if isinstance(value, str | int) or callable(value) else value
 
 
 def _choice(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _importable(value: Any, as_text: Callable[[Any], str]) -> str:
+    if hasattr(value, "step") and not isinstance(value, type):
+        raise ValueError("each worker makes its own envs, so give the class, or a function that makes one")
+    value = path_of(value) if callable(value) else value
+    return value if isinstance(value, Given) else as_text(value)
+
+
+def _algorithm(name: str) -> str:
+    if ":" not in name and (name := _choice(name)) not in BUILT_IN_ALGORITHMS:
+        raise ValueError(f"it should be {', '.join(BUILT_IN_ALGORITHMS)}, or your own as file.py:Class")
+    return name
 
 
 AnyCase = BeforeValidator(_choice)
@@ -40,6 +58,8 @@ Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 PathText = Annotated[str, BeforeValidator(lambda v: fspath(v) if isinstance(v, PathLike) else v)]
+Importable = Annotated[str, WrapValidator(_importable)]
+AlgorithmName = Annotated[Importable, AfterValidator(_algorithm)]
 JsonObject = Annotated[
     dict[str, JsonValue], BeforeValidator(lambda v: json.loads(v) if isinstance(v, str) else v or {})
 ]

@@ -20,6 +20,7 @@ def time_alone(blueprint: Blueprint, job: Job, seconds: float) -> dict[str, floa
     """The steps a second of one worker's envs, of one inference, and of the learner."""
     pipeline = Pipeline(blueprint)
     learner = Learner(pipeline, job, lambda _: None, lambda _: None, bool)
+    torch.set_num_threads(1)
     inference = Inference(pipeline, actor_maker(pipeline, job), 0)
     rates = {"workers": _time_envs(pipeline, inference, seconds)}
 

@@ -8,7 +8,7 @@ import torch
 
 from axiomrl.engine.batches import Batch, SlotBatches
 from axiomrl.engine.job import Job
-from axiomrl.engine.messages import Event, Fault, Finished, Started
+from axiomrl.engine.messages import Event, Fault, Finished, Saved, Started
 from axiomrl.engine.pipeline import Pipeline, Stream
 from axiomrl.engine.reports import Reporter
 from axiomrl.models.flat import FlatWeights
@@ -28,7 +28,7 @@ class Learner:
         should_stop: Callable[[], bool],
     ) -> None:
         self._job, self._emit, self._wake, self._should_stop = job, emit, wake, should_stop
-        self._config, self._slots, self._weights = pipeline.config, pipeline.slots, pipeline.weights
+        self._config, self._pipeline = pipeline.config, pipeline
         self._meter = pipeline.board.meter("learner")
         self._algorithm, self._tally = job.restore()
         torch.manual_seed(pipeline.seed(Stream.LEARNER))  # for dropout in a user's network
@@ -38,7 +38,7 @@ class Learner:
         self._saved_at = monotonic()
         tally = self._tally
         emit(Started(tally.steps, self._algorithm.gradient_steps, tally.seconds, tally.episodes.mean_return))
-        self._publish([*range(len(self._slots.widths))] * self._slots.per_group)
+        self._publish(pipeline.all_slots)
 
     @property
     def done(self) -> bool:
@@ -72,26 +72,27 @@ class Learner:
 
     def finish(self) -> None:
         self._report()
-        self._job.save(self._algorithm, self._tally)
+        self._save()
         self._emit(Finished())
 
     def _publish(self, freed_groups: list[int]) -> None:
-        """Weights first: a synchronous run must not sample from the old ones."""
-        self._weights.publish(self._tally.version, self._flat.get().cpu().numpy())
-        for group in freed_groups:
-            self._slots.grant(group, self._tally.version)
+        self._pipeline.publish(self._tally.version, self._flat.get().cpu().numpy(), freed_groups)
         self._wake(freed_groups)
 
     def _checkpoint_is_due(self, steps_before: int) -> bool:
-        milestone = self._config.milestone_steps
-        if milestone and steps_before // milestone < self._tally.steps // milestone:
-            return True
+        for every in filter(None, (self._config.milestone_steps, self._config.eval_every)):
+            if steps_before // every < self._tally.steps // every:
+                return True
         return monotonic() - self._saved_at >= self._config.checkpoint_seconds
+
+    def _save(self) -> None:
+        self._job.save(self._algorithm, self._tally)
+        self._emit(Saved(self._tally.steps))
 
     def _save_if_possible(self) -> None:
         self._report()  # so that the curve of a run resumed from here has no gap
         try:
-            self._job.save(self._algorithm, self._tally)
+            self._save()
         except OSError as error:
             log.warning(
                 "Could not save a checkpoint: %s. Training goes on; the earlier ones are kept.", error

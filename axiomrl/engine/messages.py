@@ -43,6 +43,13 @@ class Report:
 
 
 @dataclass(frozen=True)
+class Saved:
+    """The learner has written a checkpoint."""
+
+    steps: int
+
+
+@dataclass(frozen=True)
 class Finished:
     """The learner has saved, and ends."""
 
@@ -62,4 +69,5 @@ class Fault:
         return cls(cause, remedy, "".join(traceback.format_exception(error))[-MAX_TRACEBACK_CHARS:])
 
 
-Event = Started | Report | Finished | Fault
+Progress = Started | Report | Saved
+Event = Progress | Finished | Fault

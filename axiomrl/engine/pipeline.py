@@ -7,6 +7,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from axiomrl.buffers.mailbox import Mailbox
 from axiomrl.buffers.shared import block_size, stacked
 from axiomrl.buffers.slots import Slots, trajectory_fields
 from axiomrl.buffers.weights import Weights
@@ -59,7 +60,9 @@ class Blueprint:
 class Pipeline:
     """`salt` tells this start from the run's others, so that it does not replay their episodes."""
 
-    def __init__(self, blueprint: Blueprint, salt: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self, blueprint: Blueprint, salt: tuple[int, ...] = (), env_attributes: Mailbox | None = None
+    ) -> None:
         self.config, self.plan, self.source = blueprint.config, blueprint.plan, blueprint.source
         self.weight_shapes, self.make_twin = blueprint.weight_shapes, blueprint.make_twin
         config, plan = self.config, self.plan
@@ -67,7 +70,19 @@ class Pipeline:
         self.slots = Slots(fields, config.rollout, list(plan.widths), plan.slots_per_group)
         self.weights = Weights(blueprint.weight_count, blueprint.versions_kept)
         self.board = Board(len(plan.workers), plan.inferences, plan.stagings, config.profile)
+        self.env_attributes = env_attributes  # name: (how many were set before it, value)
         self._salt = salt
+
+    @property
+    def all_slots(self) -> list[int]:
+        """The group of each."""
+        return [*range(len(self.slots.widths))] * self.slots.per_group
+
+    def publish(self, version: int, weights: np.ndarray, freed_groups: list[int]) -> None:
+        """Weights first: a synchronous run must not sample from the old ones."""
+        self.weights.publish(version, weights)
+        for group in freed_groups:
+            self.slots.grant(group, version)
 
     def seed(self, stream: Stream, *whose: int) -> int:
         key = (stream, *self._salt, *whose)

@@ -1,22 +1,18 @@
 """The runner: starts a host, passes its reports up, recovers from its faults, and stops it."""
 
-import logging
-from collections import deque
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, Protocol
 
+from axiomrl.buffers.mailbox import Mailbox
 from axiomrl.engine.job import Job
-from axiomrl.engine.messages import Event, Fault, Finished, Report, Started
+from axiomrl.engine.messages import Event, Fault, Finished, Progress
 from axiomrl.engine.pipeline import Blueprint, Pipeline
 from axiomrl.engine.processes.host import ProcessHost
+from axiomrl.engine.recoveries import Recoveries
 from axiomrl.engine.serial import SerialHost
 from axiomrl.engine.trace import trace_of
 from axiomrl.errors import RunError
-
-log = logging.getLogger(__name__)
-
-RESTART_WINDOW_SECONDS = 600
 
 
 class Host(Protocol):
@@ -32,17 +28,17 @@ class Runner:
         self,
         blueprint: Blueprint,
         job: Job,
-        observe: Callable[[Started | Report], None],
+        observe: Callable[[Progress], None],
         interrupted: Callable[[], bool],
         steps: int,
+        env_attributes: Mailbox | None = None,
     ) -> None:
         self._blueprint, self._job, self._observe, self._interrupted = blueprint, job, observe, interrupted
         self._config, self._first_step = blueprint.config, steps
         self._deadline: float | None = None
-        self._recoveries: deque[float] = deque()
+        self.recoveries, self._env_attributes = Recoveries(self._config.max_restarts), env_attributes
         self._failure: Fault | None = None
         self._finished = False
-        self.restarts = 0
         self.trace: dict[str, Any] | None = None
 
     def run(self) -> None:
@@ -56,7 +52,7 @@ class Runner:
             raise RunError(f"{fault.cause}\n{fault.trace}The last good checkpoint is kept.{advice}")
 
     def _run_pipeline(self, first: bool) -> None:
-        pipeline = Pipeline(self._blueprint, salt=(self._first_step, self.restarts))
+        pipeline = Pipeline(self._blueprint, (self._first_step, self.recoveries.count), self._env_attributes)
         host: Host
         if self._config.serial:
             host = SerialHost(pipeline, self._job, self._should_stop)
@@ -82,24 +78,8 @@ class Runner:
         if isinstance(event, Finished):
             self._finished = True
         elif isinstance(event, Fault):
-            self._failure = self._failure or self._recover(event)
+            self._failure = self._failure or self.recoveries.admit(event)
         else:
             if self._deadline is None and self._config.max_seconds:
                 self._deadline = monotonic() + self._config.max_seconds
             self._observe(event)
-
-    def _recover(self, fault: Fault) -> Fault | None:
-        """Counts a recovery. Returns the fault that ends the run, if there is to be none."""
-        if not fault.remedy:
-            return fault
-        now = monotonic()
-        while self._recoveries and now - self._recoveries[0] > RESTART_WINDOW_SECONDS:
-            self._recoveries.popleft()
-        if len(self._recoveries) >= self._config.max_restarts:
-            limit = f"more than {self._config.max_restarts} recoveries in ten minutes (--max-restarts)"
-            return Fault(f"{fault.cause}\nThat would be {limit}.", trace=fault.trace)
-        self._recoveries.append(now)
-        self.restarts += 1
-        log.warning("%s. %s", fault.cause.rstrip("."), fault.remedy)
-        log.debug("%s", fault.trace)
-        return None

@@ -8,13 +8,11 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from axiomrl.engine.global_random import PrivateGlobals
-from axiomrl.engine.inference import Inference
+from axiomrl.engine.in_turn import SamplersInTurn
 from axiomrl.engine.job import Job
 from axiomrl.engine.learner import Learner
-from axiomrl.engine.messages import Event, Fault, Request
-from axiomrl.engine.pipeline import Pipeline, Stream
-from axiomrl.engine.torch_actor import actor_maker
-from axiomrl.engine.worker import RolloutWorker
+from axiomrl.engine.messages import Event, Fault
+from axiomrl.engine.pipeline import Pipeline
 
 POLL_SECONDS = 0.1
 
@@ -28,7 +26,7 @@ class SerialHost:
         self._pipeline, self._job, self._should_stop = pipeline, job, should_stop
         self._events: list[Event] = []
         self._learner: Learner | None = None
-        self._workers: list[RolloutWorker] = []
+        self._samplers = SamplersInTurn(pipeline)
         self._turns = self._take_turns()
 
     def poll(self) -> list[Event]:
@@ -54,8 +52,7 @@ class SerialHost:
         except OSError as error:
             self._events.append(Fault.of("the learner failed", error))
         with suppress(StuckError):
-            for worker in self._workers:
-                worker.close()
+            self._samplers.close()
         return self._take_events()
 
     def _take_turns(self) -> Generator[None, None, None]:
@@ -66,22 +63,12 @@ class SerialHost:
         with learner_globals.active():
             learner = Learner(pipeline, self._job, self._emit, lambda _: None, self._should_stop)
         self._learner = learner
-        samplers, blas = [], threadpool_limits(1, "blas")
+        blas = threadpool_limits(1, "blas")
         try:
-            for index in range(len(pipeline.plan.workers)):
-                worker = RolloutWorker(pipeline, index, 0, learner.batches.add, self._emit)
-                inference = Inference(pipeline, actor_maker(pipeline, self._job), index)
-                own_globals = PrivateGlobals(pipeline.seed(Stream.GLOBALS, index, 0))
-                self._workers.append(worker)
-                samplers.append((worker, inference, own_globals))
-                with own_globals.active():
-                    worker.start()
-                yield
+            yield from self._samplers.start(self._job, learner.batches.add, self._emit)
             while not learner.done:
                 torch.set_num_threads(1)
-                for worker, inference, own_globals in samplers:
-                    with own_globals.active():
-                        yield from _fill_slots(worker, inference)
+                yield from self._samplers.fill_slots()
                 torch.set_num_threads(pipeline.config.learner_threads or 1)
                 while learner.batches.ready and not learner.done:
                     with learner_globals.active():
@@ -103,12 +90,3 @@ class SerialHost:
     def _take_events(self) -> list[Event]:
         events, self._events = self._events, []
         return events
-
-
-def _fill_slots(worker: RolloutWorker, inference: Inference) -> Generator[None, None, None]:
-    request: Request | None
-    for request in worker.begin_slots():
-        while request:
-            inference.serve([request])
-            request = worker.step(request.group)
-            yield

@@ -26,7 +26,8 @@ def actor_maker(pipeline: Pipeline, job: Job) -> MakeActor:
 
 class TorchActor:
     def __init__(self, job: Job, pipeline: Pipeline, fields: Fields, most: int, device: str) -> None:
-        torch.set_num_threads(1)
+        if not pipeline.config.serial:
+            torch.set_num_threads(1)
         self._fields, self._most, self._device = fields, most, torch.device(device)
         self._policy = policy = job.make_policy().to(device).eval().requires_grad_(False)
         self._flat = FlatWeights(policy)

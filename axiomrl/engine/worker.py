@@ -83,6 +83,7 @@ class RolloutWorker:
     ) -> None:
         self.index, self._submit, self._report, self._slots = index, submit, report, pipeline.slots
         self._meter = pipeline.board.meter("workers", index)
+        self._mailbox, self._stamp, self._newest_attribute = pipeline.env_attributes, 0, -1
         self._groups = {}
         for group in pipeline.plan.workers[index]:
             seeds = np.random.default_rng(pipeline.seed(Stream.ENVS, group, generation))
@@ -92,6 +93,7 @@ class RolloutWorker:
             self._groups[group] = Group(group, envs, pipeline.slots)
 
     def start(self) -> None:
+        self._take_attributes()
         for group in self._groups.values():
             # An earlier worker may have died between filling a slot and saying so. Repeats are ignored.
             for number in range(max(0, group.number - self._slots.per_group), group.number):
@@ -102,6 +104,8 @@ class RolloutWorker:
     def begin_slots(self) -> list[Request]:
         """Starts each waiting group that has been granted a slot."""
         ready = [group for group in self._groups.values() if group.can_begin_slot]
+        if ready:
+            self._take_attributes()
         for group in ready:
             group.begin_slot()
         return [group.request for group in ready]
@@ -120,6 +124,14 @@ class RolloutWorker:
     def close(self) -> None:
         for group in self._groups.values():
             group.envs.close()
+
+    def _take_attributes(self) -> None:
+        if self._mailbox and (news := self._mailbox.news(self._stamp)):
+            self._stamp, numbered = news
+            fresh = {name: value for name, (at, value) in numbered.items() if at > self._newest_attribute}
+            self._newest_attribute = max(at for at, _ in numbered.values())
+            for group in self._groups.values():
+                group.envs.set_attributes(fresh)
 
     def _describe(self, fault: EnvFault) -> Fault:
         who, remedy = f"{name_envs(fault.envs)} (worker {self.index})", "The env was rebuilt."

@@ -32,14 +32,14 @@ class ActionPart:
         if self.sizes:
             decoded = values.astype(np.int64) + self.starts if any(self.starts) else values
         else:
-            centre, radius, low, high = self._bounds
+            centre, radius, low, high = self.bounds
             decoded = np.minimum(np.maximum(values * radius + centre, low), high)
             if np.dtype(self.dtype).kind != "f":
                 decoded = np.rint(decoded)
         return decoded.astype(self.dtype).reshape(len(values), *self.shape)
 
     @cached_property
-    def _bounds(self) -> tuple[np.ndarray, ...]:
+    def bounds(self) -> tuple[np.ndarray, ...]:
         """The policy's -1 and 1 map to the bounds. With no range to fill, its 0 is the value nearest 0."""
         low, high = np.array(self.low), np.array(self.high)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -74,24 +74,25 @@ class ActionLayout:
 
     def batched(self, rows: np.ndarray) -> Any:
         """One action of the batched space, for a vector env."""
-        return _fill(self.nest, self._decode(rows))
+        return _fill(self.nest, self.decode(rows))
 
     def one_by_one(self, rows: np.ndarray) -> list[Any]:
         """An action of the space for each row."""
         # A Discrete checks a NumPy integer, which is what it samples, faster than a Python one.
         columns = [
             list(array) if part.sizes or part.shape else [array[row, ...] for row in range(len(array))]
-            for part, array in zip(self.parts, self._decode(rows), strict=True)
+            for part, array in zip(self.parts, self.decode(rows), strict=True)
         ]
         if isinstance(self.nest, int):
             return columns[0]
         return [_fill(self.nest, values) for values in zip(*columns, strict=True)]
 
-    def _decode(self, rows: np.ndarray) -> list[np.ndarray]:
-        return [part.decode(rows[:, span]) for part, span in self._spans]
+    def decode(self, rows: np.ndarray) -> list[np.ndarray]:
+        """An array for each part."""
+        return [part.decode(rows[:, span]) for part, span in self.spans]
 
     @cached_property
-    def _spans(self) -> list[tuple[ActionPart, slice]]:
+    def spans(self) -> list[tuple[ActionPart, slice]]:
         spans, offsets = [], {True: 0, False: len(self.choice_sizes)}
         for part in self.parts:
             is_choice = bool(part.sizes)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from axiomrl.envs.attributes import set_attributes
 from axiomrl.envs.layout import Arrays, Layout
 
 # Where a batch notes which of its envs is running, so that a hang or a crash can be put down to one.
@@ -61,6 +62,8 @@ class EnvBatch(ABC):
         self.layout, self.envs = layout, envs
         self.running: Any = [NO_ENV] if running is None else running
         self.steps = 0
+        self.instances: list[Any] = []  # single envs, or one vector env
+        self._attributes: dict[str, Any] = {}
         self._float_fields = [part.field for part in layout.observations if part.dtype == "float32"]
         self._choice_ranges = [
             (part.field, np.array(part.starts), np.add(part.starts, part.sizes))
@@ -76,8 +79,19 @@ class EnvBatch(ABC):
     def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
         """Applies a row of actions and writes the next row of observations."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        for env in self.instances:
+            close_quietly(env)
+
+    def set_attributes(self, attributes: dict[str, Any]) -> None:
+        """On every env, and on any that is built later."""
+        self._attributes |= attributes
+        for env in self.instances:
+            set_attributes(env, attributes)
+
+    def _prepared(self, env: Any) -> Any:
+        set_attributes(env, self._attributes)
+        return env
 
     def bad_values(self, rows: Arrays, reward: list[float] | np.ndarray) -> dict[int, Exception]:
         """Each column that no network may see. A sum is the cheapest thing that NaN or infinity spoils."""

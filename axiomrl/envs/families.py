@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
+from axiomrl.config.extras import missing_extra
 from axiomrl.config.imports import import_module, import_object
 from axiomrl.config.presets import DEFAULT_PRESET
 from axiomrl.errors import SettingsError
@@ -26,7 +27,7 @@ class EnvFamily:
 
     def __init__(self, env: str, kwargs: dict[str, Any]) -> None:
         self.module, _, self.name = env.rpartition(":")
-        self.kwargs = kwargs
+        self.path, self.kwargs = env, kwargs
         # An id that the user's script registered is unknown to workers, so its spec travels with this object.
         self._registered = None if self.module else gym.registry.get(self.name)
 
@@ -37,14 +38,15 @@ class EnvFamily:
     def load(self) -> None:
         """Imports what the env needs, without making one."""
         if not all(find_spec(module.partition(".")[0]) for module in self.modules):
-            raise SettingsError(
-                f"{self.name} needs the {self.extra} extra. In AxiomRL's folder, run: "
-                f"pip install '.[{self.extra}]'"
-            )
+            raise missing_extra(self.name, self.extra)
         for module in filter(None, (*self.modules, self.module)):
             import_module(module)
         if self._registered and str(self._registered.entry_point).startswith("__main__:"):
             import_object(str(self._registered.entry_point))
+
+    def draw(self) -> None:
+        """Has the envs that are made from now on render pictures. Comes before `load`."""
+        self.kwargs = self.kwargs | {"render_mode": "rgb_array"}
 
     def can_loop(self) -> bool:
         return self._spec().entry_point is not None
@@ -84,6 +86,13 @@ class CallableFamily(EnvFamily):
     def matches(self) -> bool:
         return bool(self.module) and all(word.isidentifier() for word in self.name.split("."))
 
+    def load(self) -> None:
+        self._callable()
+
+    def draw(self) -> None:
+        if "render_mode" in inspect.signature(self._callable()).parameters:
+            super().draw()
+
     def can_loop(self) -> bool:
         return not self.can_vectorize()
 
@@ -97,7 +106,7 @@ class CallableFamily(EnvFamily):
         return self._callable()(**self.kwargs | {"num_envs": count})
 
     def _callable(self) -> Any:
-        found = import_object(f"{self.module}:{self.name}")
+        found = import_object(self.path)
         if not callable(found):
             raise SettingsError(
                 f"{self.module}:{self.name} must be an env class, or a function that makes an env"

@@ -39,7 +39,6 @@ class LoopedEnvs(EnvBatch):
     ) -> None:
         super().__init__(layout, envs, running)
         self._make, self._seeds = make, seeds
-        self._instances: list[gym.Env] = []
         self._ended: list[int] = []
         self._returns = [0.0] * len(envs)
         self._episode_starts = [0] * len(envs)
@@ -51,8 +50,8 @@ class LoopedEnvs(EnvBatch):
 
     def reset(self, rows: Arrays) -> Columns:
         for column in range(len(self.envs)):
-            self._instances.append(self._build(column, rows))
-            spec = self._instances[column].spec
+            self.instances.append(self._build(column, rows))
+            spec = self.instances[column].spec
             if spec and spec.max_episode_steps:
                 self._plan_cut(column, start=0, length=spec.max_episode_steps)
         self._refuse_bad_start(rows)
@@ -70,7 +69,7 @@ class LoopedEnvs(EnvBatch):
         plain = rows[self._plain_field] if self._plain_field else None
         decoded, rewards = self.layout.actions.one_by_one(actions), [0.0] * len(returns)
         endings, errors = [], {}
-        for column, env in enumerate(self._instances):
+        for column, env in enumerate(self.instances):
             running[0] = first_env + column
             try:
                 if column in resetting:
@@ -104,13 +103,9 @@ class LoopedEnvs(EnvBatch):
                 self._ended.append(column)
         return Outcome(rewards, self._ended, ended_for_good, episodes, faults, list(errors))
 
-    def close(self) -> None:
-        for env in self._instances:
-            close_quietly(env)
-
     def _build(self, column: int, rows: Arrays) -> gym.Env:
         self.running[0] = self.envs[column]
-        env = self._make()
+        env = self._prepared(self._make())
         try:
             self.layout.write(rows, column, *env.reset(seed=int(self._seeds.integers(2**31))))
         except BaseException:
@@ -146,7 +141,7 @@ class LoopedEnvs(EnvBatch):
             )
             rewards[column] = 0.0
             self.running[0] = self.envs[column]
-            close_quietly(self._instances[column])
-            self._instances[column] = self._build(column, rows)
+            close_quietly(self.instances[column])
+            self.instances[column] = self._build(column, rows)
         self._refuse_bad_start(rows)
         return faults

@@ -34,8 +34,10 @@ class EnvMaker:
     native: bool
 
     @classmethod
-    def of(cls, settings: EnvSettings, workers: int = 1) -> "EnvMaker":
+    def of(cls, settings: EnvSettings, workers: int = 1, draws: bool = False) -> "EnvMaker":
         family = find_family(settings.env, dict(settings.env_kwargs))
+        if draws:
+            family.draw()
         maker = cls(family, settings.wrappers, native=False)
         maker.load()
         if settings.vectorize == "native" and not family.can_vectorize():
@@ -86,7 +88,10 @@ class EnvSource:
         cls, settings: EnvSettings, workers: int = 1, call: Callable[[Callable[[], Any]], Any] = operator.call
     ) -> "EnvSource":
         """Makes one env to learn its spaces, wherever `call` runs the function that it is given."""
-        maker = EnvMaker.of(settings, workers)
+        return cls.of(EnvMaker.of(settings, workers), call)
+
+    @classmethod
+    def of(cls, maker: EnvMaker, call: Callable[[Callable[[], Any]], Any] = operator.call) -> "EnvSource":
         return cls(maker, *call(partial(_inspect, maker)))
 
     @property

@@ -15,7 +15,6 @@ from axiomrl.envs.batch import (
     EnvFault,
     Episode,
     Outcome,
-    close_quietly,
     numbers_in,
 )
 from axiomrl.envs.layout import Arrays, Layout, as_numpy
@@ -51,7 +50,8 @@ class VectorEnvs(EnvBatch):
     def reset(self, rows: Arrays) -> Columns:
         self.running[0] = ALL_ENVS
         seed = int(self._seeds.integers(2**30))
-        self._env = self._make(seed)
+        self._env = self._prepared(self._make(seed))
+        self.instances = [self._env]
         observation, info = self._env.reset(seed=seed)
         self.running[0] = NO_ENV
         self._first_observed = pick(observation, self.layout.observations[0].path)
@@ -78,9 +78,6 @@ class VectorEnvs(EnvBatch):
             columns = np.arange(len(self.envs) * self.columns_per_env)
             return Outcome(np.zeros(len(columns)), self.reset(rows), [], [], [fault], broken=columns)
         return outcome
-
-    def close(self) -> None:
-        close_quietly(self._env)
 
     def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> Columns:
         self.layout.write(rows, EVERY, observation, info)

@@ -21,9 +21,10 @@ from axiomrl.engine.bottleneck import ADVICE, bottleneck
 from axiomrl.engine.processes.isolated import call_isolated
 from axiomrl.errors import RunError
 from axiomrl.experiment import layering
+from axiomrl.experiment.callbacks import LiveRun, Metrics
 from axiomrl.experiment.folder import RunFolder
 from axiomrl.experiment.setup import set_up
-from axiomrl.experiment.training import Metrics, Training
+from axiomrl.experiment.training import Training
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +32,15 @@ TRIAL_SHARE, ALONE_SHARE = 1 / 12, 1 / 50  # of the time; the rest goes on start
 PATIENCE_SECONDS = 600  # for a trial's first two reports
 PLACED = ("num_workers", "inference", "inference_workers", "learner_threads")
 # A trial runs until it is stopped, and writes as little as it can.
-ENDLESS = {
+ENDLESS: dict[str, Any] = {
     "total_steps": 10**15,
     "max_seconds": PATIENCE_SECONDS,
     "checkpoint_seconds": 1e9,
     "profile": False,
 }
+ENDLESS |= dict.fromkeys(
+    ("target_return", "wandb", "milestone_steps", "eval_every", "eval_env", "eval_env_kwargs")
+)
 
 
 @dataclass(frozen=True)
@@ -111,13 +115,16 @@ def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:
 def _try(config: Config, seconds: float) -> Trial:
     reports: list[Metrics] = []
 
-    def enough() -> bool:
-        return len(reports) > 1 and reports[-1]["seconds"] - reports[0]["seconds"] >= seconds - 1
+    def note(run: LiveRun, metrics: Metrics) -> None:
+        if not run.stopping:
+            reports.append(metrics)
+            if len(reports) > 1 and metrics["seconds"] - reports[0]["seconds"] >= seconds - 1:
+                run.stop()
 
     with TemporaryDirectory() as folder, Training(config.replace(**ENDLESS, run_dir=folder)) as training:
         config = training.config
         log.info("Timing --num-workers %d --inference %s...", config.num_workers, config.inference)
-        training.run(lambda metrics: None if enough() else reports.append(metrics), enough)
+        training.run(note)
     if training.interruption.signal:
         signal.raise_signal(training.interruption.signal)
     if len(reports) < 2:

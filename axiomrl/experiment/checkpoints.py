@@ -15,6 +15,7 @@ import torch
 from pydantic import TypeAdapter
 
 from axiomrl.config.files import lasting_settings
+from axiomrl.config.given import pickles_in, with_pickles
 from axiomrl.config.settings import Config
 from axiomrl.engine.tally import Tally
 from axiomrl.envs.layout import Layout
@@ -54,7 +55,8 @@ class Checkpoint:
             raise SettingsError(f"{path} has format {data['format_version']}, which needs a newer AxiomRL")
         layout = TypeAdapter(Layout).validate_python(data["layout"])
         tally = TypeAdapter(Tally).validate_python(data["tally"])
-        return cls(Config(**data["config"]), layout, tally, data["algorithm"])
+        config = Config(**with_pickles(data["config"], data.get("objects", {})))
+        return cls(config, layout, tally, data["algorithm"])
 
     def check_fits(self, env: str, layout: Layout) -> None:
         if layout != self.layout:
@@ -67,6 +69,7 @@ class Checkpoint:
         data = {
             "format_version": FORMAT_VERSION,
             "config": lasting_settings(self.config),
+            "objects": pickles_in(self.config.given()),
             "layout": dataclasses.asdict(self.layout),
             "tally": dataclasses.asdict(self.tally),
             "algorithm": _on_cpu(self.algorithm),
@@ -81,6 +84,9 @@ class Checkpoints:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder.checkpoints
         self.best = self._folder / "best.pt"
+
+    def of_step(self, steps: int) -> Path:
+        return self._folder / f"step-{steps}.pt"
 
     def numbered(self, kinds: str = "step|milestone") -> list[tuple[int, Path]]:
         """With their steps, newest first."""
@@ -112,7 +118,7 @@ class Checkpoints:
     def save(self, checkpoint: Checkpoint) -> None:
         content, steps, config = checkpoint.to_bytes(), checkpoint.tally.steps, checkpoint.config
         self._folder.mkdir(exist_ok=True)
-        write_atomically(self._folder / f"step-{steps}.pt", content)
+        write_atomically(self.of_step(steps), content)
         for _, old in self.numbered("step")[config.keep_checkpoints :]:
             old.unlink()
 
@@ -120,7 +126,7 @@ class Checkpoints:
             latest = max((steps for steps, _ in self.numbered("milestone")), default=0)
             if steps // every > latest // every:
                 write_atomically(self._folder / f"milestone-{steps}.pt", content)
-        score = checkpoint.tally.episodes.mean_return
+        score = None if config.eval_every else checkpoint.tally.episodes.mean_return
         if score is not None and (self._best_score is None or score >= self._best_score):
             write_atomically(self.best, content)
             self._best_score = score
@@ -142,9 +148,7 @@ def open_checkpoint(run: str | Path, best: bool = False) -> Checkpoint:
         raise SettingsError(f"{folder.path} is not a run: it has no checkpoints folder")
     checkpoints = Checkpoints(folder)
     if best and not checkpoints.best.exists():
-        raise SettingsError(
-            f"{folder.path} has no best checkpoint, since none was saved after an episode ended"
-        )
+        raise SettingsError(f"{folder.path} has no best checkpoint, since none has a score yet")
     return Checkpoint.read(checkpoints.best) if best else checkpoints.newest()
 
 

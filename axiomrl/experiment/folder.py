@@ -1,6 +1,7 @@
 """A run's folder: its files, its lock, and writes that a kill cannot tear."""
 
 import fcntl
+import json
 import os
 import re
 import time
@@ -8,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from axiomrl.errors import SettingsError
 
@@ -22,7 +25,13 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.summary = self.path / "summary.json"
         self.profile = self.path / "profile.json"
+        self.evaluations = self.path / "evaluations.jsonl"
+        self.unevaluated = self.path / "unevaluated"
         self.checkpoints = self.path / "checkpoints"
+
+    @property
+    def is_run(self) -> bool:
+        return self.config.is_file() and (self.checkpoints.is_dir() or self.metrics.is_file())
 
     @classmethod
     def new(cls, env: str, algo: str) -> "RunFolder":
@@ -61,6 +70,28 @@ class RunFolder:
             raise SettingsError(
                 f"cannot keep a run in {self.path}: {error.strerror}; choose another --run-dir"
             ) from None
+
+
+def read_lines(file: Path) -> list[dict[str, Any]]:
+    """The whole lines of a JSON-lines file, which may be missing, still growing, or torn by a kill."""
+    lines = []
+    for line in file.read_bytes().splitlines() if file.exists() else []:
+        with suppress(ValueError):
+            lines.append(json.loads(line))
+    return lines
+
+
+@contextmanager
+def replacing(output: Path) -> Iterator[Path]:
+    """A file of the same name to write to, which takes the place of `output` only if the block succeeds."""
+    output = output.expanduser().absolute()
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".partial-", dir=output.parent) as folder:
+            yield (draft := Path(folder) / output.name)
+            draft.replace(output)
+    except OSError as error:
+        raise SettingsError(f"cannot write {output}: {error.strerror or error}") from None
 
 
 def write_atomically(path: Path, content: bytes) -> None:

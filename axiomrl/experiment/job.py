@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from axiomrl.algorithms import ALGORITHMS, ActorCritic
+from axiomrl.algorithms import ActorCritic, find_algorithm
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.engine.job import Algorithm
 from axiomrl.engine.tally import Tally
@@ -38,7 +38,7 @@ class TrainingJob:
         return policy
 
     def make_algorithm(self, policy: Policy) -> ActorCritic:
-        return ALGORITHMS[self.config.algo](policy, self.config)
+        return find_algorithm(self.config.algo)(policy, self.config)
 
     def restore(self) -> tuple[Algorithm, Tally]:
         checkpoint = self.checkpoints.newest(set_damaged_aside=True)

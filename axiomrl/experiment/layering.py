@@ -1,6 +1,7 @@
 """Merges the sources of settings: given ones over the file, over an earlier run, over the presets."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from axiomrl.config.files import read_settings
 from axiomrl.config.imports import anchored
 from axiomrl.config.presets import preset_names, read_preset
 from axiomrl.config.settings import Config, ModelSettings, nearest
+from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.envs.families import find_family
 from axiomrl.errors import SettingsError
 
@@ -25,6 +27,21 @@ FOLLOWS = {
 }
 
 
+def combined(config: Config | str | os.PathLike[str] | None, settings: dict[str, Any]) -> Config:
+    """The arguments of `train` as one."""
+    if not isinstance(config, Config):
+        config = Config() if config is None else Config(config=config)
+    return config.replace(**settings)
+
+
+def standalone(given: Config) -> dict[str, Any]:
+    """The same settings for one file, which cannot name another or a preset."""
+    asked = asked_for(given)
+    return Config(**_named_preset(asked, asked.algo) | asked.given()).model_dump(
+        mode="json", exclude_unset=True, exclude={"config"}
+    )
+
+
 def asked_for(given: Config) -> Config:
     """What the user said, directly or in a file. A preset's name is left in `config`."""
     settings = given.given()
@@ -36,8 +53,8 @@ def asked_for(given: Config) -> Config:
                 f"({', '.join(preset_names())}){nearest(given.config, preset_names())}"
             )
         settings = read_settings(file) | settings | {"config": None}
-    for name in settings.keys() & {"env", "encoder"}:
-        settings[name] = anchored(settings[name])
+    for name in settings.keys() & {"env", "encoder", "algo", "extra_loss", "eval_env"}:
+        settings[name] = settings[name] and anchored(settings[name])
     if "wrappers" in settings:
         settings["wrappers"] = [anchored(wrapper) for wrapper in settings["wrappers"]]
     return Config(**settings)
@@ -47,7 +64,7 @@ def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
     """`inherited` are the model's settings in a run that this one starts from."""
     family = find_family(asked.env, {}).preset
     log.info("Preset: %s.", asked.config or family)
-    settings = read_preset(family, asked.algo) | _named_preset(asked, asked.algo) | inherited | asked.given()
+    settings = _preset(family, asked.algo) | _named_preset(asked, asked.algo) | inherited | asked.given()
     if asked.critic_keys and "critic" not in asked.model_fields_set:
         settings["critic"] = "separate"
     return Config(**settings)
@@ -68,4 +85,12 @@ def for_resumed_run(asked: Config, stored: Config) -> Config:
 
 
 def _named_preset(asked: Config, algo: str) -> dict[str, Any]:
-    return read_preset(asked.config, algo) if asked.config else {}
+    return _preset(asked.config, algo) if asked.config else {}
+
+
+def _preset(name: str, algo: str) -> dict[str, Any]:
+    if algo in BUILT_IN_ALGORITHMS:
+        return read_preset(name, algo)
+    from axiomrl.algorithms import find_algorithm  # only now, since a sweep otherwise needs no torch
+
+    return read_preset(name, find_algorithm(algo).preset)

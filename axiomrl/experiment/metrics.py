@@ -41,9 +41,14 @@ class MetricsLog:
                 length = file.tell()
                 if file.write(line) != len(line):
                     file.truncate(length)
-            known = {name: value for name, value in metrics.items() if value is not None and name != "steps"}
-            values = [Summary.Value(tag=name, simple_value=value) for name, value in known.items()]
-            self._add_event(step=metrics["steps"], summary=Summary(value=values))
+        known = {name: value for name, value in metrics.items() if value is not None and name != "steps"}
+        self.add_scalars(metrics["steps"], known)
+
+    def add_scalars(self, steps: int, scalars: dict[str, float]) -> None:
+        """To TensorBoard alone."""
+        with self._surviving_a_full_disk():
+            values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
+            self._add_event(step=steps, summary=Summary(value=values))
 
     def close(self) -> None:
         events, self._events = self._events, None

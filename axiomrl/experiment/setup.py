@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from axiomrl.algorithms import ALGORITHMS
-from axiomrl.config.files import as_yaml, read_settings
+from axiomrl.algorithms import find_algorithm
+from axiomrl.config.extras import load_feature
+from axiomrl.config.files import as_yaml, lasting_settings, read_settings
+from axiomrl.config.imports import import_object
 from axiomrl.config.settings import Config, ModelSettings, flag
 from axiomrl.engine.messages import Fault
 from axiomrl.engine.pipeline import Blueprint
@@ -18,6 +20,7 @@ from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment import layering, placement
 from axiomrl.experiment.checkpoints import Checkpoint, Checkpoints, open_checkpoint
+from axiomrl.experiment.evaluation import on_evaluation_env
 from axiomrl.experiment.folder import RunFolder, write_atomically
 from axiomrl.experiment.job import TrainingJob, new_policy
 from axiomrl.experiment.summary import standing_at, write_summary
@@ -47,9 +50,15 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     resumed = _resume_point(folder) if folder and existed else None
     origin = resumed or (open_checkpoint(asked.init_from) if asked.init_from else None)
     config = _resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
+    algorithm = find_algorithm(config.algo)
+    if config.extra_loss:
+        import_object(config.extra_loss)
+    if config.wandb:
+        load_feature("wandb")
 
     try:
         source = _probe(config)
+        _check_evaluation(config, source)
     except RunError:
         if folder:
             with nullcontext() if existed else folder.locked():
@@ -57,16 +66,14 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         raise
     if origin:
         origin.check_fits(config.env, source.layout)
-    config, plan = placement.resolve(
-        config, source, ALGORITHMS[config.algo].synchronous, asked.model_fields_set
-    )
+    config, plan = placement.resolve(config, source, algorithm.synchronous, asked.model_fields_set)
     placement.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
     policy = new_policy(source.layout, config, config.seed)
     twin = partial(Twin, source.layout, config) if placement.acts_in_numpy(config, source.layout) else None
     blueprint = Blueprint(config, plan, source, policy.state_size, FlatWeights(policy).shapes, twin)
     placement.check_resources(blueprint)
 
-    folder = folder or RunFolder.new(config.env, config.algo)
+    folder = folder or RunFolder.new(config.env, config.algo.rpartition(":")[2])
     if not existed:
         cleanup.enter_context(folder.locked())
     job = TrainingJob(config, source.layout, Checkpoints(folder))
@@ -76,7 +83,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     try:
         if not resumed:
             job.checkpoints.save(start)
-        write_atomically(folder.config, as_yaml(config).encode())
+        write_atomically(folder.config, as_yaml(lasting_settings(config)).encode())
     except OSError as error:
         raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
     return Setup(folder, blueprint, job, start)
@@ -99,6 +106,7 @@ def _resume_point(folder: RunFolder) -> Checkpoint | None:
 
 def _resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> Config:
     edits = read_settings(folder.config) if folder.config.exists() else {}
+    edits = {name: value for name, value in edits.items() if value != getattr(checkpoint.config, name)}
     config = layering.for_resumed_run(asked, checkpoint.config.replace(**edits))
     advice = "Leave it out to resume, or choose another --run-dir."
     _refuse_changes(config, checkpoint.config, ("algo", "env", "init_from", *MODEL_SETTINGS), advice)
@@ -116,7 +124,11 @@ def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
 def _refuse_changes(config: Config, earlier: Config, names: tuple[str, ...], advice: str) -> None:
     for name in names:
         now, then = getattr(config, name), getattr(earlier, name)
-        moved = name in ("env", "encoder") and Path(now).is_absolute() and Path(now).name == Path(then).name
+        moved = (
+            name in ("env", "encoder", "algo")
+            and Path(now).is_absolute()
+            and Path(now).name == Path(then).name
+        )
         if now != then and not moved:
             raise SettingsError(
                 f"{name} cannot change: the weights were trained with {flag(name)} {_typed(then)}, "
@@ -126,6 +138,15 @@ def _refuse_changes(config: Config, earlier: Config, names: tuple[str, ...], adv
 
 def _typed(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def _check_evaluation(config: Config, source: EnvSource) -> None:
+    if not (config.eval_env or config.eval_env_kwargs):
+        return
+    if not config.eval_every:
+        raise SettingsError("--eval-env and --eval-env-kwargs need --eval-every")
+    if _probe(other := on_evaluation_env(config)).layout != source.layout:
+        raise SettingsError(f"the spaces of the evaluation env {other.env} differ from those of {config.env}")
 
 
 def _probe(config: Config) -> EnvSource:

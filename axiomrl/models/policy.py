@@ -70,7 +70,8 @@ class Policy(nn.Module):
         self._inputs = [make_input(part, settings.normalize_obs) for part in layout.observations]
         self.inputs = nn.ModuleList(self._inputs)
         self.critic_only = critic_only_parts(layout, settings)
-        self.actor = Trunk([each for each in self._inputs if each.part not in self.critic_only], settings)
+        self.actor_inputs = [each for each in self._inputs if each.part not in self.critic_only]
+        self.actor = Trunk(self.actor_inputs, settings)
         self.critic = (
             Trunk(self._inputs, settings, self.actor.span.stop) if settings.critic == "separate" else None
         )

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from axiomrl.config.files import as_yaml, read_settings
+from axiomrl.config.files import as_yaml, lasting_settings, read_settings
 from axiomrl.config.presets import preset_names, read_preset
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
@@ -57,7 +57,7 @@ def test_written_settings_read_back_the_same_and_text_stays_text():
     config = Config(
         env="dir é/a: b.py:Env", env_kwargs={"a": "1e5", "b": "no", "c": 1e-8}, lr=1e-5, rnn="none"
     )
-    assert Config(**read(as_yaml(config))).model_dump() == config.model_dump()
+    assert Config(**read(as_yaml(lasting_settings(config)))).model_dump() == config.model_dump()
 
 
 @pytest.mark.parametrize("preset", preset_names())

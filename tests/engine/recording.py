@@ -53,7 +53,7 @@ def record(seconds_per_update=0, plan=(), **settings):
         runner = Runner(blueprint, RecordingJob(setup.job, seconds_per_update), events.append, bool, 0)
         runner.run()
     batches = [dict(np.load(file)) for file in sorted(Path().glob("batch-*.npz"))]
-    return batches, [event.metrics for event in events if isinstance(event, Report)], runner.restarts
+    return batches, [event.metrics for event in events if isinstance(event, Report)], runner.recoveries.count
 
 
 def by_env(batches, name):

@@ -23,14 +23,14 @@ def run_learner(pipeline: Pipeline, channels: Channels, job: Job, runner: int, e
     with as_child("the learner", channels.notices):
         torch.set_num_threads(pipeline.config.learner_threads or 1)
         learner = Learner(pipeline, job, emitter.send, channels.wake, pipeline.board.stopping)
-        next_batch = partial(_next_batch, learner.batches, channels, pipeline.board.stopping)
+        next_batch = partial(await_batch, learner.batches, channels, pipeline.board.stopping)
         batches = _one_ahead(next_batch) if pipeline.plan.stagings > 1 else iter(next_batch, None)
         while not learner.done and (batch := next(batches, None)):
             learner.learn(batch)
         learner.finish()
 
 
-def _next_batch(batches: SlotBatches, channels: Channels, stopping: Callable[[], bool]) -> Batch | None:
+def await_batch(batches: SlotBatches, channels: Channels, stopping: Callable[[], bool]) -> Batch | None:
     while not stopping():
         for full in channels.full_slots(timeout=0 if batches.ready else STOP_CHECK_SECONDS):
             batches.add(full)

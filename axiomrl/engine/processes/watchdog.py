@@ -16,7 +16,7 @@ IDLE_CPU_SHARE = 0.02
 
 class Watchdog:
     def __init__(self, board: Board, children: list[int]) -> None:
-        self._board, self._children = board, children
+        self._board, self.children = board, children
         self._last_tick = monotonic()
         self._seen = np.zeros((len(board["workers"]), 3), np.int64)
         self.seconds_in_env = np.zeros(len(self._seen))  # of each worker, in one call of one env
@@ -38,7 +38,7 @@ class Watchdog:
             self._cpu_seconds = -1
             return False
         used, on_disk = 0.0, False
-        for pid in filter(None, [*self._children, *self._board["workers"][:, PID].tolist()]):
+        for pid in filter(None, [*self.children, *self._board["workers"][:, PID].tolist()]):
             with suppress(psutil.NoSuchProcess):
                 process = psutil.Process(pid)
                 used += sum(process.cpu_times()[:2])

@@ -1,0 +1,111 @@
+"""The commands that use a run's policy. They import torch late, so that --help need not wait for it."""
+
+import json as json_format
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from axiomrl.config.extras import load_feature
+from axiomrl.errors import SettingsError
+
+if TYPE_CHECKING:
+    from axiomrl.experiment.checkpoints import Checkpoint
+
+
+def evaluate_run(
+    run: Path,
+    /,
+    episodes: int = 10,
+    stochastic: bool = False,
+    best: bool = False,
+    seed: int = 0,
+    env: str = "",
+    json: bool = False,
+) -> int:
+    """Plays episodes with a run's policy, and prints their mean return.
+
+    Args:
+        run: A run's folder, or a checkpoint file.
+        episodes: How many to play.
+        stochastic: Sample actions, instead of taking the likeliest.
+        best: Take the best checkpoint, instead of the latest.
+        seed: The seed of the envs and of the sampling.
+        env: Another env with the same spaces, or the new place of the env's file.
+        json: Print one JSON object.
+    """
+    checkpoint = _open(run, best, env, episodes, seed)
+    from axiomrl.experiment.evaluation import evaluate, summed_up
+
+    with redirect_stdout(sys.stderr):  # what an env prints must not mix with the result
+        result = summed_up(evaluate(checkpoint, episodes, stochastic, seed), checkpoint)
+    plain = "Return {mean_return:,.2f} +/- {std_return:,.2f} over {episodes} episodes, after {steps:,} steps."
+    print(json_format.dumps(result) if json else plain.format(**result))
+    return 0
+
+
+def play_run(
+    run: Path,
+    /,
+    video: Path | None = None,
+    episodes: int = 1,
+    stochastic: bool = False,
+    best: bool = False,
+    seed: int = 0,
+    env: str = "",
+) -> int:
+    """Shows a run's policy in a window, or films it.
+
+    Args:
+        run: A run's folder, or a checkpoint file.
+        video: An .mp4 or .gif file to write, in place of the window.
+        episodes: How many to play.
+        stochastic: Sample actions, instead of taking the likeliest.
+        best: Take the best checkpoint, instead of the latest.
+        seed: The seed of the env and of the sampling.
+        env: Another env with the same spaces, or the new place of the env's file.
+    """
+    if video and video.suffix.lower() not in (".mp4", ".gif"):
+        raise SettingsError(f"--video must end in .mp4 or .gif, not {video.name}")
+    checkpoint = _open(run, best, env, episodes, seed)
+    from axiomrl.experiment.play import play
+
+    screen = partial(load_feature("video"), video) if video else load_feature("window")
+    for episode in play(checkpoint, screen, episodes, stochastic, seed):
+        print(f"Return {episode.episode_return:,.2f} in {episode.length:,} steps.")
+    if video:
+        print(f"Wrote {video}.")
+    return 0
+
+
+def export_run(run: Path, /, output: Path, best: bool = False) -> int:
+    """Writes a run's greedy policy as a file that needs no AxiomRL, and checks it.
+
+    Args:
+        run: A run's folder, or a checkpoint file.
+        output: An .onnx file, or a .pt2 one for torch.export.
+        best: Take the best checkpoint, instead of the latest.
+    """
+    checkpoint = _open(run, best)
+    from axiomrl.experiment.export import CHECKED_BATCHES, export
+
+    deployed = export(checkpoint, output)
+    print(f"Wrote {output}, which acts as the live policy does on {sum(CHECKED_BATCHES)} observations.")
+    print(f"Inputs: {', '.join(deployed.input_names)}. Outputs: {', '.join(deployed.output_names)}.")
+    return 0
+
+
+def _open(run: Path, best: bool, env: str = "", episodes: int = 1, seed: int = 0) -> "Checkpoint":
+    if episodes < 1 or not 0 <= seed < 2**32:
+        raise SettingsError("--episodes must be 1 or more, and --seed from 0 to 4294967295")
+    import torch
+
+    from axiomrl.experiment.checkpoints import open_checkpoint
+    from axiomrl.experiment.evaluation import on_evaluation_env
+
+    torch.set_num_threads(1)  # the batches are small, and a run may be training beside this
+    checkpoint = open_checkpoint(run, best)
+    config = checkpoint.config.replace(eval_env=env or None, eval_env_kwargs={})
+    return replace(checkpoint, config=on_evaluation_env(config))

@@ -1,0 +1,132 @@
+"""Starts the processes that sample for one pipeline, watches them and ends them."""
+
+import os
+import signal
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import wait
+from time import monotonic
+from typing import Any
+
+from axiomrl.buffers.shared import Descriptor
+from axiomrl.engine.board import PID, READY
+from axiomrl.engine.job import Job
+from axiomrl.engine.messages import Fault
+from axiomrl.engine.pipeline import Pipeline
+from axiomrl.engine.processes.channels import Channels
+from axiomrl.engine.processes.child import REPORTED_FAILURE, describe_ending
+from axiomrl.engine.processes.inference_process import run_inference
+from axiomrl.engine.processes.nursery import CLOSE_SECONDS, WorkerEnded, run_nursery
+from axiomrl.engine.processes.spawn import Child, kill_with_descendants
+from axiomrl.engine.processes.watchdog import STALL_SECONDS, Watchdog
+from axiomrl.engine.processes.worker_process import TRACEBACK_SIGNAL, WORKER_REBUILT
+from axiomrl.engine.torch_actor import actor_maker
+from axiomrl.engine.worker import name_envs
+from axiomrl.envs.batch import ALL_ENVS, NO_ENV
+
+POLL_SECONDS = 0.1
+PIPELINE_REBUILT = "The pipeline is being rebuilt from the newest checkpoint."
+
+
+class SamplingHost:
+    """While `starting_up`, which lasts until every worker has built its envs, no fault is mended."""
+
+    def __init__(self, pipeline: Pipeline, job: Job, starting_up: bool) -> None:
+        self._pipeline, self._board, self._starting_up = pipeline, pipeline.board, starting_up
+        central = pipeline.plan.inferences if pipeline.config.inference == "central" else 0
+        self.channels = Channels(pipeline.plan, central)
+        self._hung: set[int] = set()
+
+        shared, make_actor = (pipeline, self.channels), actor_maker(pipeline, job)
+        inference = [
+            Child("inference", run_inference, (*shared, make_actor, index, os.getpid()), {})
+            for index in range(central)
+        ]
+        lifeline, self._lifeline = map(Descriptor, os.pipe())
+        arguments = (*shared, None if central else make_actor, lifeline)
+        share = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(pipeline.plan.env_threads))
+        # Asking whether there is a GPU must not start CUDA, which no fork could then use.
+        nursery = Child("nursery", run_nursery, arguments, share | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"})
+        # With the seconds that a stop waits for each to end by itself.
+        self._children = {nursery: CLOSE_SECONDS + 1.0} | dict.fromkeys(inference, 0.0)
+        self._watchdog = Watchdog(self._board, [child.process.pid for child in self._children])
+
+    def watch(self, child: Child, patience: float) -> None:
+        """Adds a child that was started elsewhere."""
+        self._children[child] = patience
+        self._watchdog.children.append(child.process.pid)
+
+    def poll(self, seconds: float = POLL_SECONDS) -> list[Fault]:
+        ended = [child for child in self._wait(list(self._children), seconds) if isinstance(child, Child)]
+        faults = self._notices() + [fault for child in ended if (fault := self._child_ended(child))]
+        if not ended:
+            faults += self._watch()
+        self._starting_up = self._starting_up and not self._board["workers"][:, READY].all()
+        if self._starting_up:
+            return [replace(fault, remedy="") if self._too_early(fault) else fault for fault in faults]
+        return faults
+
+    def stop(self) -> list[Fault]:
+        """Returns the faults that no run could go on after."""
+        self._board.ask_to_stop()
+        self._lifeline.close()
+        started, faults = monotonic(), []
+        for child, seconds in self._children.items():
+            while child.process.poll() is None and monotonic() - started < seconds:
+                self._wait([child], POLL_SECONDS)
+                faults += self._notices()
+        self.unanswered = [child for child in self._children if child.process.poll() is None]
+        for child in self._children:
+            child.kill()
+        for pid in filter(None, self._board["workers"][:, PID].tolist()):  # left by a nursery that was killed
+            kill_with_descendants(pid)
+        return [fault for fault in faults + self._notices() if not fault.remedy]
+
+    def _wait(self, children: list[Child], seconds: float) -> list[Any]:
+        watched: list[Any] = [*children, self.channels.notices]
+        return wait(watched, seconds)
+
+    @staticmethod
+    def _too_early(fault: Fault) -> bool:
+        return fault.breaks_pipeline or fault.remedy == WORKER_REBUILT
+
+    def _notices(self) -> list[Fault]:
+        notices = self.channels.notices.drain()
+        faults = (self._worker_ended(each) if isinstance(each, WorkerEnded) else each for each in notices)
+        return [fault for fault in faults if fault]
+
+    def _child_ended(self, child: Child) -> Fault | None:
+        code = child.process.wait()
+        if code == REPORTED_FAILURE or (code == 0 and child.name == "learner"):
+            return None
+        cause = f"the {child.name} process {describe_ending(code)}"
+        return Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)
+
+    def _worker_ended(self, ended: WorkerEnded) -> Fault | None:
+        if ended.exit_code == REPORTED_FAILURE:
+            return None
+        worker, plan = f"worker {ended.worker}", self._pipeline.plan
+        if ended.running_env == ALL_ENVS:
+            groups = [plan.groups[group] for group in plan.workers[ended.worker]]
+            env = name_envs(range(groups[0].start, groups[-1].stop))
+        else:
+            env = f"env {ended.running_env}"
+        if ended.worker in self._hung:
+            self._hung.remove(ended.worker)
+            limit = self._pipeline.config.step_timeout
+            return Fault(f"{env} ({worker}) hung for over {limit:g} s (--step-timeout)", WORKER_REBUILT)
+        where = "" if ended.running_env == NO_ENV else f" while it ran {env}"
+        return Fault(f"{worker} {describe_ending(ended.exit_code)}{where}", WORKER_REBUILT)
+
+    def _watch(self) -> list[Fault]:
+        self._watchdog.tick()
+        overdue = self._watchdog.seconds_in_env - self._pipeline.config.step_timeout
+        for index in (overdue > 0).nonzero()[0].tolist():
+            if pid := int(self._board["workers"][index, PID]):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL if index in self._hung else TRACEBACK_SIGNAL)
+                self._hung.add(index)
+        if self._watchdog.stalled():
+            cause = f"nothing has moved for {STALL_SECONDS} s: a queue is wedged, or a process is stopped"
+            return [Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)]
+        return []

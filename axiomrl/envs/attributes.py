@@ -1,0 +1,31 @@
+"""Sets attributes of an env, through its wrappers."""
+
+import logging
+from copy import deepcopy
+from functools import cache
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+
+def set_attributes(env: Any, attributes: dict[str, Any]) -> None:
+    """Each goes to the outermost layer that has it, or else to the envs inside a Gymnasium vector env."""
+    for name, value in attributes.items():
+        layer = env
+        while not _owns(layer, name) and hasattr(layer, "env"):
+            layer = layer.env
+        if _owns(layer, name):
+            setattr(layer, name, deepcopy(value))
+        elif hasattr(layer, "set_attr"):
+            layer.set_attr(name, [deepcopy(value) for _ in range(layer.num_envs)])
+        else:
+            _warn_once(type(layer).__name__, name)
+
+
+def _owns(layer: Any, name: str) -> bool:
+    return name in dir(layer)  # some wrappers pass reads on, but keep what is written
+
+
+@cache
+def _warn_once(env: str, name: str) -> None:
+    log.warning("%s and its wrappers have no attribute %r, so it was not set.", env, name)

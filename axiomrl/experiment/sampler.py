@@ -1,0 +1,59 @@
+"""The sampler on its own, for a learner of the user's."""
+
+import os
+from contextlib import ExitStack, closing
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+from torch import Tensor
+
+from axiomrl.config.settings import Config
+from axiomrl.engine.sampling import sampled_batches
+from axiomrl.engine.tally import EpisodeSummary
+from axiomrl.errors import SettingsError
+from axiomrl.experiment.layering import combined
+from axiomrl.experiment.setup import set_up
+from axiomrl.models.flat import FlatWeights
+from axiomrl.models.policy import Tensors
+
+
+class Sampler(ExitStack):
+    """Gives batches of trajectories, `{field: tensor [rollout + 1, columns, ...]}`, to `total_steps`.
+
+    It takes the settings of `train`. Whatever you do to `policy` reaches the workers with the next batch
+    that you ask for. Use it in a `with` block, or `close` it.
+    """
+
+    def __init__(self, config: Config | str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        super().__init__()
+        given = combined(config, settings)
+        if given.run_dir:
+            raise SettingsError("a sampler keeps no folder; to act with a run's weights, give init_from")
+        with TemporaryDirectory() as folder, ExitStack() as cleanup:
+            setup = set_up(given.replace(run_dir=folder), cleanup)
+        self.config, self.steps, self._episodes = setup.blueprint.config, 0, EpisodeSummary()
+        self.policy = setup.job.make_policy().to(self.config.device)
+        self.policy.load_state_dict(setup.start.algorithm["policy"])
+        batches = sampled_batches(setup.blueprint, setup.job, FlatWeights(self.policy))
+        self._batches = self.enter_context(closing(batches))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Tensors:
+        if self.steps >= self.config.total_steps:
+            self.close()
+        batch = next(self._batches)
+        self.steps += batch.steps
+        for full in batch.used_up:
+            self._episodes.add(full.episodes)
+        return {name: tensor.clone() for name, tensor in batch.tensors.items()}
+
+    @property
+    def episode_return(self) -> float | None:
+        """The mean of the last 100 episodes."""
+        return self._episodes.mean_return
+
+    def env_actions(self, action: Tensor) -> Any:
+        """What the envs were given for a row of actions [N, size], batched as a vector env takes it."""
+        return self.policy.layout.actions.batched(action.cpu().numpy())

@@ -1,0 +1,85 @@
+"""Starts a sweep's runs: the interface, and processes on this machine."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from typing import Protocol
+
+from axiomrl import linux
+from axiomrl.errors import SettingsError
+from axiomrl.experiment.sweeps.spec import Spec
+from axiomrl.experiment.sweeps.trials import SeedRun
+
+SAVE_SECONDS = 15
+
+
+class Launcher(Protocol):
+    capacity: int  # runs at a time
+
+    def start(self, run: SeedRun) -> None: ...
+
+    def has_ended(self, run: SeedRun) -> bool:
+        """Once it has, the run is forgotten."""
+
+    def cancel(self, run: SeedRun) -> None: ...
+
+    def close(self) -> None:
+        """The sweep is ending, perhaps before its runs."""
+
+
+def start_process(run: SeedRun, cpus: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
+    """It ends with this process, so that no second start finds the folder still in use."""
+    parent = os.getpid()
+
+    def prepare() -> None:
+        linux.die_with_parent(parent)
+        if cpus:
+            linux.pin_to(cpus)
+
+    with run.log.open("ab") as log:
+        return subprocess.Popen(
+            run.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, preexec_fn=prepare
+        )
+
+
+def stop_processes(*processes: "subprocess.Popen[bytes]") -> None:
+    """Each saves first, if it can."""
+    for process in processes:
+        process.send_signal(signal.SIGTERM)
+    for process in processes:
+        try:
+            process.wait(SAVE_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+class LocalLauncher:
+    """Gives each run CPUs of its own, to which that run then sizes itself."""
+
+    def __init__(self, spec: Spec, runs: int) -> None:
+        cpus = linux.granted_cpus()
+        each = spec.cpus_per_run or max(1, cpus // min(runs, spec.parallel or runs))
+        if each > cpus:
+            raise SettingsError(f"cpus_per_run is {each}, but only {cpus} CPUs are granted")
+        self.capacity = min(cpus // each, spec.parallel or cpus)
+        allowed = linux.allowed_cpus()
+        self._free = [allowed[share * each :][:each] for share in range(self.capacity)]
+        self._running: dict[SeedRun, tuple[subprocess.Popen[bytes], list[int]]] = {}
+
+    def start(self, run: SeedRun) -> None:
+        cpus = self._free.pop()
+        self._running[run] = start_process(run, cpus), cpus
+
+    def has_ended(self, run: SeedRun) -> bool:
+        if ended := self._running[run][0].poll() is not None:
+            self._free.append(self._running.pop(run)[1])
+        return ended
+
+    def cancel(self, run: SeedRun) -> None:
+        stop_processes(self._running[run][0])
+        self.has_ended(run)
+
+    def close(self) -> None:
+        stop_processes(*(process for process, _ in self._running.values()))

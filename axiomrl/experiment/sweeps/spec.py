@@ -1,0 +1,86 @@
+"""What a sweep file may say."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from axiomrl.config.files import read_mapping, spelled_keys
+from axiomrl.config.settings import Config, Settings, nearest
+from axiomrl.config.types import Count, OneOrMany, PathText, Whole
+from axiomrl.errors import SettingsError
+
+MOST_TRIALS = 100_000
+OWN_SETTINGS = {"seed": "seeds", "run_dir": "dir"}
+Options = Annotated[list[Any], Field(min_length=1)]
+
+
+class Range(Settings):
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("low must be under high, and above 0 on a log scale")
+        return self
+
+
+class Spec(BaseModel):
+    model_config = Settings.model_config
+
+    dir: PathText
+    settings: dict[str, Any] = {}
+    seeds: Annotated[tuple[Whole, ...], OneOrMany, Field(min_length=1)] = (0,)
+    grid: dict[str, Options] = {}
+    search: dict[str, Range | Options] = {}
+    trials: Annotated[Count, Field(le=MOST_TRIALS)] = 20
+    prune: bool = True
+    storage: str | None = None
+    metric: str = "episode_return"
+    minimize: bool = False
+    cpus_per_run: Count | None = None
+    submitit: dict[str, Any] | None = None
+    parallel: Count | None = None
+
+    @model_validator(mode="after")
+    def _can_be_run(self) -> Self:
+        if self.grid and self.search:
+            raise ValueError("give a grid or a search, not both")
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("a seed is given twice")
+        if math.prod(map(len, self.grid.values())) > MOST_TRIALS:
+            raise ValueError(f"the grid has more than {MOST_TRIALS:,} points")
+        for name in OWN_SETTINGS.keys() & {*self.settings, *self.grid, *self.search}:
+            raise ValueError(
+                f"a sweep sets each run's {name}; give `{OWN_SETTINGS[name]}` at the top of the file"
+            )
+        Config(**self.settings)
+        for name, values in {**self.grid, **self.search}.items():
+            for value in (values.low, values.high) if isinstance(values, Range) else values:
+                Config(**{name: value})
+        return self
+
+
+def read_spec(file: Path) -> Spec:
+    mapping: dict[str, Any] = {"dir": f"runs/{file.stem}"} | read_mapping(file)
+    try:
+        for part in ("settings", "grid", "search"):
+            if isinstance(mapping.get(part), dict):
+                mapping[part] = spelled_keys(mapping[part])
+        return Spec(**mapping)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place, reason = ".".join(map(str, problem["loc"][:2])), problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
+            hint = (
+                "; it belongs under `settings`"
+                if place in Config.model_fields
+                else nearest(place, [*Spec.model_fields])
+            )
+            reason = f"a sweep file has no such key{hint}"
+        raise SettingsError(": ".join(filter(None, (str(file), place, reason)))) from None
+    except ValueError as error:
+        raise SettingsError(f"{file}: {error}") from None

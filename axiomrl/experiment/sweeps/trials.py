@@ -1,0 +1,86 @@
+"""A trial's folder: its settings, a run for each seed, and how it ended."""
+
+import json
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from axiomrl.config.files import as_yaml
+from axiomrl.config.settings import Config
+from axiomrl.experiment.folder import RunFolder, write_atomically
+from axiomrl.experiment.layering import standalone
+
+State = Literal["running", "finished", "pruned", "failed"]
+
+
+@dataclass
+class Trial:
+    dir: Path
+    number: int
+    params: dict[str, Any]  # the settings that vary
+    state: State = "running"
+    score: float | None = None
+    scores: list[float] = field(default_factory=list)  # by seed
+    cause: str = ""  # of a failure
+
+    @classmethod
+    def read(cls, folder: Path) -> "Trial":
+        return cls(folder, **json.loads((folder / "trial.json").read_bytes()))
+
+    @classmethod
+    def all_in(cls, sweep: Path) -> list["Trial"]:
+        trials = [cls.read(file.parent) for file in sweep.glob("trial-*/trial.json")]
+        return sorted(trials, key=lambda trial: trial.number)
+
+    @classmethod
+    def open(cls, sweep: Path, number: int, params: dict[str, Any], settings: dict[str, Any]) -> "Trial":
+        """The one of that number, which is made if it is new."""
+        trial = cls(sweep / f"trial-{number}", number, params)
+        if (trial.dir / "trial.json").exists():
+            return cls.read(trial.dir)
+        content = as_yaml(standalone(Config(**settings | params)))
+        trial.dir.mkdir(exist_ok=True)
+        write_atomically(trial.settings_file, content.encode())
+        trial.save()
+        return trial
+
+    @property
+    def settings_file(self) -> Path:
+        return self.dir / "settings.yaml"
+
+    def save(self) -> None:
+        record = {name: value for name, value in asdict(self).items() if name != "dir"}
+        write_atomically(self.dir / "trial.json", json.dumps(record, indent=2).encode() + b"\n")
+
+
+@dataclass(frozen=True)
+class SeedRun:
+    """One seed of a trial."""
+
+    trial_dir: Path
+    seed: int
+
+    @property
+    def dir(self) -> Path:
+        return self.trial_dir / f"seed-{self.seed}"
+
+    @property
+    def log(self) -> Path:
+        return self.dir.with_suffix(".log")
+
+    @property
+    def command(self) -> list[str]:
+        """Starts it, or resumes it."""
+        flags = {"config": self.trial_dir / "settings.yaml", "seed": self.seed, "run-dir": self.dir}
+        return [
+            sys.executable,
+            "-m",
+            "axiomrl.cli.run",
+            *(f"--{name}={value}" for name, value in flags.items()),
+        ]
+
+    @property
+    def has_finished(self) -> bool:
+        summary = RunFolder(self.dir).summary
+        return summary.exists() and json.loads(summary.read_bytes())["status"] == "finished"

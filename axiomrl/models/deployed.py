@@ -1,0 +1,71 @@
+"""A policy as a plain function from raw observations to the env's greedy actions, fit for export."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from axiomrl.envs.actions import ActionPart
+from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.spaces import KeyPath
+from axiomrl.models.layers import MLP
+from axiomrl.models.policy import Policy
+
+
+class Deployed(nn.Module):
+    """Takes the observation's parts, then the mask and the state if there are any, all with a batch axis.
+
+    Gives the action's parts, then the next state. The critic is left out.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        layout = policy.layout
+        self._inputs = policy.actor_inputs
+        self.inputs, self.actor, self.head = nn.ModuleList(self._inputs), policy.actor, policy.head
+        self.decoders = nn.ModuleList(_Decoder(part, span) for part, span in layout.actions.spans)
+        for module in self.modules():
+            if isinstance(module, MLP):
+                module.fuses_tanh = False
+
+        self.state_size = policy.actor.span.stop
+        extras = [MASK_KEY] * bool(layout.mask_source) + ["state"] * bool(self.state_size)
+        self.fields = [each.part.field for each in self._inputs] + extras  # of a slot, one for each input
+        self.input_names = [_named("observation", each.part.path) for each in self._inputs] + extras
+        self.output_names = [_named("action", part.path) for part in layout.actions.parts]
+        self.output_names += ["next_state"] * bool(self.state_size)
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        rows = dict(zip(self.fields, inputs, strict=True))
+        parts = {each.part.key: each(rows[each.part.field]) for each in self._inputs}
+        features, state = self.actor.step(parts, rows)
+        action, _ = self.head.act(features, rows.get(MASK_KEY), None, greedy=True)
+        return *(decode(action) for decode in self.decoders), *([] if state is None else [state])
+
+
+class _Decoder(nn.Module):
+    """`ActionPart.decode` in torch."""
+
+    numbers: Tensor
+
+    def __init__(self, part: ActionPart, span: slice) -> None:
+        super().__init__()
+        self._part, self._span = part, span
+        if part.sizes:
+            numbers = torch.tensor(part.starts)
+        else:  # float64 only where the space needs it, since some runtimes have none
+            numbers = torch.from_numpy(np.stack(part.bounds).astype(np.promote_types(part.dtype, np.float32)))
+        self.register_buffer("numbers", numbers)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        values, dtype = rows[:, self._span].to(self.numbers.dtype), getattr(torch, self._part.dtype)
+        if self._part.sizes:
+            values = values + self.numbers
+        else:
+            centre, radius, low, high = self.numbers
+            values = torch.minimum(torch.maximum(values * radius + centre, low), high)
+            values = values if dtype.is_floating_point else values.round()
+        return values.to(dtype).reshape(-1, *self._part.shape)
+
+
+def _named(whole: str, path: KeyPath) -> str:
+    return ".".join([whole, *map(str, path)])

@@ -1,0 +1,34 @@
+"""Writes a policy as ONNX, and opens it again with onnxruntime."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+import onnxscript  # noqa: F401  (torch would miss it only half way through)
+import torch
+from torch import Tensor
+
+from axiomrl.experiment.export import Served
+from axiomrl.models.deployed import Deployed
+
+
+def write(deployed: Deployed, example: tuple[Tensor, ...], shapes: Any, file: Path) -> Served:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the operators of absent packages
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            deployed,
+            example,
+            file,
+            input_names=deployed.input_names,
+            output_names=deployed.output_names,
+            dynamic_shapes=shapes,
+            dynamo=True,
+            external_data=False,
+            verbose=False,
+        )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, dict(zip(deployed.input_names, inputs, strict=True)))

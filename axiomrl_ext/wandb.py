@@ -1,0 +1,46 @@
+"""Logs a run to Weights & Biases. A resumed run continues the same one there."""
+
+import uuid
+
+import wandb
+
+from axiomrl.config.files import lasting_settings
+from axiomrl.errors import SettingsError
+from axiomrl.experiment.callbacks import Callback, LiveRun, Metrics
+
+
+class WandB(Callback):
+    _run: wandb.Run | None = None
+
+    def on_start(self, run: LiveRun) -> None:
+        id_file = run.dir / "wandb-id"
+        if not id_file.exists():
+            id_file.write_text(uuid.uuid4().hex)
+        try:
+            self._run = wandb.init(
+                project=run.config.wandb,
+                name=run.dir.name,
+                id=id_file.read_text(),
+                resume="allow",
+                dir=run.dir,
+                config=lasting_settings(run.config),
+                settings=wandb.Settings(console="off"),  # the live view needs the terminal
+            )
+        except wandb.Error as error:
+            raise SettingsError(f"Weights & Biases: {error}\nLog in, or set WANDB_MODE=offline.") from None
+        # Its own step only grows, but evaluations come late, and a recovery goes back.
+        self._run.define_metric("*", step_metric="steps")
+
+    def on_report(self, run: LiveRun, metrics: Metrics) -> None:
+        self._log({name: value for name, value in metrics.items() if value is not None})
+
+    def on_evaluation(self, run: LiveRun, result: Metrics) -> None:
+        self._log({"steps": result["steps"], "eval_return": result["mean_return"]})
+
+    def on_end(self, run: LiveRun) -> None:
+        if self._run:
+            self._run.finish()
+
+    def _log(self, values: Metrics) -> None:
+        if self._run:
+            self._run.log(values)

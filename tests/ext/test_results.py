@@ -1,0 +1,104 @@
+"""plot and compare, on made-up runs."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rliable import metrics as rliable
+from scipy import stats
+
+from axiomrl import SettingsError
+from axiomrl.config.files import as_yaml, lasting_settings
+from axiomrl.config.settings import Config
+from axiomrl.experiment.curves import by_setting, read_curves
+from axiomrl_ext.plot import band
+from tests.commands import axiomrl_command
+
+
+def make_run(returns, **settings):
+    """A point every 100 steps and 2 seconds, and a last line that is still being written."""
+    folder = Path("runs") / f"run-{len(list(Path('runs').glob('*')))}"
+    folder.mkdir(parents=True)
+    (folder / "config.yaml").write_text(as_yaml(lasting_settings(Config(**settings))))
+    lines = [
+        {"steps": 100 * at, "seconds": 2 * at, "episode_return": each} for at, each in enumerate(returns, 1)
+    ]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines) + '{"steps": 9')
+
+
+def compared(capsys, *flags):
+    axiomrl_command("compare", "runs", "--json", *flags)
+    return json.loads(capsys.readouterr().out)
+
+
+def test_compare_agrees_with_rliable_and_with_scipys_stratified_bootstrap(capsys):
+    scores = {algo: np.random.default_rng(len(algo)).lognormal(size=(7, 3)) for algo in ("appo", "ppo")}
+    for algo, table in scores.items():
+        for (seed, task), score in np.ndenumerate(table):
+            make_run([score], algo=algo, seed=seed, env=f"Task{task}-v0")
+    rows = compared(capsys)["settings"]
+    assert {row["setting"] for row in rows} == set(scores)
+    for row in rows:
+        table = scores[row["setting"]]
+        assert row["iqm"] == pytest.approx(rliable.aggregate_iqm(table))
+        interval = stats.bootstrap(
+            list(table.T),
+            lambda *tasks: rliable.aggregate_iqm(np.stack(tasks, 1)),
+            n_resamples=2000,
+            method="percentile",
+            rng=0,
+        ).confidence_interval
+        assert (row["low"], row["high"]) == pytest.approx(interval, rel=0.06)
+
+
+def test_runs_of_unequal_length_are_compared_where_all_have_been(capsys, caplog):
+    make_run([None, 1, 50, 90], lr=0.1)
+    make_run([2, 3], lr=0.2, total_steps=200)
+    make_run([None], lr=0.3)
+    result = compared(capsys)
+    assert result["steps"] == {"CartPole-v1": 200}
+    assert [(row["setting"], row["iqm"], row["low"]) for row in result["settings"]] == [
+        ("lr=0.2", 3, None),
+        ("lr=0.1", 1, None),
+    ]
+    assert "Leaving out" in caplog.text
+    assert [row["iqm"] for row in compared(capsys, "--normalize")["settings"]] == [1, 0]
+    with pytest.raises(SettingsError, match="step 200 only"):
+        compared(capsys, "--steps", "3e2")
+    with pytest.raises(SettingsError, match="did you mean 'episode_return'"):
+        compared(capsys, "--metric", "episode_returns")
+
+
+@pytest.mark.parametrize(
+    ("runs", "sizes"),
+    [
+        ([{"seed": 1}, {"seed": 2, "num_workers": 8, "total_steps": 9}], {"appo": 2}),
+        ([{"num_workers": 8}, {"num_workers": 32}], {"num_workers=8": 1, "num_workers=32": 1}),
+        ([{"algo": "a2c", "epochs": 1}, {"seed": 1}, {"seed": 2}], {"a2c": 1, "appo": 2}),
+    ],
+)
+def test_seeds_of_one_setting_are_grouped_under_what_tells_the_groups_apart(runs, sizes):
+    for settings in runs:
+        make_run([1], **settings)
+    groups = by_setting(read_curves([Path("runs")], "episode_return"))
+    assert {label: len(own) for label, own in groups.items()} == sizes
+
+
+def test_the_band_is_students_interval_and_the_mean_goes_on_with_the_longer_runs():
+    for seed, returns in enumerate([[0, 1], [0, 2, 5], [0, 6, 7]]):
+        make_run(returns, seed=seed)
+    grid, mean, error, counts = band(read_curves([Path("runs")], "episode_return"), "steps")
+    (at,) = np.flatnonzero(grid == 200)
+    expected = stats.ttest_1samp([1, 2, 6], 0).confidence_interval()
+    assert (mean[at] - error[at], mean[at] + error[at]) == pytest.approx(expected)
+    assert (counts[at], counts[-1], mean[-1]) == (3, 2, 6)
+
+
+def test_a_users_text_stays_text_in_pictures_and_tables(capsys):
+    for name in ("$\\x$", "[/red]"):
+        make_run([1, 2], env_kwargs={"a": name})
+    axiomrl_command("plot", "runs", "--output", "figures/curves.svg", "--x", "time")
+    assert "[/red]" in Path("figures/curves.svg").read_text()
+    axiomrl_command("compare", "runs")
+    assert "[/red]" in capsys.readouterr().out
