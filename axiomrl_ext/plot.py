@@ -70,7 +70,9 @@ def band(seeds: list[Curve], against: str) -> tuple[np.ndarray, ...]:
     ends = [x[-1] for x, _ in lines]
     # From where every run has begun, or from the end of one that is over by then.
     start = min(max(x[0] for x, _ in lines), min(ends))
-    grid = np.union1d(np.linspace(start, max(ends), POINTS), ends)
+    # No finer than the data, since seeds that cross between two points would pinch the band.
+    longest = lines[int(np.argmax(ends))][0]
+    grid = np.union1d(longest[longest > start][:: math.ceil(len(longest) / POINTS)], [start, *ends])
     values = np.ma.masked_invalid([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in lines])
     counts = values.count(0)
     error = values.std(0, ddof=1) / np.sqrt(counts) * stats.t.ppf((1 + CONFIDENCE) / 2, counts - 1)

@@ -19,7 +19,7 @@ from benchmarks.common import PEER_ENVIRONMENT, PEERS, axiomrl_run, read_metrics
 from benchmarks.env_limit import env_only_rate
 from benchmarks.peers.workloads import WORKLOADS, Workload, steady_rate
 
-OUR_SECONDS = 10
+OUR_SECONDS = 9
 MEMORY_SAMPLE_SECONDS = 2  # reading a process's memory map holds that process up
 
 

@@ -2,6 +2,7 @@
 
 import json as json_format
 import logging
+import sys
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,7 @@ from rich.text import Text
 
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
+from axiomrl.engine.processes.handlers import STOP_SIGNALS, handling
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,8 @@ def run_sweep(file: Path, /) -> int:
     from axiomrl.experiment.sweeps.sweep import sweep
 
     spec = read_spec(file)
-    trials = sweep(spec)
+    with handling(STOP_SIGNALS, lambda number, _: sys.exit(128 + number)):  # so that its runs get to save
+        trials = sweep(spec)
     rows = [
         [
             str(trial.number),

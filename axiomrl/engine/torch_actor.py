@@ -54,7 +54,7 @@ class TorchActor:
             self._stagings[count] = Staging(stacked(self._fields, count), self._device, largest)
         return self._stagings[count].arrays
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def act(self, count: int, noise: torch.Generator | None) -> Acted:
         rows = self._stagings[count].upload()
         packed = self._packed(rows, noise) if self._graphs is None else self._graph_for(count, rows)(rows)

@@ -167,6 +167,7 @@ def test_a_preempted_submitit_job_saves_is_requeued_and_resumes(tmp_path):
         ("grid: {lrr: [1]}", "did you mean 'lr'"),
         ("grid: {lr: [0.1, -1]}", "lr cannot be -1"),
         ("grid: {lr: 0.1}", "grid.lr: .*list"),
+        ("grid: {lr: [0.1, 1e-1]}", "lr twice"),
         ("grid: {seed: [1, 2]}", "give `seeds`"),
         ("search: {lr: {low: 0, high: 1, log: true}}", "above 0 on a log scale"),
         ("{grid: {lr: [1]}, search: {gamma: [1]}}", "not both"),

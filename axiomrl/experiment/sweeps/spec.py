@@ -51,6 +51,9 @@ class Spec(BaseModel):
             raise ValueError("give a grid or a search, not both")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("a seed is given twice")
+        for name, values in self.grid.items():
+            if len(set(map(repr, values))) < len(values):
+                raise ValueError(f"the grid has a value of {name} twice")
         if math.prod(map(len, self.grid.values())) > MOST_TRIALS:
             raise ValueError(f"the grid has more than {MOST_TRIALS:,} points")
         for name in OWN_SETTINGS.keys() & {*self.settings, *self.grid, *self.search}:
