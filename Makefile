@@ -20,6 +20,7 @@ lint: .venv/dev
 .venv/core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q axiomrl axiomrl_ext
 	touch $@
 
 .venv/dev: .venv/core

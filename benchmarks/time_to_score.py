@@ -14,7 +14,7 @@ from statistics import median
 from benchmarks.common import PEER_ENVIRONMENT, PEERS, axiomrl_run, read_metrics, record
 
 RACES = {"cartpole": ("CartPole-v1", 475), "cheetah": ("HalfCheetah-v4", 1400), "hopper": ("Hopper-v4", 2000)}
-PATIENCE = 2.7  # times our median; a peer is then stopped, and its time is a lower bound
+PATIENCE = 2.6  # times our median; a peer is then stopped, and its time is a lower bound
 POLL_SECONDS = 0.2
 
 

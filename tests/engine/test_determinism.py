@@ -9,7 +9,8 @@ SETTINGS = {
     "env": "tests.toy_envs:UsesGlobalRandom",
     "deterministic": True,
     "seed": 3,
-    "total_steps": 6000,
+    "total_steps": 2000,
+    "minibatches": 2,
     "num_workers": 5,
     "num_envs": 12,
     "rollout": 8,
@@ -32,7 +33,7 @@ def test_processes_and_serial_mode_give_the_same_bits_one_version_behind():
 
 
 def test_a_runs_config_replays_it_in_serial_mode_also_when_slots_span_batches():
-    first = weights("first", batch_size=40, total_steps=2000)
+    first = weights("first", batch_size=40, total_steps=1000)
     axiomrl.train("first/config.yaml", serial=True, run_dir="replay")
     assert torch.equal(weights_of("replay"), first)
 

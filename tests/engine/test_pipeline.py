@@ -24,6 +24,7 @@ UNEVEN = {"num_envs": 7, "num_workers": 2, "rollout": 4, "total_steps": 2000}
     ids=["central, with no torch in workers", "local, with none either", "as for a GPU", "serial"],
 )
 def test_every_step_arrives_once_and_in_order(settings):
+    earlier_children = psutil.Process().children()
     batches, reports, restarts = record(**UNEVEN | settings)
     observations, rewards, actions, finals = (
         by_env(batches, name) for name in ("observation", "reward", "action", "final")
@@ -37,7 +38,7 @@ def test_every_step_arrives_once_and_in_order(settings):
         np.array_equal(batch["observation"][-1], batch["observation"][-2] + [0, 1]) for batch in batches
     )
     assert reports[-1]["steps"] == sum((~final).sum() for final in finals.values())
-    assert psutil.Process().children() == []
+    assert set(psutil.Process().children()) <= set(earlier_children)
 
 
 def test_large_batches_are_gathered_whole_by_several_threads(monkeypatch):

@@ -51,8 +51,8 @@ class Spec(BaseModel):
             raise ValueError("give a grid or a search, not both")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("a seed is given twice")
-        for name, values in self.grid.items():
-            if len(set(map(repr, values))) < len(values):
+        for name, options in self.grid.items():
+            if len(set(map(repr, options))) < len(options):
                 raise ValueError(f"the grid has a value of {name} twice")
         if math.prod(map(len, self.grid.values())) > MOST_TRIALS:
             raise ValueError(f"the grid has more than {MOST_TRIALS:,} points")
