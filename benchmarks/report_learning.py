@@ -69,7 +69,7 @@ def draw_curves() -> None:
                     *zip(*run["curve"], strict=True), color=COLOURS[algo], lw=1, label=None if index else algo
                 )
         axes.axhline(row.target, color="0.4", ls="--", lw=1, label="target")
-        axes.set_title(f"{row.env} {row.preset}".strip(), fontsize=10)
+        axes.set_title(f"{row.env} {row.preset or ' '.join(row.flags)}".strip(), fontsize=10)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_xlim(left=0)
