@@ -4,7 +4,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import psutil
@@ -12,11 +12,13 @@ import torch
 
 from axiomrl.config.settings import Config
 from axiomrl.engine.messages import Progress, Report
+from axiomrl.engine.pipeline import Pipeline
 from axiomrl.engine.plan import Plan
 from axiomrl.engine.runner import Runner
 from axiomrl.engine.tally import Tally
 from axiomrl.experiment.job import TrainingJob
 from axiomrl.experiment.setup import set_up
+from axiomrl.models.flat import FlatWeights
 from axiomrl.models.policy import Tensors
 from benchmarks.common import record
 from benchmarks.free import SPACES, FreeTwin
@@ -31,20 +33,22 @@ class FreeJob:
     """Its own algorithm, which learns nothing. The weights that it publishes have their real size."""
 
     real: TrainingJob
-    gradient_steps: int = 0
+    tally: Tally = field(default_factory=Tally)
 
-    def restore(self) -> tuple[Any, Tally]:
-        self.policy = self.real.make_policy()
-        return self, Tally()
+    def restore(self, pipeline: Pipeline) -> Any:
+        self._flat = FlatWeights(self.real.make_policy())
+        return self
+
+    def weights(self) -> Any:
+        return self._flat.get().numpy()
 
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool]) -> Tensors:
         return {"skipped_steps": torch.zeros(())}
 
-    def review(self, statistics: dict[str, float]) -> None:
-        pass
+    def standings(self, *_: object) -> dict[str, float]:
+        return {}
 
-    def save(self, algorithm: Any, tally: Tally) -> None:
-        pass
+    take_stock = review = save = standings
 
 
 def time_engine(kind: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from axiomrl import linux
+from axiomrl.experiment.folder import read_lines
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
@@ -22,13 +23,16 @@ def axiomrl_run(*flags: object) -> list[str]:
 
 def read_metrics(run: Path) -> list[dict]:
     """Also of a run that is still writing."""
-    file = run / "metrics.jsonl"
-    return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+    return read_lines(run / "metrics.jsonl")
+
+
+def evaluation(run: Path, episodes: int, *flags: str) -> dict[str, float]:
+    command = [sys.executable, "-m", "axiomrl.cli.commands", "eval", str(run), "--json", *flags]
+    return json.loads(subprocess.check_output([*command, "--episodes", str(episodes)]))
 
 
 def greedy_return(run: Path) -> float:
-    command = [sys.executable, "-m", "axiomrl.cli.commands", "eval", str(run), "--json"]
-    return json.loads(subprocess.check_output([*command, "--episodes", str(GREEDY_EPISODES)]))["mean_return"]
+    return evaluation(run, GREEDY_EPISODES)["mean_return"]
 
 
 def hardware() -> str:

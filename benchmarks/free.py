@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from axiomrl.envs.layout import Arrays
+from axiomrl.envs.layout import Arrays, Layout
 from axiomrl.models.twin import Acted
 
 SPACES = {"floats": spaces.Box(-1, 1, (4,)), "pixels": spaces.Box(0, 255, (4, 84, 84), np.uint8)}
@@ -27,7 +27,7 @@ class FreeEnv(VectorEnv):
 
 
 class FreeTwin:
-    def __init__(self, weights: Arrays) -> None:
+    def __init__(self, layout: Layout, weights: Arrays) -> None:
         self._zeros = np.zeros((100_000, 1), np.float32)
 
     def act(self, rows: Arrays, noise: Any) -> Acted:

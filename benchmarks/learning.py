@@ -85,10 +85,7 @@ PUBLISHED = {
     "halfcheetah": Row("HalfCheetah-v4", 1_000_000, 1443, 46),
     "hopper": Row("Hopper-v4", 1_000_000, 2383, 272),
     "walker": Row("Walker2d-v4", 1_000_000, 2288, 572),
-    "halfcheetah-10m": Row(
-        "HalfCheetah-v4", 10_000_000, 6263, algos=APPO, greedy=True, within=True,
-        preset="mujoco-long",
-    ),
+    "halfcheetah-10m": Row("HalfCheetah-v4", 10_000_000, 6263, algos=APPO, greedy=True, preset="mujoco-long"),
     "halfcheetah-server": Row(
         "HalfCheetah-v4", 10_000_000, 3000, algos=APPO, seeds=(1,), within=True,
         preset="mujoco-server", flags=("--num-workers", "32"),

@@ -49,7 +49,9 @@ def latest_checkpoint(run_dir):
 
 
 def weights_of(run_dir):
-    return torch.cat([each.flatten() for each in latest_checkpoint(run_dir)["algorithm"]["policy"].values()])
+    return torch.cat(
+        [each.flatten() for each in latest_checkpoint(run_dir)["algorithms"][0]["policy"].values()]
+    )
 
 
 class Launched:

@@ -6,11 +6,14 @@ from axiomrl.algorithms.a2c import A2C
 from axiomrl.algorithms.actor_critic import ActorCritic
 from axiomrl.algorithms.appo import APPO
 from axiomrl.algorithms.impala import IMPALA
+from axiomrl.algorithms.mappo import MAPPO
 from axiomrl.algorithms.ppo import PPO
 from axiomrl.config.imports import import_object
 from axiomrl.errors import SettingsError
 
-ALGORITHMS: dict[str, type[ActorCritic]] = {each.preset: each for each in (APPO, IMPALA, PPO, A2C)}
+ALGORITHMS: dict[str, type[ActorCritic]] = {
+    each.__name__.lower(): each for each in (APPO, IMPALA, PPO, A2C, MAPPO)
+}
 
 
 def find_algorithm(name: str) -> type[ActorCritic]:

@@ -22,13 +22,14 @@ LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
 class ActorCritic(ABC):
     preset: ClassVar[str] = "appo"  # the algorithm whose part of a preset applies
     synchronous: ClassVar[bool] = False  # whether every batch must come from the current policy
+    requires: ClassVar[dict[str, Any]] = {}  # settings that it cannot do without
     # Standardising blows noise up once a task is solved. Only a clipped objective can bear that.
     standardizes_advantages: ClassVar[bool] = False
 
     def __init__(self, policy: Policy, settings: Config) -> None:
         self.policy, self.settings = policy, settings
         self.optimizer = Optimizer(policy, settings)
-        device = next(policy.parameters()).device
+        self.device = device = next(policy.parameters()).device
         self._shuffler = torch.Generator(device if device.type == "cuda" else "cpu")
         self._extra_loss = import_object(settings.extra_loss) if settings.extra_loss else None
         weights = {"policy_loss": 1, "value_loss": settings.value_weight, "entropy": -settings.entropy_weight}

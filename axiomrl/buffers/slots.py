@@ -8,20 +8,24 @@ whose turn it is, each with a single writer, so there is no lock for a dying pro
 from itertools import accumulate
 
 from axiomrl.buffers.shared import SharedBlock, stacked
-from axiomrl.envs.layout import Arrays, Fields, Layout
+from axiomrl.envs.layout import Arrays, Fields
+from axiomrl.envs.roster import Roster
+
+NOT_DUE = -1
 
 
-def trajectory_fields(layout: Layout, state_size: int) -> Fields:
+def trajectory_fields(roster: Roster, state_size: int, self_play: bool = False) -> Fields:
     """What one row holds. A slot's last row has only the first five kinds, and is the next slot's first."""
     return {
-        **layout.fields,  # the observation's parts, and the action mask
+        **roster.fields,  # the observation's parts, and the action mask
         **({"state": ((state_size,), "float32")} if state_size else {}),  # recurrent, before this row
         "final": ((), "bool"),  # the observation ends an episode, so the row's action is ignored
         "terminated": ((), "bool"),  # and nothing follows it, so its value is 0
-        "action": ((layout.actions.size,), "float32"),
+        "action": ((roster.action_size,), "float32"),
         "log_prob": ((), "float32"),  # of the action, under the policy that acted
         "version": ((), "int64"),  # of that policy
         "reward": ((), "float32"),  # for the action
+        **({"opponent": ((), "int64")} if self_play else {}),  # the frozen version that acted, or else 0
     }
 
 
@@ -37,6 +41,7 @@ class Slots:
                 "granted": ((groups,), "int64"),  # by the learner: numbers below this may be filled
                 "filled": ((groups,), "int64"),  # by the worker: numbers below this are full
                 "version": ((groups, per_group), "int64"),  # the newest weights when the slot was granted
+                "due": ((self.column_count,), "int64"),  # with many agents: the row that needs an action
             }
         )
 

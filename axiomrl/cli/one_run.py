@@ -13,6 +13,7 @@ from axiomrl.errors import SettingsError
 
 if TYPE_CHECKING:
     from axiomrl.experiment.checkpoints import Checkpoint
+    from axiomrl.experiment.evaluation import Opponent
 
 
 def evaluate_run(
@@ -23,6 +24,8 @@ def evaluate_run(
     best: bool = False,
     seed: int = 0,
     env: str = "",
+    opponent: str = "",
+    member: int | None = None,
     json: bool = False,
 ) -> int:
     """Plays episodes with a run's policy, and prints their mean return.
@@ -34,15 +37,21 @@ def evaluate_run(
         best: Take the best checkpoint, instead of the latest.
         seed: The seed of the envs and of the sampling.
         env: Another env with the same spaces, or the new place of the env's file.
+        opponent: random, or a run, to play the other side. The sides take turns.
+        member: Of a population, in place of its best.
         json: Print one JSON object.
     """
-    checkpoint = _open(run, best, env, episodes, seed)
+    checkpoint = _open(run, best, member, env, episodes, seed)
     from axiomrl.experiment.evaluation import evaluate, summed_up
 
     with redirect_stdout(sys.stderr):  # what an env prints must not mix with the result
-        result = summed_up(evaluate(checkpoint, episodes, stochastic, seed), checkpoint)
+        result = summed_up(
+            evaluate(checkpoint, episodes, stochastic, seed, opponent=_opponent(opponent)), checkpoint
+        )
     plain = "Return {mean_return:,.2f} +/- {std_return:,.2f} over {episodes} episodes, after {steps:,} steps."
-    print(json_format.dumps(result) if json else plain.format(**result))
+    plain += " Won {win_rate:.1%}, lost {loss_rate:.1%}." * bool(opponent)
+    roles = [f"{name.split('/')[1]}: {value:,.2f}" for name, value in result.items() if "/" in name]
+    print(json_format.dumps(result) if json else "\n".join([plain.format(**result), *roles]))
     return 0
 
 
@@ -55,6 +64,8 @@ def play_run(
     best: bool = False,
     seed: int = 0,
     env: str = "",
+    opponent: str = "",
+    member: int | None = None,
 ) -> int:
     """Shows a run's policy in a window, or films it.
 
@@ -66,38 +77,60 @@ def play_run(
         best: Take the best checkpoint, instead of the latest.
         seed: The seed of the env and of the sampling.
         env: Another env with the same spaces, or the new place of the env's file.
+        opponent: random, or a run, to play the other side. The sides take turns.
+        member: Of a population, in place of its best.
     """
     if video and video.suffix.lower() not in (".mp4", ".gif"):
         raise SettingsError(f"--video must end in .mp4 or .gif, not {video.name}")
-    checkpoint = _open(run, best, env, episodes, seed)
+    checkpoint = _open(run, best, member, env, episodes, seed)
     from axiomrl.experiment.play import play
 
     screen = partial(load_feature("video"), video) if video else load_feature("window")
-    for episode in play(checkpoint, screen, episodes, stochastic, seed):
+    for episode in play(checkpoint, screen, episodes, stochastic, seed, _opponent(opponent)):
         print(f"Return {episode.episode_return:,.2f} in {episode.length:,} steps.")
     if video:
         print(f"Wrote {video}.")
     return 0
 
 
-def export_run(run: Path, /, output: Path, best: bool = False) -> int:
+def export_run(
+    run: Path, /, output: Path, best: bool = False, policy: str = "", member: int | None = None
+) -> int:
     """Writes a run's greedy policy as a file that needs no AxiomRL, and checks it.
 
     Args:
         run: A run's folder, or a checkpoint file.
         output: An .onnx file, or a .pt2 one for torch.export.
         best: Take the best checkpoint, instead of the latest.
+        policy: One of several, or an agent that it plays. Otherwise each gets a file, with its name added.
+        member: Of a population, in place of its best.
     """
-    checkpoint = _open(run, best)
+    checkpoint = _open(run, best, member)
     from axiomrl.experiment.export import CHECKED_BATCHES, export
 
-    deployed = export(checkpoint, output)
-    print(f"Wrote {output}, which acts as the live policy does on {sum(CHECKED_BATCHES)} observations.")
-    print(f"Inputs: {', '.join(deployed.input_names)}. Outputs: {', '.join(deployed.output_names)}.")
+    roles = checkpoint.roster.roles
+    if policy or len(roles) == 1:
+        files = {checkpoint.roster.role_named(policy or None): output}
+    else:
+        files = {role: output.with_stem(f"{output.stem}-{name}") for role, name in enumerate(roles)}
+    for role, file in files.items():
+        deployed = export(checkpoint, file, role)
+        print(f"Wrote {file}, which acts as the live policy does on {sum(CHECKED_BATCHES)} observations.")
+        print(f"Inputs: {', '.join(deployed.input_names)}. Outputs: {', '.join(deployed.output_names)}.")
     return 0
 
 
-def _open(run: Path, best: bool, env: str = "", episodes: int = 1, seed: int = 0) -> "Checkpoint":
+def _opponent(name: str) -> "Opponent":
+    from axiomrl.experiment.checkpoints import open_checkpoint
+
+    if name.lower() == "random":
+        return "random"
+    return open_checkpoint(name).of_member() if name else None
+
+
+def _open(
+    run: Path, best: bool, member: int | None, env: str = "", episodes: int = 1, seed: int = 0
+) -> "Checkpoint":
     if episodes < 1 or not 0 <= seed < 2**32:
         raise SettingsError("--episodes must be 1 or more, and --seed from 0 to 4294967295")
     import torch
@@ -106,6 +139,6 @@ def _open(run: Path, best: bool, env: str = "", episodes: int = 1, seed: int = 0
     from axiomrl.experiment.evaluation import on_evaluation_env
 
     torch.set_num_threads(1)  # the batches are small, and a run may be training beside this
-    checkpoint = open_checkpoint(run, best)
+    checkpoint = open_checkpoint(run, best).of_member(member)
     config = checkpoint.config.replace(eval_env=env or None, eval_env_kwargs={})
     return replace(checkpoint, config=on_evaluation_env(config))

@@ -46,6 +46,8 @@ def panel(config: Config, metrics: Metrics, seconds_before: float) -> Panel:
     table.add_row(
         "return", Text(return_text(metrics["episode_return"]), "bold"), f"{metrics['episodes']:,} episodes"
     )
+    for label, value in _standings(metrics).items():
+        table.add_row(Text(label), value)
     table.add_row(
         "speed",
         f"{metrics['steps_per_second']:,.0f} steps/s",
@@ -70,8 +72,9 @@ class _PlainLines:
         self._due = monotonic() + PLAIN_LINE_SECONDS
         frames = f" ({metrics['frames_per_second']:,.0f} frames/s)" if self._config.frame_skip > 1 else ""
         busy = " ".join(f"{stage} {metrics[f'busy/{stage}']:.0%}" for stage in STAGES)
+        standings = "".join(f"{label} {value} | " for label, value in _standings(metrics).items())
         say(
-            f"{metrics['steps']:,} steps | return {return_text(metrics['episode_return'])} | "
+            f"{metrics['steps']:,} steps | return {return_text(metrics['episode_return'])} | {standings}"
             f"{metrics['steps_per_second']:,.0f} steps/s{frames} | lag {metrics['policy_lag']:.1f} | "
             f"busy: {busy} | bottleneck: {_bottleneck(self._config, metrics)} | "
             f"{_time_left(self._config, metrics, self._seconds_before)} left",
@@ -81,6 +84,13 @@ class _PlainLines:
 
 def return_text(episode_return: float | None) -> str:
     return "-" if episode_return is None else f"{episode_return:,.2f}"
+
+
+def _standings(metrics: Metrics) -> dict[str, str]:
+    """The return of each of several policies, and the rating in self-play."""
+    names = [name for name in metrics if name.startswith("policy/") and name.endswith("/episode_return")]
+    shown = {name.rpartition("/")[0].replace("/", " ", 1): return_text(metrics[name]) for name in names}
+    return shown | ({"rating": f"{metrics['rating']:,.0f}"} if "rating" in metrics else {})
 
 
 def _bottleneck(config: Config, metrics: Metrics) -> str:

@@ -33,7 +33,7 @@ class RunSettings(Settings):
     """What to train, where to keep it, and when to stop."""
 
     algo: AlgorithmName = "appo"
-    """appo and impala learn while they sample; ppo and a2c take turns. Or your own, as file.py:Class."""
+    """appo and impala learn while they sample; ppo, a2c and mappo take turns. Or yours, as file.py:Class."""
     config: PathText | None = None
     """A preset's name, or a YAML or JSON file of settings."""
     run_dir: PathText | None = None
@@ -115,10 +115,12 @@ class ModelSettings(Settings):
     """The MLP's layer sizes."""
     activation: Annotated[Literal["tanh", "relu", "elu"], AnyCase] = "tanh"
     """The MLP's activation."""
-    critic: Annotated[Literal["shared", "separate"], AnyCase] = "separate"
-    """Whether the critic shares the actor's encoder and core."""
+    critic: Annotated[Literal["shared", "separate", "central"], AnyCase] = "separate"
+    """Whether the critic shares the actor's encoder and core. A central one sees all agents."""
     critic_keys: Annotated[tuple[str, ...], OneOrMany] = ()
     """Observation keys that only the critic sees; nested ones as outer.inner."""
+    policies: JsonObject = {}
+    """Agents' names, or patterns such as red_*, to policies' names. Others share one where they can."""
     rnn: Annotated[Literal["none", "gru", "lstm"], AnyCase, NullIsNone] = "none"
     """The recurrent core."""
     rnn_size: Count = 64
@@ -131,6 +133,27 @@ class ModelSettings(Settings):
     """Normalise Box observations by their running mean and deviation."""
     normalize_returns: bool = True
     """Have the critic predict returns normalised by their running mean and deviation."""
+
+
+class ManyPolicySettings(Settings):
+    """Self-play and populations."""
+
+    self_play: bool = False
+    """Also play against frozen past versions, and most often those that win."""
+    opponents: Count = 10
+    """How many past versions to keep."""
+    opponent_every: Annotated[Count | None, Clearable] = None
+    """Steps between two of them: by default a twentieth of the run."""
+    opponent_share: Fraction = 0.5
+    """The share of episodes against a past version, and not the current one."""
+    population: Count = 1
+    """Train this many members at once. The worst copy the best, and vary their settings."""
+    population_ranges: JsonObject = {}
+    """Learning settings to [lowest, highest]: by default lr and entropy_weight, around their values."""
+    population_metric: str = "episode_return"
+    """What ranks them: episode_return, episode_length or info/KEY, with a - before it if less is better."""
+    population_every: Annotated[Count | None, Clearable] = None
+    """Steps, of all members, between two rankings: by default a twentieth of the run."""
 
 
 class PlacementSettings(Settings):
@@ -196,6 +219,7 @@ GROUPS: dict[str, type[Settings]] = {
     "placement": PlacementSettings,
     "learning": LearningSettings,
     "model": ModelSettings,
+    "policies": ManyPolicySettings,
     "evaluation": EvaluationSettings,
     "survival": SurvivalSettings,
 }
@@ -204,6 +228,7 @@ GROUPS: dict[str, type[Settings]] = {
 class Config(
     SurvivalSettings,
     EvaluationSettings,
+    ManyPolicySettings,
     ModelSettings,
     LearningSettings,
     PlacementSettings,

@@ -11,7 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, WrapVali
 
 from axiomrl.config.given import Given, path_of
 
-BUILT_IN_ALGORITHMS = ("appo", "impala", "ppo", "a2c")
+# With the part of a preset that each takes.
+BUILT_IN_ALGORITHMS = {name: name for name in ("appo", "impala", "ppo", "a2c")} | {"mappo": "ppo"}
 
 
 def _whole(value: Any) -> Any:

@@ -27,18 +27,19 @@ class Actor(Protocol):
         """The results last until the next call."""
 
 
-# From the pipeline, the fields of an input row, the most rows in one call, and the device.
-MakeActor = Callable[[Pipeline, Fields, int, str], Actor]
+# From the pipeline, the policy's number, the fields of an input row, the most rows in a call, and the device.
+MakeActor = Callable[[Pipeline, int, Fields, int, str], Actor]
 
 
 class NumpyActor:
-    def __init__(self, pipeline: Pipeline, fields: Fields, most: int, device: str) -> None:
+    def __init__(self, pipeline: Pipeline, policy: int, fields: Fields, most: int, device: str) -> None:
         assert pipeline.make_twin
-        self.weights = np.zeros(pipeline.weights.size, np.float32)
-        shapes = pipeline.weight_shapes
+        self.weights = np.zeros(pipeline.weight_counts[policy], np.float32)
+        shapes = pipeline.weight_shapes[policy]
         pieces = np.split(self.weights, np.cumsum([math.prod(shape) for shape in shapes.values()]))
         self._twin = pipeline.make_twin(
-            {name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=False)}
+            pipeline.source.roster.layouts[policy],
+            {name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=False)},
         )
         self._rows = {name: np.zeros(*field) for name, field in stacked(fields, most).items()}
 

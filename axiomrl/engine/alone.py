@@ -6,6 +6,7 @@ from time import perf_counter
 
 import torch
 
+from axiomrl.buffers.slots import NOT_DUE
 from axiomrl.engine.inference import Inference
 from axiomrl.engine.job import Job
 from axiomrl.engine.learner import Learner
@@ -24,10 +25,12 @@ def time_alone(blueprint: Blueprint, job: Job, seconds: float) -> dict[str, floa
     inference = Inference(pipeline, actor_maker(pipeline, job), 0)
     rates = {"workers": _time_envs(pipeline, inference, seconds)}
 
-    for name in pipeline.source.layout.fields:  # the other workers' columns need a valid observation too
+    for name in pipeline.source.roster.fields:  # the other workers' columns need a valid observation too
         pipeline.slots.arrays[name][:] = pipeline.slots.arrays[name][0, 0].copy()
     requests = [Request(group, 0, 0) for group in inference.groups]
-    served = sum(len(pipeline.plan.groups[group]) for group in inference.groups)
+    pipeline.slots.turns["due"][:] = 0
+    agents = len(pipeline.source.roster.agents) or 1
+    served = agents * sum(len(pipeline.plan.groups[group]) for group in inference.groups)
     rates["inference"] = served * _calls_per_second(lambda: inference.serve(requests), seconds)
 
     number = 0
@@ -41,7 +44,7 @@ def time_alone(blueprint: Blueprint, job: Job, seconds: float) -> dict[str, floa
         learner.learn(learner.batches.take())
 
     torch.set_num_threads(pipeline.config.learner_threads or 1)
-    rates["learner"] = (pipeline.config.batch_size or 0) * _calls_per_second(learn, seconds)
+    rates["learner"] = agents * (pipeline.config.batch_size or 0) * _calls_per_second(learn, seconds)
     return rates
 
 
@@ -50,19 +53,21 @@ def _time_envs(pipeline: Pipeline, inference: Inference, seconds: float) -> floa
         pipeline.slots.grant(full.group, pipeline.weights.latest)
 
     def refuse(fault: Fault) -> None:
-        raise RuntimeError(f"{fault.cause}\n{fault.trace}")
+        raise RuntimeError(fault.in_full)
 
     with closing(RolloutWorker(pipeline, 0, 0, regrant, refuse)) as worker:
         worker.start()
         waiting: list[Request] = []
+        has_agents = bool(pipeline.source.roster.agents)
         steps, spent, deadline = 0, 0.0, perf_counter() + seconds
         while not steps or perf_counter() < deadline:
             waiting += worker.begin_slots()
             inference.serve([request := waiting.pop(0)])
+            due = pipeline.slots.turns["due"][pipeline.slots.columns(request.group, request.number)]
+            steps += int((due != NOT_DUE).sum()) if has_agents else len(pipeline.plan.groups[request.group])
             started = perf_counter()
             waiting += filter(None, [worker.step(request.group)])
             spent += perf_counter() - started
-            steps += len(pipeline.plan.groups[request.group])
     return steps / spent
 
 

@@ -77,6 +77,8 @@ class SlotBatches:
         for name, array in self._slots.arrays.items():
             self._gather(array, columns, rows[name])
         acted = ~rows["final"][:-1]
+        if "opponent" in rows:
+            acted &= rows["opponent"][:-1] == 0
         lag = (version - rows["version"][:-1]) * acted
         rows["valid"][:-1] = acted & (lag <= self._max_lag)
         steps, valid = int(np.count_nonzero(acted)), int(np.count_nonzero(rows["valid"]))

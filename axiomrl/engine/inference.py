@@ -1,13 +1,15 @@
-"""Inference: answers many requests with one forward pass, and writes the actions into their slots."""
+"""Inference: answers many requests with one forward pass of each policy, straight into their slots."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from axiomrl.buffers.slots import NOT_DUE
 from axiomrl.engine.actor import MakeActor
 from axiomrl.engine.messages import Request
 from axiomrl.engine.pipeline import Pipeline, Stream
+from axiomrl.engine.player import Player
 
 
 class Inference:
@@ -15,27 +17,30 @@ class Inference:
 
     def __init__(self, pipeline: Pipeline, make_actor: MakeActor, index: int, generation: int = 0) -> None:
         self._slots, self._weights = slots, _ = pipeline.slots, pipeline.weights
-        self._deterministic, self._version = pipeline.config.deterministic, -1
+        self._deterministic = pipeline.config.deterministic
         self._meter = pipeline.board.meter("inference", index)
         self.groups = groups = pipeline.plan.groups_served_by(index)
 
-        names = [*pipeline.source.layout.fields, *(("state", "final") if "state" in slots.fields else ())]
-        devices = pipeline.config.inference_devices or (pipeline.config.device,)
-        self._actor = make_actor(
-            pipeline,
-            {name: slots.fields[name] for name in names},
-            sum(slots.widths[group] for group in groups),
-            devices[index % len(devices)],
+        roster, devices = (
+            pipeline.source.roster,
+            pipeline.config.inference_devices or (pipeline.config.device,),
         )
+        most, device = sum(slots.widths[group] for group in groups), devices[index % len(devices)]
+        pool = [pipeline.opponents.weights] * pipeline.opponents.weights.kept if pipeline.opponents else []
+        self._players = [  # the learner's, and then those of each place in the pool
+            [
+                Player(pipeline, make_actor, policy, weights, most, device)
+                for policy in range(len(roster.names))
+            ]
+            for weights in (pipeline.weights, *pool)
+        ]
         self._noise = {
-            group: self._actor.noise(pipeline.seed(Stream.ACTIONS, group, generation))
+            group: self._players[0][0].actor.noise(pipeline.seed(Stream.ACTIONS, group, generation))
             for group in (groups if self._deterministic else groups[:1])
         }
-
-        # With rows laid end to end, one index reaches the cells of many requests.
-        self._cells = {name: array.reshape(-1, *array.shape[2:]) for name, array in slots.arrays.items()}
-        self._next_states = self._cells["state"][slots.column_count :] if "state" in slots.fields else None
-        numbers = np.arange(len(self._cells["final"])).reshape(-1, slots.column_count)
+        self._seats, self._has_agents = np.array(roster.seats), bool(roster.agents)
+        self._plays_alone = len(roster.names) == 1 and not roster.agents
+        numbers = np.arange(slots.arrays["final"].size).reshape(-1, slots.column_count)
         self._numbers = {  # of the cells, by group, slot and row
             group: [numbers[:, slots.columns(group, slot)].copy() for slot in range(slots.per_group)]
             for group in groups
@@ -52,20 +57,22 @@ class Inference:
                 self._act([request], version, self._noise[request.group])
 
     def _act(self, requests: Sequence[Request], version: int, noise: Any) -> None:
-        if version != self._version:
-            self._version = self._weights.read(version, self._actor.weights)
-            self._actor.use_weights()
         per_group = self._slots.per_group
-        pieces = [self._numbers[group][number % per_group][row] for group, number, row in requests]
+        if self._has_agents:
+            pieces = [self._due(self._numbers[group][number % per_group][0]) for group, number, _ in requests]
+        else:
+            pieces = [self._numbers[group][number % per_group][row] for group, number, row in requests]
         cells = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-        for name, array in self._actor.inputs(len(cells)).items():
-            self._cells[name].take(cells, 0, array, "clip")  # any other mode copies twice
+        if self._plays_alone:
+            self._players[0][0].act(cells, version, noise, adjacent=len(pieces) == 1)
+            return
+        count, stored = len(self._players[0]), self._slots.arrays.get("opponent")
+        who = self._seats[cells % len(self._seats)] + (0 if stored is None else count * stored.take(cells))
+        for one in np.unique(who).tolist():
+            opponent, policy = divmod(one, count)
+            place = opponent and 1 + opponent % (len(self._players) - 1)
+            self._players[place][policy].act(cells[who == one], opponent or version, noise)
 
-        action, log_prob, state = self._actor.act(len(cells), noise)
-
-        where = slice(cells[0], cells[-1] + 1) if len(pieces) == 1 else cells
-        self._cells["action"][where] = action
-        self._cells["log_prob"][where] = log_prob
-        self._cells["version"][where] = self._version
-        if self._next_states is not None:
-            self._next_states[where] = state
+    def _due(self, columns: np.ndarray) -> np.ndarray:
+        rows = self._slots.turns["due"][columns]
+        return (rows * self._slots.column_count + columns)[rows != NOT_DUE]

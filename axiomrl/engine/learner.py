@@ -11,7 +11,6 @@ from axiomrl.engine.job import Job
 from axiomrl.engine.messages import Event, Fault, Finished, Saved, Started
 from axiomrl.engine.pipeline import Pipeline, Stream
 from axiomrl.engine.reports import Reporter
-from axiomrl.models.flat import FlatWeights
 
 log = logging.getLogger(__name__)
 
@@ -27,17 +26,16 @@ class Learner:
         wake: Callable[[Iterable[int]], None],
         should_stop: Callable[[], bool],
     ) -> None:
-        self._job, self._emit, self._wake, self._should_stop = job, emit, wake, should_stop
+        self._emit, self._wake, self._should_stop = emit, wake, should_stop
         self._config, self._pipeline = pipeline.config, pipeline
         self._meter = pipeline.board.meter("learner")
-        self._algorithm, self._tally = job.restore()
+        self._trainer = job.restore(pipeline)
+        self._tally = tally = self._trainer.tally
         torch.manual_seed(pipeline.seed(Stream.LEARNER))  # for dropout in a user's network
-        self._flat = FlatWeights(self._algorithm.policy)
         self.batches = SlotBatches(pipeline, self._tally.version)
         self._reporter = Reporter(self._tally, pipeline.board, self._config.frame_skip)
         self._saved_at = monotonic()
-        tally = self._tally
-        emit(Started(tally.steps, self._algorithm.gradient_steps, tally.seconds, tally.episodes.mean_return))
+        emit(Started(tally.steps, tally.gradient_steps, tally.seconds, tally.episodes.mean_return))
         self._publish(pipeline.all_slots)
 
     @property
@@ -47,15 +45,16 @@ class Learner:
     def learn(self, batch: Batch) -> None:
         tally, steps_before = self._tally, self._tally.steps
         with self._meter:
-            measured = self._algorithm.update(
+            measured = self._trainer.update(
                 batch.tensors, tally.steps / self._config.total_steps, self._should_stop
             )
             tally.version += 1
+            tally.steps += batch.steps
+            self._trainer.take_stock([full.episodes for full in batch.used_up])
             self._publish([full.group for full in batch.used_up])
             statistics = dict(zip(measured, torch.stack(list(measured.values())).tolist(), strict=True))
-            self._algorithm.review(statistics)
+            self._trainer.review(statistics)
 
-        tally.steps += batch.steps
         tally.stale_steps += batch.stale_steps
         for full in batch.used_up:
             tally.episodes.add(full.episodes)
@@ -76,7 +75,7 @@ class Learner:
         self._emit(Finished())
 
     def _publish(self, freed_groups: list[int]) -> None:
-        self._pipeline.publish(self._tally.version, self._flat.get().cpu().numpy(), freed_groups)
+        self._pipeline.publish(self._tally.version, self._trainer.weights(), freed_groups)
         self._wake(freed_groups)
 
     def _checkpoint_is_due(self, steps_before: int) -> bool:
@@ -86,7 +85,7 @@ class Learner:
         return monotonic() - self._saved_at >= self._config.checkpoint_seconds
 
     def _save(self) -> None:
-        self._job.save(self._algorithm, self._tally)
+        self._trainer.save()
         self._emit(Saved(self._tally.steps))
 
     def _save_if_possible(self) -> None:
@@ -101,4 +100,4 @@ class Learner:
 
     def _report(self) -> None:
         if self._reporter.has_news:
-            self._emit(self._reporter.report(self._algorithm.gradient_steps))
+            self._emit(self._reporter.report(self._trainer.standings()))

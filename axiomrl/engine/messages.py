@@ -63,6 +63,10 @@ class Fault:
     trace: str = ""
     breaks_pipeline: bool = False
 
+    @property
+    def in_full(self) -> str:
+        return f"{self.cause}\n{self.trace}"
+
     @classmethod
     def of(cls, what_happened: str, error: BaseException, remedy: str = "") -> "Fault":
         cause = f"{what_happened}: {type(error).__name__}: {str(error)[:1000]}"

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
 from axiomrl.buffers.mailbox import Mailbox
+from axiomrl.buffers.opponents import Opponents
 from axiomrl.buffers.shared import block_size, stacked
 from axiomrl.buffers.slots import Slots, trajectory_fields
 from axiomrl.buffers.weights import Weights
 from axiomrl.config.settings import Config
 from axiomrl.engine.board import Board
 from axiomrl.engine.plan import Plan
-from axiomrl.envs.layout import Arrays
+from axiomrl.envs.layout import Arrays, Fields, Layout
 from axiomrl.envs.source import EnvSource
 from axiomrl.models.twin import Twin
 
@@ -33,12 +34,16 @@ class Blueprint:
     plan: Plan
     source: EnvSource
     state_size: int = 0
-    weight_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    make_twin: Callable[[Arrays], Twin] | None = None  # where the policy acts through NumPy
+    weight_shapes: tuple[dict[str, tuple[int, ...]], ...] = ()  # of each policy
+    make_twin: Callable[[Layout, Arrays], Twin] | None = None  # where policies act through NumPy
 
     @property
-    def weight_count(self) -> int:
-        return sum(math.prod(shape) for shape in self.weight_shapes.values())
+    def weight_counts(self) -> list[int]:
+        return [sum(map(math.prod, shapes.values())) for shapes in self.weight_shapes]
+
+    @property
+    def fields(self) -> Fields:
+        return trajectory_fields(self.source.roster, self.state_size, self.config.self_play)
 
     @property
     def versions_kept(self) -> int:
@@ -51,10 +56,10 @@ class Blueprint:
         columns = sum(self.plan.widths)
         trajectories = self.plan.slots_per_group * columns + self.plan.stagings * self.plan.batch_columns
         rows = (self.config.rollout + 1) * trajectories + columns
-        fields = trajectory_fields(self.source.layout, self.state_size)
         # The learner has gradients and two moments too.
         copies = self.versions_kept + 2 * self.plan.inferences + 4
-        return block_size(stacked(fields, rows)) + 4 * copies * self.weight_count
+        copies += self.config.self_play * self.config.opponents * (2 + self.plan.inferences)
+        return block_size(stacked(self.fields, rows)) + 4 * copies * sum(self.weight_counts)
 
 
 class Pipeline:
@@ -66,9 +71,10 @@ class Pipeline:
         self.config, self.plan, self.source = blueprint.config, blueprint.plan, blueprint.source
         self.weight_shapes, self.make_twin = blueprint.weight_shapes, blueprint.make_twin
         config, plan = self.config, self.plan
-        fields = trajectory_fields(self.source.layout, blueprint.state_size)
-        self.slots = Slots(fields, config.rollout, list(plan.widths), plan.slots_per_group)
-        self.weights = Weights(blueprint.weight_count, blueprint.versions_kept)
+        self.weight_counts = counts = blueprint.weight_counts
+        self.slots = Slots(blueprint.fields, config.rollout, list(plan.widths), plan.slots_per_group)
+        self.weights = Weights(sum(counts), blueprint.versions_kept)
+        self.opponents = Opponents(sum(counts), config.opponents) if config.self_play else None
         self.board = Board(len(plan.workers), plan.inferences, plan.stagings, config.profile)
         self.env_attributes = env_attributes  # name: (how many were set before it, value)
         self._salt = salt

@@ -32,8 +32,10 @@ class Plan:
         double = config.inference == "central" and config.num_workers <= cpus and not config.deterministic
         workers: list[range] = []
         groups: list[range] = []
-        for envs in _split(range(config.num_envs), config.num_workers):
-            own = _split(envs, min(len(envs), 2 if double else 1))
+        members = config.population  # each group has equally many envs of each
+        for units in _split(range(config.num_envs // members), config.num_workers):
+            halves = _split(units, min(len(units), 2 if double else 1))
+            own = [range(half.start * members, half.stop * members) for half in halves]
             workers.append(range(len(groups), len(groups) + len(own)))
             groups += own
         trajectories = config.batch_size // config.rollout

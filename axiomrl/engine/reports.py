@@ -29,7 +29,7 @@ class Reporter:
     def due(self) -> bool:
         return self.has_news and monotonic() - self._time >= REPORT_SECONDS
 
-    def report(self, gradient_steps: int) -> Report:
+    def report(self, standings: dict[str, float]) -> Report:
         """Also brings the tally's training time up to date."""
         tally, elapsed = self._tally, monotonic() - self._time
         tally.seconds += elapsed
@@ -43,7 +43,7 @@ class Reporter:
             "episodes": tally.episodes.count,
             "episode_return": tally.episodes.mean_return,
             "episode_length": tally.episodes.mean_length,
-            "gradient_steps": gradient_steps,
+            "gradient_steps": tally.gradient_steps,
             "stale_steps": tally.stale_steps,
             "max_policy_lag": max(self._max_lags),
         }
@@ -53,8 +53,11 @@ class Reporter:
         for stage, seconds in self._board.busy_seconds().items():
             metrics[f"busy/{stage}"] = min(1.0, (seconds - self._busy[stage]) / elapsed)
         metrics |= {f"info/{key}": mean for key, mean in tally.episodes.take_info_means().items()}
+        for name, own in tally.episodes.policies.items():
+            metrics[f"policy/{name}/episode_return"] = own.mean_return
+            metrics |= {f"policy/{name}/info/{key}": mean for key, mean in own.take_info_means().items()}
         self._mark()
-        return Report(metrics)
+        return Report(metrics | standings)
 
     def _mark(self) -> None:
         self._time, self._steps, self._busy = monotonic(), self._tally.steps, self._board.busy_seconds()

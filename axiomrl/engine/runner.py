@@ -49,7 +49,7 @@ class Runner:
             first = False
         if fault := self._failure:
             advice = "" if self._config.serial else " Add --serial to run it under a debugger."
-            raise RunError(f"{fault.cause}\n{fault.trace}The last good checkpoint is kept.{advice}")
+            raise RunError(f"{fault.in_full}The last good checkpoint is kept.{advice}")
 
     def _run_pipeline(self, first: bool) -> None:
         pipeline = Pipeline(self._blueprint, (self._first_step, self.recoveries.count), self._env_attributes)

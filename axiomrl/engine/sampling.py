@@ -23,7 +23,7 @@ def sampled_batches(blueprint: Blueprint, job: Job, weights: FlatWeights) -> Gen
 
     def mend(fault: Fault) -> None:
         if fatal := fault if blueprint.config.serial else recoveries.admit(fault):
-            raise RunError(f"{fatal.cause}\n{fatal.trace}")
+            raise RunError(fatal.in_full)
 
     while True:
         pipeline = Pipeline(blueprint, salt=(0, recoveries.count))

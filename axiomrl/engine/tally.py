@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from axiomrl.envs.batch import Episode
+from axiomrl.envs.roster import Roster
 
 RECENT_EPISODES = 100
 
@@ -17,6 +18,8 @@ class EpisodeSummary:
     lengths: list[int] = field(default_factory=list)
     info_sums: dict[str, float] = field(default_factory=dict)
     info_counts: dict[str, int] = field(default_factory=dict)
+    policies: dict[str, "EpisodeSummary"] = field(default_factory=dict)  # where there are several
+    games: dict[int, tuple[int, float]] = field(default_factory=dict)  # opponent: count, sum of scores
 
     @classmethod
     def of(cls, episodes: list[Episode]) -> "EpisodeSummary":
@@ -29,7 +32,26 @@ class EpisodeSummary:
                 summary._add_info(episode.info, dict.fromkeys(episode.info, 1))
         return summary
 
+    @classmethod
+    def by_policy(cls, episodes: list[Episode], roster: Roster) -> "EpisodeSummary":
+        summary, roles = cls.of(episodes), len(roster.roles)
+        for episode in episodes if roster.agents else ():
+            if episode.opponent:
+                count, total = summary.games.get(episode.opponent, (0, 0.0))
+                summary.games[episode.opponent] = count + 1, total + episode.score
+        for policy, name in enumerate(roster.names if len(roster.names) > 1 else ()):
+            member, role = divmod(policy, roles)
+            own = [each for each in episodes if each.env % roster.members == member]
+            if roles > 1:
+                returns = ((each, (each.by_role or {}).get(role)) for each in own)
+                own = [each._replace(episode_return=mean) for each, mean in returns if mean is not None]
+            summary.policies[name] = cls.of(own)
+        return summary
+
     def add(self, later: "EpisodeSummary") -> None:
+        """Leaves out the games, which are of use only while they are fresh."""
+        for name, own in later.policies.items():
+            self.policies.setdefault(name, EpisodeSummary()).add(own)
         self.count += later.count
         self.returns = (self.returns + later.returns)[-RECENT_EPISODES:]
         self.lengths = (self.lengths + later.lengths)[-RECENT_EPISODES:]
@@ -59,6 +81,7 @@ class EpisodeSummary:
 class Tally:
     steps: int = 0
     stale_steps: int = 0  # of those, masked for their lag
+    gradient_steps: int = 0
     seconds: float = 0.0
     version: int = 0  # batches learned from
     episodes: EpisodeSummary = field(default_factory=EpisodeSummary)

@@ -25,11 +25,13 @@ def actor_maker(pipeline: Pipeline, job: Job) -> MakeActor:
 
 
 class TorchActor:
-    def __init__(self, job: Job, pipeline: Pipeline, fields: Fields, most: int, device: str) -> None:
+    def __init__(
+        self, job: Job, pipeline: Pipeline, index: int, fields: Fields, most: int, device: str
+    ) -> None:
         if not pipeline.config.serial:
             torch.set_num_threads(1)
         self._fields, self._most, self._device = fields, most, torch.device(device)
-        self._policy = policy = job.make_policy().to(device).eval().requires_grad_(False)
+        self._policy = policy = job.make_policy(index).to(device).eval().requires_grad_(False)
         self._flat = FlatWeights(policy)
         self._incoming = Staging({"weights": ((self._flat.size,), "float32")}, self._device)
         self.weights = self._incoming.arrays["weights"]

@@ -4,70 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from axiomrl.buffers.slots import Slots
+from axiomrl.engine.groups import AgentGroup, Group
 from axiomrl.engine.messages import Fault, FullSlot, Request
 from axiomrl.engine.pipeline import Pipeline, Stream
 from axiomrl.engine.tally import EpisodeSummary
-from axiomrl.envs.batch import BadValueError, EnvBatch, EnvFault, Episode
-from axiomrl.envs.layout import Arrays
-
-
-class Group:
-    """Envs that step together, and their place in their ring of slots."""
-
-    def __init__(self, index: int, envs: EnvBatch, slots: Slots) -> None:
-        self.index, self.envs, self._slots = index, envs, slots
-        self.number, self.row = int(slots.turns["filled"][index]), 0
-        self.slot: Arrays | None = None  # None while it waits for the learner to grant one
-        self._episodes: list[Episode] = []
-        self._observed = list(envs.layout.fields)
-        self._first_row = {
-            name: np.zeros_like(array[0])
-            for name, array in slots.view(index, 0).items()
-            if name in (*self._observed, "state", "final", "terminated")
-        }
-
-    def reset(self) -> None:
-        idle = self.envs.reset({name: self._first_row[name] for name in self._observed})
-        self._first_row["final"][idle] = True
-
-    @property
-    def can_begin_slot(self) -> bool:
-        return self.slot is None and self.number < self._slots.turns["granted"][self.index]
-
-    @property
-    def request(self) -> Request:
-        return Request(self.index, self.number, self.row)
-
-    def begin_slot(self) -> None:
-        self.slot, self.row = self._slots.view(self.index, self.number), 0
-        for name, values in self._first_row.items():
-            self.slot[name][0] = values
-        self.slot["final"][1:] = self.slot["terminated"][1:] = False
-
-    def step(self) -> list[EnvFault]:
-        slot, row = self.slot, self.row
-        assert slot is not None
-        outcome = self.envs.step(slot["action"][row], {name: slot[name][row + 1] for name in self._observed})
-        slot["reward"][row] = outcome.reward
-        if len(outcome.final):
-            slot["final"][row + 1][outcome.final] = slot["terminated"][row + 1][outcome.terminated] = True
-        if len(outcome.broken):  # their last good observations end their episodes, as a time limit would
-            slot["final"][row, outcome.broken] = True
-            if "state" in slot:
-                slot["state"][row + 1, outcome.broken] = 0
-        self._episodes += outcome.episodes
-        self.row += 1
-        return outcome.faults
-
-    def end_slot(self) -> FullSlot:
-        assert self.slot is not None
-        self._first_row = {name: self.slot[name][-1] for name in self._first_row}
-        full = FullSlot(self.index, self.number, EpisodeSummary.of(self._episodes))
-        self.slot, self._episodes = None, []
-        self.number += 1
-        self._slots.turns["filled"][self.index] = self.number
-        return full
+from axiomrl.envs.agents import Pair, Pairing
+from axiomrl.envs.batch import EnvFault
+from axiomrl.envs.values import BadValueError
 
 
 class RolloutWorker:
@@ -84,13 +27,17 @@ class RolloutWorker:
         self.index, self._submit, self._report, self._slots = index, submit, report, pipeline.slots
         self._meter = pipeline.board.meter("workers", index)
         self._mailbox, self._stamp, self._newest_attribute = pipeline.env_attributes, 0, -1
+        self._roster = roster = pipeline.source.roster
         self._groups = {}
         for group in pipeline.plan.workers[index]:
             seeds = np.random.default_rng(pipeline.seed(Stream.ENVS, group, generation))
+            numbers, threads = pipeline.plan.groups[group], pipeline.plan.env_threads
             envs = pipeline.source.batch(
-                pipeline.plan.groups[group], seeds, pipeline.plan.env_threads, True, self._meter.running_env
+                numbers, seeds, threads, True, self._meter.running_env, _pairings(pipeline, seeds)
             )
-            self._groups[group] = Group(group, envs, pipeline.slots)
+            self._groups[group] = (AgentGroup if roster.agents else Group)(
+                group, envs, pipeline.slots, roster
+            )
 
     def start(self) -> None:
         self._take_attributes()
@@ -118,7 +65,8 @@ class RolloutWorker:
                 self._report(self._describe(fault))
             if group.row < self._slots.rollout:
                 return group.request
-            self._submit(group.end_slot())
+            number, episodes = group.number, group.end_slot()
+            self._submit(FullSlot(index, number, EpisodeSummary.by_policy(episodes, self._roster)))
             return None
 
     def close(self) -> None:
@@ -138,6 +86,13 @@ class RolloutWorker:
         if isinstance(fault.error, BadValueError):
             return Fault(f"{who} returned {fault.error} at its step {fault.step}", remedy)
         return Fault.of(f"{who} raised at its step {fault.step}", fault.error, remedy)
+
+
+def _pairings(pipeline: Pipeline, chance: np.random.Generator) -> Pair | None:
+    if (opponents := pipeline.opponents) is None:
+        return None
+    sides = max(pipeline.source.roster.sides) + 1
+    return lambda _: Pairing(int(chance.integers(sides)), opponents.draw(chance))
 
 
 def name_envs(envs: range) -> str:

@@ -4,7 +4,6 @@ An episode's final observation gets a row of its own, marked `final`. That row's
 column's next row starts a new episode, unless it too is marked `final`: then the column is idle.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,16 +14,20 @@ import numpy as np
 
 from axiomrl.envs.attributes import set_attributes
 from axiomrl.envs.layout import Arrays, Layout
+from axiomrl.envs.values import ValueCheck
 
 # Where a batch notes which of its envs is running, so that a hang or a crash can be put down to one.
 NO_ENV, ALL_ENVS = -1, -2
 
 
 class Episode(NamedTuple):
-    episode_return: float
+    episode_return: float  # with many agents, the mean of those that no opponent played
     length: int
     info: dict[str, float]
     env: int
+    by_role: dict[int, float] | None = None  # that mean, for each role
+    opponent: int = 0
+    score: float = 0.5  # against that opponent: 1 for a win, 0 for a loss
 
 
 class EnvFault(NamedTuple):
@@ -33,10 +36,6 @@ class EnvFault(NamedTuple):
     envs: range
     step: int
     error: Exception
-
-
-class BadValueError(ValueError):
-    """An env returned NaN, infinity, or a discrete value outside its space."""
 
 
 Columns = list[int] | np.ndarray
@@ -64,12 +63,10 @@ class EnvBatch(ABC):
         self.steps = 0
         self.instances: list[Any] = []  # single envs, or one vector env
         self._attributes: dict[str, Any] = {}
-        self._float_fields = [part.field for part in layout.observations if part.dtype == "float32"]
-        self._choice_ranges = [
-            (part.field, np.array(part.starts), np.add(part.starts, part.sizes))
-            for part in layout.observations
-            if part.sizes
-        ]
+        self.bad_values = ValueCheck(layout)
+        # Where agents take turns or leave, a step gives only some columns a new row.
+        self.observed = np.ones(len(envs) * self.columns_per_env, bool)
+        self.opponents = np.zeros(len(self.observed), np.int64)  # who plays each, if not the learner
 
     @abstractmethod
     def reset(self, rows: Arrays) -> Columns:
@@ -92,29 +89,6 @@ class EnvBatch(ABC):
     def _prepared(self, env: Any) -> Any:
         set_attributes(env, self._attributes)
         return env
-
-    def bad_values(self, rows: Arrays, reward: list[float] | np.ndarray) -> dict[int, Exception]:
-        """Each column that no network may see. A sum is the cheapest thing that NaN or infinity spoils."""
-        found: dict[int, Exception] = {}
-        if not math.isfinite(sum(reward) if isinstance(reward, list) else reward.sum()):
-            found |= _spoiled_columns("the reward", np.asarray(reward))
-        for name in self._float_fields:
-            if not math.isfinite(np.vdot(rows[name], rows[name])):
-                found |= _spoiled_columns(name, rows[name])
-        for name, first, beyond in self._choice_ranges:
-            values = rows[name].reshape(-1, len(first))
-            for column, element in zip(*np.nonzero((values < first) | (values >= beyond)), strict=True):
-                found[int(column)] = BadValueError(
-                    f"{values[column, element]}, which is outside its space, in {name}"
-                )
-        return found
-
-
-def _spoiled_columns(name: str, array: np.ndarray) -> dict[int, Exception]:
-    return {
-        column: BadValueError(f"{'NaN' if np.isnan(array[column]).any() else 'infinity'} in {name}")
-        for column in np.nonzero(~np.isfinite(array))[0].tolist()
-    }
 
 
 def close_quietly(env: Any) -> None:

@@ -14,8 +14,10 @@ from gymnasium.vector import AutoresetMode
 
 from axiomrl.config.settings import EnvSettings
 from axiomrl.envs.batch import close_quietly
+from axiomrl.envs.games import Game, game_of, has_agents
 from axiomrl.envs.layout import Layout, as_numpy
 from axiomrl.envs.observations import MASK_KEY, text_parts
+from axiomrl.envs.roster import Roster
 from axiomrl.envs.source import EnvMaker, spaces_of
 from axiomrl.envs.spaces import choices, leaves, pick, spell
 from axiomrl.envs.vector import EVERY, as_tensors_like, autoreset_mode
@@ -41,9 +43,11 @@ def check(settings: EnvSettings, steps: int) -> Findings:
     checker = _Checker(maker.native)
     try:
         env = maker.vector(VECTOR_ENVS, seed=0, threads=1) if maker.native else maker.single()
-        checker.spaces = spaces_of(env, maker.native)
         try:
-            checker.run(env, steps)
+            if has_agents(env):
+                checker.run_game(game_of(env), steps)
+            else:
+                checker.run(env, steps)
         finally:
             close_quietly(env)
     except SettingsError:
@@ -67,7 +71,7 @@ class _Checker:
         self.findings.faults.setdefault(kind, f"at step {self._step}, {text}")
 
     def run(self, env: Any, steps: int) -> None:
-        facts = self.findings.facts
+        facts, self.spaces = self.findings.facts, spaces_of(env, self._native)
         facts += [f"Observations: {self.spaces[0]}", f"Actions: {self.spaces[1]}"]
         facts += [f"{name} is text, and will be skipped." for name in text_parts(self.spaces[0])]
         first = deepcopy(self._reset(env, seed=0)[0])
@@ -89,11 +93,36 @@ class _Checker:
                 observation, info = self._reset(env)
             elif ended.any() and autoreset_mode(env) is AutoresetMode.DISABLED:
                 observation, info = self._reset(env, options={"reset_mask": ended})
-        total = steps * (VECTOR_ENVS if self._native else 1)
-        facts.append(f"{episodes:,} episodes ended in {total:,} steps.")
-        facts.append(
-            f"A step costs {1e6 * seconds / total:,.1f} microseconds: {total / seconds:,.0f} a second."
-        )
+        self._sum_up(episodes, steps * (VECTOR_ENVS if self._native else 1), seconds)
+
+    def run_game(self, game: Game, steps: int) -> None:
+        layouts = game.layouts(central_critic=False)[0]
+        roster, by_place = Roster.of(layouts, {}), list(layouts.values())
+        for place, role in enumerate(roster.roles):
+            agents = [agent for agent, own in roster.agents.items() if own == place]
+            self.findings.facts.append(f"Policy {role!r} would play {', '.join(agents)}.")
+        sights, seconds, episodes = game.reset(seed=0), 0.0, 0
+        for self._step in range(1, steps + 1):
+            actions = {}
+            for sight in (each for each in sights if not each.left):
+                agent = game.agents[sight.agent]
+                self.spaces = game.env.observation_space(agent), game.env.action_space(agent)
+                self._inspect_observation(sight.observation, f"{agent}'s observation")
+                actions[sight.agent] = self._action(by_place[sight.agent], sight.observation, sight.info)
+            started = perf_counter()
+            sights = game.step(actions)
+            seconds += perf_counter() - started
+            if not np.isfinite(rewards := [sight.reward for sight in sights]).all():
+                self.note("reward value", f"the rewards are {rewards}")
+            if all(sight.left for sight in sights):
+                sights, episodes = game.reset(), episodes + 1
+        self._sum_up(episodes, steps, seconds)
+
+    def _sum_up(self, episodes: int, steps: int, seconds: float) -> None:
+        self.findings.facts += [
+            f"{episodes:,} episodes ended in {steps:,} steps.",
+            f"A step costs {1e6 * seconds / steps:,.1f} microseconds: {steps / seconds:,.0f} a second.",
+        ]
 
     def _reset(self, env: Any, **options: Any) -> tuple[Any, Mapping[str, Any]]:
         result = env.reset(**options)
@@ -104,17 +133,11 @@ class _Checker:
 
     def _action(self, layout: Layout, observation: Any, info: Mapping[str, Any]) -> Any:
         """A random one, among those that the mask allows."""
-        count, sizes = VECTOR_ENVS if self._native else 1, layout.actions.choice_sizes
-        scores = 1 + self._random.random((count, sum(sizes)))
+        rows = layout.empty_rows(count := VECTOR_ENVS if self._native else 1)
         if layout.mask_source:
-            rows = layout.empty_rows(count)
             mask = observation[MASK_KEY] if layout.mask_source == "observation" else info.get(MASK_KEY)
             layout.write_mask(rows, EVERY if self._native else 0, mask)
-            scores *= rows[MASK_KEY]
-        chosen = [options.argmax(1) for options in np.split(scores, np.cumsum(sizes, dtype=int), 1)[:-1]]
-        action = np.column_stack(
-            [*chosen, self._random.uniform(-1, 1, (count, layout.actions.continuous_size))]
-        )
+        action = layout.random_actions(rows, count, self._random)
         if not self._native:
             return layout.actions.one_by_one(action)[0]
         return as_tensors_like(layout.actions.batched(action), pick(observation, layout.observations[0].path))
@@ -134,9 +157,9 @@ class _Checker:
             self.note("flags", f"terminated and truncated must be bools, not {result[2]!r} and {result[3]!r}")
         return result[0], terminated.astype(bool) | truncated.astype(bool), result[4]
 
-    def _inspect_observation(self, observation: Any) -> None:
+    def _inspect_observation(self, observation: Any, root: str = "observation") -> None:
         for path, space in leaves(self.spaces[0]):
-            name = spell("observation", path)
+            name = spell(root, path)
             if not isinstance(
                 space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
             ):

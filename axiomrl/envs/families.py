@@ -37,8 +37,7 @@ class EnvFamily:
 
     def load(self) -> None:
         """Imports what the env needs, without making one."""
-        if not all(find_spec(module.partition(".")[0]) for module in self.modules):
-            raise missing_extra(self.name, self.extra)
+        self._require_extra()
         for module in filter(None, (*self.modules, self.module)):
             import_module(module)
         if self._registered and str(self._registered.entry_point).startswith("__main__:"):
@@ -65,6 +64,10 @@ class EnvFamily:
         """`seed` is for simulators that take it when they are made; it is passed to `reset` too."""
         return gym.make_vec(self._spec(), count, "vector_entry_point", **self.kwargs)
 
+    def _require_extra(self) -> None:
+        if not all(find_spec(module.partition(".")[0]) for module in self.modules):
+            raise missing_extra(self.path, self.extra)
+
     def _make_with(self, **defaults: Any) -> gym.Env:
         # Each of these checks costs a call per step; `axiomrl check` does their work once.
         spec = replace(self._spec(), order_enforce=False, disable_env_checker=True)
@@ -87,6 +90,7 @@ class CallableFamily(EnvFamily):
         return bool(self.module) and all(word.isidentifier() for word in self.name.split("."))
 
     def load(self) -> None:
+        self._require_extra()
         self._callable()
 
     def draw(self) -> None:
@@ -116,5 +120,6 @@ class CallableFamily(EnvFamily):
 
 def find_family(env: str, kwargs: dict[str, Any]) -> EnvFamily:
     plugged_in = [entry.load() for entry in entry_points(group=ENTRY_POINT_GROUP)]
-    candidates = (family(env, kwargs) for family in (CallableFamily, *plugged_in, EnvFamily))
+    callables = [family for family in plugged_in if issubclass(family, CallableFamily)]
+    candidates = (family(env, kwargs) for family in (*callables, CallableFamily, *plugged_in, EnvFamily))
     return next(family for family in candidates if family.matches())

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from axiomrl.envs.actions import ActionLayout
-from axiomrl.envs.observations import MASK_KEY, ObservationPart, observation_parts
+from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY, ObservationPart, observation_parts
 from axiomrl.envs.spaces import pick
 
 Arrays = dict[str, np.ndarray]
@@ -40,11 +40,34 @@ class Layout:
         return fields
 
     def empty_rows(self, count: int) -> Arrays:
-        return {name: np.zeros((count, *shape), dtype) for name, (shape, dtype) in self.fields.items()}
+        """With values that lie in their spaces, and masks that allow everything."""
+        rows = {part.field: part.blank[None].repeat(count, 0) for part in self.observations}
+        return rows | {
+            name: np.ones((count, *self.fields[name][0]), bool) for name in self.fields.keys() - rows
+        }
+
+    @property
+    def has_images(self) -> bool:
+        return any(part.kind == "image" for part in self.observations)
+
+    @cached_property
+    def own_parts(self) -> tuple[ObservationPart, ...]:
+        return tuple(part for part in self.observations if part.root != GLOBAL_STATE)
+
+    @cached_property
+    def global_parts(self) -> tuple[ObservationPart, ...]:
+        return self.observations[len(self.own_parts) :]
+
+    def random_actions(self, rows: Arrays, count: int, chance: np.random.Generator) -> np.ndarray:
+        """Uniform over what the masks allow."""
+        sizes = self.actions.choice_sizes
+        scores = (1 + chance.random((count, sum(sizes)))) * rows.get(MASK_KEY, 1)
+        chosen = [options.argmax(1) for options in np.split(scores, np.cumsum(sizes, dtype=int), 1)[:-1]]
+        return np.column_stack([*chosen, chance.uniform(-1, 1, (count, self.actions.continuous_size))])
 
     def write(self, rows: Arrays, where: int | slice, observation: Any, info: Mapping[str, Any]) -> None:
         """Copies one observation to an index of `rows`, or a batched one to a slice."""
-        for part in self.observations:
+        for part in self.own_parts:
             rows[part.field][where] = as_numpy(pick(observation, part.path))
         if self.mask_source:
             mask = observation[MASK_KEY] if self.mask_source == "observation" else info.get(MASK_KEY)

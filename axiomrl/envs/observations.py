@@ -11,6 +11,7 @@ from axiomrl.envs.spaces import CHOICE_SPACES, KeyPath, choices, leaves, spell, 
 from axiomrl.errors import SettingsError
 
 MASK_KEY = "action_mask"
+GLOBAL_STATE = "global_state"  # what a central critic sees beside its agent's observation
 SMALLEST_IMAGE_SIDE = 8
 
 
@@ -25,23 +26,29 @@ class ObservationPart:
     scale: float | None = None  # of an image with finite bounds: the largest magnitude
     sizes: tuple[int, ...] = ()  # of choices, for each element
     starts: tuple[int, ...] = ()
+    root: str = "observation"  # or GLOBAL_STATE
 
     @cached_property
     def field(self) -> str:
         """The name of its array in a slot, which is also how messages call it."""
-        return spell("observation", self.path)
+        return spell(self.root, self.path)
 
     @property
     def key(self) -> str:
         """How settings call it."""
-        return ".".join(map(str, self.path))
+        return ".".join(map(str, (self.root, *self.path) if self.root == GLOBAL_STATE else self.path))
+
+    @property
+    def blank(self) -> np.ndarray:
+        """A value that a network can take where there is none."""
+        return np.array(self.starts or np.zeros(self.shape), self.dtype).reshape(self.shape)
 
 
-def observation_parts(space: spaces.Space) -> tuple[ObservationPart, ...]:
-    """The parts that a network sees: all but text and the action mask."""
+def observation_parts(space: spaces.Space, depth: int = 1) -> tuple[ObservationPart, ...]:
+    """The parts that a network sees: all but text, and action masks down to this depth."""
     parts = []
     for path, leaf in leaves(space):
-        if path[:1] == (MASK_KEY,) or _is_text(leaf):
+        if MASK_KEY in path[:depth] or _is_text(leaf):
             continue
         if not isinstance(leaf, (spaces.Box, *CHOICE_SPACES)):
             raise unsupported("observation", path, leaf)

@@ -12,17 +12,22 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from axiomrl.config.imports import import_object
-from axiomrl.config.settings import EnvSettings
+from axiomrl.config.settings import Config, EnvSettings
+from axiomrl.envs.agents import AgentEnvs, Pair
 from axiomrl.envs.batch import EnvBatch, close_quietly
 from axiomrl.envs.families import EnvFamily, find_family
+from axiomrl.envs.games import game_of, has_agents
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.looped import LoopedEnvs
 from axiomrl.envs.observations import text_parts
+from axiomrl.envs.roster import Roster
 from axiomrl.envs.same_step import SameStepVectorEnvs
 from axiomrl.envs.vector import VectorEnvs, autoreset_mode
 from axiomrl.errors import SettingsError
 
 log = logging.getLogger(__name__)
+
+Call = Callable[[Callable[[], Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -80,23 +85,23 @@ class EnvMaker:
 @dataclass(frozen=True)
 class EnvSource:
     maker: EnvMaker
-    layout: Layout
-    vector_adapter: type[VectorEnvs] | None
+    roster: Roster
+    vector_adapter: type[VectorEnvs] | None = None
+    has_state: bool = False  # whether a central critic sees the env's state(), or all observations
 
     @classmethod
-    def probe(
-        cls, settings: EnvSettings, workers: int = 1, call: Callable[[Callable[[], Any]], Any] = operator.call
-    ) -> "EnvSource":
+    def probe(cls, config: Config, workers: int = 1, call: Call = operator.call) -> "EnvSource":
         """Makes one env to learn its spaces, wherever `call` runs the function that it is given."""
-        return cls.of(EnvMaker.of(settings, workers), call)
+        return cls.of(EnvMaker.of(config, workers), config, call)
 
     @classmethod
-    def of(cls, maker: EnvMaker, call: Callable[[Callable[[], Any]], Any] = operator.call) -> "EnvSource":
-        return cls(maker, *call(partial(_inspect, maker)))
+    def of(cls, maker: EnvMaker, config: Config, call: Call = operator.call) -> "EnvSource":
+        roster, *rest = call(partial(_inspect, maker, config.policies, config.critic == "central"))
+        return cls(maker, replace(roster, members=config.population), *rest)
 
     @property
     def columns_per_env(self) -> int:
-        return (self.vector_adapter or LoopedEnvs).columns_per_env
+        return len(self.roster.agents) or (self.vector_adapter or LoopedEnvs).columns_per_env
 
     def batch(
         self,
@@ -105,15 +110,21 @@ class EnvSource:
         threads: int = 1,
         stagger: bool = False,
         running: memoryview | None = None,
+        pair: Pair | None = None,
     ) -> EnvBatch:
+        if self.roster.agents:
+            return AgentEnvs(self.maker.single, self.roster, self.has_state, envs, seeds, pair, running)
+        layout = self.roster.layouts[0]
         if self.vector_adapter is None:
-            return LoopedEnvs(self.maker.single, self.layout, envs, seeds, stagger, running)
+            return LoopedEnvs(self.maker.single, layout, envs, seeds, stagger, running)
         return self.vector_adapter(
-            lambda seed: self.maker.vector(len(envs), seed, threads), self.layout, envs, seeds, running
+            lambda seed: self.maker.vector(len(envs), seed, threads), layout, envs, seeds, running
         )
 
 
-def _inspect(maker: EnvMaker) -> tuple[Layout, type[VectorEnvs] | None]:
+def _inspect(
+    maker: EnvMaker, policies: Mapping[str, Any], central_critic: bool
+) -> tuple[Roster, type[VectorEnvs] | None, bool]:
     name = maker.family.name
     maker.load()
     try:
@@ -122,11 +133,20 @@ def _inspect(maker: EnvMaker) -> tuple[Layout, type[VectorEnvs] | None]:
         if "keyword argument" in str(error) or "required positional argument" in str(error):
             raise SettingsError(f"cannot make {name}: {error}\nCheck --env-kwargs.") from error
         raise
-    observations, actions = spaces_of(env, maker.native)
     try:
-        first = env.reset(seed=0)
+        if has_agents(env):
+            layouts, has_state = game_of(env).layouts(central_critic)
+            return Roster.of(layouts, policies), None, has_state
+        layout, adapter = _inspect_gymnasium(env, maker)
+        return Roster.single(layout), adapter, False
     finally:
         close_quietly(env)
+
+
+def _inspect_gymnasium(env: Any, maker: EnvMaker) -> tuple[Layout, type[VectorEnvs] | None]:
+    name = maker.family.name
+    observations, actions = spaces_of(env, maker.native)
+    first = env.reset(seed=0)
     if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], Mapping)):
         raise SettingsError(f"{name}'s reset() must return (observation, info), as Gymnasium's does")
     layout = Layout.of(observations, actions, first[1])
@@ -147,6 +167,7 @@ def spaces_of(env: Any, native: bool) -> tuple[gym.Space, gym.Space]:
     for name in names:
         if not isinstance(getattr(env, name, None), gym.Space):
             raise SettingsError(
-                f"--env must make a Gymnasium env, but {type(env).__name__} has no Gymnasium {name}"
+                f"--env must make a Gymnasium or PettingZoo env, but {type(env).__name__} has no "
+                f"Gymnasium {name}"
             )
     return getattr(env, names[0]), getattr(env, names[1])

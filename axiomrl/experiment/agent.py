@@ -9,21 +9,28 @@ import numpy as np
 import torch
 
 from axiomrl.envs.layout import Arrays, as_numpy
-from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY
 from axiomrl.envs.spaces import pick
 from axiomrl.experiment.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.experiment.job import new_policy
 from axiomrl.models.policy import Policy, Tensors
 
 
-def load(run: str | os.PathLike[str], best: bool = False) -> "Agent":
-    """The agent of a run's latest or best checkpoint, or of a checkpoint file. Needs no env and no GPU."""
-    return Agent(trained_policy(open_checkpoint(Path(run), best)))
+def load(
+    run: str | os.PathLike[str], best: bool = False, policy: str | None = None, member: int | None = None
+) -> "Agent":
+    """The agent of a run's latest or best checkpoint, or of a checkpoint file. Needs no env and no GPU.
+
+    Where there are several policies, `policy` names one, or an agent that it plays. Of a population it takes
+    the best member, unless given another.
+    """
+    checkpoint = open_checkpoint(Path(run), best).of_member(member)
+    return Agent(trained_policy(checkpoint, checkpoint.roster.role_named(policy)))
 
 
-def trained_policy(checkpoint: Checkpoint) -> Policy:
-    policy = new_policy(checkpoint.layout, checkpoint.config)
-    policy.load_state_dict(checkpoint.algorithm["policy"])
+def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:
+    policy = new_policy(checkpoint.roster.layouts[index], checkpoint.config)
+    policy.load_state_dict(checkpoint.algorithms[index]["policy"])
     return policy.eval().requires_grad_(False)
 
 
@@ -50,19 +57,24 @@ class Agent:
         action, _, self._state = self._policy.act(self._tensors(rows), greedy=not stochastic)
         return self._layout.actions.one_by_one(action.numpy())[0]
 
-    def value(self, observation: Any) -> float:
-        """The discounted return that the critic expects. With recurrence, ask before `act`."""
-        return self._policy.value(self._tensors(self._rows(observation, needs_critic=True))).item()
+    def value(self, observation: Any, global_state: Any = None) -> float:
+        """The discounted return that the critic expects. With recurrence, ask before `act`.
 
-    def _rows(self, observation: Any, needs_critic: bool) -> Arrays:
+        A central critic also needs the env's `state()`, or else each agent's observation by its name.
+        """
+        rows = self._rows(observation, needs_critic=True, global_state=global_state)
+        return self._policy.value(self._tensors(rows)).item()
+
+    def _rows(self, observation: Any, needs_critic: bool, global_state: Any = None) -> Arrays:
         rows = {}
         for part in self._layout.observations:
             try:
-                values = np.array(as_numpy(pick(observation, part.path)), part.dtype)
+                found = pick(global_state if part.root == GLOBAL_STATE else observation, part.path)
             except (KeyError, IndexError, TypeError):
-                if needs_critic or part not in self._policy.critic_only:
-                    raise ValueError(f"{part.field} is missing") from None
-                values = np.array(part.starts or np.zeros(part.shape), part.dtype).reshape(part.shape)
+                found = None
+            if found is None and (needs_critic or part not in self._policy.critic_only):
+                raise ValueError(f"{part.field} is missing")
+            values = part.blank if found is None else np.array(as_numpy(found), part.dtype)
             if values.shape != part.shape:
                 raise ValueError(f"{part.field} must have the shape {part.shape}, not {values.shape}")
             rows[part.field] = values[None]

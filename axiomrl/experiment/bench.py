@@ -98,7 +98,8 @@ def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:
     if asked.serial:
         return [{}]
     counts = [usual] if asked.num_workers else [usual, usual // 2, cpus, 2 * usual]
-    counts = [count for count in counts if (asked.inference_workers or 1) <= count <= automatic.num_envs]
+    most = automatic.num_envs // automatic.population
+    counts = [count for count in counts if (asked.inference_workers or 1) <= count <= most]
     rivals: list[tuple[int, str, int | None]]
     rivals = [(count, automatic.inference, asked.inference_workers) for count in counts]
     if not asked.inference_workers:

@@ -18,9 +18,10 @@ from axiomrl.config.files import lasting_settings
 from axiomrl.config.given import pickles_in, with_pickles
 from axiomrl.config.settings import Config
 from axiomrl.engine.tally import Tally
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.roster import SHARED, Roster
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.folder import FORMAT_VERSION, RunFolder, write_atomically
+from axiomrl.experiment.population import Population
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +35,10 @@ class DamagedCheckpointError(SettingsError):
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     config: Config
-    layout: Layout
+    roster: Roster
     tally: Tally
-    algorithm: dict[str, Any]  # its state: "policy" and "optimizer"
+    algorithms: list[dict[str, Any]]  # the state of each policy's, with its weights under "policy"
+    coach: dict[str, Any]  # the state of the population or of the league
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -53,13 +55,30 @@ class Checkpoint:
             raise SettingsError(f"{path} is not an AxiomRL checkpoint")
         if data["format_version"] > FORMAT_VERSION:
             raise SettingsError(f"{path} has format {data['format_version']}, which needs a newer AxiomRL")
-        layout = TypeAdapter(Layout).validate_python(data["layout"])
+        if data["format_version"] == 1:
+            data = _with_roster(data)
+        roster = TypeAdapter(Roster).validate_python(data["roster"])
         tally = TypeAdapter(Tally).validate_python(data["tally"])
         config = Config(**with_pickles(data["config"], data.get("objects", {})))
-        return cls(config, layout, tally, data["algorithm"])
+        return cls(config, roster, tally, data["algorithms"], data["coach"])
 
-    def check_fits(self, env: str, layout: Layout) -> None:
-        if layout != self.layout:
+    @property
+    def population(self) -> Population | None:
+        return Population.load(self.coach) if self.roster.members > 1 else None
+
+    def of_member(self, member: int | None = None) -> "Checkpoint":
+        """As if the run had trained that member alone: by default the best."""
+        members, roles, population = self.roster.members, len(self.roster.roles), self.population
+        if member is not None and not 0 <= member < members:
+            raise SettingsError(f"there is no member {member}: this run's are numbered 0 to {members - 1}")
+        if population is None:
+            return self
+        member = population.ranking(self.config.population_metric)[0] if member is None else member
+        config, roster = self.config.replace(population=1), dataclasses.replace(self.roster, members=1)
+        return Checkpoint(config, roster, self.tally, self.algorithms[member * roles :][:roles], {})
+
+    def check_fits(self, env: str, roster: Roster) -> None:
+        if not roster.acts_like(self.roster):
             raise SettingsError(
                 f"the spaces of {env} differ from those that the weights were trained on; "
                 "check the env, its arguments and its wrappers"
@@ -70,9 +89,10 @@ class Checkpoint:
             "format_version": FORMAT_VERSION,
             "config": lasting_settings(self.config),
             "objects": pickles_in(self.config.given()),
-            "layout": dataclasses.asdict(self.layout),
+            "roster": dataclasses.asdict(self.roster),
             "tally": dataclasses.asdict(self.tally),
-            "algorithm": _on_cpu(self.algorithm),
+            "algorithms": _on_cpu(self.algorithms),
+            "coach": self.coach,
         }
         torch.save(data, buffer := io.BytesIO())
         return buffer.getvalue()
@@ -150,6 +170,16 @@ def open_checkpoint(run: str | Path, best: bool = False) -> Checkpoint:
     if best and not checkpoints.best.exists():
         raise SettingsError(f"{folder.path} has no best checkpoint, since none has a score yet")
     return Checkpoint.read(checkpoints.best) if best else checkpoints.newest()
+
+
+def _with_roster(data: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 held one policy."""
+    return data | {
+        "roster": {"roles": {SHARED: data["layout"]}, "agents": {}},
+        "tally": data["tally"] | {"gradient_steps": data["algorithm"]["optimizer"]["steps"]},
+        "algorithms": [data["algorithm"]],
+        "coach": {},
+    }
 
 
 def _on_cpu(state: Any) -> Any:

@@ -25,6 +25,8 @@ MINOR_SETTINGS = {
     "vectorize",
     "max_policy_lag",
     "wandb",
+    "opponent_every",
+    "population_every",
 }.union(*(group.model_fields for group in (PlacementSettings, SurvivalSettings, EvaluationSettings)))
 
 

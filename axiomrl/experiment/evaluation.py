@@ -1,21 +1,25 @@
-"""Plays whole episodes with a trained policy."""
+"""Plays whole episodes with a run's policies, among themselves or against an opponent."""
 
+import itertools
 from collections.abc import Callable
 from contextlib import closing
 from statistics import fmean, pstdev
+from typing import Literal
 
 import numpy as np
-import torch
 
 from axiomrl.config.settings import Config
 from axiomrl.engine.global_random import seed_globals
 from axiomrl.engine.messages import Fault
+from axiomrl.envs.agents import Pairing
 from axiomrl.envs.batch import EnvBatch, Episode
+from axiomrl.envs.roster import Roster
 from axiomrl.envs.source import EnvSource
-from axiomrl.errors import RunError
-from axiomrl.experiment.agent import trained_policy
+from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.checkpoints import Checkpoint
+from axiomrl.experiment.team import Team
 
+Opponent = Checkpoint | Literal["random"] | None
 MOST_ENVS = 16
 LONGEST_EPISODE = 200_000
 
@@ -31,7 +35,7 @@ def on_evaluation_env(config: Config) -> Config:
 
 def summed_up(played: list[Episode], checkpoint: Checkpoint) -> dict[str, float]:
     returns = [episode.episode_return for episode in played]
-    return {
+    result = {
         "mean_return": fmean(returns),
         "std_return": pstdev(returns),
         "episodes": len(played),
@@ -39,6 +43,18 @@ def summed_up(played: list[Episode], checkpoint: Checkpoint) -> dict[str, float]
         "steps": checkpoint.tally.steps,
         "seconds": checkpoint.tally.seconds,
     }
+    if played[0].opponent:
+        for name, score in {"win_rate": 1, "loss_rate": 0}.items():
+            result[name] = fmean(episode.score == score for episode in played)
+    for role, name in enumerate(checkpoint.roster.roles if len(checkpoint.roster.roles) > 1 else ()):
+        if own := [each.by_role[role] for each in played if each.by_role and role in each.by_role]:
+            result[f"policy/{name}/mean_return"] = fmean(own)
+    return result
+
+
+def for_acting(config: Config) -> Config:
+    """Envs need not make the global state that only a critic sees."""
+    return config.replace(critic="separate")
 
 
 def evaluate(
@@ -49,36 +65,43 @@ def evaluate(
     watch: Callable[[EnvBatch], object] = id,
     source: EnvSource | None = None,
     most_envs: int = MOST_ENVS,
+    opponent: Opponent = None,
 ) -> list[Episode]:
     """Each env has its quota of episodes beforehand: taking the first to end would favour short ones.
 
-    `watch` is called whenever the envs have new observations.
+    `watch` is called whenever the envs have new observations. Against an opponent, the sides take turns.
     """
-    policy, source = trained_policy(checkpoint), source or EnvSource.probe(checkpoint.config)
-    checkpoint.check_fits(checkpoint.config.env, source.layout)
+    checkpoint = checkpoint.of_member()
+    source = source or EnvSource.probe(for_acting(checkpoint.config))
+    roster, count = source.roster, min(episodes, most_envs)
+    checkpoint.check_fits(checkpoint.config.env, roster)
     seed_globals(seed)
-    count = min(episodes, most_envs)
     quotas = [len(range(env, episodes, count)) for env in range(count)]
-    arrays = source.layout.empty_rows(count * source.columns_per_env)
-    rows = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    rows["state"] = torch.zeros(count * source.columns_per_env, policy.state_size)
-    noise = torch.Generator().manual_seed(seed)
+    columns = count * source.columns_per_env
+    rows = roster.empty_rows(columns) | {"action": np.zeros((columns, roster.action_size), np.float32)}
+    teams = [Team(checkpoint, roster, rows, stochastic, seed)]
+    games = [itertools.count(env, count) for env in range(count)]
+    pair = None
+    if opponent:
+        _check_opponent(opponent, checkpoint.config.env, roster)
+        teams.append(Team(opponent, roster, rows, stochastic, seed + 1))
+        pair = lambda env: Pairing(next(games[env]) % (max(roster.sides) + 1), opponent=1)  # noqa: E731
+    observations = {name: rows[name] for name in roster.fields}
 
     played: list[Episode] = []
-    with closing(source.batch(range(count), np.random.default_rng(seed))) as envs:
-        final, steps_since_episode = envs.reset(arrays), 0
+    with closing(source.batch(range(count), np.random.default_rng(seed), pair=pair)) as envs:
+        final, steps_since_episode = envs.reset(observations), 0
         watch(envs)
         while len(played) < episodes:
             if (steps_since_episode := steps_since_episode + 1) > LONGEST_EPISODE:
                 raise RunError(f"an episode has lasted {LONGEST_EPISODE:,} steps; give the env a time limit")
-            rows["final"] = torch.from_numpy(np.isin(range(len(rows["state"])), final))
-            action, _, state = policy.act(rows, noise, greedy=not stochastic)
-            if state is not None:
-                rows["state"] = state
-            outcome = envs.step(action.numpy(), arrays)
+            due = envs.observed.copy()
+            due[final] = False
+            for number, team in enumerate(teams):
+                team.act(due & (envs.opponents == number), final)
+            outcome = envs.step(rows["action"], observations)
             for broken in outcome.faults:
-                fault = Fault.of(f"the env failed at its step {broken.step}", broken.error)
-                raise RunError(f"{fault.cause}\n{fault.trace}")
+                raise RunError(Fault.of(f"the env failed at its step {broken.step}", broken.error).in_full)
             watch(envs)
             final = outcome.final
             for episode in outcome.episodes:
@@ -87,3 +110,10 @@ def evaluate(
                     played.append(episode)
                     steps_since_episode = 0
     return played
+
+
+def _check_opponent(opponent: Opponent, env: str, roster: Roster) -> None:
+    if len(roster.agents) < 2:
+        raise SettingsError(f"--opponent needs an env with two sides, but {env} has one agent")
+    if isinstance(opponent, Checkpoint) and roster.seen_by_agents != opponent.roster.seen_by_agents:
+        raise SettingsError(f"the opponent was trained on other agents or spaces than those of {env}")

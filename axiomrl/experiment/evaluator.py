@@ -21,6 +21,7 @@ from axiomrl.engine.global_random import PrivateGlobals
 from axiomrl.engine.messages import Fault
 from axiomrl.engine.processes.channels import Inbox, Notices
 from axiomrl.engine.processes.child import as_child, describe_ending
+from axiomrl.engine.processes.nursery import WORKER_NICENESS
 from axiomrl.engine.processes.spawn import Child, kill_with_descendants
 from axiomrl.experiment.checkpoints import Checkpoint, Checkpoints
 from axiomrl.experiment.evaluation import evaluate, on_evaluation_env, summed_up
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 
 Result = dict[str, float]
 MOST_WAITING = 20
-NICENESS = 5  # that of the workers
 
 
 class Evaluator:
@@ -71,7 +71,7 @@ class Evaluator:
         ended = self._child.process.poll() if self._child else None
         notices = list(self._notices.drain())
         if faults := [each for each in notices if isinstance(each, Fault)]:
-            self._give_one_up(f"{faults[0].cause}\n{faults[0].trace}")
+            self._give_one_up(faults[0].in_full)
         elif ended is not None:
             self._give_one_up(f"its process {describe_ending(ended)}")
         if self.busy:
@@ -108,7 +108,7 @@ class Evaluator:
 
 def _serve(folder: RunFolder, config: Config, inbox: Inbox, notices: Notices, runner: int) -> None:
     os.setpgid(0, 0)
-    os.nice(NICENESS)
+    os.nice(WORKER_NICENESS)
     linux.die_with_parent(runner)
     with as_child("the evaluation", notices):
         torch.set_num_threads(1)
@@ -126,7 +126,7 @@ def _work_off(folder: RunFolder, config: Config, beat: Callable[[object], object
     while waiting := _waiting(folder):
         file, scores = waiting[0], _scores(folder)
         if (steps := int(file.stem)) not in scores:
-            checkpoint = replace(Checkpoint.read(file), config=on_evaluation_env(config))
+            checkpoint = replace(Checkpoint.read(file), config=on_evaluation_env(config)).of_member()
             beat(None)
             result = summed_up(
                 evaluate(checkpoint, config.eval_episodes, seed=config.seed % 2**32, watch=beat), checkpoint

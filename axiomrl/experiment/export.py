@@ -25,13 +25,13 @@ TOLERANCE = 1e-3
 MOST_TIES = 2  # rows in which two options are so close that rounding picks the other
 
 
-def export(checkpoint: Checkpoint, output: Path) -> Deployed:
+def export(checkpoint: Checkpoint, output: Path, index: int = 0) -> Deployed:
     """If the check fails, `output` stays as it was."""
     suffix = output.suffix.lower()
     if suffix not in (".onnx", ".pt2"):
         raise SettingsError(f"--output must end in .onnx or .pt2, not {output.name}")
     write = load_feature("onnx") if suffix == ".onnx" else _write_pt2
-    policy, deployed = trained_policy(checkpoint), Deployed(trained_policy(checkpoint)).eval()
+    policy, deployed = trained_policy(checkpoint, index), Deployed(trained_policy(checkpoint, index)).eval()
     with replacing(output) as draft, torch.random.fork_rng([]):
         torch.manual_seed(0)
         example = tuple(_inputs(deployed, _made_up_rows(policy, 3)))

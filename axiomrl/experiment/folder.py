@@ -14,7 +14,7 @@ from typing import Any
 
 from axiomrl.errors import SettingsError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUNS = Path("runs")
 
 
@@ -26,6 +26,7 @@ class RunFolder:
         self.summary = self.path / "summary.json"
         self.profile = self.path / "profile.json"
         self.evaluations = self.path / "evaluations.jsonl"
+        self.population = self.path / "population.json"
         self.unevaluated = self.path / "unevaluated"
         self.checkpoints = self.path / "checkpoints"
 

@@ -90,7 +90,7 @@ def _named_preset(asked: Config, algo: str) -> dict[str, Any]:
 
 def _preset(name: str, algo: str) -> dict[str, Any]:
     if algo in BUILT_IN_ALGORITHMS:
-        return read_preset(name, algo)
+        return read_preset(name, BUILT_IN_ALGORITHMS[algo])
     from axiomrl.algorithms import find_algorithm  # only now, since a sweep otherwise needs no torch
 
     return read_preset(name, find_algorithm(algo).preset)

@@ -1,7 +1,9 @@
 """Works out the settings that were left to us, and refuses those that cannot run here."""
 
 import logging
+import math
 import resource
+from collections import Counter
 
 import torch
 
@@ -9,7 +11,7 @@ from axiomrl import linux
 from axiomrl.config.settings import Config
 from axiomrl.engine.pipeline import Blueprint
 from axiomrl.engine.plan import Plan
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.roster import Roster
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import SettingsError
 from axiomrl.models.precision import has_bf16
@@ -17,6 +19,7 @@ from axiomrl.models.twin import has_twin
 
 log = logging.getLogger(__name__)
 
+INTERVALS_PER_RUN = 20
 MOST_MLP_THREADS = 8
 FEW_CPUS = 4  # with no more, every process shares all of them
 WORKERS_PER_IMAGE_INFERENCE = 12
@@ -32,26 +35,22 @@ def resolve(config: Config, source: EnvSource, synchronous: bool, asked: set[str
     cpus = linux.granted_cpus()
     config = config.replace(device=_device(config))
     config = config.replace(
-        num_workers=worker_count(config, _has_images(source.layout)),
+        num_workers=worker_count(config, source.roster.has_images),
         vectorize="native" if source.maker.native else "loop",
     )
     assert config.num_workers
-    if config.num_envs < config.num_workers:
-        log.warning(
-            "Raising num_envs from %d to %d: one for each worker.", config.num_envs, config.num_workers
-        )
-        config = config.replace(num_envs=config.num_workers)
+    config = config.replace(num_envs=_env_count(config), **_intervals(config))
     config = config.replace(
         inference=_inference(config, cpus),
         batch_size=config.batch_size or config.num_envs * config.rollout,
         learner_threads=config.learner_threads or _learner_threads(config, source, cpus),
-        precision=_precision(config, source.layout),
+        precision=_precision(config, source.roster),
     )
-    config = config.replace(inference_workers=_inference_workers(config, source.layout))
+    config = config.replace(inference_workers=_inference_workers(config, source.roster))
     if config.cuda_graphs and "cpu" in (config.device, *config.inference_devices):
         raise SettingsError("--cuda-graphs needs the learner and inference on a GPU")
     _check_batch_size(config, synchronous)
-    config = config.replace(minibatches=_minibatches(config, "minibatches" in asked))
+    config = config.replace(minibatches=_minibatches(config, source.roster, "minibatches" in asked))
     plan = Plan.of(
         config, source.columns_per_env, synchronous, cpus, linux.own_cpus() if cpus > FEW_CPUS else ()
     )
@@ -78,9 +77,24 @@ def check_resources(blueprint: Blueprint) -> None:
         )
 
 
-def acts_in_numpy(config: Config, layout: Layout) -> bool:
+def _env_count(config: Config) -> int:
+    members = config.population
+    count = members * max(config.num_workers or 1, math.ceil(config.num_envs / members))
+    if count > config.num_envs:
+        why = "one for each worker" if members == 1 else "each worker steps equally many of each member"
+        log.warning("Raising num_envs from %d to %d: %s.", config.num_envs, count, why)
+    return count
+
+
+def _intervals(config: Config) -> dict[str, int]:
+    used = {"opponent_every": config.self_play, "population_every": config.population > 1}
+    usual = math.ceil(config.total_steps / INTERVALS_PER_RUN)
+    return {name: getattr(config, name) or usual for name in used if used[name]}
+
+
+def acts_in_numpy(config: Config, roster: Roster) -> bool:
     on_cpu = set(config.inference_devices or [config.device]) == {"cpu"}
-    return on_cpu and config.precision == "fp32" and has_twin(layout, config)
+    return on_cpu and config.precision == "fp32" and all(has_twin(each, config) for each in roster.layouts)
 
 
 def _device(config: Config) -> str:
@@ -101,28 +115,24 @@ def _check_device(flag: str, device: str, config: Config) -> None:
         raise SettingsError(f"{flag} {device}: torch sees {found} CUDA devices; use {flag} cpu")
 
 
-def _has_images(layout: Layout) -> bool:
-    return any(part.kind == "image" for part in layout.observations)
-
-
-def _precision(config: Config, layout: Layout) -> str:
+def _precision(config: Config, roster: Roster) -> str:
     devices = [torch.device(device) for device in (config.device, *config.inference_devices)]
     if config.precision == "auto":
         # The one network whose scores were checked in bf16. A small MLP would gain nothing.
-        checked = _has_images(layout) and config.encoder in ("auto", "nature")
+        checked = roster.has_images and config.encoder in ("auto", "nature")
         return "bf16" if checked and all(map(has_bf16, devices)) else "fp32"
     if config.precision == "bf16" and not all(map(has_bf16, devices)):
         log.warning("This hardware has no bf16. Its rounding is imitated, which is slower than fp32.")
     return config.precision
 
 
-def _inference_workers(config: Config, layout: Layout) -> int | None:
+def _inference_workers(config: Config, roster: Roster) -> int | None:
     workers = config.num_workers or 1
     if config.inference == "local":
         return None
     if (config.inference_workers or 0) > workers:
         raise SettingsError(f"--inference-workers may be {workers} at most: one for each worker")
-    copies_images = config.device != "cpu" and _has_images(layout)
+    copies_images = config.device != "cpu" and roster.has_images
     wanted = max(len(config.inference_devices), copies_images * workers // WORKERS_PER_IMAGE_INFERENCE, 1)
     return config.inference_workers or min(wanted, workers)
 
@@ -137,7 +147,7 @@ def worker_count(config: Config, images: bool = False) -> int:
         spared = 1 + (config.inference_workers or 1) + images * (cpus // WORKERS_PER_IMAGE_INFERENCE)
     else:
         spared = 0
-    return max(1, min(cpus - spared, config.num_envs // 2))
+    return max(1, min(cpus - spared, config.num_envs // max(2, config.population)))
 
 
 def _inference(config: Config, cpus: int) -> str:
@@ -158,14 +168,15 @@ def _learner_threads(config: Config, source: EnvSource, cpus: int) -> int:
     if config.serial or config.deterministic or config.device != "cpu":
         return 1
     idle = cpus - (config.num_workers or 1) - 1
-    return max(1, cpus // 2) if _has_images(source.layout) else max(1, min(MOST_MLP_THREADS, idle))
+    return max(1, cpus // 2) if source.roster.has_images else max(1, min(MOST_MLP_THREADS, idle))
 
 
 def _check_batch_size(config: Config, synchronous: bool) -> None:
     rows = config.batch_size or 0
-    unit = config.rollout * (config.num_envs if synchronous else 1)
+    unit = config.rollout * (config.num_envs if synchronous else config.population)
     if rows % unit:
         units = f"--num-envs x --rollout for {config.algo}" if synchronous else "--rollout"
+        units += " x --population" * (config.population > 1 and not synchronous)
         below = rows // unit * unit
         options = f"{below} or {below + unit}" if below else f"{unit}"
         raise SettingsError(
@@ -173,8 +184,9 @@ def _check_batch_size(config: Config, synchronous: bool) -> None:
         )
 
 
-def _minibatches(config: Config, asked_for: bool) -> int:
-    rows = config.batch_size or 0
+def _minibatches(config: Config, roster: Roster, asked_for: bool) -> int:
+    fewest_agents = min(Counter(roster.seats).values())  # that one policy plays in an env
+    rows = (config.batch_size or 0) // config.population * fewest_agents
     most, what = (rows, "rows") if config.rnn == "none" else (rows // config.rollout, "whole trajectories")
     if config.minibatches <= most:
         return config.minibatches

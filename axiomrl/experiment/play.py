@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from axiomrl.envs.batch import EnvBatch, Episode
 from axiomrl.envs.source import EnvMaker, EnvSource
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.checkpoints import Checkpoint
-from axiomrl.experiment.evaluation import evaluate
+from axiomrl.experiment.evaluation import Opponent, evaluate, for_acting
 
 # From the frames a second, to what shows a frame [height, width, 3].
 Screen = Callable[[float], AbstractContextManager[Callable[[np.ndarray], None]]]
@@ -21,12 +22,20 @@ class ScreenClosedError(Exception):
     pass
 
 
-def play(checkpoint: Checkpoint, screen: Screen, episodes: int, stochastic: bool, seed: int) -> list[Episode]:
+def play(
+    checkpoint: Checkpoint,
+    screen: Screen,
+    episodes: int,
+    stochastic: bool,
+    seed: int,
+    opponent: Opponent = None,
+) -> list[Episode]:
     """Returns the episodes, unless the screen was closed before their end."""
-    config = checkpoint.config
-    if not config.wrappers and EnvMaker.of(config, draws=True).family.can_loop():
-        config = config.replace(vectorize="loop")
-    source = EnvSource.of(EnvMaker.of(config, draws=True))
+    config = for_acting(checkpoint.config)
+    maker = EnvMaker.of(config, draws=True)
+    if not config.wrappers and maker.family.can_loop():
+        maker = replace(maker, native=False)
+    source = EnvSource.of(maker, config)
     show = None
 
     def watch(envs: EnvBatch) -> None:
@@ -38,7 +47,7 @@ def play(checkpoint: Checkpoint, screen: Screen, episodes: int, stochastic: bool
         show(frame)
 
     with suppress(ScreenClosedError), ExitStack() as cleanup:
-        return evaluate(checkpoint, episodes, stochastic, seed, watch, source, most_envs=1)
+        return evaluate(checkpoint, episodes, stochastic, seed, watch, source, most_envs=1, opponent=opponent)
     return []
 
 

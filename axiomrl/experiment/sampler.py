@@ -31,9 +31,11 @@ class Sampler(ExitStack):
             raise SettingsError("a sampler keeps no folder; to act with a run's weights, give init_from")
         with TemporaryDirectory() as folder, ExitStack() as cleanup:
             setup = set_up(given.replace(run_dir=folder), cleanup)
+        if len(setup.job.roster.names) > 1 or setup.job.config.self_play:
+            raise SettingsError("a sampler has one policy: no --population, --self-play or separate policies")
         self.config, self.steps, self._episodes = setup.blueprint.config, 0, EpisodeSummary()
         self.policy = setup.job.make_policy().to(self.config.device)
-        self.policy.load_state_dict(setup.start.algorithm["policy"])
+        self.policy.load_state_dict(setup.start.algorithms[0]["policy"])
         batches = sampled_batches(setup.blueprint, setup.job, FlatWeights(self.policy))
         self._batches = self.enter_context(closing(batches))
 

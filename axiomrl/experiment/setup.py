@@ -15,14 +15,15 @@ from axiomrl.config.settings import Config, ModelSettings, flag
 from axiomrl.engine.messages import Fault
 from axiomrl.engine.pipeline import Blueprint
 from axiomrl.engine.processes.isolated import call_isolated
-from axiomrl.engine.tally import Tally
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment import layering, placement
 from axiomrl.experiment.checkpoints import Checkpoint, Checkpoints, open_checkpoint
+from axiomrl.experiment.combinations import check_combination
 from axiomrl.experiment.evaluation import on_evaluation_env
 from axiomrl.experiment.folder import RunFolder, write_atomically
 from axiomrl.experiment.job import TrainingJob, new_policy
+from axiomrl.experiment.population import Population
 from axiomrl.experiment.summary import standing_at, write_summary
 from axiomrl.models.flat import FlatWeights
 from axiomrl.models.twin import Twin
@@ -51,6 +52,9 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     origin = resumed or (open_checkpoint(asked.init_from) if asked.init_from else None)
     config = _resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
     algorithm = find_algorithm(config.algo)
+    config = config.replace(
+        **{name: each for name, each in algorithm.requires.items() if name not in asked.given()}
+    )
     if config.extra_loss:
         import_object(config.extra_loss)
     if config.wandb:
@@ -64,22 +68,24 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
             with nullcontext() if existed else folder.locked():
                 write_summary(standing_at(folder, resumed))
         raise
+    check_combination(config, algorithm, source.roster)
     if origin:
-        origin.check_fits(config.env, source.layout)
+        origin.check_fits(config.env, source.roster)
     config, plan = placement.resolve(config, source, algorithm.synchronous, asked.model_fields_set)
     placement.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
-    policy = new_policy(source.layout, config, config.seed)
-    twin = partial(Twin, source.layout, config) if placement.acts_in_numpy(config, source.layout) else None
-    blueprint = Blueprint(config, plan, source, policy.state_size, FlatWeights(policy).shapes, twin)
+    policies = [new_policy(layout, config) for layout in source.roster.roles.values()]
+    shapes = tuple(FlatWeights(policy).shapes for policy in policies) * config.population
+    twin = partial(Twin, config) if placement.acts_in_numpy(config, source.roster) else None
+    blueprint = Blueprint(config, plan, source, policies[0].state_size, shapes, twin)
     placement.check_resources(blueprint)
+    if config.population > 1:
+        Population.drawn(config)  # refuses bad ranges
 
     folder = folder or RunFolder.new(config.env, config.algo.rpartition(":")[2])
     if not existed:
         cleanup.enter_context(folder.locked())
-    job = TrainingJob(config, source.layout, Checkpoints(folder))
-    if origin:
-        policy.load_state_dict(origin.algorithm["policy"])
-    start = resumed or Checkpoint(config, source.layout, Tally(), job.make_algorithm(policy).state_dict())
+    job = TrainingJob(config, source.roster, folder)
+    start = resumed or job.first_checkpoint(origin)
     try:
         if not resumed:
             job.checkpoints.save(start)
@@ -109,7 +115,12 @@ def _resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) ->
     edits = {name: value for name, value in edits.items() if value != getattr(checkpoint.config, name)}
     config = layering.for_resumed_run(asked, checkpoint.config.replace(**edits))
     advice = "Leave it out to resume, or choose another --run-dir."
-    _refuse_changes(config, checkpoint.config, ("algo", "env", "init_from", *MODEL_SETTINGS), advice)
+    _refuse_changes(
+        config,
+        checkpoint.config,
+        ("algo", "env", "init_from", "population", "self_play", *MODEL_SETTINGS),
+        advice,
+    )
     return config
 
 
@@ -145,7 +156,7 @@ def _check_evaluation(config: Config, source: EnvSource) -> None:
         return
     if not config.eval_every:
         raise SettingsError("--eval-env and --eval-env-kwargs need --eval-every")
-    if _probe(other := on_evaluation_env(config)).layout != source.layout:
+    if not _probe(other := on_evaluation_env(config)).roster.acts_like(source.roster):
         raise SettingsError(f"the spaces of the evaluation env {other.env} differ from those of {config.env}")
 
 
@@ -158,5 +169,4 @@ def _probe(config: Config) -> EnvSource:
     except (SettingsError, RunError):
         raise
     except Exception as error:
-        fault = Fault.of(f"{what} failed", error)
-        raise RunError(f"{fault.cause}\n{fault.trace}") from error
+        raise RunError(Fault.of(f"{what} failed", error).in_full) from error

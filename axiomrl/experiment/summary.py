@@ -29,8 +29,10 @@ def standing_at(folder: RunFolder, checkpoint: Checkpoint | None) -> Run:
     """A start that has not got beyond this checkpoint, and so has failed unless it does."""
     if checkpoint is None:
         return Run(folder.path)
-    tally, gradient_steps = checkpoint.tally, checkpoint.algorithm["optimizer"]["steps"]
-    return Run(folder.path, "failed", tally.steps, gradient_steps, tally.seconds, tally.episodes.mean_return)
+    tally = checkpoint.tally
+    return Run(
+        folder.path, "failed", tally.steps, tally.gradient_steps, tally.seconds, tally.episodes.mean_return
+    )
 
 
 def write_summary(run: Run) -> None:

@@ -7,7 +7,7 @@ from axiomrl.errors import SettingsError
 
 
 def critic_only_parts(layout: Layout, settings: ModelSettings) -> list[ObservationPart]:
-    found = []
+    found = list(layout.global_parts)
     for key in settings.critic_keys:
         matches = [part for part in layout.observations if f"{part.key}.".startswith(f"{key}.")]
         if not matches:

@@ -73,7 +73,7 @@ class Policy(nn.Module):
         self.actor_inputs = [each for each in self._inputs if each.part not in self.critic_only]
         self.actor = Trunk(self.actor_inputs, settings)
         self.critic = (
-            Trunk(self._inputs, settings, self.actor.span.stop) if settings.critic == "separate" else None
+            Trunk(self._inputs, settings, self.actor.span.stop) if settings.critic != "shared" else None
         )
         self.head = ActionHead(self.actor.size, layout.actions, settings)
         self.value_head = initialized(nn.Linear((self.critic or self.actor).size, 1), gain=1)

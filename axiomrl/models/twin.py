@@ -26,17 +26,17 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def has_twin(layout: Layout, settings: ModelSettings) -> bool:
-    return ":" not in settings.encoder and all(part.kind != "image" for part in layout.observations)
+    return ":" not in settings.encoder and not layout.has_images
 
 
 class Twin:
     """Keeps views of `weights`, so it follows what is written to them."""
 
-    def __init__(self, layout: Layout, settings: ModelSettings, weights: Arrays) -> None:
+    def __init__(self, settings: ModelSettings, layout: Layout, weights: Arrays) -> None:
         inputs = [_Input(part, weights, f"inputs.{index}") for index, part in enumerate(layout.observations)]
         hidden = critic_only_parts(layout, settings)
         self._actor = _Trunk([each for each in inputs if each.part not in hidden], settings, weights, "actor")
-        remembers = settings.critic == "separate" and settings.rnn != "none"
+        remembers = settings.critic != "shared" and settings.rnn != "none"
         self._critic = _Trunk(inputs, settings, weights, "critic") if remembers else None
         self._heads: list[_Choices | _Gaussian] = []
         if layout.actions.choice_sizes:

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,34 +14,34 @@ from axiomrl.engine.runner import Runner
 from axiomrl.engine.tally import Tally
 from axiomrl.experiment.job import TrainingJob
 from axiomrl.experiment.setup import set_up
+from axiomrl.models.flat import FlatWeights
 
 
 @dataclass
 class RecordingJob:
     real: TrainingJob
     seconds_per_update: float
-    gradient_steps: int = 0
+    tally: Tally = field(default_factory=Tally)
 
-    def make_policy(self):
-        return self.real.make_policy()
+    def make_policy(self, index=0):
+        return self.real.make_policy(index)
 
-    def restore(self):
-        self.policy = self.make_policy()
-        return self, Tally()
+    def restore(self, pipeline):
+        self._weights = FlatWeights(self.make_policy()).get().numpy()
+        return self
+
+    def weights(self):
+        return self._weights
 
     def update(self, batch, progress, should_stop):
         time.sleep(self.seconds_per_update)
-        np.savez(
-            f"batch-{self.gradient_steps:05}.npz", **{name: each.numpy() for name, each in batch.items()}
-        )
-        self.gradient_steps += 1
+        np.savez(f"batch-{self.tally.version:05}.npz", **{name: each.numpy() for name, each in batch.items()})
         return {"skipped_steps": torch.zeros(())}
 
-    def review(self, statistics):
-        pass
+    def standings(self, *_):
+        return {}
 
-    def save(self, algorithm, tally):
-        pass
+    take_stock = review = save = standings
 
 
 def record(seconds_per_update=0, plan=(), **settings):

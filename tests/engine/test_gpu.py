@@ -55,4 +55,4 @@ def test_an_update_on_the_gpu_never_syncs_and_matches_the_cpu(rnn):
 def test_a_run_on_the_gpu_learns_and_its_checkpoint_needs_none(env, rnn):
     run = axiomrl.train(env=f"tests.{env}", rnn=rnn, device="cuda", num_workers=4, total_steps=300_000)
     assert np.mean([each.episode_return for each in evaluate(open_checkpoint(run.dir), 100)]) >= 0.9
-    assert all(each.is_cpu for each in latest_checkpoint(run.dir)["algorithm"]["policy"].values())
+    assert all(each.is_cpu for each in latest_checkpoint(run.dir)["algorithms"][0]["policy"].values())

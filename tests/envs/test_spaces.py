@@ -12,6 +12,7 @@ from axiomrl.engine.tally import Tally
 from axiomrl.envs.actions import ActionLayout
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.looped import LoopedEnvs
+from axiomrl.envs.roster import Roster
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.agent import Agent, trained_policy
 from axiomrl.experiment.checkpoints import Checkpoint
@@ -75,11 +76,11 @@ def test_any_nest_of_spaces_survives_a_checkpoint(tmp_path_factory, observations
         tmp_path_factory.mktemp("nest") / "step-0.pt",
     )
     content = Checkpoint(
-        Config(hidden=[4]), policy.layout, Tally(), {"policy": policy.state_dict()}
+        Config(hidden=[4]), Roster.single(policy.layout), Tally(), [{"policy": policy.state_dict()}], {}
     ).to_bytes()
     file.write_bytes(content)
-    assert torch.load(io.BytesIO(content), weights_only=True)["format_version"] == 1
-    assert Checkpoint.read(file).layout == policy.layout
+    assert torch.load(io.BytesIO(content), weights_only=True)["format_version"] == 2
+    assert Checkpoint.read(file).roster.layouts == [policy.layout]
     observations.seed(0)
     assert actions.contains(Agent(trained_policy(Checkpoint.read(file))).act(observations.sample()))
 

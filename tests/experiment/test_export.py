@@ -11,6 +11,7 @@ from gymnasium import spaces
 from axiomrl import RunError
 from axiomrl.config.settings import Config
 from axiomrl.engine.tally import Tally
+from axiomrl.envs.roster import Roster
 from axiomrl.envs.spaces import pick
 from axiomrl.experiment.agent import Agent
 from axiomrl.experiment.checkpoints import Checkpoint
@@ -38,7 +39,9 @@ def opinionated(name):
     policy.observe(acted_batch(policy))
     for layer in policy.head.layers:
         layer.weight.normal_(std=2 if name == "recurrent" else 0.5)
-    return policy, Checkpoint(Config(**settings), policy.layout, Tally(), {"policy": policy.state_dict()})
+    return policy, Checkpoint(
+        Config(**settings), Roster.single(policy.layout), Tally(), [{"policy": policy.state_dict()}], {}
+    )
 
 
 def served(file):

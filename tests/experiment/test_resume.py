@@ -30,7 +30,7 @@ def test_a_resume_continues_steps_optimiser_rate_and_normalisers():
     first = train_serially(lr_schedule="kl", kl_target=100, lr=1e-5, gamma=0.5, total_steps=100)
     rate = metrics_of("run")[-1]["lr"]
     second = resume(total_steps=first.steps + 1)
-    state = latest_checkpoint("run")["algorithm"]
+    state = latest_checkpoint("run")["algorithms"][0]
     assert second.steps > first.steps and second.seconds > first.seconds
     assert state["optimizer"]["counts"][0] == second.gradient_steps > first.gradient_steps
     assert state["policy"]["inputs.0.normalizer.count"] == state["policy"]["returns.count"] == second.steps
@@ -152,7 +152,7 @@ def test_the_latest_few_the_best_and_the_milestones_are_kept():
 def test_init_from_starts_a_new_run_with_the_old_weights_and_model():
     train_serially(run_dir="old", hidden=[5], rnn="gru")
     run = train_serially(init_from="old", algo="ppo", total_steps=1)
-    start = torch.load("run/checkpoints/step-0.pt")["algorithm"]
+    start = torch.load("run/checkpoints/step-0.pt")["algorithms"][0]
     assert torch.equal(torch.cat([each.flatten() for each in start["policy"].values()]), weights_of("old"))
     assert start["optimizer"]["steps"] == 0 and run.steps <= 32
     with pytest.raises(axiomrl.SettingsError, match="spaces of Acrobot-v1 differ"):

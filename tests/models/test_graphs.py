@@ -39,11 +39,11 @@ def test_replayed_updates_follow_new_batches_shuffles_and_rates(device, rnn, epo
 
 
 def test_replayed_inference_serves_any_number_of_rows_with_the_newest_weights(device):
-    def make():
+    def make(index=0):
         return make_policy(spaces.Discrete(3, start=5), spaces.Box(-1, 1, (1,)), initial_std=1e-3)
 
     pipeline = SimpleNamespace(config=Config(cuda_graphs=True))
-    actor = TorchActor(SimpleNamespace(make_policy=make), pipeline, make().layout.fields, 40, device)
+    actor = TorchActor(SimpleNamespace(make_policy=make), pipeline, 0, make().layout.fields, 40, device)
     noise = actor.noise(0)
     for rows in (3, 7, 40, 17, 3):
         policy = make().requires_grad_(False)

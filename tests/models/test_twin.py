@@ -21,7 +21,7 @@ OBSERVATIONS = spaces.Dict(
 
 def twin_of(policy, **settings):
     weights = {name: each.numpy() for name, each in policy.state_dict().items()}
-    return Twin(policy.layout, Config(**settings), weights)
+    return Twin(Config(**settings), policy.layout, weights)
 
 
 @pytest.mark.parametrize("choices", [[2, 4], [3, 3]])

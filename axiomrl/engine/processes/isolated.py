@@ -33,7 +33,7 @@ def call_isolated(function: Callable[[], Result], what: str, timeout: float) -> 
         kill_with_descendants(child.process.pid)
         child.kill()
     if faults:
-        raise RunError(f"{faults[0].cause}\n{faults[0].trace}")
+        raise RunError(faults[0].in_full)
     if not (size := os.fstat(answer.number).st_size):
         code = child.process.returncode
         hint = f", as it does after {timeout:g} s without an answer (--step-timeout)" if code == HUNG else ""

@@ -1,0 +1,9 @@
+"""MAPPO (Yu et al. 2022): PPO for many agents, with a critic that sees what all of them see."""
+
+from typing import Any, ClassVar
+
+from axiomrl.algorithms.ppo import PPO
+
+
+class MAPPO(PPO):
+    requires: ClassVar[dict[str, Any]] = {"critic": "central"}

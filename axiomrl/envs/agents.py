@@ -1,0 +1,199 @@
+"""Steps envs with many agents in a loop. Each agent has a column, which holds its own decisions alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from axiomrl.envs.batch import (
+    NO_ENV,
+    Columns,
+    EnvBatch,
+    EnvFault,
+    Episode,
+    Outcome,
+    close_quietly,
+    numbers_in,
+)
+from axiomrl.envs.games import Game, Sight, game_of
+from axiomrl.envs.layout import Arrays, as_numpy
+from axiomrl.envs.roster import Roster
+from axiomrl.envs.spaces import pick
+from axiomrl.envs.values import ValueCheck
+
+
+class Pairing(NamedTuple):
+    """For one episode: an opponent, unless it is 0, plays every side but this one."""
+
+    side: int = 0
+    opponent: int = 0
+
+
+Pair = Callable[[int], Pairing]  # from an env's number
+
+
+@dataclass
+class _Match:
+    """One episode so far."""
+
+    pairing: Pairing
+    length: int = 0
+    movers: list[int] = field(default_factory=list)
+    returns: dict[int, float] = field(default_factory=dict)  # of each agent that has appeared
+    last_infos: list[dict[str, float]] = field(default_factory=list)
+
+
+class AgentEnvs(EnvBatch):
+    """A step fills only the columns in `observed`, and their rewards are those since their previous rows."""
+
+    def __init__(
+        self,
+        make: Callable[[], Any],
+        roster: Roster,
+        has_state: bool,
+        envs: range,
+        seeds: np.random.Generator,
+        pair: Pair | None = None,
+        running: memoryview | None = None,
+    ) -> None:
+        self.columns_per_env = len(roster.agents)
+        super().__init__(roster.layouts[0], envs, running)
+        self._make, self._roster, self._has_state, self._seeds = make, roster, has_state, seeds
+        self._pair = pair or (lambda _: Pairing())
+        self._roles, self._layouts = list(roster.agents.values()), list(roster.roles.values())
+        self._checks = [ValueCheck(layout) for layout in self._layouts]
+        self._blank = roster.empty_rows(1)
+        self._games: dict[int, Game] = {}
+        self._matches: dict[int, _Match] = {}
+        self._built_at = [0] * len(envs)
+
+    def reset(self, rows: Arrays) -> Columns:
+        self._begin_row(rows)
+        for index in range(len(self.envs)):
+            self._build(index, rows)
+        self._refuse_bad_start()
+        self._final += np.flatnonzero(~self.observed).tolist()
+        return self._final
+
+    def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
+        self.steps += 1
+        self._begin_row(rows)
+        width, roles, errors, ended = self.columns_per_env, self._roles, {}, []
+        decoded = [
+            each.actions.one_by_one(self._own(actions, role)) for role, each in enumerate(self._layouts)
+        ]
+        for index, game in self._games.items():
+            self.running[0], match = self.envs[index], self._matches[index]
+            try:
+                if match.movers:
+                    match.length += 1
+                    chosen = {agent: decoded[roles[agent]][index * width + agent] for agent in match.movers}
+                    self._show(index, game.step(chosen))
+                    ended += [] if match.movers else [index]
+                else:
+                    self._start_match(index, None)
+            except Exception as error:
+                errors[index] = error
+        self.running[0] = NO_ENV
+
+        errors = self._bad_envs() | errors
+        episodes = [self._episode(index) for index in ended if index not in errors]
+        faults = [self._rebuild(index, error, rows) for index, error in errors.items()]
+        if faults:
+            self._refuse_bad_start()
+        broken = [index * width + agent for index in errors for agent in range(width)]
+        return Outcome(self._rewards, self._final, self._terminated, episodes, faults, broken)
+
+    def _own(self, actions: np.ndarray, role: int) -> np.ndarray:
+        return actions[:, : self._layouts[role].actions.size]
+
+    def _begin_row(self, rows: Arrays) -> None:
+        self._rows = [self._roster.view(role, rows) for role in range(len(self._layouts))]
+        self._rewards = [0.0] * len(self.observed)
+        self._final: list[int] = []
+        self._terminated: list[int] = []
+        self.observed[:] = False
+
+    def _columns(self, index: int) -> slice:
+        return slice(index * self.columns_per_env, (index + 1) * self.columns_per_env)
+
+    def _build(self, index: int, rows: Arrays) -> None:
+        self.running[0], self._built_at[index] = self.envs[index], self.steps
+        for name, blank in self._blank.items():
+            rows[name][self._columns(index)] = blank
+        self.instances[index : index + 1] = [env := self._prepared(self._make())]
+        self._games[index] = game_of(env)
+        self._start_match(index, int(self._seeds.integers(2**31)))
+        self.running[0] = NO_ENV
+
+    def _start_match(self, index: int, seed: int | None) -> None:
+        side, opponent = pairing = self._pair(self.envs[index])
+        self.opponents[self._columns(index)] = [0 if own == side else opponent for own in self._roster.sides]
+        self._matches[index] = _Match(pairing)
+        self._show(index, self._games[index].reset(seed))
+
+    def _show(self, index: int, sights: list[Sight]) -> None:
+        match, first = self._matches[index], index * self.columns_per_env
+        match.movers = []
+        for agent, observation, info, reward, left, terminated in sights:
+            column, role = first + agent, self._roles[agent]
+            if observation is not None or not left:
+                self._layouts[role].write(self._rows[role], column, observation, info)
+            self.observed[column], self._rewards[column] = True, reward
+            match.returns[agent] = match.returns.get(agent, 0.0) + reward
+            if left:
+                self._final.append(column)
+                self._terminated += [column] if terminated else []
+                match.last_infos.append(numbers_in(info))
+            else:
+                match.movers.append(agent)
+        if self.layout.global_parts:
+            self._write_global_state(index)
+
+    def _write_global_state(self, index: int) -> None:
+        game = self._games[index]
+        state: Any = game.env.state() if self._has_state else game.observations()
+        for part in self.layout.global_parts:
+            absent = not self._has_state and state.get(part.path[0]) is None
+            values = part.blank if absent else as_numpy(pick(state, part.path))
+            for rows in self._rows:
+                rows[part.field][self._columns(index)] = values
+
+    def _bad_envs(self) -> dict[int, Exception]:
+        return {
+            column // self.columns_per_env: error
+            for check, rows in zip(self._checks, self._rows, strict=True)
+            for column, error in check(rows, self._rewards).items()
+        }
+
+    def _refuse_bad_start(self) -> None:
+        for index, error in self._bad_envs().items():
+            error.add_note(f"It is a first observation of env {self.envs[index]}.")
+            raise error
+
+    def _rebuild(self, index: int, error: Exception, rows: Arrays) -> EnvFault:
+        fault = EnvFault(self.envs[index : index + 1], self.steps - self._built_at[index], error)
+        columns = self._columns(index)
+        self.observed[columns], self._rewards[columns] = False, [0.0] * self.columns_per_env
+        for listed in (self._final, self._terminated):
+            listed[:] = [column for column in listed if column // self.columns_per_env != index]
+        self.running[0] = self.envs[index]
+        close_quietly(self.instances[index])
+        self._build(index, rows)
+        return fault
+
+    def _episode(self, index: int) -> Episode:
+        match, opponents = self._matches[index], self.opponents[self._columns(index)]
+        ours = {agent: total for agent, total in match.returns.items() if not opponents[agent]}
+        theirs = [total for agent, total in match.returns.items() if opponents[agent]]
+        mean = fmean(ours.values() or [0])
+        by_role = {
+            role: fmean(total for agent, total in ours.items() if self._roles[agent] == role)
+            for role in {self._roles[agent] for agent in ours}
+        }
+        keys = dict.fromkeys(key for info in match.last_infos for key in info)
+        info = {key: fmean(each[key] for each in match.last_infos if key in each) for key in keys}
+        score = 0.5 + 0.5 * float(np.sign(mean - fmean(theirs or [mean])))
+        return Episode(mean, match.length, info, self.envs[index], by_role, match.pairing.opponent, score)

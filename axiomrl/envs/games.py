@@ -1,0 +1,129 @@
+"""PettingZoo's parallel and turn-based envs behind one interface. Agents are known by their place."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY, observation_parts
+from axiomrl.errors import SettingsError
+
+
+class Sight(NamedTuple):
+    """What one agent is shown: on its turn, or as it leaves."""
+
+    agent: int
+    observation: Any  # None if it left without one
+    info: Mapping[str, Any]
+    reward: float = 0.0  # since its last sight
+    left: bool = False
+    terminated: bool = False
+
+
+def has_agents(env: Any) -> bool:
+    return callable(getattr(env, "observation_space", None))
+
+
+def game_of(env: Any) -> "Game":
+    if not getattr(env, "possible_agents", None):
+        raise SettingsError(f"{type(env).__name__} must list every agent that can appear in possible_agents")
+    return TurnBasedGame(env) if hasattr(env, "agent_iter") else ParallelGame(env)
+
+
+class Game(ABC):
+    def __init__(self, env: Any) -> None:
+        self.env, self.agents = env, list(env.possible_agents)
+        self._places = {agent: place for place, agent in enumerate(self.agents)}
+
+    @abstractmethod
+    def reset(self, seed: int | None = None) -> list[Sight]: ...
+
+    @abstractmethod
+    def step(self, actions: dict[int, Any]) -> list[Sight]:
+        """Takes an action for each agent that was just shown something, and has not left."""
+
+    @abstractmethod
+    def observations(self) -> dict[str, Any]:
+        """Of all agents that are present, by name."""
+
+    def layouts(self, central_critic: bool) -> tuple[dict[str, Layout], bool]:
+        """Each agent's, and whether their global state is the env's own. Resets the env."""
+        infos = [sight.info for sight in self.reset(seed=0)]
+        info = next((each for each in infos if MASK_KEY in each), {})
+        seen = {str(agent): self.env.observation_space(agent) for agent in self.agents}
+        state = self._state_space() if central_critic else None
+        shared = observation_parts(state or spaces.Dict(list(seen.items())), 2) if central_critic else ()
+        shared = tuple(replace(part, root=GLOBAL_STATE) for part in shared)
+        layouts = {
+            str(agent): Layout.of(seen[str(agent)], self.env.action_space(agent), info)
+            for agent in self.agents
+        }
+        whole = {name: replace(own, observations=own.observations + shared) for name, own in layouts.items()}
+        return whole, state is not None
+
+    def _state_space(self) -> spaces.Space | None:
+        with suppress(NotImplementedError, AttributeError):
+            if (state := self.env.state()) is not None:
+                declared = getattr(self.env, "state_space", None)
+                fits = declared is not None and declared.shape in (None, getattr(state, "shape", None))
+                return declared if fits else spaces.Box(-np.inf, np.inf, np.shape(state))
+        return None
+
+
+class ParallelGame(Game):
+    def reset(self, seed: int | None = None) -> list[Sight]:
+        self._observations, infos = self.env.reset(seed=seed)
+        return [
+            Sight(self._places[agent], self._observations[agent], infos.get(agent) or {})
+            for agent in self.env.agents
+        ]
+
+    def step(self, actions: dict[int, Any]) -> list[Sight]:
+        named = {self.agents[place]: action for place, action in actions.items()}
+        self._observations, rewards, terminated, truncated, infos = self.env.step(named)
+        sights, present = [], dict.fromkeys(self.env.agents)
+        for agent in named | present:
+            left = agent not in present or terminated.get(agent) or truncated.get(agent)
+            if agent in named or not left:
+                observation = self._observations.get(agent) if left else self._observations[agent]
+                reward, info = float(rewards.get(agent, 0)), infos.get(agent) or {}
+                for_good = left and (terminated.get(agent) or not truncated.get(agent))
+                sights.append(
+                    Sight(self._places[agent], observation, info, reward, bool(left), bool(for_good))
+                )
+        return sights
+
+    def observations(self) -> dict[str, Any]:
+        return {str(agent): each for agent, each in self._observations.items()}
+
+
+class TurnBasedGame(Game):
+    """`last` gives all that an agent has earned since its move, on the others' turns too."""
+
+    def reset(self, seed: int | None = None) -> list[Sight]:
+        self.env.reset(seed=seed)
+        return self._up_to_next_turn()
+
+    def step(self, actions: dict[int, Any]) -> list[Sight]:
+        (action,) = actions.values()
+        self.env.step(action)
+        return self._up_to_next_turn()
+
+    def observations(self) -> dict[str, Any]:
+        return {str(agent): self.env.observe(agent) for agent in self.env.agents}
+
+    def _up_to_next_turn(self) -> list[Sight]:
+        sights = []
+        while self.env.agents:
+            observation, reward, terminated, truncated, info = self.env.last()
+            place, left = self._places[self.env.agent_selection], bool(terminated or truncated)
+            sights.append(Sight(place, observation, info or {}, float(reward), left, bool(terminated)))
+            if not left:
+                break
+            self.env.step(None)
+        return sights

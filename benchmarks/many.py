@@ -1,0 +1,160 @@
+"""Learning with many agents and many policies, from the shipped presets.
+
+    python -m benchmarks.many [TRIAL ...] [--placement='--num-workers 1']
+
+As in benchmarks.learning, what is recorded in results/many is skipped, and a run that was cut off resumes.
+"""
+
+import json
+import shlex
+import subprocess
+from collections.abc import Callable
+from itertools import permutations
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+import tyro
+
+import axiomrl
+from axiomrl.config.imports import import_object
+from benchmarks.common import RESULTS, WORK, axiomrl_run, evaluation, greedy_return
+
+SPREAD = "mpe2.simple_spread_v4:parallel_env"
+ZOMBIES = "pettingzoo.butterfly.knights_archers_zombies_v11:parallel_env"
+GAMES = {
+    "tictactoe": "pettingzoo.classic.tictactoe_v3:env",
+    "connect-four": "pettingzoo.classic.connect_four_v3:env",
+}
+SPREAD_EPISODES, ZOMBIE_EPISODES, GAMES_PLAYED = 300, 100, 1000
+LOOKAHEAD_SECONDS = 0.4  # with which the script brakes; none from 0 to 0.6 does better
+WIDE_RANGES = {
+    "lr": [1e-5, 1e-2],
+    "gamma": [0.9, 0.9999],
+    "entropy_weight": [1e-4, 0.1],
+    "gae_lambda": [0.8, 0.99],
+}
+POPULATION_STEPS = 1_000_000
+
+Train = Callable[..., Path]  # from a name and flags, to the finished run
+Team = Callable[[Any, dict[str, Any]], dict[str, Any]]  # from the env and its observations, to actions
+
+
+def play(path: str, team: Team, episodes: int) -> dict[str, float]:
+    """On the env's own API and the same seeds for every team. A return is the mean per agent."""
+    env, returns, deaths = import_object(path)(), [], 0
+    for episode in range(episodes):
+        observations, total = env.reset(seed=10_000 + episode)[0], 0.0
+        for place, agent in enumerate(env.agents):
+            env.action_space(agent).seed(100 * episode + place)
+        while env.agents:
+            observations, rewards, terminated, *_ = env.step(team(env, observations))
+            total += float(sum(rewards.values()))
+            deaths += sum(map(bool, terminated.values())) if env.agents else 0
+        returns.append(total / len(env.possible_agents))
+    return {"mean": fmean(returns), "error": stdev(returns) / episodes**0.5, "early_deaths": deaths}
+
+
+def at_random(env: Any, observations: dict[str, Any]) -> dict[str, Any]:
+    return {agent: env.action_space(agent).sample() for agent in env.agents}
+
+
+def scripted(env: Any, observations: dict[str, Any]) -> dict[str, Any]:
+    """Shares the landmarks out so that the ways to them are shortest, and steers each agent to its own."""
+    world = env.unwrapped.world
+    offsets = np.array(
+        [[mark.state.p_pos - agent.state.p_pos for mark in world.landmarks] for agent in world.agents]
+    )
+    distances = np.linalg.norm(offsets, axis=2)
+    order = min(
+        permutations(range(len(offsets))), key=lambda order: distances[range(len(order)), order].sum()
+    )
+    actions = {}
+    for place, agent in enumerate(world.agents):
+        way = offsets[place, order[place]] - LOOKAHEAD_SECONDS * agent.state.p_vel
+        axis = int(np.abs(way).argmax())
+        actions[agent.name] = 1 + 2 * axis + int(way[axis] > 0)  # left, right, down, up
+    return actions
+
+
+def trained(run: Path) -> Team:
+    agent = axiomrl.load(run)
+    return lambda env, observations: {name: agent.act(observations[name]) for name in env.agents}
+
+
+def steps_of(run: Path) -> int:
+    return json.loads((run / "summary.json").read_text())["steps"]
+
+
+def spread(train: Train) -> dict[str, Any]:
+    run = train("", "--env", SPREAD, "--algo", "mappo")
+    teams = {"random": at_random, "scripted": scripted, "mappo": trained(run)}
+    return {name: play(SPREAD, team, SPREAD_EPISODES)["mean"] for name, team in teams.items()} | {
+        "steps": steps_of(run)
+    }
+
+
+def zombies(train: Train) -> dict[str, Any]:
+    run = train("", "--env", ZOMBIES)
+    teams = {"random": at_random, "appo": trained(run)}
+    return {name: play(ZOMBIES, team, ZOMBIE_EPISODES) for name, team in teams.items()} | {
+        "steps": steps_of(run)
+    }
+
+
+def self_play(name: str) -> Callable[[Train], dict[str, Any]]:
+    return lambda train: evaluation(
+        train("", "--env", GAMES[name], "--self-play"), GAMES_PLAYED, "--opponent", "random"
+    )
+
+
+def population(train: Train) -> dict[str, Any]:
+    """The same seed draws the same four. The best of each run is chosen by its training return."""
+    flags = ("--env", "LunarLander-v3", "--population", 4, "--total-steps", POPULATION_STEPS)
+    flags += ("--population-ranges", json.dumps(WIDE_RANGES))
+    runs = {"bred": train("-bred", *flags), "alone": train("-alone", *flags, "--population-every", "1e12")}
+    result = {}
+    for name, run in runs.items():
+        scores = [member["score"] for member in json.loads((run / "population.json").read_text())["members"]]
+        result[name] = {"training": max(scores), "greedy": greedy_return(run), "members": scores}
+    return result
+
+
+TRIALS = {
+    "spread": spread,
+    **{name: self_play(name) for name in GAMES},
+    "zombies": zombies,
+    "population": population,
+}
+SEEDS = {"spread": (1, 2, 3), "population": (1, 2, 3)}  # the others have seed 1
+
+
+def result_file(name: str, seed: int) -> Path:
+    return RESULTS / "many" / f"{name}-{seed}.json"
+
+
+def main(trials: tuple[str, ...] = tuple(TRIALS), /, placement: str = "", work: Path = WORK / "many") -> None:
+    """Args:
+    trials: Which to run.
+    placement: Flags that say where to run.
+    work: Where the run folders go.
+    """
+    for name in trials:
+        for seed in SEEDS.get(name, (1,)):
+            file = result_file(name, seed)
+
+            def train(suffix: str, *flags: object, stem: str = file.stem, seed: int = seed) -> Path:
+                run = work / f"{stem}{suffix}"
+                subprocess.run(
+                    axiomrl_run(*flags, "--seed", seed, "--run-dir", run, *shlex.split(placement)), check=True
+                )
+                return run
+
+            if not file.exists():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_text(json.dumps(TRIALS[name](train)) + "\n")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

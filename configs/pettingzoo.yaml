@@ -1,0 +1,4 @@
+extends: default
+total_steps: 1e6
+num_envs: 32
+gae_lambda: 0.95
