@@ -28,7 +28,7 @@ GAMES = {
     "connect-four": "pettingzoo.classic.connect_four_v3:env",
 }
 SPREAD_EPISODES, ZOMBIE_EPISODES, GAMES_PLAYED = 300, 100, 1000
-LOOKAHEAD_SECONDS = 0.4  # with which the script brakes; none from 0 to 0.6 does better
+LOOKAHEAD_SECONDS = 0.2  # with which the script brakes; the best of six from 0 to 0.6
 WIDE_RANGES = {
     "lr": [1e-5, 1e-2],
     "gamma": [0.9, 0.9999],

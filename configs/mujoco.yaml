@@ -17,3 +17,21 @@ by_algo:
     minibatches: 8
     clip: 0.25
     lr: 1e-3
+  sac: &replayed  # as in the papers
+    num_envs: 4
+    rollout: 8
+    batch_size: 256
+    learning_starts: 5000
+    gamma: 0.99
+    hidden: [256, 256]
+    lr: 3e-4
+  td3:
+    <<: *replayed
+    initial_std: 0.1
+  bc:
+    total_steps: 5e6
+    lr: 1e-3
+  iql:
+    total_steps: 1.5e7
+    gamma: 0.99
+    lr: 5e-4

@@ -3,21 +3,21 @@
 import torch
 from gymnasium import spaces
 
-from axiomrl.algorithms import ALGORITHMS
+from axiomrl.algorithms import find_algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
-from axiomrl.models.policy import Policy
+from axiomrl.models.policy import ActorCriticPolicy
 
 VECTOR, CHOICE = spaces.Box(-1, 1, (4,)), spaces.Discrete(3)
 
 
-def make_policy(observations=VECTOR, actions=CHOICE, info=(), **settings):
-    return Policy(Layout.of(observations, actions, dict(info)), Config(**settings))
+def make_policy(observations=VECTOR, actions=CHOICE, info=(), network=ActorCriticPolicy, **settings):
+    return network(Layout.of(observations, actions, dict(info)), Config(**settings))
 
 
 def make_algorithm(algo="appo", observations=VECTOR, actions=CHOICE, device="cpu", **settings):
-    policy = make_policy(observations, actions, **settings).to(device)
-    return ALGORITHMS[algo](policy, Config(algo=algo, **settings))
+    policy = make_policy(observations, actions, network=find_algorithm(algo).network, **settings).to(device)
+    return find_algorithm(algo)(policy, Config(algo=algo, **settings))
 
 
 @torch.no_grad()

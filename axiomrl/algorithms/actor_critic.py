@@ -1,12 +1,13 @@
-"""The update that the four algorithms share. Each of them supplies its targets and its objective."""
+"""The update that the on-policy algorithms share. Each of them supplies its targets and its objective."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from axiomrl.algorithms.base import Algorithm
 from axiomrl.algorithms.losses import kl_estimate, masked_mean, standardized
 from axiomrl.algorithms.minibatches import side_by_side, single_rows, whole_trajectories
 from axiomrl.algorithms.optimizer import Optimizer
@@ -14,22 +15,20 @@ from axiomrl.algorithms.returns import Targets
 from axiomrl.config.imports import import_object
 from axiomrl.config.settings import Config
 from axiomrl.models.graphs import Graph
-from axiomrl.models.policy import Judgement, Policy, Tensors
+from axiomrl.models.policy import ActorCriticPolicy, Judgement, Tensors
 
 LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
 
 
-class ActorCritic(ABC):
-    preset: ClassVar[str] = "appo"  # the algorithm whose part of a preset applies
-    synchronous: ClassVar[bool] = False  # whether every batch must come from the current policy
-    requires: ClassVar[dict[str, Any]] = {}  # settings that it cannot do without
+class ActorCritic(Algorithm):
+    policy: ActorCriticPolicy
     # Standardising blows noise up once a task is solved. Only a clipped objective can bear that.
     standardizes_advantages: ClassVar[bool] = False
 
-    def __init__(self, policy: Policy, settings: Config) -> None:
-        self.policy, self.settings = policy, settings
+    def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
+        super().__init__(policy, settings)
         self.optimizer = Optimizer(policy, settings)
-        self.device = device = next(policy.parameters()).device
+        device = self.device
         self._shuffler = torch.Generator(device if device.type == "cuda" else "cpu")
         self._extra_loss = import_object(settings.extra_loss) if settings.extra_loss else None
         weights = {"policy_loss": 1, "value_loss": settings.value_weight, "entropy": -settings.entropy_weight}
@@ -51,9 +50,9 @@ class ActorCritic(ABC):
         return self.optimizer.steps
 
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
-        """Learns from trajectories [T + 1, B, ...], at this share of the run. Returns statistics."""
         self.optimizer.schedule(progress)
         batch = batch | self._orders(batch["valid"])
+        batch.pop("column", None)
         by_step = self._replay(batch) if self.settings.cuda_graphs else self._learn(batch, should_stop)
         return dict(zip(self._statistics, by_step.mean(0), strict=True)) | {
             "lr": by_step.new_full((), self.optimizer.lr),
@@ -61,14 +60,13 @@ class ActorCritic(ABC):
         }
 
     def review(self, statistics: dict[str, float]) -> None:
-        """Is shown an update's statistics once they have reached the host."""
         self.optimizer.adapt(statistics["kl"])
 
     def state_dict(self) -> dict[str, Any]:
-        return {"policy": self.policy.state_dict(), "optimizer": self.optimizer.state_dict()}
+        return super().state_dict() | {"optimizer": self.optimizer.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.policy.load_state_dict(state["policy"])
+        super().load_state_dict(state)
         self.optimizer.load_state_dict(state["optimizer"])
 
     def _orders(self, valid: Tensor) -> Tensors:

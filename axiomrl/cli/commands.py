@@ -6,7 +6,7 @@ import tyro
 
 from axiomrl.cli.bench import run_bench
 from axiomrl.cli.many_runs import compare_runs, plot_runs, run_sweep
-from axiomrl.cli.one_run import evaluate_run, export_run, play_run
+from axiomrl.cli.one_run import evaluate_run, export_run, play_run, record_runs
 from axiomrl.cli.terminal import run_command
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
@@ -29,6 +29,7 @@ def _dispatch() -> int:
             "eval": evaluate_run,
             "play": play_run,
             "export": export_run,
+            "record": record_runs,
         },
         prog="axiomrl",
         description="Works with runs and envs. axiomrl-run trains.",

@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from axiomrl.config.extras import load_feature
@@ -117,6 +118,37 @@ def export_run(
         deployed = export(checkpoint, file, role)
         print(f"Wrote {file}, which acts as the live policy does on {sum(CHECKED_BATCHES)} observations.")
         print(f"Inputs: {', '.join(deployed.input_names)}. Outputs: {', '.join(deployed.output_names)}.")
+    return 0
+
+
+def record_runs(
+    runs: tuple[Path, ...],
+    /,
+    dataset: str,
+    episodes: int = 100,
+    stochastic: bool = False,
+    best: bool = False,
+    seed: int = 0,
+    member: int | None = None,
+) -> int:
+    """Writes episodes of a run's policy as a Minari dataset.
+
+    Args:
+        runs: A run's folder, or a checkpoint file. Several take turns.
+        dataset: Its id, such as hopper/expert-v0.
+        episodes: How many in all.
+        stochastic: Sample actions, instead of taking the likeliest.
+        best: Take the best checkpoint, instead of the latest.
+        seed: The seed of the env and of the sampling.
+        member: Of a population, in place of its best.
+    """
+    if not runs:
+        raise SettingsError("name at least one run")
+    checkpoints = [_open(run, best, member, "", episodes, seed) for run in runs]
+    from axiomrl.experiment.record import record
+
+    returns = record(checkpoints, dataset, episodes, stochastic, seed)
+    print(f"Wrote {dataset}: {len(returns):,} episodes with a mean return of {fmean(returns):,.2f}.")
     return 0
 
 

@@ -36,6 +36,8 @@ def _train(given: Config) -> int:
 
 
 def _describe(config: Config) -> str:
+    if config.dataset:
+        return f"Training {config.algo} on the dataset {config.dataset}, device {config.device}."
     workers = f"{config.num_workers} worker{'s' * (config.num_workers != 1)}"
     where = "in one process" if config.serial else f"on {workers} with {config.inference} inference"
     return f"Training {config.algo} on {config.env}: {config.num_envs} envs {where}, device {config.device}."

@@ -33,7 +33,7 @@ class RunSettings(Settings):
     """What to train, where to keep it, and when to stop."""
 
     algo: AlgorithmName = "appo"
-    """appo and impala learn while they sample; ppo, a2c and mappo take turns. Or yours, as file.py:Class."""
+    """appo, impala, ppo, a2c or mappo; with replay dqn, sac or td3; offline bc or iql; or file.py:Class."""
     config: PathText | None = None
     """A preset's name, or a YAML or JSON file of settings."""
     run_dir: PathText | None = None
@@ -67,6 +67,8 @@ class EnvSettings(Settings):
     """Step the env's own vector implementation, or loop over single envs."""
     frame_skip: Count = 1
     """Frames that the env simulates per step. Only scales the frames shown."""
+    frame_stack: Count = 1
+    """Frames that the env stacks along an image's first axis. Replay then stores each once."""
 
 
 class LearningSettings(Settings):
@@ -75,7 +77,7 @@ class LearningSettings(Settings):
     rollout: Count = 64
     """Rows per trajectory."""
     batch_size: Annotated[Count | None, Clearable] = None
-    """Rows per learner batch: by default num_envs x rollout."""
+    """Rows per learner batch: by default num_envs x rollout. From replay: rows per gradient step."""
     minibatches: Count = 8
     """Gradient steps per pass over a batch."""
     epochs: Count = 2
@@ -106,6 +108,35 @@ class LearningSettings(Settings):
     """Mask rows acted more than this many batches ago: by default 4 times what the slots hold."""
 
 
+class ReplaySettings(Settings):
+    """Learning from replay or from a dataset."""
+
+    replay_size: Count = 1_000_000
+    """Rows that the replay holds."""
+    replay_ratio: Positive = 1
+    """Gradient steps per env step."""
+    learning_starts: Whole = 1000
+    """Steps of random actions before the first gradient step."""
+    n_step: Count = 1
+    """Rewards to sum before a value is bootstrapped."""
+    prioritized: bool = False
+    """Draw rows with large errors more often."""
+    target_rate: Annotated[Positive, Field(le=1)] = 0.005
+    """How far a target network moves towards its original at each gradient step."""
+    exploration_share: Positive = 0.2
+    """The share of the run over which dqn's random actions become rare."""
+    final_exploration: Fraction = 0.02
+    """Their chance from then on."""
+    save_replay: bool = False
+    """Keep the replay in the run's folder, so that a resume need not fill it again."""
+    dataset: Annotated[str | None, Clearable] = None
+    """The Minari dataset that bc or iql learns from."""
+    expectile: Fraction = 0.7
+    """iql values a state by this expectile of its actions' values."""
+    advantage_scale: Weight = 3
+    """How strongly iql prefers the better actions. At 0 it clones them all."""
+
+
 class ModelSettings(Settings):
     """The network. A run keeps these for life."""
 
@@ -126,7 +157,7 @@ class ModelSettings(Settings):
     rnn_size: Count = 64
     """The recurrent core's width."""
     initial_std: Positive = 0.5
-    """Exploration noise of Box actions at the start, where the bounds are -1 and 1."""
+    """Exploration noise of Box actions at the start, where the bounds are -1 and 1. td3 keeps it."""
     std_speed: Positive = 4
     """How much faster than other weights that noise is learned. Runs of few updates need it above 1."""
     normalize_obs: bool = True
@@ -218,6 +249,7 @@ GROUPS: dict[str, type[Settings]] = {
     "env": EnvSettings,
     "placement": PlacementSettings,
     "learning": LearningSettings,
+    "replay": ReplaySettings,
     "model": ModelSettings,
     "policies": ManyPolicySettings,
     "evaluation": EvaluationSettings,
@@ -230,6 +262,7 @@ class Config(
     EvaluationSettings,
     ManyPolicySettings,
     ModelSettings,
+    ReplaySettings,
     LearningSettings,
     PlacementSettings,
     EnvSettings,

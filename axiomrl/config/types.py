@@ -12,7 +12,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, WrapVali
 from axiomrl.config.given import Given, path_of
 
 # With the part of a preset that each takes.
-BUILT_IN_ALGORITHMS = {name: name for name in ("appo", "impala", "ppo", "a2c")} | {"mappo": "ppo"}
+BUILT_IN_ALGORITHMS = {
+    name: name for name in ("appo", "impala", "ppo", "a2c", "dqn", "sac", "td3", "bc", "iql")
+} | {"mappo": "ppo"}
 
 
 def _whole(value: Any) -> Any:

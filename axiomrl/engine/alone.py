@@ -44,7 +44,12 @@ def time_alone(blueprint: Blueprint, job: Job, seconds: float) -> dict[str, floa
         learner.learn(learner.batches.take())
 
     torch.set_num_threads(pipeline.config.learner_threads or 1)
-    rates["learner"] = agents * (pipeline.config.batch_size or 0) * _calls_per_second(learn, seconds)
+    rates["learner"] = (
+        pipeline.plan.batch_columns
+        // (pipeline.source.columns_per_env // agents)
+        * pipeline.config.rollout
+        * _calls_per_second(learn, seconds)
+    )
     return rates
 
 

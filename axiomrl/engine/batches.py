@@ -20,7 +20,7 @@ COPY_THREADS, LARGE_BYTES = 4, 4_000_000
 
 @dataclass(frozen=True)
 class Batch:
-    tensors: Tensors  # the slots' fields and `valid`, [T + 1, B, ...]; `state` has its first row only
+    tensors: Tensors  # the slots' fields and `valid`, [T + 1, B, ...]; `state` and `column` have one row
     steps: int
     stale_steps: int
     mean_lag: float
@@ -44,6 +44,7 @@ class SlotBatches:
         fields = stacked(self._slots.fields | {"valid": ((), "bool")}, self._slots.rollout + 1, self._width)
         if "state" in fields:
             fields |= stacked({"state": self._slots.fields["state"]}, 1, self._width)
+        fields["column"] = ((1, self._width), "int64")  # its number among those of all groups
         device, count = torch.device(pipeline.config.device), pipeline.plan.stagings
         self._stagings = cycle([Staging(fields, device) for _ in range(count)])
         self._meter = pipeline.board.meter("learner", count - 1)
@@ -76,6 +77,7 @@ class SlotBatches:
         rows = staging.arrays
         for name, array in self._slots.arrays.items():
             self._gather(array, columns, rows[name])
+        rows["column"][0] = columns % sum(self._slots.widths)
         acted = ~rows["final"][:-1]
         if "opponent" in rows:
             acted &= rows["opponent"][:-1] == 0

@@ -36,6 +36,8 @@ class Blueprint:
     state_size: int = 0
     weight_shapes: tuple[dict[str, tuple[int, ...]], ...] = ()  # of each policy
     make_twin: Callable[[Layout, Arrays], Twin] | None = None  # where policies act through NumPy
+    learner_bytes: int = 0  # that the algorithms hold beside their weights
+    offline_steps: int = 0  # in each update, if the learner has data of its own and nothing samples
 
     @property
     def weight_counts(self) -> list[int]:
@@ -59,7 +61,9 @@ class Blueprint:
         # The learner has gradients and two moments too.
         copies = self.versions_kept + 2 * self.plan.inferences + 4
         copies += self.config.self_play * self.config.opponents * (2 + self.plan.inferences)
-        return block_size(stacked(self.fields, rows)) + 4 * copies * sum(self.weight_counts)
+        return (
+            block_size(stacked(self.fields, rows)) + 4 * copies * sum(self.weight_counts) + self.learner_bytes
+        )
 
 
 class Pipeline:

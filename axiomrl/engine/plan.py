@@ -22,9 +22,15 @@ class Plan:
 
     @classmethod
     def of(
-        cls, config: Config, columns_per_env: int, synchronous: bool, cpus: int, own_cpus: Sequence[int] = ()
+        cls,
+        config: Config,
+        columns_per_env: int,
+        synchronous: bool,
+        cpus: int,
+        own_cpus: Sequence[int] = (),
+        rows: int = 0,
     ) -> "Plan":
-        """`own_cpus` are those that workers may be pinned to."""
+        """Workers may be pinned to `own_cpus`. `rows` reach the learner at a time: by default a batch."""
         assert config.num_workers and config.batch_size, "the config must be resolved"
         # A second group gives a worker something to step while the first awaits its actions. With more
         # workers than CPUs, other workers fill that time. Two groups would also draw on the global random
@@ -38,7 +44,7 @@ class Plan:
             own = [range(half.start * members, half.stop * members) for half in halves]
             workers.append(range(len(groups), len(groups) + len(own)))
             groups += own
-        trajectories = config.batch_size // config.rollout
+        trajectories = (rows or config.batch_size) // config.rollout
         central = config.inference == "central"
         inferences = (config.inference_workers or 1) if central else config.num_workers
         free = own_cpus[(config.learner_threads or 1) + central * inferences :]

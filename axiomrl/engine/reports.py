@@ -1,6 +1,7 @@
 """Sums up what the learner did since its last report."""
 
 import math
+from itertools import chain
 from time import monotonic
 from typing import Any
 
@@ -47,8 +48,9 @@ class Reporter:
             "stale_steps": tally.stale_steps,
             "max_policy_lag": max(self._max_lags),
         }
-        for name in self._updates[0]:
-            mean = sum(update[name] for update in self._updates) / len(self._updates)
+        for name in dict.fromkeys(chain(*self._updates)):
+            values = [update[name] for update in self._updates if name in update]
+            mean = sum(values) / len(values)
             metrics[name] = mean if math.isfinite(mean) else None
         for stage, seconds in self._board.busy_seconds().items():
             metrics[f"busy/{stage}"] = min(1.0, (seconds - self._busy[stage]) / elapsed)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from axiomrl.buffers.mailbox import Mailbox
 from axiomrl.engine.job import Job
 from axiomrl.engine.messages import Event, Fault, Finished, Progress
+from axiomrl.engine.offline import OfflineHost
 from axiomrl.engine.pipeline import Blueprint, Pipeline
 from axiomrl.engine.processes.host import ProcessHost
 from axiomrl.engine.recoveries import Recoveries
@@ -54,7 +55,9 @@ class Runner:
     def _run_pipeline(self, first: bool) -> None:
         pipeline = Pipeline(self._blueprint, (self._first_step, self.recoveries.count), self._env_attributes)
         host: Host
-        if self._config.serial:
+        if self._blueprint.offline_steps:
+            host = OfflineHost(pipeline, self._job, self._should_stop, self._blueprint.offline_steps)
+        elif self._config.serial:
             host = SerialHost(pipeline, self._job, self._should_stop)
         else:
             host = ProcessHost(pipeline, self._job, starting_up=first)

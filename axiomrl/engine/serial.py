@@ -26,6 +26,7 @@ class SerialHost:
         self._pipeline, self._job, self._should_stop = pipeline, job, should_stop
         self._events: list[Event] = []
         self._learner: Learner | None = None
+        self._learner_globals = PrivateGlobals(0)
         self._samplers = SamplersInTurn(pipeline)
         self._turns = self._take_turns()
 
@@ -56,27 +57,28 @@ class SerialHost:
         return self._take_events()
 
     def _take_turns(self) -> Generator[None, None, None]:
-        """Fills a slot of each group, then learns all it can. Pauses after each step of either."""
-        pipeline, threads_outside = self._pipeline, torch.get_num_threads()
+        threads_outside = torch.get_num_threads()
         torch.set_num_threads(1)
-        learner_globals = PrivateGlobals(0)
-        with learner_globals.active():
-            learner = Learner(pipeline, self._job, self._emit, lambda _: None, self._should_stop)
-        self._learner = learner
+        with self._learner_globals.active():
+            self._learner = Learner(self._pipeline, self._job, self._emit, lambda _: None, self._should_stop)
         blas = threadpool_limits(1, "blas")
         try:
-            yield from self._samplers.start(self._job, learner.batches.add, self._emit)
-            while not learner.done:
-                torch.set_num_threads(1)
-                yield from self._samplers.fill_slots()
-                torch.set_num_threads(pipeline.config.learner_threads or 1)
-                while learner.batches.ready and not learner.done:
-                    with learner_globals.active():
-                        learner.learn(learner.batches.take())
-                    yield
+            yield from self._turns_of(self._learner)
         finally:
             blas.restore_original_limits()
             torch.set_num_threads(threads_outside)
+
+    def _turns_of(self, learner: Learner) -> Generator[None, None, None]:
+        """Fills a slot of each group, then learns all it can. Pauses after each step of either."""
+        yield from self._samplers.start(self._job, learner.batches.add, self._emit)
+        while not learner.done:
+            torch.set_num_threads(1)
+            yield from self._samplers.fill_slots()
+            torch.set_num_threads(self._pipeline.config.learner_threads or 1)
+            while learner.batches.ready and not learner.done:
+                with self._learner_globals.active():
+                    learner.learn(learner.batches.take())
+                yield
 
     def _emit(self, event: Event) -> None:
         # Whoever asks for one process wants to see a fault, not to have it mended.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from axiomrl.envs.spaces import CHOICE_SPACES, KeyPath, choices, leaves, unsupported
+from axiomrl.envs.spaces import CHOICE_SPACES, KeyPath, choices, leaves, pick, unsupported
 from axiomrl.errors import SettingsError
 
 # Wider bounds are a way of saying "unbounded", and make no sensible unit.
@@ -37,6 +37,18 @@ class ActionPart:
             if np.dtype(self.dtype).kind != "f":
                 decoded = np.rint(decoded)
         return decoded.astype(self.dtype).reshape(len(values), *self.shape)
+
+    def encode(self, members: Any) -> np.ndarray:
+        """Undoes `decode`."""
+        values = np.reshape(members, (len(members), -1))
+        if self.sizes:
+            return values - np.array(self.starts)
+        centre, radius, *_ = self.bounds
+        return (values - centre) / np.where(radius, radius, 1)
+
+    @property
+    def is_bounded(self) -> bool:
+        return all(high - low <= WIDEST_SCALED_RANGE for low, high in zip(self.low, self.high, strict=True))
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, ...]:
@@ -75,6 +87,11 @@ class ActionLayout:
     def batched(self, rows: np.ndarray) -> Any:
         """One action of the batched space, for a vector env."""
         return _fill(self.nest, self.decode(rows))
+
+    def encode(self, batched: Any) -> np.ndarray:
+        """Undoes `batched`."""
+        ordered = sorted(self.spans, key=lambda pair: pair[1].start)
+        return np.hstack([part.encode(pick(batched, part.path)) for part, _ in ordered], dtype=np.float32)
 
     def one_by_one(self, rows: np.ndarray) -> list[Any]:
         """An action of the space for each row."""

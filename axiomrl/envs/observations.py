@@ -48,7 +48,7 @@ def observation_parts(space: spaces.Space, depth: int = 1) -> tuple[ObservationP
     """The parts that a network sees: all but text, and action masks down to this depth."""
     parts = []
     for path, leaf in leaves(space):
-        if MASK_KEY in path[:depth] or _is_text(leaf):
+        if MASK_KEY in path[:depth] or is_text(leaf):
             continue
         if not isinstance(leaf, (spaces.Box, *CHOICE_SPACES)):
             raise unsupported("observation", path, leaf)
@@ -59,10 +59,10 @@ def observation_parts(space: spaces.Space, depth: int = 1) -> tuple[ObservationP
 
 
 def text_parts(space: spaces.Space) -> list[str]:
-    return [spell("observation", path) for path, leaf in leaves(space) if _is_text(leaf)]
+    return [spell("observation", path) for path, leaf in leaves(space) if is_text(leaf)]
 
 
-def _is_text(space: spaces.Space) -> bool:
+def is_text(space: spaces.Space) -> bool:
     # MiniGrid's mission has a space class of its own, known by its string dtype.
     return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind in "US")
 

@@ -13,6 +13,7 @@ from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY
 from axiomrl.envs.spaces import pick
 from axiomrl.experiment.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.experiment.job import new_policy
+from axiomrl.models.action_values import POLICIES
 from axiomrl.models.policy import Policy, Tensors
 
 
@@ -29,8 +30,9 @@ def load(
 
 
 def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:
-    policy = new_policy(checkpoint.roster.layouts[index], checkpoint.config)
-    policy.load_state_dict(checkpoint.algorithms[index]["policy"])
+    state = checkpoint.algorithms[index]
+    policy = new_policy(POLICIES[state["kind"]], checkpoint.roster.layouts[index], checkpoint.config)
+    policy.load_state_dict(state["policy"])
     return policy.eval().requires_grad_(False)
 
 

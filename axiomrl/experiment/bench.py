@@ -19,7 +19,7 @@ from axiomrl.engine.alone import time_alone
 from axiomrl.engine.board import STAGES
 from axiomrl.engine.bottleneck import ADVICE, bottleneck
 from axiomrl.engine.processes.isolated import call_isolated
-from axiomrl.errors import RunError
+from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment import layering
 from axiomrl.experiment.callbacks import LiveRun, Metrics
 from axiomrl.experiment.folder import RunFolder
@@ -67,6 +67,8 @@ class Findings:
 def bench(given: Config, seconds: float) -> Findings:
     """Starts no further trial after `seconds`. Placement settings that are given stay fixed."""
     deadline, asked = monotonic() + seconds, _asked(given)
+    if asked.dataset:
+        raise SettingsError("bench places workers and inference, and a run on a --dataset has neither")
     with ExitStack() as cleanup:
         setup = set_up(asked.replace(**ENDLESS, run_dir=cleanup.enter_context(TemporaryDirectory())), cleanup)
         log.info("Timing envs, inference and the learner alone...")

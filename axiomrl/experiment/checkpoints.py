@@ -177,7 +177,7 @@ def _with_roster(data: dict[str, Any]) -> dict[str, Any]:
     return data | {
         "roster": {"roles": {SHARED: data["layout"]}, "agents": {}},
         "tally": data["tally"] | {"gradient_steps": data["algorithm"]["optimizer"]["steps"]},
-        "algorithms": [data["algorithm"]],
+        "algorithms": [data["algorithm"] | {"kind": "actor-critic"}],
         "coach": {},
     }
 

@@ -1,20 +1,30 @@
 """The features that do not go together. Each pair is refused by name, before anything starts."""
 
-from axiomrl.algorithms import ActorCritic
+from axiomrl.algorithms import Algorithm
 from axiomrl.config.settings import Config, flag
 from axiomrl.envs.roster import Roster
 from axiomrl.errors import SettingsError
 
 
-def check_combination(config: Config, algorithm: type[ActorCritic], roster: Roster) -> None:
+def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
+    """What can be told without the env."""
     for name, value in algorithm.requires.items():
-        if getattr(config, name) != value:
-            raise SettingsError(
-                f"--algo {config.algo} needs {flag(name)} {value}, not {getattr(config, name)}"
-            )
+        if (given := getattr(config, name)) != value:
+            needs = f"needs {flag(name)} {value}, not {given}" if value else f"does not take {flag(name)}"
+            raise SettingsError(f"--algo {config.algo} {needs}")
+    if algorithm.learns_from == "dataset" and not config.dataset:
+        raise SettingsError(f"--algo {config.algo} needs --dataset; `axiomrl record` makes one")
+    if config.dataset and algorithm.learns_from != "dataset":
+        raise SettingsError(f"--dataset is for --algo bc and iql, not {config.algo}")
+
+
+def check_combination(config: Config, algorithm: type[Algorithm], roster: Roster) -> None:
+    for layout in roster.layouts:
+        if refusal := algorithm.refusal(layout, config):
+            raise SettingsError(f"--algo {config.algo} {refusal}")
     alone = f"but {config.env} has one agent"
-    central = f"--algo {config.algo}" if "critic" in algorithm.requires else "--critic central"
-    refusals = {
+    central = f"--algo {config.algo}" if algorithm.requires.get("critic") == "central" else "--critic central"
+    refusals: dict[str, object] = {
         f"{central} is for PettingZoo envs, {alone}": config.critic == "central" and not roster.agents,
         f"--policies is for PettingZoo envs, {alone}": config.policies and not roster.agents,
         f"--self-play needs two sides, {alone}": config.self_play and len(roster.agents) < 2,
@@ -24,6 +34,11 @@ def check_combination(config: Config, algorithm: type[ActorCritic], roster: Rost
         "--self-play and --deterministic do not go together; --serial alone repeats exactly": (
             config.self_play and config.deterministic
         ),
+        f"--dataset holds one agent's episodes, but {config.env} has many": config.dataset and roster.agents,
+        "--dataset and --population do not go together: nothing samples the episodes that rank members": (
+            config.dataset and config.population > 1
+        ),
+        "--save-replay is for dqn, sac and td3": config.save_replay and algorithm.learns_from != "replay",
     }
     for message, applies in refusals.items():
         if applies:

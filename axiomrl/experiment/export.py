@@ -76,9 +76,7 @@ def _inputs(deployed: Deployed, rows: Tensors) -> list[Tensor]:
 
 def _made_up_rows(policy: Policy, size: int) -> Tensors:
     """No env is needed, so that a policy can be exported where its simulator is not installed."""
-    rows = {
-        each.part.field: _made_up(each, size) for each in policy.inputs.children() if isinstance(each, Input)
-    }
+    rows = {each.part.field: _made_up(each, size) for each in policy.all_inputs}
     if policy.layout.mask_source:
         draws = [torch.rand(size, options) for options in policy.layout.actions.choice_sizes]
         rows[MASK_KEY] = torch.cat([each >= each.amax(1, keepdim=True) / 2 for each in draws], 1)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, BinaryIO
 
 from axiomrl.errors import SettingsError
 
@@ -27,6 +27,7 @@ class RunFolder:
         self.profile = self.path / "profile.json"
         self.evaluations = self.path / "evaluations.jsonl"
         self.population = self.path / "population.json"
+        self.replay = self.path / "replay"
         self.unevaluated = self.path / "unevaluated"
         self.checkpoints = self.path / "checkpoints"
 
@@ -96,11 +97,17 @@ def replacing(output: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Whatever happens, `path` then holds either what it held before or all of `content`."""
+    with writing_atomically(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def writing_atomically(path: Path) -> Iterator[BinaryIO]:
+    """Whatever happens, `path` then holds either what it held before or all that was written."""
     partial = path.with_name(".partial")  # one name, so that kills leave no pile behind
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

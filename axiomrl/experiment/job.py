@@ -1,12 +1,17 @@
 """Joins a run's algorithms and checkpoints into what the engine asks for."""
 
 import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 
 import torch
 
-from axiomrl.algorithms import find_algorithm
+from axiomrl.algorithms import Algorithm, Offline, OffPolicy, find_algorithm
+from axiomrl.buffers.replay import Replay
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.engine.pipeline import Pipeline
 from axiomrl.engine.tally import Tally
@@ -17,19 +22,28 @@ from axiomrl.experiment.folder import RunFolder, write_atomically
 from axiomrl.experiment.league import League
 from axiomrl.experiment.lineup import Lineup
 from axiomrl.experiment.population import Breeder, Population
+from axiomrl.experiment.replay_files import load_replay, save_replay
 from axiomrl.models.policy import Policy
+
+log = logging.getLogger(__name__)
 
 SEED_STRIDE = 1_000_003  # between a run's policies, so that none starts as one of the next seed's does
 
 
-def new_policy(layout: Layout, settings: ModelSettings, seed: int = 0) -> Policy:
-    """The same for the same seed, and with no trace on the caller's random state."""
+def new_policy(network: type[Policy], layout: Layout, settings: ModelSettings, seed: int = 0) -> Policy:
+    with _seeded(seed):
+        return network(layout, settings)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """What is built here is the same for the same seed, and leaves no trace on the caller's random state."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # orthogonal initialisation rounds differently with more
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return Policy(layout, settings)
+            yield
     finally:
         torch.set_num_threads(threads)
 
@@ -39,13 +53,19 @@ class TrainingJob:
     config: Config
     roster: Roster
     folder: RunFolder
+    dataset: Replay | None = None
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder)
 
     def make_policy(self, index: int = 0) -> Policy:
-        policy = new_policy(self.roster.layouts[index], self.config, self.config.seed + SEED_STRIDE * index)
+        policy = new_policy(
+            find_algorithm(self.config.algo).network,
+            self.roster.layouts[index],
+            self.config,
+            self._seed(index),
+        )
         if self.config.precision == "bf16":
             policy.use_bf16()
         return policy
@@ -57,7 +77,11 @@ class TrainingJob:
             policy = self.make_policy(index)
             if lent:
                 policy.load_state_dict(lent[index % len(lent)]["policy"])
-            algorithms.append(find_algorithm(self.config.algo)(policy, self.config).state_dict())
+            with _seeded(self._seed(index) + 1):
+                algorithm = find_algorithm(self.config.algo)(policy, self.config)
+            if self.dataset and isinstance(algorithm, Offline):
+                algorithm.survey(self.dataset)
+            algorithms.append(algorithm.state_dict())
         coach = asdict(Population.drawn(self.config)) if self.roster.members > 1 else {}
         return Checkpoint(self.config, self.roster, Tally(), algorithms, coach)
 
@@ -72,6 +96,12 @@ class TrainingJob:
             )
             algorithms.append(find_algorithm(config.algo)(policy, settings))
             algorithms[-1].load_state_dict(state)
+        for algorithm, folder in self._replays(algorithms):
+            algorithm.replay = self.dataset or algorithm.replay
+            if config.save_replay:
+                load_replay(algorithm.replay, folder)
+            if checkpoint.tally.steps and not algorithm.replay.steps:
+                log.warning("The replay is filled afresh; --save-replay would have kept it.")
         lineup = Lineup(self.roster, algorithms, checkpoint.tally, self._save)
         if population:
             lineup.coach = Breeder(lineup, population, config)
@@ -88,6 +118,18 @@ class TrainingJob:
         if population := checkpoint.population:
             record = json.dumps(population.record(self.config.population_metric), indent=1)
             write_atomically(self.folder.population, record.encode() + b"\n")
+        for algorithm, folder in self._replays(lineup.algorithms) if self.config.save_replay else ():
+            save_replay(algorithm.replay, folder)
+
+    def _replays(self, algorithms: list[Algorithm]) -> list[tuple[OffPolicy, Path]]:
+        return [
+            (each, self.folder.replay / str(at))
+            for at, each in enumerate(algorithms)
+            if isinstance(each, OffPolicy)
+        ]
+
+    def _seed(self, index: int) -> int:
+        return self.config.seed + SEED_STRIDE * index
 
 
 def member_device(device: str, member: int) -> str:

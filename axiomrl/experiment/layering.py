@@ -77,11 +77,17 @@ def for_resumed_run(asked: Config, stored: Config) -> Config:
     settings |= asked.given()
     changed = {name for name, value in settings.items() if value != getattr(stored, name)}
     dropped = {name for name, causes in FOLLOWS.items() if changed.intersection(causes)}
-    if stored.batch_size == stored.num_envs * stored.rollout:
+    if stored.batch_size == stored.num_envs * stored.rollout and _learns_from_rollouts(stored.algo):
         dropped.add("batch_size")
     if stored.deterministic:  # its grouping is part of what it replays
         dropped -= {"num_workers", "learner_threads"}
     return Config(**stored.model_dump(exclude=dropped) | settings)
+
+
+def _learns_from_rollouts(algo: str) -> bool:
+    from axiomrl.algorithms import find_algorithm
+
+    return find_algorithm(algo).learns_from == "rollouts"
 
 
 def _named_preset(asked: Config, algo: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from axiomrl.algorithms import ActorCritic
+from axiomrl.algorithms import Algorithm
 from axiomrl.engine.tally import EpisodeSummary, Tally
 from axiomrl.envs.roster import Roster
 from axiomrl.models.flat import FlatWeights
@@ -27,7 +27,7 @@ class Lineup:
     """All policies update once per batch, each from its own columns, so they share one version."""
 
     def __init__(
-        self, roster: Roster, algorithms: list[ActorCritic], tally: Tally, save: Callable[["Lineup"], None]
+        self, roster: Roster, algorithms: list[Algorithm], tally: Tally, save: Callable[["Lineup"], None]
     ) -> None:
         self.roster, self.algorithms, self.tally, self._save = roster, algorithms, tally, save
         self.coach: Coach | None = None
@@ -41,7 +41,7 @@ class Lineup:
 
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool]) -> Tensors:
         statistics: Tensors = {}
-        device, skipped = batch["valid"].device, []
+        device, skipped = self.algorithms[0].device, []
         for index, (algorithm, prefix) in enumerate(zip(self.algorithms, self._prefixes, strict=True)):
             before = algorithm.gradient_steps
             own = algorithm.update(self._share(index, batch) if prefix else batch, progress, should_stop)
@@ -74,8 +74,7 @@ class Lineup:
 
     def copy(self, source: int, target: int, settings: dict[str, Any]) -> None:
         """One policy takes another's weights, normalisers and optimiser, and goes on with these settings."""
-        old = self.algorithms[target]
-        self.algorithms[target] = new = type(old)(old.policy, old.settings.replace(**settings))
+        self.algorithms[target] = new = self.algorithms[target].retuned(**settings)
         new.load_state_dict(self.algorithms[source].state_dict())
         # Rows that its former self is still sampling are too far off-policy to learn from.
         self._oldest_versions[target] = self.tally.version

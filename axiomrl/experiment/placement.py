@@ -8,12 +8,14 @@ from collections import Counter
 import torch
 
 from axiomrl import linux
+from axiomrl.algorithms import Algorithm
 from axiomrl.config.settings import Config
 from axiomrl.engine.pipeline import Blueprint
 from axiomrl.engine.plan import Plan
 from axiomrl.envs.roster import Roster
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import SettingsError
+from axiomrl.experiment.datasets import NO_SIMULATOR
 from axiomrl.models.precision import has_bf16
 from axiomrl.models.twin import has_twin
 
@@ -27,7 +29,9 @@ LAG_ALLOWANCE = 4  # times the lag that full slots explain; beyond it, a worker 
 FILES_PER_WORKER, OTHER_FILES = 3, 64
 
 
-def resolve(config: Config, source: EnvSource, synchronous: bool, asked: set[str]) -> tuple[Config, Plan]:
+def resolve(
+    config: Config, source: EnvSource, algorithm: type[Algorithm], asked: set[str]
+) -> tuple[Config, Plan]:
     """The config with nothing left at `auto` or None that has a value here, and its plan.
 
     `asked` are the settings that the user gave.
@@ -49,11 +53,15 @@ def resolve(config: Config, source: EnvSource, synchronous: bool, asked: set[str
     config = config.replace(inference_workers=_inference_workers(config, source.roster))
     if config.cuda_graphs and "cpu" in (config.device, *config.inference_devices):
         raise SettingsError("--cuda-graphs needs the learner and inference on a GPU")
-    _check_batch_size(config, synchronous)
-    config = config.replace(minibatches=_minibatches(config, source.roster, "minibatches" in asked))
-    plan = Plan.of(
-        config, source.columns_per_env, synchronous, cpus, linux.own_cpus() if cpus > FEW_CPUS else ()
-    )
+    rows = config.num_envs * config.rollout
+    if algorithm.learns_from == "rollouts":
+        _check_batch_size(config, algorithm.synchronous)
+        config = config.replace(minibatches=_minibatches(config, source.roster, "minibatches" in asked))
+        rows = config.batch_size or rows
+    elif config.replay_size < (least := 2 * (rows + config.num_envs) * source.columns_per_env):
+        raise SettingsError(f"--replay-size must be {least} or more: two trajectories of every env")
+    own_cpus = linux.own_cpus() if cpus > FEW_CPUS else ()
+    plan = Plan.of(config, source.columns_per_env, algorithm.synchronous, cpus, own_cpus, rows)
     if config.max_policy_lag is None:
         config = config.replace(max_policy_lag=LAG_ALLOWANCE * plan.batches_held)
     return config, plan
@@ -64,7 +72,8 @@ def check_resources(blueprint: Blueprint) -> None:
     if needed > available:
         raise SettingsError(
             f"the buffers need {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB of memory is available. "
-            "Lower --num-envs, --rollout or --batch-size, or shrink the observations or the model."
+            "Lower --num-envs, --rollout, --batch-size or --replay-size, "
+            "or shrink the observations or the model."
         )
     files, (allowed, _) = (
         FILES_PER_WORKER * len(blueprint.plan.workers),
@@ -88,6 +97,7 @@ def _env_count(config: Config) -> int:
 
 def _intervals(config: Config) -> dict[str, int]:
     used = {"opponent_every": config.self_play, "population_every": config.population > 1}
+    used["eval_every"] = bool(config.dataset) and config.env != NO_SIMULATOR
     usual = math.ceil(config.total_steps / INTERVALS_PER_RUN)
     return {name: getattr(config, name) or usual for name in used if used[name]}
 
@@ -138,6 +148,8 @@ def _inference_workers(config: Config, roster: Roster) -> int | None:
 
 
 def worker_count(config: Config, images: bool = False) -> int:
+    if config.dataset:  # none is started
+        return 1
     if config.num_workers or (config.serial and not config.deterministic):
         return config.num_workers or 1
     cpus = linux.granted_cpus()
@@ -167,7 +179,7 @@ def _learner_threads(config: Config, source: EnvSource, cpus: int) -> int:
     """Half of the CPUs for convolutions. An MLP gains only from idle ones."""
     if config.serial or config.deterministic or config.device != "cpu":
         return 1
-    idle = cpus - (config.num_workers or 1) - 1
+    idle = cpus - (0 if config.dataset else config.num_workers or 1) - 1
     return max(1, cpus // 2) if source.roster.has_images else max(1, min(MOST_MLP_THREADS, idle))
 
 

@@ -29,6 +29,8 @@ class Sampler(ExitStack):
         given = combined(config, settings)
         if given.run_dir:
             raise SettingsError("a sampler keeps no folder; to act with a run's weights, give init_from")
+        if given.dataset:
+            raise SettingsError("a sampler steps envs, and takes no dataset")
         with TemporaryDirectory() as folder, ExitStack() as cleanup:
             setup = set_up(given.replace(run_dir=folder), cleanup)
         if len(setup.job.roster.names) > 1 or setup.job.config.self_play:

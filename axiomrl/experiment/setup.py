@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from axiomrl.algorithms import find_algorithm
+from axiomrl.algorithms.offline import STEPS_PER_UPDATE
+from axiomrl.buffers.replay import Replay
 from axiomrl.config.extras import load_feature
 from axiomrl.config.files import as_yaml, lasting_settings, read_settings
 from axiomrl.config.imports import import_object
@@ -19,7 +21,8 @@ from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment import layering, placement
 from axiomrl.experiment.checkpoints import Checkpoint, Checkpoints, open_checkpoint
-from axiomrl.experiment.combinations import check_combination
+from axiomrl.experiment.combinations import check_combination, check_settings
+from axiomrl.experiment.datasets import read_dataset, with_env_of_dataset
 from axiomrl.experiment.evaluation import on_evaluation_env
 from axiomrl.experiment.folder import RunFolder, write_atomically
 from axiomrl.experiment.job import TrainingJob, new_policy
@@ -31,6 +34,7 @@ from axiomrl.models.twin import Twin
 log = logging.getLogger(__name__)
 
 MODEL_SETTINGS = tuple(ModelSettings.model_fields)
+LIFELONG_SETTINGS = ("algo", "env", "init_from", "population", "self_play", "frame_stack", *MODEL_SETTINGS)
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,14 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     origin = resumed or (open_checkpoint(asked.init_from) if asked.init_from else None)
     config = _resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
     algorithm = find_algorithm(config.algo)
-    config = config.replace(
-        **{name: each for name, each in algorithm.requires.items() if name not in asked.given()}
-    )
+    fixed = asked.given().keys() | (MODEL_SETTINGS if origin else ())
+    config = config.replace(**{name: each for name, each in algorithm.requires.items() if name not in fixed})
+    check_settings(config, algorithm)
+    if origin and (kind := origin.algorithms[0]["kind"]) != algorithm.network.kind:
+        raise SettingsError(
+            f"--algo {config.algo} cannot start from the weights of {origin.config.algo}: "
+            f"its policy is of the kind {algorithm.network.kind}, and theirs {kind}"
+        )
     if config.extra_loss:
         import_object(config.extra_loss)
     if config.wandb:
@@ -71,20 +80,26 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     check_combination(config, algorithm, source.roster)
     if origin:
         origin.check_fits(config.env, source.roster)
-    config, plan = placement.resolve(config, source, algorithm.synchronous, asked.model_fields_set)
+    config, plan = placement.resolve(config, source, algorithm, asked.model_fields_set)
     placement.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
-    policies = [new_policy(layout, config) for layout in source.roster.roles.values()]
+    policies = [new_policy(algorithm.network, layout, config) for layout in source.roster.roles.values()]
     shapes = tuple(FlatWeights(policy).shapes for policy in policies) * config.population
     twin = partial(Twin, config) if placement.acts_in_numpy(config, source.roster) else None
-    blueprint = Blueprint(config, plan, source, policies[0].state_size, shapes, twin)
+    rows = min(config.replay_size, 2 * config.total_steps) * (algorithm.learns_from == "replay")
+    replays = sum(
+        Replay.size_in_bytes(each, rows, config.frame_stack) for each in source.roster.layouts if rows
+    )
+    offline_steps = STEPS_PER_UPDATE * (config.batch_size or 0) if config.dataset else 0
+    blueprint = Blueprint(config, plan, source, policies[0].state_size, shapes, twin, replays, offline_steps)
     placement.check_resources(blueprint)
     if config.population > 1:
         Population.drawn(config)  # refuses bad ranges
+    dataset = read_dataset(config, source.roster.layouts[0]) if config.dataset else None
 
     folder = folder or RunFolder.new(config.env, config.algo.rpartition(":")[2])
     if not existed:
         cleanup.enter_context(folder.locked())
-    job = TrainingJob(config, source.roster, folder)
+    job = TrainingJob(config, source.roster, folder, dataset)
     start = resumed or job.first_checkpoint(origin)
     try:
         if not resumed:
@@ -118,13 +133,14 @@ def _resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) ->
     _refuse_changes(
         config,
         checkpoint.config,
-        ("algo", "env", "init_from", "population", "self_play", *MODEL_SETTINGS),
+        LIFELONG_SETTINGS,
         advice,
     )
     return config
 
 
 def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
+    asked = with_env_of_dataset(asked)
     if origin is None:
         return layering.for_new_run(asked, {})
     config = layering.for_new_run(asked, origin.config.model_dump(include=set(MODEL_SETTINGS)))

@@ -77,7 +77,7 @@ class Training(ExitStack):
 
     def run(self, *callbacks: Callback | OnReport) -> Run:
         self._callbacks += [each if isinstance(each, Callback) else Reports(each) for each in callbacks]
-        with self.interruption.listening(self.config.serial):
+        with self.interruption.listening(self.config.serial or bool(self.config.dataset)):
             try:
                 self._tell("on_start")
                 self._train()
@@ -116,6 +116,8 @@ class Training(ExitStack):
             self._metrics.continue_from(event.steps)
             self.latest = replace(self.latest, **asdict(event))
         elif isinstance(event, Report):
+            if self.config.dataset:  # it has no episodes but those of its evaluations
+                event.metrics["episode_return"] = self.latest.episode_return
             self._metrics.write(event.metrics)
             progress = ("steps", "gradient_steps", "seconds", "episode_return")
             self.latest = replace(self.latest, **{name: event.metrics[name] for name in progress})
@@ -132,6 +134,8 @@ class Training(ExitStack):
                 "Evaluation at step %s: return %s.", f"{result['steps']:,}", f"{result['mean_return']:,.2f}"
             )
             self._metrics.add_scalars(int(result["steps"]), {"eval_return": result["mean_return"]})
+            if self.config.dataset:
+                self.latest = replace(self.latest, episode_return=result["mean_return"])
             self._tell("on_evaluation", result)
 
     def _tell(self, hook: str, *what: Any) -> None:

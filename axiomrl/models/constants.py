@@ -6,3 +6,4 @@ NORMALIZED_LIMIT = 10
 # Finite, so that a final row's empty mask gives a uniform choice and not NaN.
 FORBIDDEN_LOGIT = -1e9
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+LOG_STD_RANGE = (-20, 2)  # of a squashed Gaussian

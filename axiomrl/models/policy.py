@@ -1,6 +1,7 @@
-"""The actor-critic network. It takes rows of a slot as they are stored."""
+"""What every policy is, and the actor-critic one. They take rows of a slot as they are stored."""
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -46,39 +47,43 @@ class Trunk(nn.Module):
         self.bf16 = False
 
     def step(self, parts: Tensors, rows: Tensors) -> tuple[Tensor, Tensor | None]:
-        features = self._encode(parts)
+        features = self(parts)
         return (features, None) if self.core is None else self.core(features, rows["state"][:, self.span])
 
     def unroll(self, parts: Tensors, batch: Tensors) -> Tensor:
-        features, final = self._encode(parts), batch["final"]
+        features, final = self(parts), batch["final"]
         if self.core is None:
             return features
         state = batch["state"][0, :, self.span]
         return self.core.unroll(features.unflatten(0, final.shape), state, final).flatten(0, 1)
 
-    def _encode(self, parts: Tensors) -> Tensor:
+    def forward(self, parts: Tensors) -> Tensor:
+        """The features before the core."""
         if not self.bf16:
             return self.encoder(parts)
         with in_bf16(next(iter(parts.values())).device):
             return self.encoder(parts).float()
 
 
-class Policy(nn.Module):
+class Policy(nn.Module, ABC):
+    """An actor: inputs, a trunk and a head. Each kind adds its head, and what it values states with."""
+
+    kind: ClassVar[str]  # as a checkpoint names it
+    head: Any  # has `act`, as ActionHead does
+
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__()
         self.layout = layout
-        self._inputs = [make_input(part, settings.normalize_obs) for part in layout.observations]
-        self.inputs = nn.ModuleList(self._inputs)
+        self.all_inputs = [make_input(part, settings.normalize_obs) for part in layout.observations]
+        self.inputs = nn.ModuleList(self.all_inputs)
         self.critic_only = critic_only_parts(layout, settings)
-        self.actor_inputs = [each for each in self._inputs if each.part not in self.critic_only]
+        self.actor_inputs = [each for each in self.all_inputs if each.part not in self.critic_only]
         self.actor = Trunk(self.actor_inputs, settings)
-        self.critic = (
-            Trunk(self._inputs, settings, self.actor.span.stop) if settings.critic != "shared" else None
-        )
-        self.head = ActionHead(self.actor.size, layout.actions, settings)
-        self.value_head = initialized(nn.Linear((self.critic or self.actor).size, 1), gain=1)
-        self.returns = Normalizer()
-        self.state_size = (self.critic or self.actor).span.stop
+        self.state_size = self.actor.span.stop
+
+    @abstractmethod
+    def value(self, rows: Tensors) -> Tensor:
+        """The values [N] of rows [N, ...], in units of reward."""
 
     def use_bf16(self) -> None:
         for module in self.modules():
@@ -89,24 +94,55 @@ class Policy(nn.Module):
 
     def act(self, rows: Tensors, noise: torch.Generator | None = None, greedy: bool = False) -> Decision:
         """One step for rows [N, ...]."""
-        parts = self._prepare(rows)
+        parts = self.prepare(rows)
         features, state = self.actor.step(parts, rows)
         action, log_prob = self.head.act(features, rows.get(MASK_KEY), noise, greedy)
         if state is not None:
-            critic_state = self.critic.step(parts, rows)[1] if self.critic else None
-            state = joined([state] if critic_state is None else [state, critic_state])
+            state = joined([state, *self._further_states(parts, rows)])
             state = state.masked_fill(rows["final"].unsqueeze(-1), 0)
         return Decision(action, log_prob, state)
 
+    def observe(self, batch: Tensors) -> None:
+        """Updates the observation normalisers from a batch's valid rows."""
+        for each in self.all_inputs:
+            each.observe(batch[each.part.field], batch["valid"])
+
+    def prepare(self, rows: Tensors) -> Tensors:
+        """The observation's parts as a trunk takes them."""
+        return {each.part.key: each(rows[each.part.field]) for each in self.all_inputs}
+
+    def _further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
+        return []
+
+
+class ActorCriticPolicy(Policy):
+    kind = "actor-critic"
+
+    def __init__(self, layout: Layout, settings: ModelSettings) -> None:
+        super().__init__(layout, settings)
+        self.critic = (
+            Trunk(self.all_inputs, settings, self.state_size) if settings.critic != "shared" else None
+        )
+        self.head = ActionHead(self.actor.size, layout.actions, settings)
+        self.value_head = initialized(nn.Linear((self.critic or self.actor).size, 1), gain=1)
+        self.returns = Normalizer()
+        self.state_size = (self.critic or self.actor).span.stop
+
     def value(self, rows: Tensors) -> Tensor:
-        """The values [N] of rows [N, ...], in units of reward."""
-        features, _ = (self.critic or self.actor).step(self._prepare(rows), rows)
-        return self.returns.restore(self.value_head(features).squeeze(-1))
+        return self.returns.restore(self.normalized_value(self.prepare(rows), rows))
+
+    def normalized_value(self, parts: Tensors, rows: Tensors) -> Tensor:
+        return self.value_head((self.critic or self.actor).step(parts, rows)[0]).squeeze(-1)
+
+    def log_prob(self, parts: Tensors, rows: Tensors, action: Tensor) -> Tensor:
+        """Of actions [N, size], with no recurrence."""
+        outputs = project(self.actor(parts), self.head.layers)
+        return self.head.judge(outputs, rows.get(MASK_KEY), action)[0]
 
     def forward(self, batch: Tensors) -> Judgement:
         """Judges rows [T, B, ...]. With recurrence, they are trajectories from the state in row 0."""
         rows = {name: batch[name].flatten(0, 1) for name in (*self.layout.fields, "action")}
-        parts = self._prepare(rows)
+        parts = self.prepare(rows)
         features = self.actor.unroll(parts, batch)
         if self.critic:
             outputs = list(project(features, self.head.layers))
@@ -116,10 +152,5 @@ class Policy(nn.Module):
         log_prob, entropy = self.head.judge(outputs, rows.get(MASK_KEY), rows["action"])
         return Judgement(*(each.reshape(batch["final"].shape) for each in (log_prob, entropy, value)))
 
-    def observe(self, batch: Tensors) -> None:
-        """Updates the observation normalisers from a batch's valid rows."""
-        for each in self._inputs:
-            each.observe(batch[each.part.field], batch["valid"])
-
-    def _prepare(self, rows: Tensors) -> Tensors:
-        return {each.part.key: each(rows[each.part.field]) for each in self._inputs}
+    def _further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
+        return [self.critic.step(parts, rows)[1]] if self.critic else []

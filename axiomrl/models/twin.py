@@ -5,17 +5,16 @@ torch. It reads the policy's weights by their names. Inside, arrays have the row
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.layout import Arrays, Layout
-from axiomrl.envs.observations import MASK_KEY, ObservationPart
-from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI, NORMALIZED_LIMIT
+from axiomrl.envs.observations import ObservationPart
+from axiomrl.models.constants import NORMALIZED_LIMIT
 from axiomrl.models.critic_keys import critic_only_parts
+from axiomrl.models.twin_heads import Array, Dense, heads_of, stacked
 
-Array = np.ndarray
 Acted = tuple[Array, Array, Array | None]  # as a Decision: actions, log-probabilities and the next state
 LARGEST_EXPONENT = 80  # that float32 can take
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -38,11 +37,7 @@ class Twin:
         self._actor = _Trunk([each for each in inputs if each.part not in hidden], settings, weights, "actor")
         remembers = settings.critic != "shared" and settings.rnn != "none"
         self._critic = _Trunk(inputs, settings, weights, "critic") if remembers else None
-        self._heads: list[_Choices | _Gaussian] = []
-        if layout.actions.choice_sizes:
-            self._heads.append(_Choices(layout.actions.choice_sizes, weights))
-        if layout.actions.continuous_size:
-            self._heads.append(_Gaussian(settings.std_speed, weights))
+        self._heads = heads_of(layout, settings, weights)
 
     def act(self, rows: Arrays, noise: np.random.Generator) -> Acted:
         features = self._actor.encode(rows)
@@ -57,20 +52,7 @@ class Twin:
         if state is not None:
             state = state.T
             state[rows["final"]] = 0
-        return _stacked(actions).T, sum(log_probs[1:], log_probs[0]), state
-
-
-class _Dense:
-    def __init__(self, weights: Arrays, layer: str, suffix: str = "") -> None:
-        self._weight, self._bias = (
-            weights[f"{layer}.weight{suffix}"],
-            weights[f"{layer}.bias{suffix}"][:, None],
-        )
-
-    def __call__(self, inputs: Array) -> Array:
-        outputs = self._weight.dot(inputs)
-        outputs += self._bias
-        return outputs
+        return stacked(actions).T, sum(log_probs[1:], log_probs[0]), state
 
 
 class _Input:
@@ -97,13 +79,13 @@ class _Input:
 class _Trunk:
     def __init__(self, inputs: list[_Input], settings: ModelSettings, weights: Arrays, name: str) -> None:
         self._inputs, self._activation, self._rnn = inputs, ACTIVATIONS[settings.activation], settings.rnn
-        self._layers = [_Dense(weights, f"{name}.encoder.mlp.{2 * at}") for at in range(len(settings.hidden))]
+        self._layers = [Dense(weights, f"{name}.encoder.mlp.{2 * at}") for at in range(len(settings.hidden))]
         if settings.rnn != "none":
-            self._from_input = _Dense(weights, f"{name}.core.cell", "_ih")
-            self._from_state = _Dense(weights, f"{name}.core.cell", "_hh")
+            self._from_input = Dense(weights, f"{name}.core.cell", "_ih")
+            self._from_state = Dense(weights, f"{name}.core.cell", "_hh")
 
     def encode(self, rows: Arrays) -> Array:
-        values = _stacked([each(rows) for each in self._inputs])
+        values = stacked([each(rows) for each in self._inputs])
         for layer in self._layers:
             values = self._activation(layer(values))
         return values
@@ -124,55 +106,7 @@ class _Trunk:
         return output
 
 
-class _Choices:
-    def __init__(self, sizes: tuple[int, ...], weights: Arrays) -> None:
-        self._logits = _Dense(weights, "head.choices.logits")
-        ends = np.cumsum(sizes).tolist()
-        # Choices of one size are sampled together.
-        self._runs = (
-            [(slice(None), len(sizes))]
-            if len(set(sizes)) == 1
-            else [(slice(end - size, end), 1) for end, size in zip(ends, sizes, strict=True)]
-        )
-
-    def sample(self, features: Array, rows: Arrays, noise: np.random.Generator) -> tuple[Array, Array]:
-        logits = self._logits(features)
-        if MASK_KEY in rows:
-            logits[~rows[MASK_KEY].T] = FORBIDDEN_LOGIT
-        runs = [logits[span].reshape(count, -1, logits.shape[1]) for span, count in self._runs]
-        chosen, log_probs = zip(*[_categorical(run, noise) for run in runs], strict=True)
-        return _stacked(chosen), np.add.reduce(_stacked(log_probs))
-
-
-def _categorical(logits: Array, noise: np.random.Generator) -> tuple[Array, Array]:
-    """The options that are drawn from logits [choices, options, N], and their log-probabilities."""
-    choices, _, count = logits.shape
-    logits -= np.maximum.reduce(logits, 1, keepdims=True)
-    cumulative = np.exp(logits).cumsum(1)
-    totals = cumulative[:, -1]
-    # Above 0 and at most the total, so that it never falls on an option with no weight.
-    threshold = (1 - noise.random(totals.shape, np.float32)) * totals
-    chosen = np.add.reduce(cumulative < threshold[:, None], 1)
-    return chosen, logits[np.arange(choices)[:, None], chosen, np.arange(count)] - np.log(totals)
-
-
-class _Gaussian:
-    def __init__(self, speed: float, weights: Arrays) -> None:
-        self._mean, self._speed = _Dense(weights, "head.gaussian.mean"), speed
-        self._scaled_log_std = weights["head.gaussian.scaled_log_std"][:, None]
-
-    def sample(self, features: Array, rows: Arrays, noise: np.random.Generator) -> tuple[Array, Array]:
-        mean, log_std = self._mean(features), self._speed * self._scaled_log_std
-        deviations = noise.standard_normal(mean.shape, np.float32)
-        log_prob = np.add.reduce(-0.5 * deviations * deviations - (log_std + HALF_LOG_TWO_PI))
-        return mean + deviations * np.exp(log_std), log_prob
-
-
 def _sigmoid(values: Array) -> Array:
     denominator = np.exp(np.minimum(-values, LARGEST_EXPONENT))
     denominator += 1
     return np.divide(1, denominator, denominator)
-
-
-def _stacked(arrays: Any) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

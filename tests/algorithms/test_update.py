@@ -5,10 +5,9 @@ import torch
 from gymnasium import spaces
 from torch.testing import assert_close
 
-from axiomrl.algorithms import ALGORITHMS
 from tests.batches import acted_batch, flat_parameters, make_algorithm, make_policy
 
-every_algorithm = pytest.mark.parametrize("algo", ALGORITHMS)
+every_algorithm = pytest.mark.parametrize("algo", ["appo", "impala", "ppo", "a2c"])
 RICH = {
     "observations": spaces.Dict(
         picture=spaces.Box(0, 255, (10, 10, 3), "uint8"),

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from axiomrl.experiment.agent import trained_policy
 from axiomrl.experiment.checkpoints import open_checkpoint
-from axiomrl.experiment.job import new_policy
 from tests.engine.recording import record
 
 SMALL = {"num_envs": 3, "rollout": 5, "total_steps": 600, "run_dir": "run", "max_policy_lag": 100}
@@ -52,7 +52,7 @@ def test_a_column_holds_each_decision_of_its_agent_once_with_its_reward(game, pl
 def test_acting_and_learning_agree_on_each_agents_recurrent_state(game):
     batches, _, _ = record(env=f"tests.toy_games:{game}", serial=True, rnn="lstm", minibatches=1, **SMALL)
     checkpoint = open_checkpoint("run")
-    policy = new_policy(checkpoint.roster.layouts[0], checkpoint.config)
+    policy = trained_policy(checkpoint)
     for batch in batches:
         judged = policy({name: torch.from_numpy(each) for name, each in batch.items()}).log_prob.detach()
         assert judged.numpy()[batch["valid"]] == pytest.approx(batch["log_prob"][batch["valid"]], abs=2e-6)

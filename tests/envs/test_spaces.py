@@ -76,7 +76,11 @@ def test_any_nest_of_spaces_survives_a_checkpoint(tmp_path_factory, observations
         tmp_path_factory.mktemp("nest") / "step-0.pt",
     )
     content = Checkpoint(
-        Config(hidden=[4]), Roster.single(policy.layout), Tally(), [{"policy": policy.state_dict()}], {}
+        Config(hidden=[4]),
+        Roster.single(policy.layout),
+        Tally(),
+        [{"kind": policy.kind, "policy": policy.state_dict()}],
+        {},
     ).to_bytes()
     file.write_bytes(content)
     assert torch.load(io.BytesIO(content), weights_only=True)["format_version"] == 2

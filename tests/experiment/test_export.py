@@ -40,7 +40,11 @@ def opinionated(name):
     for layer in policy.head.layers:
         layer.weight.normal_(std=2 if name == "recurrent" else 0.5)
     return policy, Checkpoint(
-        Config(**settings), Roster.single(policy.layout), Tally(), [{"policy": policy.state_dict()}], {}
+        Config(**settings),
+        Roster.single(policy.layout),
+        Tally(),
+        [{"kind": policy.kind, "policy": policy.state_dict()}],
+        {},
     )
 
 

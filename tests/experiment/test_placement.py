@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from axiomrl import SettingsError, linux
+from axiomrl.algorithms import find_algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.source import EnvSource
 from axiomrl.experiment import placement
@@ -26,7 +27,7 @@ def on_a_server(monkeypatch):
 
     def resolve(**settings):
         config = Config(**{"env": "tests.toy_envs:Pixels", "num_envs": 512} | settings)
-        return placement.resolve(config, EnvSource.probe(config), False, set())
+        return placement.resolve(config, EnvSource.probe(config), find_algorithm("appo"), set())
 
     return resolve
 

@@ -1,0 +1,43 @@
+"""DQN (Mnih et al. 2015), with double Q-learning (van Hasselt et al. 2016) and a dueling head."""
+
+import torch
+from torch import Tensor, nn
+
+from axiomrl.algorithms.off_policy import Minibatch, OffPolicy
+from axiomrl.config.settings import Config
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.observations import MASK_KEY
+from axiomrl.models.action_values import QPolicy
+from axiomrl.models.explorers import best_allowed
+
+
+class DQN(OffPolicy):
+    preset, network = "dqn", QPolicy
+
+    def __init__(self, policy: QPolicy, settings: Config) -> None:
+        super().__init__(policy, settings)
+        self.values = nn.Sequential(policy.actor, policy.head)
+        self.target, self.optimizer = self.target_of(self.values), self.optimizer_of(self.values)
+
+    @classmethod
+    def refusal(cls, layout: Layout, settings: Config) -> str:
+        if layout.actions.continuous_size or len(layout.actions.choice_sizes) != 1:
+            return "needs one Discrete action; try --algo sac for Box actions, or appo for any"
+        if settings.critic_keys or settings.critic == "central":
+            return "has no critic for --critic-keys or --critic central"
+        return super().refusal(layout, settings)
+
+    def exploration(self, progress: float) -> float:
+        left = max(0, 1 - progress / self.settings.exploration_share)
+        return self.settings.final_exploration + left * (1 - self.settings.final_exploration)
+
+    def learn(self, batch: Minibatch) -> Tensor:
+        with torch.no_grad():
+            next_parts = self.policy.prepare(batch.next_rows)
+            best = best_allowed(self.values(next_parts), batch.next_rows.get(MASK_KEY))
+            target = batch.reward + batch.discount * self.target(next_parts).gather(1, best).squeeze(1)
+        value = self.values(self.policy.prepare(batch.rows)).gather(1, batch.action.long()).squeeze(1)
+        loss = (batch.weight * nn.functional.huber_loss(value, target, reduction="none")).mean()
+        self.descend(self.optimizer, loss, value_loss=loss, value=target.mean())
+        self.move_targets()
+        return value.detach() - target

@@ -1,0 +1,60 @@
+"""Implicit Q-learning (Kostrikov et al. 2022): clones the dataset's better actions, and values no others."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from axiomrl.algorithms.off_policy import Minibatch
+from axiomrl.algorithms.offline import Offline
+from axiomrl.buffers.replay import Replay, Transitions
+from axiomrl.config.settings import Config
+from axiomrl.envs.layout import Layout
+from axiomrl.models.action_values import TwinCritics
+from axiomrl.models.policy import ActorCriticPolicy
+
+HIGHEST_WEIGHT = 100
+
+
+class IQL(Offline):
+    preset = "iql"
+    requires: ClassVar[dict[str, Any]] = Offline.requires | {"critic": "separate"}
+
+    def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
+        super().__init__(policy, settings)
+        self.critics = self.own(TwinCritics(policy, settings))
+        self.target, self.optimizer = self.target_of(self.critics), self.optimizer_of(policy, self.critics)
+
+    @classmethod
+    def refusal(cls, layout: Layout, settings: Config) -> str:
+        if layout.actions.choice_sizes:
+            return "needs Box actions, and cannot learn discrete ones; try --algo bc"
+        return super().refusal(layout, settings)
+
+    def survey(self, dataset: Replay) -> Transitions:
+        """Values are learned in units of a usual reward, so that one --advantage-scale suits any task."""
+        sample, returns = super().survey(dataset), self.policy.returns
+        returns.mean.zero_()
+        returns.std.fill_(float(np.sqrt(np.square(sample.reward).mean())) or 1)
+        return sample
+
+    def learn(self, batch: Minibatch) -> Tensor:
+        policy, parts = self.policy, self.policy.prepare(batch.rows)
+        with torch.no_grad():
+            next_value = policy.normalized_value(policy.prepare(batch.next_rows), batch.next_rows)
+            target = batch.reward / policy.returns.std + batch.discount * next_value
+            action_value = self.target(self.target.trunk(parts), batch.action).amin(0)
+        advantage = action_value - policy.normalized_value(parts, batch.rows)
+        errors = self.critics(self.critics.trunk(parts), batch.action) - target
+        leaning = torch.where(advantage > 0, self.settings.expectile, 1 - self.settings.expectile)
+        preference = (self.settings.advantage_scale * advantage.detach()).exp().clamp(max=HIGHEST_WEIGHT)
+        losses = {
+            "value_loss": leaning * advantage.square(),
+            "action_value_loss": errors.square().sum(0),
+            "policy_loss": -preference * policy.log_prob(parts, batch.rows, batch.action),
+        }
+        means = (batch.weight * torch.stack(list(losses.values()))).mean(1)
+        self.descend(self.optimizer, means.sum(), **dict(zip(losses, means, strict=True)))
+        self.move_targets()
+        return errors.detach().abs().mean(0)

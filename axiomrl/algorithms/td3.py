@@ -1,0 +1,48 @@
+"""TD3 (Fujimoto et al. 2018): twin critics, a delayed actor, and noise on the target's action."""
+
+import torch
+from torch import Tensor, nn
+
+from axiomrl.algorithms.off_policy import Minibatch, OffPolicy, needs_bounded_box
+from axiomrl.config.settings import Config
+from axiomrl.envs.layout import Layout
+from axiomrl.models.action_values import NoisyPolicy
+
+TARGET_NOISE, TARGET_NOISE_LIMIT, ACTOR_DELAY = 0.2, 0.5, 2
+
+
+class TD3(OffPolicy):
+    preset, network = "td3", NoisyPolicy
+
+    def __init__(self, policy: NoisyPolicy, settings: Config) -> None:
+        super().__init__(policy, settings)
+        self.actor = nn.Sequential(policy.actor, policy.head)
+        self.target_actor, self.target = self.target_of(self.actor), self.target_of(policy.critics)
+        self.critic_optimizer, self.actor_optimizer = map(self.optimizer_of, (policy.critics, self.actor))
+
+    @classmethod
+    def refusal(cls, layout: Layout, settings: Config) -> str:
+        return needs_bounded_box(layout) or super().refusal(layout, settings)
+
+    def learn(self, batch: Minibatch) -> Tensor:
+        critics = self.policy.critics
+        with torch.no_grad():
+            next_parts = self.policy.prepare(batch.next_rows)
+            noise = (TARGET_NOISE * torch.randn_like(batch.action)).clamp(
+                -TARGET_NOISE_LIMIT, TARGET_NOISE_LIMIT
+            )
+            action = (self.target_actor(next_parts) + noise).clamp(-1, 1)
+            target = batch.reward + batch.discount * self.target(self.target.trunk(next_parts), action).amin(
+                0
+            )
+        parts = self.policy.prepare(batch.rows)
+        features = critics.trunk(parts)
+        errors = critics(features, batch.action) - target
+        value_loss = (batch.weight * errors.square()).mean()
+        self.descend(self.critic_optimizer, value_loss, value_loss=value_loss, value=target.mean())
+
+        if self.gradient_steps % ACTOR_DELAY == 0:
+            policy_loss = -critics(features.detach(), self.actor(parts))[0].mean()
+            self.descend(self.actor_optimizer, policy_loss, policy_loss=policy_loss)
+            self.move_targets()
+        return errors.detach().abs().mean(0)

@@ -1,0 +1,24 @@
+"""The host of a learner that has its own data: no workers, and so no other process."""
+
+from collections.abc import Callable, Generator
+
+import torch
+
+from axiomrl.engine.batches import Batch
+from axiomrl.engine.job import Job
+from axiomrl.engine.learner import Learner
+from axiomrl.engine.pipeline import Pipeline
+from axiomrl.engine.serial import SerialHost
+
+
+class OfflineHost(SerialHost):
+    def __init__(self, pipeline: Pipeline, job: Job, should_stop: Callable[[], bool], steps: int) -> None:
+        super().__init__(pipeline, job, should_stop)
+        self._nothing_new = Batch({}, steps, stale_steps=0, mean_lag=0, max_lag=0, used_up=[])
+
+    def _turns_of(self, learner: Learner) -> Generator[None, None, None]:
+        torch.set_num_threads(self._pipeline.config.learner_threads or 1)
+        while not learner.done:
+            with self._learner_globals.active():
+                learner.learn(self._nothing_new)
+            yield

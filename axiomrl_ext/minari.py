@@ -1,0 +1,137 @@
+"""Datasets in Minari's format and folder."""
+
+import logging
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import gymnasium as gym
+import h5py  # noqa: F401, which Minari would miss only in the middle of a write
+import minari
+import numpy as np
+from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_dataset import parse_dataset_id
+from minari.storage.datasets_root_dir import get_dataset_path
+
+from axiomrl.config.settings import Config, nearest
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.observations import MASK_KEY, is_text
+from axiomrl.errors import SettingsError
+
+log = logging.getLogger("axiomrl")
+
+OWN_METADATA = "axiomrl"  # how to make the env, which a Gymnasium spec cannot always say
+ENV_SETTINGS = {"env", "env_kwargs", "wrappers", "frame_skip", "frame_stack"}
+
+
+class Dataset:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        try:
+            self.stored = minari.load_dataset(name)
+        except FileNotFoundError:
+            hint = nearest(name, list(minari.list_local_datasets()))
+            raise SettingsError(
+                f"there is no dataset {name} in {get_dataset_path()}{hint or '.'} "
+                "`axiomrl record` makes one, and `minari download` fetches one."
+            ) from None
+        except (ValueError, OSError, ImportError) as error:
+            raise SettingsError(f"cannot open the dataset {name}: {error}") from None
+        self.spaces = self.stored.observation_space, self.stored.action_space
+        self.rows = int(self.stored.total_steps + self.stored.total_episodes)
+
+    def env_settings(self) -> dict[str, Any]:
+        if own := self.stored.storage.metadata.get(OWN_METADATA):
+            return own
+        try:
+            with closing(env_of(self._name)) as env:
+                if (env.observation_space, env.action_space) != self.spaces:
+                    raise ValueError("its spaces are not the dataset's")
+            maker = "env_of"
+        except Exception as error:
+            log.warning(
+                "There will be no evaluation unless --env is given: the dataset's env gave %r.", error
+            )
+            maker = "SpacesOnly"
+        return {"env": f"{__name__}:{maker}", "env_kwargs": {"dataset": self._name}}
+
+    def episodes(self) -> Iterator[Any]:
+        return (episode for episode in self.stored.iterate_episodes() if len(episode.rewards))
+
+    @staticmethod
+    def write(name: str, env: gym.Env, config: Config, episodes: Iterator[Any]) -> None:
+        """Leaves nothing if it fails or is interrupted."""
+        try:
+            parse_dataset_id(name)
+        except (ValueError, TypeError):
+            raise SettingsError(f"a dataset's id is like hopper/expert-v0, which {name!r} is not") from None
+        if (folder := get_dataset_path(name)).exists():
+            raise SettingsError(f"the dataset {name} exists already, in {folder}; choose another id")
+        seen = _without_text(env.observation_space)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # that it has no author, and the like
+                dataset = minari.create_dataset_from_buffers(
+                    name, [], env, observation_space=seen, algorithm_name=config.algo, jpeg_encoding=False
+                )
+            dataset.storage.update_metadata(
+                {OWN_METADATA: config.model_dump(mode="json", include=ENV_SETTINGS)}
+            )
+            for episode in episodes:
+                dataset.update_dataset_from_buffer([_buffer(episode, seen, env.action_space)])
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+
+def env_of(dataset: str, render_mode: str | None = None) -> gym.Env:
+    drawing = {"render_mode": render_mode} if render_mode else {}
+    return Dataset(dataset).stored.recover_environment(eval_env=True, **drawing)
+
+
+class SpacesOnly(gym.Env):
+    """Stands in for an env that cannot be made."""
+
+    def __init__(self, dataset: str) -> None:
+        self.observation_space, self.action_space = Dataset(dataset).spaces
+
+    def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
+        return self.observation_space.sample(), {}
+
+    def step(self, action: Any) -> Any:
+        raise SettingsError("this run's dataset has no env that can be made here; name one with --env")
+
+
+def _without_text(space: Any) -> gym.Space:
+    """Minari cannot store the space of MiniGrid's mission."""
+    if not isinstance(space, spaces.Dict):
+        return space
+    return spaces.Dict([(key, each) for key, each in space.items() if not is_text(each)])
+
+
+def _buffer(episode: Any, observations: gym.Space, actions: gym.Space) -> EpisodeBuffer:
+    last = np.arange(len(episode.rewards)) == len(episode.rewards) - 1
+    layout = Layout.of(observations, actions, {} if episode.masks[0] is None else {MASK_KEY: None})
+    infos = {}
+    if layout.mask_source == "info":
+        infos = {MASK_KEY: np.ones((len(episode.masks), *layout.fields[MASK_KEY][0]), np.int8)}
+        for row, mask in enumerate(episode.masks):
+            layout.write_mask(infos, row, mask)
+    return EpisodeBuffer(
+        observations=_stacked(episode.observations, observations),
+        actions=_stacked(episode.actions, actions),
+        rewards=episode.rewards,
+        terminations=(last & episode.terminated).tolist(),
+        truncations=(last & (not episode.terminated)).tolist(),
+        infos=infos,
+    )
+
+
+def _stacked(values: list[Any], space: gym.Space) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _stacked([each[key] for each in values], part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_stacked([each[at] for each in values], part) for at, part in enumerate(space))
+    return values if is_text(space) else np.array(values, space.dtype)

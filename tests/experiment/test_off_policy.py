@@ -1,0 +1,130 @@
+"""DQN, SAC and TD3 through the engine."""
+
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import axiomrl
+from axiomrl.experiment.checkpoints import open_checkpoint
+from axiomrl.experiment.evaluation import evaluate
+from tests.batches import acted_batch, make_algorithm
+from tests.commands import axiomrl_command
+from tests.probes import TimeLimited
+from tests.running import metrics_of, train_serially, weights_of
+
+QUICK = {
+    "learning_starts": 100,
+    "batch_size": 32,
+    "hidden": 32,
+    "lr": 0.01,
+    "target_rate": 0.3,
+    "replay_ratio": 0.25,
+}
+QUICK |= {"lr_schedule": "linear"}
+
+
+def continuous_time_limited():
+    env = TimeLimited()
+    env.action_space = spaces.Box(-1, 1, (1,))
+    return env
+
+
+def unbounded():
+    return gym.wrappers.ClipAction(gym.make("Pendulum-v1"))
+
+
+def greedy_return(run="run"):
+    return np.mean([episode.episode_return for episode in evaluate(open_checkpoint(run), 64)])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"algo": "dqn", "env": "tests.probes:TimeLimited", "n_step": 1},
+        {"algo": "dqn", "env": "tests.probes:TimeLimited", "n_step": 3, "prioritized": True},
+        {"algo": "td3", "env": f"{__name__}:continuous_time_limited", "n_step": 3},
+    ],
+)
+def test_the_value_bootstraps_through_a_time_limit(settings):
+    run = train_serially(**QUICK | settings, gamma=0.9, total_steps=1500)
+    assert axiomrl.load(run.dir).value([1]) == pytest.approx(10, abs=0.5)
+
+
+def test_dqn_learns_among_masked_actions_and_exports():
+    train_serially(**QUICK, algo="dqn", env="tests.probes:SparseMask", total_steps=3000, gamma=0, n_step=1)
+    assert greedy_return() > 0.9
+    assert metrics_of("run")[-1]["exploration"] == pytest.approx(0.02)
+    axiomrl_command("export", "run", "--output", "q.pt2")
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3"])
+def test_it_learns_actions_within_uneven_bounds(algo):
+    train_serially(
+        **QUICK | {"lr": 0.03}, algo=algo, env="tests.probes:BoundedActions", total_steps=3200, gamma=0
+    )
+    assert greedy_return() > 0.85
+
+
+def test_the_replay_ratio_holds_with_any_workers_and_a_deterministic_run_replays():
+    settings = QUICK | {
+        "algo": "sac",
+        "env": "Pendulum-v1",
+        "replay_ratio": 0.1,
+        "total_steps": 600,
+        "num_workers": 3,
+    }
+    for serial in (False, True):
+        run = train_serially(**settings, deterministic=True, serial=serial, run_dir=str(serial))
+        assert run.gradient_steps == pytest.approx(0.1 * (run.steps - 100), abs=1)
+    assert torch.equal(weights_of("False"), weights_of("True"))
+
+
+@pytest.mark.parametrize("saved", [True, False])
+def test_a_resume_learns_at_once_only_from_a_saved_replay(saved, caplog):
+    first = train_serially(**QUICK, algo="dqn", save_replay=saved, total_steps=200)
+    second = axiomrl.train(run_dir="run", total_steps=first.steps + 1)
+    assert (second.gradient_steps > first.gradient_steps) == saved != ("filled afresh" in caplog.text)
+
+
+def test_dqn_takes_pixels_many_agents_and_a_population():
+    small = QUICK | {"algo": "dqn", "replay_ratio": 0.02, "batch_size": 4, "total_steps": 300}
+    runs = {
+        "pixels": {"env": "PongNoFrameskip-v4", "num_envs": 2},
+        "agents": {"env": "tests.toy_games:Turns", "self_play": True},
+        "population": {"population": 2, "population_every": 100, "total_steps": 800},
+    }
+    for name, settings in runs.items():
+        assert train_serially(**small | settings, run_dir=name).gradient_steps > 0
+
+
+@pytest.mark.parametrize("algo", ["dqn", "sac", "td3"])
+def test_a_gradient_step_never_waits_for_the_device(algo):
+    actions = spaces.Discrete(3) if algo == "dqn" else spaces.Box(-1, 1, (2,))
+    batch = acted_batch(make_algorithm(algo, actions=actions).policy) | {"column": torch.arange(6)[None]}
+    algorithm = make_algorithm(algo, actions=actions, device="meta", batch_size=8)
+    algorithm._remember(batch)
+    assert algorithm._practise(2, 0, bool)["value_loss"].is_meta
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"algo": "sac"}, "--algo sac needs Box actions"),
+        ({"algo": "td3", "env": f"{__name__}:unbounded"}, "--algo td3 needs Box actions with finite bounds"),
+        ({"algo": "dqn", "env": "Pendulum-v1"}, "--algo dqn needs one Discrete action"),
+        ({"algo": "dqn", "rnn": "gru"}, "--algo dqn needs --rnn none"),
+        ({"algo": "dqn", "lr_schedule": "kl"}, "--lr-schedule kl"),
+        ({"algo": "dqn", "replay_size": 10}, "--replay-size must be 72 or more"),
+        ({"algo": "dqn", "replay_size": "1e13", "total_steps": "1e13"}, "--replay-size, or shrink"),
+        ({"save_replay": True}, "--save-replay is for dqn"),
+        ({"algo": "bc"}, "--algo bc needs --dataset"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(settings, message):
+    with pytest.raises(axiomrl.SettingsError, match=message):
+        train_serially(**settings)
+    assert not Path("run").exists()

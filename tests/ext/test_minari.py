@@ -1,0 +1,115 @@
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import minari
+import numpy as np
+import pytest
+from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+
+import axiomrl
+from tests.commands import axiomrl_command
+from tests.running import ROOT, train_serially, weights_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
+QUICK = {"batch_size": 64, "hidden": 32, "lr": 0.01, "total_steps": 12_000, "eval_every": 10**6}
+
+
+@pytest.fixture(autouse=True)
+def own_datasets(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+
+
+def write_without_env(name, episodes):
+    observations, actions = spaces.Box(0, 1, (1,)), spaces.Box(0, 10, (1,))
+    minari.create_dataset_from_buffers(name, episodes, observation_space=observations, action_space=actions)
+
+
+def one_step(action, reward):
+    return EpisodeBuffer(
+        observations=np.ones((2, 1), np.float32),
+        actions=np.full((1, 1), action, np.float32),
+        rewards=[reward],
+        terminations=[True],
+        truncations=[False],
+    )
+
+
+def test_minari_opens_a_recording_whose_episodes_replay_in_its_env():
+    axiomrl_command(
+        "record", ROOT / "tests/fixtures/format-1", "--dataset", "pole/ours-v0", "--episodes", 3, "--seed", 5
+    )
+    dataset = minari.load_dataset("pole/ours-v0")
+    env, first = dataset.recover_environment(), dataset[0]
+    seen = [env.reset(seed=5)[0], *(env.step(action)[0] for action in first.actions)]
+    assert dataset.total_episodes == 3
+    assert np.array_equal(seen, first.observations)
+    assert (first.terminations | first.truncations).tolist() == [False] * (len(first) - 1) + [True]
+    with pytest.raises(axiomrl.SettingsError, match="exists already"):
+        axiomrl_command("record", ROOT / "tests/fixtures/format-1", "--dataset", "pole/ours-v0")
+    assert minari.load_dataset("pole/ours-v0").total_episodes == 3
+
+
+def test_a_dataset_from_minaris_own_collector_is_cloned_and_carried_into_appo():
+    env = minari.DataCollector(gym.make("CartPole-v1", max_episode_steps=100))
+    for seed in range(5):
+        observation, ended = env.reset(seed=seed)[0], False
+        while not ended:
+            observation, _, terminated, truncated, _ = env.step(int(observation[2] + observation[3] > 0))
+            ended = terminated or truncated
+    env.create_dataset("pole/theirs-v0")
+    run = train_serially(**QUICK, algo="bc", dataset="pole/theirs-v0", run_dir="clone")
+    assert (run.episode_return, run.steps) == (100, 64 * run.gradient_steps)
+    assert json.loads(Path("clone/evaluations.jsonl").read_text())["mean_return"] == 100
+    assert axiomrl.train(run_dir="clone", total_steps=13_000).steps > run.steps
+    tuned = train_serially(init_from="clone", lr=1e-9, total_steps=2000)
+    assert tuned.episode_return > 100
+    assert weights_of("run").shape == weights_of("clone").shape
+
+
+@pytest.mark.parametrize("probe", ["NestedObservation", "GridActions", "SparseMask"])
+def test_a_clone_acts_as_the_recorded_policy_does_in_any_spaces(probe):
+    train_serially(env=f"tests.probes:{probe}", run_dir="teacher", hidden=[])
+    axiomrl_command("record", "teacher", "--dataset", "quiz-v0", "--episodes", 12)
+    train_serially(**QUICK, algo="bc", dataset="quiz-v0", eval_episodes=1)
+    teacher, clone, episode = axiomrl.load("teacher"), axiomrl.load("run"), minari.load_dataset("quiz-v0")[0]
+
+    def row(nest, at):
+        if isinstance(nest, dict):
+            return {key: row(each, at) for key, each in nest.items()}
+        return tuple(row(each, at) for each in nest) if isinstance(nest, tuple) else nest[at]
+
+    for at in range(len(episode)):
+        seen = row(episode.observations, at), row(episode.infos or {}, at).get("action_mask")
+        assert np.array_equal(clone.act(*seen), teacher.act(*seen))
+
+
+def test_iql_prefers_the_better_action_where_bc_takes_the_mean(caplog):
+    write_without_env("mixed-v0", [one_step(2, 0.0), one_step(8, 1.0)] * 5)
+    settings = {key: value for key, value in QUICK.items() if key != "eval_every"} | {
+        "target_rate": 0.1,
+        "total_steps": 25_000,
+    }
+    clone, iql = (
+        axiomrl.load(train_serially(**settings, algo=algo, dataset="mixed-v0", run_dir=algo).dir)
+        for algo in ("bc", "iql")
+    )
+    assert clone.act([1]) == pytest.approx([5], abs=0.3)
+    assert iql.act([1]) == pytest.approx([8], abs=0.3)
+    assert iql.value([1]) == pytest.approx(0.7, abs=0.05)  # the 0.7 expectile of 0 and 1
+    assert "no evaluation" in caplog.text
+
+
+def test_a_missing_spoiled_or_mismatched_dataset_is_refused():
+    write_without_env("spoiled-v0", [one_step(2, 0.0), one_step(np.nan, 1.0)])
+    cases = {
+        "there is no dataset spoilt-v0 .* did you mean 'spoiled-v0'": {"dataset": "spoilt-v0"},
+        "NaN in the reward or the action, at step 0 of episode 1": {"dataset": "spoiled-v0"},
+        "differ from those of CartPole-v1": {"dataset": "spoiled-v0", "env": "CartPole-v1"},
+        "--dataset is for --algo bc and iql": {"dataset": "spoiled-v0", "algo": "appo"},
+    }
+    for message, settings in cases.items():
+        with pytest.raises(axiomrl.SettingsError, match=message):
+            train_serially(**{"algo": "bc"} | settings)
+    assert not Path("run").exists()
