@@ -35,7 +35,7 @@ WIDE_RANGES = {
     "entropy_weight": [1e-4, 0.1],
     "gae_lambda": [0.8, 0.99],
 }
-POPULATION_STEPS = 1_000_000
+ZOMBIE_STEPS = 400_000
 
 Train = Callable[..., Path]  # from a name and flags, to the finished run
 Team = Callable[[Any, dict[str, Any]], dict[str, Any]]  # from the env and its observations, to actions
@@ -96,7 +96,7 @@ def spread(train: Train) -> dict[str, Any]:
 
 
 def zombies(train: Train) -> dict[str, Any]:
-    run = train("", "--env", ZOMBIES)
+    run = train("", "--env", ZOMBIES, "--total-steps", ZOMBIE_STEPS)
     teams = {"random": at_random, "appo": trained(run)}
     return {name: play(ZOMBIES, team, ZOMBIE_EPISODES) for name, team in teams.items()} | {
         "steps": steps_of(run)
@@ -111,7 +111,7 @@ def self_play(name: str) -> Callable[[Train], dict[str, Any]]:
 
 def population(train: Train) -> dict[str, Any]:
     """The same seed draws the same four. The best of each run is chosen by its training return."""
-    flags = ("--env", "LunarLander-v3", "--population", 4, "--total-steps", POPULATION_STEPS)
+    flags = ("--env", "LunarLander-v3", "--population", 4, "--minibatches", 4)
     flags += ("--population-ranges", json.dumps(WIDE_RANGES))
     runs = {"bred": train("-bred", *flags), "alone": train("-alone", *flags, "--population-every", "1e12")}
     result = {}

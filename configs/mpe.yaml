@@ -1,13 +1,14 @@
-# Episodes last 25 steps.
+# Episodes last 25 steps, and a move pays off within a few. Tuned on simple_spread.
 extends: default
-total_steps: 1.5e6
+total_steps: 1.2e6
 num_envs: 32
 rollout: 26
-gamma: 0.9
-gae_lambda: 0.8
-hidden: [128, 128]
+gamma: 0.85
+gae_lambda: 0.7
 activation: relu
-lr: 2e-3
+entropy_weight: 0.03
+value_weight: 2
+lr: 5e-3
 by_algo:
   appo: &clipped
     epochs: 4

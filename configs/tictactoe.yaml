@@ -1,5 +1,5 @@
 extends: default
-total_steps: 5e5
+total_steps: 3e5
 rollout: 32
 gamma: 1
 gae_lambda: 0.8

@@ -125,6 +125,10 @@ class ActorCriticPolicy(Policy):
         )
         self.head = ActionHead(self.actor.size, layout.actions, settings)
         self.value_head = initialized(nn.Linear((self.critic or self.actor).size, 1), gain=1)
+        # A central critic also reads the actor's features, which learn much sooner for serving it.
+        self.own_value_head = (
+            initialized(nn.Linear(self.actor.size, 1), gain=1) if layout.global_parts else None
+        )
         self.returns = Normalizer()
         self.state_size = (self.critic or self.actor).span.stop
 
@@ -132,7 +136,10 @@ class ActorCriticPolicy(Policy):
         return self.returns.restore(self.normalized_value(self.prepare(rows), rows))
 
     def normalized_value(self, parts: Tensors, rows: Tensors) -> Tensor:
-        return self.value_head((self.critic or self.actor).step(parts, rows)[0]).squeeze(-1)
+        value = self.value_head((self.critic or self.actor).step(parts, rows)[0])
+        if self.own_value_head:
+            value = value + self.own_value_head(self.actor.step(parts, rows)[0])
+        return value.squeeze(-1)
 
     def log_prob(self, parts: Tensors, rows: Tensors, action: Tensor) -> Tensor:
         """Of actions [N, size], with no recurrence."""
@@ -147,6 +154,8 @@ class ActorCriticPolicy(Policy):
         if self.critic:
             outputs = list(project(features, self.head.layers))
             (value,) = project(self.critic.unroll(parts, batch), [self.value_head])
+            if self.own_value_head:
+                value = value + self.own_value_head(features).t()
         else:
             *outputs, value = project(features, [*self.head.layers, self.value_head])
         log_prob, entropy = self.head.judge(outputs, rows.get(MASK_KEY), rows["action"])
