@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+# The extras are compiled as they are first used, which takes a fraction of compiling them all.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint
 
@@ -8,8 +10,9 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 run: .venv/core
 	$(BIN)/axiomrl-run $(ARGS)
 
+# Three at a time, since some tests spend most of theirs waiting.
 test: .venv/dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -24,5 +27,5 @@ lint: .venv/dev
 	touch $@
 
 .venv/dev: .venv/core
-	$(INSTALL) --editable '.[all,dev]'
+	$(INSTALL) --no-compile --editable '.[all,dev]'
 	touch $@

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from axiomrl.algorithms.base import Algorithm
-from axiomrl.algorithms.losses import kl_estimate, masked_mean, standardized
+from axiomrl.algorithms.losses import kl_estimate, masked_mean, share_of_mean, standardized
 from axiomrl.algorithms.minibatches import side_by_side, single_rows, whole_trajectories
 from axiomrl.algorithms.optimizer import Optimizer
 from axiomrl.algorithms.returns import Targets
@@ -16,6 +16,7 @@ from axiomrl.config.imports import import_object
 from axiomrl.config.settings import Config
 from axiomrl.models.graphs import Graph
 from axiomrl.models.policy import ActorCriticPolicy, Judgement, Tensors
+from axiomrl.models.ranks import summed
 
 LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
 
@@ -146,9 +147,9 @@ class ActorCritic(Algorithm):
                 kl_estimate(log_ratio.detach()),
             ]
         )
-        means = masked_mean(per_row, valid)
+        means = share_of_mean(per_row, valid)
         norm = self.optimizer.step(means[:-1].dot(self._loss_weights))
-        return torch.cat([means.detach(), norm.unsqueeze(0)])
+        return torch.cat([*summed(means.detach()), norm.unsqueeze(0)])
 
     def _extra_terms(self, minibatch: Tensors, judgement: Judgement) -> list[Tensor]:
         if self._extra_loss is None:

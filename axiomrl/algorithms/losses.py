@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from axiomrl.models.ranks import summed
+
 
 def clipped_objective(log_ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """PPO's pessimistic objective (Schulman et al. 2017, eq. 7)."""
@@ -21,8 +23,13 @@ def kl_estimate(log_ratio: Tensor) -> Tensor:
 
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
-    """Of values [..., T, B] over valid [T, B]; 0 if none is. A product would let a masked NaN through."""
-    return torch.where(valid, values, 0).sum((-2, -1)) / valid.sum().clamp(min=1)
+    """Of values [..., T, B] over the valid [T, B] of all learners; 0 if none is."""
+    return summed(share_of_mean(values, valid))[0]
+
+
+def share_of_mean(values: Tensor, valid: Tensor) -> Tensor:
+    """This learner's term of that mean. A product would let a masked NaN through."""
+    return torch.where(valid, values, 0).sum((-2, -1)) / summed(valid.sum())[0].clamp(min=1)
 
 
 def standardized(values: Tensor, valid: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from axiomrl.config.settings import Config
+from axiomrl.models.ranks import summed
 
 KL_STEP, LOWEST_KL_FACTOR, HIGHEST_KL_FACTOR = 1.5, 0.01, 30.0
 
@@ -48,16 +49,12 @@ class Optimizer:
 
     def step(self, loss: Tensor) -> Tensor:
         """Returns the gradient's norm before clipping. If that is not finite, nothing has changed."""
+        own = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        loss, *gradients = summed(loss, *own)
         gradients = [
             # The fused kernel pairs elements by their place in memory.
-            gradient
-            if gradient.stride() == parameter.stride()
-            else torch.empty_like(parameter).copy_(gradient)
-            for parameter, gradient in zip(
-                self._parameters,
-                torch.autograd.grad(loss, self._parameters, materialize_grads=True),
-                strict=True,
-            )
+            each if each.stride() == parameter.stride() else torch.empty_like(parameter).copy_(each)
+            for parameter, each in zip(self._parameters, gradients, strict=True)
         ]
         with torch.no_grad():
             norm = torch.linalg.vector_norm(torch.stack([*torch._foreach_norm(gradients), loss - loss]))

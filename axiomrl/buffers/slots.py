@@ -7,6 +7,8 @@ whose turn it is, each with a single writer, so there is no lock for a dying pro
 
 from itertools import accumulate
 
+import numpy as np
+
 from axiomrl.buffers.shared import SharedBlock, stacked
 from axiomrl.envs.layout import Arrays, Fields
 from axiomrl.envs.roster import Roster
@@ -42,8 +44,10 @@ class Slots:
                 "filled": ((groups,), "int64"),  # by the worker: numbers below this are full
                 "version": ((groups, per_group), "int64"),  # the newest weights when the slot was granted
                 "due": ((self.column_count,), "int64"),  # with many agents: the row that needs an action
+                "column": ((self.column_count,), "int64"),  # the same in each slot that one agent fills
             }
         )
+        self.turns["column"][:] = np.arange(self.column_count) % self._ring_stride
 
     @property
     def arrays(self) -> Arrays:

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 import sysconfig
 import zlib
@@ -13,6 +14,7 @@ from axiomrl.config.given import NO_MODULE, Given
 from axiomrl.config.settings import nearest
 from axiomrl.errors import SettingsError
 
+SHIPPED_CODE = "AXIOMRL_SHIPPED_CODE"  # on another machine: the folder that holds the user's files
 # What import paths have named in the user's script. No child imports that, so each is sent these.
 taken_from_script: dict[str, Any] = {}
 
@@ -40,7 +42,10 @@ def import_object(path: str) -> Any:
 def import_module(where: str) -> ModuleType:
     """A module by its file, or by its name: installed, or in the working folder."""
     if where.endswith(".py"):
-        return _import_file(Path(where).expanduser().resolve())
+        shipped = os.environ.get(SHIPPED_CODE)
+        return _import_file(
+            Path(shipped, Path(where).name) if shipped else Path(where).expanduser().resolve()
+        )
     _search(Path.cwd())
     try:
         return importlib.import_module(where)

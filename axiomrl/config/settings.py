@@ -14,6 +14,7 @@ from axiomrl.config.types import (
     Importable,
     JsonObject,
     NullIsNone,
+    OffIfNone,
     OneOrMany,
     PathText,
     Positive,
@@ -208,6 +209,12 @@ class PlacementSettings(Settings):
     """Keep each worker on CPUs of its own, where the run is granted enough and fills them."""
     learner_threads: Annotated[Count | None, Clearable] = None
     """The learner's torch threads: by default the CPUs that sampling leaves."""
+    learners: Count = 1
+    """Learner processes that share each batch, with a GPU each if there are any."""
+    ray: Annotated[str | None, OffIfNone] = None
+    """Sample on the Ray cluster at this address, or on a private one with local. Envs are then per node."""
+    node_timeout: Positive = 600
+    """Seconds to wait when that cluster has no sampling node."""
     serial: bool = False
     """Run everything in one process and one thread, for a debugger."""
     deterministic: bool = False

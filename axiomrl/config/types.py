@@ -53,6 +53,7 @@ def _algorithm(name: str) -> str:
 AnyCase = BeforeValidator(_choice)
 NullIsNone = BeforeValidator(lambda value: "none" if value is None else value)
 Clearable = BeforeValidator(lambda value: None if _choice(value) in ("none", "auto") else value)
+OffIfNone = BeforeValidator(lambda value: None if _choice(value) == "none" else value)
 OneOrMany = BeforeValidator(_listed)
 
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole)]

@@ -26,12 +26,13 @@ class Batch:
     mean_lag: float
     max_lag: int
     used_up: list[FullSlot]  # the slots whose last columns it took
+    columns: np.ndarray  # in the slots; `tensors` has this learner's share of them
 
 
 class SlotBatches:
     """Takes slots as they come, or, in a deterministic run, group by group. A slot may span batches."""
 
-    def __init__(self, pipeline: Pipeline, version: int) -> None:
+    def __init__(self, pipeline: Pipeline, version: int, rank: int = 0) -> None:
         self._version = version  # that the learner will have when it gets the next batch
         self._slots, self._width = pipeline.slots, pipeline.plan.batch_columns
         self._in_turn, self._max_lag = pipeline.config.deterministic, pipeline.config.max_policy_lag
@@ -41,10 +42,14 @@ class SlotBatches:
         self._queue: deque[tuple[FullSlot, np.ndarray]] = deque()  # with the columns not yet taken
         self._queued_columns = 0
 
-        fields = stacked(self._slots.fields | {"valid": ((), "bool")}, self._slots.rollout + 1, self._width)
+        # Learners take turns at whole patterns of seats, so that each has columns of every policy.
+        places = np.arange(self._width).reshape(-1, len(pipeline.source.roster.seats))
+        self._own = places[rank :: pipeline.config.learners].ravel()
+        width = len(self._own)
+        fields = stacked(self._slots.fields | {"valid": ((), "bool")}, self._slots.rollout + 1, width)
         if "state" in fields:
-            fields |= stacked({"state": self._slots.fields["state"]}, 1, self._width)
-        fields["column"] = ((1, self._width), "int64")  # its number among those of all groups
+            fields |= stacked({"state": self._slots.fields["state"]}, 1, width)
+        fields["column"] = ((1, width), "int64")
         device, count = torch.device(pipeline.config.device), pipeline.plan.stagings
         self._stagings = cycle([Staging(fields, device) for _ in range(count)])
         self._meter = pipeline.board.meter("learner", count - 1)
@@ -67,25 +72,33 @@ class SlotBatches:
 
     def take(self) -> Batch:
         """The next batch. Its tensors last until its staging's next turn."""
-        with self._meter:
-            batch = self._stage(next(self._stagings), self._version)
-        self._version += 1
-        return batch
-
-    def _stage(self, staging: Staging, version: int) -> Batch:
         columns, used_up = self._take_columns()
-        rows = staging.arrays
+        with self._meter:
+            acted, lag = self._ages(columns, self._version)
+            tensors = self.stage(columns, self._version)
+        self._version += 1
+        steps, stale = int(np.count_nonzero(acted)), int(np.count_nonzero(lag > self._max_lag))
+        return Batch(
+            tensors, steps, stale, float(lag.sum()) / max(1, steps), int(lag.max()), used_up, columns
+        )
+
+    def stage(self, columns: np.ndarray, version: int) -> Tensors:
+        """This learner's share of them, for an update of that version."""
+        staging, own = next(self._stagings), columns[self._own]
         for name, array in self._slots.arrays.items():
-            self._gather(array, columns, rows[name])
-        rows["column"][0] = columns % sum(self._slots.widths)
-        acted = ~rows["final"][:-1]
-        if "opponent" in rows:
-            acted &= rows["opponent"][:-1] == 0
-        lag = (version - rows["version"][:-1]) * acted
-        rows["valid"][:-1] = acted & (lag <= self._max_lag)
-        steps, valid = int(np.count_nonzero(acted)), int(np.count_nonzero(rows["valid"]))
-        mean_lag = float(lag.sum()) / max(1, steps)
-        return Batch(staging.upload_aside(), steps, steps - valid, mean_lag, int(lag.max()), used_up)
+            self._gather(array, own, staging.arrays[name])
+        staging.arrays["column"][0] = self._slots.turns["column"][own]
+        acted, lag = self._ages(own, version)
+        staging.arrays["valid"][:-1] = acted & (lag <= self._max_lag)
+        return staging.upload_aside()
+
+    def _ages(self, columns: np.ndarray, version: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows in which the learner's policies acted, and how many versions ago."""
+        arrays = self._slots.arrays
+        acted = ~arrays["final"][:-1].take(columns, 1)
+        if "opponent" in arrays:
+            acted &= arrays["opponent"][:-1].take(columns, 1) == 0
+        return acted, (version - arrays["version"][:-1].take(columns, 1)) * acted
 
     def _gather(self, source: np.ndarray, columns: np.ndarray, target: np.ndarray) -> None:
         def copy(rows: slice) -> None:

@@ -30,23 +30,25 @@ class Learner:
         self._config, self._pipeline = pipeline.config, pipeline
         self._meter = pipeline.board.meter("learner")
         self._trainer = job.restore(pipeline)
-        self._tally = tally = self._trainer.tally
+        self.tally = tally = self._trainer.tally
         torch.manual_seed(pipeline.seed(Stream.LEARNER))  # for dropout in a user's network
-        self.batches = SlotBatches(pipeline, self._tally.version)
-        self._reporter = Reporter(self._tally, pipeline.board, self._config.frame_skip)
+        self.batches = SlotBatches(pipeline, self.tally.version)
+        self._reporter = Reporter(self.tally, pipeline.board, self._config.frame_skip)
         self._saved_at = monotonic()
-        emit(Started(tally.steps, tally.gradient_steps, tally.seconds, tally.episodes.mean_return))
+        emit(Started.at(tally))
         self._publish(pipeline.all_slots)
 
     @property
     def done(self) -> bool:
-        return self._tally.steps >= self._config.total_steps or self._should_stop()
+        return self.tally.steps >= self._config.total_steps or self._should_stop()
 
     def learn(self, batch: Batch) -> None:
-        tally, steps_before = self._tally, self._tally.steps
+        tally, steps_before = self.tally, self.tally.steps
         with self._meter:
+            # Several learners could not agree on a moment to stop at.
+            should_stop = self._should_stop if self._config.learners == 1 else bool
             measured = self._trainer.update(
-                batch.tensors, tally.steps / self._config.total_steps, self._should_stop
+                batch.tensors, tally.steps / self._config.total_steps, should_stop
             )
             tally.version += 1
             tally.steps += batch.steps
@@ -58,6 +60,8 @@ class Learner:
         tally.stale_steps += batch.stale_steps
         for full in batch.used_up:
             tally.episodes.add(full.episodes)
+            if origin := full.origin:
+                tally.node_steps[origin.node] = tally.node_steps.get(origin.node, 0) + origin.steps
         if statistics.pop("skipped_steps"):
             cause = (
                 f"the loss or its gradient was NaN or infinite in the batch that ended at step {tally.steps}"
@@ -75,18 +79,18 @@ class Learner:
         self._emit(Finished())
 
     def _publish(self, freed_groups: list[int]) -> None:
-        self._pipeline.publish(self._tally.version, self._trainer.weights(), freed_groups)
+        self._pipeline.publish(self.tally.version, self._trainer.weights(), freed_groups)
         self._wake(freed_groups)
 
     def _checkpoint_is_due(self, steps_before: int) -> bool:
         for every in filter(None, (self._config.milestone_steps, self._config.eval_every)):
-            if steps_before // every < self._tally.steps // every:
+            if steps_before // every < self.tally.steps // every:
                 return True
         return monotonic() - self._saved_at >= self._config.checkpoint_seconds
 
     def _save(self) -> None:
         self._trainer.save()
-        self._emit(Saved(self._tally.steps))
+        self._emit(Saved(self.tally.steps))
 
     def _save_if_possible(self) -> None:
         self._report()  # so that the curve of a run resumed from here has no gap

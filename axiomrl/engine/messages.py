@@ -4,7 +4,7 @@ import traceback
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from axiomrl.engine.tally import EpisodeSummary
+from axiomrl.engine.tally import EpisodeSummary, Tally
 
 MAX_TRACEBACK_CHARS = 16_000  # so that a fault fits one datagram
 
@@ -17,12 +17,21 @@ class Request(NamedTuple):
     row: int
 
 
+class Origin(NamedTuple):
+    """Of a slot that was filled on another machine."""
+
+    node: str
+    steps: int
+    mean_version: float
+
+
 class FullSlot(NamedTuple):
     """From a worker to the learner."""
 
     group: int
     number: int
     episodes: EpisodeSummary
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,17 @@ class Started:
     gradient_steps: int
     seconds: float
     episode_return: float | None
+    node_steps: dict[str, int]
+
+    @classmethod
+    def at(cls, tally: Tally) -> "Started":
+        return cls(
+            tally.steps,
+            tally.gradient_steps,
+            tally.seconds,
+            tally.episodes.mean_return,
+            dict(tally.node_steps),
+        )
 
 
 @dataclass(frozen=True)

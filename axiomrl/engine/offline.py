@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 
+import numpy as np
 import torch
 
 from axiomrl.engine.batches import Batch
@@ -14,7 +15,9 @@ from axiomrl.engine.serial import SerialHost
 class OfflineHost(SerialHost):
     def __init__(self, pipeline: Pipeline, job: Job, should_stop: Callable[[], bool], steps: int) -> None:
         super().__init__(pipeline, job, should_stop)
-        self._nothing_new = Batch({}, steps, stale_steps=0, mean_lag=0, max_lag=0, used_up=[])
+        self._nothing_new = Batch(
+            {}, steps, stale_steps=0, mean_lag=0, max_lag=0, used_up=[], columns=np.zeros(0)
+        )
 
     def _turns_of(self, learner: Learner) -> Generator[None, None, None]:
         torch.set_num_threads(self._pipeline.config.learner_threads or 1)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,13 @@ class Stream(IntEnum):
     ENVS, GLOBALS, ACTIONS, LEARNER = range(4)
 
 
+class Gateway(NamedTuple):
+    """A process that fills the slots in place of workers, until its lifeline closes."""
+
+    main: Callable[..., None]  # is given the pipeline, its channels and the lifeline
+    environment: dict[str, str]
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """All that a pipeline is made from, apart from what needs torch."""
@@ -38,6 +46,7 @@ class Blueprint:
     make_twin: Callable[[Layout, Arrays], Twin] | None = None  # where policies act through NumPy
     learner_bytes: int = 0  # that the algorithms hold beside their weights
     offline_steps: int = 0  # in each update, if the learner has data of its own and nothing samples
+    gateway: Gateway | None = None
 
     @property
     def weight_counts(self) -> list[int]:
@@ -74,6 +83,7 @@ class Pipeline:
     ) -> None:
         self.config, self.plan, self.source = blueprint.config, blueprint.plan, blueprint.source
         self.weight_shapes, self.make_twin = blueprint.weight_shapes, blueprint.make_twin
+        self.gateway = blueprint.gateway
         config, plan = self.config, self.plan
         self.weight_counts = counts = blueprint.weight_counts
         self.slots = Slots(blueprint.fields, config.rollout, list(plan.widths), plan.slots_per_group)

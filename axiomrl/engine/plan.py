@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from axiomrl.config.settings import Config
@@ -47,7 +47,7 @@ class Plan:
         trajectories = (rows or config.batch_size) // config.rollout
         central = config.inference == "central"
         inferences = (config.inference_workers or 1) if central else config.num_workers
-        free = own_cpus[(config.learner_threads or 1) + central * inferences :]
+        free = own_cpus[(config.learner_threads or 1) * config.learners + central * inferences :]
         pins = config.pin_cpus and not config.serial and len(free) >= config.num_workers
         shares = _split(range(len(free)), config.num_workers) if pins else []
         return cls(
@@ -59,8 +59,24 @@ class Plan:
             slots_per_group=math.ceil(trajectories / config.num_envs) + (not synchronous),
             env_threads=max(1, (len(free) if pins else cpus) // config.num_workers),
             inferences=inferences,
-            stagings=1 if config.device == "cpu" or config.serial or synchronous else 2,
+            stagings=1
+            if config.device == "cpu" or config.serial or synchronous or config.learners > 1
+            else 2,
             pinned=tuple(tuple(free[share.start : share.stop]) for share in shares),
+        )
+
+    def for_gateway(self) -> "Plan":
+        """One writer, whose slots each take what a node sends at a time."""
+        width = math.gcd(self.batch_columns, sum(self.widths))
+        # Nodes sample on while the learner works, so a spare slot would only add to the lag.
+        slots = self.stagings * self.batch_columns // width
+        return replace(
+            self,
+            workers=(range(1),),
+            groups=(range(0),),
+            widths=(width,),
+            slots_per_group=slots,
+            inferences=1,
         )
 
     @property

@@ -19,7 +19,9 @@ class Reporter:
         self._mark()
 
     def record(self, batch: Batch, statistics: dict[str, float]) -> None:
-        self._updates.append({"policy_lag": batch.mean_lag} | statistics)
+        origins, version = [full.origin for full in batch.used_up if full.origin], self._tally.version - 1
+        lags = {f"node/{each.node}/policy_lag": version - each.mean_version for each in origins}
+        self._updates.append({"policy_lag": batch.mean_lag} | statistics | lags)
         self._max_lags.append(batch.max_lag)
 
     @property
@@ -58,6 +60,7 @@ class Reporter:
         for name, own in tally.episodes.policies.items():
             metrics[f"policy/{name}/episode_return"] = own.mean_return
             metrics |= {f"policy/{name}/info/{key}": mean for key, mean in own.take_info_means().items()}
+        metrics |= {f"node/{node}/steps": steps for node, steps in tally.node_steps.items()}
         self._mark()
         return Report(metrics | standings)
 

@@ -1,10 +1,12 @@
 """Samples for a caller who stands where the learner would."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import closing
 from threading import Thread
 
+import numpy as np
+
+from axiomrl.buffers.mailbox import Mailbox
 from axiomrl.engine.batches import Batch, SlotBatches
 from axiomrl.engine.in_turn import SamplersInTurn
 from axiomrl.engine.job import Job
@@ -14,32 +16,53 @@ from axiomrl.engine.processes.learner_process import await_batch
 from axiomrl.engine.processes.sampling_host import POLL_SECONDS, SamplingHost
 from axiomrl.engine.recoveries import Recoveries
 from axiomrl.errors import RunError
-from axiomrl.models.flat import FlatWeights
 
 
-def sampled_batches(blueprint: Blueprint, job: Job, weights: FlatWeights) -> Generator[Batch, None, None]:
-    """Publishes `weights` as they stand before each batch. Recovers as a run does, or raises RunError."""
-    recoveries, version = Recoveries(blueprint.config.max_restarts), 0
+class BatchSampler:
+    """Recovers as a run does, or raises RunError. `salt` tells its episodes from those of other samplers."""
 
-    def mend(fault: Fault) -> None:
-        if fatal := fault if blueprint.config.serial else recoveries.admit(fault):
-            raise RunError(fatal.in_full)
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        job: Job,
+        salt: tuple[int, ...] = (0,),
+        env_attributes: Mailbox | None = None,
+    ) -> None:
+        self._blueprint, self._job, self._salt, self._env_attributes = blueprint, job, salt, env_attributes
+        self.recoveries = Recoveries(blueprint.config.max_restarts)
+        self._source: _InThisProcess | _InProcesses | None = None
+        self._freed: list[int] = []
 
-    while True:
-        pipeline = Pipeline(blueprint, salt=(0, recoveries.count))
-        batches, freed = SlotBatches(pipeline, version), pipeline.all_slots
-        source = (
-            _InThisProcess(pipeline, job, batches, mend)
-            if blueprint.config.serial
-            else _InProcesses(pipeline, job, batches, mend, starting_up=not recoveries.count)
+    def next_batch(self, version: int, weights: np.ndarray) -> Batch:
+        """Publishes the weights, and gives back the slots of the batch before."""
+        while True:
+            source = self._source or self._build(version)
+            self.pipeline.publish(version, weights, self._freed)
+            if batch := source.next_batch(self._freed):
+                self._freed = [full.group for full in batch.used_up]
+                return batch
+            self.close()
+
+    def close(self) -> None:
+        source, self._source = self._source, None
+        if source:
+            source.close()
+
+    def _build(self, version: int) -> "_InThisProcess | _InProcesses":
+        self.pipeline = pipeline = Pipeline(
+            self._blueprint, (*self._salt, self.recoveries.count), self._env_attributes
         )
-        with closing(source):
-            while True:
-                pipeline.publish(version, weights.get().cpu().numpy(), freed)
-                if (batch := source.next_batch(freed)) is None:
-                    break
-                yield batch
-                version, freed = version + 1, [full.group for full in batch.used_up]
+        batches, self._freed = SlotBatches(pipeline, version), pipeline.all_slots
+        if pipeline.config.serial:
+            self._source = _InThisProcess(pipeline, self._job, batches, self._mend)
+        else:
+            self._source = _InProcesses(pipeline, self._job, batches, self._mend, not self.recoveries.count)
+        return self._source
+
+    def _mend(self, fault: Fault) -> None:
+        if fatal := fault if self._blueprint.config.serial else self.recoveries.admit(fault):
+            self.close()
+            raise RunError(fatal.in_full)
 
 
 class _InThisProcess(SamplersInTurn):

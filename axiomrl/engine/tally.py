@@ -83,5 +83,6 @@ class Tally:
     stale_steps: int = 0  # of those, masked for their lag
     gradient_steps: int = 0
     seconds: float = 0.0
+    node_steps: dict[str, int] = field(default_factory=dict)  # of those steps, from each remote node
     version: int = 0  # batches learned from
     episodes: EpisodeSummary = field(default_factory=EpisodeSummary)

@@ -67,8 +67,10 @@ class Findings:
 def bench(given: Config, seconds: float) -> Findings:
     """Starts no further trial after `seconds`. Placement settings that are given stay fixed."""
     deadline, asked = monotonic() + seconds, _asked(given)
-    if asked.dataset:
-        raise SettingsError("bench places workers and inference, and a run on a --dataset has neither")
+    if asked.dataset or asked.ray or asked.learners > 1:
+        raise SettingsError(
+            "bench places one machine's workers for one learner: no --dataset, --ray or --learners"
+        )
     with ExitStack() as cleanup:
         setup = set_up(asked.replace(**ENDLESS, run_dir=cleanup.enter_context(TemporaryDirectory())), cleanup)
         log.info("Timing envs, inference and the learner alone...")

@@ -16,6 +16,26 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
         raise SettingsError(f"--algo {config.algo} needs --dataset; `axiomrl record` makes one")
     if config.dataset and algorithm.learns_from != "dataset":
         raise SettingsError(f"--dataset is for --algo bc and iql, not {config.algo}")
+    in_use = {
+        f"--algo {config.algo}": algorithm.learns_from != "rollouts",
+        "--serial": config.serial,
+        "--population": config.population > 1,
+        "--cuda-graphs": config.cuda_graphs,
+    }
+    _refuse_beside("--learners", config.learners > 1, in_use)
+    in_use = {
+        f"--algo {config.algo}": algorithm.synchronous or algorithm.learns_from == "dataset",
+        "--serial": config.serial,
+        "--deterministic": config.deterministic,
+        "--self-play": config.self_play,
+    }
+    _refuse_beside("--ray", bool(config.ray), in_use)
+
+
+def _refuse_beside(feature: str, is_on: bool, others: dict[str, bool]) -> None:
+    for other, is_used in others.items():
+        if is_on and is_used:
+            raise SettingsError(f"{feature} and {other} do not go together; docs/features.md says what does")
 
 
 def check_combination(config: Config, algorithm: type[Algorithm], roster: Roster) -> None:

@@ -17,13 +17,23 @@ log = logging.getLogger(__name__)
 
 # A stored setting is worked out afresh when one that it usually follows from is changed.
 FOLLOWS = {
-    "num_workers": ("serial", "num_envs"),
-    "inference": ("serial", "num_workers", "device", "inference_workers", "inference_devices"),
-    "inference_workers": ("serial", "num_workers", "num_envs", "device", "inference", "inference_devices"),
+    "num_workers": ("serial", "num_envs", "ray"),
+    "learners": ("serial",),
+    "ray": ("serial",),
+    "inference": ("serial", "ray", "num_workers", "device", "inference_workers", "inference_devices"),
+    "inference_workers": (
+        "serial",
+        "ray",
+        "num_workers",
+        "num_envs",
+        "device",
+        "inference",
+        "inference_devices",
+    ),
     "inference_devices": ("device",),
     "cuda_graphs": ("device",),
-    "learner_threads": ("serial", "num_workers", "device"),
-    "max_policy_lag": ("num_envs", "rollout", "batch_size"),
+    "learner_threads": ("serial", "learners", "ray", "num_workers", "device"),
+    "max_policy_lag": ("ray", "num_envs", "rollout", "batch_size"),
 }
 
 

@@ -21,6 +21,8 @@ from axiomrl.models.twin import has_twin
 
 log = logging.getLogger(__name__)
 
+NODE_SETTINGS = ("num_workers", "inference", "inference_workers")  # each node works out its own
+USUAL_NODES = 4  # that the default limit on the lag allows for
 INTERVALS_PER_RUN = 20
 MOST_MLP_THREADS = 8
 FEW_CPUS = 4  # with no more, every process shares all of them
@@ -36,7 +38,7 @@ def resolve(
 
     `asked` are the settings that the user gave.
     """
-    cpus = linux.granted_cpus()
+    cpus, left_to_nodes = linux.granted_cpus(), config.model_dump(include=set(NODE_SETTINGS))
     config = config.replace(device=_device(config))
     config = config.replace(
         num_workers=worker_count(config, source.roster.has_images),
@@ -62,9 +64,26 @@ def resolve(
         raise SettingsError(f"--replay-size must be {least} or more: two trajectories of every env")
     own_cpus = linux.own_cpus() if cpus > FEW_CPUS else ()
     plan = Plan.of(config, source.columns_per_env, algorithm.synchronous, cpus, own_cpus, rows)
+    _check_learners(config, plan, source.roster)
     if config.max_policy_lag is None:
-        config = config.replace(max_policy_lag=LAG_ALLOWANCE * plan.batches_held)
-    return config, plan
+        config = config.replace(
+            max_policy_lag=LAG_ALLOWANCE * plan.batches_held * (USUAL_NODES if config.ray else 1)
+        )
+    return (config.replace(**left_to_nodes), plan.for_gateway()) if config.ray else (config, plan)
+
+
+def _check_learners(config: Config, plan: Plan, roster: Roster) -> None:
+    if (count := config.learners) == 1:
+        return
+    if config.device != "cpu" and (config.device != "cuda" or torch.cuda.device_count() < count):
+        raise SettingsError(f"--learners {count} needs {count} GPUs and --device cuda, or --device cpu")
+    trajectories = plan.batch_columns // len(roster.seats)
+    share = trajectories // count * (config.rollout if config.rnn == "none" else 1)
+    if trajectories % count or share < config.minibatches:
+        raise SettingsError(
+            f"--learners {count} must divide a batch's {trajectories} trajectories, and leave each learner "
+            f"enough for {config.minibatches} minibatches; change --num-envs or --batch-size"
+        )
 
 
 def check_resources(blueprint: Blueprint) -> None:
@@ -156,7 +175,9 @@ def worker_count(config: Config, images: bool = False) -> int:
     if images and config.device == "cpu":
         spared = cpus // 2  # convolutions take half of all time
     elif cpus > FEW_CPUS:  # for the learner and inference; images need copying too
-        spared = 1 + (config.inference_workers or 1) + images * (cpus // WORKERS_PER_IMAGE_INFERENCE)
+        spared = (
+            config.learners + (config.inference_workers or 1) + images * (cpus // WORKERS_PER_IMAGE_INFERENCE)
+        )
     else:
         spared = 0
     return max(1, min(cpus - spared, config.num_envs // max(2, config.population)))
@@ -180,7 +201,7 @@ def _learner_threads(config: Config, source: EnvSource, cpus: int) -> int:
     if config.serial or config.deterministic or config.device != "cpu":
         return 1
     idle = cpus - (0 if config.dataset else config.num_workers or 1) - 1
-    return max(1, cpus // 2) if source.roster.has_images else max(1, min(MOST_MLP_THREADS, idle))
+    return max(1, (cpus // 2 if source.roster.has_images else min(MOST_MLP_THREADS, idle)) // config.learners)
 
 
 def _check_batch_size(config: Config, synchronous: bool) -> None:

@@ -1,14 +1,15 @@
 """The sampler on its own, for a learner of the user's."""
 
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from itertools import count
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from torch import Tensor
 
 from axiomrl.config.settings import Config
-from axiomrl.engine.sampling import sampled_batches
+from axiomrl.engine.sampling import BatchSampler
 from axiomrl.engine.tally import EpisodeSummary
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.layering import combined
@@ -29,8 +30,10 @@ class Sampler(ExitStack):
         given = combined(config, settings)
         if given.run_dir:
             raise SettingsError("a sampler keeps no folder; to act with a run's weights, give init_from")
-        if given.dataset:
-            raise SettingsError("a sampler steps envs, and takes no dataset")
+        if given.dataset or given.learners > 1:
+            raise SettingsError(
+                "a sampler steps envs for one learner of yours, so it takes no dataset or learners"
+            )
         with TemporaryDirectory() as folder, ExitStack() as cleanup:
             setup = set_up(given.replace(run_dir=folder), cleanup)
         if len(setup.job.roster.names) > 1 or setup.job.config.self_play:
@@ -38,8 +41,10 @@ class Sampler(ExitStack):
         self.config, self.steps, self._episodes = setup.blueprint.config, 0, EpisodeSummary()
         self.policy = setup.job.make_policy().to(self.config.device)
         self.policy.load_state_dict(setup.start.algorithms[0]["policy"])
-        batches = sampled_batches(setup.blueprint, setup.job, FlatWeights(self.policy))
-        self._batches = self.enter_context(closing(batches))
+        self._weights, self._version = FlatWeights(self.policy), count()
+        self._batches = BatchSampler(setup.blueprint, setup.job)
+        self._is_open = True
+        self.callback(self._end)
 
     def __iter__(self) -> Self:
         return self
@@ -47,7 +52,9 @@ class Sampler(ExitStack):
     def __next__(self) -> Tensors:
         if self.steps >= self.config.total_steps:
             self.close()
-        batch = next(self._batches)
+        if not self._is_open:
+            raise StopIteration
+        batch = self._batches.next_batch(next(self._version), self._weights.get().cpu().numpy())
         self.steps += batch.steps
         for full in batch.used_up:
             self._episodes.add(full.episodes)
@@ -61,3 +68,7 @@ class Sampler(ExitStack):
     def env_actions(self, action: Tensor) -> Any:
         """What the envs were given for a row of actions [N, size], batched as a vector env takes it."""
         return self.policy.layout.actions.batched(action.cpu().numpy())
+
+    def _end(self) -> None:
+        self._is_open = False
+        self._batches.close()

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         import_object(config.extra_loss)
     if config.wandb:
         load_feature("wandb")
+    cluster = load_feature("ray")(config.ray) if config.ray else None
 
     try:
         source = _probe(config)
@@ -100,6 +101,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     if not existed:
         cleanup.enter_context(folder.locked())
     job = TrainingJob(config, source.roster, folder, dataset)
+    blueprint = replace(blueprint, gateway=cluster.gateway(blueprint, job)) if cluster else blueprint
     start = resumed or job.first_checkpoint(origin)
     try:
         if not resumed:

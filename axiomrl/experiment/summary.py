@@ -2,10 +2,11 @@
 
 import json
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from axiomrl.engine.messages import Started
 from axiomrl.experiment.checkpoints import Checkpoint
 from axiomrl.experiment.folder import FORMAT_VERSION, RunFolder, write_atomically
 
@@ -23,15 +24,22 @@ class Run:
     seconds: float = 0.0
     episode_return: float | None = None
     restarts: int = 0
+    learners: int = 1
+    node_steps: dict[str, int] = field(default_factory=dict)  # those of this machine are under "local"
 
 
 def standing_at(folder: RunFolder, checkpoint: Checkpoint | None) -> Run:
     """A start that has not got beyond this checkpoint, and so has failed unless it does."""
-    if checkpoint is None:
-        return Run(folder.path)
-    tally = checkpoint.tally
-    return Run(
-        folder.path, "failed", tally.steps, tally.gradient_steps, tally.seconds, tally.episodes.mean_return
+    return (
+        advanced(Run(folder.path), **asdict(Started.at(checkpoint.tally))) if checkpoint else Run(folder.path)
+    )
+
+
+def advanced(run: Run, steps: int, node_steps: dict[str, int], **fields: Any) -> Run:
+    """`node_steps` are those of remote nodes."""
+    local = steps - sum(node_steps.values())
+    return replace(
+        run, steps=steps, node_steps=node_steps | ({"local": local} if local > 0 else {}), **fields
     )
 
 

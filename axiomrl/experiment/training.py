@@ -21,7 +21,7 @@ from axiomrl.experiment.layering import combined
 from axiomrl.experiment.metrics import MetricsLog
 from axiomrl.experiment.setup import set_up
 from axiomrl.experiment.signals import Interruption
-from axiomrl.experiment.summary import Run, standing_at, write_summary, write_trace
+from axiomrl.experiment.summary import Run, advanced, standing_at, write_summary, write_trace
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Training(ExitStack):
             self._setup = setup = set_up(given, cleanup)
             self.push(cleanup.pop_all())
         self.config, self.interruption = config, _ = setup.blueprint.config, Interruption()
-        self.latest = standing_at(setup.folder, setup.start)
+        self.latest = replace(standing_at(setup.folder, setup.start), learners=config.learners)
         self._metrics = MetricsLog(setup.folder)
         self.callback(self._metrics.close)
         self._evaluator = Evaluator(setup.folder, config, self.latest.steps) if config.eval_every else None
@@ -114,13 +114,17 @@ class Training(ExitStack):
     def _observe(self, event: Progress) -> None:
         if isinstance(event, Started):
             self._metrics.continue_from(event.steps)
-            self.latest = replace(self.latest, **asdict(event))
+            self.latest = advanced(self.latest, **asdict(event))
         elif isinstance(event, Report):
             if self.config.dataset:  # it has no episodes but those of its evaluations
                 event.metrics["episode_return"] = self.latest.episode_return
             self._metrics.write(event.metrics)
             progress = ("steps", "gradient_steps", "seconds", "episode_return")
-            self.latest = replace(self.latest, **{name: event.metrics[name] for name in progress})
+            keys = (key.split("/") for key in event.metrics if key.startswith("node/"))
+            nodes = {node: event.metrics[f"node/{node}/steps"] for _, node, _ in keys}
+            self.latest = advanced(
+                self.latest, node_steps=nodes, **{name: event.metrics[name] for name in progress}
+            )
             self._tell("on_report", event.metrics)
         else:
             if self._evaluator:

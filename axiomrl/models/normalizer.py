@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from axiomrl.models.ranks import summed
+
 SMALLEST_STD = 1e-4
 
 
@@ -31,9 +33,9 @@ class Normalizer(nn.Module):
         """Merges in the valid ones of `values` [*valid.shape, *shape] (Chan, Golub and LeVeque, 1979)."""
         values = values.reshape(-1, *self.mean.shape).float()
         valid = valid.reshape(-1, *[1] * self.mean.ndim)
-        added = valid.sum().float()
-        batch_mean = torch.where(valid, values, 0).sum(0) / added
-        batch_variance = torch.where(valid, values - batch_mean, 0).square().sum(0) / added
+        added, total = summed(valid.sum().float(), torch.where(valid, values, 0).sum(0))
+        batch_mean = total / added
+        batch_variance = summed(torch.where(valid, values - batch_mean, 0).square().sum(0))[0] / added
 
         share = added / (self.count + added)
         shift = batch_mean - self.mean

@@ -49,6 +49,8 @@ def test_a_run_folder_holds_what_the_interface_promises():
     assert (last["policy_lag"], last["info/age"], last["episode_length"]) == (0, 5, 5)
     assert json.loads((run.dir / "summary.json").read_text()) == {
         "format_version": 2,
+        "learners": 1,
+        "node_steps": {"local": run.steps},
         "status": "finished",
         "restarts": 0,
         **{name: last[name] for name in ("steps", "gradient_steps", "seconds", "episode_return")},

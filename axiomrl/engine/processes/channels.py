@@ -31,6 +31,9 @@ class Pipe:
         self._format = f"{numbers}q"
         self._reader, self._writer = map(Descriptor, os.pipe())
 
+    def fileno(self) -> int:
+        return self._reader.number
+
     def send(self, *numbers: int) -> None:
         os.write(self._writer.number, struct.pack(self._format, *numbers))
 

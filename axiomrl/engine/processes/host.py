@@ -1,8 +1,10 @@
-"""The process host: the processes that sample, and one for the learner."""
+"""The process host: the processes that sample, and one for each learner."""
 
 import logging
 import os
 
+from axiomrl import linux
+from axiomrl.buffers.shared import Descriptor
 from axiomrl.engine.job import Job
 from axiomrl.engine.messages import Event
 from axiomrl.engine.pipeline import Pipeline
@@ -14,14 +16,28 @@ from axiomrl.engine.processes.spawn import Child
 log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 7.5  # that a stop waits for the learner; schedulers commonly allow ten
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}  # the learners share one machine
 
 
 class ProcessHost:
     def __init__(self, pipeline: Pipeline, job: Job, starting_up: bool) -> None:
         self._sampling, self._events = SamplingHost(pipeline, job, starting_up), LearnerEvents()
         arguments = (pipeline, self._sampling.channels, job, os.getpid(), self._events.emitter)
-        self._learner = Child("learner", run_learner, arguments, {})
-        self._sampling.watch(self._learner, SAVE_SECONDS)
+        # A file with no name, which no kill can leave behind. Each learner opens it afresh, to lock it.
+        self._meeting = Descriptor(linux.anonymous_memory(0))
+        meeting_file = f"/proc/{os.getpid()}/fd/{self._meeting.number}"
+        self._learner, *others = (
+            Child(
+                f"rank{rank}" if rank else "learner",
+                run_learner,
+                (*arguments, rank, meeting_file),
+                ON_LOOPBACK,
+            )
+            for rank in range(pipeline.config.learners)
+        )
+        self._sampling.watch(self._learner, SAVE_SECONDS, finishes=True)
+        for other in others:
+            self._sampling.watch(other, patience=0)
         self._events.start()
 
     def poll(self) -> list[Event]:
@@ -32,7 +48,7 @@ class ProcessHost:
 
     def stop(self) -> list[Event]:
         fatal = self._sampling.stop()
-        if self._learner in self._sampling.unanswered:
+        if self._learner.was_killed:
             log.warning("The learner did not answer, so the newest checkpoint is an earlier one.")
         self._events.close()
         return [*self._events.drain(), *fatal]

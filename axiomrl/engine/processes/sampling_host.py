@@ -34,27 +34,36 @@ class SamplingHost:
     def __init__(self, pipeline: Pipeline, job: Job, starting_up: bool) -> None:
         self._pipeline, self._board, self._starting_up = pipeline, pipeline.board, starting_up
         central = pipeline.plan.inferences if pipeline.config.inference == "central" else 0
-        self.channels = Channels(pipeline.plan, central)
+        self.channels = Channels(pipeline.plan, 0 if pipeline.gateway else central)
         self._hung: set[int] = set()
+        self._finishing: set[Child] = set()
+        lifeline, self._lifeline = map(Descriptor, os.pipe())
+        # With the seconds that a stop waits for each to end by itself.
+        if pipeline.gateway:
+            main, environment = pipeline.gateway
+            gateway = Child("gateway", main, (pipeline, self.channels, lifeline), environment)
+            self._children = {gateway: CLOSE_SECONDS + 3.0}
+        else:
+            self._children = self._start_samplers(job, central, lifeline)
+        self._watchdog = Watchdog(self._board, [child.process.pid for child in self._children])
 
-        shared, make_actor = (pipeline, self.channels), actor_maker(pipeline, job)
+    def _start_samplers(self, job: Job, central: int, lifeline: Descriptor) -> dict[Child, float]:
+        shared, make_actor = (self._pipeline, self.channels), actor_maker(self._pipeline, job)
         inference = [
             Child("inference", run_inference, (*shared, make_actor, index, os.getpid()), {})
             for index in range(central)
         ]
-        lifeline, self._lifeline = map(Descriptor, os.pipe())
         arguments = (*shared, None if central else make_actor, lifeline)
-        share = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(pipeline.plan.env_threads))
+        share = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self._pipeline.plan.env_threads))
         # Asking whether there is a GPU must not start CUDA, which no fork could then use.
         nursery = Child("nursery", run_nursery, arguments, share | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"})
-        # With the seconds that a stop waits for each to end by itself.
-        self._children = {nursery: CLOSE_SECONDS + 1.0} | dict.fromkeys(inference, 0.0)
-        self._watchdog = Watchdog(self._board, [child.process.pid for child in self._children])
+        return {nursery: CLOSE_SECONDS + 1.0} | dict.fromkeys(inference, 0.0)
 
-    def watch(self, child: Child, patience: float) -> None:
-        """Adds a child that was started elsewhere."""
+    def watch(self, child: Child, patience: float, finishes: bool = False) -> None:
+        """Adds a child that was started elsewhere. If it `finishes`, its exit with code 0 is no fault."""
         self._children[child] = patience
         self._watchdog.children.append(child.process.pid)
+        self._finishing |= {child} if finishes else set()
 
     def poll(self, seconds: float = POLL_SECONDS) -> list[Fault]:
         ended = [child for child in self._wait(list(self._children), seconds) if isinstance(child, Child)]
@@ -75,7 +84,6 @@ class SamplingHost:
             while child.process.poll() is None and monotonic() - started < seconds:
                 self._wait([child], POLL_SECONDS)
                 faults += self._notices()
-        self.unanswered = [child for child in self._children if child.process.poll() is None]
         for child in self._children:
             child.kill()
         for pid in filter(None, self._board["workers"][:, PID].tolist()):  # left by a nursery that was killed
@@ -97,7 +105,7 @@ class SamplingHost:
 
     def _child_ended(self, child: Child) -> Fault | None:
         code = child.process.wait()
-        if code == REPORTED_FAILURE or (code == 0 and child.name == "learner"):
+        if code == REPORTED_FAILURE or (code == 0 and child in self._finishing):
             return None
         cause = f"the {child.name} process {describe_ending(code)}"
         return Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)
@@ -126,7 +134,8 @@ class SamplingHost:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL if index in self._hung else TRACEBACK_SIGNAL)
                 self._hung.add(index)
-        if self._watchdog.stalled():
+        connecting = self._pipeline.gateway and not self._board["workers"][0, READY]  # it has its own limit
+        if self._watchdog.stalled() and not connecting:
             cause = f"nothing has moved for {STALL_SECONDS} s: a queue is wedged, or a process is stopped"
             return [Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)]
         return []

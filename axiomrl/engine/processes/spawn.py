@@ -39,7 +39,7 @@ class Child:
         arguments: tuple[Any, ...],
         environment: Mapping[str, str],
     ) -> None:
-        self.name = name
+        self.name, self.was_killed = name, False
         # OpenMP's threads would spin between operations, on cores that other processes need.
         environment = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1", **environment}
         payload, descriptors = _pickled((taken_from_script, function, arguments))
@@ -63,6 +63,7 @@ class Child:
         return self._exit.number
 
     def kill(self) -> None:
+        self.was_killed = self.process.poll() is None
         self.process.kill()
         self.process.wait()
         self._exit.close()

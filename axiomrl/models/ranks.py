@@ -1,0 +1,50 @@
+"""Sums over the learners of a data-parallel run. In any other process a sum has one term."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch
+from torch import Tensor, distributed
+
+PATIENCE = timedelta(days=7)  # the runner's watchdog finds a stall, and knows a slow env from one
+_has_joined = False
+
+
+class RankLostError(Exception):
+    """Another learner is gone."""
+
+
+def join(meeting_file: str, rank: int, count: int, on_gpus: bool) -> None:
+    global _has_joined
+    if on_gpus:
+        torch.cuda.set_device(rank)
+    backend, store = "cpu:gloo,cuda:nccl" if on_gpus else "gloo", distributed.FileStore(meeting_file, count)
+    with _together():
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=PATIENCE)
+    _has_joined = True
+
+
+def summed(*tensors: Tensor) -> list[Tensor]:
+    """In one exchange, with no gradient through it. Every rank gets the same bits."""
+    if not _has_joined:
+        return list(tensors)
+    flat = torch.cat([each.detach().reshape(-1).float() for each in tensors])
+    with _together():
+        distributed.all_reduce(flat)
+    pieces = flat.split([each.numel() for each in tensors])
+    return [piece.view(each.shape) for piece, each in zip(pieces, tensors, strict=True)]
+
+
+def from_first_rank(tensor: Tensor) -> Tensor:
+    with _together():
+        distributed.broadcast(tensor, 0)
+    return tensor
+
+
+@contextmanager
+def _together() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise RankLostError(str(error)) from error

@@ -1,0 +1,188 @@
+"""The process that stands in for all workers: it fills the learner's slots with what the nodes send.
+
+Each node has one request under way at a time, and gets its next only when there is a slot for its last. That
+bounds what is in flight, whatever the speeds.
+"""
+
+import logging
+import os
+from collections import Counter
+from dataclasses import dataclass
+from itertools import count
+from multiprocessing.connection import wait
+from pathlib import Path
+from time import monotonic, sleep
+from typing import Any
+
+import numpy as np
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from axiomrl.buffers.shared import Descriptor
+from axiomrl.engine.board import BUSY_NS, LAPS, PID, READY
+from axiomrl.engine.messages import MAX_TRACEBACK_CHARS, Fault, FullSlot, Origin
+from axiomrl.engine.pipeline import Pipeline, Stream
+from axiomrl.engine.processes.channels import Channels
+from axiomrl.engine.processes.child import as_child
+from axiomrl_ext.ray.node import Delivery, Node
+from axiomrl_ext.ray.session import connected
+
+log = logging.getLogger("axiomrl")
+
+POLL_SECONDS, CENSUS_SECONDS = 0.1, 1
+MOST_FAILURES = 5
+
+
+@dataclass
+class _Sampling:
+    name: str
+    first_column: int
+    actor: Any
+    request: Any = None
+
+
+def run_gateway(
+    orders: bytes, code: list[Path], pipeline: Pipeline, channels: Channels, lifeline: Descriptor
+) -> None:
+    os.setpgid(0, 0)  # with a private Ray's processes, which end when this group is killed
+    pipeline.board["workers"][0, PID] = os.getpid()
+    with (
+        as_child("the gateway to Ray", channels.notices),
+        connected(pipeline.config.ray or "", code, channels.notices),
+    ):
+        pipeline.board["workers"][0, READY] = True
+        Dispatcher(orders, pipeline, channels).serve(lifeline)
+
+
+class Dispatcher:
+    def __init__(self, orders: bytes, pipeline: Pipeline, channels: Channels) -> None:
+        self._orders, self._pipeline, self._channels, self._slots = orders, pipeline, channels, pipeline.slots
+        self._nodes: dict[str, _Sampling] = {}  # by Ray's id
+        self._unfit: dict[str, str] = {}  # with the error that each gave
+        self._failures: Counter[str] = Counter()  # since its last delivery
+        self._started = count()
+        self._version = -1
+        self._attributes: tuple[int, Any] = (0, None)
+        self._census_due = 0.0
+        self._empty_since: float | None = None
+
+    def serve(self, lifeline: Descriptor) -> None:
+        inbox, turns = self._channels.inboxes[0], self._slots.turns
+        watched: list[Any] = [lifeline, inbox]
+        while True:
+            has_room = turns["filled"][0] < turns["granted"][0]
+            ready = wait(watched, 0 if has_room else POLL_SECONDS)
+            if lifeline in ready:
+                return
+            if inbox in ready:
+                inbox.receive()
+            if has_room:
+                self._pipeline.board["workers"][0, LAPS] += 1  # waiting for nodes is no stall
+                if not self._count_nodes():
+                    return
+                self._take_delivery()
+
+    def _count_nodes(self) -> bool:
+        """Starts an actor on each new node. Returns whether the run can go on."""
+        if monotonic() < self._census_due:
+            return True
+        self._census_due = monotonic() + CENSUS_SECONDS
+        alive = {
+            each["NodeID"]: each for each in ray.nodes() if each["Alive"] and each["Resources"].get("CPU")
+        }
+        for node_id in alive.keys() - self._nodes.keys() - self._unfit.keys():
+            self._start(alive[node_id])
+        if self._nodes:
+            self._empty_since = None
+            return True
+        if failed := [self._unfit[node_id] for node_id in alive]:
+            self._channels.notices.put_nowait(Fault("sampling failed on every node", trace=failed[0]))
+            return False
+        limit = self._pipeline.config.node_timeout
+        if self._empty_since is None:
+            self._empty_since = monotonic()
+            log.warning(
+                "The Ray cluster has no node with CPUs. Waiting up to %g s for one (--node-timeout).", limit
+            )
+        if monotonic() - self._empty_since > limit:
+            self._channels.notices.put_nowait(
+                Fault(f"no sampling node came within {limit:g} s (--node-timeout)")
+            )
+            return False
+        return True
+
+    def _start(self, node: dict[str, Any]) -> None:
+        config, number, resources = self._pipeline.config, next(self._started), node["Resources"]
+        cpus = min(resources["CPU"], config.num_workers or resources["CPU"])
+        place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        options = {
+            "num_cpus": cpus,
+            "num_gpus": min(1, resources.get("GPU", 0)),
+            "scheduling_strategy": place,
+        }
+        salt = (self._pipeline.seed(Stream.ENVS, number),)
+        actor = (
+            ray.remote(Node)
+            .options(**options)
+            .remote(self._orders, self._slots.widths[0], max(1, int(cpus)), salt)
+        )
+        name = f"{node['NodeManagerHostname']}-{node['NodeID'][:6]}"
+        self._nodes[node["NodeID"]] = sampling = _Sampling(name, number << 32, actor)
+        self._ask(sampling)
+        if not self._failures[node["NodeID"]]:
+            log.info("Node %s joins, with %g CPUs.", name, cpus)
+
+    def _ask(self, node: _Sampling) -> None:
+        weights, mailbox = self._pipeline.weights, self._pipeline.env_attributes
+        if weights.latest != self._version:
+            self._version = weights.read(weights.latest, values := np.empty(weights.size, np.float32))
+            self._weights = ray.put(values)
+        self._attributes = (mailbox and mailbox.news(self._attributes[0])) or self._attributes
+        node.request = node.actor.sample.remote(self._version, self._weights, self._attributes[1])
+
+    def _take_delivery(self) -> None:
+        if not self._nodes:
+            return sleep(POLL_SECONDS)
+        waiting = {node.request: node_id for node_id, node in self._nodes.items()}
+        for request in ray.wait(list(waiting), timeout=POLL_SECONDS)[0]:
+            node = self._nodes.pop(node_id := waiting[request])
+            try:
+                delivery = ray.get(request)
+            except RayError as error:
+                self._lose(node_id, node, error)
+                continue
+            self._nodes[node_id] = node  # at the back, so that the others come first
+            self._failures[node_id] = 0
+            self._ask(node)
+            self._fill(node, delivery)
+
+    def _fill(self, node: _Sampling, delivery: Delivery) -> None:
+        number, arrays = int(self._slots.turns["filled"][0]), delivery.arrays
+        for name, array in self._slots.view(0, number).items():
+            array[: len(arrays[name])] = arrays[name]
+        self._slots.turns["column"][self._slots.columns(0, number)] = node.first_column + arrays["column"][0]
+        self._slots.turns["filled"][0] += 1
+        mean_version = float(arrays["version"][:-1].sum(where=~arrays["final"][:-1])) / max(1, delivery.steps)
+        self._channels.submit(
+            FullSlot(0, number, delivery.episodes, Origin(node.name, delivery.steps, mean_version))
+        )
+        for stage in ("workers", "inference"):
+            self._pipeline.board[stage][0, BUSY_NS] += int(
+                1e9 * delivery.busy_seconds[stage] / len(self._nodes)
+            )
+        for warning in delivery.warnings:
+            log.warning("On node %s: %s", node.name, warning)
+
+    def _lose(self, node_id: str, node: _Sampling, error: RayError) -> None:
+        """Ray takes a while to tell a dead node from a dead actor, so another actor is tried."""
+        ray.kill(node.actor)
+        self._failures[node_id] += 1
+        raised = isinstance(error, RayTaskError) or getattr(error, "actor_init_failed", False)
+        if raised or self._failures[node_id] >= MOST_FAILURES:
+            self._unfit[node_id] = str(error)[-MAX_TRACEBACK_CHARS:] + "\n"
+            log.warning(
+                "Node %s is left out, since sampling failed there: %s", node.name, str(error).splitlines()[-1]
+            )
+        elif self._failures[node_id] == 1:
+            log.warning("Node %s is lost. It is taken back if it answers again.", node.name)

@@ -1,0 +1,78 @@
+"""The actor on a sampling node: the ordinary local sampler, with Ray where its learner would be."""
+
+import logging
+import logging.handlers
+import os
+import pickle
+import queue
+import sys
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from axiomrl.buffers.mailbox import Mailbox
+from axiomrl.config.imports import SHIPPED_CODE, taken_from_script
+from axiomrl.engine.tally import EpisodeSummary
+from axiomrl.envs.layout import Arrays
+
+
+@dataclass(frozen=True)
+class Delivery:
+    arrays: Arrays  # a batch's
+    steps: int
+    episodes: EpisodeSummary
+    busy_seconds: dict[str, float]  # since the last delivery
+    warnings: list[str]
+
+
+class Node:
+    """Imports torch late, since the gateway loads this module too."""
+
+    def __init__(self, orders: bytes, columns: int, cpus: int, salt: tuple[int, ...]) -> None:
+        from axiomrl.engine.sampling import BatchSampler
+
+        os.environ[SHIPPED_CODE] = str(Path.cwd())
+        self._records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+        logging.getLogger("axiomrl").handlers = [logging.handlers.QueueHandler(self._records)]
+        script, blueprint, job = pickle.loads(orders)
+        vars(sys.modules["__main__"]).update(script)
+        taken_from_script.update(script)
+        self._attributes, self._busy = Mailbox(), dict[str, float]()
+        self._sampler = BatchSampler(_placed_here(blueprint, columns, cpus), job, salt, self._attributes)
+
+    def sample(self, version: int, weights: np.ndarray, env_attributes: Any) -> Delivery:
+        if env_attributes:
+            self._attributes.put(env_attributes)
+        batch, episodes = self._sampler.next_batch(version, weights), EpisodeSummary()
+        for full in batch.used_up:
+            episodes.add(full.episodes)
+        before, self._busy = self._busy, self._sampler.pipeline.board.busy_seconds()
+        return Delivery(
+            {name: each.numpy() for name, each in batch.tensors.items()},
+            batch.steps,
+            episodes,
+            {stage: max(0, seconds - before.get(stage, 0)) for stage, seconds in self._busy.items()},
+            [self._records.get().getMessage() for _ in range(self._records.qsize())],
+        )
+
+
+def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
+    """For this node's CPUs and GPU. Its batches stay in CPU memory."""
+    import torch
+
+    from axiomrl.algorithms import find_algorithm
+    from axiomrl.experiment import placement
+    from axiomrl.models.twin import Twin
+
+    torch.set_num_threads(1)
+    asked, roster = blueprint.config, blueprint.source.roster
+    config = asked.replace(ray=None, learners=1, device="auto", inference_devices=(), cuda_graphs=False)
+    config = config.replace(num_workers=asked.num_workers or min(cpus, placement.worker_count(config)))
+    config, plan = placement.resolve(config, blueprint.source, find_algorithm(config.algo), set())
+    config = config.replace(device="cpu", inference_devices=config.device)
+    plan = replace(plan, batch_columns=columns, slots_per_group=2, stagings=1)
+    twin = partial(Twin, config) if placement.acts_in_numpy(config, roster) else None
+    return replace(blueprint, config=config, plan=plan, make_twin=twin)

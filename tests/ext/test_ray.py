@@ -1,0 +1,34 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import axiomrl
+from axiomrl.config.settings import Config
+from axiomrl_ext.ray.shipping import own_code
+from benchmarks.isolation import PREFIX
+from tests.running import ROOT
+
+
+@pytest.mark.parametrize("scene", ["nodes_come_and_go", "a_private_ray", "nobody_home"])
+def test_on_a_real_ray(scene):
+    if (trial := subprocess.run([*PREFIX, "true"], capture_output=True, text=True, check=False)).returncode:
+        pytest.skip(
+            f"Ray runs only in a network namespace with no way out, and none can be made: {trial.stderr}"
+        )
+    command = [*PREFIX, sys.executable, "-m", "tests.ext.ray_scenes", scene]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
+
+
+def test_only_the_users_own_code_is_shipped():
+    assert own_code(Config(wrappers=["gymnasium.wrappers.FlattenObservation"])) == []
+    assert own_code(Config(env="tests.probes:Quiz")) == [ROOT / "tests"]
+
+
+@pytest.mark.parametrize("settings", [{"algo": "ppo"}, {"serial": True}, {"deterministic": True}])
+def test_what_needs_one_machine_is_refused_before_ray_is_touched(settings):
+    with pytest.raises(axiomrl.SettingsError, match=f"--ray and --{next(iter(settings))}"):
+        axiomrl.train(ray="local", run_dir="run", **settings)
+    assert not Path("run").exists()
