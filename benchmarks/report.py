@@ -5,7 +5,7 @@ python -m benchmarks.report
 
 import re
 
-from benchmarks import report_learning, report_speed
+from benchmarks import report_learning, report_many, report_speed
 from benchmarks.common import ROOT
 from benchmarks.learning import PUBLISHED, ROWS
 
@@ -19,6 +19,7 @@ def main() -> None:
         "to-score": report_speed.to_score_table(),
         "scale": report_speed.scale_table(),
         "ceiling": report_speed.ceiling_table(),
+        "many": report_many.many_table(),
         "published": report_learning.learning_table(list(PUBLISHED)),
         "defaults": report_learning.learning_table([name for name in ROWS if name not in PUBLISHED]),
     }

@@ -139,18 +139,18 @@ class HasChild(Quiz):
 
 
 class Faulty(Quiz):
-    """Fails at its 2,000th step: once in the whole run if `marker` is a path, else in every env.
+    """Fails at its step `at`: once in the whole run if `marker` is a path, else in every env.
 
     `fault` is raise, exit, hang or nan.
     """
 
-    def __init__(self, fault="raise", marker=None):
-        self.fault, self.marker, self.steps = fault, marker, 0
+    def __init__(self, fault="raise", marker=None, at=2000):
+        self.fault, self.marker, self.at, self.steps = fault, marker, at, 0
 
     def step(self, action):
         observation, *rest = super().step(action)
         self.steps += 1
-        if self.steps == 2000 and self._first():
+        if self.steps == self.at and self._first():
             if self.fault == "raise":
                 raise RuntimeError("the simulator lost its connection")
             if self.fault == "exit":

@@ -136,6 +136,14 @@ class BreaksAtOnce(Quiz):
         ctypes.string_at(0) if how == "crash" else ctypes.CDLL(None).sleep(3600)
 
 
+class Unhurried(gym.Wrapper):
+    """Keeps a run that a test only watches from taking the CPUs of the other tests."""
+
+    def step(self, action):
+        time.sleep(0.002)
+        return super().step(action)
+
+
 class SlowToClose(Quiz):
     def close(self):
         time.sleep(3600 if Path("run").exists() else 0)

@@ -2,15 +2,29 @@
 
 import inspect
 
+from axiomrl.algorithms.a2c import A2C
 from axiomrl.algorithms.actor_critic import ActorCritic
+from axiomrl.algorithms.appo import APPO
 from axiomrl.algorithms.base import Algorithm
+from axiomrl.algorithms.impala import IMPALA
 from axiomrl.algorithms.off_policy import OffPolicy
 from axiomrl.algorithms.offline import Offline
+from axiomrl.algorithms.ppo import PPO
 from axiomrl.config.imports import import_object
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.errors import SettingsError
 
-__all__ = ["ActorCritic", "Algorithm", "OffPolicy", "Offline", "find_algorithm"]
+__all__ = [
+    "A2C",
+    "APPO",
+    "IMPALA",
+    "PPO",
+    "ActorCritic",
+    "Algorithm",
+    "OffPolicy",
+    "Offline",
+    "find_algorithm",
+]
 
 
 def find_algorithm(name: str) -> type[Algorithm]:

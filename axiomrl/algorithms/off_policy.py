@@ -43,7 +43,10 @@ class OffPolicy(Algorithm):
 
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
-        self.replay = Replay(policy.layout, settings.replay_size, settings.frame_stack, settings.prioritized)
+        rows = (
+            settings.replay_size if self.learns_from == "replay" else 1
+        )  # a dataset comes as one of its own
+        self.replay = Replay(policy.layout, rows, settings.frame_stack, settings.prioritized)
         self._optimizers: list[Optimizer] = []
         self._private = nn.ModuleList()  # networks that the policy does not hold
         self._followed: list[Tensor] = []

@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from typing import Any, ClassVar
@@ -119,7 +120,12 @@ class CallableFamily(EnvFamily):
 
 
 def find_family(env: str, kwargs: dict[str, Any]) -> EnvFamily:
-    plugged_in = [entry.load() for entry in entry_points(group=ENTRY_POINT_GROUP)]
+    plugged_in = _plugged_in()
     callables = [family for family in plugged_in if issubclass(family, CallableFamily)]
     candidates = (family(env, kwargs) for family in (*callables, CallableFamily, *plugged_in, EnvFamily))
     return next(family for family in candidates if family.matches())
+
+
+@cache
+def _plugged_in() -> list[type[EnvFamily]]:
+    return [entry.load() for entry in entry_points(group=ENTRY_POINT_GROUP)]

@@ -77,8 +77,9 @@ class Checkpoint:
         config, roster = self.config.replace(population=1), dataclasses.replace(self.roster, members=1)
         return Checkpoint(config, roster, self.tally, self.algorithms[member * roles :][:roles], {})
 
-    def check_fits(self, env: str, roster: Roster) -> None:
-        if not roster.acts_like(self.roster):
+    def check_fits(self, env: str, roster: Roster, critics_too: bool = False) -> None:
+        critics_differ = list(roster.roles.values()) != list(self.roster.roles.values())
+        if not roster.acts_like(self.roster) or (critics_too and critics_differ):
             raise SettingsError(
                 f"the spaces of {env} differ from those that the weights were trained on; "
                 "check the env, its arguments and its wrappers"

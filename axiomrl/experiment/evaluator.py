@@ -24,7 +24,7 @@ from axiomrl.engine.processes.child import as_child, describe_ending
 from axiomrl.engine.processes.nursery import WORKER_NICENESS
 from axiomrl.engine.processes.spawn import Child, kill_with_descendants
 from axiomrl.experiment.checkpoints import Checkpoint, Checkpoints
-from axiomrl.experiment.evaluation import evaluate, on_evaluation_env, summed_up
+from axiomrl.experiment.evaluation import Opponent, evaluate, on_evaluation_env, summed_up
 from axiomrl.experiment.folder import RunFolder, read_lines, write_atomically
 
 log = logging.getLogger(__name__)
@@ -128,9 +128,12 @@ def _work_off(folder: RunFolder, config: Config, beat: Callable[[object], object
         if (steps := int(file.stem)) not in scores:
             checkpoint = replace(Checkpoint.read(file), config=on_evaluation_env(config)).of_member()
             beat(None)
-            result = summed_up(
-                evaluate(checkpoint, config.eval_episodes, seed=config.seed % 2**32, watch=beat), checkpoint
+            # Against itself, a policy scores the same however good it is.
+            opponent: Opponent = "random" if config.self_play else None
+            played = evaluate(
+                checkpoint, config.eval_episodes, False, config.seed % 2**32, beat, opponent=opponent
             )
+            result = summed_up(played, checkpoint)
             with folder.evaluations.open("a") as lines:
                 lines.write(json.dumps(result) + "\n")
             scores[steps] = result["mean_return"]

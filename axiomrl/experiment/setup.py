@@ -80,13 +80,13 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         raise
     check_combination(config, algorithm, source.roster)
     if origin:
-        origin.check_fits(config.env, source.roster)
+        origin.check_fits(config.env, source.roster, critics_too=True)
     config, plan = placement.resolve(config, source, algorithm, asked.model_fields_set)
     placement.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
     policies = [new_policy(algorithm.network, layout, config) for layout in source.roster.roles.values()]
     shapes = tuple(FlatWeights(policy).shapes for policy in policies) * config.population
     twin = partial(Twin, config) if placement.acts_in_numpy(config, source.roster) else None
-    rows = min(config.replay_size, 2 * config.total_steps) * (algorithm.learns_from == "replay")
+    rows = config.replay_size * (algorithm.learns_from == "replay")
     replays = sum(
         Replay.size_in_bytes(each, rows, config.frame_stack) for each in source.roster.layouts if rows
     )

@@ -12,6 +12,7 @@ from tests.running import checkpoint_steps, metrics_of, wait_until, weights_of
 
 TWO_WORKERS = ("--num-workers", 2, "--num-envs", 4, "--inference", "central")
 ENDLESS = (*TWO_WORKERS, "--total-steps", "1e12")
+IDLING = (*ENDLESS, "--wrappers", "tests.toy_envs:Unhurried", "--epochs", 1, "--minibatches", 1)
 REBUILT = "The pipeline is being rebuilt"
 
 
@@ -35,20 +36,8 @@ def noting_closes():
 )
 def test_a_failing_env_is_rebuilt_and_named(launch, fault, message):
     # ppo waits for every worker, so the run cannot finish without the one that failed.
-    run = launch(
-        *faulty(fault, marker="once"),
-        *TWO_WORKERS,
-        "--algo",
-        "ppo",
-        "--epochs",
-        1,
-        "--minibatches",
-        1,
-        "--total-steps",
-        10_000,
-        "--step-timeout",
-        3,
-    )
+    quick = ("--algo", "ppo", "--epochs", 1, "--minibatches", 1, "--total-steps", 1200, "--step-timeout", 3)
+    run = launch(*faulty(fault, marker="once", at=200), *TWO_WORKERS, *quick)
     assert run.wait() == 0, run.output
     assert re.search(message, run.output), run.output
     assert (run.summary["status"], run.summary["restarts"]) == ("finished", 1)
@@ -57,7 +46,7 @@ def test_a_failing_env_is_rebuilt_and_named(launch, fault, message):
 
 
 def test_killed_children_are_replaced_and_the_curve_stays_whole(launch):
-    run = launch(*ENDLESS, "--algo", "ppo", "--checkpoint-seconds", 2).wait_for_progress()
+    run = launch(*IDLING, "--algo", "ppo", "--checkpoint-seconds", 2).wait_for_progress()
     survivors = [run.child(role) for role in ("w0", "learner", "inference")]
     run.child("w1").kill()
     run.wait_for_output("worker 1 was ended by signal 9")
@@ -78,7 +67,7 @@ def test_killed_children_are_replaced_and_the_curve_stays_whole(launch):
 
 
 def test_a_wedged_queue_is_rebuilt(launch):
-    run = launch(*ENDLESS, "--env", "tests.engine.wedging:WedgesTheQueue").wait_for_progress()
+    run = launch(*IDLING, "--env", "tests.engine.wedging:WedgesTheQueue").wait_for_progress()
     Path("wedge").touch()
     run.wait_for_output("a queue is wedged")
     run.wait_for_progress().interrupt()
@@ -86,7 +75,7 @@ def test_a_wedged_queue_is_rebuilt(launch):
 
 
 def test_too_many_recoveries_end_the_run_with_the_envs_traceback(launch):
-    run = launch(*faulty("raise"), *ENDLESS, "--max-restarts", 2, "--rollout", 128)
+    run = launch(*faulty("raise", at=300), *ENDLESS, "--max-restarts", 2, "--rollout", 128)
     assert run.wait() == 1
     assert "--max-restarts" in run.output
     assert 'raise RuntimeError("the simulator lost its connection")' in run.output
@@ -142,7 +131,7 @@ def test_a_nan_gradient_is_named_and_reaches_no_checkpoint(launch):
     ("number", "kill"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, None), (signal.SIGUSR1, os.kill)]
 )
 def test_a_stop_signal_saves_closes_the_envs_and_leaves_nothing(launch, number, kill):
-    run = launch(*noting_closes(), *ENDLESS).wait_for_progress()
+    run = launch(*noting_closes(), *IDLING).wait_for_progress()
     if kill:
         kill(run.process.pid, number)
     else:  # as SLURM does
@@ -166,7 +155,7 @@ def test_a_stop_signal_does_not_wait_for_a_hung_env(launch, placement):
 
 def test_a_killed_runner_leaves_nothing_and_its_folder_is_locked_only_while_it_lives(launch):
     shared_memory = set(Path("/dev/shm").iterdir())
-    run = launch(*noting_closes(), *ENDLESS).wait_for_progress()
+    run = launch(*noting_closes(), *IDLING).wait_for_progress()
     assert len(run.processes()) == 10  # runner, learner, inference, nursery, 2 workers and 4 children of envs
     second = launch()
     assert second.wait() == 2

@@ -82,7 +82,7 @@ def test_cgroup_limits_count_also_from_a_parent_group(monkeypatch, membership, f
 
 def test_buffers_beyond_memory_are_refused_with_their_size_and_the_flags():
     with pytest.raises(
-        axiomrl.SettingsError, match=r"need 10,\d{3}\.\d GB.*--num-envs, --rollout or --batch-size"
+        axiomrl.SettingsError, match=r"need 10,\d{3}\.\d GB.*--num-envs, --rollout, --batch-size"
     ):
         axiomrl.train(
             env="tests.toy_envs:Huge", num_envs=100_000, rollout=32, encoder="mlp", hidden=1, run_dir="run"

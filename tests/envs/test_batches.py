@@ -119,7 +119,7 @@ def test_auto_takes_the_native_vector_env_where_it_can(settings, native):
         ({"env": "no_such_module:Env"}, "cannot import no_such_module"),
         ({"env": "missing.py:Env"}, "there is no file"),
         ({"env": "tests.probes:Quizz"}, "did you mean 'Quiz'"),
-        ({"env": "builtins:object"}, "must make a Gymnasium env"),
+        ({"env": "builtins:object"}, "must make a Gymnasium or PettingZoo env"),
         ({"env": "Acrobot-v1", "vectorize": "native"}, "use --vectorize loop"),
         ({"env": "tests.toy_envs:graph_observations"}, "Graph"),
         ({"env_kwargs": {"colour": 1}}, "(?s)colour.*--env-kwargs"),

@@ -75,7 +75,8 @@ def test_self_play_learns_rates_its_past_and_resumes_with_it(capsys):
     before = latest_checkpoint("run")["coach"]
     assert [each["number"] for each in before["pool"]] == [2, 3, 4]
     assert metrics_of("run")[-1]["rating"] == before["rating"] > 50
-    train("Duel", total_steps=2100)
+    train("Duel", total_steps=2100, eval_every=10**6)
+    assert json.loads(Path("run/evaluations.jsonl").read_text())["win_rate"] > 0
     pool = latest_checkpoint("run")["coach"]["pool"]
     assert [each["number"] for each in pool] == [4, 5, 6]
     assert torch.equal(pool[0]["weights"], before["pool"][-1]["weights"])
@@ -136,7 +137,13 @@ def test_what_cannot_work_is_refused_by_name_before_a_folder_is_made(settings, m
 
 
 def test_a_deterministic_run_of_several_policies_replays_serially():
-    settings = {"deterministic": True, "num_workers": 2, "population": 2, "total_steps": 1500, "num_envs": 8}
+    settings = {
+        "deterministic": True,
+        "num_workers": 2,
+        "population": 2,
+        "total_steps": 600,
+        "population_every": 200,
+    }
     runs = [train("Unlike", serial=serial, run_dir=str(serial), **settings).dir for serial in (False, True)]
     first, second = ([each["policy"] for each in latest_checkpoint(run)["algorithms"]] for run in runs)
     assert len(first) == 4

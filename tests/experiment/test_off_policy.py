@@ -119,7 +119,7 @@ def test_a_gradient_step_never_waits_for_the_device(algo):
         ({"algo": "dqn", "rnn": "gru"}, "--algo dqn needs --rnn none"),
         ({"algo": "dqn", "lr_schedule": "kl"}, "--lr-schedule kl"),
         ({"algo": "dqn", "replay_size": 10}, "--replay-size must be 72 or more"),
-        ({"algo": "dqn", "replay_size": "1e13", "total_steps": "1e13"}, "--replay-size, or shrink"),
+        ({"algo": "dqn", "replay_size": "1e13"}, "--replay-size, or shrink"),
         ({"save_replay": True}, "--save-replay is for dqn"),
         ({"algo": "bc"}, "--algo bc needs --dataset"),
     ],

@@ -21,6 +21,8 @@ WIDE = {
     "env": "tests.probes:Quiz",
     "population": 4,
     "num_envs": 16,
+    "epochs": 1,
+    "minibatches": 2,
     "population_ranges": {"lr": [1e-7, 1e-2]},
 }
 
@@ -30,7 +32,7 @@ def record():
 
 
 def test_the_worst_copies_the_best_and_the_winners_schedule_reads_back_after_a_resume():
-    train_serially(**WIDE, total_steps=2500, population_every=1000, minibatches=2)
+    train_serially(**WIDE, total_steps=2500, population_every=1000)
     earlier = record()["changes"]
     run = train_serially(**WIDE, total_steps=5500)
     changes, members = record()["changes"], record()["members"]
@@ -57,7 +59,7 @@ def test_the_worst_copies_the_best_and_the_winners_schedule_reads_back_after_a_r
 
 def test_each_member_learns_from_its_own_envs_at_its_own_rate():
     wider = WIDE | {"population_ranges": {"lr": [1e-7, 1]}}
-    train_serially(**wider, total_steps=4000, population_every=10**9, minibatches=2, lr_schedule="constant")
+    train_serially(**wider, total_steps=4000, population_every=10**9, lr_schedule="constant")
     members = record()["members"]
     rates = [member["schedule"][0]["settings"]["lr"] for member in members]
     assert [metrics_of("run")[-1][f"policy/{index}/lr"] for index in range(4)] == pytest.approx(rates)
@@ -70,7 +72,8 @@ def test_a_copy_takes_weights_normalisers_and_optimiser_and_ignores_its_former_s
     batch = acted_batch(algorithms[0].policy) | {"version": torch.full((9, 6), 6)}
     lineup.update(batch, 0, bool)
     lineup.copy(0, 1, {"lr": 0.5})
-    torch.testing.assert_close(algorithms[1].state_dict(), algorithms[0].state_dict(), rtol=0, atol=0)
+    for part in ("policy", "optimizer"):
+        torch.testing.assert_close(*(each.state_dict()[part] for each in algorithms), rtol=0, atol=0)
     assert np.array_equal(*np.split(lineup.weights(), 2))
     statistics = lineup.update(batch, 0, bool)
     assert (statistics["policy/1/lr"], statistics["policy/1/gradient_norm"]) == (0.5, 0)
@@ -118,7 +121,18 @@ def test_members_take_the_gpus_in_turn(monkeypatch):
 
 
 def test_a_population_of_several_policies_survives_the_death_of_a_worker_and_of_the_learner(launch):
-    flags = ("--env", "tests.toy_games:Unlike", "--population", 2, "--num-envs", 8, "--num-workers", 2)
+    flags = (
+        "--env",
+        "tests.toy_games:Unlike",
+        "--population",
+        2,
+        "--num-envs",
+        8,
+        "--num-workers",
+        2,
+        "--minibatches",
+        1,
+    )
     run = launch(*flags, "--total-steps", "1e9", "--population-every", 500, "--checkpoint-seconds", 0.2)
     run.wait_for_progress().child("w1").kill()
     run.wait_for_output("The worker was rebuilt")

@@ -56,7 +56,8 @@ def nodes_come_and_go(launch):
         run.summary["steps"],
         0,
     ), run.output
-    assert 0 < last[f"node/{list(node_steps)[1]}/policy_lag"] <= last["max_policy_lag"] <= 4
+    (lag,) = (last[key] for node in node_steps if (key := f"node/{node}/policy_lag") in last)
+    assert 0 < lag <= last["max_policy_lag"] <= 4
 
 
 def a_private_ray(launch):

@@ -1,0 +1,74 @@
+"""The table of learning with many agents and many policies."""
+
+import json
+from collections.abc import Iterable
+from statistics import fmean
+
+from benchmarks.many import SEEDS, result_file
+from benchmarks.report_learning import millions
+from benchmarks.tables import number, table
+
+GAP_TO_CLOSE, MOST_LOSSES, FEWEST_WINS = 0.6, 0.02, 0.95
+Judged = tuple[str, bool]  # the result in words, and whether it meets the target
+
+
+def listed(values: Iterable[float]) -> str:
+    return ", ".join(map(number, values))
+
+
+def spread(runs: list[dict]) -> Judged:
+    random, scripted, mappo = (fmean(run[team] for run in runs) for team in ("random", "scripted", "mappo"))
+    closed = (mappo - random) / (scripted - random)
+    scores = (
+        f"random {number(random)}, scripted {number(scripted)}, MAPPO {listed(run['mappo'] for run in runs)}"
+    )
+    return f"**{closed:.0%}** at {millions(runs[0]['steps'])}: {scores}", closed >= GAP_TO_CLOSE
+
+
+def games(run: dict) -> str:
+    return f"wins {run['win_rate']:.1%} and loses {run['loss_rate']:.1%} at {millions(run['steps'])}"
+
+
+def zombies(runs: list[dict]) -> Judged:
+    ours, random = runs[0]["appo"], runs[0]["random"]
+    scores = " against ".join(f"{each['mean']:.2f} ± {each['error']:.2f}" for each in (ours, random))
+    beats = ours["mean"] - random["mean"] > 2 * (ours["error"] + random["error"])
+    return f"{scores} at {millions(runs[0]['steps'])}; {ours['early_deaths']} agents died mid-episode", beats
+
+
+def population(runs: list[dict]) -> Judged:
+    bred, alone = ([run[kind]["greedy"] for run in runs] for kind in ("bred", "alone"))
+    text = f"**{number(fmean(bred))}** ({listed(bred)}) against {number(fmean(alone))} ({listed(alone)})"
+    return text, fmean(bred) > fmean(alone)
+
+
+ROWS = {
+    "spread": ("MAPPO on simple_spread closes 60% of the gap", spread),
+    "tictactoe": (
+        "tic-tac-toe loses at most 2%",
+        lambda runs: (games(runs[0]), runs[0]["loss_rate"] <= MOST_LOSSES),
+    ),
+    "connect-four": (
+        "Connect Four wins at least 95%",
+        lambda runs: (games(runs[0]), runs[0]["win_rate"] >= FEWEST_WINS),
+    ),
+    "zombies": ("knights_archers_zombies beats random", zombies),
+    "population": ("a population of 4 on LunarLander beats the same four left alone", population),
+}
+
+
+def many_table() -> str:
+    rows = []
+    for name, (target, judge) in ROWS.items():
+        files = [result_file(name, seed) for seed in SEEDS.get(name, (1,))]
+        runs = [json.loads(file.read_text()) for file in files if file.exists()]
+        text, is_met = judge(runs) if runs else ("", False)
+        verdict = "met" if is_met else "**missed**"
+        rows.append(
+            [
+                target,
+                text,
+                verdict if len(runs) == len(files) else f"**{len(runs)} of {len(files)} seeds run**",
+            ]
+        )
+    return table(["target", "result", ""], rows)
