@@ -1,5 +1,7 @@
 """Groups: envs that step together, and their place in their ring of slots."""
 
+from functools import cached_property
+
 import numpy as np
 
 from axiomrl.buffers.slots import NOT_DUE, Slots
@@ -24,6 +26,21 @@ class Group:
             if name in (*self._observed, "state", "final", "terminated")
         }
 
+    @cached_property
+    def _row_views(self) -> list[list[tuple[np.ndarray, Arrays, np.ndarray]]]:
+        """Each step's actions, next observations and rewards. A worker that just woke slices slowly."""
+        return [
+            [
+                (
+                    slot["action"][row],
+                    {name: slot[name][row + 1] for name in self._observed},
+                    slot["reward"][row],
+                )
+                for row in range(self._slots.rollout)
+            ]
+            for slot in (self._slots.view(self.index, number) for number in range(self._slots.per_group))
+        ]
+
     def reset(self) -> None:
         idle = self.envs.reset({name: self._first_row[name] for name in self._observed})
         self._first_row["final"][idle] = True
@@ -45,8 +62,9 @@ class Group:
     def step(self) -> list[EnvFault]:
         slot, row = self.slot, self.row
         assert slot is not None
-        outcome = self.envs.step(slot["action"][row], {name: slot[name][row + 1] for name in self._observed})
-        slot["reward"][row] = outcome.reward
+        actions, observations, rewards = self._row_views[self.number % self._slots.per_group][row]
+        outcome = self.envs.step(actions, observations)
+        rewards[:] = outcome.reward
         if len(outcome.final):
             slot["final"][row + 1][outcome.final] = slot["terminated"][row + 1][outcome.terminated] = True
         if len(outcome.broken):  # their last good observations end their episodes, as a time limit would

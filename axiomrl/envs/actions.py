@@ -95,7 +95,8 @@ class ActionLayout:
 
     def one_by_one(self, rows: np.ndarray) -> list[Any]:
         """An action of the space for each row."""
-        # A Discrete checks a NumPy integer, which is what it samples, faster than a Python one.
+        if options := self._options:
+            return [options[int(choice)] for (choice,) in rows.tolist()]
         columns = [
             list(array) if part.sizes or part.shape else [array[row, ...] for row in range(len(array))]
             for part, array in zip(self.parts, self.decode(rows), strict=True)
@@ -103,6 +104,12 @@ class ActionLayout:
         if isinstance(self.nest, int):
             return columns[0]
         return [_fill(self.nest, values) for values in zip(*columns, strict=True)]
+
+    @cached_property
+    def _options(self) -> list[Any]:
+        """Of a lone Discrete, as NumPy integers: it samples those, and checks them faster than Python's."""
+        lone = isinstance(self.nest, int) and self.parts[0].sizes and not self.parts[0].shape
+        return list(self.parts[0].decode(np.arange(self.choice_sizes[0])[:, None])) if lone else []
 
     def decode(self, rows: np.ndarray) -> list[np.ndarray]:
         """An array for each part."""

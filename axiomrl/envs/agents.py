@@ -63,6 +63,8 @@ class AgentEnvs(EnvBatch):
         self._make, self._roster, self._has_state, self._seeds = make, roster, has_state, seeds
         self._pair = pair or (lambda _: Pairing())
         self._roles, self._layouts = list(roster.agents.values()), list(roster.roles.values())
+        seats = np.tile(self._roles, len(envs))
+        self._columns_of_role = [np.flatnonzero(seats == role).tolist() for role in range(len(self._layouts))]
         self._checks = [ValueCheck(layout) for layout in self._layouts]
         self._blank = roster.empty_rows(1)
         self._games: dict[int, Game] = {}
@@ -80,16 +82,13 @@ class AgentEnvs(EnvBatch):
     def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
         self.steps += 1
         self._begin_row(rows)
-        width, roles, errors, ended = self.columns_per_env, self._roles, {}, []
-        decoded = [
-            each.actions.one_by_one(self._own(actions, role)) for role, each in enumerate(self._layouts)
-        ]
+        width, errors, ended, decoded = self.columns_per_env, {}, [], self._decoded(actions)
         for index, game in self._games.items():
             self.running[0], match = self.envs[index], self._matches[index]
             try:
                 if match.movers:
                     match.length += 1
-                    chosen = {agent: decoded[roles[agent]][index * width + agent] for agent in match.movers}
+                    chosen = {agent: decoded[index * width + agent] for agent in match.movers}
                     self._show(index, game.step(chosen))
                     ended += [] if match.movers else [index]
                 else:
@@ -106,8 +105,14 @@ class AgentEnvs(EnvBatch):
         broken = [index * width + agent for index in errors for agent in range(width)]
         return Outcome(self._rewards, self._final, self._terminated, episodes, faults, broken)
 
-    def _own(self, actions: np.ndarray, role: int) -> np.ndarray:
-        return actions[:, : self._layouts[role].actions.size]
+    def _decoded(self, actions: np.ndarray) -> dict[int, Any]:
+        """By column."""
+        decoded: dict[int, Any] = {}
+        for layout, columns in zip(self._layouts, self._columns_of_role, strict=True):
+            decoded |= zip(
+                columns, layout.actions.one_by_one(actions[columns, : layout.actions.size]), strict=True
+            )
+        return decoded
 
     def _begin_row(self, rows: Arrays) -> None:
         self._rows = [self._roster.view(role, rows) for role in range(len(self._layouts))]
