@@ -1,0 +1,10 @@
+"""Gymnasium's Acrobot, which needs no extra, but has a preset of its own."""
+
+from axiomrl.envs.families import EnvFamily
+
+
+class Acrobot(EnvFamily):
+    preset = "acrobot"
+
+    def matches(self) -> bool:
+        return not self.module and self.name.startswith("Acrobot-")

@@ -1,0 +1,11 @@
+# Every step costs 1, so noise that lasts is paid for, and a short trace is enough.
+extends: default
+by_algo:
+  appo: &clipped
+    rollout: 32
+    epochs: 3
+    minibatches: 4
+    gae_lambda: 0.9
+    entropy_weight: 0
+    lr: 2e-3
+  ppo: *clipped
