@@ -3,13 +3,10 @@
 import logging
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from axiomrl.algorithms import find_algorithm
-from axiomrl.algorithms.offline import STEPS_PER_UPDATE
-from axiomrl.buffers.replay import Replay
+from axiomrl.algorithms import Algorithm, find_algorithm
 from axiomrl.config.extras import load_feature
 from axiomrl.config.files import as_yaml, lasting_settings, read_settings
 from axiomrl.config.imports import import_object
@@ -20,16 +17,15 @@ from axiomrl.engine.processes.isolated import call_isolated
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment import layering, placement
+from axiomrl.experiment.blueprint import blueprint_of
 from axiomrl.experiment.checkpoints import Checkpoint, Checkpoints, open_checkpoint
 from axiomrl.experiment.combinations import check_combination, check_settings
 from axiomrl.experiment.datasets import read_dataset, with_env_of_dataset
 from axiomrl.experiment.evaluation import on_evaluation_env
 from axiomrl.experiment.folder import RunFolder, write_atomically
-from axiomrl.experiment.job import TrainingJob, new_policy
+from axiomrl.experiment.job import TrainingJob
 from axiomrl.experiment.population import Population
 from axiomrl.experiment.summary import standing_at, write_summary
-from axiomrl.models.flat import FlatWeights
-from axiomrl.models.twin import Twin
 
 log = logging.getLogger(__name__)
 
@@ -56,14 +52,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     origin = resumed or (open_checkpoint(asked.init_from) if asked.init_from else None)
     config = _resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
     algorithm = find_algorithm(config.algo)
-    fixed = asked.given().keys() | (MODEL_SETTINGS if origin else ())
-    config = config.replace(**{name: each for name, each in algorithm.requires.items() if name not in fixed})
-    check_settings(config, algorithm)
-    if origin and (kind := origin.algorithms[0]["kind"]) != algorithm.network.kind:
-        raise SettingsError(
-            f"--algo {config.algo} cannot start from the weights of {origin.config.algo}: "
-            f"its policy is of the kind {algorithm.network.kind}, and theirs {kind}"
-        )
+    config = _fitted(config, algorithm, asked, origin)
     if config.extra_loss:
         import_object(config.extra_loss)
     if config.wandb:
@@ -81,18 +70,8 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     check_combination(config, algorithm, source.roster)
     if origin:
         origin.check_fits(config.env, source.roster, critics_too=True)
-    config, plan = placement.resolve(config, source, algorithm, asked.model_fields_set)
-    placement.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
-    policies = [new_policy(algorithm.network, layout, config) for layout in source.roster.roles.values()]
-    shapes = tuple(FlatWeights(policy).shapes for policy in policies) * config.population
-    twin = partial(Twin, config) if placement.acts_in_numpy(config, source.roster) else None
-    rows = config.replay_size * (algorithm.learns_from == "replay")
-    replays = sum(
-        Replay.size_in_bytes(each, rows, config.frame_stack) for each in source.roster.layouts if rows
-    )
-    offline_steps = STEPS_PER_UPDATE * (config.batch_size or 0) if config.dataset else 0
-    blueprint = Blueprint(config, plan, source, policies[0].state_size, shapes, twin, replays, offline_steps)
-    placement.check_resources(blueprint)
+    blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
+    config = blueprint.config
     if config.population > 1:
         Population.drawn(config)  # refuses bad ranges
     dataset = read_dataset(config, source.roster.layouts[0]) if config.dataset else None
@@ -110,6 +89,19 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     except OSError as error:
         raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
     return Setup(folder, blueprint, job, start)
+
+
+def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: Checkpoint | None) -> Config:
+    """With what the algorithm requires, where neither the user nor earlier weights say otherwise."""
+    fixed = asked.given().keys() | (MODEL_SETTINGS if origin else ())
+    config = config.replace(**{name: each for name, each in algorithm.requires.items() if name not in fixed})
+    check_settings(config, algorithm)
+    if origin and origin.algorithms[0]["kind"] != algorithm.network.kind:
+        raise SettingsError(
+            f"--algo {config.algo} has another kind of network than {origin.config.algo}, "
+            "so it cannot start from those weights"
+        )
+    return config
 
 
 def _resume_point(folder: RunFolder) -> Checkpoint | None:
@@ -132,12 +124,7 @@ def _resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) ->
     edits = {name: value for name, value in edits.items() if value != getattr(checkpoint.config, name)}
     config = layering.for_resumed_run(asked, checkpoint.config.replace(**edits))
     advice = "Leave it out to resume, or choose another --run-dir."
-    _refuse_changes(
-        config,
-        checkpoint.config,
-        LIFELONG_SETTINGS,
-        advice,
-    )
+    _refuse_changes(config, checkpoint.config, LIFELONG_SETTINGS, advice)
     return config
 
 

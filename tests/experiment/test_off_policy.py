@@ -14,7 +14,7 @@ from axiomrl.experiment.evaluation import evaluate
 from tests.batches import acted_batch, make_algorithm
 from tests.commands import axiomrl_command
 from tests.probes import TimeLimited
-from tests.running import metrics_of, train_serially, weights_of
+from tests.running import ROOT, metrics_of, train_serially, weights_of
 
 QUICK = {
     "learning_starts": 100,
@@ -120,6 +120,7 @@ def test_a_gradient_step_never_waits_for_the_device(algo):
         ({"algo": "dqn", "lr_schedule": "kl"}, "--lr-schedule kl"),
         ({"algo": "dqn", "replay_size": 10}, "--replay-size must be 72 or more"),
         ({"algo": "dqn", "replay_size": "1e13"}, "--replay-size, or shrink"),
+        ({"algo": "dqn", "init_from": ROOT / "tests/fixtures/format-1"}, "another kind of network"),
         ({"save_replay": True}, "--save-replay is for dqn"),
         ({"algo": "bc"}, "--algo bc needs --dataset"),
     ],

@@ -169,9 +169,10 @@ def test_a_checkpoint_of_a_later_format_is_refused_and_left_alone():
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_run_of_each_format_version_opens_and_resumes(version):
+def test_a_run_of_each_format_version_opens_and_resumes(version, caplog):
     shutil.copytree(ROOT / f"tests/fixtures/format-{version}", "run")
     stored = metrics_of("run")
     assert axiomrl.load("run").act([0, 0, 0.1, 1]) == 1  # it pushes the cart under a falling pole
     assert resume(total_steps=stored[-1]["steps"] + 1).steps > stored[-1]["steps"]
     assert metrics_of("run")[: len(stored)] == stored
+    assert "filled afresh" not in caplog.text  # format 2 holds a replay
