@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from axiomrl import linux
 from axiomrl.experiment.folder import read_lines
@@ -13,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
 WORK = ROOT / "runs" / "benchmarks"
 PEERS = ROOT / "benchmarks" / "peers"
+VENVS = ROOT / ".peers"
 PEER_ENVIRONMENT = os.environ | {"PATH": "/usr/bin:/bin"}  # PufferLib wants CUDA if it finds nvcc
 GREEDY_EPISODES = 100
 
@@ -21,14 +23,31 @@ def axiomrl_run(*flags: object) -> list[str]:
     return [sys.executable, "-m", "axiomrl.cli.run", *map(str, flags)]
 
 
+def axiomrl_command(*words: object) -> list[str]:
+    return [sys.executable, "-m", "axiomrl.cli.commands", *map(str, words)]
+
+
+def peer_result(venvs: Path, peer: str, script: str, *arguments: object) -> dict[str, float]:
+    """What a script of that peer prints last. Installs the peer if it is missing."""
+    subprocess.run([PEERS / "setup", venvs, peer], check=True)
+    command = [venvs / peer / "bin" / "python", PEERS / script, *map(str, arguments)]
+    with TemporaryDirectory() as scratch:
+        return json.loads(subprocess.check_output(command, cwd=scratch).splitlines()[-1])
+
+
+def read_summary(run: Path) -> dict:
+    return json.loads((run / "summary.json").read_text())
+
+
 def read_metrics(run: Path) -> list[dict]:
     """Also of a run that is still writing."""
     return read_lines(run / "metrics.jsonl")
 
 
 def evaluation(run: Path, episodes: int, *flags: str) -> dict[str, float]:
-    command = [sys.executable, "-m", "axiomrl.cli.commands", "eval", str(run), "--json", *flags]
-    return json.loads(subprocess.check_output([*command, "--episodes", str(episodes)]))
+    return json.loads(
+        subprocess.check_output(axiomrl_command("eval", run, "--json", *flags, "--episodes", episodes))
+    )
 
 
 def greedy_return(run: Path) -> float:

@@ -95,7 +95,12 @@ PUBLISHED = {
     "vizdoom-bf16": Row("VizdoomBasic-v1", 500_000, 70, algos=APPO, seeds=(1,), within=True, flags=BF16),
     "minigrid": Row("MiniGrid-DoorKey-6x6-v0", 1_000_000, 0.9, algos=APPO, within=True),
 }  # fmt: skip
-ROWS = DEFAULTS | PUBLISHED
+REPLAYED = {
+    "cartpole-replay": Row("CartPole-v1", 500_000, 488, algos=("dqn",), greedy=True),
+    "acrobot-replay": Row("Acrobot-v1", 500_000, -91, algos=("dqn",), greedy=True),
+    "pendulum": Row("Pendulum-v1", 20_000, -170, algos=("sac", "td3"), greedy=True),
+}
+ROWS = DEFAULTS | PUBLISHED | REPLAYED
 
 
 def result_file(name: str, algo: str, seed: int) -> Path:

@@ -1,13 +1,9 @@
 """Learning with many agents and many policies, from the shipped presets.
 
-    python -m benchmarks.many [TRIAL ...] [--placement='--num-workers 1']
-
-As in benchmarks.learning, what is recorded in results/many is skipped, and a run that was cut off resumes.
+python -m benchmarks.many [TRIAL ...] [--placement='--num-workers 1']
 """
 
 import json
-import shlex
-import subprocess
 from collections.abc import Callable
 from itertools import permutations
 from pathlib import Path
@@ -15,11 +11,11 @@ from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
-import tyro
 
 import axiomrl
 from axiomrl.config.imports import import_object
-from benchmarks.common import RESULTS, WORK, axiomrl_run, evaluation, greedy_return
+from benchmarks.common import evaluation, greedy_return, read_summary
+from benchmarks.trials import Attempt, Suite, Trial
 
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 ZOMBIES = "pettingzoo.butterfly.knights_archers_zombies_v11:parallel_env"
@@ -37,7 +33,6 @@ WIDE_RANGES = {
 }
 ZOMBIE_STEPS = 400_000
 
-Train = Callable[..., Path]  # from a name and flags, to the finished run
 Team = Callable[[Any, dict[str, Any]], dict[str, Any]]  # from the env and its observations, to actions
 
 
@@ -83,78 +78,46 @@ def trained(run: Path) -> Team:
     return lambda env, observations: {name: agent.act(observations[name]) for name in env.agents}
 
 
-def steps_of(run: Path) -> int:
-    return json.loads((run / "summary.json").read_text())["steps"]
-
-
-def spread(train: Train) -> dict[str, Any]:
-    run = train("", "--env", SPREAD, "--algo", "mappo")
+def spread(attempt: Attempt) -> dict[str, Any]:
+    run = attempt.train("--env", SPREAD, "--algo", "mappo")
     teams = {"random": at_random, "scripted": scripted, "mappo": trained(run)}
-    return {name: play(SPREAD, team, SPREAD_EPISODES)["mean"] for name, team in teams.items()} | {
-        "steps": steps_of(run)
-    }
+    scores = {name: play(SPREAD, team, SPREAD_EPISODES)["mean"] for name, team in teams.items()}
+    return scores | {"steps": read_summary(run)["steps"]}
 
 
-def zombies(train: Train) -> dict[str, Any]:
-    run = train("", "--env", ZOMBIES, "--total-steps", ZOMBIE_STEPS)
+def zombies(attempt: Attempt) -> dict[str, Any]:
+    run = attempt.train("--env", ZOMBIES, "--total-steps", ZOMBIE_STEPS)
     teams = {"random": at_random, "appo": trained(run)}
-    return {name: play(ZOMBIES, team, ZOMBIE_EPISODES) for name, team in teams.items()} | {
-        "steps": steps_of(run)
-    }
+    scores = {name: play(ZOMBIES, team, ZOMBIE_EPISODES) for name, team in teams.items()}
+    return scores | {"steps": read_summary(run)["steps"]}
 
 
-def self_play(name: str) -> Callable[[Train], dict[str, Any]]:
-    return lambda train: evaluation(
-        train("", "--env", GAMES[name], "--self-play"), GAMES_PLAYED, "--opponent", "random"
-    )
+def self_play(attempt: Attempt) -> dict[str, Any]:
+    run = attempt.train("--env", GAMES[attempt.name], "--self-play")
+    return evaluation(run, GAMES_PLAYED, "--opponent", "random")
 
 
-def population(train: Train) -> dict[str, Any]:
+def population(attempt: Attempt) -> dict[str, Any]:
     """The same seed draws the same four. The best of each run is chosen by its training return."""
     flags = ("--env", "LunarLander-v3", "--population", 4, "--minibatches", 4)
     flags += ("--population-ranges", json.dumps(WIDE_RANGES))
-    runs = {"bred": train("-bred", *flags), "alone": train("-alone", *flags, "--population-every", "1e12")}
     result = {}
-    for name, run in runs.items():
+    for name, more in {"bred": (), "alone": ("--population-every", "1e12")}.items():
+        run = attempt.train(*flags, *more, suffix=f"-{name}")
         scores = [member["score"] for member in json.loads((run / "population.json").read_text())["members"]]
         result[name] = {"training": max(scores), "greedy": greedy_return(run), "members": scores}
     return result
 
 
-TRIALS = {
-    "spread": spread,
-    **{name: self_play(name) for name in GAMES},
-    "zombies": zombies,
-    "population": population,
-}
-SEEDS = {"spread": (1, 2, 3), "population": (1, 2, 3)}  # the others have seed 1
-
-
-def result_file(name: str, seed: int) -> Path:
-    return RESULTS / "many" / f"{name}-{seed}.json"
-
-
-def main(trials: tuple[str, ...] = tuple(TRIALS), /, placement: str = "", work: Path = WORK / "many") -> None:
-    """Args:
-    trials: Which to run.
-    placement: Flags that say where to run.
-    work: Where the run folders go.
-    """
-    for name in trials:
-        for seed in SEEDS.get(name, (1,)):
-            file = result_file(name, seed)
-
-            def train(suffix: str, *flags: object, stem: str = file.stem, seed: int = seed) -> Path:
-                run = work / f"{stem}{suffix}"
-                subprocess.run(
-                    axiomrl_run(*flags, "--seed", seed, "--run-dir", run, *shlex.split(placement)), check=True
-                )
-                return run
-
-            if not file.exists():
-                file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_text(json.dumps(TRIALS[name](train)) + "\n")
-
+SUITE = Suite(
+    "many",
+    {
+        "spread": Trial(spread, seeds=(1, 2, 3)),
+        **{name: Trial(self_play) for name in GAMES},
+        "zombies": Trial(zombies),
+        "population": Trial(population, seeds=(1, 2, 3)),
+    },
+)
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    SUITE.main()

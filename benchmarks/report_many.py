@@ -1,10 +1,9 @@
 """The table of learning with many agents and many policies."""
 
-import json
 from collections.abc import Iterable
 from statistics import fmean
 
-from benchmarks.many import SEEDS, result_file
+from benchmarks.many import SUITE
 from benchmarks.report_learning import millions
 from benchmarks.tables import number, table
 
@@ -60,15 +59,10 @@ ROWS = {
 def many_table() -> str:
     rows = []
     for name, (target, judge) in ROWS.items():
-        files = [result_file(name, seed) for seed in SEEDS.get(name, (1,))]
-        runs = [json.loads(file.read_text()) for file in files if file.exists()]
+        runs, wanted = SUITE.recorded(name), len(SUITE.trials[name].seeds)
         text, is_met = judge(runs) if runs else ("", False)
         verdict = "met" if is_met else "**missed**"
         rows.append(
-            [
-                target,
-                text,
-                verdict if len(runs) == len(files) else f"**{len(runs)} of {len(files)} seeds run**",
-            ]
+            [target, text, verdict if len(runs) == wanted else f"**{len(runs)} of {wanted} seeds run**"]
         )
     return table(["target", "result", ""], rows)

@@ -12,7 +12,7 @@ from pathlib import Path
 import tyro
 
 from benchmarks import ceiling, scale, throughput, time_to_score
-from benchmarks.common import PEERS, ROOT
+from benchmarks.common import PEERS, VENVS
 
 PARTS = {
     **{name: partial(throughput.hold, name) for name in throughput.CONTESTS},
@@ -22,13 +22,13 @@ PARTS = {
 }
 
 
-def main(parts: tuple[str, ...] = tuple(PARTS), /, rounds: int = 3, venvs: Path = ROOT / ".peers") -> None:
+def main(parts: tuple[str, ...] = tuple(PARTS), /, rounds: int = 3, venvs: Path = VENVS) -> None:
     """Args:
     parts: Which to run.
     rounds: Runs of each trainer; the median counts.
     venvs: Where the peers are installed.
     """
-    subprocess.run([PEERS / "setup", venvs], check=True)
+    subprocess.run([PEERS / "setup", venvs, "sf", "sb3", "puffer"], check=True)
     for name in parts:
         PARTS[name](venvs, rounds)
 

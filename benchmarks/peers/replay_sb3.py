@@ -1,0 +1,53 @@
+"""Trains Stable-Baselines3's DQN or SAC on AxiomRL's settings: replay_sb3.py JSON TORCH_THREADS EPISODES.
+
+It prints the steps a second once learning has begun, and the greedy return over that many episodes.
+"""
+
+import json
+import sys
+import time
+from types import SimpleNamespace
+
+import torch
+from stable_baselines3 import DQN, SAC
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from workloads import steady_rate
+
+
+class Clock(BaseCallback):
+    def __init__(self, seconds):
+        super().__init__()
+        self.marks, self.seconds = [], seconds or float("inf")
+
+    def _on_step(self):
+        return not self.marks or time.time() - self.marks[0][0] < self.seconds
+
+    def _on_rollout_start(self):
+        if self.num_timesteps > self.model.learning_starts:
+            self.marks.append((time.time(), self.num_timesteps))
+
+
+def main():
+    ours, episodes = SimpleNamespace(**json.loads(sys.argv[1])), int(sys.argv[3])
+    assert (ours.activation, ours.normalize_obs, ours.prioritized) == ("relu", False, False)
+    torch.set_num_threads(int(sys.argv[2]))
+    model = {"dqn": DQN, "sac": SAC}[ours.algo](
+        "MlpPolicy", make_vec_env(ours.env, ours.num_envs, ours.seed), seed=ours.seed,
+        learning_rate=(lambda left: ours.lr * left) if ours.lr_schedule == "linear" else ours.lr,
+        buffer_size=ours.replay_size, learning_starts=ours.learning_starts, batch_size=ours.batch_size,
+        gamma=ours.gamma, n_steps=ours.n_step, policy_kwargs={"net_arch": ours.hidden},
+        train_freq=ours.rollout, gradient_steps=round(ours.rollout * ours.num_envs * ours.replay_ratio),
+        **({"tau": ours.target_rate} if ours.algo == "sac" else {}),
+    )  # fmt: skip
+    clock = Clock(ours.max_seconds)
+    model.learn(ours.total_steps, callback=clock)
+    result = {"steps_per_second": round(steady_rate(clock.marks))}
+    if episodes:
+        result["greedy"] = float(evaluate_policy(model, make_vec_env(ours.env, 10, 10_000), episodes)[0])
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()
