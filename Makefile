@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # The extras are compiled as they are first used, which takes a fraction of compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint
+.PHONY: run test thorough lint
 
 # make run ARGS="--algo ppo --num-workers 8"
 run: .venv/core
@@ -13,6 +13,9 @@ run: .venv/core
 # Three at a time, since some tests spend most of theirs waiting.
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+thorough: .venv/dev
+	$(BIN)/pytest -m thorough $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

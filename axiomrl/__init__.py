@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from axiomrl.config.settings import Config
+    from axiomrl.envs.families import EnvFamily
     from axiomrl.errors import RunError, SettingsError
-    from axiomrl.experiment.agent import Agent, load
     from axiomrl.experiment.callbacks import Callback, LiveRun
+    from axiomrl.experiment.playing.agent import Agent, load
     from axiomrl.experiment.sampler import Sampler
-    from axiomrl.experiment.summary import Run
+    from axiomrl.experiment.storage.summary import Run
     from axiomrl.experiment.training import train
 
 __all__ = [
     "Agent",
     "Callback",
     "Config",
+    "EnvFamily",
     "LiveRun",
     "Run",
     "RunError",
@@ -29,15 +31,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Agent": "experiment.agent",
+    "Agent": "experiment.playing.agent",
     "Callback": "experiment.callbacks",
-    "LiveRun": "experiment.callbacks",
-    "Sampler": "experiment.sampler",
     "Config": "config.settings",
-    "Run": "experiment.summary",
+    "EnvFamily": "envs.families",
+    "LiveRun": "experiment.callbacks",
+    "Run": "experiment.storage.summary",
     "RunError": "errors",
+    "Sampler": "experiment.sampler",
     "SettingsError": "errors",
-    "load": "experiment.agent",
+    "load": "experiment.playing.agent",
     "train": "experiment.training",
 }
 

@@ -10,7 +10,7 @@ import onnxscript  # noqa: F401  (torch would miss it only half way through)
 import torch
 from torch import Tensor
 
-from axiomrl.experiment.export import Served
+from axiomrl.experiment.playing.export import Served
 from axiomrl.models.deployed import Deployed
 
 

@@ -13,8 +13,8 @@ from sqlalchemy import URL
 from axiomrl.config.files import read_settings
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.curves import points
-from axiomrl.experiment.folder import RunFolder
+from axiomrl.experiment.storage.curves import points
+from axiomrl.experiment.storage.folder import RunFolder
 from axiomrl.experiment.sweeps.spec import Range, Spec
 from axiomrl.experiment.sweeps.trials import SeedRun, Trial
 

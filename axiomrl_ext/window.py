@@ -8,7 +8,7 @@ import numpy as np
 import pygame
 
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.play import ScreenClosedError
+from axiomrl.experiment.playing.play import ScreenClosedError
 
 SMALLEST_SIDE = 400
 

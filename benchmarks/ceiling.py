@@ -17,7 +17,7 @@ from axiomrl.engine.plan import Plan
 from axiomrl.engine.runner import Runner
 from axiomrl.engine.tally import Tally
 from axiomrl.experiment.job import TrainingJob
-from axiomrl.experiment.setup import set_up
+from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.models.flat import FlatWeights
 from axiomrl.models.policy import Tensors
 from benchmarks.common import record

@@ -31,12 +31,11 @@ class LoopbackRay(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         assert is_isolated(), "start this behind benchmarks.isolation.PREFIX"
-        self._folder = Path(
-            self.enter_context(TemporaryDirectory(prefix="ray", dir="/tmp"))
-        )  # sockets need short paths
+        # Its sockets need short paths.
+        self._folder = Path(self.enter_context(TemporaryDirectory(prefix="ray", dir="/tmp")))
         self._started = 0
         head = ("--head", "--port", "6379", "--include-dashboard", "false", "--temp-dir", str(self._folder))
-        self._start(*head, "--num-cpus", "0")
+        self.head = self._start(*head, "--num-cpus", "0")
 
     def add_node(self) -> psutil.Popen:
         return self._start("--address", ADDRESS, "--num-cpus", "1")

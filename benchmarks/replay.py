@@ -11,12 +11,12 @@ from typing import Any
 
 from axiomrl.cli.flags import as_flags
 from axiomrl.config.settings import Config
-from axiomrl.experiment.layering import for_new_run
+from axiomrl.experiment.preparing.layering import for_new_run
 from benchmarks.common import GREEDY_EPISODES, axiomrl_command, greedy_return, peer_result
 from benchmarks.trials import Attempt, Suite, Trial
 
 CHEETAH = {"algo": "sac", "env": "HalfCheetah-v4", "total_steps": 100_000}
-TEACHER = ("--algo", "ppo", "--env", "Hopper-v4", "--milestone-steps", 100_000)
+TEACHER = ("--algo", "ppo", "--env", "Hopper-v4", "--milestone-every", 100_000)
 EARLY_MILESTONES = 3
 EPISODES = {"trained": 100, "mixed": 400}
 

@@ -12,7 +12,7 @@ from statistics import median
 import psutil
 
 from axiomrl.cli.flags import parse_flags
-from axiomrl.experiment.setup import set_up
+from axiomrl.experiment.preparing.setup import set_up
 from benchmarks.common import axiomrl_run, read_metrics, record
 from benchmarks.peers.workloads import WORKLOADS
 from benchmarks.throughput import flags_for

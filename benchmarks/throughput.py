@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -29,6 +29,7 @@ class Contest:
     peers: dict[str, tuple[str, ...]]  # the fastest arguments found for each on two cores
     flags: tuple[str, ...] = ()
     weigh: bool = False  # also measure memory, and the time to the first update
+    bf16: bool = False  # also time ours in bf16
 
 
 BATCHED = ("--batched_sampling=True",)
@@ -36,7 +37,7 @@ SERIAL = (*BATCHED, "--serial_mode=True", "--async_rl=False", "--num_workers=1",
 CONTESTS = {
     "cartpole": Contest("cartpole", {"sf": BATCHED, "sb3": ("2",), "puffer": ("0", "2")}),
     "cheetah": Contest("cheetah", {"sf": SERIAL, "sb3": ("2",), "puffer": ("0", "1")}),
-    "pong": Contest("pong", {"sf": BATCHED, "sb3": ("2",), "puffer": ("0", "2")}),
+    "pong": Contest("pong", {"sf": BATCHED, "sb3": ("2",), "puffer": ("0", "2")}, bf16=True),
     "vector": Contest("vector", {"sf": SERIAL, "puffer": ("0", "2")}),
     "recurrent": Contest("recurrent", {"sf": BATCHED}),
     "cartpole-central": Contest(
@@ -63,6 +64,7 @@ def flags_for(work: Workload) -> list[object]:
         "activation": "tanh",
         "critic": "shared",
         "device": "cpu",
+        "precision": "fp32",
         "normalize_obs": work.normalize,
         "normalize_returns": work.normalize,
         "vectorize": "native" if work.vector or work.pixels else "loop",
@@ -119,13 +121,10 @@ def time_ours(contest: Contest) -> dict[str, float]:
 
 
 def time_peer(contest: Contest, peer: str, venvs: Path) -> dict[str, float]:
-    command = [
-        str(venvs / peer / "bin" / "python"),
-        f"peer_{peer}.py",
-        contest.workload,
-        *contest.peers[peer],
-    ]
-    printed, memory = run_weighing(command, contest.weigh, cwd=PEERS, env=PEER_ENVIRONMENT)
+    command = [str(venvs / peer / "bin" / "python"), str(PEERS / f"peer_{peer}.py"), contest.workload]
+    with tempfile.TemporaryDirectory() as scratch:  # the peers leave files where they run
+        options = {"cwd": scratch, "env": PEER_ENVIRONMENT}
+        printed, memory = run_weighing([*command, *contest.peers[peer]], contest.weigh, **options)
     return memory | json.loads(printed.splitlines()[-1])
 
 
@@ -133,6 +132,8 @@ def hold(name: str, venvs: Path, rounds: int) -> None:
     contest = CONTESTS[name]
     timers = {"axiomrl": partial(time_ours, contest)}
     timers |= {peer: partial(time_peer, contest, peer, venvs) for peer in contest.peers}
+    if contest.bf16:
+        timers["axiomrl in bf16"] = partial(time_ours, replace(contest, flags=("--precision", "bf16")))
     if not contest.flags:
         timers["envs only"] = lambda: {"steps_per_second": env_only_rate(WORKLOADS[contest.workload])}
     runs: dict[str, list[dict[str, float]]] = {trainer: [] for trainer in timers}

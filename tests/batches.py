@@ -3,7 +3,7 @@
 import torch
 from gymnasium import spaces
 
-from axiomrl.algorithms import find_algorithm
+from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.models.policy import ActorCriticPolicy

@@ -11,9 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 import torch
 
 import axiomrl
+from benchmarks.isolation import PREFIX
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -27,6 +29,15 @@ def wait_until(condition, seconds=PATIENCE):
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
         time.sleep(0.05)
     return result
+
+
+def isolated(*command):
+    """In a network namespace with no way out, as all that starts Ray must be."""
+    if (trial := subprocess.run([*PREFIX, "true"], capture_output=True, text=True, check=False)).returncode:
+        pytest.skip(
+            f"Ray runs only in a network namespace with no way out, and none can be made: {trial.stderr}"
+        )
+    return [*PREFIX, *command]
 
 
 def train_serially(**settings):

@@ -1,49 +1,72 @@
-"""docs/features.md says truly which pairs are refused."""
+"""docs/features.md is true: each pair trains, or is refused by name before a run is written."""
 
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from gymnasium import spaces
 
-from axiomrl.algorithms import find_algorithm
+import axiomrl
 from axiomrl.cli.flags import parse_flags
-from axiomrl.config.settings import Config
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.roster import Roster
-from axiomrl.errors import SettingsError
-from axiomrl.experiment.combinations import check_combination, check_settings
-from tests.running import ROOT
+from tests.crossing import attempt, settings_for
+from tests.running import ROOT, isolated
 
-LINES = re.findall(r"(?m)^\|(.*)\|$", (ROOT / "docs/features.md").read_text())
-HEADER, *ROWS = [
-    [cell.strip(" `") for cell in line.split("|")]
-    for line in LINES
-    if line.count("|") > 2 and "---" not in line
-]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
+LINES = re.findall(r"(?m)^\|(?!---)(.*)\|$", (ROOT / "docs/features.md").read_text().replace("`", ""))
+TABLES = [[cell.strip() for cell in line.split("|")] for line in LINES]
+(_, *ALGORITHMS), *ROWS = [row for row in TABLES if len(row) > 2]
+_, *CLASHES = [row for row in TABLES if len(row) == 2]
+# These take seconds each. Other tests cover them for an algorithm or two.
+SLOW = ("--deterministic", "export to .pt2", "export to .onnx", "--learners 2", "--ray local")
 
 
-def is_accepted(algo, feature):
-    algorithm = find_algorithm(algo)
-    continuous = feature == "Box actions" or (algo in ("sac", "td3", "iql") and feature != "Discrete actions")
-    many = feature in ("many agents", "--self-play") or (algo == "mappo" and feature != "one agent")
-    layout = Layout.of(
-        spaces.Box(0, 1, (1,)), spaces.Box(0, 1, (1,)) if continuous else spaces.Discrete(2), {}
-    )
-    given = parse_flags(feature.split()).given() if feature.startswith("--") else {}
-    dataset = "some-v0" if algorithm.learns_from == "dataset" else None
-    config = Config(algo=algo, dataset=dataset, **algorithm.requires | given)
-    try:
-        check_settings(config, algorithm)
-        check_combination(
-            config, algorithm, Roster.of({"a": layout, "b": layout}, {}) if many else Roster.single(layout)
-        )
-    except SettingsError:
-        return False
-    return True
+def cells(answer):
+    return [
+        (algo, row[0])
+        for row in ROWS
+        for algo, cell in zip(ALGORITHMS, row[1:], strict=True)
+        if cell == answer
+    ]
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row[0])
-def test_the_table_is_true(row):
-    assert HEADER[1:] and set(HEADER[1:]) == set(BUILT_IN_ALGORITHMS)
-    assert ["yes" if is_accepted(algo, row[0]) else "no" for algo in HEADER[1:]] == row[1:]
+@pytest.fixture(autouse=True)
+def own_datasets(monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("datasets").absolute()))
+
+
+def test_every_algorithm_has_an_answer_for_every_feature():
+    assert sorted(ALGORITHMS) == BUILT_IN_ALGORITHMS
+    assert len(cells("yes") + cells("no")) == len(ALGORITHMS) * len(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("algo", "feature"),
+    [pytest.param(*cell, marks=[pytest.mark.thorough] * (cell[1] in SLOW)) for cell in cells("yes")],
+)
+def test_a_pair_marked_yes_trains(algo, feature):
+    if feature == "--ray local":
+        command = isolated(sys.executable, "-m", "tests.crossing", algo, feature)
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
+    else:
+        attempt(algo, feature)
+
+
+@pytest.mark.parametrize(("algo", "feature"), cells("no"))
+def test_a_pair_marked_no_is_refused_by_name(algo, feature):
+    settings = settings_for(algo, feature)
+    with pytest.raises(axiomrl.SettingsError, match=f"--algo {algo}|^--dataset"):
+        axiomrl.train(**settings, run_dir="run")
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [(one, each) for one, others in CLASHES for each in others.split(", ")]
+)
+def test_features_that_clash_are_refused_by_name(one, other):
+    given = parse_flags(f"{one} {other}".split()).given()
+    with pytest.raises(axiomrl.SettingsError) as refusal:
+        axiomrl.train(**settings_for("appo", "many agents") | {"serial": False} | given, run_dir="run")
+    assert one.split()[0] in str(refusal.value) and other.split()[0] in str(refusal.value)

@@ -245,3 +245,24 @@ def vectorized(num_envs, env, mode, **kwargs):
 
 def doubled_reward(env):
     return gym.wrappers.TransformReward(env, lambda reward: 2 * reward)
+
+
+class EitherActions(gym.Env):
+    """Pays for a high action, of either kind. A mask forbids the highest, and taking that is an error."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, box, masked):
+        self.action_space = spaces.Box(-1, 1, (1,)) if box else spaces.Discrete(3)
+        self.info = {"action_mask": np.int8([1, 1, 0])} if masked else {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.np_random.uniform(-1, 1, 2).astype(np.float32), self.info
+
+    def step(self, action):
+        assert action in self.action_space and not (self.info and action == 2)
+        self.age += 1
+        seen = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return seen, float(np.sum(action)), self.age == 5, False, self.info

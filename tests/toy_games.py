@@ -4,6 +4,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
+from tests.toy_envs import EitherActions
+
 ANYTHING = spaces.Box(-np.inf, np.inf, (2,))
 
 
@@ -185,3 +187,30 @@ class Secret(Gossip):
 
     def state(self):
         return np.array([self.secret], np.float32)
+
+
+class EitherTeam(ParallelEnv):
+    """Two agents, each in an EitherActions of its own."""
+
+    metadata, possible_agents = {}, ["left", "right"]
+
+    def __init__(self, **kwargs):
+        self.envs = {agent: EitherActions(**kwargs) for agent in self.possible_agents}
+
+    def observation_space(self, agent):
+        return self.envs[agent].observation_space
+
+    def action_space(self, agent):
+        return self.envs[agent].action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.envs)
+        return self._by_agent([env.reset(seed=seed) for env in self.envs.values()])
+
+    def step(self, actions):
+        results = self._by_agent([env.step(actions[agent]) for agent, env in self.envs.items()])
+        self.agents = [agent for agent in self.agents if not results[2][agent]]
+        return results
+
+    def _by_agent(self, results):
+        return tuple(dict(zip(self.envs, each, strict=True)) for each in zip(*results, strict=True))

@@ -1,38 +1,31 @@
-"""One file per algorithm, over pure functions for returns and losses."""
-
-import inspect
+"""One file per algorithm: `--algo name` is the class NAME in name.py. They are built from `parts`."""
 
 from axiomrl.algorithms.a2c import A2C
-from axiomrl.algorithms.actor_critic import ActorCritic
 from axiomrl.algorithms.appo import APPO
-from axiomrl.algorithms.base import Algorithm
+from axiomrl.algorithms.bc import BC
+from axiomrl.algorithms.dqn import DQN
 from axiomrl.algorithms.impala import IMPALA
-from axiomrl.algorithms.off_policy import OffPolicy
-from axiomrl.algorithms.offline import Offline
+from axiomrl.algorithms.iql import IQL
+from axiomrl.algorithms.mappo import MAPPO
+from axiomrl.algorithms.parts.actor_critic import ActorCritic
+from axiomrl.algorithms.parts.off_policy import OffPolicy
+from axiomrl.algorithms.parts.offline import Offline
 from axiomrl.algorithms.ppo import PPO
-from axiomrl.config.imports import import_object
-from axiomrl.config.types import BUILT_IN_ALGORITHMS
-from axiomrl.errors import SettingsError
+from axiomrl.algorithms.sac import SAC
+from axiomrl.algorithms.td3 import TD3
 
 __all__ = [
     "A2C",
     "APPO",
+    "BC",
+    "DQN",
     "IMPALA",
+    "IQL",
+    "MAPPO",
     "PPO",
+    "SAC",
+    "TD3",
     "ActorCritic",
-    "Algorithm",
     "OffPolicy",
     "Offline",
-    "find_algorithm",
 ]
-
-
-def find_algorithm(name: str) -> type[Algorithm]:
-    """A built-in one is the class of that name, in capitals, in the file of that name."""
-    found = import_object(f"{__name__}.{name}:{name.upper()}" if name in BUILT_IN_ALGORITHMS else name)
-    if not (isinstance(found, type) and issubclass(found, Algorithm)) or inspect.isabstract(found):
-        raise SettingsError(
-            f"--algo {name} must subclass axiomrl.algorithms.ActorCritic, with targets and an objective, "
-            "or OffPolicy or Offline, with a learn method"
-        )
-    return found

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from axiomrl.algorithms.actor_critic import ActorCritic
-from axiomrl.algorithms.returns import Targets, gae
+from axiomrl.algorithms.parts.actor_critic import ActorCritic
+from axiomrl.algorithms.parts.returns import Targets, gae
 
 
 class A2C(ActorCritic):

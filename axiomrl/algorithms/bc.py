@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from axiomrl.algorithms.off_policy import Minibatch
-from axiomrl.algorithms.offline import Offline
+from axiomrl.algorithms.parts.from_replay import Minibatch
+from axiomrl.algorithms.parts.offline import Offline
 from axiomrl.config.settings import Config
 from axiomrl.models.policy import ActorCriticPolicy
 

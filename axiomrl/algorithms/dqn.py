@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from axiomrl.algorithms.off_policy import Minibatch, OffPolicy
+from axiomrl.algorithms.parts.from_replay import Minibatch
+from axiomrl.algorithms.parts.off_policy import OffPolicy
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from axiomrl.algorithms.actor_critic import ActorCritic
-from axiomrl.algorithms.losses import truncated_objective
-from axiomrl.algorithms.returns import Targets, vtrace
+from axiomrl.algorithms.parts.actor_critic import ActorCritic
+from axiomrl.algorithms.parts.losses import truncated_objective
+from axiomrl.algorithms.parts.returns import Targets, vtrace
 
 
 class IMPALA(ActorCritic):

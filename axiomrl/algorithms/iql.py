@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from axiomrl.algorithms.off_policy import Minibatch
-from axiomrl.algorithms.offline import Offline
-from axiomrl.buffers.replay import Replay, Transitions
+from axiomrl.algorithms.parts.from_replay import Minibatch
+from axiomrl.algorithms.parts.offline import Offline
+from axiomrl.buffers.replay import Transitions
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.models.action_values import TwinCritics
@@ -32,9 +32,9 @@ class IQL(Offline):
             return "needs Box actions, and cannot learn discrete ones; try --algo bc"
         return super().refusal(layout, settings)
 
-    def survey(self, dataset: Replay) -> Transitions:
+    def survey(self) -> Transitions:
         """Values are learned in units of a usual reward, so that one --advantage-scale suits any task."""
-        sample, returns = super().survey(dataset), self.policy.returns
+        sample, returns = super().survey(), self.policy.returns
         returns.mean.zero_()
         returns.std.fill_(float(np.sqrt(np.square(sample.reward).mean())) or 1)
         return sample

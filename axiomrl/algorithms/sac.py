@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from axiomrl.algorithms.off_policy import Minibatch, OffPolicy, needs_bounded_box
+from axiomrl.algorithms.parts.from_replay import Minibatch
+from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.models.action_values import SquashedPolicy

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from axiomrl.algorithms.off_policy import Minibatch, OffPolicy, needs_bounded_box
+from axiomrl.algorithms.parts.from_replay import Minibatch
+from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.models.action_values import NoisyPolicy
@@ -28,13 +29,10 @@ class TD3(OffPolicy):
         critics = self.policy.critics
         with torch.no_grad():
             next_parts = self.policy.prepare(batch.next_rows)
-            noise = (TARGET_NOISE * torch.randn_like(batch.action)).clamp(
-                -TARGET_NOISE_LIMIT, TARGET_NOISE_LIMIT
-            )
-            action = (self.target_actor(next_parts) + noise).clamp(-1, 1)
-            target = batch.reward + batch.discount * self.target(self.target.trunk(next_parts), action).amin(
-                0
-            )
+            noise = TARGET_NOISE * torch.randn_like(batch.action)
+            action = self.target_actor(next_parts) + noise.clamp(-TARGET_NOISE_LIMIT, TARGET_NOISE_LIMIT)
+            next_value = self.target(self.target.trunk(next_parts), action.clamp(-1, 1)).amin(0)
+            target = batch.reward + batch.discount * next_value
         parts = self.policy.prepare(batch.rows)
         features = critics.trunk(parts)
         errors = critics(features, batch.action) - target

@@ -1,6 +1,7 @@
 """The axiomrl command: everything but training."""
 
 import sys
+from collections.abc import Callable
 
 import tyro
 
@@ -19,21 +20,8 @@ def main() -> None:
 def _dispatch() -> int:
     if sys.argv[1:2] == ["bench"]:  # it has a parser of its own, for the training flags
         return bench()
-    return tyro.extras.subcommand_cli_from_dict(
-        {
-            "check": check_env,
-            "bench": bench,
-            "sweep": run_sweep,
-            "plot": plot_runs,
-            "compare": compare_runs,
-            "eval": evaluate_run,
-            "play": play_run,
-            "export": export_run,
-            "record": record_runs,
-        },
-        prog="axiomrl",
-        description="Works with runs and envs. axiomrl-run trains.",
-    )
+    about = "Works with runs and envs. axiomrl-run trains."
+    return tyro.extras.subcommand_cli_from_dict(COMMANDS, prog="axiomrl", description=about)
 
 
 def bench() -> int:
@@ -67,6 +55,18 @@ def check_env(
     print(f"Faults found: {len(findings.faults) or 'none'}.")
     return 1 if findings.faults else 0
 
+
+COMMANDS: dict[str, Callable[..., int]] = {
+    "eval": evaluate_run,
+    "play": play_run,
+    "plot": plot_runs,
+    "compare": compare_runs,
+    "sweep": run_sweep,
+    "export": export_run,
+    "record": record_runs,
+    "check": check_env,
+    "bench": bench,
+}
 
 if __name__ == "__main__":
     main()

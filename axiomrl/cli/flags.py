@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import tyro
 from pydantic.fields import FieldInfo
 
-from axiomrl.config.settings import GROUPS, Config, flag
+from axiomrl.config.settings import EVERYDAY, GROUPS, Config, flag
 
 DESCRIPTION = """Trains an agent.
 
@@ -24,7 +24,7 @@ def parse_with(
     own: dict[str, type], program: str, description: str, arguments: Sequence[str] | None
 ) -> tuple[Config, Any]:
     """For a command with dataclasses of flags of its own, which are attributes of the second result."""
-    sections = {name: _section(name, group.__doc__, group.model_fields) for name, group in GROUPS.items()}
+    sections = {name: _section(name, *group) for name, group in _everyday_first().items()}
     parsed: Any = tyro.cli(
         dataclasses.make_dataclass("Flags", (own | sections).items()),
         prog=program,
@@ -50,6 +50,17 @@ def as_flags(settings: dict[str, Any]) -> list[str]:
     return words
 
 
+def _everyday_first() -> dict[str, tuple[str | None, dict[str, FieldInfo]]]:
+    everyday = {name: Config.model_fields[name] for name in EVERYDAY}
+    return {"everyday": ("Most runs need no others.", everyday)} | {
+        title: (
+            group.__doc__,
+            {name: each for name, each in group.model_fields.items() if name not in everyday},
+        )
+        for title, group in GROUPS.items()
+    }
+
+
 def _section(name: str, about: str | None, fields: dict[str, FieldInfo]) -> type:
     flags = [(name, _flag_type(field), None) for name, field in fields.items()]
     return dataclasses.make_dataclass(name, flags, namespace={"__doc__": about})
@@ -57,13 +68,14 @@ def _section(name: str, about: str | None, fields: dict[str, FieldInfo]) -> type
 
 def _flag_type(field: FieldInfo) -> Any:
     """Every flag defaults to None, which stands for "not given"."""
-    described = tyro.conf.arg(help=field.description, help_behavior_hint=default_hint(field))
+    default = default_text(field)
+    described = tyro.conf.arg(help=field.description, help_behavior_hint=default and f"(default: {default})")
     if field.annotation is bool:
         return Annotated[bool | None, described]
     many = get_origin(field.annotation) is tuple
     as_typed = tyro.constructors.PrimitiveConstructorSpec[Any](
         nargs="*" if many else 1,
-        metavar=placeholder(field) + " ..." * many,
+        metavar=placeholder(field),
         instance_from_str=lambda words: words if many else words[0],
         is_instance=lambda _: True,
         str_from_instance=lambda value: [str(value)],
@@ -75,12 +87,13 @@ def placeholder(field: FieldInfo) -> str:
     if get_origin(field.annotation) is Literal:
         return "{" + ",".join(get_args(field.annotation)) + "}"
     kinds = {"dict": "JSON", "int": "N", "float": "X"}
-    return next((word for kind, word in kinds.items() if kind in str(field.annotation)), "TEXT")
+    word = next((word for kind, word in kinds.items() if kind in str(field.annotation)), "TEXT")
+    return word + " ..." * (get_origin(field.annotation) is tuple)
 
 
-def default_hint(field: FieldInfo) -> str:
-    default = field.default
-    if default in (None, (), {}):
+def default_text(field: FieldInfo) -> str:
+    if (default := field.default) in (None, (), {}):
         return ""
-    shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
-    return f"(default: {json.dumps(shown) if isinstance(shown, bool) else shown})"
+    if isinstance(default, tuple):
+        return " ".join(map(str, default))
+    return json.dumps(default) if isinstance(default, bool) else str(default)

@@ -13,8 +13,8 @@ from axiomrl.config.extras import load_feature
 from axiomrl.errors import SettingsError
 
 if TYPE_CHECKING:
-    from axiomrl.experiment.checkpoints import Checkpoint
-    from axiomrl.experiment.evaluation import Opponent
+    from axiomrl.experiment.playing.evaluation import Opponent
+    from axiomrl.experiment.storage.checkpoints import Checkpoint
 
 
 def evaluate_run(
@@ -43,7 +43,7 @@ def evaluate_run(
         json: Print one JSON object.
     """
     checkpoint = _open(run, best, member, env, episodes, seed)
-    from axiomrl.experiment.evaluation import evaluate, summed_up
+    from axiomrl.experiment.playing.evaluation import evaluate, summed_up
 
     with redirect_stdout(sys.stderr):  # what an env prints must not mix with the result
         result = summed_up(
@@ -84,7 +84,7 @@ def play_run(
     if video and video.suffix.lower() not in (".mp4", ".gif"):
         raise SettingsError(f"--video must end in .mp4 or .gif, not {video.name}")
     checkpoint = _open(run, best, member, env, episodes, seed)
-    from axiomrl.experiment.play import play
+    from axiomrl.experiment.playing.play import play
 
     screen = partial(load_feature("video"), video) if video else load_feature("window")
     for episode in play(checkpoint, screen, episodes, stochastic, seed, _opponent(opponent)):
@@ -107,7 +107,7 @@ def export_run(
         member: Of a population, in place of its best.
     """
     checkpoint = _open(run, best, member)
-    from axiomrl.experiment.export import CHECKED_BATCHES, export
+    from axiomrl.experiment.playing.export import CHECKED_BATCHES, export
 
     roles = checkpoint.roster.roles
     if policy or len(roles) == 1:
@@ -145,7 +145,7 @@ def record_runs(
     if not runs:
         raise SettingsError("name at least one run")
     checkpoints = [_open(run, best, member, "", episodes, seed) for run in runs]
-    from axiomrl.experiment.record import record
+    from axiomrl.experiment.playing.record import record
 
     returns = record(checkpoints, dataset, episodes, stochastic, seed)
     print(f"Wrote {dataset}: {len(returns):,} episodes with a mean return of {fmean(returns):,.2f}.")
@@ -153,7 +153,7 @@ def record_runs(
 
 
 def _opponent(name: str) -> "Opponent":
-    from axiomrl.experiment.checkpoints import open_checkpoint
+    from axiomrl.experiment.storage.checkpoints import open_checkpoint
 
     if name.lower() == "random":
         return "random"
@@ -167,8 +167,8 @@ def _open(
         raise SettingsError("--episodes must be 1 or more, and --seed from 0 to 4294967295")
     import torch
 
-    from axiomrl.experiment.checkpoints import open_checkpoint
-    from axiomrl.experiment.evaluation import on_evaluation_env
+    from axiomrl.experiment.playing.evaluation import on_evaluation_env
+    from axiomrl.experiment.storage.checkpoints import open_checkpoint
 
     torch.set_num_threads(1)  # the batches are small, and a run may be training beside this
     checkpoint = open_checkpoint(run, best).of_member(member)

@@ -11,6 +11,7 @@ from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
 
 MAX_FILE_BYTES = 1_000_000
+FORMER_NAMES = {"milestone_steps": "milestone_every", "opponents": "keep_opponents"}  # up to format 2
 _FLOAT_TAG = "tag:yaml.org,2002:float"
 # YAML 1.1 reads 1e-4 as text, which would reach an env's constructor as such.
 _EXPONENT_FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
@@ -56,9 +57,13 @@ def read_settings(path: Path) -> dict[str, Any]:
     try:
         if mapping.get("config") is not None:
             raise SettingsError("one config file cannot name another; copy its settings in")
-        return Config(**mapping).given()
-    except SettingsError as error:
+        return Config(**with_current_names(mapping)).given()
+    except (SettingsError, ValueError) as error:
         raise SettingsError(f"{path}: {error}") from None
+
+
+def with_current_names(stored: dict[str, Any]) -> dict[str, Any]:
+    return _refuse_repeats([(FORMER_NAMES.get(name, name), value) for name, value in stored.items()])
 
 
 def lasting_settings(config: Config) -> dict[str, Any]:

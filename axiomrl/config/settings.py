@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from axiomrl.config.types import (
+    BUILT_IN_ALGORITHMS,
     AlgorithmName,
     AnyCase,
     Clearable,
@@ -33,8 +34,9 @@ class Settings(BaseModel):
 class RunSettings(Settings):
     """What to train, where to keep it, and when to stop."""
 
-    algo: AlgorithmName = "appo"
-    """appo, impala, ppo, a2c or mappo; with replay dqn, sac or td3; offline bc or iql; or file.py:Class."""
+    algo: AlgorithmName = Field(
+        default="appo", description=f"{', '.join(BUILT_IN_ALGORITHMS)}, or your own as file.py:Class."
+    )
     config: PathText | None = None
     """A preset's name, or a YAML or JSON file of settings."""
     run_dir: PathText | None = None
@@ -172,7 +174,7 @@ class ManyPolicySettings(Settings):
 
     self_play: bool = False
     """Also play against frozen past versions, and most often those that win."""
-    opponents: Count = 10
+    keep_opponents: Count = 10
     """How many past versions to keep."""
     opponent_every: Annotated[Count | None, Clearable] = None
     """Steps between two of them: by default a twentieth of the run."""
@@ -243,7 +245,7 @@ class SurvivalSettings(Settings):
     """Time between checkpoints."""
     keep_checkpoints: Count = 3
     """How many of the latest checkpoints to keep, beside the best and the milestones."""
-    milestone_steps: Annotated[Count | None, Clearable] = None
+    milestone_every: Annotated[Count | None, Clearable] = None
     """Also keep a checkpoint, for good, each time this many steps have passed."""
     step_timeout: Positive = 120
     """Seconds before an env counts as hung."""
@@ -262,6 +264,19 @@ GROUPS: dict[str, type[Settings]] = {
     "evaluation": EvaluationSettings,
     "survival": SurvivalSettings,
 }
+# --help shows these first.
+EVERYDAY = (
+    "env",
+    "algo",
+    "config",
+    "run_dir",
+    "total_steps",
+    "num_workers",
+    "num_envs",
+    "device",
+    "seed",
+    "serial",
+)
 
 
 class Config(

@@ -5,16 +5,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from os import PathLike, fspath
+from pathlib import Path
+from pkgutil import iter_modules
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, WrapValidator
 
 from axiomrl.config.given import Given, path_of
 
-# With the part of a preset that each takes.
-BUILT_IN_ALGORITHMS = {
-    name: name for name in ("appo", "impala", "ppo", "a2c", "dqn", "sac", "td3", "bc", "iql")
-} | {"mappo": "ppo"}
+# By their files' names, since importing them would load torch.
+BUILT_IN_ALGORITHMS = [
+    module.name for module in iter_modules([Path(__file__).parents[1] / "algorithms"]) if not module.ispkg
+]
 
 
 def _whole(value: Any) -> Any:

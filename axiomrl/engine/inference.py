@@ -16,15 +16,14 @@ class Inference:
     """Serves the groups of many workers if it is central, or else those of the worker that it lives in."""
 
     def __init__(self, pipeline: Pipeline, make_actor: MakeActor, index: int, generation: int = 0) -> None:
-        self._slots, self._weights = slots, _ = pipeline.slots, pipeline.weights
+        self._slots = slots = pipeline.slots
+        self._weights = pipeline.weights
         self._deterministic = pipeline.config.deterministic
         self._meter = pipeline.board.meter("inference", index)
         self.groups = groups = pipeline.plan.groups_served_by(index)
 
-        roster, devices = (
-            pipeline.source.roster,
-            pipeline.config.inference_devices or (pipeline.config.device,),
-        )
+        roster = pipeline.source.roster
+        devices = pipeline.config.inference_devices or (pipeline.config.device,)
         most, device = sum(slots.widths[group] for group in groups), devices[index % len(devices)]
         pool = [pipeline.opponents.weights] * pipeline.opponents.weights.kept if pipeline.opponents else []
         self._players = [  # the learner's, and then those of each place in the pool

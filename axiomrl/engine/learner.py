@@ -35,7 +35,7 @@ class Learner:
         self.batches = SlotBatches(pipeline, self.tally.version)
         self._reporter = Reporter(self.tally, pipeline.board, self._config.frame_skip)
         self._saved_at = monotonic()
-        emit(Started.at(tally))
+        emit(Started(tally.totals))
         self._publish(pipeline.all_slots)
 
     @property
@@ -83,7 +83,7 @@ class Learner:
         self._wake(freed_groups)
 
     def _checkpoint_is_due(self, steps_before: int) -> bool:
-        for every in filter(None, (self._config.milestone_steps, self._config.eval_every)):
+        for every in filter(None, (self._config.milestone_every, self._config.eval_every)):
             if steps_before // every < self.tally.steps // every:
                 return True
         return monotonic() - self._saved_at >= self._config.checkpoint_seconds

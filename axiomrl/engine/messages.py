@@ -4,7 +4,7 @@ import traceback
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from axiomrl.engine.tally import EpisodeSummary, Tally
+from axiomrl.engine.tally import EpisodeSummary, Totals
 
 MAX_TRACEBACK_CHARS = 16_000  # so that a fault fits one datagram
 
@@ -38,28 +38,13 @@ class FullSlot(NamedTuple):
 class Started:
     """The learner has loaded a checkpoint. What was reported beyond its steps no longer counts."""
 
-    steps: int
-    gradient_steps: int
-    seconds: float
-    episode_return: float | None
-    node_steps: dict[str, int]
-
-    @classmethod
-    def at(cls, tally: Tally) -> "Started":
-        return cls(
-            tally.steps,
-            tally.gradient_steps,
-            tally.seconds,
-            tally.episodes.mean_return,
-            dict(tally.node_steps),
-        )
+    totals: Totals
 
 
 @dataclass(frozen=True)
 class Report:
-    """One line of metrics.jsonl."""
-
-    metrics: dict[str, Any]
+    totals: Totals
+    metrics: dict[str, Any]  # one line of metrics.jsonl
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class Blueprint:
         rows = (self.config.rollout + 1) * trajectories + columns
         # The learner has gradients and two moments too.
         copies = self.versions_kept + 2 * self.plan.inferences + 4
-        copies += self.config.self_play * self.config.opponents * (2 + self.plan.inferences)
+        copies += self.config.self_play * self.config.keep_opponents * (2 + self.plan.inferences)
         return (
             block_size(stacked(self.fields, rows)) + 4 * copies * sum(self.weight_counts) + self.learner_bytes
         )
@@ -88,7 +88,7 @@ class Pipeline:
         self.weight_counts = counts = blueprint.weight_counts
         self.slots = Slots(blueprint.fields, config.rollout, list(plan.widths), plan.slots_per_group)
         self.weights = Weights(sum(counts), blueprint.versions_kept)
-        self.opponents = Opponents(sum(counts), config.opponents) if config.self_play else None
+        self.opponents = Opponents(sum(counts), config.keep_opponents) if config.self_play else None
         self.board = Board(len(plan.workers), plan.inferences, plan.stagings, config.profile)
         self.env_attributes = env_attributes  # name: (how many were set before it, value)
         self._salt = salt

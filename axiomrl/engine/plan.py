@@ -50,6 +50,7 @@ class Plan:
         free = own_cpus[(config.learner_threads or 1) * config.learners + central * inferences :]
         pins = config.pin_cpus and not config.serial and len(free) >= config.num_workers
         shares = _split(range(len(free)), config.num_workers) if pins else []
+        stages_ahead = config.device != "cpu" and config.learners == 1 and not (config.serial or synchronous)
         return cls(
             workers=tuple(workers),
             groups=tuple(groups),
@@ -59,9 +60,7 @@ class Plan:
             slots_per_group=math.ceil(trajectories / config.num_envs) + (not synchronous),
             env_threads=max(1, (len(free) if pins else cpus) // config.num_workers),
             inferences=inferences,
-            stagings=1
-            if config.device == "cpu" or config.serial or synchronous or config.learners > 1
-            else 2,
+            stagings=2 if stages_ahead else 1,
             pinned=tuple(tuple(free[share.start : share.stop]) for share in shares),
         )
 

@@ -62,7 +62,7 @@ class Reporter:
             metrics |= {f"policy/{name}/info/{key}": mean for key, mean in own.take_info_means().items()}
         metrics |= {f"node/{node}/steps": steps for node, steps in tally.node_steps.items()}
         self._mark()
-        return Report(metrics | standings)
+        return Report(tally.totals, metrics | standings)
 
     def _mark(self) -> None:
         self._time, self._steps, self._busy = monotonic(), self._tally.steps, self._board.busy_seconds()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import NamedTuple
 
 from axiomrl.envs.batch import Episode
 from axiomrl.envs.roster import Roster
@@ -77,6 +78,16 @@ class EpisodeSummary:
             self.info_counts[key] = self.info_counts.get(key, 0) + counts[key]
 
 
+class Totals(NamedTuple):
+    """What a run's summary takes from its tally."""
+
+    steps: int
+    gradient_steps: int
+    seconds: float
+    episode_return: float | None
+    node_steps: dict[str, int]
+
+
 @dataclass
 class Tally:
     steps: int = 0
@@ -86,3 +97,9 @@ class Tally:
     node_steps: dict[str, int] = field(default_factory=dict)  # of those steps, from each remote node
     version: int = 0  # batches learned from
     episodes: EpisodeSummary = field(default_factory=EpisodeSummary)
+
+    @property
+    def totals(self) -> Totals:
+        local = self.steps - sum(self.node_steps.values())
+        by_node = self.node_steps | ({"local": local} if local > 0 else {})
+        return Totals(self.steps, self.gradient_steps, self.seconds, self.episodes.mean_return, by_node)

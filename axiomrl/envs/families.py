@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from pkgutil import iter_modules
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -128,4 +129,19 @@ def find_family(env: str, kwargs: dict[str, Any]) -> EnvFamily:
 
 @cache
 def _plugged_in() -> list[type[EnvFamily]]:
-    return [entry.load() for entry in entry_points(group=ENTRY_POINT_GROUP)]
+    return [
+        family for entry in entry_points(group=ENTRY_POINT_GROUP) for family in _families_in(entry.load())
+    ]
+
+
+def _families_in(found: Any) -> list[type[EnvFamily]]:
+    """An entry point names a family, or a package whose modules define them."""
+    if inspect.isclass(found):
+        return [found]
+    modules = (import_module(each.name) for each in iter_modules(found.__path__, f"{found.__name__}."))
+    return [
+        each
+        for module in modules
+        for _, each in inspect.getmembers(module, inspect.isclass)
+        if issubclass(each, EnvFamily) and each.__module__ == module.__name__
+    ]

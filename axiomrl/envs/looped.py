@@ -60,12 +60,8 @@ class LoopedEnvs(EnvBatch):
     def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
         # In plain Python where it can be: with few envs, each NumPy call costs as much as a simple env.
         self.steps += 1
-        first_env, running, returns, resetting = (
-            self.envs.start,
-            self.running,
-            self._returns,
-            set(self._ended),
-        )
+        first_env, running, returns = self.envs.start, self.running, self._returns
+        resetting = set(self._ended)
         plain = rows[self._plain_field] if self._plain_field else None
         decoded, rewards = self.layout.actions.one_by_one(actions), [0.0] * len(returns)
         endings, errors = [], {}

@@ -20,10 +20,10 @@ from axiomrl.engine.board import STAGES
 from axiomrl.engine.bottleneck import ADVICE, bottleneck
 from axiomrl.engine.processes.isolated import call_isolated
 from axiomrl.errors import RunError, SettingsError
-from axiomrl.experiment import layering
 from axiomrl.experiment.callbacks import LiveRun, Metrics
-from axiomrl.experiment.folder import RunFolder
-from axiomrl.experiment.setup import set_up
+from axiomrl.experiment.preparing import layering
+from axiomrl.experiment.preparing.setup import set_up
+from axiomrl.experiment.storage.folder import RunFolder
 from axiomrl.experiment.training import Training
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ ENDLESS: dict[str, Any] = {
     "profile": False,
 }
 ENDLESS |= dict.fromkeys(
-    ("target_return", "wandb", "milestone_steps", "eval_every", "eval_env", "eval_env_kwargs")
+    ("target_return", "wandb", "milestone_every", "eval_every", "eval_env", "eval_env_kwargs")
 )
 
 

@@ -10,19 +10,20 @@ from pathlib import Path
 
 import torch
 
-from axiomrl.algorithms import Algorithm, Offline, OffPolicy, find_algorithm
+from axiomrl.algorithms import Offline, OffPolicy
+from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.buffers.replay import Replay
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.engine.pipeline import Pipeline
 from axiomrl.engine.tally import Tally
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.roster import Roster
-from axiomrl.experiment.checkpoints import Checkpoint, Checkpoints
-from axiomrl.experiment.folder import RunFolder, write_atomically
-from axiomrl.experiment.league import League
-from axiomrl.experiment.lineup import Lineup
-from axiomrl.experiment.population import Breeder, Population
-from axiomrl.experiment.replay_files import load_replay, save_replay
+from axiomrl.experiment.policies.league import League
+from axiomrl.experiment.policies.lineup import Lineup
+from axiomrl.experiment.policies.population import Breeder, Population
+from axiomrl.experiment.storage.checkpoints import Checkpoint, Checkpoints
+from axiomrl.experiment.storage.folder import RunFolder, write_atomically
+from axiomrl.experiment.storage.replay_files import load_replay, save_replay
 from axiomrl.models.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -60,12 +61,8 @@ class TrainingJob:
         return Checkpoints(self.folder)
 
     def make_policy(self, index: int = 0) -> Policy:
-        policy = new_policy(
-            find_algorithm(self.config.algo).network,
-            self.roster.layouts[index],
-            self.config,
-            self._seed(index),
-        )
+        network = find_algorithm(self.config.algo).network
+        policy = new_policy(network, self.roster.layouts[index], self.config, self._seed(index))
         if self.config.precision == "bf16":
             policy.use_bf16()
         return policy
@@ -78,9 +75,9 @@ class TrainingJob:
             if lent:
                 policy.load_state_dict(lent[index % len(lent)]["policy"])
             with _seeded(self._seed(index) + 1):
-                algorithm = find_algorithm(self.config.algo)(policy, self.config)
-            if self.dataset and isinstance(algorithm, Offline):
-                algorithm.survey(self.dataset)
+                algorithm = self._algorithm(policy, self.config)
+            if isinstance(algorithm, Offline):
+                algorithm.survey()
             algorithms.append(algorithm.state_dict())
         coach = asdict(Population.drawn(self.config)) if self.roster.members > 1 else {}
         return Checkpoint(self.config, self.roster, Tally(), algorithms, coach)
@@ -91,13 +88,10 @@ class TrainingJob:
         for index, state in enumerate(checkpoint.algorithms):
             member = index // len(self.roster.roles)
             settings = config.replace(**population.members[member].settings) if population else config
-            policy = self.make_policy(index).to(
-                member_device(config.device, member) if population else config.device
-            )
-            algorithms.append(find_algorithm(config.algo)(policy, settings))
+            device = member_device(config.device, member) if population else config.device
+            algorithms.append(self._algorithm(self.make_policy(index).to(device), settings))
             algorithms[-1].load_state_dict(state)
         for algorithm, folder in self._replays(algorithms):
-            algorithm.replay = self.dataset or algorithm.replay
             if config.save_replay:
                 load_replay(algorithm.replay, folder)
             if checkpoint.tally.steps and not algorithm.replay.steps:
@@ -108,6 +102,12 @@ class TrainingJob:
         elif pipeline.opponents:
             lineup.coach = League(lineup, pipeline.opponents, config, checkpoint.coach)
         return lineup
+
+    def _algorithm(self, policy: Policy, settings: Config) -> Algorithm:
+        algorithm = find_algorithm(self.config.algo)(policy, settings)
+        if self.dataset and isinstance(algorithm, Offline):
+            algorithm.replay = self.dataset
+        return algorithm
 
     def _save(self, lineup: Lineup) -> None:
         states, coach = [each.state_dict() for each in lineup.algorithms], lineup.coach

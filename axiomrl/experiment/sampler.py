@@ -12,13 +12,13 @@ from axiomrl.config.settings import Config
 from axiomrl.engine.sampling import BatchSampler
 from axiomrl.engine.tally import EpisodeSummary
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.layering import combined
-from axiomrl.experiment.setup import set_up
+from axiomrl.experiment.preparing.layering import combined
+from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.models.flat import FlatWeights
 from axiomrl.models.policy import Tensors
 
 
-class Sampler(ExitStack):
+class Sampler:
     """Gives batches of trajectories, `{field: tensor [rollout + 1, columns, ...]}`, to `total_steps`.
 
     It takes the settings of `train`. Whatever you do to `policy` reaches the workers with the next batch
@@ -26,7 +26,6 @@ class Sampler(ExitStack):
     """
 
     def __init__(self, config: Config | str | os.PathLike[str] | None = None, **settings: Any) -> None:
-        super().__init__()
         given = combined(config, settings)
         if given.run_dir:
             raise SettingsError("a sampler keeps no folder; to act with a run's weights, give init_from")
@@ -44,7 +43,12 @@ class Sampler(ExitStack):
         self._weights, self._version = FlatWeights(self.policy), count()
         self._batches = BatchSampler(setup.blueprint, setup.job)
         self._is_open = True
-        self.callback(self._end)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __iter__(self) -> Self:
         return self
@@ -69,6 +73,7 @@ class Sampler(ExitStack):
         """What the envs were given for a row of actions [N, size], batched as a vector env takes it."""
         return self.policy.layout.actions.batched(action.cpu().numpy())
 
-    def _end(self) -> None:
+    def close(self) -> None:
+        """Ends the workers."""
         self._is_open = False
         self._batches.close()

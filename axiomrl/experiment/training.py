@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from axiomrl.buffers.mailbox import Mailbox
@@ -16,12 +16,12 @@ from axiomrl.engine.messages import Progress, Report, Started
 from axiomrl.engine.runner import Runner
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.callbacks import Callback, LiveRun, OnReport, Reports, StopAtReturn
-from axiomrl.experiment.evaluator import Evaluator
-from axiomrl.experiment.layering import combined
-from axiomrl.experiment.metrics import MetricsLog
-from axiomrl.experiment.setup import set_up
+from axiomrl.experiment.playing.evaluator import Evaluator
+from axiomrl.experiment.preparing.layering import combined
+from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.experiment.signals import Interruption
-from axiomrl.experiment.summary import Run, advanced, standing_at, write_summary, write_trace
+from axiomrl.experiment.storage.metrics import MetricsLog
+from axiomrl.experiment.storage.summary import Run, standing_at, write_summary, write_trace
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,8 @@ class Training(ExitStack):
         with ExitStack() as cleanup:
             self._setup = setup = set_up(given, cleanup)
             self.push(cleanup.pop_all())
-        self.config, self.interruption = config, _ = setup.blueprint.config, Interruption()
+        self.config = config = setup.blueprint.config
+        self.interruption = Interruption()
         self.latest = replace(standing_at(setup.folder, setup.start), learners=config.learners)
         self._metrics = MetricsLog(setup.folder)
         self.callback(self._metrics.close)
@@ -113,18 +114,15 @@ class Training(ExitStack):
 
     def _observe(self, event: Progress) -> None:
         if isinstance(event, Started):
-            self._metrics.continue_from(event.steps)
-            self.latest = advanced(self.latest, **asdict(event))
+            self._metrics.continue_from(event.totals.steps)
+            self.latest = replace(self.latest, **event.totals._asdict())
         elif isinstance(event, Report):
+            totals = event.totals
             if self.config.dataset:  # it has no episodes but those of its evaluations
                 event.metrics["episode_return"] = self.latest.episode_return
+                totals = totals._replace(episode_return=self.latest.episode_return)
             self._metrics.write(event.metrics)
-            progress = ("steps", "gradient_steps", "seconds", "episode_return")
-            keys = (key.split("/") for key in event.metrics if key.startswith("node/"))
-            nodes = {node: event.metrics[f"node/{node}/steps"] for _, node, _ in keys}
-            self.latest = advanced(
-                self.latest, node_steps=nodes, **{name: event.metrics[name] for name in progress}
-            )
+            self.latest = replace(self.latest, **totals._asdict())
             self._tell("on_report", event.metrics)
         else:
             if self._evaluator:

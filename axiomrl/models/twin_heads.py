@@ -30,10 +30,8 @@ def heads_of(layout: Layout, settings: ModelSettings, weights: Arrays) -> list[H
 
 class Dense:
     def __init__(self, weights: Arrays, layer: str, suffix: str = "") -> None:
-        self._weight, self._bias = (
-            weights[f"{layer}.weight{suffix}"],
-            weights[f"{layer}.bias{suffix}"][:, None],
-        )
+        self._weight = weights[f"{layer}.weight{suffix}"]
+        self._bias = weights[f"{layer}.bias{suffix}"][:, None]
 
     def __call__(self, inputs: Array) -> Array:
         outputs = self._weight.dot(inputs)
@@ -112,9 +110,8 @@ class _Bounded:
         else:
             action = noise.normal(np.tanh(outputs), self._std).clip(-1, 1)
         explores = noise.random(features.shape[1]) < self._exploration
-        return np.where(explores, noise.uniform(-1, 1, action.shape), action), np.zeros(
-            len(explores), np.float32
-        )
+        action = np.where(explores, noise.uniform(-1, 1, action.shape), action)
+        return action, np.zeros(len(explores), np.float32)
 
 
 def stacked(arrays: Any) -> Array:

@@ -63,8 +63,8 @@ def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
     """For this node's CPUs and GPU. Its batches stay in CPU memory."""
     import torch
 
-    from axiomrl.algorithms import find_algorithm
-    from axiomrl.experiment import placement
+    from axiomrl.algorithms.parts.base import find_algorithm
+    from axiomrl.experiment.preparing import placement
     from axiomrl.models.twin import Twin
 
     torch.set_num_threads(1)

@@ -33,13 +33,14 @@ def main():
     ours, episodes = SimpleNamespace(**json.loads(sys.argv[1])), int(sys.argv[3])
     assert (ours.activation, ours.normalize_obs, ours.prioritized) == ("relu", False, False)
     torch.set_num_threads(int(sys.argv[2]))
+    own = {"dqn": {"exploration_fraction": ours.exploration_share}, "sac": {"tau": ours.target_rate}}
     model = {"dqn": DQN, "sac": SAC}[ours.algo](
         "MlpPolicy", make_vec_env(ours.env, ours.num_envs, ours.seed), seed=ours.seed,
         learning_rate=(lambda left: ours.lr * left) if ours.lr_schedule == "linear" else ours.lr,
         buffer_size=ours.replay_size, learning_starts=ours.learning_starts, batch_size=ours.batch_size,
         gamma=ours.gamma, n_steps=ours.n_step, policy_kwargs={"net_arch": ours.hidden},
         train_freq=ours.rollout, gradient_steps=round(ours.rollout * ours.num_envs * ours.replay_ratio),
-        **({"tau": ours.target_rate} if ours.algo == "sac" else {}),
+        **own[ours.algo],
     )  # fmt: skip
     clock = Clock(ours.max_seconds)
     model.learn(ours.total_steps, callback=clock)

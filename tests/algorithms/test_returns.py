@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from axiomrl.algorithms.returns import gae, vtrace
+from axiomrl.algorithms.parts.returns import gae, vtrace
 
 seeds, lengths, fractions = st.integers(0, 10**6), st.integers(1, 20), st.floats(0, 1)
 

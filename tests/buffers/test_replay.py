@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from axiomrl.buffers.replay import Replay
 from axiomrl.envs.layout import Layout
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.replay_files import load_replay, save_replay
+from axiomrl.experiment.storage.replay_files import load_replay, save_replay
 
 NUMBERED = Layout.of(spaces.Box(0, np.inf, (2,)), spaces.Discrete(2), {})
 STACKED = Layout.of(spaces.Box(0, 255, (4, 8, 8), np.uint8), spaces.Discrete(2), {})

@@ -13,7 +13,7 @@ from axiomrl.engine.messages import Report
 from axiomrl.engine.runner import Runner
 from axiomrl.engine.tally import Tally
 from axiomrl.experiment.job import TrainingJob
-from axiomrl.experiment.setup import set_up
+from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.models.flat import FlatWeights
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from axiomrl.experiment.agent import trained_policy
-from axiomrl.experiment.checkpoints import open_checkpoint
+from axiomrl.experiment.playing.agent import trained_policy
+from axiomrl.experiment.storage.checkpoints import open_checkpoint
 from tests.engine.recording import record
 
 SMALL = {"num_envs": 3, "rollout": 5, "total_steps": 600, "run_dir": "run", "max_policy_lag": 100}

@@ -4,8 +4,8 @@ import torch
 
 import axiomrl
 from axiomrl.engine.staging import Staging
-from axiomrl.experiment.checkpoints import open_checkpoint
-from axiomrl.experiment.evaluation import evaluate
+from axiomrl.experiment.playing.evaluation import evaluate
+from axiomrl.experiment.storage.checkpoints import open_checkpoint
 from tests.algorithms.test_update import RICH
 from tests.batches import acted_batch, flat_parameters, make_algorithm, make_policy
 from tests.running import latest_checkpoint

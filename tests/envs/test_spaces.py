@@ -14,8 +14,8 @@ from axiomrl.envs.layout import Layout
 from axiomrl.envs.looped import LoopedEnvs
 from axiomrl.envs.roster import Roster
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.agent import Agent, trained_policy
-from axiomrl.experiment.checkpoints import Checkpoint
+from axiomrl.experiment.playing.agent import Agent, trained_policy
+from axiomrl.experiment.storage.checkpoints import Checkpoint
 from tests.batches import make_policy
 from tests.toy_envs import Spaces
 

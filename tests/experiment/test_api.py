@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 import axiomrl
-from axiomrl.experiment.checkpoints import open_checkpoint
-from axiomrl.experiment.evaluation import evaluate
+from axiomrl.experiment.playing.evaluation import evaluate
+from axiomrl.experiment.storage.checkpoints import open_checkpoint
 from tests.running import checkpoint_steps, metrics_of, train_serially
 
 SCRIPT = """

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import axiomrl
-from axiomrl.experiment.checkpoints import open_checkpoint
-from axiomrl.experiment.folder import read_lines
+from axiomrl.experiment.storage.checkpoints import open_checkpoint
+from axiomrl.experiment.storage.folder import read_lines
 from tests.running import SMALL, train_serially, weights_of
 from tests.toy_envs import Paid, PaysForOne
 
@@ -66,10 +66,10 @@ def test_an_evaluation_that_fails_does_not_cost_the_run(serial, caplog):
 
 
 def test_a_target_return_stops_a_run_only_on_a_hundred_episodes():
-    assert train_serially(env=Paid, target_return=1, milestone_steps=16, total_steps=10**9).steps in range(
+    assert train_serially(env=Paid, target_return=1, milestone_every=16, total_steps=10**9).steps in range(
         100, 200
     )
-    assert train_serially(env=Paid, target_return=2, milestone_steps=16, run_dir="never").steps >= 200
+    assert train_serially(env=Paid, target_return=2, milestone_every=16, run_dir="never").steps >= 200
 
 
 def test_an_evaluation_env_with_other_spaces_is_refused_at_the_start():

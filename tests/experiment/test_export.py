@@ -13,9 +13,9 @@ from axiomrl.config.settings import Config
 from axiomrl.engine.tally import Tally
 from axiomrl.envs.roster import Roster
 from axiomrl.envs.spaces import pick
-from axiomrl.experiment.agent import Agent
-from axiomrl.experiment.checkpoints import Checkpoint
-from axiomrl.experiment.export import export
+from axiomrl.experiment.playing.agent import Agent
+from axiomrl.experiment.playing.export import export
+from axiomrl.experiment.storage.checkpoints import Checkpoint
 from axiomrl.models import deployed
 from tests.batches import VECTOR, acted_batch, make_policy
 

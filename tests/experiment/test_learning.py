@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import axiomrl
-from axiomrl.experiment.checkpoints import open_checkpoint
-from axiomrl.experiment.evaluation import evaluate
+from axiomrl.experiment.playing.evaluation import evaluate
+from axiomrl.experiment.storage.checkpoints import open_checkpoint
 
 QUICK = {
     "serial": True,

@@ -11,7 +11,7 @@ import axiomrl
 from axiomrl.buffers.opponents import Opponents
 from axiomrl.config.settings import Config
 from axiomrl.engine.tally import EpisodeSummary, Tally
-from axiomrl.experiment.league import League
+from axiomrl.experiment.policies.league import League
 from tests.commands import axiomrl_command
 from tests.running import latest_checkpoint, metrics_of, train_serially
 
@@ -71,7 +71,9 @@ def test_mappos_critic_knows_what_its_agent_cannot_see(game):
 
 
 def test_self_play_learns_rates_its_past_and_resumes_with_it(capsys):
-    train("Duel", self_play=True, opponents=3, opponent_every=400, total_steps=1500, lr_schedule="constant")
+    train(
+        "Duel", self_play=True, keep_opponents=3, opponent_every=400, total_steps=1500, lr_schedule="constant"
+    )
     before = latest_checkpoint("run")["coach"]
     assert [each["number"] for each in before["pool"]] == [2, 3, 4]
     assert metrics_of("run")[-1]["rating"] == before["rating"] > 50

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from axiomrl import SettingsError, linux
-from axiomrl.algorithms import find_algorithm
+from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.source import EnvSource
-from axiomrl.experiment import placement
+from axiomrl.experiment.preparing import placement
 from tests.engine.recording import by_env, record
 
 GRANTED = list(range(64, 96))

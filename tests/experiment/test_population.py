@@ -12,8 +12,8 @@ from axiomrl.config.settings import Config
 from axiomrl.engine.tally import Tally
 from axiomrl.envs.roster import Roster
 from axiomrl.experiment.job import member_device
-from axiomrl.experiment.lineup import Lineup
-from axiomrl.experiment.ranges import ranges_of
+from axiomrl.experiment.policies.lineup import Lineup
+from axiomrl.experiment.policies.ranges import ranges_of
 from tests.batches import acted_batch, make_algorithm
 from tests.running import latest_checkpoint, metrics_of, train_serially
 

@@ -12,8 +12,8 @@ import torch
 import axiomrl
 from axiomrl.algorithms import PPO
 from axiomrl.envs.attributes import set_attributes
-from axiomrl.experiment.checkpoints import open_checkpoint
-from axiomrl.experiment.evaluation import evaluate
+from axiomrl.experiment.playing.evaluation import evaluate
+from axiomrl.experiment.storage.checkpoints import open_checkpoint
 from tests.running import SMALL, checkpoint_steps, metrics_of, train_serially
 from tests.toy_envs import Paid
 
@@ -89,7 +89,7 @@ class Diary(axiomrl.Callback):
 
 
 def test_a_callback_sees_every_report_and_checkpoint_and_may_set_attributes_before_the_first_step():
-    run = train_serially(env=Paid, callbacks=(diary := Diary()), milestone_steps=100, total_steps=250)
+    run = train_serially(env=Paid, callbacks=(diary := Diary()), milestone_every=100, total_steps=250)
     assert [each for each in diary.entries if isinstance(each, dict)] == metrics_of("run")
     assert [each for each in diary.entries if not isinstance(each, dict)] == [*checkpoint_steps("run"), "end"]
     assert {line["episode_return"] for line in metrics_of("run")} == {5} == {run.episode_return}

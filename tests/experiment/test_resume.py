@@ -9,7 +9,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import axiomrl
-from axiomrl.experiment.folder import FORMAT_VERSION
+from axiomrl.experiment.storage.folder import FORMAT_VERSION
 from tests.running import ROOT, checkpoint_steps, latest_checkpoint, metrics_of, train_serially, weights_of
 
 EVERY_BATCH = {"checkpoint_seconds": 1e-9}
@@ -138,7 +138,7 @@ def test_a_finished_run_is_left_as_it_is(caplog):
 
 
 def test_the_latest_few_the_best_and_the_milestones_are_kept():
-    run = train_serially(**EVERY_BATCH, keep_checkpoints=2, milestone_steps=300, total_steps=1000)
+    run = train_serially(**EVERY_BATCH, keep_checkpoints=2, milestone_every=300, total_steps=1000)
     lines = metrics_of("run")
     assert checkpoint_steps("run") == [lines[-2]["steps"], run.steps]
     milestones = sorted(int(path.stem.split("-")[1]) for path in Path("run").glob("*/milestone-*.pt"))

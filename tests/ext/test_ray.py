@@ -8,17 +8,12 @@ import pytest
 import axiomrl
 from axiomrl.config.settings import Config
 from axiomrl_ext.ray.shipping import own_code
-from benchmarks.isolation import PREFIX
-from tests.running import ROOT
+from tests.running import ROOT, isolated
 
 
 @pytest.mark.parametrize("scene", ["nodes_come_and_go", "a_private_ray", "nobody_home"])
 def test_on_a_real_ray(scene):
-    if (trial := subprocess.run([*PREFIX, "true"], capture_output=True, text=True, check=False)).returncode:
-        pytest.skip(
-            f"Ray runs only in a network namespace with no way out, and none can be made: {trial.stderr}"
-        )
-    command = [*PREFIX, sys.executable, "-m", "tests.ext.ray_scenes", scene]
+    command = isolated(sys.executable, "-m", "tests.ext.ray_scenes", scene)
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
 
 

@@ -3,7 +3,7 @@ import torch
 from gymnasium import spaces
 from torch.testing import assert_close
 
-from axiomrl.experiment import placement
+from axiomrl.experiment.preparing import placement
 from axiomrl.models import precision
 from tests.batches import acted_batch, make_policy
 from tests.running import latest_checkpoint, train_serially

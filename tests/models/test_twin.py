@@ -7,6 +7,7 @@ from gymnasium import spaces
 from torch.testing import assert_close
 
 from axiomrl.config.settings import Config
+from axiomrl.models.action_values import NoisyPolicy, QPolicy, SquashedPolicy
 from axiomrl.models.twin import Twin
 from tests.batches import VECTOR, acted_batch, make_policy
 
@@ -66,3 +67,22 @@ def test_its_samples_follow_the_probabilities_the_mask_and_the_deviation():
     assert shares == pytest.approx([0, 0.1, 0.3, 0.6, 0], abs=0.015)
     assert shares[0] == shares[4] == 0
     assert action[:, 1].std() == pytest.approx(0.3, rel=0.03)
+
+
+@pytest.mark.parametrize("exploration", [0, 0.5])
+@pytest.mark.parametrize("network", [QPolicy, SquashedPolicy, NoisyPolicy])
+def test_it_explores_as_the_policies_that_learn_from_replay_do(network, exploration):
+    actions = spaces.Discrete(4) if network is QPolicy else spaces.Box(-1, 1, (2,))
+    policy = make_policy(actions=actions, info={"action_mask": None}, network=network).requires_grad_(False)
+    for parameter in policy.head.parameters():
+        parameter.normal_(std=0.2)
+    policy.head.exploration.fill_(exploration)
+    rows = {"observation": torch.randn(4).repeat(20_000, 1)}
+    if network is QPolicy:
+        rows["action_mask"] = torch.tensor([True, False, True, True]).repeat(20_000, 1)
+    ours, _, _ = twin_of(policy).act(
+        {name: each.numpy() for name, each in rows.items()}, np.random.default_rng(0)
+    )
+    edges = np.linspace(-1, 3, 17)
+    for own, theirs in zip(ours.T, policy.act(rows).action.numpy().T, strict=True):
+        assert np.histogram(own, edges)[0] == pytest.approx(np.histogram(theirs, edges)[0], abs=400)

@@ -66,10 +66,8 @@ def _lead(pipeline: Pipeline, channels: Channels, job: Job, emitter: Emitter) ->
 
 def _follow(pipeline: Pipeline, job: Job, rank: int) -> None:
     """Makes each update with the first learner, from its own share of the same slots."""
-    batches, order = (
-        SlotBatches(pipeline, 0, rank),
-        torch.zeros(2 + pipeline.plan.batch_columns, dtype=torch.int64),
-    )
+    batches = SlotBatches(pipeline, 0, rank)
+    order = torch.zeros(2 + pipeline.plan.batch_columns, dtype=torch.int64)
     trainer = None
     while True:
         version, steps, *columns = ranks.from_first_rank(order).tolist()

@@ -10,8 +10,8 @@ from statistics import fmean
 
 from axiomrl.config.extras import load_feature
 from axiomrl.errors import RunError, SettingsError
-from axiomrl.experiment.curves import points
-from axiomrl.experiment.folder import FORMAT_VERSION, RunFolder, write_atomically
+from axiomrl.experiment.storage.curves import points
+from axiomrl.experiment.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
 from axiomrl.experiment.sweeps.grid import Grid, Strategy
 from axiomrl.experiment.sweeps.launcher import Launcher, LocalLauncher
 from axiomrl.experiment.sweeps.spec import Spec

@@ -1,0 +1,166 @@
+"""The update that the on-policy algorithms share. Each of them supplies its targets and its objective."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from axiomrl.algorithms.parts.base import Algorithm
+from axiomrl.algorithms.parts.losses import kl_estimate, masked_mean, share_of_mean, standardized
+from axiomrl.algorithms.parts.minibatches import side_by_side, single_rows, whole_trajectories
+from axiomrl.algorithms.parts.optimizer import Optimizer
+from axiomrl.algorithms.parts.returns import Targets
+from axiomrl.config.imports import import_object
+from axiomrl.config.settings import Config
+from axiomrl.models.graphs import Graph
+from axiomrl.models.policy import ActorCriticPolicy, Judgement, Tensors
+from axiomrl.models.ranks import summed
+
+LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
+
+
+class ActorCritic(Algorithm):
+    policy: ActorCriticPolicy
+    # Standardising blows noise up once a task is solved. Only a clipped objective can bear that.
+    standardizes_advantages: ClassVar[bool] = False
+
+    def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
+        super().__init__(policy, settings)
+        self.optimizer = Optimizer(policy, settings)
+        device = self.device
+        self._shuffler = torch.Generator(device if device.type == "cuda" else "cpu")
+        self._extra_loss = import_object(settings.extra_loss) if settings.extra_loss else None
+        weights = {"policy_loss": 1, "value_loss": settings.value_weight, "entropy": -settings.entropy_weight}
+        weights |= {"extra_loss": 1} if self._extra_loss else {}
+        self._loss_weights = torch.tensor(list(weights.values()), dtype=torch.float32, device=device)
+        self._statistics = (*weights, "kl", "gradient_norm")
+        self._graph: Graph | None = None
+
+    @abstractmethod
+    def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
+        """What the critic should predict, and the advantages, under the conventions of returns.py."""
+
+    @abstractmethod
+    def objective(self, log_ratio: Tensor, advantages: Tensor) -> Tensor:
+        """What the actor maximises, per row."""
+
+    @property
+    def gradient_steps(self) -> int:
+        return self.optimizer.steps
+
+    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+        self.optimizer.schedule(progress)
+        batch = batch | self._orders(batch["valid"])
+        batch.pop("column", None)
+        by_step = self._replay(batch) if self.settings.cuda_graphs else self._learn(batch, should_stop)
+        return dict(zip(self._statistics, by_step.mean(0), strict=True)) | {
+            "lr": by_step.new_full((), self.optimizer.lr),
+            "skipped_steps": (~by_step[:, -1].isfinite()).sum().float(),
+        }
+
+    def review(self, statistics: dict[str, float]) -> None:
+        self.optimizer.adapt(statistics["kl"])
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.optimizer.load_state_dict(state["optimizer"])
+
+    def _orders(self, valid: Tensor) -> Tensors:
+        """How each epoch shuffles, unless one pass sees each trajectory once and whole."""
+        epochs, (rows, columns) = self.settings.epochs, valid.shape
+        if epochs == 1 and self.settings.minibatches <= columns:
+            return {}
+        shuffler = self._shuffler.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
+        size = columns if self.policy.state_size else (rows - 1) * columns
+        orders = [torch.randperm(size, generator=shuffler, device=shuffler.device) for _ in range(epochs)]
+        return {"orders": torch.stack(orders).to(valid.device)}
+
+    def _learn(self, batch: Tensors, should_stop: Callable[[], bool] = bool) -> Tensor:
+        """All that an update does on the device. Returns the statistics of each gradient step."""
+        measured = []
+        for minibatch, judgement in self._judged_minibatches(dict(batch)):
+            measured.append(self._descend(minibatch, judgement))
+            if should_stop():
+                break
+        # Last, so that the ratios above compare policies that normalise alike.
+        self.policy.observe(batch)
+        return torch.stack(measured)
+
+    def _replay(self, batch: Tensors) -> Tensor:
+        steps = self.optimizer.steps  # a count on the host, which a graph knows nothing of
+        if self._graph is None:
+            state = [*self.policy.state_dict().values(), *self.optimizer.tensors]
+            self._graph = Graph(self._learn, batch, state)
+        by_step = self._graph(batch)
+        self.optimizer.steps = steps + len(by_step)
+        return by_step
+
+    def _judged_minibatches(self, batch: Tensors) -> Iterator[tuple[Tensors, Judgement]]:
+        """Each minibatch, with its targets added, and the training forward pass over it."""
+        count, orders = self.settings.minibatches, batch.pop("orders", None)
+        if orders is None:  # so targets need no forward pass of their own
+            for minibatch in side_by_side(batch, count):
+                judgement = self.policy(minibatch)
+                yield self._with_targets(minibatch, judgement), judgement
+            return
+        batch = self._with_targets(batch, self._judge_in_pieces(batch, min(count, batch["valid"].shape[1])))
+        split = whole_trajectories if self.policy.state_size else single_rows
+        for order in orders:
+            for minibatch in split(batch, count, order):
+                yield minibatch, self.policy(minibatch)
+
+    @torch.no_grad()
+    def _judge_in_pieces(self, batch: Tensors, count: int) -> Judgement:
+        """Needs no more memory than a minibatch does."""
+        pieces = [self.policy(piece) for piece in side_by_side(batch, count)]
+        return Judgement(*(torch.cat(each, 1) for each in zip(*pieces, strict=True)))
+
+    @torch.no_grad()
+    def _with_targets(self, batch: Tensors, judgement: Judgement) -> Tensors:
+        """Targets are worked out in units of reward, and only then normalised for the critic."""
+        normalizer, limit, valid = self.policy.returns, self.settings.reward_clip, batch["valid"]
+        rewards = batch["reward"].clamp(-limit, limit) if limit else batch["reward"]
+        values = normalizer.restore(judgement.value).masked_fill_(batch["terminated"], 0)
+        returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, judgement))
+        if self.settings.normalize_returns:
+            normalizer.update(returns, valid)
+        if self.standardizes_advantages:
+            scaled = standardized(advantages, valid)
+        else:  # centred all the same: a critic that is too hopeful would push a lagging policy to an extreme
+            scaled = (advantages - masked_mean(advantages, valid)) / normalizer.std
+        return batch | {"return": normalizer(returns), "advantage": scaled}
+
+    def _descend(self, minibatch: Tensors, judgement: Judgement) -> Tensor:
+        """One gradient step. Returns the statistics."""
+        valid, log_ratio = minibatch["valid"], _log_ratio(minibatch, judgement)
+        per_row = torch.stack(
+            [
+                -self.objective(log_ratio, minibatch["advantage"]),
+                0.5 * (judgement.value - minibatch["return"]).square(),
+                judgement.entropy,
+                *self._extra_terms(minibatch, judgement),
+                kl_estimate(log_ratio.detach()),
+            ]
+        )
+        means = share_of_mean(per_row, valid)
+        norm = self.optimizer.step(means[:-1].dot(self._loss_weights))
+        return torch.cat([*summed(means.detach()), norm.unsqueeze(0)])
+
+    def _extra_terms(self, minibatch: Tensors, judgement: Judgement) -> list[Tensor]:
+        if self._extra_loss is None:
+            return []
+        term, rows = self._extra_loss(self.policy, minibatch, judgement), judgement.value.shape
+        if not isinstance(term, Tensor) or term.shape not in ((), rows):
+            found = tuple(term.shape) if isinstance(term, Tensor) else type(term).__name__
+            raise ValueError(f"the extra loss must be a scalar tensor or one of {tuple(rows)}, not {found}")
+        return [term.expand(rows)]
+
+
+def _log_ratio(batch: Tensors, judgement: Judgement) -> Tensor:
+    """Of the current policy to the one that acted; 0 on rows that are not valid."""
+    return torch.where(batch["valid"], judgement.log_prob - batch["log_prob"], 0).clamp(max=LOG_RATIO_LIMIT)

@@ -1,0 +1,92 @@
+"""A trained policy, for use one observation at a time."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from axiomrl.algorithms.parts.base import find_algorithm
+from axiomrl.envs.layout import Arrays, as_numpy
+from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY
+from axiomrl.envs.spaces import pick
+from axiomrl.experiment.job import new_policy
+from axiomrl.experiment.storage.checkpoints import Checkpoint, open_checkpoint
+from axiomrl.models.action_values import POLICIES
+from axiomrl.models.policy import Policy, Tensors
+
+
+def load(
+    run: str | os.PathLike[str], best: bool = False, policy: str | None = None, member: int | None = None
+) -> "Agent":
+    """The agent of a run's latest or best checkpoint, or of a checkpoint file. Needs no env and no GPU.
+
+    Where there are several policies, `policy` names one, or an agent that it plays. Of a population it takes
+    the best member, unless given another.
+    """
+    checkpoint = open_checkpoint(Path(run), best).of_member(member)
+    return Agent(trained_policy(checkpoint, checkpoint.roster.role_named(policy)))
+
+
+def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:
+    state = checkpoint.algorithms[index]
+    # With one of our networks, a user's algorithm need not be there to be imported.
+    network = POLICIES.get(state["kind"]) or find_algorithm(checkpoint.config.algo).network
+    policy = new_policy(network, checkpoint.roster.layouts[index], checkpoint.config)
+    policy.load_state_dict(state["policy"])
+    return policy.eval().requires_grad_(False)
+
+
+class Agent:
+    """Takes the env's raw observations. Made by `load`."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._layout = policy, policy.layout
+        self.reset()
+
+    def reset(self) -> None:
+        """Starts a new episode: clears the recurrent state."""
+        self._state: torch.Tensor | None = torch.zeros(1, self._policy.state_size)
+
+    def act(self, observation: Any, mask: Any = None, stochastic: bool = False) -> Any:
+        """An action of the env's space: the likeliest, or a sample. `mask` flags the legal options."""
+        rows = self._rows(observation, needs_critic=False)
+        if mask is None and self._layout.mask_source == "observation":
+            mask = observation[MASK_KEY]
+        if mask is not None:
+            masked = replace(self._layout, mask_source="info")
+            rows[MASK_KEY] = masked.empty_rows(1)[MASK_KEY]
+            masked.write_mask(rows, 0, mask)
+        action, _, self._state = self._policy.act(self._tensors(rows), greedy=not stochastic)
+        return self._layout.actions.one_by_one(action.numpy())[0]
+
+    def value(self, observation: Any, global_state: Any = None) -> float:
+        """The discounted return that the critic expects. With recurrence, ask before `act`.
+
+        A central critic also needs the env's `state()`, or else each agent's observation by its name.
+        """
+        rows = self._rows(observation, needs_critic=True, global_state=global_state)
+        return self._policy.value(self._tensors(rows)).item()
+
+    def _rows(self, observation: Any, needs_critic: bool, global_state: Any = None) -> Arrays:
+        rows = {}
+        for part in self._layout.observations:
+            try:
+                found = pick(global_state if part.root == GLOBAL_STATE else observation, part.path)
+            except (KeyError, IndexError, TypeError):
+                found = None
+            if found is None and (needs_critic or part not in self._policy.critic_only):
+                raise ValueError(f"{part.field} is missing")
+            values = part.blank if found is None else np.array(as_numpy(found), part.dtype)
+            if values.shape != part.shape:
+                raise ValueError(f"{part.field} must have the shape {part.shape}, not {values.shape}")
+            rows[part.field] = values[None]
+        return rows
+
+    def _tensors(self, rows: Arrays) -> Tensors:
+        tensors = {name: torch.from_numpy(array) for name, array in rows.items()}
+        if self._state is not None:
+            tensors |= {"state": self._state, "final": torch.zeros(1, dtype=torch.bool)}
+        return tensors

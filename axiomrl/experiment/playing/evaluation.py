@@ -1,0 +1,119 @@
+"""Plays whole episodes with a run's policies, among themselves or against an opponent."""
+
+import itertools
+from collections.abc import Callable
+from contextlib import closing
+from statistics import fmean, pstdev
+from typing import Literal
+
+import numpy as np
+
+from axiomrl.config.settings import Config
+from axiomrl.engine.global_random import seed_globals
+from axiomrl.engine.messages import Fault
+from axiomrl.envs.agents import Pairing
+from axiomrl.envs.batch import EnvBatch, Episode
+from axiomrl.envs.roster import Roster
+from axiomrl.envs.source import EnvSource
+from axiomrl.errors import RunError, SettingsError
+from axiomrl.experiment.playing.team import Team
+from axiomrl.experiment.storage.checkpoints import Checkpoint
+
+Opponent = Checkpoint | Literal["random"] | None
+MOST_ENVS = 16
+LONGEST_EPISODE = 200_000
+
+
+def on_evaluation_env(config: Config) -> Config:
+    """Wrappers are made for one kind of env, so only without them is the kind chosen afresh."""
+    return config.replace(
+        env=config.eval_env or config.env,
+        env_kwargs=config.env_kwargs | config.eval_env_kwargs,
+        vectorize=config.vectorize if config.wrappers or not config.eval_env else "auto",
+    )
+
+
+def summed_up(played: list[Episode], checkpoint: Checkpoint) -> dict[str, float]:
+    returns = [episode.episode_return for episode in played]
+    result = {
+        "mean_return": fmean(returns),
+        "std_return": pstdev(returns),
+        "episodes": len(played),
+        "mean_length": fmean(episode.length for episode in played),
+        "steps": checkpoint.tally.steps,
+        "seconds": checkpoint.tally.seconds,
+    }
+    if played[0].opponent:
+        for name, score in {"win_rate": 1, "loss_rate": 0}.items():
+            result[name] = fmean(episode.score == score for episode in played)
+    for role, name in enumerate(checkpoint.roster.roles if len(checkpoint.roster.roles) > 1 else ()):
+        if own := [each.by_role[role] for each in played if each.by_role and role in each.by_role]:
+            result[f"policy/{name}/mean_return"] = fmean(own)
+    return result
+
+
+def for_acting(config: Config) -> Config:
+    """Envs need not make the global state that only a critic sees."""
+    return config.replace(critic="separate")
+
+
+def evaluate(
+    checkpoint: Checkpoint,
+    episodes: int,
+    stochastic: bool = False,
+    seed: int = 0,
+    watch: Callable[[EnvBatch], object] = id,
+    source: EnvSource | None = None,
+    most_envs: int = MOST_ENVS,
+    opponent: Opponent = None,
+) -> list[Episode]:
+    """Each env has its quota of episodes beforehand: taking the first to end would favour short ones.
+
+    `watch` is called whenever the envs have new observations. Against an opponent, the sides take turns.
+    """
+    checkpoint = checkpoint.of_member()
+    source = source or EnvSource.probe(for_acting(checkpoint.config))
+    roster, count = source.roster, min(episodes, most_envs)
+    checkpoint.check_fits(checkpoint.config.env, roster)
+    seed_globals(seed)
+    quotas = [len(range(env, episodes, count)) for env in range(count)]
+    columns = count * source.columns_per_env
+    rows = roster.empty_rows(columns) | {"action": np.zeros((columns, roster.action_size), np.float32)}
+    teams = [Team(checkpoint, roster, rows, stochastic, seed)]
+    games = [itertools.count(env, count) for env in range(count)]
+    pair = None
+    if opponent:
+        _check_opponent(opponent, checkpoint.config.env, roster)
+        teams.append(Team(opponent, roster, rows, stochastic, seed + 1))
+        pair = lambda env: Pairing(next(games[env]) % (max(roster.sides) + 1), opponent=1)  # noqa: E731
+    observations = {name: rows[name] for name in roster.fields}
+
+    played: list[Episode] = []
+    with closing(source.batch(range(count), np.random.default_rng(seed), pair=pair)) as envs:
+        final, steps_since_episode = envs.reset(observations), 0
+        watch(envs)
+        while len(played) < episodes:
+            if (steps_since_episode := steps_since_episode + 1) > LONGEST_EPISODE:
+                raise RunError(f"an episode has lasted {LONGEST_EPISODE:,} steps; give the env a time limit")
+            due = envs.observed.copy()
+            due[final] = False
+            for number, team in enumerate(teams):
+                team.act(due & (envs.opponents == number), final)
+            outcome = envs.step(rows["action"], observations)
+            for broken in outcome.faults:
+                raise RunError(Fault.of(f"the env failed at its step {broken.step}", broken.error).in_full)
+            watch(envs)
+            final = outcome.final
+            for episode in outcome.episodes:
+                if quotas[episode.env]:
+                    quotas[episode.env] -= 1
+                    played.append(episode)
+                    steps_since_episode = 0
+    return played
+
+
+def _check_opponent(opponent: Opponent, env: str, roster: Roster) -> None:
+    if len(roster.agents) < 2:
+        raise SettingsError(f"--opponent needs an env with two sides, but {env} has one agent")
+    if isinstance(opponent, Checkpoint) and roster.seen_by_agents != opponent.roster.seen_by_agents:
+        raise SettingsError(f"the opponent was trained on other agents or spaces than those of {env}")

@@ -1,0 +1,71 @@
+"""Records episodes of trained policies as a dataset."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import torch
+
+from axiomrl.config.extras import load_feature
+from axiomrl.engine.global_random import seed_globals
+from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.source import EnvMaker, EnvSource
+from axiomrl.errors import RunError, SettingsError
+from axiomrl.experiment.playing.agent import Agent, trained_policy
+from axiomrl.experiment.playing.evaluation import LONGEST_EPISODE
+from axiomrl.experiment.storage.checkpoints import Checkpoint
+
+
+class Recording(NamedTuple):
+    """One episode, in the env's own values. It has one more observation, and mask, than it has actions."""
+
+    observations: list[Any]
+    masks: list[Any]
+    actions: list[Any]
+    rewards: list[float]
+    terminated: bool
+
+
+def record(
+    checkpoints: list[Checkpoint], name: str, episodes: int, stochastic: bool, seed: int
+) -> list[float]:
+    """The policies take turns, in the env of the first. Returns each episode's return."""
+    config = checkpoints[0].config
+    maker = EnvMaker.of(config)
+    if not maker.family.can_loop() or (maker.native and maker.wrappers) or checkpoints[0].roster.agents:
+        raise SettingsError(
+            f"a dataset holds episodes of single envs with one agent, which {config.env} is not"
+        )
+    source, returns = EnvSource.of(replace(maker, native=False), config), []
+    for checkpoint in checkpoints:
+        checkpoint.check_fits(config.env, source.roster)
+    agents = [Agent(trained_policy(checkpoint)) for checkpoint in checkpoints]
+    seed_globals(seed)
+    torch.manual_seed(seed)
+
+    def played(env: gym.Env) -> Iterator[Recording]:
+        for number in range(episodes):
+            yield (episode := _play(env, agents[number % len(agents)], stochastic, None if number else seed))
+            returns.append(sum(episode.rewards))
+
+    with closing(source.maker.single()) as env:
+        load_feature("datasets").write(name, env, config, played(env))
+    return returns
+
+
+def _play(env: gym.Env, agent: Agent, stochastic: bool, seed: int | None) -> Recording:
+    agent.reset()
+    observation, info = env.reset(seed=seed)
+    episode = Recording([deepcopy(observation)], [deepcopy(info.get(MASK_KEY))], [], [], False)
+    for _ in range(LONGEST_EPISODE):
+        episode.actions.append(agent.act(observation, episode.masks[-1], stochastic))
+        observation, reward, terminated, truncated, info = env.step(deepcopy(episode.actions[-1]))
+        episode.observations.append(deepcopy(observation))  # an env may reuse its arrays
+        episode.masks.append(deepcopy(info.get(MASK_KEY)))
+        episode.rewards.append(float(reward))
+        if terminated or truncated:
+            return episode._replace(terminated=bool(terminated))
+    raise RunError(f"an episode has lasted {LONGEST_EPISODE:,} steps; give the env a time limit")

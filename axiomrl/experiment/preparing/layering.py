@@ -1,0 +1,110 @@
+"""Merges the sources of settings: given ones over the file, over an earlier run, over the presets."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from axiomrl.config.files import read_settings
+from axiomrl.config.imports import anchored
+from axiomrl.config.presets import preset_names, read_preset
+from axiomrl.config.settings import Config, ModelSettings, nearest
+from axiomrl.envs.families import find_family
+from axiomrl.errors import SettingsError
+
+log = logging.getLogger(__name__)
+
+# A stored setting is worked out afresh when one that it usually follows from is changed.
+FOLLOWS = {
+    "num_workers": ("serial", "num_envs", "ray"),
+    "learners": ("serial",),
+    "ray": ("serial",),
+    "inference": ("serial", "ray", "num_workers", "device", "inference_workers", "inference_devices"),
+    "inference_workers": (
+        "serial",
+        "ray",
+        "num_workers",
+        "num_envs",
+        "device",
+        "inference",
+        "inference_devices",
+    ),
+    "inference_devices": ("device",),
+    "cuda_graphs": ("device",),
+    "learner_threads": ("serial", "learners", "ray", "num_workers", "device"),
+    "max_policy_lag": ("ray", "num_envs", "rollout", "batch_size"),
+}
+
+
+def combined(config: Config | str | os.PathLike[str] | None, settings: dict[str, Any]) -> Config:
+    """The arguments of `train` as one."""
+    if not isinstance(config, Config):
+        config = Config() if config is None else Config(config=config)
+    return config.replace(**settings)
+
+
+def standalone(given: Config) -> dict[str, Any]:
+    """The same settings for one file, which cannot name another or a preset."""
+    asked = asked_for(given)
+    return Config(**_named_preset(asked, asked.algo) | asked.given()).model_dump(
+        mode="json", exclude_unset=True, exclude={"config"}
+    )
+
+
+def asked_for(given: Config) -> Config:
+    """What the user said, directly or in a file. A preset's name is left in `config`."""
+    settings = given.given()
+    if given.config and (Path(given.config).expanduser().is_file() or given.config not in preset_names()):
+        file = Path(given.config).expanduser()
+        if not file.exists():
+            raise SettingsError(
+                f"--config {given.config} is neither a file nor one of the presets "
+                f"({', '.join(preset_names())}){nearest(given.config, preset_names())}"
+            )
+        settings = read_settings(file) | settings | {"config": None}
+    for name in settings.keys() & {"env", "encoder", "algo", "extra_loss", "eval_env"}:
+        settings[name] = settings[name] and anchored(settings[name])
+    if "wrappers" in settings:
+        settings["wrappers"] = [anchored(wrapper) for wrapper in settings["wrappers"]]
+    return Config(**settings)
+
+
+def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
+    """`inherited` are the model's settings in a run that this one starts from."""
+    family = find_family(asked.env, {}).preset
+    log.info("Preset: %s.", asked.config or family)
+    settings = _preset(family, asked.algo) | _named_preset(asked, asked.algo) | inherited | asked.given()
+    if asked.critic_keys and "critic" not in asked.model_fields_set:
+        settings["critic"] = "separate"
+    return Config(**settings)
+
+
+def for_resumed_run(asked: Config, stored: Config) -> Config:
+    preset = Config(**_named_preset(asked, stored.algo)).given()
+    # The run's model may have come from elsewhere than the preset, and the same command must resume it.
+    settings = {name: value for name, value in preset.items() if name not in ModelSettings.model_fields}
+    settings |= asked.given()
+    changed = {name for name, value in settings.items() if value != getattr(stored, name)}
+    dropped = {name for name, causes in FOLLOWS.items() if changed.intersection(causes)}
+    if (
+        stored.batch_size == stored.num_envs * stored.rollout
+        and _algorithm(stored.algo).learns_from == "rollouts"
+    ):
+        dropped.add("batch_size")
+    if stored.deterministic:  # its grouping is part of what it replays
+        dropped -= {"num_workers", "learner_threads"}
+    return Config(**stored.model_dump(exclude=dropped) | settings)
+
+
+def _named_preset(asked: Config, algo: str) -> dict[str, Any]:
+    return _preset(asked.config, algo) if asked.config else {}
+
+
+def _preset(name: str, algo: str) -> dict[str, Any]:
+    return read_preset(name, _algorithm(algo).preset)
+
+
+def _algorithm(name: str) -> Any:
+    from axiomrl.algorithms.parts.base import find_algorithm  # only now, since most sweeps need no torch
+
+    return find_algorithm(name)

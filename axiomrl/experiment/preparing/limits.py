@@ -1,0 +1,72 @@
+"""Refuses a run whose batches cannot be formed, or that this machine cannot hold."""
+
+import resource
+
+import torch
+
+from axiomrl import linux
+from axiomrl.config.settings import Config
+from axiomrl.engine.pipeline import Blueprint
+from axiomrl.engine.plan import Plan
+from axiomrl.envs.roster import Roster
+from axiomrl.errors import SettingsError
+
+FILES_PER_WORKER, OTHER_FILES = 3, 64
+
+
+def check_device(flag: str, device: str, config: Config) -> None:
+    if device == "cpu":
+        return
+    if config.deterministic:
+        raise SettingsError(f"--deterministic holds on a CPU only; add {flag} cpu")
+    if (torch.device(device).index or 0) >= (found := torch.cuda.device_count()):
+        raise SettingsError(f"{flag} {device}: torch sees {found} CUDA devices; use {flag} cpu")
+
+
+def check_batch_size(config: Config, synchronous: bool) -> None:
+    rows = config.batch_size or 0
+    unit = config.rollout * (config.num_envs if synchronous else config.population)
+    if rows % unit:
+        units = f"--num-envs x --rollout for {config.algo}" if synchronous else "--rollout"
+        units += " x --population" * (config.population > 1 and not synchronous)
+        below = rows // unit * unit
+        options = f"{below} or {below + unit}" if below else f"{unit}"
+        raise SettingsError(
+            f"--batch-size {rows} must be a multiple of {units}, which is {unit}; try {options}"
+        )
+
+
+def check_replay_size(config: Config, columns_per_env: int) -> None:
+    if config.replay_size < (least := 2 * (config.rollout + 1) * config.num_envs * columns_per_env):
+        raise SettingsError(f"--replay-size must be {least} or more: two trajectories of every env")
+
+
+def check_learners(config: Config, plan: Plan, roster: Roster) -> None:
+    if (count := config.learners) == 1:
+        return
+    if config.device != "cpu" and (config.device != "cuda" or torch.cuda.device_count() < count):
+        raise SettingsError(f"--learners {count} needs {count} GPUs and --device cuda, or --device cpu")
+    trajectories = plan.batch_columns // len(roster.seats)
+    share = trajectories // count * (config.rollout if config.rnn == "none" else 1)
+    if trajectories % count or share < config.minibatches:
+        raise SettingsError(
+            f"--learners {count} must divide a batch's {trajectories} trajectories, and leave each learner "
+            f"enough for {config.minibatches} minibatches; change --num-envs or --batch-size"
+        )
+
+
+def check_resources(blueprint: Blueprint) -> None:
+    needed, available = blueprint.memory_needed, linux.available_memory()
+    if needed > available:
+        raise SettingsError(
+            f"the buffers need {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB of memory is available. "
+            "Lower --num-envs, --rollout, --batch-size or --replay-size, "
+            "or shrink the observations or the model."
+        )
+    files = FILES_PER_WORKER * len(blueprint.plan.workers)
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if not blueprint.config.serial and files + OTHER_FILES > allowed:
+        raise SettingsError(
+            f"{len(blueprint.plan.workers)} workers need {files + OTHER_FILES} open files, but {allowed} are "
+            "allowed. Lower --num-workers, or raise `ulimit -n`."
+        )

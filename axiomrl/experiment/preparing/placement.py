@@ -1,0 +1,176 @@
+"""Works out the settings that were left to us."""
+
+import logging
+import math
+from collections import Counter
+
+import torch
+
+from axiomrl import linux
+from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
+from axiomrl.config.settings import Config
+from axiomrl.engine.plan import Plan
+from axiomrl.envs.roster import Roster
+from axiomrl.envs.source import EnvSource
+from axiomrl.errors import SettingsError
+from axiomrl.experiment.preparing import limits
+from axiomrl.experiment.preparing.datasets import NO_SIMULATOR
+from axiomrl.models.action_values import POLICIES
+from axiomrl.models.precision import has_bf16
+from axiomrl.models.twin import has_twin
+
+log = logging.getLogger(__name__)
+
+NODE_SETTINGS = ("num_workers", "inference", "inference_workers")  # each node works out its own
+USUAL_NODES = 4  # that the default limit on the lag allows for
+INTERVALS_PER_RUN = 20
+MOST_MLP_THREADS = 8
+FEW_CPUS = 4  # with no more, every process shares all of them
+WORKERS_PER_IMAGE_INFERENCE = 12
+LAG_ALLOWANCE = 4  # times the lag that full slots explain; beyond it, a worker has stalled
+
+
+def resolve(
+    config: Config, source: EnvSource, algorithm: type[Algorithm], asked: set[str]
+) -> tuple[Config, Plan]:
+    """The config with nothing left at `auto` or None that has a value here, and its plan.
+
+    `asked` are the settings that the user gave.
+    """
+    cpus, left_to_nodes = linux.granted_cpus(), config.model_dump(include=set(NODE_SETTINGS))
+    config = config.replace(device=_device(config))
+    config = config.replace(
+        num_workers=worker_count(config, source.roster.has_images),
+        vectorize="native" if source.maker.native else "loop",
+    )
+    assert config.num_workers
+    config = config.replace(num_envs=_env_count(config), **_intervals(config))
+    config = config.replace(
+        inference=_inference(config, cpus),
+        batch_size=config.batch_size or config.num_envs * config.rollout,
+        learner_threads=config.learner_threads or _learner_threads(config, source, cpus),
+        precision=_precision(config, source.roster),
+    )
+    config = config.replace(inference_workers=_inference_workers(config, source.roster))
+    if config.cuda_graphs and "cpu" in (config.device, *config.inference_devices):
+        raise SettingsError("--cuda-graphs needs the learner and inference on a GPU")
+    rows = config.num_envs * config.rollout
+    if algorithm.learns_from == "rollouts":
+        limits.check_batch_size(config, algorithm.synchronous)
+        config = config.replace(minibatches=_minibatches(config, source.roster, "minibatches" in asked))
+        rows = config.batch_size or rows
+    else:
+        limits.check_replay_size(config, source.columns_per_env)
+    own_cpus = linux.own_cpus() if cpus > FEW_CPUS else ()
+    plan = Plan.of(config, source.columns_per_env, algorithm.synchronous, cpus, own_cpus, rows)
+    limits.check_learners(config, plan, source.roster)
+    if config.max_policy_lag is None:
+        config = config.replace(
+            max_policy_lag=LAG_ALLOWANCE * plan.batches_held * (USUAL_NODES if config.ray else 1)
+        )
+    return (config.replace(**left_to_nodes), plan.for_gateway()) if config.ray else (config, plan)
+
+
+def _env_count(config: Config) -> int:
+    members = config.population
+    count = members * max(config.num_workers or 1, math.ceil(config.num_envs / members))
+    if count > config.num_envs:
+        why = "one for each worker" if members == 1 else "each worker steps equally many of each member"
+        log.warning("Raising num_envs from %d to %d: %s.", config.num_envs, count, why)
+    return count
+
+
+def _intervals(config: Config) -> dict[str, int]:
+    used = {"opponent_every": config.self_play, "population_every": config.population > 1}
+    used["eval_every"] = bool(config.dataset) and config.env != NO_SIMULATOR
+    usual = math.ceil(config.total_steps / INTERVALS_PER_RUN)
+    return {name: getattr(config, name) or usual for name in used if used[name]}
+
+
+def acts_in_numpy(config: Config, roster: Roster) -> bool:
+    on_cpu = set(config.inference_devices or [config.device]) == {"cpu"}
+    is_ours = find_algorithm(config.algo).network in POLICIES.values()
+    has_twins = is_ours and all(has_twin(each, config) for each in roster.layouts)
+    return on_cpu and config.precision == "fp32" and has_twins
+
+
+def _device(config: Config) -> str:
+    for device in config.inference_devices:
+        limits.check_device("--inference-devices", device, config)
+    if config.device == "auto":
+        return "cuda" if not config.deterministic and torch.cuda.is_available() else "cpu"
+    limits.check_device("--device", config.device, config)
+    return config.device
+
+
+def _precision(config: Config, roster: Roster) -> str:
+    devices = [torch.device(device) for device in (config.device, *config.inference_devices)]
+    if config.precision == "auto":
+        # The one network whose scores were checked in bf16. A small MLP would gain nothing.
+        checked = roster.has_images and config.encoder in ("auto", "nature")
+        return "bf16" if checked and all(map(has_bf16, devices)) else "fp32"
+    if config.precision == "bf16" and not all(map(has_bf16, devices)):
+        log.warning("This hardware has no bf16. Its rounding is imitated, which is slower than fp32.")
+    return config.precision
+
+
+def _inference_workers(config: Config, roster: Roster) -> int | None:
+    workers = config.num_workers or 1
+    if config.inference == "local":
+        return None
+    if (config.inference_workers or 0) > workers:
+        raise SettingsError(f"--inference-workers may be {workers} at most: one for each worker")
+    copies_images = config.device != "cpu" and roster.has_images
+    wanted = max(len(config.inference_devices), copies_images * workers // WORKERS_PER_IMAGE_INFERENCE, 1)
+    return config.inference_workers or min(wanted, workers)
+
+
+def worker_count(config: Config, images: bool = False) -> int:
+    if config.dataset:  # none is started
+        return 1
+    if config.num_workers or (config.serial and not config.deterministic):
+        return config.num_workers or 1
+    cpus = linux.granted_cpus()
+    if images and config.device == "cpu":
+        spared = cpus // 2  # convolutions take half of all time
+    elif cpus > FEW_CPUS:  # for the learner and inference; images need copying too
+        spared = (
+            config.learners + (config.inference_workers or 1) + images * (cpus // WORKERS_PER_IMAGE_INFERENCE)
+        )
+    else:
+        spared = 0
+    return max(1, min(cpus - spared, config.num_envs // max(2, config.population)))
+
+
+def _inference(config: Config, cpus: int) -> str:
+    if config.serial:
+        return "local"
+    if config.inference == "local" and (config.inference_workers or 1) > 1:
+        raise SettingsError(
+            "--inference-workers counts central processes; leave it out with --inference local"
+        )
+    if config.inference != "auto":
+        return config.inference
+    on_gpu = set(config.inference_devices or [config.device]) != {"cpu"}
+    return "central" if on_gpu or config.inference_workers or (config.num_workers or 1) > cpus else "local"
+
+
+def _learner_threads(config: Config, source: EnvSource, cpus: int) -> int:
+    """Half of the CPUs for convolutions. An MLP gains only from idle ones."""
+    if config.serial or config.deterministic or config.device != "cpu":
+        return 1
+    idle = cpus - (0 if config.dataset else config.num_workers or 1) - 1
+    return max(1, (cpus // 2 if source.roster.has_images else min(MOST_MLP_THREADS, idle)) // config.learners)
+
+
+def _minibatches(config: Config, roster: Roster, asked_for: bool) -> int:
+    fewest_agents = min(Counter(roster.seats).values())  # that one policy plays in an env
+    rows = (config.batch_size or 0) // config.population * fewest_agents
+    most, what = (rows, "rows") if config.rnn == "none" else (rows // config.rollout, "whole trajectories")
+    if config.minibatches <= most:
+        return config.minibatches
+    problem = f"a batch has {most} {what}, too few for --minibatches {config.minibatches}"
+    if asked_for:
+        raise SettingsError(f"{problem}; lower that, or raise --batch-size")
+    log.warning("Using %d minibatches: %s.", most, problem)
+    return most

@@ -1,0 +1,177 @@
+"""Gets a run ready, new or resumed. Everything that can be refused is refused before a file is written."""
+
+import logging
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
+from axiomrl.config.extras import load_feature
+from axiomrl.config.files import as_yaml, lasting_settings, read_settings
+from axiomrl.config.imports import import_object
+from axiomrl.config.settings import Config, ModelSettings, flag
+from axiomrl.engine.messages import Fault
+from axiomrl.engine.pipeline import Blueprint
+from axiomrl.engine.processes.isolated import call_isolated
+from axiomrl.envs.source import EnvSource
+from axiomrl.errors import RunError, SettingsError
+from axiomrl.experiment.job import TrainingJob
+from axiomrl.experiment.playing.evaluation import on_evaluation_env
+from axiomrl.experiment.policies.population import Population
+from axiomrl.experiment.preparing import layering, placement
+from axiomrl.experiment.preparing.blueprint import blueprint_of
+from axiomrl.experiment.preparing.combinations import check_combination, check_settings
+from axiomrl.experiment.preparing.datasets import read_dataset, with_env_of_dataset
+from axiomrl.experiment.storage.checkpoints import Checkpoint, Checkpoints, open_checkpoint
+from axiomrl.experiment.storage.folder import RunFolder, write_atomically
+from axiomrl.experiment.storage.summary import standing_at, write_summary
+
+log = logging.getLogger(__name__)
+
+MODEL_SETTINGS = tuple(ModelSettings.model_fields)
+LIFELONG_SETTINGS = ("algo", "env", "init_from", "population", "self_play", "frame_stack", *MODEL_SETTINGS)
+
+
+@dataclass(frozen=True)
+class Setup:
+    folder: RunFolder
+    blueprint: Blueprint
+    job: TrainingJob
+    start: Checkpoint
+
+
+def set_up(given: Config, cleanup: ExitStack) -> Setup:
+    """The folder stays locked until `cleanup` closes."""
+    asked = layering.asked_for(given)
+    folder = RunFolder(asked.run_dir) if asked.run_dir else None
+    existed = folder is not None and folder.path.exists()
+    if folder and existed:
+        cleanup.enter_context(folder.locked())
+    resumed = _resume_point(folder) if folder and existed else None
+    origin = resumed or (open_checkpoint(asked.init_from) if asked.init_from else None)
+    config = _resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
+    algorithm = find_algorithm(config.algo)
+    config = _fitted(config, algorithm, asked, origin)
+    if config.extra_loss:
+        import_object(config.extra_loss)
+    if config.wandb:
+        load_feature("wandb")
+    cluster = load_feature("ray")(config.ray) if config.ray else None
+
+    try:
+        source = _probe(config)
+        _check_evaluation(config, source)
+    except RunError:
+        if folder:
+            with nullcontext() if existed else folder.locked():
+                write_summary(standing_at(folder, resumed))
+        raise
+    check_combination(config, algorithm, source.roster)
+    if origin:
+        origin.check_fits(config.env, source.roster, critics_too=True)
+    blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
+    config = blueprint.config
+    if config.population > 1:
+        Population.drawn(config)  # refuses bad ranges
+    dataset = read_dataset(config, source.roster.layouts[0]) if config.dataset else None
+
+    folder = folder or RunFolder.new(config.env, config.algo.rpartition(":")[2])
+    if not existed:
+        cleanup.enter_context(folder.locked())
+    job = TrainingJob(config, source.roster, folder, dataset)
+    blueprint = replace(blueprint, gateway=cluster.gateway(blueprint, job)) if cluster else blueprint
+    start = resumed or job.first_checkpoint(origin)
+    try:
+        if not resumed:
+            job.checkpoints.save(start)
+        write_atomically(folder.config, as_yaml(lasting_settings(config)).encode())
+    except OSError as error:
+        raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
+    return Setup(folder, blueprint, job, start)
+
+
+def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: Checkpoint | None) -> Config:
+    """With what the algorithm requires, where neither the user nor earlier weights say otherwise."""
+    fixed = asked.given().keys() | (MODEL_SETTINGS if origin else ())
+    config = config.replace(**{name: each for name, each in algorithm.requires.items() if name not in fixed})
+    check_settings(config, algorithm)
+    if origin and origin.algorithms[0]["kind"] != algorithm.network.kind:
+        raise SettingsError(
+            f"--algo {config.algo} has another kind of network than {origin.config.algo}, "
+            "so it cannot start from those weights"
+        )
+    return config
+
+
+def _resume_point(folder: RunFolder) -> Checkpoint | None:
+    checkpoints = Checkpoints(folder)
+    if checkpoints.numbered():
+        checkpoint = checkpoints.newest(set_damaged_aside=True)
+        log.info("Resuming from step %s.", f"{checkpoint.tally.steps:,}")
+        return checkpoint
+    for file in (folder.metrics, folder.config):
+        if file.exists():
+            raise SettingsError(
+                f"{folder.path} holds {file.name} but no checkpoint to resume from, and a new run would "
+                "overwrite it; choose another --run-dir"
+            )
+    return None
+
+
+def _resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> Config:
+    edits = read_settings(folder.config) if folder.config.exists() else {}
+    edits = {name: value for name, value in edits.items() if value != getattr(checkpoint.config, name)}
+    config = layering.for_resumed_run(asked, checkpoint.config.replace(**edits))
+    advice = "Leave it out to resume, or choose another --run-dir."
+    _refuse_changes(config, checkpoint.config, LIFELONG_SETTINGS, advice)
+    return config
+
+
+def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
+    asked = with_env_of_dataset(asked)
+    if origin is None:
+        return layering.for_new_run(asked, {})
+    config = layering.for_new_run(asked, origin.config.model_dump(include=set(MODEL_SETTINGS)))
+    _refuse_changes(config, origin.config, MODEL_SETTINGS, "Leave it out to use --init-from.")
+    return config
+
+
+def _refuse_changes(config: Config, earlier: Config, names: tuple[str, ...], advice: str) -> None:
+    for name in names:
+        now, then = getattr(config, name), getattr(earlier, name)
+        moved = (
+            name in ("env", "encoder", "algo")
+            and Path(now).is_absolute()
+            and Path(now).name == Path(then).name
+        )
+        if now != then and not moved:
+            raise SettingsError(
+                f"{name} cannot change: the weights were trained with {flag(name)} {_typed(then)}, "
+                f"not {_typed(now)}. {advice}"
+            )
+
+
+def _typed(value: Any) -> str:
+    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def _check_evaluation(config: Config, source: EnvSource) -> None:
+    if not (config.eval_env or config.eval_env_kwargs):
+        return
+    if not config.eval_every:
+        raise SettingsError("--eval-env and --eval-env-kwargs need --eval-every")
+    if not _probe(other := on_evaluation_env(config)).roster.acts_like(source.roster):
+        raise SettingsError(f"the spaces of the evaluation env {other.env} differ from those of {config.env}")
+
+
+def _probe(config: Config) -> EnvSource:
+    what, workers = f"starting {config.env}", placement.worker_count(config)
+    try:
+        if config.serial:
+            return EnvSource.probe(config, workers)
+        return EnvSource.probe(config, workers, lambda read: call_isolated(read, what, config.step_timeout))
+    except (SettingsError, RunError):
+        raise
+    except Exception as error:
+        raise RunError(Fault.of(f"{what} failed", error).in_full) from error

@@ -1,0 +1,1 @@
+"""One module for each family of envs. Every EnvFamily that one defines is found."""

@@ -1,0 +1,63 @@
+"""EnvPool's C++ envs, as `envpool:Id`: `--env envpool:HalfCheetah-v4` or `--env envpool:Pong-v5`."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from axiomrl.config.settings import nearest
+from axiomrl.envs.families import EnvFamily
+from axiomrl.errors import SettingsError
+from axiomrl_ext.families.mujoco import is_mujoco
+
+BOOKKEEPING = ("env_id", "players", "elapsed_step")
+
+
+class EnvPool(EnvFamily):
+    extra, modules = "envpool", ("envpool",)
+
+    def __init__(self, env: str, kwargs: dict[str, Any]) -> None:
+        super().__init__(env, kwargs)
+        if self.matches() and is_mujoco(self.name):
+            self.preset = "mujoco"
+        elif self.matches() and find_spec("envpool"):
+            import envpool
+
+            task = envpool.registration.registry.envpools.get(self.name, {}).get("gymnasium", ("",))
+            self.preset = "atari" if task[0] == "envpool.atari" else self.preset
+
+    def matches(self) -> bool:
+        return self.module == "envpool"
+
+    def can_loop(self) -> bool:
+        return False
+
+    def can_vectorize(self) -> bool:
+        return True
+
+    def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
+        import envpool
+
+        if self.name not in (known := envpool.list_all_envs()):
+            raise SettingsError(f"EnvPool has no env {self.name!r}{nearest(self.name, known)}")
+        options = {"num_threads": min(threads, count), "seed": seed} | self.kwargs
+        return Pool(envpool.make_gymnasium(self.name, num_envs=count, **options), count)
+
+
+class Pool(VectorEnv):
+    """A pool as a plain vector env. Its seed was fixed when it was made."""
+
+    def __init__(self, pool: Any, count: int) -> None:
+        self._pool, self.num_envs = pool, count
+        self.single_observation_space, self.single_action_space = pool.observation_space, pool.action_space
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+    def reset(self, **_: Any) -> Any:
+        return self._pool.reset()
+
+    def step(self, actions: Any) -> Any:
+        *results, info = self._pool.step(actions)
+        return *results, {key: value for key, value in info.items() if key not in BOOKKEEPING}
+
+    def close_extras(self, **_: Any) -> None:
+        self._pool.close()

@@ -1,0 +1,120 @@
+"""The manual names only what exists, and its commands run."""
+
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from axiomrl.cli.flags import parse_flags
+from tests.running import BIN, ROOT, isolated
+from tests.surface import current
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OTHERS_FLAGS = {
+    "--help",
+    "--no-",
+    "--num_workers",
+    "--placement",
+    "--head",
+    "--num-cpus",
+    "--address",
+    "--generate",
+}
+OTHERS_FLAGS |= {"--exclude", "--nodes", "--ntasks-per-node", "--block"}
+SHORT = "--total-steps 12_000 --max-seconds 3"
+MAZE = """
+import gymnasium as gym
+
+
+class Maze(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 99, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self, size=5):
+        self.size = size
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.age = 0
+        return self.observation_space.low, {}
+
+    def step(self, action):
+        self.place, self.age = self.place + int(action), self.age + 1
+        arrived = self.place >= self.size
+        return self.observation_space.low + self.place, float(arrived), arrived, self.age >= 20, {}
+
+
+def make():
+    return Maze()
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def anchors(page):
+    titles = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_the_settings_page_is_what_the_config_gives():
+    maker = runpy.run_path(str(ROOT / "docs/make_settings.py"))
+    assert maker["PAGE"].read_text() == maker["page"](), "run: python docs/make_settings.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_flags_exist(page):
+    text = page.read_text()
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / (file or page.name)
+        assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
+    if page.name == "switching.md":  # its first columns are those of other trainers
+        text = re.sub(r"(?m)^\|[^|]*\|", "", text)
+    ours = {word for line in current() for word in line.split() if word.startswith("--")}
+    named = set(re.findall(r"(?<![\w!-])--[a-z][\w-]*", text))
+    assert {each for each in named - OTHERS_FLAGS if each.replace("--no-", "--") not in ours} == set()
+    for program, *arguments in commands(page):
+        if program == "axiomrl-run" and arguments != ["--help"]:
+            assert parse_flags(arguments).given()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "page", [each for each in PAGES if each.stem != "tutorial"], ids=lambda page: page.name
+)
+def test_its_commands_and_programs_run(page):
+    """As written, but cut short. Left out are those that need a GPU or other machines."""
+    Path("my_package").mkdir()
+    Path("my_package/__init__.py").write_text(
+        "import gymnasium\ngymnasium.register('Maze-v0', 'my_package.maze:Maze')"
+    )
+    for file in ("maze.py", "my_package/maze.py"):
+        Path(file).write_text(MAZE)
+    scripts = ["from gymnasium.wrappers import TimeLimit\nimport torch\nfrom maze import Maze"]
+    for text in blocks(page, "python"):
+        if file := re.match(r"# (\w+.py); train with (.*)", text):
+            Path(file[1]).write_text(text)
+            for flags in file[2].split(", or "):
+                run(f"axiomrl-run {flags} {SHORT}")
+        else:
+            scripts.append(text)
+    for words in commands(page):
+        if words[0].startswith("axiomrl") and not re.search(r"cuda:|:6379", line := shlex.join(words)):
+            run(f"{line} {SHORT}" if words[0] == "axiomrl-run" else line)
+    run(shlex.join([sys.executable, "-c", "\n".join(scripts)]))
+
+
+def run(line):
+    places = {"PATH": f"{BIN}:{os.environ['PATH']}", "MINARI_DATASETS_PATH": str(Path("datasets").absolute())}
+    command = isolated(*shlex.split(line)) if "--ray" in line else shlex.split(line)
+    subprocess.run(command, env=os.environ | places, check=True)
