@@ -136,7 +136,7 @@ def _plugged_in() -> list[type[EnvFamily]]:
 
 def _families_in(found: Any) -> list[type[EnvFamily]]:
     """An entry point names a family, or a package whose modules define them."""
-    if inspect.isclass(found):
+    if not inspect.ismodule(found):
         return [found]
     modules = (import_module(each.name) for each in iter_modules(found.__path__, f"{found.__name__}."))
     return [
