@@ -13,8 +13,9 @@ CONTESTS: dict[str, dict[str, Any]] = {
     "dqn": {"algo": "dqn", "env": "CartPole-v1", "normalize_obs": False, "total_steps": 10**12},
     "sac": {"algo": "sac", "env": "HalfCheetah-v4", "learning_starts": 256, "total_steps": 10**12},
 }
-# Both act on their networks from the start, as they do for most of a run.
+# They act on their networks from the start, as they do for most of a run.
 CONTESTS["dqn"]["exploration_share"] = 1e-12
+CONTESTS["sac-wide"] = CONTESTS["sac"] | {"config": "mujoco-long"}
 
 
 def hold(name: str, venvs: Path, rounds: int) -> None:

@@ -5,9 +5,9 @@ python -m benchmarks.report
 
 import re
 
-from benchmarks import report_learning, report_many, report_speed
+from benchmarks import report_cluster, report_learning, report_many, report_replay, report_speed
 from benchmarks.common import ROOT
-from benchmarks.learning import PUBLISHED, ROWS
+from benchmarks.learning import DEFAULTS, PUBLISHED, REPLAYED
 
 PAGE = ROOT / "docs" / "benchmarks.md"
 
@@ -21,7 +21,14 @@ def main() -> None:
         "ceiling": report_speed.ceiling_table(),
         "many": report_many.many_table(),
         "published": report_learning.learning_table(list(PUBLISHED)),
-        "defaults": report_learning.learning_table([name for name in ROWS if name not in PUBLISHED]),
+        "defaults": report_learning.learning_table(list(DEFAULTS)),
+        "replayed": report_learning.learning_table(list(REPLAYED)),
+        "replay-peers": report_replay.peers_table(),
+        "replay-speed": report_replay.speed_table(),
+        "ray-learning": report_cluster.learning_table(),
+        "ray-speed": report_cluster.speed_table(),
+        "ray-costs": report_cluster.costs_table(),
+        "saturation": report_cluster.saturation_table(),
     }
     text = PAGE.read_text()
     for name, content in tables.items():

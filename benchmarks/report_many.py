@@ -1,18 +1,12 @@
 """The table of learning with many agents and many policies."""
 
-from collections.abc import Iterable
 from statistics import fmean
 
 from benchmarks.many import SUITE
 from benchmarks.report_learning import millions
-from benchmarks.tables import number, table
+from benchmarks.tables import Judged, judged_table, listed, number
 
 GAP_TO_CLOSE, MOST_LOSSES, FEWEST_WINS = 0.6, 0.02, 0.95
-Judged = tuple[str, bool]  # the result in words, and whether it meets the target
-
-
-def listed(values: Iterable[float]) -> str:
-    return ", ".join(map(number, values))
 
 
 def spread(runs: list[dict]) -> Judged:
@@ -57,12 +51,4 @@ ROWS = {
 
 
 def many_table() -> str:
-    rows = []
-    for name, (target, judge) in ROWS.items():
-        runs, wanted = SUITE.recorded(name), len(SUITE.trials[name].seeds)
-        text, is_met = judge(runs) if runs else ("", False)
-        verdict = "met" if is_met else "**missed**"
-        rows.append(
-            [target, text, verdict if len(runs) == wanted else f"**{len(runs)} of {wanted} seeds run**"]
-        )
-    return table(["target", "result", ""], rows)
+    return judged_table(SUITE, ROWS)

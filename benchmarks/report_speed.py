@@ -25,16 +25,20 @@ def medians(contest: str, key: str = "steps_per_second") -> dict[str, float]:
     return {trainer: median(run[key] for run in own) for trainer, own in runs.items() if key in own[0]}
 
 
+def ratio_cells(contest: str, target: float) -> list[str]:
+    ratio = read(f"speed/{contest}")["ratio"]
+    return [f"**{ratio:.2f}**", f"{target:g}{'' if ratio >= target else ', missed'}"]
+
+
 def throughput_table() -> str:
     rows = []
     for name, target in TARGETS.items():
-        rates, ratio = medians(name), read(f"speed/{name}")["ratio"]
+        rates = medians(name)
         rows.append(
             [
                 name,
                 *(f"{rates[trainer]:,.0f}" if trainer in rates else "" for trainer in NAMES),
-                f"**{ratio:.2f}**",
-                f"{target:g}{'' if ratio >= target else ', missed'}",
+                *ratio_cells(name, target),
                 f"{rates['axiomrl'] / rates['envs only']:.0%}",
             ]
         )

@@ -43,5 +43,5 @@ by_algo:
     max_grad_norm: 1000
   iql:
     <<: *offline
-    total_steps: 1.5e7
+    total_steps: 1e7
     lr: 5e-4

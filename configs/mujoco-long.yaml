@@ -15,3 +15,13 @@ by_algo:
     minibatches: 8
     clip: 0.2
   ppo: *clipped
+  sac: &replayed  # as in the papers
+    total_steps: 1e6
+    rollout: 8
+    replay_ratio: 1
+    gamma: 0.99
+    hidden: [256, 256]
+    lr: 3e-4
+  td3:
+    <<: *replayed
+    initial_std: 0.1

@@ -17,14 +17,15 @@ by_algo:
     minibatches: 8
     clip: 0.25
     lr: 1e-3
-  sac: &replayed  # as in the papers
+  sac: &replayed  # a quarter of the papers' cost for each step; mujoco-long has their settings
     num_envs: 4
     rollout: 8
     batch_size: 256
     learning_starts: 5000
+    replay_ratio: 0.5
     gamma: 0.99
-    hidden: [256, 256]
-    lr: 3e-4
+    hidden: [128, 128]
+    lr: 1e-3
   td3:
     <<: *replayed
     initial_std: 0.1
@@ -32,6 +33,6 @@ by_algo:
     total_steps: 5e6
     lr: 1e-3
   iql:
-    total_steps: 1.5e7
+    total_steps: 1e7
     gamma: 0.99
     lr: 5e-4

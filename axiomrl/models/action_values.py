@@ -45,8 +45,8 @@ class TwinCritics(nn.Module):
         for weight, bias in hidden:
             values = self._activation(torch.baddbmm(bias, values, weight))
         weight, bias = last
-        # As a row: a product with one column is several times slower.
-        return torch.baddbmm(bias, weight.mT, values.mT).squeeze(1)
+        # The product as a row is quicker, but its transposed gradient slows the layer below by more.
+        return torch.baddbmm(bias, values, weight).squeeze(2)
 
 
 def _uniform(shape: tuple[int, ...], inputs: int) -> Tensor:
