@@ -9,3 +9,8 @@ by_algo:
     entropy_weight: 0
     lr: 2e-3
   ppo: *clipped
+  dqn:
+    n_step: 3
+    target_rate: 0.005
+    exploration_share: 0.3
+    normalize_obs: false
