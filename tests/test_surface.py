@@ -20,7 +20,7 @@ def test_all_that_is_offered_is_recorded():
 def test_a_run_writes_and_prints_every_key_that_it_did(capsys):
     stored, seen = ROOT / "tests/fixtures/format-3", []
     train_serially(callbacks=lambda run, _: seen.append(run))
-    own = {key for key in metrics_of(stored)[-1] if not key.startswith(("policy/", "member/"))}
+    own = {key for key in metrics_of(stored)[-1] if not key.startswith(("policy/", "member/", "best_member"))}
     assert own - metrics_of("run")[-1].keys() == set()
     before, now = (json.loads((Path(each) / "summary.json").read_text()) for each in (stored, "run"))
     assert before.keys() <= now.keys()

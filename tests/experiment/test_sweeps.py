@@ -186,7 +186,7 @@ def test_a_bad_sweep_file_is_refused_with_its_cause(content, message):
 
 def test_a_stored_search_opens_and_goes_on():
     shutil.copytree(ROOT / "tests/fixtures/sweep-3", "sweep")
-    (stored,) = Trial.all_in(Path("sweep"))
+    (stored,) = Trial.all_in(Path("sweep").absolute())
     trials = sweep(read_spec(Path("sweep/sweep.yaml")).model_copy(update={"trials": 2}))
     assert stored in trials and stored.score > 0
     assert sorted((trial.number, trial.state) for trial in trials) == [(0, "finished"), (1, "finished")]
