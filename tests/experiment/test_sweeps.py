@@ -163,6 +163,7 @@ def test_a_preempted_submitit_job_saves_is_requeued_and_resumes(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        ("# grid: {lr: [1]}", "it is empty"),
         ("gird: {lr: [1]}", "did you mean 'grid'"),
         ("env: Acrobot-v1", "belongs under `settings`"),
         ("grid: {lrr: [1]}", "did you mean 'lr'"),

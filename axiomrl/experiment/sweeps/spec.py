@@ -68,7 +68,9 @@ class Spec(BaseModel):
 
 
 def read_spec(file: Path) -> Spec:
-    mapping: dict[str, Any] = {"dir": f"runs/{file.stem}"} | read_mapping(file)
+    if not (written := read_mapping(file)):
+        raise SettingsError(f"{file}: it is empty; a sweep needs `settings`, and a `grid` or a `search`")
+    mapping: dict[str, Any] = {"dir": f"runs/{file.stem}"} | written
     try:
         for part in ("settings", "grid", "search"):
             if isinstance(mapping.get(part), dict):
