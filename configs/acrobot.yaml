@@ -11,6 +11,6 @@ by_algo:
   ppo: *clipped
   dqn:
     n_step: 3
-    target_rate: 0.005
+    replay_size: 100_000
     exploration_share: 0.3
     normalize_obs: false

@@ -12,10 +12,10 @@ by_algo:
     rollout: 16
     batch_size: 128
     replay_ratio: 0.0625
-    replay_size: 100_000
+    replay_size: 500_000  # a replay that drops its early failures lets the policy make them again
     learning_starts: 5000
-    n_step: 5
-    target_rate: 0.02
+    n_step: 10
+    target_rate: 0.005
     hidden: [128, 128]
     activation: relu
     max_grad_norm: 10
