@@ -39,7 +39,7 @@ class SAC(OffPolicy):
 
         action, log_prob = policy.head.sample(policy.actor(parts))
         entropy = -log_prob.mean()
-        policy_loss = -temperature * entropy - critics(features.detach(), action).amin(0).mean()
+        policy_loss = -temperature * entropy - critics.judge(features, action).amin(0).mean()
         # It falls while the entropy is above its target, which is -1 for each element of an action.
         temperature_loss = log_temperature * (entropy.detach() + action.shape[1])
         statistics = {"policy_loss": policy_loss, "entropy": entropy, "temperature": temperature}

@@ -40,7 +40,7 @@ class TD3(OffPolicy):
         self.descend(self.critic_optimizer, value_loss, value_loss=value_loss, value=target.mean())
 
         if self.gradient_steps % ACTOR_DELAY == 0:
-            policy_loss = -critics(features.detach(), self.actor(parts))[0].mean()
+            policy_loss = -critics.judge(features, self.actor(parts))[0].mean()
             self.descend(self.actor_optimizer, policy_loss, policy_loss=policy_loss)
             self.move_targets()
         return errors.detach().abs().mean(0)

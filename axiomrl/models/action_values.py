@@ -1,5 +1,6 @@
 """Policies that value actions, and not only states."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 
 import torch
@@ -8,8 +9,8 @@ from torch import Tensor, nn
 from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY
+from axiomrl.models.dense import dense
 from axiomrl.models.explorers import DuelingHead, NoisyHead, SquashedHead, best_allowed
-from axiomrl.models.layers import ACTIVATIONS
 from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors, Trunk
 
 
@@ -34,19 +35,26 @@ class TwinCritics(nn.Module):
         sizes = list(pairwise((self.trunk.size + policy.layout.actions.size, *settings.hidden, 1)))
         self.weights = nn.ParameterList(_uniform((2, before, after), before) for before, after in sizes)
         self.biases = nn.ParameterList(_uniform((2, 1, after), before) for before, after in sizes)
-        self._activation = ACTIVATIONS[settings.activation](
-            **{"inplace": True} if settings.activation != "tanh" else {}
-        )
+        self._activation = settings.activation
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         """The values [2, N], from the features of `trunk`."""
+        return self._values(features, action, self.weights.parameters(), self.biases.parameters())
+
+    def judge(self, features: Tensor, action: Tensor) -> Tensor:
+        """The same, with a gradient for the action alone."""
+        weights, biases = (map(Tensor.detach, each.parameters()) for each in (self.weights, self.biases))
+        return self._values(features.detach(), action, weights, biases)
+
+    def _values(
+        self, features: Tensor, action: Tensor, weights: Iterable[Tensor], biases: Iterable[Tensor]
+    ) -> Tensor:
         values = torch.cat([features, action], 1).expand(2, -1, -1)
-        *hidden, last = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
+        *hidden, last = zip(weights, biases, strict=True)
         for weight, bias in hidden:
-            values = self._activation(torch.baddbmm(bias, values, weight))
+            values = dense(values, weight.mT, bias, self._activation)
         weight, bias = last
-        # The product as a row is quicker, but its transposed gradient slows the layer below by more.
-        return torch.baddbmm(bias, values, weight).squeeze(2)
+        return (values * weight.mT).sum(2) + bias.squeeze(2)  # a product with one column is slower
 
 
 def _uniform(shape: tuple[int, ...], inputs: int) -> Tensor:

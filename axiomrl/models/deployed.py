@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from axiomrl.envs.actions import ActionPart
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.envs.spaces import KeyPath
-from axiomrl.models.layers import MLP
+from axiomrl.models.layers import use_plain_layers
 from axiomrl.models.policy import Policy
 
 
@@ -23,9 +23,7 @@ class Deployed(nn.Module):
         self._inputs = policy.actor_inputs
         self.inputs, self.actor, self.head = nn.ModuleList(self._inputs), policy.actor, policy.head
         self.decoders = nn.ModuleList(_Decoder(part, span) for part, span in layout.actions.spans)
-        for module in self.modules():
-            if isinstance(module, MLP):
-                module.fuses_tanh = False
+        use_plain_layers(self)
 
         self.state_size = policy.actor.span.stop
         extras = [MASK_KEY] * bool(layout.mask_source) + ["state"] * bool(self.state_size)

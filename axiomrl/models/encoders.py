@@ -10,7 +10,7 @@ from axiomrl.config.imports import import_object
 from axiomrl.config.settings import ModelSettings
 from axiomrl.errors import SettingsError
 from axiomrl.models.inputs import Input
-from axiomrl.models.layers import MLP, initialized, joined
+from axiomrl.models.layers import MLP, Dense, initialized, joined
 
 Shape = tuple[int, ...]
 
@@ -44,7 +44,7 @@ def impala_resnet(shape: Shape) -> nn.Sequential:
 
 def _with_dense_layer(layers: nn.Sequential, shape: Shape, size: int) -> nn.Sequential:
     flat = layers(torch.zeros(1, *shape)).numel()
-    layers.extend([nn.Flatten(), initialized(nn.Linear(flat, size)), nn.ReLU(inplace=True)])
+    layers.extend([nn.Flatten(), Dense(flat, size, "relu")])
     return layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

@@ -1,15 +1,21 @@
 """Small building blocks."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
-ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
-_MINUS_ONE = torch.tensor(-1.0)
+from axiomrl.models.dense import dense
+
+Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "elu": nn.functional.elu,
+}
 
 
 def initialized(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
@@ -20,39 +26,32 @@ def initialized(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     return layer
 
 
+class Dense(nn.Linear):
+    """With its activation."""
+
+    def __init__(self, inputs: int, outputs: int, activation: str) -> None:
+        super().__init__(inputs, outputs)
+        self.activation, self.is_tuned = activation, True
+        initialized(self)
+
+    def forward(self, values: Tensor) -> Tensor:
+        if self.is_tuned:
+            return dense(values, self.weight, self.bias, self.activation)
+        return ACTIVATIONS[self.activation](super().forward(values))
+
+
+def use_plain_layers(model: nn.Module) -> None:
+    """Only torch's usual operations, which autocast and the exporters know."""
+    for module in model.modules():
+        if isinstance(module, Dense):
+            module.is_tuned = False
+
+
 class MLP(nn.Sequential):
     def __init__(self, inputs: int, hidden: tuple[int, ...], activation: str) -> None:
         super().__init__()
-        self._dense = [initialized(nn.Linear(*sizes)) for sizes in pairwise((inputs, *hidden))]
-        for layer in self._dense:
-            self.extend([layer, ACTIVATIONS[activation]()])
-        self.fuses_tanh = activation == "tanh"
-
-    def forward(self, values: Tensor) -> Tensor:
-        if not (self.fuses_tanh and values.is_cpu):
-            return super().forward(values)
-        for layer in self._dense:
-            values = _TanhLayer.apply(values, layer.weight, layer.bias)
-        return values
-
-
-class _TanhLayer(torch.autograd.Function):
-    """tanh(z) as 2 sigmoid(2z) - 1, in place. On a CPU, torch.tanh costs twice the layer before it."""
-
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        outputs = torch.addmm(bias, inputs, weight.t(), beta=2, alpha=2).sigmoid_()
-        torch.add(_MINUS_ONE, outputs, alpha=2, out=outputs)
-        ctx.save_for_backward(inputs, weight, outputs)
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        inputs, weight, outputs = ctx.saved_tensors
-        gradient = torch.ops.aten.tanh_backward(gradient, outputs)
-        # A product with few columns is several times slower than its transpose.
-        of_weight = (inputs.t() @ gradient).t() if len(weight) > weight.shape[1] else gradient.t() @ inputs
-        return gradient @ weight if ctx.needs_input_grad[0] else None, of_weight, gradient.sum(0)
+        for depth, sizes in enumerate(pairwise((inputs, *hidden))):
+            self.add_module(str(2 * depth), Dense(*sizes, activation))  # as checkpoints name them
 
 
 def project(features: Tensor, layers: list[nn.Linear]) -> tuple[Tensor, ...]:

@@ -14,7 +14,7 @@ from axiomrl.models.critic_keys import critic_only_parts
 from axiomrl.models.distributions import ActionHead
 from axiomrl.models.encoders import make_encoder
 from axiomrl.models.inputs import Input, make_input
-from axiomrl.models.layers import MLP, initialized, joined, project
+from axiomrl.models.layers import initialized, joined, project, use_plain_layers
 from axiomrl.models.normalizer import Normalizer
 from axiomrl.models.precision import in_bf16
 
@@ -86,11 +86,10 @@ class Policy(nn.Module, ABC):
         """The values [N] of rows [N, ...], in units of reward."""
 
     def use_bf16(self) -> None:
+        use_plain_layers(self)
         for module in self.modules():
             if isinstance(module, Trunk):
                 module.bf16 = True
-            elif isinstance(module, MLP):
-                module.fuses_tanh = False
 
     def act(self, rows: Tensors, noise: torch.Generator | None = None, greedy: bool = False) -> Decision:
         """One step for rows [N, ...]."""

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from axiomrl.errors import SettingsError
 from axiomrl.models.flat import FlatWeights
-from axiomrl.models.layers import MLP, project
+from axiomrl.models.layers import project
 from axiomrl.models.normalizer import Normalizer
 from tests.batches import VECTOR, acted_batch, make_policy
 
@@ -151,13 +151,3 @@ def test_the_normalizer_has_the_moments_of_all_valid_rows():
         normalizer.update(piece, flags)
     assert_close(normalizer.mean, values[valid].mean(0))
     assert_close(normalizer.std, values[valid].std(0, correction=0), atol=1e-3, rtol=0)
-
-
-def test_fused_tanh_layers_have_the_values_and_gradients_of_plain_ones():
-    network, inputs = MLP(3, (8, 5), "tanh"), (10 * torch.randn(99, 3)).requires_grad_()
-    ours, plain = network(inputs), torch.nn.Sequential(*network)(inputs)
-    assert_close(ours, plain)
-    weights, wanted = torch.randn(99, 5), [inputs, *network.parameters()]
-    assert_close(
-        *(torch.autograd.grad(each, wanted, weights) for each in (ours, plain)), atol=1e-4, rtol=1e-4
-    )

@@ -1,0 +1,95 @@
+"""A dense layer with its activation, tuned for a CPU. With a leading axis, it is several side by side.
+
+torch's float32 products use MKL, which leaves AVX-512 unused on AMD. oneDNN, which comes with torch, uses it.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+HAS_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+FEWEST_MULTIPLICATIONS = 1 << 23  # that pay for a call of oneDNN
+_MINUS_ONE = torch.tensor(-1.0)
+_IN_PLACE = {
+    "relu": torch.relu_,
+    "tanh": torch.tanh_,
+    "elu": nn.functional.elu_,
+}
+_SLOPED = {  # a gradient, and the activation's outputs
+    "relu": lambda gradient, outputs: torch.ops.aten.threshold_backward.default(gradient, outputs, 0),
+    "tanh": torch.ops.aten.tanh_backward.default,
+    "elu": lambda gradient, outputs: torch.ops.aten.elu_backward.default(gradient, 1, 1, 1, True, outputs),
+}
+
+
+def dense(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
+    """For inputs [N, I], a weight [O, I] and a bias [O]; or [K, N, I], [K, O, I] and [K, 1, O]."""
+    if not (inputs.is_cpu and (activation == "tanh" or _is_large(inputs, weight))):
+        return _plain(inputs, weight, bias, activation)
+    return (_Layer.apply if torch.is_grad_enabled() else _tuned)(inputs, weight, bias, activation)
+
+
+def _plain(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
+    if inputs.ndim == 2:
+        return _IN_PLACE[activation](nn.functional.linear(inputs, weight, bias))
+    return _IN_PLACE[activation](torch.baddbmm(bias, inputs, weight.mT))
+
+
+class _Layer(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
+        outputs = _tuned(inputs, weight, bias, activation)
+        ctx.save_for_backward(inputs, weight, outputs)
+        ctx.activation = activation
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight, outputs = ctx.saved_tensors
+        gradient = _SLOPED[ctx.activation](gradient, outputs)
+        wants_inputs, wants_weight, wants_bias, _ = ctx.needs_input_grad
+        return (
+            _product(gradient, weight.mT) if wants_inputs else None,
+            _weight_gradient(gradient, inputs, weight) if wants_weight else None,
+            gradient.sum(-2, keepdim=gradient.ndim > 2) if wants_bias else None,
+            None,
+        )
+
+
+def _tuned(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
+    if not _is_large(inputs, weight):  # as 2 sigmoid(2z) - 1, since torch.tanh costs twice the product
+        affine = torch.addmm if inputs.ndim == 2 else torch.baddbmm
+        outputs = affine(bias, inputs, weight.mT, beta=2, alpha=2).sigmoid_()
+        return torch.add(_MINUS_ONE, outputs, alpha=2, out=outputs)
+    if activation == "elu":
+        return nn.functional.elu_(_with_onednn(inputs, weight, bias, "none"))
+    return _with_onednn(inputs, weight, bias, activation)
+
+
+def _weight_gradient(gradient: Tensor, inputs: Tensor, weight: Tensor) -> Tensor:
+    """Laid out as the weight is, unless that has few columns: such a product is several times slower."""
+    rows, columns = weight.shape[-2:]
+    if rows <= columns and weight.is_contiguous():
+        return _product(gradient.mT, inputs.mT)
+    return _product(inputs.mT, gradient.mT).mT
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right.mT. oneDNN's has no gradient, which a second derivative would need."""
+    if _is_large(left, right) and not torch.is_grad_enabled():
+        return _with_onednn(left, right, None, "none")
+    return left @ right.mT
+
+
+def _is_large(inputs: Tensor, weight: Tensor) -> bool:
+    (rows, width), outputs = inputs.shape[-2:], weight.shape[-2]
+    is_possible = HAS_AVX512 and inputs.is_cpu and inputs.dtype == torch.float32
+    return is_possible and rows * width * outputs >= FEWEST_MULTIPLICATIONS
+
+
+def _with_onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
+    if inputs.ndim == 2:
+        return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, activation, [], "")
+    biases = [None] * len(weight) if bias is None else bias.squeeze(1)
+    return torch.stack([_with_onednn(*each, activation) for each in zip(inputs, weight, biases, strict=True)])
