@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 7.5  # that a stop waits for the learner; schedulers commonly allow ten
 ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}  # the learners share one machine
+# Some 50 µs, from one operation to the next. Threads that sleep in between halve a small network's speed.
+BRIEF_SPIN = {"GOMP_SPINCOUNT": "3000"}
 
 
 class ProcessHost:
@@ -31,7 +33,7 @@ class ProcessHost:
                 f"rank{rank}" if rank else "learner",
                 run_learner,
                 (*arguments, rank, meeting_file),
-                ON_LOOPBACK,
+                ON_LOOPBACK | BRIEF_SPIN,
             )
             for rank in range(pipeline.config.learners)
         )

@@ -48,7 +48,7 @@ def resolve(
     config = config.replace(
         inference=_inference(config, cpus),
         batch_size=config.batch_size or config.num_envs * config.rollout,
-        learner_threads=config.learner_threads or _learner_threads(config, source, cpus),
+        learner_threads=config.learner_threads or _learner_threads(config, source, algorithm, cpus),
         precision=_precision(config, source.roster),
     )
     config = config.replace(inference_workers=_inference_workers(config, source.roster))
@@ -155,10 +155,12 @@ def _inference(config: Config, cpus: int) -> str:
     return "central" if on_gpu or config.inference_workers or (config.num_workers or 1) > cpus else "local"
 
 
-def _learner_threads(config: Config, source: EnvSource, cpus: int) -> int:
+def _learner_threads(config: Config, source: EnvSource, algorithm: type[Algorithm], cpus: int) -> int:
     """Half of the CPUs for convolutions. An MLP gains only from idle ones."""
     if config.serial or config.deterministic or config.device != "cpu":
         return 1
+    if algorithm.learns_from == "replay" and cpus <= FEW_CPUS:  # the workers mostly wait for the learner
+        return cpus
     idle = cpus - (0 if config.dataset else config.num_workers or 1) - 1
     return max(1, (cpus // 2 if source.roster.has_images else min(MOST_MLP_THREADS, idle)) // config.learners)
 
