@@ -3,6 +3,7 @@
 torch's float32 products use MKL, which leaves AVX-512 unused on AMD. oneDNN, which comes with torch, uses it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ _IN_PLACE = {
     "tanh": torch.tanh_,
     "elu": nn.functional.elu_,
 }
-_SLOPED = {  # a gradient, and the activation's outputs
+_SLOPED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {  # a gradient, and the activation's outputs
     "relu": lambda gradient, outputs: torch.ops.aten.threshold_backward.default(gradient, outputs, 0),
     "tanh": torch.ops.aten.tanh_backward.default,
     "elu": lambda gradient, outputs: torch.ops.aten.elu_backward.default(gradient, 1, 1, 1, True, outputs),
