@@ -56,6 +56,17 @@ def test_workers_are_not_pinned_under_a_quota(on_a_server, monkeypatch):
     assert on_a_server()[1].pinned == ()
 
 
+@pytest.mark.parametrize(
+    ("settings", "threads"),
+    [({"hidden": 128}, 1), ({"hidden": 256}, 2), ({"hidden": 128, "env": "tests.toy_envs:Pixels"}, 2)],
+)
+def test_a_replay_learner_gets_threads_only_for_large_layers(settings, threads, monkeypatch):
+    monkeypatch.setattr(linux, "granted_cpus", lambda: 2)
+    config = Config(algo="dqn", device="cpu", batch_size=256, **settings)
+    config, _ = placement.resolve(config, EnvSource.probe(config), find_algorithm("dqn"), set())
+    assert config.learner_threads == threads
+
+
 def test_each_inference_device_gets_a_process(on_a_server):
     config, _ = on_a_server(env="CartPole-v1", inference_devices=["cuda:0", "cuda:1"])
     assert (config.inference, config.inference_workers) == ("central", 2)

@@ -25,6 +25,7 @@ NODE_SETTINGS = ("num_workers", "inference", "inference_workers")  # each node w
 USUAL_NODES = 4  # that the default limit on the lag allows for
 INTERVALS_PER_RUN = 20
 MOST_MLP_THREADS = 8
+WORK_WORTH_THREADS = 10**7  # multiplications in a layer; with fewer, waking a thread costs what it saves
 FEW_CPUS = 4  # with no more, every process shares all of them
 WORKERS_PER_IMAGE_INFERENCE = 12
 LAG_ALLOWANCE = 4  # times the lag that full slots explain; beyond it, a worker has stalled
@@ -159,8 +160,12 @@ def _learner_threads(config: Config, source: EnvSource, algorithm: type[Algorith
     """Half of the CPUs for convolutions. An MLP gains only from idle ones."""
     if config.serial or config.deterministic or config.device != "cpu":
         return 1
-    if algorithm.learns_from == "replay" and cpus <= FEW_CPUS:  # the workers mostly wait for the learner
-        return cpus
+    if algorithm.learns_from == "replay":
+        rows = config.batch_size or config.num_envs * config.rollout
+        if not source.roster.has_images and rows * max(config.hidden, default=0) ** 2 < WORK_WORTH_THREADS:
+            return 1
+        if cpus <= FEW_CPUS:  # the workers mostly wait for the learner
+            return cpus
     idle = cpus - (0 if config.dataset else config.num_workers or 1) - 1
     return max(1, (cpus // 2 if source.roster.has_images else min(MOST_MLP_THREADS, idle)) // config.learners)
 
