@@ -46,7 +46,7 @@ class Row:
 
 
 APPO = ("appo",)
-BF16 = ("--precision", "bf16")
+BF16, FP32 = ("--precision", "bf16"), ("--precision", "fp32")
 QUIZZES = (
     "Quiz",
     "OffsetActions",
@@ -91,7 +91,7 @@ PUBLISHED = {
         preset="mujoco-server", flags=("--num-workers", "32"),
     ),
     "pong-bf16": Row("PongNoFrameskip-v4", 5_000_000, 15, algos=APPO, seeds=(1,), within=True, flags=BF16),
-    "vizdoom": Row("VizdoomBasic-v1", 500_000, 70, algos=APPO, seeds=(1,), within=True),
+    "vizdoom": Row("VizdoomBasic-v1", 500_000, 70, algos=APPO, seeds=(1,), within=True, flags=FP32),
     "vizdoom-bf16": Row("VizdoomBasic-v1", 500_000, 70, algos=APPO, seeds=(1,), within=True, flags=BF16),
     "minigrid": Row("MiniGrid-DoorKey-6x6-v0", 1_000_000, 0.9, algos=APPO, within=True),
 }  # fmt: skip

@@ -15,6 +15,7 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 def main() -> None:
     tables = {
         "throughput": report_speed.throughput_table(),
+        "precision": report_speed.precision_table(),
         "central": report_speed.central_table(),
         "to-score": report_speed.to_score_table(),
         "scale": report_speed.scale_table(),

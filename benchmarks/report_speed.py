@@ -45,6 +45,13 @@ def throughput_table() -> str:
     return table(["workload", *NAMES.values(), "ratio", "target", "share of the env-only limit"], rows)
 
 
+def precision_table() -> str:
+    rates = medians("pong")
+    plain, short = rates["axiomrl"], rates["axiomrl in bf16"]
+    cells = ["pong", f"{plain:,.0f}", f"{short:,.0f}", f"**{short / plain:.2f}**"]
+    return table(["workload", "float32", "bf16", "ratio"], [cells])
+
+
 def central_table() -> str:
     rows = []
     for workers, name in ((2, "cartpole-central"), (32, "cartpole-32-workers")):
