@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from axiomrl.models.gru_pass import GRUPass
+
 
 class Core(nn.Module):
     state_size: int
@@ -29,6 +31,11 @@ class GRU(Core):
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.cell(features, state)
         return hidden, hidden
+
+    def unroll(self, features: Tensor, state: Tensor, final: Tensor) -> Tensor:
+        if not features.is_cpu:  # a GPU has the whole cell as one kernel
+            return super().unroll(features, state, final)
+        return GRUPass.apply(super().unroll, features, state, final, *self.cell.parameters())
 
 
 class LSTM(Core):

@@ -51,7 +51,7 @@ class _Layer(torch.autograd.Function):
         gradient = _SLOPED[ctx.activation](gradient, outputs)
         wants_inputs, wants_weight, wants_bias, _ = ctx.needs_input_grad
         return (
-            _product(gradient, weight.mT) if wants_inputs else None,
+            product(gradient, weight.mT) if wants_inputs else None,
             _weight_gradient(gradient, inputs, weight) if wants_weight else None,
             gradient.sum(-2, keepdim=gradient.ndim > 2) if wants_bias else None,
             None,
@@ -72,15 +72,15 @@ def _weight_gradient(gradient: Tensor, inputs: Tensor, weight: Tensor) -> Tensor
     """Laid out as the weight is, unless that has few columns: such a product is several times slower."""
     rows, columns = weight.shape[-2:]
     if rows <= columns and weight.is_contiguous():
-        return _product(gradient.mT, inputs.mT)
-    return _product(inputs.mT, gradient.mT).mT
+        return product(gradient.mT, inputs.mT)
+    return product(inputs.mT, gradient.mT).mT
 
 
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    """left @ right.mT. oneDNN's has no gradient, which a second derivative would need."""
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """left @ right.mT + bias. oneDNN's has no gradient, which a second derivative would need."""
     if _is_large(left, right) and not torch.is_grad_enabled():
-        return _with_onednn(left, right, None, "none")
-    return left @ right.mT
+        return _with_onednn(left, right, bias, "none")
+    return left @ right.mT if bias is None else torch.addmm(bias, left, right.mT)
 
 
 def _is_large(inputs: Tensor, weight: Tensor) -> bool:

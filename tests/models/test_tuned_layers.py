@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from axiomrl.models import dense
+from axiomrl.models.cores import GRU, Core
 from axiomrl.models.layers import ACTIVATIONS
 
 
@@ -43,3 +44,26 @@ def test_a_gradient_penalty_reaches_the_weights():
     (values, weight, _), *outputs = both_ways("tanh", False, 8, 5)
     slopes = [torch.autograd.grad(each.sum(), values, create_graph=True)[0] for each in outputs]
     assert_close(*(torch.autograd.grad(each.square().sum(), weight) for each in slopes), atol=1e-3, rtol=1e-4)
+
+
+def unrolled_both_ways():
+    torch.manual_seed(0)
+    core, final = GRU(5, 7), torch.rand(9, 4) < 0.2
+    features, state = torch.randn(9, 4, 5, requires_grad=True), torch.randn(4, 7, requires_grad=True)
+    outputs = [unroll(core, features, state, final) for unroll in (GRU.unroll, Core.unroll)]
+    return (features, state, *core.parameters()), outputs
+
+
+@pytest.mark.usefixtures("backend")
+def test_a_gru_pass_has_the_values_and_gradients_of_single_steps():
+    given, outputs = unrolled_both_ways()
+    assert_close(*outputs)
+    weights = torch.randn_like(outputs[0])
+    for _ in range(2):  # the first must not spoil what the second needs
+        assert_close(*(torch.autograd.grad(each, given, weights, retain_graph=True) for each in outputs))
+
+
+def test_a_gradient_penalty_passes_through_a_gru():
+    given, outputs = unrolled_both_ways()
+    slopes = [torch.autograd.grad(each.sum(), given[0], create_graph=True)[0] for each in outputs]
+    assert_close(*(torch.autograd.grad(each.square().sum(), given) for each in slopes))

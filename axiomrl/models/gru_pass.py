@@ -1,0 +1,69 @@
+"""A GRU over whole trajectories on a CPU, with its gradient written out.
+
+Only the state's own product has to go step by step. The inputs' product, the gates' slopes and the weights'
+gradients are each worked out once, for all rows.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from axiomrl.models.dense import product
+
+
+class GRUPass(torch.autograd.Function):
+    """Is given `plain`, which gives the same step by step; features, state and final as that takes them;
+    and a GRUCell's parameters."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, plain: Callable[..., Tensor], features: Tensor, state: Tensor, final: Tensor, *cell: Tensor
+    ) -> Tensor:
+        input_weight, state_weight, input_bias, state_bias = cell
+        (rows, columns), size = final.shape, state.shape[1]
+        goes_on = (~final).unsqueeze(-1).to(state.dtype)
+        gates = product(features.flatten(0, 1), input_weight, input_bias).view(rows, columns, 3, size)
+        outputs, recalled = state.new_empty(rows, columns, size), state.new_empty(rows, columns, size)
+        states = torch.cat([state.unsqueeze(0), outputs])
+        for row, own in enumerate(gates):  # which become the gates' values
+            from_state = product(states[row], state_weight, state_bias).view(columns, 3, size)
+            reset, keep = own[:, :2].add_(from_state[:, :2]).sigmoid_().unbind(1)
+            fresh = own[:, 2].addcmul_(reset, recalled[row].copy_(from_state[:, 2]))
+            fresh.mul_(2).sigmoid_().mul_(2).sub_(1)  # tanh, in less time
+            torch.lerp(fresh, states[row], keep, out=outputs[row])
+            torch.mul(outputs[row], goes_on[row], out=states[row + 1])
+        ctx.save_for_backward(features, state, final, *cell)
+        ctx.plain, ctx.found = plain, (gates, recalled, states[:-1], goes_on)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        features, state, final, *cell = given = ctx.saved_tensors
+        if torch.is_grad_enabled():  # for a second derivative
+            wanted = [each for each in given if each.requires_grad]
+            outputs = ctx.plain(features, state, final)
+            found = iter(torch.autograd.grad(outputs, wanted, gradient, create_graph=True))
+            return None, *(next(found) if each.requires_grad else None for each in given)
+
+        gates, recalled, states, goes_on = ctx.found
+        reset, keep, fresh = gates.unbind(2)
+        # Of an output, by what the state adds to each gate. Its row's gradient is multiplied in below.
+        by_fresh = torch.ops.aten.tanh_backward(1 - keep, fresh)
+        by_reset = torch.ops.aten.sigmoid_backward(by_fresh * recalled, reset)
+        by_keep = torch.ops.aten.sigmoid_backward(states - fresh, keep)
+        slopes = torch.stack([by_reset, by_keep, by_fresh * reset], 2)
+        later = torch.zeros_like(state)
+        for row in reversed(range(len(gates))):
+            total = torch.addcmul(gradient[row], later, goes_on[row])
+            by_fresh[row].mul_(total)
+            later = product(slopes[row].mul_(total.unsqueeze(1)).flatten(1), cell[1].mT)
+            later.addcmul_(total, keep[row])
+
+        flat = slopes.flatten(2).flatten(0, 1)
+        state_weight, state_bias = product(states.flatten(0, 1).mT, flat.mT).mT, flat.sum(0)
+        slopes[:, :, 2] = by_fresh  # what the inputs add does not pass the reset gate
+        input_weight, input_bias = product(features.flatten(0, 1).mT, flat.mT).mT, flat.sum(0)
+        inputs = product(flat, cell[0].mT).view_as(features)
+        return None, inputs, later, None, input_weight, state_weight, input_bias, state_bias
