@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+from itertools import islice
 from pathlib import Path
 
 import gymnasium as gym
+import psutil
 import pytest
 import torch
 
@@ -147,3 +149,22 @@ def test_the_sampler_gives_trajectories_and_follows_changes_to_its_policy(placem
     assert set(sampler.env_actions(first["action"][first["valid"]]).tolist()) == {0, 1}
     assert batches[-1]["version"][:-1].max() > 0
     assert sampler.episode_return > 0
+
+
+@pytest.mark.parametrize("name", ["axiomrl-w", "axiomrl-inf"])
+def test_the_sampler_goes_on_after_a_kill(name):
+    def named():
+        return [each for each in psutil.Process().children(True) if each.name().startswith(name)]
+
+    with axiomrl.Sampler(
+        env="tests.toy_envs:Counting", num_workers=1, inference="central", **SMALL
+    ) as sampler:
+        next(sampler)
+        (victim,) = named()
+        victim.kill()
+        for batch in islice(sampler, 10):  # more than can have been waiting
+            expected = batch["observation"][..., 1] + batch["action"][..., 0] / 2
+            assert torch.equal(batch["reward"][batch["valid"]], expected[batch["valid"]])
+        (successor,) = named()
+        assert successor.pid != victim.pid
+    assert not named()
