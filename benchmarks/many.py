@@ -5,6 +5,7 @@ python -m benchmarks.many [TRIAL ...] [--placement='--num-workers 1']
 
 import json
 from collections.abc import Callable
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 from statistics import fmean, stdev
@@ -31,7 +32,6 @@ WIDE_RANGES = {
     "entropy_weight": [1e-4, 0.1],
     "gae_lambda": [0.8, 0.99],
 }
-ZOMBIE_STEPS = 400_000
 
 Team = Callable[[Any, dict[str, Any]], dict[str, Any]]  # from the env and its observations, to actions
 
@@ -73,9 +73,11 @@ def scripted(env: Any, observations: dict[str, Any]) -> dict[str, Any]:
     return actions
 
 
-def trained(run: Path) -> Team:
+def trained(run: Path, stochastic: bool = False) -> Team:
     agent = axiomrl.load(run)
-    return lambda env, observations: {name: agent.act(observations[name]) for name in env.agents}
+    return lambda env, observations: {
+        name: agent.act(observations[name], stochastic=stochastic) for name in env.agents
+    }
 
 
 def spread(attempt: Attempt) -> dict[str, Any]:
@@ -85,9 +87,9 @@ def spread(attempt: Attempt) -> dict[str, Any]:
     return scores | {"steps": read_summary(run)["steps"]}
 
 
-def zombies(attempt: Attempt) -> dict[str, Any]:
-    run = attempt.train("--env", ZOMBIES, "--total-steps", ZOMBIE_STEPS)
-    teams = {"random": at_random, "appo": trained(run)}
+def zombies(attempt: Attempt, flags: tuple[str, ...] = ()) -> dict[str, Any]:
+    run = attempt.train("--env", ZOMBIES, *flags)
+    teams = {"random": at_random, "appo": trained(run), "sampling": trained(run, stochastic=True)}
     scores = {name: play(ZOMBIES, team, ZOMBIE_EPISODES) for name, team in teams.items()}
     return scores | {"steps": read_summary(run)["steps"]}
 
@@ -115,6 +117,7 @@ SUITE = Suite(
         "spread": Trial(spread, seeds=(1, 2, 3)),
         **{name: Trial(self_play) for name in GAMES},
         "zombies": Trial(zombies),
+        "zombies-team": Trial(partial(zombies, flags=("--wrappers", "benchmarks.team_reward:TeamReward"))),
         "population": Trial(population, seeds=(1, 2, 3)),
     },
 )

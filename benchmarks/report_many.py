@@ -23,8 +23,9 @@ def games(run: dict) -> str:
 
 
 def zombies(runs: list[dict]) -> Judged:
-    ours, random = runs[0]["appo"], runs[0]["random"]
-    scores = " against ".join(f"{each['mean']:.2f} ± {each['error']:.2f}" for each in (ours, random))
+    ours, _, random = teams = [runs[0][team] for team in ("appo", "sampling", "random")]
+    shown = (f"{each['mean']:.2f} ± {each['error']:.2f}" for each in teams)
+    scores = "{} greedy and {} sampling, against {}".format(*shown)
     beats = ours["mean"] - random["mean"] > 2 * (ours["error"] + random["error"])
     return f"{scores} at {millions(runs[0]['steps'])}; {ours['early_deaths']} agents died mid-episode", beats
 
@@ -46,6 +47,7 @@ ROWS = {
         lambda runs: (games(runs[0]), runs[0]["win_rate"] >= FEWEST_WINS),
     ),
     "zombies": ("knights_archers_zombies beats random", zombies),
+    "zombies-team": ("the same, trained on a shared reward", zombies),
     "population": ("a population of 4 on LunarLander beats the same four left alone", population),
 }
 
