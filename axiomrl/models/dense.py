@@ -52,7 +52,7 @@ class _Layer(torch.autograd.Function):
         wants_inputs, wants_weight, wants_bias, _ = ctx.needs_input_grad
         return (
             product(gradient, weight.mT) if wants_inputs else None,
-            _weight_gradient(gradient, inputs, weight) if wants_weight else None,
+            weight_gradient(gradient, inputs, weight) if wants_weight else None,
             gradient.sum(-2, keepdim=gradient.ndim > 2) if wants_bias else None,
             None,
         )
@@ -68,7 +68,7 @@ def _tuned(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Ten
     return _with_onednn(inputs, weight, bias, activation)
 
 
-def _weight_gradient(gradient: Tensor, inputs: Tensor, weight: Tensor) -> Tensor:
+def weight_gradient(gradient: Tensor, inputs: Tensor, weight: Tensor) -> Tensor:
     """Laid out as the weight is, unless that has few columns: such a product is several times slower."""
     rows, columns = weight.shape[-2:]
     if rows <= columns and weight.is_contiguous():

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from axiomrl.models.dense import product
+from axiomrl.models.dense import product, weight_gradient
 
 
 class GRUPass(torch.autograd.Function):
@@ -26,7 +26,8 @@ class GRUPass(torch.autograd.Function):
         goes_on = (~final).unsqueeze(-1).to(state.dtype)
         gates = product(features.flatten(0, 1), input_weight, input_bias).view(rows, columns, 3, size)
         outputs, recalled = state.new_empty(rows, columns, size), state.new_empty(rows, columns, size)
-        states = torch.cat([state.unsqueeze(0), outputs])
+        states = state.new_empty(rows + 1, columns, size)
+        states[0] = state
         for row, own in enumerate(gates):  # which become the gates' values
             from_state = product(states[row], state_weight, state_bias).view(columns, 3, size)
             reset, keep = own[:, :2].add_(from_state[:, :2]).sigmoid_().unbind(1)
@@ -40,7 +41,7 @@ class GRUPass(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        features, state, final, *cell = given = ctx.saved_tensors
+        features, state, final, input_weight, state_weight, *_ = given = ctx.saved_tensors
         if torch.is_grad_enabled():  # for a second derivative
             wanted = [each for each in given if each.requires_grad]
             outputs = ctx.plain(features, state, final)
@@ -58,12 +59,18 @@ class GRUPass(torch.autograd.Function):
         for row in reversed(range(len(gates))):
             total = torch.addcmul(gradient[row], later, goes_on[row])
             by_fresh[row].mul_(total)
-            later = product(slopes[row].mul_(total.unsqueeze(1)).flatten(1), cell[1].mT)
+            later = product(slopes[row].mul_(total.unsqueeze(1)).flatten(1), state_weight.mT)
             later.addcmul_(total, keep[row])
 
         flat = slopes.flatten(2).flatten(0, 1)
-        state_weight, state_bias = product(states.flatten(0, 1).mT, flat.mT).mT, flat.sum(0)
+        of_state_weight, of_state_bias = (
+            weight_gradient(flat, states.flatten(0, 1), state_weight),
+            flat.sum(0),
+        )
         slopes[:, :, 2] = by_fresh  # what the inputs add does not pass the reset gate
-        input_weight, input_bias = product(features.flatten(0, 1).mT, flat.mT).mT, flat.sum(0)
-        inputs = product(flat, cell[0].mT).view_as(features)
-        return None, inputs, later, None, input_weight, state_weight, input_bias, state_bias
+        of_input_weight, of_input_bias = (
+            weight_gradient(flat, features.flatten(0, 1), input_weight),
+            flat.sum(0),
+        )
+        of_features = product(flat, input_weight.mT).view_as(features)
+        return None, of_features, later, None, of_input_weight, of_state_weight, of_input_bias, of_state_bias
