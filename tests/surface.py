@@ -1,29 +1,45 @@
 """What a user's program may rely on, one fact a line. `python -m tests.surface` records additions."""
 
 import dataclasses
+import importlib
 import inspect
 import tomllib
+from contextlib import suppress
 from importlib.metadata import entry_points
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 import axiomrl
 import axiomrl.algorithms
+from axiomrl.algorithms.parts.from_replay import Minibatch
+from axiomrl.algorithms.parts.returns import Targets
 from axiomrl.cli.bench import Options
 from axiomrl.cli.commands import COMMANDS
 from axiomrl.config.presets import preset_names
 from axiomrl.config.settings import Config, flag
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.envs.families import ENTRY_POINT_GROUP
+from axiomrl.models.policy import ActorCriticPolicy, Decision, Judgement
 
 RECORD = Path(__file__).with_suffix(".txt")
 MADE_BY_US = ("Agent", "LiveRun", "Run")  # so their constructors are ours to change
 # What docs/python.md offers to a subclass.
 OF_ALGORITHMS = {
     "ActorCritic": ("targets", "objective", "update"),
-    "OffPolicy": ("learn", "optimizer_of", "target_of", "move_targets", "descend", "own", "exploration"),
+    "OffPolicy": (
+        "learn",
+        "optimizer_of",
+        "target_of",
+        "move_targets",
+        "descend",
+        "own",
+        "exploration",
+        "update",
+    ),
     "Offline": ("learn", "optimizer_of", "target_of", "move_targets", "descend", "own"),
 }
+OF_POLICIES = ("act", "forward", "value", "normalized_value", "log_prob", "observe", "prepare")
 
 
 def recorded():
@@ -31,7 +47,16 @@ def recorded():
 
 
 def current():
-    return {*_settings(), *_commands(), *_exports(), *_algorithms(), *_packaging()}
+    return {*_settings(), *_commands(), *_exports(), *_algorithms(), *_packaging(), *_still_importable()}
+
+
+def _still_importable():
+    """Of the `import MODULE:NAME` lines: what an imitation of our algorithms, or its pickle, may name."""
+    for line in (line for line in recorded() if line.startswith("import ")):
+        module, _, name = line.removeprefix("import ").partition(":")
+        with suppress(ImportError, AttributeError):
+            attrgetter(name)(importlib.import_module(module))
+            yield line
 
 
 def _settings():
@@ -73,6 +98,10 @@ def _algorithms():
     for name in axiomrl.algorithms.__all__:
         yield (path := f"axiomrl.algorithms.{name}")
         yield from _members(path, getattr(axiomrl.algorithms, name), OF_ALGORITHMS.get(name, ()))
+    yield from _members("ActorCriticPolicy", ActorCriticPolicy, OF_POLICIES)
+    yield from _call("ActorCriticPolicy", ActorCriticPolicy.__init__)
+    for row in (Decision, Judgement, Minibatch, Targets):
+        yield f"a named tuple of [{', '.join(row._fields)}]"
 
 
 def _members(path, owner, names):
