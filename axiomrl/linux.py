@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import signal
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,24 +13,41 @@ from pathlib import Path
 import psutil
 
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
+_MFD_CLOEXEC = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 
-_libc = ctypes.CDLL(None)
+_libc = ctypes.PyDLL(None)  # none of these calls waits, so they keep the interpreter's lock
 
 
 def anonymous_memory(size: int) -> int:
-    """A descriptor of zeroed memory, which takes no room in /dev/shm and ends with its last user."""
-    descriptor = os.memfd_create("axiomrl")
+    """A descriptor of zeroed memory, which takes no room in /dev/shm and ends with its last user.
+
+    It asks libc, since conda's Pythons lack `os.memfd_create`. Where that fails too, it is a nameless file.
+    """
+    descriptor = _libc.memfd_create(b"axiomrl", _MFD_CLOEXEC) if hasattr(_libc, "memfd_create") else -1
+    if descriptor < 0:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
     os.ftruncate(descriptor, size)
     return descriptor
 
 
-def exit_descriptor(pid: int) -> int:
-    """A descriptor that becomes readable when the process ends."""
-    return os.pidfd_open(pid)
+def has_exited(child: int) -> bool:
+    """Whether a child process has ended. It is left unreaped, so that no other process can get its number."""
+    return os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+
+def memory_fence() -> None:
+    """Has other processes see this one's earlier reads and writes before its later ones.
+
+    Arm may reorder them otherwise. Python has no fence, but an unlock and then a lock of one word make one.
+    """
+    word = ctypes.byref(ctypes.c_int())
+    _libc.pthread_spin_unlock(word)
+    _libc.pthread_spin_trylock(word)
 
 
 def die_with_parent(parent: int) -> None:

@@ -1,14 +1,12 @@
 """Steps a second beside the peers: same envs, network and gradient steps, in alternating runs."""
 
 import json
-import os
 import subprocess
 import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from multiprocessing.connection import wait
 from pathlib import Path
 from statistics import median
 
@@ -80,13 +78,12 @@ def run_weighing(command: list[str], weigh: bool, **options: object) -> tuple[st
     """What the command printed, and the most memory (PSS) that its processes held together."""
     with tempfile.TemporaryFile("w+") as output:
         process, most = psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL, **options), 0
-        exit_descriptor = os.pidfd_open(process.pid)
         while process.poll() is None:
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)] if weigh else []
                 most = max(most, sum(each.memory_full_info().pss for each in family))
-            wait([exit_descriptor], MEMORY_SAMPLE_SECONDS)
-        os.close(exit_descriptor)
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=MEMORY_SAMPLE_SECONDS)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)
         output.seek(0)

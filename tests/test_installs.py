@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -58,10 +59,10 @@ SWEEPS = {
 
 
 class Venv:
-    def __init__(self, folder, lender=None):
+    def __init__(self, folder, lender=None, maker=(sys.executable, "-m", "venv")):
         """With a `lender`, it starts with that one's packages, which spares it installing torch."""
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        self.bin, (self.packages,) = folder / "bin", folder.glob("lib/*/site-packages")
+        subprocess.run([*maker, folder], check=True)
+        self.bin, self.packages = folder / "bin", next(folder.glob("lib/*/site-packages"))
         if lender:
             (self.packages / "lent.pth").write_text(str(lender.packages))
 
@@ -105,6 +106,15 @@ def test_with_no_extra_it_trains_from_a_preset_evaluates_and_names_what_is_missi
     assert "envpool" not in venv.output("pip list")
     refused = venv.run("axiomrl-run --env Hopper-v5")
     assert refused.returncode == 2 and "needs the mujoco extra" in refused.stderr
+
+
+def test_it_installs_and_learns_under_conda(built, tmp_path):
+    assert shutil.which("micromamba"), "this check needs micromamba on the PATH"
+    create = ("micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
+    conda = Venv(tmp_path / "conda", maker=(*create, "python=3.11", "pip", "--prefix"))
+    conda.pip("install", built[0], TORCH)
+    conda.output("axiomrl-run --algo appo --num-workers 32 --total-steps 100_000 --run-dir pole")
+    assert json.loads(conda.output("axiomrl eval pole --json"))["mean_return"] > 100
 
 
 @pytest.mark.parametrize("extra", sorted(EXTRAS))

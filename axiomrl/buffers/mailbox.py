@@ -7,6 +7,7 @@ import cloudpickle
 import numpy as np
 
 from axiomrl.buffers.shared import SharedBlock
+from axiomrl.linux import memory_fence
 
 CAPACITY = 1_000_000
 
@@ -22,7 +23,9 @@ class Mailbox:
         if len(content) > CAPACITY:
             raise ValueError(f"that would take {len(content):,} bytes, and {CAPACITY:,} is the most")
         self._block["stamp"][0] += 1
+        memory_fence()
         self._block["content"][: len(content)] = np.frombuffer(content, np.uint8)
+        memory_fence()
         self._block["stamp"][0] += 1
 
     def news(self, seen: int) -> tuple[int, Any] | None:
@@ -30,5 +33,7 @@ class Mailbox:
         stamp = self._block["stamp"].item()
         if stamp == seen or stamp % 2:
             return None
+        memory_fence()
         content = self._block["content"].tobytes()
+        memory_fence()
         return (stamp, pickle.loads(content)) if self._block["stamp"].item() == stamp else None

@@ -4,6 +4,7 @@ import numpy as np
 
 from axiomrl.buffers.shared import SharedBlock
 from axiomrl.buffers.weights import Weights
+from axiomrl.linux import memory_fence
 
 
 class Opponents:
@@ -15,9 +16,13 @@ class Opponents:
         """That an episode is played against each. Their weights must have been published."""
         for number, chance in chances.items():
             place = number % self.weights.kept
-            self._block["numbers"][place], self._block["chances"][place] = number, chance
+            memory_fence()
+            self._block["numbers"][place] = number
+            memory_fence()
+            self._block["chances"][place] = chance
 
     def draw(self, chance: np.random.Generator) -> int:
         """0 for the learner's current self."""
         place = self._block["chances"].cumsum().searchsorted(chance.random(), "right")
+        memory_fence()
         return int(self._block["numbers"][place]) if place < self.weights.kept else 0

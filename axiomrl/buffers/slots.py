@@ -3,6 +3,7 @@
 Every field is one array of [T + 1 rows, columns, ...]. A slot is a run of columns as wide as its group, and
 each group fills a small ring of slots in turn. Its n-th filling has the number n. Two counters per group say
 whose turn it is, each with a single writer, so there is no lock for a dying process to hold.
+A fence stands between each counter and the rows that it speaks of.
 """
 
 from itertools import accumulate
@@ -12,6 +13,7 @@ import numpy as np
 from axiomrl.buffers.shared import SharedBlock, stacked
 from axiomrl.envs.layout import Arrays, Fields
 from axiomrl.envs.roster import Roster
+from axiomrl.linux import memory_fence
 
 NOT_DUE = -1
 
@@ -64,7 +66,26 @@ class Slots:
     def grant(self, group: int, version: int) -> None:
         """Lets the group fill one more slot."""
         self.turns["version"][group, self.turns["granted"][group] % self.per_group] = version
+        memory_fence()
         self.turns["granted"][group] += 1
+
+    def may_fill(self, group: int, number: int) -> bool:
+        """Whether that filling has been granted. If so, the learner is done with the slot."""
+        granted = number < self.turns["granted"][group]
+        if granted:
+            memory_fence()
+        return granted
+
+    def mark_filled(self, group: int) -> None:
+        """Counts one more filling as whole."""
+        memory_fence()
+        self.turns["filled"][group] += 1
+
+    def fillings(self, group: int) -> int:
+        """How many of the group's are whole."""
+        count = int(self.turns["filled"][group])
+        memory_fence()
+        return count
 
     def version_at_grant(self, group: int, number: int) -> int:
         return int(self.turns["version"][group, number % self.per_group])

@@ -3,12 +3,13 @@
 import numpy as np
 
 from axiomrl.buffers.shared import SharedBlock
+from axiomrl.linux import memory_fence
 
 _BEING_WRITTEN = -1
 
 
 class Weights:
-    """A ring of the last `kept` versions. Each is stamped, and a reader checks the stamp after it copies."""
+    """A ring of the last `kept` versions. Each has a stamp, which a reader checks around its copy."""
 
     def __init__(self, size: int, kept: int) -> None:
         self.size, self.kept = size, kept
@@ -24,15 +25,21 @@ class Weights:
     def publish(self, version: int, values: np.ndarray) -> None:
         place = version % self.kept
         self._block["stamps"][place] = _BEING_WRITTEN
+        memory_fence()
         self._block["values"][place] = values
+        memory_fence()
         self._block["stamps"][place] = version
+        memory_fence()
         self._block["latest"][0] = version
 
     def read(self, version: int, out: np.ndarray, start: int = 0) -> int:
         """Copies a span of that version, or of the latest if it is overwritten. Returns which."""
         while True:
             place = version % self.kept
-            out[:] = self._block["values"][place, start : start + len(out)]
             if self._block["stamps"][place] == version:
-                return version
+                memory_fence()
+                out[:] = self._block["values"][place, start : start + len(out)]
+                memory_fence()
+                if self._block["stamps"][place] == version:
+                    return version
             version = self.latest

@@ -16,7 +16,7 @@ class Group:
 
     def __init__(self, index: int, envs: EnvBatch, slots: Slots, roster: Roster) -> None:
         self.index, self.envs, self._slots = index, envs, slots
-        self.number, self.row = int(slots.turns["filled"][index]), 0
+        self.number, self.row = slots.fillings(index), 0
         self.slot: Arrays | None = None  # None while it waits for the learner to grant one
         self._episodes: list[Episode] = []
         self._observed = list(roster.fields)
@@ -47,7 +47,7 @@ class Group:
 
     @property
     def can_begin_slot(self) -> bool:
-        return self.slot is None and self.number < self._slots.turns["granted"][self.index]
+        return self.slot is None and self._slots.may_fill(self.index, self.number)
 
     @property
     def request(self) -> Request:
@@ -81,7 +81,7 @@ class Group:
         self._carry_over(self.slot)
         episodes, self.slot, self._episodes = self._episodes, None, []
         self.number += 1
-        self._slots.turns["filled"][self.index] = self.number
+        self._slots.mark_filled(self.index)
         return episodes
 
     def _carry_over(self, slot: Arrays) -> None:

@@ -68,10 +68,10 @@ class Dispatcher:
         self._empty_since: float | None = None
 
     def serve(self, lifeline: Descriptor) -> None:
-        inbox, turns = self._channels.inboxes[0], self._slots.turns
+        inbox = self._channels.inboxes[0]
         watched: list[Any] = [lifeline, inbox]
         while True:
-            has_room = turns["filled"][0] < turns["granted"][0]
+            has_room = self._slots.may_fill(0, self._slots.fillings(0))
             ready = wait(watched, 0 if has_room else POLL_SECONDS)
             if lifeline in ready:
                 return
@@ -158,11 +158,11 @@ class Dispatcher:
             self._fill(node, delivery)
 
     def _fill(self, node: _Sampling, delivery: Delivery) -> None:
-        number, arrays = int(self._slots.turns["filled"][0]), delivery.arrays
+        number, arrays = self._slots.fillings(0), delivery.arrays
         for name, array in self._slots.view(0, number).items():
             array[: len(arrays[name])] = arrays[name]
         self._slots.turns["column"][self._slots.columns(0, number)] = node.first_column + arrays["column"][0]
-        self._slots.turns["filled"][0] += 1
+        self._slots.mark_filled(0)
         mean_version = float(arrays["version"][:-1].sum(where=~arrays["final"][:-1])) / max(1, delivery.steps)
         self._channels.submit(
             FullSlot(0, number, delivery.episodes, Origin(node.name, delivery.steps, mean_version))

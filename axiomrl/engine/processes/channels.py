@@ -12,6 +12,7 @@ import socket
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from multiprocessing.connection import wait
 from typing import Any
 
 import faster_fifo
@@ -62,8 +63,9 @@ class Notices:
         self._reader, self._writer = (Descriptor(end.detach()) for end in ends)
         os.set_blocking(self._reader.number, False)
 
-    def fileno(self) -> int:
-        return self._reader.number
+    def wait(self, seconds: float) -> None:
+        """Until there is a notice, or for that long."""
+        wait([self._reader.number], seconds)
 
     def put_nowait(self, notice: Any) -> None:
         """Named as logging's QueueHandler wants it."""

@@ -4,15 +4,14 @@ import faulthandler
 import os
 import pickle
 from collections.abc import Callable
-from multiprocessing.connection import wait
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from axiomrl import linux
 from axiomrl.buffers.shared import Descriptor
 from axiomrl.engine.messages import Fault
 from axiomrl.engine.processes.channels import Notices
 from axiomrl.engine.processes.child import as_child, describe_ending
-from axiomrl.engine.processes.spawn import Child, kill_with_descendants
+from axiomrl.engine.processes.spawn import EXIT_POLL_SECONDS, Child, kill_with_descendants
 from axiomrl.errors import RunError, SettingsError
 
 Result = TypeVar("Result")
@@ -25,8 +24,8 @@ def call_isolated(function: Callable[[], Result], what: str, timeout: float) -> 
     child = Child("probe", _answer, (function, what, timeout, notices, answer, os.getpid()), {})
     try:
         faults: list[Fault] = []
-        watched: list[Any] = [child, notices]
-        while child not in wait(watched):
+        while not child.has_ended:
+            notices.wait(EXIT_POLL_SECONDS)
             faults += notices.drain()
         faults += notices.drain()
     finally:

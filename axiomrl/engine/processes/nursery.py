@@ -17,11 +17,11 @@ from axiomrl.engine.board import PID, RUNNING_ENV
 from axiomrl.engine.pipeline import Pipeline
 from axiomrl.engine.processes.channels import Channels
 from axiomrl.engine.processes.child import as_child
-from axiomrl.engine.processes.spawn import kill_with_descendants
+from axiomrl.engine.processes.spawn import EXIT_POLL_SECONDS, kill_with_descendants
 from axiomrl.engine.processes.worker_process import CLOSE_SIGNAL, run_worker
 from axiomrl.envs.batch import NO_ENV
 
-CLOSE_SECONDS = 3
+CLOSE_SECONDS, TEND_SECONDS = 3, 0.1
 # Where CPUs are short, the learner and inference go first: nothing else can do their work.
 WORKER_NICENESS = 5
 
@@ -52,26 +52,25 @@ class Nursery:
         self._pipeline, self._channels, self._make_actor = pipeline, channels, make_actor
         self._rows = pipeline.board["workers"]
         self._generations = [0] * len(self._rows)
-        self._living: dict[int, int] = {}  # exit descriptor: index
+        self._living: dict[int, int] = {}  # process id: index
 
     def tend(self, lifeline: Descriptor) -> None:
         for index in range(len(self._rows)):
             self._fork(index)
-        while lifeline.number not in (ended := self._wait([lifeline.number, *self._living])):
-            for descriptor in ended:
-                notice = self._reap(descriptor)
+        while not wait([lifeline.number], TEND_SECONDS):
+            for pid in list(filter(linux.has_exited, self._living)):
+                notice = self._reap(pid)
                 self._channels.notices.put_nowait(notice)
                 self._fork(notice.worker)
 
     def close(self) -> None:
-        for index in self._living.values():
-            os.kill(self._rows[index, PID], CLOSE_SIGNAL)
+        for pid in self._living:
+            os.kill(pid, CLOSE_SIGNAL)
         deadline = time.monotonic() + CLOSE_SECONDS
-        while self._living:
-            for descriptor in self._wait(list(self._living), deadline - time.monotonic()) or list(
-                self._living
-            ):
-                self._reap(descriptor)
+        for pid in list(self._living):
+            while not linux.has_exited(pid) and time.monotonic() < deadline:
+                time.sleep(EXIT_POLL_SECONDS)
+            self._reap(pid)
 
     def _fork(self, index: int) -> None:
         parent, pid = os.getpid(), os.fork()
@@ -82,23 +81,16 @@ class Nursery:
             os.nice(WORKER_NICENESS)
             if pinned := self._pipeline.plan.pinned:
                 linux.pin_to(pinned[index])
-            for descriptor in self._living:
-                os.close(descriptor)
             run_worker(self._pipeline, self._channels, self._make_actor, index, self._generations[index])
         self._generations[index] += 1
         self._rows[index, PID] = pid
-        self._living[linux.exit_descriptor(pid)] = index
+        self._living[pid] = index
 
-    def _reap(self, descriptor: int) -> WorkerEnded:
-        index = self._living.pop(descriptor)
-        os.close(descriptor)
+    def _reap(self, pid: int) -> WorkerEnded:
+        index = self._living.pop(pid)
         row = self._rows[index]
-        pid, row[PID] = int(row[PID]), 0
+        row[PID] = 0
         kill_with_descendants(pid)  # while it is still unreaped, no other process can have its number
         notice = WorkerEnded(index, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), int(row[RUNNING_ENV]))
         row[RUNNING_ENV] = NO_ENV
         return notice
-
-    @staticmethod
-    def _wait(descriptors: list[int], timeout: float | None = None) -> list[int]:
-        return [ready for ready in wait(descriptors, timeout) if isinstance(ready, int)]

@@ -4,9 +4,7 @@ import os
 import signal
 from contextlib import suppress
 from dataclasses import replace
-from multiprocessing.connection import wait
 from time import monotonic
-from typing import Any
 
 from axiomrl.buffers.shared import Descriptor
 from axiomrl.engine.board import PID, READY
@@ -17,7 +15,7 @@ from axiomrl.engine.processes.channels import Channels
 from axiomrl.engine.processes.child import REPORTED_FAILURE, describe_ending
 from axiomrl.engine.processes.inference_process import run_inference
 from axiomrl.engine.processes.nursery import CLOSE_SECONDS, WorkerEnded, run_nursery
-from axiomrl.engine.processes.spawn import Child, kill_with_descendants
+from axiomrl.engine.processes.spawn import EXIT_POLL_SECONDS, Child, kill_with_descendants
 from axiomrl.engine.processes.watchdog import STALL_SECONDS, Watchdog
 from axiomrl.engine.processes.worker_process import TRACEBACK_SIGNAL, WORKER_REBUILT
 from axiomrl.engine.torch_actor import actor_maker
@@ -66,7 +64,8 @@ class SamplingHost:
         self._finishing |= {child} if finishes else set()
 
     def poll(self, seconds: float = POLL_SECONDS) -> list[Fault]:
-        ended = [child for child in self._wait(list(self._children), seconds) if isinstance(child, Child)]
+        self.channels.notices.wait(seconds)
+        ended = [child for child in self._children if child.has_ended]
         faults = self._notices() + [fault for child in ended if (fault := self._child_ended(child))]
         if not ended:
             faults += self._watch()
@@ -81,18 +80,14 @@ class SamplingHost:
         self._lifeline.close()
         started, faults = monotonic(), []
         for child, seconds in self._children.items():
-            while child.process.poll() is None and monotonic() - started < seconds:
-                self._wait([child], POLL_SECONDS)
+            while not child.has_ended and monotonic() - started < seconds:
+                self.channels.notices.wait(EXIT_POLL_SECONDS)
                 faults += self._notices()
         for child in self._children:
             child.kill()
         for pid in filter(None, self._board["workers"][:, PID].tolist()):  # left by a nursery that was killed
             kill_with_descendants(pid)
         return [fault for fault in faults + self._notices() if not fault.remedy]
-
-    def _wait(self, children: list[Child], seconds: float) -> list[Any]:
-        watched: list[Any] = [*children, self.channels.notices]
-        return wait(watched, seconds)
 
     @staticmethod
     def _too_early(fault: Fault) -> bool:

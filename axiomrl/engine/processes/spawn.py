@@ -22,15 +22,15 @@ from typing import Any, ClassVar
 import cloudpickle
 
 from axiomrl import linux
-from axiomrl.buffers.shared import Descriptor
 from axiomrl.config.imports import taken_from_script
 from axiomrl.engine.processes.handlers import STOP_SIGNALS, leaving_stops_to_the_runner
 
+EXIT_POLL_SECONDS = 0.02
 _BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import _boot; _boot()"
 
 
 class Child:
-    """Is readable, as a file is, once it has ended."""
+    """A process that calls `function` with `arguments`."""
 
     def __init__(
         self,
@@ -57,16 +57,16 @@ class Child:
                 )
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._exit = Descriptor(linux.exit_descriptor(self.process.pid))
 
-    def fileno(self) -> int:
-        return self._exit.number
+    @property
+    def has_ended(self) -> bool:
+        """Polled, since old kernels and some containers refuse the descriptors that could be waited on."""
+        return self.process.returncode is not None or linux.has_exited(self.process.pid)
 
     def kill(self) -> None:
         self.was_killed = self.process.poll() is None
         self.process.kill()
         self.process.wait()
-        self._exit.close()
 
 
 def kill_with_descendants(pid: int) -> None:
