@@ -6,6 +6,8 @@ Exports are imported on first use, so that a rollout worker never loads torch.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from axiomrl import former_names
+
 if TYPE_CHECKING:
     from axiomrl.config.settings import Config
     from axiomrl.envs.families import EnvFamily
@@ -13,8 +15,8 @@ if TYPE_CHECKING:
     from axiomrl.experiment.callbacks import Callback, LiveRun
     from axiomrl.experiment.playing.agent import Agent, load
     from axiomrl.experiment.sampler import Sampler
-    from axiomrl.experiment.storage.summary import Run
     from axiomrl.experiment.training import train
+    from axiomrl.storage.summary import Run
 
 __all__ = [
     "Agent",
@@ -36,13 +38,15 @@ _HOMES = {
     "Config": "config.settings",
     "EnvFamily": "envs.families",
     "LiveRun": "experiment.callbacks",
-    "Run": "experiment.storage.summary",
+    "Run": "storage.summary",
     "RunError": "errors",
     "Sampler": "experiment.sampler",
     "SettingsError": "errors",
     "load": "experiment.playing.agent",
     "train": "experiment.training",
 }
+
+former_names.keep_importable()
 
 
 def __getattr__(name: str) -> Any:

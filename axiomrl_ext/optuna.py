@@ -13,10 +13,10 @@ from sqlalchemy import URL
 from axiomrl.config.files import read_settings
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.storage.curves import points
-from axiomrl.experiment.storage.folder import RunFolder
 from axiomrl.experiment.sweeps.spec import Range, Spec
 from axiomrl.experiment.sweeps.trials import SeedRun, Trial
+from axiomrl.storage.curves import points
+from axiomrl.storage.folder import RunFolder
 
 RUNGS = 10  # for each seed
 UNPRUNED_TRIALS, UNPRUNED_RUNGS, RANDOM_TRIALS = 4, 3, 8

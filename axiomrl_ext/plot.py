@@ -15,8 +15,8 @@ from matplotlib.ticker import EngFormatter
 from scipy import stats
 
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.storage.curves import Curve, by_setting, grouped
-from axiomrl.experiment.storage.folder import replacing
+from axiomrl.storage.curves import Curve, by_setting, grouped
+from axiomrl.storage.folder import replacing
 
 POINTS, CONFIDENCE, MOST_COLUMNS = 200, 0.95, 3
 # Okabe and Ito's, which stay apart for the colour-blind.

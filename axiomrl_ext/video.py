@@ -8,7 +8,7 @@ import imageio.v2 as imageio
 import imageio_ffmpeg  # noqa: F401  (imageio would miss it only at the first frame)
 import numpy as np
 
-from axiomrl.experiment.storage.folder import replacing
+from axiomrl.storage.folder import replacing
 
 SHORTEST_GIF_FRAME_MS = 20  # browsers slow shorter ones down
 

@@ -11,17 +11,17 @@ import psutil
 import torch
 
 from axiomrl.config.settings import Config
-from axiomrl.engine.messages import Progress, Report
-from axiomrl.engine.pipeline import Pipeline
-from axiomrl.engine.plan import Plan
-from axiomrl.engine.runner import Runner
-from axiomrl.engine.tally import Tally
-from axiomrl.experiment.job import TrainingJob
 from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.models.flat import FlatWeights
 from axiomrl.models.policy import Tensors
+from axiomrl.runtime.job import TrainingJob
+from axiomrl.runtime.runner import Runner
+from axiomrl.sampling.pipeline import Pipeline
+from axiomrl.sampling.plan import Plan
+from axiomrl.shared.counters import Counters
+from axiomrl.shared.messages import Progress, Report
 from benchmarks.common import record
-from benchmarks.free import SPACES, FreeTwin
+from benchmarks.free import SPACES, FreePolicy
 from benchmarks.usage import seconds_by_thread
 
 CPUS, WORKERS, INFERENCES, ENVS, ROLLOUT = 32, 28, 2, 512, 16
@@ -33,7 +33,7 @@ class FreeJob:
     """Its own algorithm, which learns nothing. The weights that it publishes have their real size."""
 
     real: TrainingJob
-    tally: Tally = field(default_factory=Tally)
+    counters: Counters = field(default_factory=Counters)
 
     def restore(self, pipeline: Pipeline) -> Any:
         self._flat = FlatWeights(self.real.make_policy())
@@ -67,7 +67,7 @@ def time_engine(kind: str) -> dict[str, Any]:
         )  # fmt: skip
         setup = set_up(config, cleanup)
         plan = Plan.of(setup.blueprint.config, 1, synchronous=False, cpus=CPUS)
-        blueprint = replace(setup.blueprint, plan=replace(plan, stagings=2), make_twin=FreeTwin)
+        blueprint = replace(setup.blueprint, plan=replace(plan, stagings=2), make_numpy_policy=FreePolicy)
         Runner(blueprint, FreeJob(setup.job), mark, lambda: len(marks) >= SECONDS, 0).run()
     (first_steps, first), (steps, last) = marks[WARM_UP_REPORTS], marks[-1]
     costs: dict[str, list[float]] = defaultdict(list)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from axiomrl import linux
-from axiomrl.experiment.storage.folder import read_lines
+from axiomrl.storage.folder import read_lines
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from axiomrl.envs.layout import Arrays, Layout
-from axiomrl.models.twin import Acted
+from axiomrl.models.numpy_policy.policy import Acted
 
 SPACES = {"floats": spaces.Box(-1, 1, (4,)), "pixels": spaces.Box(0, 255, (4, 84, 84), np.uint8)}
 
@@ -26,10 +26,10 @@ class FreeEnv(VectorEnv):
         return self._observation, *self._results
 
 
-class FreeTwin:
+class FreePolicy:
     def __init__(self, layout: Layout, weights: Arrays) -> None:
         self._zeros = np.zeros((100_000, 1), np.float32)
 
-    def act(self, rows: Arrays, noise: Any) -> Acted:
+    def act(self, rows: Arrays, rng: Any) -> Acted:
         zeros = self._zeros[: len(rows["observation"])]
         return zeros, zeros[:, 0], None

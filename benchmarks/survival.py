@@ -46,7 +46,7 @@ def living_children(runner: psutil.Popen) -> list[psutil.Process]:
 
 def kills(count: int = 100, workers: int = 16, steps: int = 3_000_000, seed: int = 0) -> None:
     """Sends SIGKILL to random children of one CartPole run, which must finish and solve it."""
-    chance, killed, everyone = random.Random(seed), [], set()
+    rng, killed, everyone = random.Random(seed), [], set()
     with tempfile.TemporaryDirectory() as folder:
         run, flags = (
             Path(folder),
@@ -59,11 +59,11 @@ def kills(count: int = 100, workers: int = 16, steps: int = 3_000_000, seed: int
         while not read_metrics(run) and runner.poll() is None:
             time.sleep(0.1)
         while len(killed) < count and runner.poll() is None:
-            time.sleep(chance.uniform(0.1, 1))
+            time.sleep(rng.uniform(0.1, 1))
             everyone.update(children := living_children(runner))
             if len(children) == workers + 3:  # otherwise most kills would fall on processes that import torch
                 with suppress(psutil.NoSuchProcess):
-                    name = (victim := chance.choice(children)).name()
+                    name = (victim := rng.choice(children)).name()
                     victim.kill()
                     killed.append(name.removeprefix("axiomrl-").rstrip("0123456789"))
         exit_code, summary = runner.wait(), json.loads((run / "summary.json").read_text())
@@ -128,7 +128,7 @@ def deadlines(workers: int = 32) -> None:
         run = Path(folder) / "run"
         flags = (
             "--env",
-            "tests.engine.wedging:WedgesTheQueue",
+            "tests.runtime.wedging:WedgesTheQueue",
             "--num-workers",
             workers,
             "--total-steps",

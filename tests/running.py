@@ -114,7 +114,7 @@ class Launched:
         return [each for each in marked if each.info["status"] != psutil.STATUS_ZOMBIE]
 
     def child(self, role):
-        """By the name that top shows: learner, inference, nursery, or w0, w1, ..."""
+        """By the name that top shows: learner, inference, forks, or w0, w1, ..."""
         name = f"axiomrl-{role}"[:15]
         return next(
             each for each in self.processes() if Path(f"/proc/{each.pid}/comm").read_text() == name + "\n"

@@ -20,7 +20,7 @@ from axiomrl.config.presets import preset_names
 from axiomrl.config.settings import Config, flag
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.envs.families import ENTRY_POINT_GROUP
-from axiomrl.models.policy import ActorCriticPolicy, Decision, Judgement
+from axiomrl.models.policy import ActorCriticPolicy, Decision, PolicyOutput
 
 RECORD = Path(__file__).with_suffix(".txt")
 MADE_BY_US = ("Agent", "LiveRun", "Run")  # so their constructors are ours to change
@@ -100,7 +100,7 @@ def _algorithms():
         yield from _members(path, getattr(axiomrl.algorithms, name), OF_ALGORITHMS.get(name, ()))
     yield from _members("ActorCriticPolicy", ActorCriticPolicy, OF_POLICIES)
     yield from _call("ActorCriticPolicy", ActorCriticPolicy.__init__)
-    for row in (Decision, Judgement, Minibatch, Targets):
+    for row in (Decision, PolicyOutput, Minibatch, Targets):
         yield f"a named tuple of [{', '.join(row._fields)}]"
 
 

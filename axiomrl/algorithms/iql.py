@@ -8,11 +8,11 @@ from torch import Tensor
 
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.offline import Offline
-from axiomrl.buffers.replay import Transitions
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.models.action_values import TwinCritics
 from axiomrl.models.policy import ActorCriticPolicy
+from axiomrl.replay.store import Transitions
 
 HIGHEST_WEIGHT = 100
 

@@ -7,15 +7,15 @@ from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
-from axiomrl.models.action_values import NoisyPolicy
+from axiomrl.models.action_values import DeterministicPolicy
 
 TARGET_NOISE, TARGET_NOISE_LIMIT, ACTOR_DELAY = 0.2, 0.5, 2
 
 
 class TD3(OffPolicy):
-    preset, network = "td3", NoisyPolicy
+    preset, network = "td3", DeterministicPolicy
 
-    def __init__(self, policy: NoisyPolicy, settings: Config) -> None:
+    def __init__(self, policy: DeterministicPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
         self.actor = nn.Sequential(policy.actor, policy.head)
         self.target_actor, self.target = self.target_of(self.actor), self.target_of(policy.critics)

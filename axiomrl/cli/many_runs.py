@@ -13,7 +13,7 @@ from rich.text import Text
 
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
-from axiomrl.engine.processes.handlers import STOP_SIGNALS, handling
+from axiomrl.runtime.processes.handlers import STOP_SIGNALS, handling
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def plot_runs(
         x: What to draw against.
         metric: A key of metrics.jsonl, or eval_return.
     """
-    from axiomrl.experiment.storage.curves import read_curves
+    from axiomrl.storage.curves import read_curves
 
     curves = read_curves(runs, metric)
     load_feature("plot")(curves, output, metric, "seconds" if x == "time" else x)
@@ -86,7 +86,7 @@ def compare_runs(
         normalize: Scale each env's scores, from 0 for its worst run to 1 for its best.
         json: Print one JSON object.
     """
-    from axiomrl.experiment.storage.curves import read_curves
+    from axiomrl.storage.curves import read_curves
 
     curves = read_curves(runs, metric)
     result = load_feature("compare")(

@@ -14,7 +14,7 @@ from axiomrl.errors import SettingsError
 
 if TYPE_CHECKING:
     from axiomrl.experiment.playing.evaluation import Opponent
-    from axiomrl.experiment.storage.checkpoints import Checkpoint
+    from axiomrl.storage.checkpoints import Checkpoint
 
 
 def evaluate_run(
@@ -109,9 +109,9 @@ def export_run(
     checkpoint = _open(run, best, member)
     from axiomrl.experiment.playing.export import CHECKED_BATCHES, export
 
-    roles = checkpoint.roster.roles
+    roles = checkpoint.policy_map.roles
     if policy or len(roles) == 1:
-        files = {checkpoint.roster.role_named(policy or None): output}
+        files = {checkpoint.policy_map.role_named(policy or None): output}
     else:
         files = {role: output.with_stem(f"{output.stem}-{name}") for role, name in enumerate(roles)}
     for role, file in files.items():
@@ -153,7 +153,7 @@ def record_runs(
 
 
 def _opponent(name: str) -> "Opponent":
-    from axiomrl.experiment.storage.checkpoints import open_checkpoint
+    from axiomrl.storage.checkpoints import open_checkpoint
 
     if name.lower() == "random":
         return "random"
@@ -168,7 +168,7 @@ def _open(
     import torch
 
     from axiomrl.experiment.playing.evaluation import on_evaluation_env
-    from axiomrl.experiment.storage.checkpoints import open_checkpoint
+    from axiomrl.storage.checkpoints import open_checkpoint
 
     torch.set_num_threads(1)  # the batches are small, and a run may be training beside this
     checkpoint = open_checkpoint(run, best).of_member(member)

@@ -17,8 +17,8 @@ from rich.text import Text
 from axiomrl import linux
 from axiomrl.cli.terminal import say
 from axiomrl.config.settings import Config
-from axiomrl.engine.board import STAGES
-from axiomrl.engine.bottleneck import bottleneck
+from axiomrl.runtime.bottleneck import bottleneck
+from axiomrl.shared.telemetry import STAGES
 
 Metrics = dict[str, Any]
 PLAIN_LINE_SECONDS = 5

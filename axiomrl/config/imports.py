@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from axiomrl.config.given import NO_MODULE, Given
+from axiomrl.config.python_objects import NO_MODULE, PickledObject
 from axiomrl.config.settings import nearest
 from axiomrl.errors import SettingsError
 
@@ -21,7 +21,7 @@ taken_from_script: dict[str, Any] = {}
 
 def import_object(path: str) -> Any:
     """The object at `module:name`, `module.name` or `file.py:name`."""
-    if isinstance(path, Given):
+    if isinstance(path, PickledObject):
         return path.object
     where, _, name = path.rpartition(":" if ":" in path else ".")
     if where == NO_MODULE:

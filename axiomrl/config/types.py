@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, WrapValidator
 
-from axiomrl.config.given import Given, path_of
+from axiomrl.config.python_objects import PickledObject, path_of
 
 # By their files' names, since importing them would load torch.
 BUILT_IN_ALGORITHMS = [
@@ -43,7 +43,7 @@ def _importable(value: Any, as_text: Callable[[Any], str]) -> str:
     if hasattr(value, "step") and not isinstance(value, type):
         raise ValueError("each worker makes its own envs, so give the class, or a function that makes one")
     value = path_of(value) if callable(value) else value
-    return value if isinstance(value, Given) else as_text(value)
+    return value if isinstance(value, PickledObject) else as_text(value)
 
 
 def _algorithm(name: str) -> str:

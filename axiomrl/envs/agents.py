@@ -19,9 +19,8 @@ from axiomrl.envs.batch import (
 )
 from axiomrl.envs.games import Game, Sight, game_of
 from axiomrl.envs.layout import Arrays, as_numpy
-from axiomrl.envs.roster import Roster
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.spaces import pick
-from axiomrl.envs.values import ValueCheck
 
 
 class Pairing(NamedTuple):
@@ -51,22 +50,23 @@ class AgentEnvs(EnvBatch):
     def __init__(
         self,
         make: Callable[[], Any],
-        roster: Roster,
+        policy_map: PolicyMap,
         has_state: bool,
         envs: range,
         seeds: np.random.Generator,
         pair: Pair | None = None,
         running: memoryview | None = None,
     ) -> None:
-        self.columns_per_env = len(roster.agents)
-        super().__init__(roster.layouts[0], envs, running)
-        self._make, self._roster, self._has_state, self._seeds = make, roster, has_state, seeds
+        self.columns_per_env = len(policy_map.agents)
+        super().__init__(policy_map.layouts[0], envs, running)
+        self._make, self._policy_map, self._has_state, self._seeds = make, policy_map, has_state, seeds
         self._pair = pair or (lambda _: Pairing())
-        self._roles, self._layouts = list(roster.agents.values()), list(roster.roles.values())
-        seats = np.tile(self._roles, len(envs))
-        self._columns_of_role = [np.flatnonzero(seats == role).tolist() for role in range(len(self._layouts))]
-        self._checks = [ValueCheck(layout) for layout in self._layouts]
-        self._blank = roster.empty_rows(1)
+        self._roles, self._layouts = list(policy_map.agents.values()), list(policy_map.roles.values())
+        policy_of_column = np.tile(self._roles, len(envs))
+        self._columns_of_role = [
+            np.flatnonzero(policy_of_column == role).tolist() for role in range(len(self._layouts))
+        ]
+        self._blank = policy_map.empty_rows(1)
         self._games: dict[int, Game] = {}
         self._matches: dict[int, _Match] = {}
         self._built_at = [0] * len(envs)
@@ -75,7 +75,7 @@ class AgentEnvs(EnvBatch):
         self._begin_row(rows)
         for index in range(len(self.envs)):
             self._build(index, rows)
-        self._refuse_bad_start()
+        self._refuse_bad_start(self._bad_envs())
         self._final += np.flatnonzero(~self.observed).tolist()
         return self._final
 
@@ -101,7 +101,7 @@ class AgentEnvs(EnvBatch):
         episodes = [self._episode(index) for index in ended if index not in errors]
         faults = [self._rebuild(index, error, rows) for index, error in errors.items()]
         if faults:
-            self._refuse_bad_start()
+            self._refuse_bad_start(self._bad_envs())
         broken = [index * width + agent for index in errors for agent in range(width)]
         return Outcome(self._rewards, self._final, self._terminated, episodes, faults, broken)
 
@@ -115,7 +115,7 @@ class AgentEnvs(EnvBatch):
         return decoded
 
     def _begin_row(self, rows: Arrays) -> None:
-        self._rows = [self._roster.view(role, rows) for role in range(len(self._layouts))]
+        self._rows = [self._policy_map.view(role, rows) for role in range(len(self._layouts))]
         self._rewards = [0.0] * len(self.observed)
         self._final: list[int] = []
         self._terminated: list[int] = []
@@ -135,7 +135,9 @@ class AgentEnvs(EnvBatch):
 
     def _start_match(self, index: int, seed: int | None) -> None:
         side, opponent = pairing = self._pair(self.envs[index])
-        self.opponents[self._columns(index)] = [0 if own == side else opponent for own in self._roster.sides]
+        self.opponents[self._columns(index)] = [
+            0 if own == side else opponent for own in self._policy_map.sides
+        ]
         self._matches[index] = _Match(pairing)
         self._show(index, self._games[index].reset(seed))
 
@@ -169,14 +171,9 @@ class AgentEnvs(EnvBatch):
     def _bad_envs(self) -> dict[int, Exception]:
         return {
             column // self.columns_per_env: error
-            for check, rows in zip(self._checks, self._rows, strict=True)
-            for column, error in check(rows, self._rewards).items()
+            for layout, rows in zip(self._layouts, self._rows, strict=True)
+            for column, error in layout.bad_values(rows, self._rewards).items()
         }
-
-    def _refuse_bad_start(self) -> None:
-        for index, error in self._bad_envs().items():
-            error.add_note(f"It is a first observation of env {self.envs[index]}.")
-            raise error
 
     def _rebuild(self, index: int, error: Exception, rows: Arrays) -> EnvFault:
         fault = EnvFault(self.envs[index : index + 1], self.steps - self._built_at[index], error)

@@ -14,7 +14,6 @@ import numpy as np
 
 from axiomrl.envs.attributes import set_attributes
 from axiomrl.envs.layout import Arrays, Layout
-from axiomrl.envs.values import ValueCheck
 
 # Where a batch notes which of its envs is running, so that a hang or a crash can be put down to one.
 NO_ENV, ALL_ENVS = -1, -2
@@ -63,7 +62,6 @@ class EnvBatch(ABC):
         self.steps = 0
         self.instances: list[Any] = []  # single envs, or one vector env
         self._attributes: dict[str, Any] = {}
-        self.bad_values = ValueCheck(layout)
         # Where agents take turns or leave, a step gives only some columns a new row.
         self.observed = np.ones(len(envs) * self.columns_per_env, bool)
         self.opponents = np.zeros(len(self.observed), np.int64)  # who plays each, if not the learner
@@ -85,6 +83,12 @@ class EnvBatch(ABC):
         self._attributes |= attributes
         for env in self.instances:
             set_attributes(env, attributes)
+
+    def _refuse_bad_start(self, errors: dict[int, Exception]) -> None:
+        """Raises the first of these, by their envs' places: a rebuilt env would start no better."""
+        for place, error in errors.items():
+            error.add_note(f"It is the first observation of env {self.envs[place % len(self.envs)]}.")
+            raise error
 
     def _prepared(self, env: Any) -> Any:
         set_attributes(env, self._attributes)

@@ -17,7 +17,7 @@ from axiomrl.envs.batch import close_quietly
 from axiomrl.envs.games import Game, game_of, has_agents
 from axiomrl.envs.layout import Layout, as_numpy
 from axiomrl.envs.observations import MASK_KEY, text_parts
-from axiomrl.envs.roster import Roster
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvMaker, spaces_of
 from axiomrl.envs.spaces import choices, leaves, pick, spell
 from axiomrl.envs.vector import EVERY, as_tensors_like, autoreset_mode
@@ -97,9 +97,9 @@ class _Checker:
 
     def run_game(self, game: Game, steps: int) -> None:
         layouts = game.layouts(central_critic=False)[0]
-        roster, by_place = Roster.of(layouts, {}), list(layouts.values())
-        for place, role in enumerate(roster.roles):
-            agents = [agent for agent, own in roster.agents.items() if own == place]
+        policy_map, by_place = PolicyMap.of(layouts, {}), list(layouts.values())
+        for place, role in enumerate(policy_map.roles):
+            agents = [agent for agent, own in policy_map.agents.items() if own == place]
             self.findings.facts.append(f"Policy {role!r} would play {', '.join(agents)}.")
         sights, seconds, episodes = game.reset(seed=0), 0.0, 0
         for self._step in range(1, steps + 1):

@@ -1,5 +1,6 @@
 """All that a policy must know of an env, as plain data that a checkpoint can hold."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,8 +17,14 @@ Arrays = dict[str, np.ndarray]
 Fields = dict[str, tuple[tuple[int, ...], str]]  # name: (shape of one row, dtype)
 
 
+class BadValueError(ValueError):
+    """An env returned NaN, infinity, or a discrete value outside its space."""
+
+
 @dataclass(frozen=True)
 class Layout:
+    """An env's spaces as flat arrays: how an observation is written to them, and which values are valid."""
+
     observations: tuple[ObservationPart, ...]
     actions: ActionLayout
     mask_source: Literal["observation", "info"] | None = None
@@ -58,12 +65,12 @@ class Layout:
     def global_parts(self) -> tuple[ObservationPart, ...]:
         return self.observations[len(self.own_parts) :]
 
-    def random_actions(self, rows: Arrays, count: int, chance: np.random.Generator) -> np.ndarray:
+    def random_actions(self, rows: Arrays, count: int, rng: np.random.Generator) -> np.ndarray:
         """Uniform over what the masks allow."""
         sizes = self.actions.choice_sizes
-        scores = (1 + chance.random((count, sum(sizes)))) * rows.get(MASK_KEY, 1)
+        scores = (1 + rng.random((count, sum(sizes)))) * rows.get(MASK_KEY, 1)
         chosen = [options.argmax(1) for options in np.split(scores, np.cumsum(sizes, dtype=int), 1)[:-1]]
-        return np.column_stack([*chosen, chance.uniform(-1, 1, (count, self.actions.continuous_size))])
+        return np.column_stack([*chosen, rng.uniform(-1, 1, (count, self.actions.continuous_size))])
 
     def write(self, rows: Arrays, where: int | slice, observation: Any, info: Mapping[str, Any]) -> None:
         """Copies one observation to an index of `rows`, or a batched one to a slice."""
@@ -86,10 +93,42 @@ class Layout:
             )
         target[...] = flags
 
+    def bad_values(self, rows: Arrays, reward: list[float] | np.ndarray) -> dict[int, Exception]:
+        """Each column with a value that no network may see. A sum is the cheapest thing that NaN spoils."""
+        found: dict[int, Exception] = {}
+        if not math.isfinite(sum(reward) if isinstance(reward, list) else reward.sum()):
+            found |= _spoiled_columns("the reward", np.asarray(reward))
+        for name in self._float_fields:
+            if not math.isfinite(np.vdot(rows[name], rows[name])):
+                found |= _spoiled_columns(name, rows[name])
+        for name, first, beyond in self._choice_ranges:
+            values = rows[name].reshape(-1, len(first))
+            for column, element in zip(*np.nonzero((values < first) | (values >= beyond)), strict=True):
+                found[int(column)] = BadValueError(
+                    f"{values[column, element]}, which is outside its space, in {name}"
+                )
+        return found
+
+    @cached_property
+    def _float_fields(self) -> list[str]:
+        return [part.field for part in self.observations if part.dtype == "float32"]
+
+    @cached_property
+    def _choice_ranges(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
+        parts = (part for part in self.observations if part.sizes)
+        return [(part.field, np.array(part.starts), np.add(part.starts, part.sizes)) for part in parts]
+
 
 def as_numpy(value: Any) -> Any:
     """Turns a torch tensor into an array, without importing torch."""
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+
+
+def _spoiled_columns(name: str, array: np.ndarray) -> dict[int, Exception]:
+    return {
+        column: BadValueError(f"{'NaN' if np.isnan(array[column]).any() else 'infinity'} in {name}")
+        for column in np.nonzero(~np.isfinite(array))[0].tolist()
+    }
 
 
 def _flatten(mask: Any, nest: Any, batch_shape: tuple[int, ...]) -> np.ndarray:

@@ -54,7 +54,7 @@ class LoopedEnvs(EnvBatch):
             spec = self.instances[column].spec
             if spec and spec.max_episode_steps:
                 self._plan_cut(column, start=0, length=spec.max_episode_steps)
-        self._refuse_bad_start(rows)
+        self._refuse_bad_start(self.layout.bad_values(rows, []))
         return []
 
     def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
@@ -87,7 +87,7 @@ class LoopedEnvs(EnvBatch):
                 errors[column] = error
         running[0] = NO_ENV
 
-        errors = self.bad_values(rows, rewards) | errors
+        errors = self.layout.bad_values(rows, rewards) | errors
         faults = self._rebuild(errors, rows, rewards) if errors else []
         self._ended, ended_for_good, episodes = [], [], []
         for column, terminated, numbers in endings:
@@ -112,11 +112,6 @@ class LoopedEnvs(EnvBatch):
         self._returns[column] = 0
         return env
 
-    def _refuse_bad_start(self, rows: Arrays) -> None:
-        for column, error in self.bad_values(rows, []).items():
-            error.add_note(f"It is the first observation of env {self.envs[column]}.")
-            raise error
-
     def _end_episode(self, column: int, info: dict[str, float]) -> Episode:
         length = self.steps - self._episode_starts[column]
         self._ended.append(column)
@@ -139,5 +134,5 @@ class LoopedEnvs(EnvBatch):
             self.running[0] = self.envs[column]
             close_quietly(self.instances[column])
             self.instances[column] = self._build(column, rows)
-        self._refuse_bad_start(rows)
+        self._refuse_bad_start(self.layout.bad_values(rows, []))
         return faults

@@ -20,7 +20,7 @@ from axiomrl.envs.games import game_of, has_agents
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.looped import LoopedEnvs
 from axiomrl.envs.observations import text_parts
-from axiomrl.envs.roster import Roster
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.same_step import SameStepVectorEnvs
 from axiomrl.envs.vector import VectorEnvs, autoreset_mode
 from axiomrl.errors import SettingsError
@@ -85,7 +85,7 @@ class EnvMaker:
 @dataclass(frozen=True)
 class EnvSource:
     maker: EnvMaker
-    roster: Roster
+    policy_map: PolicyMap
     vector_adapter: type[VectorEnvs] | None = None
     has_state: bool = False  # whether a central critic sees the env's state(), or all observations
 
@@ -96,12 +96,12 @@ class EnvSource:
 
     @classmethod
     def of(cls, maker: EnvMaker, config: Config, call: Call = operator.call) -> "EnvSource":
-        roster, *rest = call(partial(_inspect, maker, config.policies, config.critic == "central"))
-        return cls(maker, replace(roster, members=config.population), *rest)
+        policy_map, *rest = call(partial(_inspect, maker, config.policies, config.critic == "central"))
+        return cls(maker, replace(policy_map, members=config.population), *rest)
 
     @property
     def columns_per_env(self) -> int:
-        return len(self.roster.agents) or (self.vector_adapter or LoopedEnvs).columns_per_env
+        return len(self.policy_map.agents) or (self.vector_adapter or LoopedEnvs).columns_per_env
 
     def batch(
         self,
@@ -112,9 +112,9 @@ class EnvSource:
         running: memoryview | None = None,
         pair: Pair | None = None,
     ) -> EnvBatch:
-        if self.roster.agents:
-            return AgentEnvs(self.maker.single, self.roster, self.has_state, envs, seeds, pair, running)
-        layout = self.roster.layouts[0]
+        if self.policy_map.agents:
+            return AgentEnvs(self.maker.single, self.policy_map, self.has_state, envs, seeds, pair, running)
+        layout = self.policy_map.layouts[0]
         if self.vector_adapter is None:
             return LoopedEnvs(self.maker.single, layout, envs, seeds, stagger, running)
         return self.vector_adapter(
@@ -124,7 +124,7 @@ class EnvSource:
 
 def _inspect(
     maker: EnvMaker, policies: Mapping[str, Any], central_critic: bool
-) -> tuple[Roster, type[VectorEnvs] | None, bool]:
+) -> tuple[PolicyMap, type[VectorEnvs] | None, bool]:
     name = maker.family.name
     maker.load()
     try:
@@ -136,9 +136,9 @@ def _inspect(
     try:
         if has_agents(env):
             layouts, has_state = game_of(env).layouts(central_critic)
-            return Roster.of(layouts, policies), None, has_state
+            return PolicyMap.of(layouts, policies), None, has_state
         layout, adapter = _inspect_gymnasium(env, maker)
-        return Roster.single(layout), adapter, False
+        return PolicyMap.single(layout), adapter, False
     finally:
         close_quietly(env)
 

@@ -57,8 +57,7 @@ class VectorEnvs(EnvBatch):
         self._first_observed = pick(observation, self.layout.observations[0].path)
         self.steps = self._returns[:] = self._episode_starts[:] = 0
         idle = self._write_first(rows, observation, info)
-        for error in self.bad_values(rows, []).values():
-            raise error
+        self._refuse_bad_start(self.layout.bad_values(rows, []))
         return idle
 
     def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
@@ -68,7 +67,7 @@ class VectorEnvs(EnvBatch):
             self.running[0] = ALL_ENVS
             outcome = self._advance(actions, rows)
             self.running[0] = NO_ENV
-            for column, error in self.bad_values(rows, outcome.reward).items():
+            for column, error in self.layout.bad_values(rows, outcome.reward).items():
                 culprits = self.envs[column % len(self.envs) :][:1]
                 raise error
         except Exception as error:

@@ -15,16 +15,16 @@ import torch
 from axiomrl import linux
 from axiomrl.config.files import read_settings
 from axiomrl.config.settings import Config, PlacementSettings
-from axiomrl.engine.alone import time_alone
-from axiomrl.engine.board import STAGES
-from axiomrl.engine.bottleneck import ADVICE, bottleneck
-from axiomrl.engine.processes.isolated import call_isolated
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import LiveRun, Metrics
 from axiomrl.experiment.preparing import layering
 from axiomrl.experiment.preparing.setup import set_up
-from axiomrl.experiment.storage.folder import RunFolder
 from axiomrl.experiment.training import Training
+from axiomrl.runtime.bottleneck import ADVICE, bottleneck
+from axiomrl.runtime.component_timing import time_components
+from axiomrl.runtime.processes.isolated import call_isolated
+from axiomrl.shared.telemetry import STAGES
+from axiomrl.storage.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def bench(given: Config, seconds: float) -> Findings:
     with ExitStack() as cleanup:
         setup = set_up(asked.replace(**ENDLESS, run_dir=cleanup.enter_context(TemporaryDirectory())), cleanup)
         log.info("Timing envs, inference and the learner alone...")
-        timing = partial(time_alone, setup.blueprint, setup.job, seconds * ALONE_SHARE)
+        timing = partial(time_components, setup.blueprint, setup.job, seconds * ALONE_SHARE)
         alone = call_isolated(timing, "timing the components", PATIENCE_SECONDS)
     automatic = setup.blueprint.config
     trials: list[Trial] = []

@@ -5,9 +5,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from axiomrl.buffers.mailbox import Mailbox
 from axiomrl.config.settings import Config
-from axiomrl.engine.tally import RECENT_EPISODES
+from axiomrl.shared.counters import RECENT_EPISODES
+from axiomrl.shared.mailbox import Mailbox
 
 Metrics = dict[str, Any]
 

@@ -9,13 +9,13 @@ from typing import Any, Self
 from torch import Tensor
 
 from axiomrl.config.settings import Config
-from axiomrl.engine.sampling import BatchSampler
-from axiomrl.engine.tally import EpisodeSummary
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.preparing.layering import combined
 from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.models.flat import FlatWeights
 from axiomrl.models.policy import Tensors
+from axiomrl.runtime.batch_sampler import BatchSampler
+from axiomrl.shared.counters import EpisodeSummary
 
 
 class Sampler:
@@ -35,7 +35,7 @@ class Sampler:
             )
         with TemporaryDirectory() as folder, ExitStack() as cleanup:
             setup = set_up(given.replace(run_dir=folder), cleanup)
-        if len(setup.job.roster.names) > 1 or setup.job.config.self_play:
+        if len(setup.job.policy_map.names) > 1 or setup.job.config.self_play:
             raise SettingsError("a sampler has one policy: no --population, --self-play or separate policies")
         self.config, self.steps, self._episodes = setup.blueprint.config, 0, EpisodeSummary()
         self.policy = setup.job.make_policy().to(self.config.device)

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from axiomrl.engine.processes.handlers import STOP_SIGNALS, handling
-from axiomrl.engine.serial import StuckError
+from axiomrl.runtime.processes.handlers import STOP_SIGNALS, handling
+from axiomrl.runtime.serial import StuckError
 
 STUCK_SECONDS = 5
 

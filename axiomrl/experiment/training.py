@@ -9,19 +9,19 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from axiomrl.buffers.mailbox import Mailbox
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
-from axiomrl.engine.messages import Progress, Report, Started
-from axiomrl.engine.runner import Runner
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.callbacks import Callback, LiveRun, OnReport, Reports, StopAtReturn
 from axiomrl.experiment.playing.evaluator import Evaluator
 from axiomrl.experiment.preparing.layering import combined
 from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.experiment.signals import Interruption
-from axiomrl.experiment.storage.metrics import MetricsLog
-from axiomrl.experiment.storage.summary import Run, standing_at, write_summary, write_trace
+from axiomrl.runtime.runner import Runner
+from axiomrl.shared.mailbox import Mailbox
+from axiomrl.shared.messages import Progress, Report, Started
+from axiomrl.storage.metrics import MetricsLog
+from axiomrl.storage.summary import Run, standing_at, write_summary, write_trace
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.dense import dense
-from axiomrl.models.explorers import DuelingHead, NoisyHead, SquashedHead, best_allowed
+from axiomrl.models.explorers import DeterministicHead, DuelingHead, SquashedHead, best_allowed
 from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors, Trunk
 
 
@@ -80,14 +80,14 @@ class SquashedPolicy(BoundedPolicy):
         self.head = SquashedHead(self.actor.size, layout.actions.size)
 
 
-class NoisyPolicy(BoundedPolicy):
+class DeterministicPolicy(BoundedPolicy):
     kind = "noisy"
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
-        self.head = NoisyHead(self.actor.size, layout.actions.size, settings.initial_std)
+        self.head = DeterministicHead(self.actor.size, layout.actions.size, settings.initial_std)
 
 
 POLICIES: dict[str, type[Policy]] = {
-    each.kind: each for each in (ActorCriticPolicy, QPolicy, SquashedPolicy, NoisyPolicy)
+    each.kind: each for each in (ActorCriticPolicy, QPolicy, SquashedPolicy, DeterministicPolicy)
 }

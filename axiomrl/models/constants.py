@@ -1,4 +1,4 @@
-"""Numbers on which the torch policy and its NumPy twin must agree."""
+"""Numbers on which the torch policy and the NumPy one must agree."""
 
 import math
 

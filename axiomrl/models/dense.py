@@ -4,14 +4,22 @@ torch's float32 products use MKL, which leaves AVX-512 unused on AMD. oneDNN, wh
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from axiomrl.models.layers import initialized
+
 HAS_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 FEWEST_MULTIPLICATIONS = 1 << 23  # that pay for a call of oneDNN
 _MINUS_ONE = torch.tensor(-1.0)
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "elu": nn.functional.elu,
+}
 _IN_PLACE = {
     "relu": torch.relu_,
     "tanh": torch.tanh_,
@@ -22,6 +30,34 @@ _SLOPED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {  # a gradient, and th
     "tanh": torch.ops.aten.tanh_backward.default,
     "elu": lambda gradient, outputs: torch.ops.aten.elu_backward.default(gradient, 1, 1, 1, True, outputs),
 }
+
+
+class Dense(nn.Linear):
+    """A linear layer with its activation."""
+
+    def __init__(self, inputs: int, outputs: int, activation: str) -> None:
+        super().__init__(inputs, outputs)
+        self.activation, self.is_tuned = activation, True
+        initialized(self)
+
+    def forward(self, values: Tensor) -> Tensor:
+        if self.is_tuned:
+            return dense(values, self.weight, self.bias, self.activation)
+        return ACTIVATIONS[self.activation](super().forward(values))
+
+
+def use_plain_layers(model: nn.Module) -> None:
+    """Only torch's usual operations, which autocast and the exporters know."""
+    for module in model.modules():
+        if isinstance(module, Dense):
+            module.is_tuned = False
+
+
+class MLP(nn.Sequential):
+    def __init__(self, inputs: int, hidden: tuple[int, ...], activation: str) -> None:
+        super().__init__()
+        for depth, sizes in enumerate(pairwise((inputs, *hidden))):
+            self.add_module(str(2 * depth), Dense(*sizes, activation))  # as checkpoints name them
 
 
 def dense(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:

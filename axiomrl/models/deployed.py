@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from axiomrl.envs.actions import ActionPart
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.envs.spaces import KeyPath
-from axiomrl.models.layers import use_plain_layers
+from axiomrl.models.dense import use_plain_layers
 from axiomrl.models.policy import Policy
 
 

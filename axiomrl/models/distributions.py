@@ -15,7 +15,7 @@ from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI
 from axiomrl.models.layers import initialized, joined, project
 
 
-class Choices(nn.Module):
+class Categorical(nn.Module):
     """Independent categorical choices, padded to the widest."""
 
     places: Tensor
@@ -103,9 +103,9 @@ class ActionHead(nn.Module):
 
     def __init__(self, features: int, layout: ActionLayout, settings: ModelSettings) -> None:
         super().__init__()
-        self._parts: list[Choices | Gaussian] = []
+        self._parts: list[Categorical | Gaussian] = []
         if layout.choice_sizes:
-            self.choices = Choices(features, layout.choice_sizes)
+            self.choices = Categorical(features, layout.choice_sizes)
             self._parts.append(self.choices)
         if layout.continuous_size:
             self.gaussian = Gaussian(

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from axiomrl.config.imports import import_object
 from axiomrl.config.settings import ModelSettings
 from axiomrl.errors import SettingsError
+from axiomrl.models.dense import MLP, Dense
 from axiomrl.models.inputs import Input
-from axiomrl.models.layers import MLP, Dense, initialized, joined
+from axiomrl.models.layers import initialized, joined
 
 Shape = tuple[int, ...]
 

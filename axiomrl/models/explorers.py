@@ -90,7 +90,7 @@ class SquashedHead(BoundedHead):
         return raw.tanh(), varying - fixed
 
 
-class NoisyHead(BoundedHead):
+class DeterministicHead(BoundedHead):
     """One action for each state, and noise of a fixed size while it samples."""
 
     def __init__(self, features: int, size: int, std: float) -> None:

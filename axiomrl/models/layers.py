@@ -1,21 +1,12 @@
 """Small building blocks."""
 
 import math
-from collections.abc import Callable
-from itertools import pairwise
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from axiomrl.models.dense import dense
-
 Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": torch.tanh,
-    "relu": torch.relu,
-    "elu": nn.functional.elu,
-}
 
 
 def initialized(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
@@ -24,34 +15,6 @@ def initialized(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
     return layer
-
-
-class Dense(nn.Linear):
-    """With its activation."""
-
-    def __init__(self, inputs: int, outputs: int, activation: str) -> None:
-        super().__init__(inputs, outputs)
-        self.activation, self.is_tuned = activation, True
-        initialized(self)
-
-    def forward(self, values: Tensor) -> Tensor:
-        if self.is_tuned:
-            return dense(values, self.weight, self.bias, self.activation)
-        return ACTIVATIONS[self.activation](super().forward(values))
-
-
-def use_plain_layers(model: nn.Module) -> None:
-    """Only torch's usual operations, which autocast and the exporters know."""
-    for module in model.modules():
-        if isinstance(module, Dense):
-            module.is_tuned = False
-
-
-class MLP(nn.Sequential):
-    def __init__(self, inputs: int, hidden: tuple[int, ...], activation: str) -> None:
-        super().__init__()
-        for depth, sizes in enumerate(pairwise((inputs, *hidden))):
-            self.add_module(str(2 * depth), Dense(*sizes, activation))  # as checkpoints name them
 
 
 def project(features: Tensor, layers: list[nn.Linear]) -> tuple[Tensor, ...]:

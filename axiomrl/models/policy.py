@@ -7,18 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.config.settings import ModelSettings
+from axiomrl.device.precision import in_bf16
+from axiomrl.device.staging import Tensors
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.cores import CORES
 from axiomrl.models.critic_keys import critic_only_parts
+from axiomrl.models.dense import use_plain_layers
 from axiomrl.models.distributions import ActionHead
 from axiomrl.models.encoders import make_encoder
-from axiomrl.models.inputs import Input, make_input
-from axiomrl.models.layers import initialized, joined, project, use_plain_layers
-from axiomrl.models.normalizer import Normalizer
-from axiomrl.models.precision import in_bf16
-
-Tensors = dict[str, Tensor]
+from axiomrl.models.inputs import Input, Normalizer, make_input
+from axiomrl.models.layers import initialized, joined, project
 
 
 class Decision(NamedTuple):
@@ -27,8 +26,8 @@ class Decision(NamedTuple):
     state: Tensor | None  # [N, state size], for the next row
 
 
-class Judgement(NamedTuple):
-    """Each has the shape of the rows that were judged."""
+class PolicyOutput(NamedTuple):
+    """What a training pass says of stored rows. Each field has their shape, [T, B]."""
 
     log_prob: Tensor  # of the stored action
     entropy: Tensor
@@ -145,8 +144,8 @@ class ActorCriticPolicy(Policy):
         outputs = project(self.actor(parts), self.head.layers)
         return self.head.judge(outputs, rows.get(MASK_KEY), action)[0]
 
-    def forward(self, batch: Tensors) -> Judgement:
-        """Judges rows [T, B, ...]. With recurrence, they are trajectories from the state in row 0."""
+    def forward(self, batch: Tensors) -> PolicyOutput:
+        """Evaluates rows [T, B, ...]. With recurrence, they are trajectories from the state in row 0."""
         rows = {name: batch[name].flatten(0, 1) for name in (*self.layout.fields, "action")}
         parts = self.prepare(rows)
         features = self.actor.unroll(parts, batch)
@@ -158,7 +157,7 @@ class ActorCriticPolicy(Policy):
         else:
             *outputs, value = project(features, [*self.head.layers, self.value_head])
         log_prob, entropy = self.head.judge(outputs, rows.get(MASK_KEY), rows["action"])
-        return Judgement(*(each.reshape(batch["final"].shape) for each in (log_prob, entropy, value)))
+        return PolicyOutput(*(each.reshape(batch["final"].shape) for each in (log_prob, entropy, value)))
 
     def _further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
         return [self.critic.step(parts, rows)[1]] if self.critic else []

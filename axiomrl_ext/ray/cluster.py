@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 import cloudpickle
 
 from axiomrl.config.imports import taken_from_script
-from axiomrl.engine.job import Job
-from axiomrl.engine.pipeline import Blueprint, Gateway
 from axiomrl.errors import SettingsError
+from axiomrl.learner.trainer import Job
+from axiomrl.sampling.pipeline import Blueprint, Gateway
 from axiomrl_ext.ray.gateway import run_gateway
 from axiomrl_ext.ray.session import PRIVATE, PRIVATE_ENVIRONMENT
 from axiomrl_ext.ray.shipping import own_code

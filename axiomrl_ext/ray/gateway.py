@@ -19,12 +19,12 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from axiomrl.buffers.shared import Descriptor
-from axiomrl.engine.board import BUSY_NS, LAPS, PID, READY
-from axiomrl.engine.messages import MAX_TRACEBACK_CHARS, Fault, FullSlot, Origin
-from axiomrl.engine.pipeline import Pipeline, Stream
-from axiomrl.engine.processes.channels import Channels
-from axiomrl.engine.processes.child import as_child
+from axiomrl.runtime.processes.channels import Channels
+from axiomrl.runtime.processes.child import as_child
+from axiomrl.sampling.pipeline import Pipeline, Stream
+from axiomrl.shared.memory import Descriptor
+from axiomrl.shared.messages import MAX_TRACEBACK_CHARS, Fault, FullSlot, Origin
+from axiomrl.shared.telemetry import BUSY_NS, LAPS, PID, READY
 from axiomrl_ext.ray.node import Delivery, Node
 from axiomrl_ext.ray.session import connected
 
@@ -46,12 +46,12 @@ def run_gateway(
     orders: bytes, code: list[Path], pipeline: Pipeline, channels: Channels, lifeline: Descriptor
 ) -> None:
     os.setpgid(0, 0)  # with a private Ray's processes, which end when this group is killed
-    pipeline.board["workers"][0, PID] = os.getpid()
+    pipeline.telemetry["workers"][0, PID] = os.getpid()
     with (
         as_child("the gateway to Ray", channels.notices),
         connected(pipeline.config.ray or "", code, channels.notices),
     ):
-        pipeline.board["workers"][0, READY] = True
+        pipeline.telemetry["workers"][0, READY] = True
         Dispatcher(orders, pipeline, channels).serve(lifeline)
 
 
@@ -78,7 +78,7 @@ class Dispatcher:
             if inbox in ready:
                 inbox.receive()
             if has_room:
-                self._pipeline.board["workers"][0, LAPS] += 1  # waiting for nodes is no stall
+                self._pipeline.telemetry["workers"][0, LAPS] += 1  # waiting for nodes is no stall
                 if not self._count_nodes():
                     return
                 self._take_delivery()
@@ -168,7 +168,7 @@ class Dispatcher:
             FullSlot(0, number, delivery.episodes, Origin(node.name, delivery.steps, mean_version))
         )
         for stage in ("workers", "inference"):
-            self._pipeline.board[stage][0, BUSY_NS] += int(
+            self._pipeline.telemetry[stage][0, BUSY_NS] += int(
                 1e9 * delivery.busy_seconds[stage] / len(self._nodes)
             )
         for warning in delivery.warnings:

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from axiomrl.buffers.mailbox import Mailbox
 from axiomrl.config.imports import SHIPPED_CODE, taken_from_script
-from axiomrl.engine.tally import EpisodeSummary
 from axiomrl.envs.layout import Arrays
+from axiomrl.shared.counters import EpisodeSummary
+from axiomrl.shared.mailbox import Mailbox
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Node:
     """Imports torch late, since the gateway loads this module too."""
 
     def __init__(self, orders: bytes, columns: int, cpus: int, salt: tuple[int, ...]) -> None:
-        from axiomrl.engine.sampling import BatchSampler
+        from axiomrl.runtime.batch_sampler import BatchSampler
 
         os.environ[SHIPPED_CODE] = str(Path.cwd())
         self._records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
@@ -49,7 +49,7 @@ class Node:
         batch, episodes = self._sampler.next_batch(version, weights), EpisodeSummary()
         for full in batch.used_up:
             episodes.add(full.episodes)
-        before, self._busy = self._busy, self._sampler.pipeline.board.busy_seconds()
+        before, self._busy = self._busy, self._sampler.pipeline.telemetry.busy_seconds()
         return Delivery(
             {name: each.numpy() for name, each in batch.tensors.items()},
             batch.steps,
@@ -65,14 +65,14 @@ def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
 
     from axiomrl.algorithms.parts.base import find_algorithm
     from axiomrl.experiment.preparing import placement
-    from axiomrl.models.twin import Twin
+    from axiomrl.models.numpy_policy.policy import NumpyPolicy
 
     torch.set_num_threads(1)
-    asked, roster = blueprint.config, blueprint.source.roster
+    asked, policy_map = blueprint.config, blueprint.source.policy_map
     config = asked.replace(ray=None, learners=1, device="auto", inference_devices=(), cuda_graphs=False)
     config = config.replace(num_workers=asked.num_workers or min(cpus, placement.worker_count(config)))
     config, plan = placement.resolve(config, blueprint.source, find_algorithm(config.algo), set())
     config = config.replace(device="cpu", inference_devices=config.device)
     plan = replace(plan, batch_columns=columns, slots_per_group=2, stagings=1)
-    twin = partial(Twin, config) if placement.acts_in_numpy(config, roster) else None
-    return replace(blueprint, config=config, plan=plan, make_twin=twin)
+    twin = partial(NumpyPolicy, config) if placement.acts_in_numpy(config, policy_map) else None
+    return replace(blueprint, config=config, plan=plan, make_numpy_policy=twin)

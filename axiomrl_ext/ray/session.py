@@ -12,8 +12,8 @@ from typing import Any
 import ray
 
 from axiomrl import linux
-from axiomrl.engine.messages import Fault
-from axiomrl.engine.processes.channels import Notices
+from axiomrl.runtime.processes.channels import Notices
+from axiomrl.shared.messages import Fault
 from axiomrl_ext.ray.shipping import gather
 
 PRIVATE = "local"

@@ -5,8 +5,8 @@ import site
 import sysconfig
 from pathlib import Path
 
-from axiomrl.config.given import NO_MODULE
 from axiomrl.config.imports import import_module
+from axiomrl.config.python_objects import NO_MODULE
 from axiomrl.config.settings import Config
 
 OURS = ("axiomrl", "axiomrl_ext")

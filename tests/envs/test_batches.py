@@ -20,7 +20,7 @@ def stepped(mode, steps, count=2, stagger=False, env=COUNTING, **kwargs):
         env, kwargs = "tests.toy_envs:vectorized", {"env": env, "mode": mode, **kwargs}
     source = EnvSource.probe(Config(env=env, env_kwargs=kwargs))
     envs = source.batch(range(count), np.random.default_rng(0), stagger=stagger)
-    rows = source.roster.layouts[0].empty_rows(count * source.columns_per_env)
+    rows = source.policy_map.layouts[0].empty_rows(count * source.columns_per_env)
     idle = envs.reset(rows)
     seen, outcomes = [rows["observation"].copy()], []
     for _ in range(steps):
@@ -77,7 +77,7 @@ def test_a_discrete_observation_outside_its_space_is_a_fault():
 
 def test_terminated_wins_over_truncated():
     source = EnvSource.probe(Config(env="tests.envs.test_batches:both_flags"))
-    envs, rows = source.batch(range(1), np.random.default_rng(0)), source.roster.layouts[0].empty_rows(1)
+    envs, rows = source.batch(range(1), np.random.default_rng(0)), source.policy_map.layouts[0].empty_rows(1)
     envs.reset(rows)
     assert envs.step(np.zeros((1, 1)), rows).terminated == [0]
 

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from axiomrl.config.settings import Config
-from axiomrl.engine.tally import Tally
 from axiomrl.envs.actions import ActionLayout
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.looped import LoopedEnvs
-from axiomrl.envs.roster import Roster
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.playing.agent import Agent, trained_policy
-from axiomrl.experiment.storage.checkpoints import Checkpoint
+from axiomrl.shared.counters import Counters
+from axiomrl.storage.checkpoints import Checkpoint
 from tests.batches import make_policy
 from tests.toy_envs import Spaces
 
@@ -77,14 +77,14 @@ def test_any_nest_of_spaces_survives_a_checkpoint(tmp_path_factory, observations
     )
     content = Checkpoint(
         Config(hidden=[4]),
-        Roster.single(policy.layout),
-        Tally(),
+        PolicyMap.single(policy.layout),
+        Counters(),
         [{"kind": policy.kind, "policy": policy.state_dict()}],
         {},
     ).to_bytes()
     file.write_bytes(content)
     assert torch.load(io.BytesIO(content), weights_only=True)["format_version"] == 3
-    assert Checkpoint.read(file).roster.layouts == [policy.layout]
+    assert Checkpoint.read(file).policy_map.layouts == [policy.layout]
     observations.seed(0)
     assert actions.contains(Agent(trained_policy(Checkpoint.read(file))).act(observations.sample()))
 

@@ -11,7 +11,7 @@ import yaml
 
 import axiomrl
 from axiomrl.experiment.playing.evaluation import evaluate
-from axiomrl.experiment.storage.checkpoints import open_checkpoint
+from axiomrl.storage.checkpoints import open_checkpoint
 from tests.running import checkpoint_steps, metrics_of, train_serially
 
 SCRIPT = """

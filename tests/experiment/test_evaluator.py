@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import axiomrl
-from axiomrl.experiment.storage.checkpoints import open_checkpoint
-from axiomrl.experiment.storage.folder import read_lines
+from axiomrl.storage.checkpoints import open_checkpoint
+from axiomrl.storage.folder import read_lines
 from tests.running import SMALL, train_serially, weights_of
 from tests.toy_envs import Paid, PaysForOne
 
@@ -23,7 +23,7 @@ def test_the_best_checkpoint_is_that_of_the_best_evaluation_and_evaluating_chang
     run = train_serially(env=PaysForOne, eval_env=PaysLessEachTime, eval_every=64, total_steps=224)
     results = [(line["steps"], line["mean_return"]) for line in read_lines(EVALUATIONS)]
     assert results == [(64, -1), (128, 0), (192, -1), (run.steps, -2)]
-    assert open_checkpoint("run", best=True).tally.steps == 128
+    assert open_checkpoint("run", best=True).counters.steps == 128
     train_serially(env=PaysForOne, total_steps=224, run_dir="unwatched")
     assert torch.equal(weights_of("run"), weights_of("unwatched"))
 

@@ -10,13 +10,13 @@ from gymnasium import spaces
 
 from axiomrl import RunError
 from axiomrl.config.settings import Config
-from axiomrl.engine.tally import Tally
-from axiomrl.envs.roster import Roster
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.spaces import pick
 from axiomrl.experiment.playing.agent import Agent
 from axiomrl.experiment.playing.export import export
-from axiomrl.experiment.storage.checkpoints import Checkpoint
 from axiomrl.models import deployed
+from axiomrl.shared.counters import Counters
+from axiomrl.storage.checkpoints import Checkpoint
 from tests.batches import VECTOR, acted_batch, make_policy
 
 COUNT, EPISODE = 1000, 10
@@ -41,8 +41,8 @@ def opinionated(name):
         layer.weight.normal_(std=2 if name == "recurrent" else 0.5)
     return policy, Checkpoint(
         Config(**settings),
-        Roster.single(policy.layout),
-        Tally(),
+        PolicyMap.single(policy.layout),
+        Counters(),
         [{"kind": policy.kind, "policy": policy.state_dict()}],
         {},
     )

@@ -10,7 +10,7 @@ import pytest
 
 import axiomrl
 from axiomrl.experiment.playing.evaluation import evaluate
-from axiomrl.experiment.storage.checkpoints import open_checkpoint
+from axiomrl.storage.checkpoints import open_checkpoint
 
 QUICK = {
     "serial": True,

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import axiomrl
-from axiomrl.buffers.opponents import Opponents
 from axiomrl.config.settings import Config
-from axiomrl.engine.tally import EpisodeSummary, Tally
-from axiomrl.experiment.policies.league import League
+from axiomrl.learner.self_play import SelfPlay
+from axiomrl.shared.counters import Counters, EpisodeSummary
+from axiomrl.shared.opponents import Opponents
 from tests.commands import axiomrl_command
 from tests.running import latest_checkpoint, metrics_of, train_serially
 
@@ -87,7 +87,7 @@ def test_self_play_learns_rates_its_past_and_resumes_with_it(capsys):
 
 
 def test_a_frozen_opponent_acts_on_its_own_weights_and_is_never_trained_on():
-    def keep(policy, minibatch, judgement):
+    def keep(policy, minibatch, output):
         seen.append(minibatch)
         return torch.zeros(())
 
@@ -103,18 +103,18 @@ def test_a_frozen_opponent_acts_on_its_own_weights_and_is_never_trained_on():
 
 def test_opponents_that_win_are_met_most():
     class Frozen:
-        tally = Tally()
+        counters = Counters()
 
         def weights(self):
             return np.zeros(1, np.float32)
 
     shared, lineup = Opponents(1, 4), Frozen()
-    league = League(lineup, shared, Config(opponent_every=1, opponent_share=0.8), {})
-    lineup.tally.steps = 1
+    league = SelfPlay(lineup, shared, Config(opponent_every=1, opponent_share=0.8), {})
+    lineup.counters.steps = 1
     league.take_stock([])
     league.take_stock([EpisodeSummary(games={1: (1000, 900), 2: (1000, 100)})])
-    chance = np.random.default_rng(0)
-    shares = np.bincount([shared.draw(chance) for _ in range(5000)]) / 5000
+    rng = np.random.default_rng(0)
+    shares = np.bincount([shared.draw(rng) for _ in range(5000)]) / 5000
     assert shares == pytest.approx([0.2, 0.8 * 0.03 / 0.86, 0.8 * 0.83 / 0.86], abs=0.02)
 
 

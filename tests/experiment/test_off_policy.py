@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import axiomrl
 from axiomrl.experiment.playing.evaluation import evaluate
-from axiomrl.experiment.storage.checkpoints import open_checkpoint
+from axiomrl.storage.checkpoints import open_checkpoint
 from tests.batches import acted_batch, make_algorithm
 from tests.commands import axiomrl_command
 from tests.probes import TimeLimited

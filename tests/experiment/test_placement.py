@@ -11,7 +11,7 @@ from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.source import EnvSource
 from axiomrl.experiment.preparing import placement
-from tests.engine.recording import by_env, record
+from tests.runtime.recording import by_env, record
 
 GRANTED = list(range(64, 96))
 

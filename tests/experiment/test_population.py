@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import axiomrl
 from axiomrl.config.settings import Config
-from axiomrl.engine.tally import Tally
-from axiomrl.envs.roster import Roster
-from axiomrl.experiment.job import member_device
-from axiomrl.experiment.policies.lineup import Lineup
-from axiomrl.experiment.policies.ranges import ranges_of
+from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.learner.multi_policy import MultiPolicyTrainer
+from axiomrl.learner.pbt_ranges import ranges_of
+from axiomrl.runtime.job import member_device
+from axiomrl.shared.counters import Counters
 from tests.batches import acted_batch, make_algorithm
 from tests.running import latest_checkpoint, metrics_of, train_serially
 
@@ -68,7 +68,9 @@ def test_each_member_learns_from_its_own_envs_at_its_own_rate():
 
 def test_a_copy_takes_weights_normalisers_and_optimiser_and_ignores_its_former_selfs_rows():
     algorithms = [make_algorithm(), make_algorithm()]
-    lineup = Lineup(Roster({"shared": algorithms[0].policy.layout}, {}, 2), algorithms, Tally(version=7), id)
+    lineup = MultiPolicyTrainer(
+        PolicyMap({"shared": algorithms[0].policy.layout}, {}, 2), algorithms, Counters(version=7), id
+    )
     batch = acted_batch(algorithms[0].policy) | {"version": torch.full((9, 6), 6)}
     lineup.update(batch, 0, bool)
     lineup.copy(0, 1, {"lr": 0.5})
@@ -83,11 +85,11 @@ def test_a_copy_takes_weights_normalisers_and_optimiser_and_ignores_its_former_s
 @given(st.integers(0, 1000))
 def test_settings_stay_in_their_ranges_and_always_move(seed):
     asked = {"lr": ["1e-5", 1e-2], "gamma": [0.9999, 0.9], "entropy-weight": [0, 0.1]}
-    chance = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     for each in ranges_of(Config(population_ranges=asked)):
-        values = [each.draw(chance), each.low, each.high]
+        values = [each.draw(rng), each.low, each.high]
         assert all(
-            each.low <= (moved := each.perturb(value, chance)) <= each.high and moved != value
+            each.low <= (moved := each.perturb(value, rng)) <= each.high and moved != value
             for value in values
         )
 

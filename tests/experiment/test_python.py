@@ -15,7 +15,7 @@ import axiomrl
 from axiomrl.algorithms import PPO
 from axiomrl.envs.attributes import set_attributes
 from axiomrl.experiment.playing.evaluation import evaluate
-from axiomrl.experiment.storage.checkpoints import open_checkpoint
+from axiomrl.storage.checkpoints import open_checkpoint
 from tests.running import SMALL, checkpoint_steps, metrics_of, train_serially
 from tests.toy_envs import Paid
 
@@ -84,7 +84,7 @@ class Diary(axiomrl.Callback):
         self.entries.append(metrics)
 
     def on_checkpoint(self, run, path):
-        self.entries.append(open_checkpoint(path).tally.steps)
+        self.entries.append(open_checkpoint(path).counters.steps)
 
     def on_end(self, run):
         self.entries.append("end")
@@ -122,8 +122,8 @@ def test_a_users_algorithm_and_extra_loss_decide_what_is_learned():
         run = train_serially(**quick | settings)
         return axiomrl.load(run.dir).act([0, 0])
 
-    def dislikes_one(policy, minibatch, judgement):
-        return torch.where(minibatch["action"][..., 0] == 1, 20, -20) * judgement.log_prob.exp()
+    def dislikes_one(policy, minibatch, output):
+        return torch.where(minibatch["action"][..., 0] == 1, 20, -20) * output.log_prob.exp()
 
     quick = {"total_steps": 320, "lr": 0.01, "minibatches": 1, "env": "tests.toy_envs:PaysForOne"}
     assert prefers(algo="ppo", run_dir="plain") == 1

@@ -62,8 +62,8 @@ def test_a_missing_extra_gives_the_install_command(env, preset, module, extra, m
 def test_atari_gives_stacked_grey_frames_and_raw_rewards(env, vectorize):
     needs("envpool" if "envpool" in env else "ale_py")
     source = EnvSource.probe(Config(env=env, vectorize=vectorize))
-    assert source.roster.layouts[0].fields == {"observation": ((4, 84, 84), "uint8")}
-    rows, fire = source.roster.layouts[0].empty_rows(1), np.ones((1, 1))
+    assert source.policy_map.layouts[0].fields == {"observation": ((4, 84, 84), "uint8")}
+    rows, fire = source.policy_map.layouts[0].empty_rows(1), np.ones((1, 1))
     with closing(source.batch(range(1), np.random.default_rng(0))) as envs:
         envs.reset(rows)
         assert max(envs.step(fire, rows).reward[0] for _ in range(200)) >= 5
@@ -84,7 +84,7 @@ def test_a_threaded_simulator_starts_only_its_share_of_threads(env, module):
 
 def test_minigrid_cells_are_categories():
     needs("minigrid")
-    parts = EnvSource.probe(Config(env="MiniGrid-Empty-5x5-v0")).roster.layouts[0].observations
+    parts = EnvSource.probe(Config(env="MiniGrid-Empty-5x5-v0")).policy_map.layouts[0].observations
     assert {part.key: part.kind for part in parts} == {"direction": "choices", "image": "choices"}
 
 

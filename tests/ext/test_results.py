@@ -11,7 +11,7 @@ from scipy import stats
 from axiomrl import SettingsError
 from axiomrl.config.files import as_yaml, lasting_settings
 from axiomrl.config.settings import Config
-from axiomrl.experiment.storage.curves import by_setting, read_curves
+from axiomrl.storage.curves import by_setting, read_curves
 from axiomrl_ext.plot import band
 from tests.commands import axiomrl_command
 

@@ -7,8 +7,8 @@ from torch.testing import assert_close
 
 from axiomrl.errors import SettingsError
 from axiomrl.models.flat import FlatWeights
+from axiomrl.models.inputs import Normalizer
 from axiomrl.models.layers import project
-from axiomrl.models.normalizer import Normalizer
 from tests.batches import VECTOR, acted_batch, make_policy
 
 PRIVILEGED = spaces.Dict(public=VECTOR, secret=spaces.Dict(x=VECTOR))

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from axiomrl.algorithms.parts.base import Algorithm
-from axiomrl.algorithms.parts.losses import kl_estimate, masked_mean, share_of_mean, standardized
-from axiomrl.algorithms.parts.minibatches import side_by_side, single_rows, whole_trajectories
+from axiomrl.algorithms.parts.losses import kl_estimate
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import Targets
 from axiomrl.config.imports import import_object
 from axiomrl.config.settings import Config
-from axiomrl.models.graphs import Graph
-from axiomrl.models.policy import ActorCriticPolicy, Judgement, Tensors
-from axiomrl.models.ranks import summed
+from axiomrl.device.collectives import summed
+from axiomrl.device.graphs import Graph
+from axiomrl.device.masked import masked_mean, share_of_mean, standardized
+from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 
 LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
 
@@ -83,8 +83,8 @@ class ActorCritic(Algorithm):
     def _learn(self, batch: Tensors, should_stop: Callable[[], bool] = bool) -> Tensor:
         """All that an update does on the device. Returns the statistics of each gradient step."""
         measured = []
-        for minibatch, judgement in self._judged_minibatches(dict(batch)):
-            measured.append(self._descend(minibatch, judgement))
+        for minibatch, output in self._evaluated_minibatches(dict(batch)):
+            measured.append(self._descend(minibatch, output))
             if should_stop():
                 break
         # Last, so that the ratios above compare policies that normalise alike.
@@ -100,33 +100,35 @@ class ActorCritic(Algorithm):
         self.optimizer.steps = steps + len(by_step)
         return by_step
 
-    def _judged_minibatches(self, batch: Tensors) -> Iterator[tuple[Tensors, Judgement]]:
+    def _evaluated_minibatches(self, batch: Tensors) -> Iterator[tuple[Tensors, PolicyOutput]]:
         """Each minibatch, with its targets added, and the training forward pass over it."""
         count, orders = self.settings.minibatches, batch.pop("orders", None)
         if orders is None:  # so targets need no forward pass of their own
             for minibatch in side_by_side(batch, count):
-                judgement = self.policy(minibatch)
-                yield self._with_targets(minibatch, judgement), judgement
+                output = self.policy(minibatch)
+                yield self._with_targets(minibatch, output), output
             return
-        batch = self._with_targets(batch, self._judge_in_pieces(batch, min(count, batch["valid"].shape[1])))
+        batch = self._with_targets(
+            batch, self._evaluate_in_pieces(batch, min(count, batch["valid"].shape[1]))
+        )
         split = whole_trajectories if self.policy.state_size else single_rows
         for order in orders:
             for minibatch in split(batch, count, order):
                 yield minibatch, self.policy(minibatch)
 
     @torch.no_grad()
-    def _judge_in_pieces(self, batch: Tensors, count: int) -> Judgement:
+    def _evaluate_in_pieces(self, batch: Tensors, count: int) -> PolicyOutput:
         """Needs no more memory than a minibatch does."""
         pieces = [self.policy(piece) for piece in side_by_side(batch, count)]
-        return Judgement(*(torch.cat(each, 1) for each in zip(*pieces, strict=True)))
+        return PolicyOutput(*(torch.cat(each, 1) for each in zip(*pieces, strict=True)))
 
     @torch.no_grad()
-    def _with_targets(self, batch: Tensors, judgement: Judgement) -> Tensors:
+    def _with_targets(self, batch: Tensors, output: PolicyOutput) -> Tensors:
         """Targets are worked out in units of reward, and only then normalised for the critic."""
         normalizer, limit, valid = self.policy.returns, self.settings.reward_clip, batch["valid"]
         rewards = batch["reward"].clamp(-limit, limit) if limit else batch["reward"]
-        values = normalizer.restore(judgement.value).masked_fill_(batch["terminated"], 0)
-        returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, judgement))
+        values = normalizer.restore(output.value).masked_fill_(batch["terminated"], 0)
+        returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, output))
         if self.settings.normalize_returns:
             normalizer.update(returns, valid)
         if self.standardizes_advantages:
@@ -135,15 +137,15 @@ class ActorCritic(Algorithm):
             scaled = (advantages - masked_mean(advantages, valid)) / normalizer.std
         return batch | {"return": normalizer(returns), "advantage": scaled}
 
-    def _descend(self, minibatch: Tensors, judgement: Judgement) -> Tensor:
+    def _descend(self, minibatch: Tensors, output: PolicyOutput) -> Tensor:
         """One gradient step. Returns the statistics."""
-        valid, log_ratio = minibatch["valid"], _log_ratio(minibatch, judgement)
+        valid, log_ratio = minibatch["valid"], _log_ratio(minibatch, output)
         per_row = torch.stack(
             [
                 -self.objective(log_ratio, minibatch["advantage"]),
-                0.5 * (judgement.value - minibatch["return"]).square(),
-                judgement.entropy,
-                *self._extra_terms(minibatch, judgement),
+                0.5 * (output.value - minibatch["return"]).square(),
+                output.entropy,
+                *self._extra_terms(minibatch, output),
                 kl_estimate(log_ratio.detach()),
             ]
         )
@@ -151,16 +153,35 @@ class ActorCritic(Algorithm):
         norm = self.optimizer.step(means[:-1].dot(self._loss_weights))
         return torch.cat([*summed(means.detach()), norm.unsqueeze(0)])
 
-    def _extra_terms(self, minibatch: Tensors, judgement: Judgement) -> list[Tensor]:
+    def _extra_terms(self, minibatch: Tensors, output: PolicyOutput) -> list[Tensor]:
         if self._extra_loss is None:
             return []
-        term, rows = self._extra_loss(self.policy, minibatch, judgement), judgement.value.shape
+        term, rows = self._extra_loss(self.policy, minibatch, output), output.value.shape
         if not isinstance(term, Tensor) or term.shape not in ((), rows):
             found = tuple(term.shape) if isinstance(term, Tensor) else type(term).__name__
             raise ValueError(f"the extra loss must be a scalar tensor or one of {tuple(rows)}, not {found}")
         return [term.expand(rows)]
 
 
-def _log_ratio(batch: Tensors, judgement: Judgement) -> Tensor:
+def _log_ratio(batch: Tensors, output: PolicyOutput) -> Tensor:
     """Of the current policy to the one that acted; 0 on rows that are not valid."""
-    return torch.where(batch["valid"], judgement.log_prob - batch["log_prob"], 0).clamp(max=LOG_RATIO_LIMIT)
+    return torch.where(batch["valid"], output.log_prob - batch["log_prob"], 0).clamp(max=LOG_RATIO_LIMIT)
+
+
+def side_by_side(batch: Tensors, count: int) -> Iterator[Tensors]:
+    """Minibatches [T + 1, B / count, ...] of neighbouring columns, which take no copy."""
+    for pieces in zip(*(values.tensor_split(count, 1) for values in batch.values()), strict=True):
+        yield dict(zip(batch, pieces, strict=True))
+
+
+def whole_trajectories(batch: Tensors, count: int, order: Tensor) -> Iterator[Tensors]:
+    """Minibatches [T + 1, B / count, ...], for an order of the B columns."""
+    for columns in order.tensor_split(count):
+        yield {name: values.index_select(1, columns) for name, values in batch.items()}
+
+
+def single_rows(batch: Tensors, count: int, order: Tensor) -> Iterator[Tensors]:
+    """Minibatches [1, T * B / count, ...], for an order of all rows but the last."""
+    flat = {name: values[:-1].flatten(0, 1) for name, values in batch.items()}
+    for rows in order.tensor_split(count):
+        yield {name: values.index_select(0, rows).unsqueeze(0) for name, values in flat.items()}

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.algorithms.parts.optimizer import Optimizer
-from axiomrl.buffers.replay import Replay
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.models.policy import Tensors
+from axiomrl.replay.store import Replay
 
 Module = TypeVar("Module", bound=nn.Module)
 MOST_DRAWN_TOGETHER, MOST_DRAWN_BYTES = 16, 4_000_000  # minibatches; one draw costs little more than another
@@ -98,12 +98,12 @@ class FromReplay(Algorithm):
     def _practise(self, count: int, progress: float, should_stop: Callable[[], bool]) -> Tensors:
         for optimizer in self._optimizers:
             optimizer.schedule(progress)
-        chance = np.random.default_rng([self.settings.seed, self.gradient_steps])
+        rng = np.random.default_rng([self.settings.seed, self.gradient_steps])
         most = min(MOST_DRAWN_TOGETHER, 1 + MOST_DRAWN_BYTES // (self._row_bytes * self._rows))
         for done in range(0, count, most):
             if should_stop():
                 break
-            self._draw_and_learn(min(most, count - done), progress, chance)
+            self._draw_and_learn(min(most, count - done), progress, rng)
         measured = {name: torch.stack(values) for name, values in self._measured.items()}
         self._measured.clear()
         zero = torch.zeros((), device=self.device)
@@ -111,9 +111,9 @@ class FromReplay(Algorithm):
         means = {name: values.mean() for name, values in measured.items()}
         return means | {"lr": zero + self._optimizers[0].lr, "skipped_steps": skipped}
 
-    def _draw_and_learn(self, count: int, progress: float, chance: np.random.Generator) -> None:
+    def _draw_and_learn(self, count: int, progress: float, rng: np.random.Generator) -> None:
         settings = self.settings
-        drawn = self.replay.sample(count * self._rows, settings.n_step, settings.gamma, chance)
+        drawn = self.replay.sample(count * self._rows, settings.n_step, settings.gamma, rng)
         weights = np.ones_like(drawn.reward)
         if settings.prioritized:
             priorities = self.replay.priorities_of(drawn.numbers)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from axiomrl.algorithms.parts.from_replay import FromReplay
-from axiomrl.buffers.replay import Replay
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.models.policy import Tensors
+from axiomrl.replay.store import Replay
 
 
 class OffPolicy(FromReplay):

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from axiomrl.algorithms.parts.from_replay import FromReplay
-from axiomrl.buffers.replay import Transitions
 from axiomrl.models.policy import ActorCriticPolicy, Tensors
+from axiomrl.replay.store import Transitions
 
 STEPS_PER_UPDATE = 16  # gradient steps between two looks at the clock
 SURVEYED_BYTES, MOST_SURVEYED = 100_000_000, 100_000

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from axiomrl.config.settings import Config
-from axiomrl.models.ranks import summed
+from axiomrl.device.collectives import summed
 
 KL_STEP, LOWEST_KL_FACTOR, HIGHEST_KL_FACTOR = 1.5, 0.01, 30.0
 

@@ -12,10 +12,10 @@ from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.envs.layout import Arrays, as_numpy
 from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY
 from axiomrl.envs.spaces import pick
-from axiomrl.experiment.job import new_policy
-from axiomrl.experiment.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.models.action_values import POLICIES
 from axiomrl.models.policy import Policy, Tensors
+from axiomrl.runtime.job import new_policy
+from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 
 
 def load(
@@ -27,14 +27,14 @@ def load(
     the best member, unless given another.
     """
     checkpoint = open_checkpoint(Path(run), best).of_member(member)
-    return Agent(trained_policy(checkpoint, checkpoint.roster.role_named(policy)))
+    return Agent(trained_policy(checkpoint, checkpoint.policy_map.role_named(policy)))
 
 
 def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:
     state = checkpoint.algorithms[index]
     # With one of our networks, a user's algorithm need not be there to be imported.
     network = POLICIES.get(state["kind"]) or find_algorithm(checkpoint.config.algo).network
-    policy = new_policy(network, checkpoint.roster.layouts[index], checkpoint.config)
+    policy = new_policy(network, checkpoint.policy_map.layouts[index], checkpoint.config)
     policy.load_state_dict(state["policy"])
     return policy.eval().requires_grad_(False)
 

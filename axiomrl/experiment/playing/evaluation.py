@@ -9,15 +9,15 @@ from typing import Literal
 import numpy as np
 
 from axiomrl.config.settings import Config
-from axiomrl.engine.global_random import seed_globals
-from axiomrl.engine.messages import Fault
 from axiomrl.envs.agents import Pairing
 from axiomrl.envs.batch import EnvBatch, Episode
-from axiomrl.envs.roster import Roster
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.team import Team
-from axiomrl.experiment.storage.checkpoints import Checkpoint
+from axiomrl.sampling.global_random import seed_globals
+from axiomrl.shared.messages import Fault
+from axiomrl.storage.checkpoints import Checkpoint
 
 Opponent = Checkpoint | Literal["random"] | None
 MOST_ENVS = 16
@@ -40,13 +40,13 @@ def summed_up(played: list[Episode], checkpoint: Checkpoint) -> dict[str, float]
         "std_return": pstdev(returns),
         "episodes": len(played),
         "mean_length": fmean(episode.length for episode in played),
-        "steps": checkpoint.tally.steps,
-        "seconds": checkpoint.tally.seconds,
+        "steps": checkpoint.counters.steps,
+        "seconds": checkpoint.counters.seconds,
     }
     if played[0].opponent:
         for name, score in {"win_rate": 1, "loss_rate": 0}.items():
             result[name] = fmean(episode.score == score for episode in played)
-    for role, name in enumerate(checkpoint.roster.roles if len(checkpoint.roster.roles) > 1 else ()):
+    for role, name in enumerate(checkpoint.policy_map.roles if len(checkpoint.policy_map.roles) > 1 else ()):
         if own := [each.by_role[role] for each in played if each.by_role and role in each.by_role]:
             result[f"policy/{name}/mean_return"] = fmean(own)
     return result
@@ -73,20 +73,22 @@ def evaluate(
     """
     checkpoint = checkpoint.of_member()
     source = source or EnvSource.probe(for_acting(checkpoint.config))
-    roster, count = source.roster, min(episodes, most_envs)
-    checkpoint.check_fits(checkpoint.config.env, roster)
+    policy_map, count = source.policy_map, min(episodes, most_envs)
+    checkpoint.check_fits(checkpoint.config.env, policy_map)
     seed_globals(seed)
     quotas = [len(range(env, episodes, count)) for env in range(count)]
     columns = count * source.columns_per_env
-    rows = roster.empty_rows(columns) | {"action": np.zeros((columns, roster.action_size), np.float32)}
-    teams = [Team(checkpoint, roster, rows, stochastic, seed)]
+    rows = policy_map.empty_rows(columns) | {
+        "action": np.zeros((columns, policy_map.action_size), np.float32)
+    }
+    teams = [Team(checkpoint, policy_map, rows, stochastic, seed)]
     games = [itertools.count(env, count) for env in range(count)]
     pair = None
     if opponent:
-        _check_opponent(opponent, checkpoint.config.env, roster)
-        teams.append(Team(opponent, roster, rows, stochastic, seed + 1))
-        pair = lambda env: Pairing(next(games[env]) % (max(roster.sides) + 1), opponent=1)  # noqa: E731
-    observations = {name: rows[name] for name in roster.fields}
+        _check_opponent(opponent, checkpoint.config.env, policy_map)
+        teams.append(Team(opponent, policy_map, rows, stochastic, seed + 1))
+        pair = lambda env: Pairing(next(games[env]) % (max(policy_map.sides) + 1), opponent=1)  # noqa: E731
+    observations = {name: rows[name] for name in policy_map.fields}
 
     played: list[Episode] = []
     with closing(source.batch(range(count), np.random.default_rng(seed), pair=pair)) as envs:
@@ -112,8 +114,8 @@ def evaluate(
     return played
 
 
-def _check_opponent(opponent: Opponent, env: str, roster: Roster) -> None:
-    if len(roster.agents) < 2:
+def _check_opponent(opponent: Opponent, env: str, policy_map: PolicyMap) -> None:
+    if len(policy_map.agents) < 2:
         raise SettingsError(f"--opponent needs an env with two sides, but {env} has one agent")
-    if isinstance(opponent, Checkpoint) and roster.seen_by_agents != opponent.roster.seen_by_agents:
+    if isinstance(opponent, Checkpoint) and policy_map.seen_by_agents != opponent.policy_map.seen_by_agents:
         raise SettingsError(f"the opponent was trained on other agents or spaces than those of {env}")

@@ -17,15 +17,15 @@ import torch
 
 from axiomrl import linux
 from axiomrl.config.settings import Config
-from axiomrl.engine.global_random import PrivateGlobals
-from axiomrl.engine.messages import Fault
-from axiomrl.engine.processes.channels import Inbox, Notices
-from axiomrl.engine.processes.child import as_child, describe_ending
-from axiomrl.engine.processes.nursery import WORKER_NICENESS
-from axiomrl.engine.processes.spawn import Child, kill_with_descendants
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, on_evaluation_env, summed_up
-from axiomrl.experiment.storage.checkpoints import Checkpoint, Checkpoints
-from axiomrl.experiment.storage.folder import RunFolder, read_lines, write_atomically
+from axiomrl.runtime.processes.channels import Inbox, Notices
+from axiomrl.runtime.processes.child import as_child, describe_ending
+from axiomrl.runtime.processes.fork_server import WORKER_NICENESS
+from axiomrl.runtime.processes.spawn import Child, kill_with_descendants
+from axiomrl.sampling.global_random import PrivateGlobals
+from axiomrl.shared.messages import Fault
+from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
+from axiomrl.storage.folder import RunFolder, read_lines, write_atomically
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from axiomrl.config.extras import load_feature
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.agent import trained_policy
-from axiomrl.experiment.storage.checkpoints import Checkpoint
-from axiomrl.experiment.storage.folder import replacing
 from axiomrl.models.deployed import Deployed
 from axiomrl.models.inputs import Input
 from axiomrl.models.policy import Policy, Tensors
+from axiomrl.storage.checkpoints import Checkpoint
+from axiomrl.storage.folder import replacing
 
 Served = Callable[[list[np.ndarray]], list[np.ndarray]]
 CHECKED_BATCHES = (1, 2, 29, 224)

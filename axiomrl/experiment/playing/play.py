@@ -11,7 +11,7 @@ from axiomrl.envs.batch import EnvBatch, Episode
 from axiomrl.envs.source import EnvMaker, EnvSource
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, for_acting
-from axiomrl.experiment.storage.checkpoints import Checkpoint
+from axiomrl.storage.checkpoints import Checkpoint
 
 # From the frames a second, to what shows a frame [height, width, 3].
 Screen = Callable[[float], AbstractContextManager[Callable[[np.ndarray], None]]]

@@ -10,13 +10,13 @@ import gymnasium as gym
 import torch
 
 from axiomrl.config.extras import load_feature
-from axiomrl.engine.global_random import seed_globals
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.envs.source import EnvMaker, EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.agent import Agent, trained_policy
 from axiomrl.experiment.playing.evaluation import LONGEST_EPISODE
-from axiomrl.experiment.storage.checkpoints import Checkpoint
+from axiomrl.sampling.global_random import seed_globals
+from axiomrl.storage.checkpoints import Checkpoint
 
 
 class Recording(NamedTuple):
@@ -35,13 +35,13 @@ def record(
     """The policies take turns, in the env of the first. Returns each episode's return."""
     config = checkpoints[0].config
     maker = EnvMaker.of(config)
-    if not maker.family.can_loop() or (maker.native and maker.wrappers) or checkpoints[0].roster.agents:
+    if not maker.family.can_loop() or (maker.native and maker.wrappers) or checkpoints[0].policy_map.agents:
         raise SettingsError(
             f"a dataset holds episodes of single envs with one agent, which {config.env} is not"
         )
     source, returns = EnvSource.of(replace(maker, native=False), config), []
     for checkpoint in checkpoints:
-        checkpoint.check_fits(config.env, source.roster)
+        checkpoint.check_fits(config.env, source.policy_map)
     agents = [Agent(trained_policy(checkpoint)) for checkpoint in checkpoints]
     seed_globals(seed)
     torch.manual_seed(seed)

@@ -5,38 +5,41 @@ import torch
 
 from axiomrl.envs.batch import Columns
 from axiomrl.envs.layout import Arrays
-from axiomrl.envs.roster import Roster
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.experiment.playing.agent import trained_policy
-from axiomrl.experiment.storage.checkpoints import Checkpoint
+from axiomrl.storage.checkpoints import Checkpoint
 
 
 class Team:
-    """`rows` are the envs' observations, as `roster` stores them, and their actions."""
+    """`rows` are the envs' observations, as `policy_map` stores them, and their actions."""
 
     def __init__(
-        self, who: Checkpoint | str, roster: Roster, rows: Arrays, stochastic: bool, seed: int
+        self, who: Checkpoint | str, policy_map: PolicyMap, rows: Arrays, stochastic: bool, seed: int
     ) -> None:
         # An opponent may share the same agents out among its policies in another way.
-        same_agents = isinstance(who, Checkpoint) and len(who.roster.agents) == len(roster.agents)
-        self._cast = cast = who.roster if isinstance(who, Checkpoint) and same_agents else roster
+        same_agents = isinstance(who, Checkpoint) and len(who.policy_map.agents) == len(policy_map.agents)
+        self._cast = cast = who.policy_map if isinstance(who, Checkpoint) and same_agents else policy_map
         roles, columns = range(len(cast.roles)), len(rows["action"])
         self._policies = [trained_policy(who, role) for role in roles] if isinstance(who, Checkpoint) else []
-        self._seats, self._greedy = np.resize(cast.seats, columns), not stochastic
-        self._views = [roster.view(roster.seats[cast.seats.index(role)], rows) for role in roles]
+        self._policy_of_column, self._greedy = np.resize(cast.policy_of_column, columns), not stochastic
+        self._views = [
+            policy_map.view(policy_map.policy_of_column[cast.policy_of_column.index(role)], rows)
+            for role in roles
+        ]
         self._blanks = [policy.layout.empty_rows(columns) for policy in self._policies]
         self._state = np.zeros((columns, self._policies[0].state_size if self._policies else 0), np.float32)
-        self._chance, self._noise = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
+        self._rng, self._noise = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
 
     def act(self, due: np.ndarray, final: Columns) -> None:
         self._state[final] = 0
         for role, view in enumerate(self._views):
-            if len(columns := np.flatnonzero(due & (self._seats == role))):
+            if len(columns := np.flatnonzero(due & (self._policy_of_column == role))):
                 view["action"][columns] = self._actions(role, columns)
 
     def _actions(self, role: int, columns: np.ndarray) -> np.ndarray:
         if not self._policies:
             rows = {name: array[columns] for name, array in self._views[role].items()}
-            return self._cast.layouts[role].random_actions(rows, len(columns), self._chance)
+            return self._cast.layouts[role].random_actions(rows, len(columns), self._rng)
         arrays = self._blanks[role] | self._views[role] | {"state": self._state}
         tensors = {name: torch.from_numpy(array[columns]) for name, array in arrays.items()}
         tensors["final"] = torch.zeros(len(columns), dtype=torch.bool)

@@ -2,7 +2,7 @@
 
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config, flag
-from axiomrl.envs.roster import Roster
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 
 
@@ -38,23 +38,24 @@ def _refuse_beside(feature: str, is_on: bool, others: dict[str, bool]) -> None:
             raise SettingsError(f"{feature} and {other} do not go together; docs/features.md says what does")
 
 
-def check_combination(config: Config, algorithm: type[Algorithm], roster: Roster) -> None:
-    for layout in roster.layouts:
+def check_combination(config: Config, algorithm: type[Algorithm], policy_map: PolicyMap) -> None:
+    for layout in policy_map.layouts:
         if refusal := algorithm.refusal(layout, config):
             raise SettingsError(f"--algo {config.algo} {refusal}")
     alone = f"but {config.env} has one agent"
     central = f"--algo {config.algo}" if algorithm.requires.get("critic") == "central" else "--critic central"
     refusals: dict[str, object] = {
-        f"{central} is for PettingZoo envs, {alone}": config.critic == "central" and not roster.agents,
-        f"--policies is for PettingZoo envs, {alone}": config.policies and not roster.agents,
-        f"--self-play needs two sides, {alone}": config.self_play and len(roster.agents) < 2,
+        f"{central} is for PettingZoo envs, {alone}": config.critic == "central" and not policy_map.agents,
+        f"--policies is for PettingZoo envs, {alone}": config.policies and not policy_map.agents,
+        f"--self-play needs two sides, {alone}": config.self_play and len(policy_map.agents) < 2,
         "--self-play and --population do not go together: members that play themselves cannot be ranked": (
             config.self_play and config.population > 1
         ),
         "--self-play and --deterministic do not go together; --serial alone repeats exactly": (
             config.self_play and config.deterministic
         ),
-        f"--dataset holds one agent's episodes, but {config.env} has many": config.dataset and roster.agents,
+        f"--dataset holds one agent's episodes, but {config.env} has many": config.dataset
+        and policy_map.agents,
         "--dataset and --population do not go together: nothing samples the episodes that rank members": (
             config.dataset and config.population > 1
         ),

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from axiomrl import linux
-from axiomrl.buffers.replay import Replay
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Arrays, Layout
-from axiomrl.envs.values import ValueCheck
 from axiomrl.errors import SettingsError
+from axiomrl.replay.store import Replay
 
 NO_SIMULATOR = "axiomrl_ext.minari:SpacesOnly"  # the env of a dataset whose own cannot be made
 
@@ -33,10 +32,9 @@ def read_dataset(config: Config, layout: Layout) -> Replay:
             f"but {available / 1e9:,.1f} GB is available"
         )
     replay = Replay(layout, max(1, dataset.rows), config.frame_stack, config.prioritized)
-    check = ValueCheck(layout)
     for number, episode in enumerate(dataset.episodes()):
         rows = _rows_of(episode, layout)
-        for row, error in check(rows, rows["reward"] + 0 * rows["action"].sum(1)).items():
+        for row, error in layout.bad_values(rows, rows["reward"] + 0 * rows["action"].sum(1)).items():
             what = str(error).replace("the reward", "the reward or the action")
             raise SettingsError(f"{config.dataset} has {what}, at step {row} of episode {number}")
         if limit := config.reward_clip:

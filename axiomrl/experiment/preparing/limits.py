@@ -6,10 +6,10 @@ import torch
 
 from axiomrl import linux
 from axiomrl.config.settings import Config
-from axiomrl.engine.pipeline import Blueprint
-from axiomrl.engine.plan import Plan
-from axiomrl.envs.roster import Roster
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
+from axiomrl.sampling.pipeline import Blueprint
+from axiomrl.sampling.plan import Plan
 
 FILES_PER_WORKER, OTHER_FILES = 3, 64
 
@@ -41,12 +41,12 @@ def check_replay_size(config: Config, columns_per_env: int) -> None:
         raise SettingsError(f"--replay-size must be {least} or more: two trajectories of every env")
 
 
-def check_learners(config: Config, plan: Plan, roster: Roster) -> None:
+def check_learners(config: Config, plan: Plan, policy_map: PolicyMap) -> None:
     if (count := config.learners) == 1:
         return
     if config.device != "cpu" and (config.device != "cuda" or torch.cuda.device_count() < count):
         raise SettingsError(f"--learners {count} needs {count} GPUs and --device cuda, or --device cpu")
-    trajectories = plan.batch_columns // len(roster.seats)
+    trajectories = plan.batch_columns // len(policy_map.policy_of_column)
     share = trajectories // count * (config.rollout if config.rnn == "none" else 1)
     if trajectories % count or share < config.minibatches:
         raise SettingsError(

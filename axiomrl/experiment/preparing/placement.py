@@ -9,15 +9,15 @@ import torch
 from axiomrl import linux
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.config.settings import Config
-from axiomrl.engine.plan import Plan
-from axiomrl.envs.roster import Roster
+from axiomrl.device.precision import has_bf16
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.preparing import limits
 from axiomrl.experiment.preparing.datasets import NO_SIMULATOR
 from axiomrl.models.action_values import POLICIES
-from axiomrl.models.precision import has_bf16
-from axiomrl.models.twin import has_twin
+from axiomrl.models.numpy_policy.policy import has_numpy_policy
+from axiomrl.sampling.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def resolve(
     cpus, left_to_nodes = linux.granted_cpus(), config.model_dump(include=set(NODE_SETTINGS))
     config = config.replace(device=_device(config))
     config = config.replace(
-        num_workers=worker_count(config, source.roster.has_images),
+        num_workers=worker_count(config, source.policy_map.has_images),
         vectorize="native" if source.maker.native else "loop",
     )
     assert config.num_workers
@@ -50,21 +50,21 @@ def resolve(
         inference=_inference(config, cpus),
         batch_size=config.batch_size or config.num_envs * config.rollout,
         learner_threads=config.learner_threads or _learner_threads(config, source, algorithm, cpus),
-        precision=_precision(config, source.roster),
+        precision=_precision(config, source.policy_map),
     )
-    config = config.replace(inference_workers=_inference_workers(config, source.roster))
+    config = config.replace(inference_workers=_inference_workers(config, source.policy_map))
     if config.cuda_graphs and "cpu" in (config.device, *config.inference_devices):
         raise SettingsError("--cuda-graphs needs the learner and inference on a GPU")
     rows = config.num_envs * config.rollout
     if algorithm.learns_from == "rollouts":
         limits.check_batch_size(config, algorithm.synchronous)
-        config = config.replace(minibatches=_minibatches(config, source.roster, "minibatches" in asked))
+        config = config.replace(minibatches=_minibatches(config, source.policy_map, "minibatches" in asked))
         rows = config.batch_size or rows
     else:
         limits.check_replay_size(config, source.columns_per_env)
     own_cpus = linux.own_cpus() if cpus > FEW_CPUS else ()
     plan = Plan.of(config, source.columns_per_env, algorithm.synchronous, cpus, own_cpus, rows)
-    limits.check_learners(config, plan, source.roster)
+    limits.check_learners(config, plan, source.policy_map)
     if config.max_policy_lag is None:
         config = config.replace(
             max_policy_lag=LAG_ALLOWANCE * plan.batches_held * (USUAL_NODES if config.ray else 1)
@@ -88,11 +88,11 @@ def _intervals(config: Config) -> dict[str, int]:
     return {name: getattr(config, name) or usual for name in used if used[name]}
 
 
-def acts_in_numpy(config: Config, roster: Roster) -> bool:
+def acts_in_numpy(config: Config, policy_map: PolicyMap) -> bool:
     on_cpu = set(config.inference_devices or [config.device]) == {"cpu"}
     is_ours = find_algorithm(config.algo).network in POLICIES.values()
-    has_twins = is_ours and all(has_twin(each, config) for each in roster.layouts)
-    return on_cpu and config.precision == "fp32" and has_twins
+    all_have_one = is_ours and all(has_numpy_policy(each, config) for each in policy_map.layouts)
+    return on_cpu and config.precision == "fp32" and all_have_one
 
 
 def _device(config: Config) -> str:
@@ -104,24 +104,24 @@ def _device(config: Config) -> str:
     return config.device
 
 
-def _precision(config: Config, roster: Roster) -> str:
+def _precision(config: Config, policy_map: PolicyMap) -> str:
     devices = [torch.device(device) for device in (config.device, *config.inference_devices)]
     if config.precision == "auto":
         # The one network whose scores were checked in bf16. A small MLP would gain nothing.
-        checked = roster.has_images and config.encoder in ("auto", "nature")
+        checked = policy_map.has_images and config.encoder in ("auto", "nature")
         return "bf16" if checked and all(map(has_bf16, devices)) else "fp32"
     if config.precision == "bf16" and not all(map(has_bf16, devices)):
         log.warning("This hardware has no bf16. Its rounding is imitated, which is slower than fp32.")
     return config.precision
 
 
-def _inference_workers(config: Config, roster: Roster) -> int | None:
+def _inference_workers(config: Config, policy_map: PolicyMap) -> int | None:
     workers = config.num_workers or 1
     if config.inference == "local":
         return None
     if (config.inference_workers or 0) > workers:
         raise SettingsError(f"--inference-workers may be {workers} at most: one for each worker")
-    copies_images = config.device != "cpu" and roster.has_images
+    copies_images = config.device != "cpu" and policy_map.has_images
     wanted = max(len(config.inference_devices), copies_images * workers // WORKERS_PER_IMAGE_INFERENCE, 1)
     return config.inference_workers or min(wanted, workers)
 
@@ -162,16 +162,21 @@ def _learner_threads(config: Config, source: EnvSource, algorithm: type[Algorith
         return 1
     if algorithm.learns_from == "replay":
         rows = config.batch_size or config.num_envs * config.rollout
-        if not source.roster.has_images and rows * max(config.hidden, default=0) ** 2 < WORK_WORTH_THREADS:
+        if (
+            not source.policy_map.has_images
+            and rows * max(config.hidden, default=0) ** 2 < WORK_WORTH_THREADS
+        ):
             return 1
         if cpus <= FEW_CPUS:  # the workers mostly wait for the learner
             return cpus
     idle = cpus - (0 if config.dataset else config.num_workers or 1) - 1
-    return max(1, (cpus // 2 if source.roster.has_images else min(MOST_MLP_THREADS, idle)) // config.learners)
+    return max(
+        1, (cpus // 2 if source.policy_map.has_images else min(MOST_MLP_THREADS, idle)) // config.learners
+    )
 
 
-def _minibatches(config: Config, roster: Roster, asked_for: bool) -> int:
-    fewest_agents = min(Counter(roster.seats).values())  # that one policy plays in an env
+def _minibatches(config: Config, policy_map: PolicyMap, asked_for: bool) -> int:
+    fewest_agents = min(Counter(policy_map.policy_of_column).values())  # that one policy plays in an env
     rows = (config.batch_size or 0) // config.population * fewest_agents
     most, what = (rows, "rows") if config.rnn == "none" else (rows // config.rollout, "whole trajectories")
     if config.minibatches <= most:

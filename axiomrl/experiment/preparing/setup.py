@@ -11,21 +11,21 @@ from axiomrl.config.extras import load_feature
 from axiomrl.config.files import as_yaml, lasting_settings, read_settings
 from axiomrl.config.imports import import_object
 from axiomrl.config.settings import Config, ModelSettings, flag
-from axiomrl.engine.messages import Fault
-from axiomrl.engine.pipeline import Blueprint
-from axiomrl.engine.processes.isolated import call_isolated
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
-from axiomrl.experiment.job import TrainingJob
 from axiomrl.experiment.playing.evaluation import on_evaluation_env
-from axiomrl.experiment.policies.population import Population
 from axiomrl.experiment.preparing import layering, placement
 from axiomrl.experiment.preparing.blueprint import blueprint_of
 from axiomrl.experiment.preparing.combinations import check_combination, check_settings
 from axiomrl.experiment.preparing.datasets import read_dataset, with_env_of_dataset
-from axiomrl.experiment.storage.checkpoints import Checkpoint, Checkpoints, open_checkpoint
-from axiomrl.experiment.storage.folder import RunFolder, write_atomically
-from axiomrl.experiment.storage.summary import standing_at, write_summary
+from axiomrl.learner.pbt import Population
+from axiomrl.runtime.job import TrainingJob
+from axiomrl.runtime.processes.isolated import call_isolated
+from axiomrl.sampling.pipeline import Blueprint
+from axiomrl.shared.messages import Fault
+from axiomrl.storage.checkpoints import Checkpoint, Checkpoints, open_checkpoint
+from axiomrl.storage.folder import RunFolder, write_atomically
+from axiomrl.storage.summary import standing_at, write_summary
 
 log = logging.getLogger(__name__)
 
@@ -67,19 +67,19 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
             with nullcontext() if existed else folder.locked():
                 write_summary(standing_at(folder, resumed))
         raise
-    check_combination(config, algorithm, source.roster)
+    check_combination(config, algorithm, source.policy_map)
     if origin:
-        origin.check_fits(config.env, source.roster, critics_too=True)
+        origin.check_fits(config.env, source.policy_map, critics_too=True)
     blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
     config = blueprint.config
     if config.population > 1:
         Population.drawn(config)  # refuses bad ranges
-    dataset = read_dataset(config, source.roster.layouts[0]) if config.dataset else None
+    dataset = read_dataset(config, source.policy_map.layouts[0]) if config.dataset else None
 
     folder = folder or RunFolder.new(config.env, config.algo.rpartition(":")[2])
     if not existed:
         cleanup.enter_context(folder.locked())
-    job = TrainingJob(config, source.roster, folder, dataset)
+    job = TrainingJob(config, source.policy_map, folder, dataset)
     blueprint = replace(blueprint, gateway=cluster.gateway(blueprint, job)) if cluster else blueprint
     start = resumed or job.first_checkpoint(origin)
     try:
@@ -108,7 +108,7 @@ def _resume_point(folder: RunFolder) -> Checkpoint | None:
     checkpoints = Checkpoints(folder)
     if checkpoints.numbered():
         checkpoint = checkpoints.newest(set_damaged_aside=True)
-        log.info("Resuming from step %s.", f"{checkpoint.tally.steps:,}")
+        log.info("Resuming from step %s.", f"{checkpoint.counters.steps:,}")
         return checkpoint
     for file in (folder.metrics, folder.config):
         if file.exists():
@@ -161,7 +161,7 @@ def _check_evaluation(config: Config, source: EnvSource) -> None:
         return
     if not config.eval_every:
         raise SettingsError("--eval-env and --eval-env-kwargs need --eval-every")
-    if not _probe(other := on_evaluation_env(config)).roster.acts_like(source.roster):
+    if not _probe(other := on_evaluation_env(config)).policy_map.acts_like(source.policy_map):
         raise SettingsError(f"the spaces of the evaluation env {other.env} differ from those of {config.env}")
 
 

@@ -10,12 +10,12 @@ from statistics import fmean
 
 from axiomrl.config.extras import load_feature
 from axiomrl.errors import RunError, SettingsError
-from axiomrl.experiment.storage.curves import points
-from axiomrl.experiment.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
 from axiomrl.experiment.sweeps.grid import Grid, Strategy
 from axiomrl.experiment.sweeps.launcher import Launcher, LocalLauncher
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.trials import SeedRun, State, Trial
+from axiomrl.storage.curves import points
+from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
 
 log = logging.getLogger(__name__)
 

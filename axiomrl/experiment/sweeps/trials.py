@@ -9,7 +9,7 @@ from typing import Any, Literal
 from axiomrl.config.files import as_yaml
 from axiomrl.config.settings import Config
 from axiomrl.experiment.preparing.layering import standalone
-from axiomrl.experiment.storage.folder import RunFolder, write_atomically
+from axiomrl.storage.folder import RunFolder, write_atomically
 
 State = Literal["running", "finished", "pruned", "failed"]
 

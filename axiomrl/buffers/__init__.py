@@ -1,1 +1,0 @@
-"""Shared memory: trajectory slots and weights. No torch."""

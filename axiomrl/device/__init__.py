@@ -1,0 +1,1 @@
+"""What an accelerator needs: staging, graphs, precision and collectives."""

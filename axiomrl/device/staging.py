@@ -1,0 +1,44 @@
+"""Moves many arrays to the device in one transfer, each in its own dtype."""
+
+import torch
+
+from axiomrl.envs.layout import Fields
+from axiomrl.shared.memory import block_size, carve, spans
+
+Tensors = dict[str, torch.Tensor]
+
+
+class Staging:
+    """Fill `arrays`, then `upload`. On a CPU they are the tensors' own memory, and nothing is copied.
+
+    One that is given `within` takes no memory of its own, but uses the start of that larger one's.
+    """
+
+    def __init__(self, fields: Fields, device: torch.device, within: "Staging | None" = None) -> None:
+        size = block_size(fields)
+        if within is None:
+            self._host = torch.zeros(size, dtype=torch.uint8, pin_memory=device.type == "cuda")
+            self._on_device = self._host.to(device)
+        else:
+            self._host, self._on_device = within._host[:size], within._on_device[:size]
+        self.arrays = carve(self._host.numpy(), fields)
+        where = spans(fields)
+        self._tensors = {
+            name: self._on_device[where[name]].view(getattr(torch, dtype)).view(shape)
+            for name, (shape, dtype) in fields.items()
+        }
+
+    def upload(self) -> Tensors:
+        """The arrays must not be written again until a result has come back from the device."""
+        if not self._on_device.is_cpu:
+            self._on_device.copy_(self._host, non_blocking=True)
+        return self._tensors
+
+    def upload_aside(self) -> Tensors:
+        """On a stream of its own, so that it overlaps an update. Waits until the tensors are whole."""
+        if not self._on_device.is_cuda:
+            return self.upload()
+        with torch.cuda.stream(stream := torch.cuda.Stream(self._on_device.device)):
+            tensors = self.upload()
+        stream.synchronize()
+        return tensors

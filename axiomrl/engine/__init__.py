@@ -1,1 +1,0 @@
-"""Rollout workers, inference and the learner, and the two hosts that run them."""

@@ -1,1 +1,0 @@
-"""The policies that one learner trains, and the coaches that act between its updates."""

@@ -1,0 +1,133 @@
+"""Population-based training (Jaderberg et al. 2017): the worst members copy the best, and vary them."""
+
+import logging
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from axiomrl.config.settings import Config
+from axiomrl.errors import SettingsError
+from axiomrl.learner.multi_policy import MultiPolicyTrainer
+from axiomrl.learner.pbt_ranges import ranges_of
+from axiomrl.shared.counters import RECENT_EPISODES, EpisodeSummary
+
+log = logging.getLogger(__name__)
+
+REPLACED_SHARE = 0.25
+EPISODES_CARRIED = 20  # from before a ranking into the next, which would otherwise rest on too few
+
+
+@dataclass
+class Member:
+    # Its weights' whole past: from which step they were in which member, with which settings.
+    schedule: list[dict[str, Any]]
+    recent: list[float] = field(default_factory=list)  # values of the metric
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.schedule[-1]["settings"]
+
+    @property
+    def score(self) -> float | None:
+        return fmean(self.recent) if self.recent else None
+
+
+@dataclass
+class Population:
+    """The part that a checkpoint keeps."""
+
+    members: list[Member]
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    ranked_at: int = 0
+
+    @classmethod
+    def drawn(cls, config: Config) -> "Population":
+        metric = config.population_metric.removeprefix("-")
+        if metric not in ("episode_return", "episode_length") and not metric.startswith("info/"):
+            raise SettingsError(
+                f"population_metric must be episode_return, episode_length or info/KEY, not {metric!r}"
+            )
+        rng, ranges = np.random.default_rng(config.seed), ranges_of(config)
+        draws = ({each.name: each.draw(rng) for each in ranges} for _ in range(config.population))
+        return cls([Member([{"steps": 0, "member": at, "settings": own}]) for at, own in enumerate(draws)])
+
+    @classmethod
+    def load(cls, state: dict[str, Any]) -> "Population":
+        return cls([Member(**each) for each in state["members"]], state["changes"], state["ranked_at"])
+
+    def ranking(self, metric: str) -> list[int]:
+        """The best first, and those with no score last."""
+        sign, scores = 1 if metric.startswith("-") else -1, [member.score for member in self.members]
+        return sorted(range(len(scores)), key=lambda at: (scores[at] is None, sign * (scores[at] or 0)))
+
+    def record(self, metric: str) -> dict[str, Any]:
+        """As population.json holds it."""
+        members = [{"score": member.score, "schedule": member.schedule} for member in self.members]
+        return {
+            "metric": metric,
+            "best": self.ranking(metric)[0],
+            "members": members,
+            "changes": self.changes,
+        }
+
+
+class PBT:
+    def __init__(self, lineup: MultiPolicyTrainer, population: Population, config: Config) -> None:
+        self._lineup, self._population, self._config = lineup, population, config
+        self._metric, self._ranges = config.population_metric, ranges_of(config)
+        self._roles, self._has_warned = len(lineup.policy_map.roles), False
+
+    def take_stock(self, episodes: list[EpisodeSummary]) -> None:
+        members, steps = self._population.members, self._lineup.counters.steps
+        for policy, name in enumerate(self._lineup.policy_map.names):
+            recent = members[policy // self._roles].recent
+            for summary in (each.policies[name] for each in episodes if each.policies):
+                recent += _values(summary, self._metric.removeprefix("-"))
+            del recent[:-RECENT_EPISODES]
+        every = self._config.population_every or 1
+        # A copy made at the very end could only be untried.
+        if steps // every <= self._population.ranked_at // every or steps >= self._config.total_steps:
+            return
+        if all(member.recent for member in members):
+            self._replace_the_worst(steps)
+        elif not self._has_warned:
+            log.warning("Ranking the population waits until each member has a value of %s.", self._metric)
+            self._has_warned = True
+
+    def standings(self) -> dict[str, float]:
+        standings: dict[str, float] = {"best_member": self._population.ranking(self._metric)[0]}
+        for index, member in enumerate(self._population.members):
+            known: dict[str, Any] = member.settings | ({"score": member.score} if member.recent else {})
+            standings |= {f"member/{index}/{name}": value for name, value in known.items()}
+        return standings
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self._population)
+
+    def _replace_the_worst(self, steps: int) -> None:
+        population, rng = self._population, np.random.default_rng([self._config.seed, steps])
+        members, ranking = population.members, population.ranking(self._metric)
+        count, scores = max(1, int(REPLACED_SHARE * len(members))), [member.score for member in members]
+        for member in members:
+            del member.recent[:-EPISODES_CARRIED]
+        for worse in ranking[-count:]:
+            better = members[source := int(rng.choice(ranking[:count]))]
+            now = self._config.model_dump() | better.settings
+            settings = {each.name: each.perturb(now[each.name], rng) for each in self._ranges}
+            for role in range(self._roles):
+                self._lineup.copy(source * self._roles + role, worse * self._roles + role, settings)
+            step = {"steps": steps, "member": worse, "settings": settings}
+            members[worse] = Member([*better.schedule, step], list(better.recent))
+            population.changes.append(step | {"copied": source, "scores": scores})
+            varied = ", ".join(f"{name} {value:.4g}" for name, value in settings.items())
+            log.info("Step %s: member %d copies member %d, with %s.", f"{steps:,}", worse, source, varied)
+        population.ranked_at = steps
+
+
+def _values(episodes: EpisodeSummary, metric: str) -> list[float]:
+    if not metric.startswith("info/"):
+        return episodes.returns if metric == "episode_return" else list(map(float, episodes.lengths))
+    count = episodes.info_counts.get(key := metric.removeprefix("info/"), 0)
+    return [episodes.info_sums[key] / count] * count if count else []

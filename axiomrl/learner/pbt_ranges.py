@@ -1,0 +1,70 @@
+"""The ranges within which a population's members vary their settings."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from axiomrl.config.files import spelled_keys
+from axiomrl.config.settings import Config, LearningSettings, nearest
+from axiomrl.errors import SettingsError
+
+VARIABLE = [name for name, field in LearningSettings.model_fields.items() if field.annotation is float]
+VARIABLE += ["epochs"]
+HORIZONS = ("gamma", "gae_lambda")  # for which 1 - x is what counts
+DEFAULT_SPREAD = 5  # times, each way
+PERTURBATION = 0.15  # of a range
+
+
+@dataclass(frozen=True)
+class Range:
+    """On a logarithmic scale, unless it reaches 0."""
+
+    name: str
+    low: float
+    high: float
+
+    def draw(self, rng: np.random.Generator) -> float:
+        return self._value(rng.random())
+
+    def perturb(self, value: float, rng: np.random.Generator) -> float:
+        low, high, now = map(self._scaled, (self.low, self.high, min(max(value, self.low), self.high)))
+        share = (now - low) / ((high - low) or 1) + rng.choice([-PERTURBATION, PERTURBATION])
+        return self._value(1 - abs(1 - abs(share)))  # reflected at the ends
+
+    def _value(self, share: float) -> float:
+        low, high = self._scaled(self.low), self._scaled(self.high)
+        value = low + float(share) * (high - low)
+        if self._is_logarithmic:
+            value = 1 - math.exp(value) if self.name in HORIZONS else math.exp(value)
+        value = min(max(value, self.low), self.high)
+        return round(value) if self.name == "epochs" else value
+
+    def _scaled(self, value: float) -> float:
+        if not self._is_logarithmic:
+            return value
+        return math.log(1 - value if self.name in HORIZONS else value)
+
+    @property
+    def _is_logarithmic(self) -> bool:
+        return self.high < 1 if self.name in HORIZONS else self.low > 0
+
+
+def ranges_of(config: Config) -> list[Range]:
+    around = {name: getattr(config, name) for name in ("lr", "entropy_weight")}
+    usual = {
+        name: [value / DEFAULT_SPREAD, value * DEFAULT_SPREAD] for name, value in around.items() if value
+    }
+    try:
+        return [_range(*pair) for pair in spelled_keys(config.population_ranges or usual).items()]
+    except (SettingsError, ValueError) as error:
+        raise SettingsError(f"population_ranges: {error}") from None
+
+
+def _range(name: str, ends: Any) -> Range:
+    if name not in VARIABLE:
+        raise ValueError(f"{name!r} is not one of {', '.join(VARIABLE)}{nearest(name, VARIABLE)}")
+    if not (isinstance(ends, list) and len(ends) == 2):
+        raise ValueError(f"{name} must be [lowest, highest], not {ends!r}")
+    return Range(name, *sorted(getattr(Config(**{name: end}), name) for end in ends))

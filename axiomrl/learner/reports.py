@@ -1,0 +1,74 @@
+"""Sums up what the learner did since its last report."""
+
+import math
+from itertools import chain
+from time import monotonic
+from typing import Any
+
+from axiomrl.shared.counters import Counters
+from axiomrl.shared.messages import Report
+from axiomrl.shared.telemetry import Telemetry
+from axiomrl.sources.slots import Batch
+
+REPORT_SECONDS = 1.0
+
+
+class Reporter:
+    def __init__(self, counters: Counters, telemetry: Telemetry, frame_skip: int) -> None:
+        self._counters, self._telemetry, self._frame_skip = counters, telemetry, frame_skip
+        self._mark()
+
+    def record(self, batch: Batch, statistics: dict[str, float]) -> None:
+        origins, version = [full.origin for full in batch.used_up if full.origin], self._counters.version - 1
+        lags = {f"node/{each.node}/policy_lag": version - each.mean_version for each in origins}
+        self._updates.append({"policy_lag": batch.mean_lag} | statistics | lags)
+        self._max_lags.append(batch.max_lag)
+
+    @property
+    def has_news(self) -> bool:
+        return self._counters.steps > self._steps
+
+    @property
+    def due(self) -> bool:
+        return self.has_news and monotonic() - self._time >= REPORT_SECONDS
+
+    def report(self, standings: dict[str, float]) -> Report:
+        """Also brings the training time up to date."""
+        counters, elapsed = self._counters, monotonic() - self._time
+        counters.seconds += elapsed
+        rate = (counters.steps - self._steps) / elapsed
+        metrics: dict[str, Any] = {
+            "steps": counters.steps,
+            "frames": counters.steps * self._frame_skip,
+            "seconds": counters.seconds,
+            "steps_per_second": rate,
+            "frames_per_second": rate * self._frame_skip,
+            "episodes": counters.episodes.count,
+            "episode_return": counters.episodes.mean_return,
+            "episode_length": counters.episodes.mean_length,
+            "gradient_steps": counters.gradient_steps,
+            "stale_steps": counters.stale_steps,
+            "max_policy_lag": max(self._max_lags),
+        }
+        for name in dict.fromkeys(chain(*self._updates)):
+            values = [update[name] for update in self._updates if name in update]
+            mean = sum(values) / len(values)
+            metrics[name] = mean if math.isfinite(mean) else None
+        for stage, seconds in self._telemetry.busy_seconds().items():
+            metrics[f"busy/{stage}"] = min(1.0, (seconds - self._busy[stage]) / elapsed)
+        metrics |= {f"info/{key}": mean for key, mean in counters.episodes.take_info_means().items()}
+        for name, own in counters.episodes.policies.items():
+            metrics[f"policy/{name}/episode_return"] = own.mean_return
+            metrics |= {f"policy/{name}/info/{key}": mean for key, mean in own.take_info_means().items()}
+        metrics |= {f"node/{node}/steps": steps for node, steps in counters.node_steps.items()}
+        self._mark()
+        return Report(counters.totals, metrics | standings)
+
+    def _mark(self) -> None:
+        self._time, self._steps, self._busy = (
+            monotonic(),
+            self._counters.steps,
+            self._telemetry.busy_seconds(),
+        )
+        self._updates: list[dict[str, float]] = []
+        self._max_lags: list[int] = []

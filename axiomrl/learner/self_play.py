@@ -1,0 +1,76 @@
+"""Self-play: freezes past versions, rates them, and has the learner meet most often those that beat it."""
+
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from axiomrl.config.settings import Config
+from axiomrl.learner.multi_policy import MultiPolicyTrainer
+from axiomrl.shared.counters import EpisodeSummary
+from axiomrl.shared.opponents import Opponents
+
+ELO_SCALE, ELO_STEP = 400, 4  # Elo's scale, and the most that one game moves the rating
+MOST_GAMES_AT_ONCE = 50  # more of them in one batch share that many steps, or the rating would overshoot
+SCORE_MEMORY = 0.98  # per game
+LEAST_PRIORITY = 0.02  # so that a beaten opponent is still met, in case the learner forgets how
+
+
+@dataclass
+class Opponent:
+    number: int
+    steps: int
+    rating: float  # the learner's, when it was frozen
+    weights: torch.Tensor
+    score: float = 0.5  # the learner's recent mean against it
+
+
+class SelfPlay:
+    def __init__(
+        self, lineup: MultiPolicyTrainer, shared: Opponents, config: Config, state: dict[str, Any]
+    ) -> None:
+        assert config.opponent_every, "the config must be resolved"
+        self._lineup, self._shared = lineup, shared
+        self._every, self._share = config.opponent_every, config.opponent_share
+        self._rating: float = state.get("rating", 0.0)
+        self._pool: dict[int, Opponent] = {}
+        for saved in state.get("pool", ()):
+            self._admit(Opponent(**saved))
+        self.take_stock([])
+
+    def take_stock(self, episodes: list[EpisodeSummary]) -> None:
+        self._rate([game for each in episodes for game in each.games.items() if game[0] in self._pool])
+        steps, newest = self._lineup.counters.steps, max(self._pool, default=0)
+        if not newest or steps // self._every > self._pool[newest].steps // self._every:
+            self._admit(Opponent(newest + 1, steps, self._rating, torch.from_numpy(self._lineup.weights())))
+        # Prioritised fictitious self-play (Vinyals et al. 2019).
+        priorities = {number: (1 - each.score) ** 2 + LEAST_PRIORITY for number, each in self._pool.items()}
+        scale = self._share / sum(priorities.values())
+        self._shared.set_chances({number: scale * priority for number, priority in priorities.items()})
+
+    def standings(self) -> dict[str, float]:
+        standings = {
+            "rating": self._rating,
+            "opponent_score": fmean(each.score for each in self._pool.values()),
+        }
+        for age, opponent in enumerate(reversed(self._pool.values()), 1):
+            standings |= {f"opponent/{age}/{name}": getattr(opponent, name) for name in ("rating", "score")}
+        return standings
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rating": self._rating, "pool": [asdict(each) for each in self._pool.values()]}
+
+    def _rate(self, games: list[tuple[int, tuple[int, float]]]) -> None:
+        surprise = 0.0
+        for number, (count, total) in games:
+            opponent = self._pool[number]
+            surprise += total - count / (1 + 10 ** ((opponent.rating - self._rating) / ELO_SCALE))
+            opponent.score += (1 - SCORE_MEMORY**count) * (total / count - opponent.score)
+        played = sum(count for _, (count, _) in games)
+        self._rating += ELO_STEP * surprise / max(1, played / MOST_GAMES_AT_ONCE)
+
+    def _admit(self, opponent: Opponent) -> None:
+        self._pool.pop(opponent.number - self._shared.weights.kept, None)
+        self._pool[opponent.number] = opponent
+        self._shared.weights.publish(opponent.number, opponent.weights.numpy())

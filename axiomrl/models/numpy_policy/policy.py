@@ -1,0 +1,112 @@
+"""The acting half of `Policy` in NumPy, for networks without convolutions on a CPU.
+
+On a small batch, torch spends most of its time around its operations. This also spares workers from loading
+torch. It reads the policy's weights by their names. Inside, arrays have the rows last: [size, N].
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from axiomrl.config.settings import ModelSettings
+from axiomrl.envs.layout import Arrays, Layout
+from axiomrl.envs.observations import ObservationPart
+from axiomrl.models.constants import NORMALIZED_LIMIT
+from axiomrl.models.critic_keys import critic_only_parts
+from axiomrl.models.numpy_policy.heads import Array, Dense, heads_of, stacked
+
+Acted = tuple[Array, Array, Array | None]  # as a Decision: actions, log-probabilities and the next state
+LARGEST_EXPONENT = 80  # that float32 can take
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": lambda values: np.tanh(values, values),
+    "relu": lambda values: np.maximum(values, 0, out=values),
+    "elu": lambda values: np.maximum(values, np.exp(np.minimum(values, 0)) - 1, out=values),
+}
+
+
+def has_numpy_policy(layout: Layout, settings: ModelSettings) -> bool:
+    return ":" not in settings.encoder and not layout.has_images
+
+
+class NumpyPolicy:
+    """Keeps views of `weights`, so it follows what is written to them."""
+
+    def __init__(self, settings: ModelSettings, layout: Layout, weights: Arrays) -> None:
+        inputs = [_Input(part, weights, f"inputs.{index}") for index, part in enumerate(layout.observations)]
+        hidden = critic_only_parts(layout, settings)
+        self._actor = _Trunk([each for each in inputs if each.part not in hidden], settings, weights, "actor")
+        remembers = settings.critic != "shared" and settings.rnn != "none"
+        self._critic = _Trunk(inputs, settings, weights, "critic") if remembers else None
+        self._heads = heads_of(layout, settings, weights)
+
+    def act(self, rows: Arrays, rng: np.random.Generator) -> Acted:
+        features = self._actor.encode(rows)
+        state = None
+        if "state" in rows:
+            state = rows["state"].T.copy()
+            half = len(state) // 2 if self._critic else len(state)
+            features = self._actor.remember(features, state[:half])
+            if self._critic:
+                self._critic.remember(self._critic.encode(rows), state[half:])
+        actions, log_probs = zip(*[head.sample(features, rows, rng) for head in self._heads], strict=True)
+        if state is not None:
+            state = state.T
+            state[rows["final"]] = 0
+        return stacked(actions).T, sum(log_probs[1:], log_probs[0]), state
+
+
+class _Input:
+    def __init__(self, part: ObservationPart, weights: Arrays, name: str) -> None:
+        self.part = part
+        moments = (f"{name}.normalizer.{moment}" for moment in ("mean", "std"))
+        self._moments = [weights[moment].reshape(-1) for moment in moments if moment in weights]
+        self._offsets = np.cumsum(part.sizes) - part.sizes - part.starts
+
+    def __call__(self, rows: Arrays) -> Array:
+        raw = rows[self.part.field]
+        raw = raw.reshape(len(raw), -1)
+        if self.part.sizes:
+            codes = np.zeros((sum(self.part.sizes), len(raw)), np.float32)
+            codes[(raw + self._offsets).T, np.arange(len(raw))] = 1
+            return codes
+        if not self._moments:
+            return raw.astype(np.float32, copy=False).T
+        values = raw - self._moments[0]
+        values /= self._moments[1]
+        return np.maximum(np.minimum(values, NORMALIZED_LIMIT, out=values), -NORMALIZED_LIMIT, out=values).T
+
+
+class _Trunk:
+    def __init__(self, inputs: list[_Input], settings: ModelSettings, weights: Arrays, name: str) -> None:
+        self._inputs, self._activation, self._rnn = inputs, ACTIVATIONS[settings.activation], settings.rnn
+        self._layers = [Dense(weights, f"{name}.encoder.mlp.{2 * at}") for at in range(len(settings.hidden))]
+        if settings.rnn != "none":
+            self._from_input = Dense(weights, f"{name}.core.cell", "_ih")
+            self._from_state = Dense(weights, f"{name}.core.cell", "_hh")
+
+    def encode(self, rows: Arrays) -> Array:
+        values = stacked([each(rows) for each in self._inputs])
+        for layer in self._layers:
+            values = self._activation(layer(values))
+        return values
+
+    def remember(self, features: Array, state: Array) -> Array:
+        """One step of torch's GRUCell or LSTMCell, which changes `state` in place. Returns the output."""
+        gates = self._from_input(features)
+        size = len(state) if self._rnn == "gru" else len(state) // 2
+        output, recalled = state[:size], self._from_state(state[:size])
+        if self._rnn == "gru":
+            reset, keep = _sigmoid(gates[: 2 * size] + recalled[: 2 * size]).reshape(2, size, -1)
+            fresh = np.tanh(gates[2 * size :] + reset * recalled[2 * size :])
+            output[:] = fresh + keep * (output - fresh)
+        else:
+            write, keep, fresh, show = (gates + recalled).reshape(4, size, -1)
+            state[size:] = _sigmoid(keep) * state[size:] + _sigmoid(write) * np.tanh(fresh)
+            output[:] = _sigmoid(show) * np.tanh(state[size:])
+        return output
+
+
+def _sigmoid(values: Array) -> Array:
+    denominator = np.exp(np.minimum(-values, LARGEST_EXPONENT))
+    denominator += 1
+    return np.divide(1, denominator, denominator)

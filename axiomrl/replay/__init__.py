@@ -1,0 +1,1 @@
+"""The store of transitions that off-policy and offline algorithms learn from."""

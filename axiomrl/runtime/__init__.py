@@ -1,0 +1,1 @@
+"""Runs the components, in processes or in one, and recovers from their faults."""

@@ -1,0 +1,137 @@
+"""Joins a run's algorithms and checkpoints into what the engine asks for."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from axiomrl.algorithms import Offline, OffPolicy
+from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
+from axiomrl.config.settings import Config, ModelSettings
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.learner.multi_policy import MultiPolicyTrainer
+from axiomrl.learner.pbt import PBT, Population
+from axiomrl.learner.self_play import SelfPlay
+from axiomrl.models.policy import Policy
+from axiomrl.replay.store import Replay
+from axiomrl.sampling.pipeline import Pipeline
+from axiomrl.shared.counters import Counters
+from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
+from axiomrl.storage.folder import RunFolder, write_atomically
+from axiomrl.storage.replay_files import load_replay, save_replay
+
+log = logging.getLogger(__name__)
+
+SEED_STRIDE = 1_000_003  # between a run's policies, so that none starts as one of the next seed's does
+
+
+def new_policy(network: type[Policy], layout: Layout, settings: ModelSettings, seed: int = 0) -> Policy:
+    with _seeded(seed):
+        return network(layout, settings)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """What is built here is the same for the same seed, and leaves no trace on the caller's random state."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # orthogonal initialisation rounds differently with more
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    config: Config
+    policy_map: PolicyMap
+    folder: RunFolder
+    dataset: Replay | None = None
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder)
+
+    def make_policy(self, index: int = 0) -> Policy:
+        network = find_algorithm(self.config.algo).network
+        policy = new_policy(network, self.policy_map.layouts[index], self.config, self._seed(index))
+        if self.config.precision == "bf16":
+            policy.use_bf16()
+        return policy
+
+    def first_checkpoint(self, origin: Checkpoint | None) -> Checkpoint:
+        """`origin` lends each member the weights of its best one."""
+        algorithms, lent = [], origin.of_member().algorithms if origin else []
+        for index in range(len(self.policy_map.names)):
+            policy = self.make_policy(index)
+            if lent:
+                policy.load_state_dict(lent[index % len(lent)]["policy"])
+            with _seeded(self._seed(index) + 1):
+                algorithm = self._algorithm(policy, self.config)
+            if isinstance(algorithm, Offline):
+                algorithm.survey()
+            algorithms.append(algorithm.state_dict())
+        coach = asdict(Population.drawn(self.config)) if self.policy_map.members > 1 else {}
+        return Checkpoint(self.config, self.policy_map, Counters(), algorithms, coach)
+
+    def restore(self, pipeline: Pipeline) -> MultiPolicyTrainer:
+        checkpoint, config = self.checkpoints.newest(set_damaged_aside=True), self.config
+        population, algorithms = checkpoint.population, []
+        for index, state in enumerate(checkpoint.algorithms):
+            member = index // len(self.policy_map.roles)
+            settings = config.replace(**population.members[member].settings) if population else config
+            device = member_device(config.device, member) if population else config.device
+            algorithms.append(self._algorithm(self.make_policy(index).to(device), settings))
+            algorithms[-1].load_state_dict(state)
+        for algorithm, folder in self._replays(algorithms):
+            if config.save_replay:
+                load_replay(algorithm.replay, folder)
+            if checkpoint.counters.steps and not algorithm.replay.steps:
+                log.warning("The replay is filled afresh; --save-replay would have kept it.")
+        lineup = MultiPolicyTrainer(self.policy_map, algorithms, checkpoint.counters, self._save)
+        if population:
+            lineup.coach = PBT(lineup, population, config)
+        elif pipeline.opponents:
+            lineup.coach = SelfPlay(lineup, pipeline.opponents, config, checkpoint.coach)
+        return lineup
+
+    def _algorithm(self, policy: Policy, settings: Config) -> Algorithm:
+        algorithm = find_algorithm(self.config.algo)(policy, settings)
+        if self.dataset and isinstance(algorithm, Offline):
+            algorithm.replay = self.dataset
+        return algorithm
+
+    def _save(self, lineup: MultiPolicyTrainer) -> None:
+        states, coach = [each.state_dict() for each in lineup.algorithms], lineup.coach
+        checkpoint = Checkpoint(
+            self.config, self.policy_map, lineup.counters, states, coach.state_dict() if coach else {}
+        )
+        self.checkpoints.save(checkpoint)
+        if population := checkpoint.population:
+            record = json.dumps(population.record(self.config.population_metric), indent=1)
+            write_atomically(self.folder.population, record.encode() + b"\n")
+        for algorithm, folder in self._replays(lineup.algorithms) if self.config.save_replay else ():
+            save_replay(algorithm.replay, folder)
+
+    def _replays(self, algorithms: list[Algorithm]) -> list[tuple[OffPolicy, Path]]:
+        return [
+            (each, self.folder.replay / str(at))
+            for at, each in enumerate(algorithms)
+            if isinstance(each, OffPolicy)
+        ]
+
+    def _seed(self, index: int) -> int:
+        return self.config.seed + SEED_STRIDE * index
+
+
+def member_device(device: str, member: int) -> str:
+    """Members take the GPUs in turn, unless one is named."""
+    return f"cuda:{member % torch.cuda.device_count()}" if device == "cuda" else device

@@ -1,0 +1,107 @@
+"""What messages travel through between processes.
+
+A small write to a pipe, and a datagram, arrive whole or not at all, so no kill can corrupt them. The queue of
+full slots has a mutex, which a kill can leave locked; the runner never touches it.
+"""
+
+import logging
+import os
+import pickle
+import queue
+import socket
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from multiprocessing.connection import wait
+from typing import Any
+
+import faster_fifo
+
+from axiomrl.sampling.plan import Plan
+from axiomrl.shared.memory import Descriptor
+from axiomrl.shared.messages import FullSlot
+
+WAKE = -1  # in place of a group in a worker's inbox: a slot was granted
+_PIPE_BYTES, _DATAGRAM_BYTES = 65_536, 131_072
+
+
+class Pipe:
+    """Carries tuples of whole numbers, from any number of writers to one reader."""
+
+    def __init__(self, numbers: int) -> None:
+        self._format = f"{numbers}q"
+        self._reader, self._writer = map(Descriptor, os.pipe())
+
+    def fileno(self) -> int:
+        return self._reader.number
+
+    def send(self, *numbers: int) -> None:
+        os.write(self._writer.number, struct.pack(self._format, *numbers))
+
+    def receive(self) -> Iterator[tuple[int, ...]]:
+        """Waits for a message, and gives all that have come."""
+        return struct.iter_unpack(self._format, os.read(self._reader.number, _PIPE_BYTES))
+
+
+class Inbox(Pipe):
+    """A worker's: (group, generation) when that group's actions are written, or (WAKE, 0)."""
+
+    def __init__(self) -> None:
+        super().__init__(2)
+        os.set_blocking(self._writer.number, False)
+
+    def wake(self) -> None:
+        with suppress(BlockingIOError):  # a worker that never waits never reads, and needs no waking
+            self.send(WAKE, 0)
+
+
+class Notices:
+    """Faults and log records, from every child to the runner."""
+
+    def __init__(self) -> None:
+        ends = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._reader, self._writer = (Descriptor(end.detach()) for end in ends)
+        os.set_blocking(self._reader.number, False)
+
+    def wait(self, seconds: float) -> None:
+        """Until there is a notice, or for that long."""
+        wait([self._reader.number], seconds)
+
+    def put_nowait(self, notice: Any) -> None:
+        """Named as logging's QueueHandler wants it."""
+        os.write(self._writer.number, pickle.dumps(notice))
+
+    def drain(self) -> Iterator[Any]:
+        """Gives the waiting notices, apart from log records, which it logs."""
+        with suppress(BlockingIOError):
+            while True:
+                notice = pickle.loads(os.read(self._reader.number, _DATAGRAM_BYTES))
+                if isinstance(notice, logging.LogRecord):
+                    logging.getLogger(notice.name).log(notice.levelno, "%s", notice.getMessage())
+                else:
+                    yield notice
+
+
+class Channels:
+    def __init__(self, plan: Plan, central_inferences: int) -> None:
+        # To each central inference: a Request and the worker's generation.
+        self.requests = [Pipe(4) for _ in range(central_inferences)]
+        self.inboxes = [Inbox() for _ in plan.workers]
+        self.inbox_of_group = [self.inboxes[worker] for worker in plan.worker_of_group]
+        self.notices = Notices()
+        self._full_slots = faster_fifo.Queue(2_000_000, loads=pickle.loads, dumps=pickle.dumps)
+
+    def submit(self, full: FullSlot) -> None:
+        while True:
+            with suppress(queue.Full):  # a wait in steps lets signal handlers run
+                return self._full_slots.put(full, timeout=0.5)
+
+    def full_slots(self, timeout: float) -> list[FullSlot]:
+        try:
+            return self._full_slots.get_many(block=timeout > 0, timeout=timeout)
+        except queue.Empty:
+            return []
+
+    def wake(self, groups: Iterable[int]) -> None:
+        for inbox in {self.inbox_of_group[group] for group in groups}:
+            inbox.wake()

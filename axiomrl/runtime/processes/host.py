@@ -1,0 +1,56 @@
+"""The process host: the processes that sample, and one for each learner."""
+
+import logging
+import os
+
+from axiomrl import linux
+from axiomrl.learner.trainer import Job
+from axiomrl.runtime.processes.events import LearnerEvents
+from axiomrl.runtime.processes.learner_process import run_learner
+from axiomrl.runtime.processes.sampling_host import SamplingHost
+from axiomrl.runtime.processes.spawn import Child
+from axiomrl.sampling.pipeline import Pipeline
+from axiomrl.shared.memory import Descriptor
+from axiomrl.shared.messages import Event
+
+log = logging.getLogger(__name__)
+
+SAVE_SECONDS = 7.5  # that a stop waits for the learner; schedulers commonly allow ten
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}  # the learners share one machine
+# Some 50 µs, from one operation to the next. Threads that sleep in between halve a small network's speed.
+BRIEF_SPIN = {"GOMP_SPINCOUNT": "3000"}
+
+
+class ProcessHost:
+    def __init__(self, pipeline: Pipeline, job: Job, starting_up: bool) -> None:
+        self._sampling, self._events = SamplingHost(pipeline, job, starting_up), LearnerEvents()
+        arguments = (pipeline, self._sampling.channels, job, os.getpid(), self._events.emitter)
+        # A file with no name, which no kill can leave behind. Each learner opens it afresh, to lock it.
+        self._meeting = Descriptor(linux.anonymous_memory(0))
+        meeting_file = f"/proc/{os.getpid()}/fd/{self._meeting.number}"
+        self._learner, *others = (
+            Child(
+                f"rank{rank}" if rank else "learner",
+                run_learner,
+                (*arguments, rank, meeting_file),
+                ON_LOOPBACK | BRIEF_SPIN,
+            )
+            for rank in range(pipeline.config.learners)
+        )
+        self._sampling.watch(self._learner, SAVE_SECONDS, finishes=True)
+        for other in others:
+            self._sampling.watch(other, patience=0)
+        self._events.start()
+
+    def poll(self) -> list[Event]:
+        faults = self._sampling.poll()
+        if self._learner.process.poll() is not None:
+            self._events.close()
+        return [*self._events.drain(), *faults]
+
+    def stop(self) -> list[Event]:
+        fatal = self._sampling.stop()
+        if self._learner.was_killed:
+            log.warning("The learner did not answer, so the newest checkpoint is an earlier one.")
+        self._events.close()
+        return [*self._events.drain(), *fatal]

@@ -1,0 +1,48 @@
+"""Finds hung envs and a stalled pipeline, from the telemetry's counters alone."""
+
+from contextlib import suppress
+from time import monotonic
+
+import numpy as np
+import psutil
+
+from axiomrl.envs.batch import NO_ENV
+from axiomrl.shared.telemetry import LAPS, PID, RUNNING_ENV, Telemetry
+
+STALL_SECONDS = 10
+LONGEST_TICK = 1.0  # a longer gap means that the runner was suspended too, as by Ctrl-Z
+IDLE_CPU_SHARE = 0.02
+
+
+class Watchdog:
+    def __init__(self, telemetry: Telemetry, children: list[int]) -> None:
+        self._telemetry, self.children = telemetry, children
+        self._last_tick = monotonic()
+        self._seen = np.zeros((len(telemetry["workers"]), 3), np.int64)
+        self.seconds_in_env = np.zeros(len(self._seen))  # of each worker, in one call of one env
+        self._laps, self._quiet_seconds, self._cpu_seconds = -1, 0.0, 0.0
+
+    def tick(self) -> None:
+        now = monotonic()
+        elapsed, self._last_tick = min(now - self._last_tick, LONGEST_TICK), now
+        seen = self._telemetry["workers"][:, [RUNNING_ENV, LAPS, PID]]
+        in_env = seen[:, 0] != NO_ENV
+        self.seconds_in_env = np.where(in_env & (seen == self._seen).all(1), self.seconds_in_env + elapsed, 0)
+        laps = self._telemetry.laps()
+        self._quiet_seconds = 0 if laps != self._laps or in_env.any() else self._quiet_seconds + elapsed
+        self._seen, self._laps = seen, laps
+
+    def stalled(self) -> bool:
+        """Whether, for a long time, no piece of work ended, no env ran, and nothing computed or saved."""
+        if self._quiet_seconds < 1:
+            self._cpu_seconds = -1
+            return False
+        used, on_disk = 0.0, False
+        for pid in filter(None, [*self.children, *self._telemetry["workers"][:, PID].tolist()]):
+            with suppress(psutil.NoSuchProcess):
+                process = psutil.Process(pid)
+                used += sum(process.cpu_times()[:2])
+                on_disk |= process.status() == psutil.STATUS_DISK_SLEEP
+        if self._cpu_seconds < 0 or on_disk or used - self._cpu_seconds > IDLE_CPU_SHARE * STALL_SECONDS:
+            self._cpu_seconds, self._quiet_seconds = used, 1
+        return self._quiet_seconds > STALL_SECONDS

@@ -1,0 +1,1 @@
+"""Rollout workers and inference, which fill the trajectory slots."""

@@ -1,0 +1,56 @@
+"""What inference runs the policy through, and the actor that needs no torch."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from axiomrl.envs.layout import Arrays, Fields
+from axiomrl.models.numpy_policy.policy import Acted
+from axiomrl.sampling.pipeline import Pipeline
+from axiomrl.shared.memory import stacked
+
+
+class Actor(Protocol):
+    weights: np.ndarray  # where a new version is written
+
+    def use_weights(self) -> None: ...
+
+    def rng(self, seed: int) -> Any:
+        """A source of randomness for `act`."""
+
+    def inputs(self, count: int) -> Arrays:
+        """Where that many rows are written."""
+
+    def act(self, count: int, rng: Any) -> Acted:
+        """The results last until the next call."""
+
+
+# From the pipeline, the policy's number, the fields of an input row, the most rows in a call, and the device.
+MakeActor = Callable[[Pipeline, int, Fields, int, str], Actor]
+
+
+class NumpyActor:
+    def __init__(self, pipeline: Pipeline, policy: int, fields: Fields, most: int, device: str) -> None:
+        assert pipeline.make_numpy_policy
+        self.weights = np.zeros(pipeline.weight_counts[policy], np.float32)
+        shapes = pipeline.weight_shapes[policy]
+        pieces = np.split(self.weights, np.cumsum([math.prod(shape) for shape in shapes.values()]))
+        self._policy = pipeline.make_numpy_policy(
+            pipeline.source.policy_map.layouts[policy],
+            {name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=False)},
+        )
+        self._rows = {name: np.zeros(*field) for name, field in stacked(fields, most).items()}
+
+    def use_weights(self) -> None:
+        """The policy reads them where they are."""
+
+    def rng(self, seed: int) -> np.random.Generator:
+        return np.random.default_rng(seed)
+
+    def inputs(self, count: int) -> Arrays:
+        return {name: array[:count] for name, array in self._rows.items()}
+
+    def act(self, count: int, rng: np.random.Generator) -> Acted:
+        return self._policy.act(self.inputs(count), rng)

@@ -1,0 +1,111 @@
+"""What the components of one pipeline share. A rebuilt pipeline gets all of it afresh."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from axiomrl.config.settings import Config
+from axiomrl.envs.layout import Arrays, Fields, Layout
+from axiomrl.envs.source import EnvSource
+from axiomrl.models.numpy_policy.policy import NumpyPolicy
+from axiomrl.sampling.plan import Plan
+from axiomrl.shared.mailbox import Mailbox
+from axiomrl.shared.memory import block_size, stacked
+from axiomrl.shared.opponents import Opponents
+from axiomrl.shared.slots import Slots, trajectory_fields
+from axiomrl.shared.telemetry import Telemetry
+from axiomrl.shared.weights import Weights
+
+
+class Stream(IntEnum):
+    """Independent sources of randomness."""
+
+    ENVS, GLOBALS, ACTIONS, LEARNER = range(4)
+
+
+class Gateway(NamedTuple):
+    """A process that fills the slots in place of workers, until its lifeline closes."""
+
+    main: Callable[..., None]  # is given the pipeline, its channels and the lifeline
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a pipeline is made from, apart from what needs torch."""
+
+    config: Config
+    plan: Plan
+    source: EnvSource
+    state_size: int = 0
+    weight_shapes: tuple[dict[str, tuple[int, ...]], ...] = ()  # of each policy
+    make_numpy_policy: Callable[[Layout, Arrays], NumpyPolicy] | None = (
+        None  # where policies act through NumPy
+    )
+    learner_bytes: int = 0  # that the algorithms hold beside their weights
+    offline_steps: int = 0  # in each update, if the learner has data of its own and nothing samples
+    gateway: Gateway | None = None
+
+    @property
+    def weight_counts(self) -> list[int]:
+        return [sum(map(math.prod, shapes.values())) for shapes in self.weight_shapes]
+
+    @property
+    def fields(self) -> Fields:
+        return trajectory_fields(self.source.policy_map, self.state_size, self.config.self_play)
+
+    @property
+    def versions_kept(self) -> int:
+        # A deterministic run acts on the version that a slot was granted with, until that slot is full.
+        return self.plan.batches_held + 2 if self.config.deterministic else 3
+
+    @property
+    def memory_needed(self) -> int:
+        """The bytes of the slots, the batches gathered from them, and every copy of the weights."""
+        columns = sum(self.plan.widths)
+        trajectories = self.plan.slots_per_group * columns + self.plan.stagings * self.plan.batch_columns
+        rows = (self.config.rollout + 1) * trajectories + columns
+        # The learner has gradients and two moments too.
+        copies = self.versions_kept + 2 * self.plan.inferences + 4
+        copies += self.config.self_play * self.config.keep_opponents * (2 + self.plan.inferences)
+        return (
+            block_size(stacked(self.fields, rows)) + 4 * copies * sum(self.weight_counts) + self.learner_bytes
+        )
+
+
+class Pipeline:
+    """`salt` tells this start from the run's others, so that it does not replay their episodes."""
+
+    def __init__(
+        self, blueprint: Blueprint, salt: tuple[int, ...] = (), env_attributes: Mailbox | None = None
+    ) -> None:
+        self.config, self.plan, self.source = blueprint.config, blueprint.plan, blueprint.source
+        self.weight_shapes, self.make_numpy_policy = blueprint.weight_shapes, blueprint.make_numpy_policy
+        self.gateway = blueprint.gateway
+        config, plan = self.config, self.plan
+        self.weight_counts = counts = blueprint.weight_counts
+        self.slots = Slots(blueprint.fields, config.rollout, list(plan.widths), plan.slots_per_group)
+        self.weights = Weights(sum(counts), blueprint.versions_kept)
+        self.opponents = Opponents(sum(counts), config.keep_opponents) if config.self_play else None
+        self.telemetry = Telemetry(len(plan.workers), plan.inferences, plan.stagings, config.profile)
+        self.env_attributes = env_attributes  # name: (how many were set before it, value)
+        self._salt = salt
+
+    @property
+    def all_slots(self) -> list[int]:
+        """The group of each."""
+        return [*range(len(self.slots.widths))] * self.slots.per_group
+
+    def publish(self, version: int, weights: np.ndarray, freed_groups: list[int]) -> None:
+        """Weights first: a synchronous run must not sample from the old ones."""
+        self.weights.publish(version, weights)
+        for group in freed_groups:
+            self.slots.grant(group, version)
+
+    def seed(self, stream: Stream, *whose: int) -> int:
+        key = (stream, *self._salt, *whose)
+        return int(np.random.SeedSequence(self.config.seed, spawn_key=key).generate_state(1)[0])

@@ -1,0 +1,99 @@
+"""The rollout worker: steps groups of envs, and writes what happens into their slots."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from axiomrl.envs.agents import Pair, Pairing
+from axiomrl.envs.batch import EnvFault
+from axiomrl.envs.layout import BadValueError
+from axiomrl.sampling.groups import AgentGroup, Group
+from axiomrl.sampling.pipeline import Pipeline, Stream
+from axiomrl.shared.counters import EpisodeSummary
+from axiomrl.shared.messages import Fault, FullSlot, Request
+
+
+class RolloutWorker:
+    """`generation` counts the earlier workers of this index, which died."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        index: int,
+        generation: int,
+        submit: Callable[[FullSlot], None],
+        report: Callable[[Fault], None],
+    ) -> None:
+        self.index, self._submit, self._report, self._slots = index, submit, report, pipeline.slots
+        self._meter = pipeline.telemetry.meter("workers", index)
+        self._mailbox, self._stamp, self._newest_attribute = pipeline.env_attributes, 0, -1
+        self._policy_map = policy_map = pipeline.source.policy_map
+        self._groups = {}
+        for group in pipeline.plan.workers[index]:
+            seeds = np.random.default_rng(pipeline.seed(Stream.ENVS, group, generation))
+            numbers, threads = pipeline.plan.groups[group], pipeline.plan.env_threads
+            envs = pipeline.source.batch(
+                numbers, seeds, threads, True, self._meter.running_env, _pairings(pipeline, seeds)
+            )
+            self._groups[group] = (AgentGroup if policy_map.agents else Group)(
+                group, envs, pipeline.slots, policy_map
+            )
+
+    def start(self) -> None:
+        self._take_attributes()
+        for group in self._groups.values():
+            # An earlier worker may have died between filling a slot and saying so. Repeats are ignored.
+            for number in range(max(0, group.number - self._slots.per_group), group.number):
+                self._submit(FullSlot(group.index, number, EpisodeSummary()))
+            with self._meter:
+                group.reset()
+
+    def begin_slots(self) -> list[Request]:
+        """Starts each waiting group that has been granted a slot."""
+        ready = [group for group in self._groups.values() if group.can_begin_slot]
+        if ready:
+            self._take_attributes()
+        for group in ready:
+            group.begin_slot()
+        return [group.request for group in ready]
+
+    def step(self, index: int) -> Request | None:
+        """Steps a group whose actions have been written. Returns its next request, if its slot has room."""
+        group = self._groups[index]
+        with self._meter:
+            for fault in group.step():
+                self._report(self._describe(fault))
+            if group.row < self._slots.rollout:
+                return group.request
+            number, episodes = group.number, group.end_slot()
+            self._submit(FullSlot(index, number, EpisodeSummary.by_policy(episodes, self._policy_map)))
+            return None
+
+    def close(self) -> None:
+        for group in self._groups.values():
+            group.envs.close()
+
+    def _take_attributes(self) -> None:
+        if self._mailbox and (news := self._mailbox.news(self._stamp)):
+            self._stamp, numbered = news
+            fresh = {name: value for name, (at, value) in numbered.items() if at > self._newest_attribute}
+            self._newest_attribute = max(at for at, _ in numbered.values())
+            for group in self._groups.values():
+                group.envs.set_attributes(fresh)
+
+    def _describe(self, fault: EnvFault) -> Fault:
+        who, remedy = f"{name_envs(fault.envs)} (worker {self.index})", "The env was rebuilt."
+        if isinstance(fault.error, BadValueError):
+            return Fault(f"{who} returned {fault.error} at its step {fault.step}", remedy)
+        return Fault.of(f"{who} raised at its step {fault.step}", fault.error, remedy)
+
+
+def _pairings(pipeline: Pipeline, rng: np.random.Generator) -> Pair | None:
+    if (opponents := pipeline.opponents) is None:
+        return None
+    sides = max(pipeline.source.policy_map.sides) + 1
+    return lambda _: Pairing(int(rng.integers(sides)), opponents.draw(rng))
+
+
+def name_envs(envs: range) -> str:
+    return f"env {envs[0]}" if len(envs) == 1 else f"the vector env of envs {envs[0]} to {envs[-1]}"

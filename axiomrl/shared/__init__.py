@@ -1,0 +1,1 @@
+"""What processes share: memory, slots, weights, counters and messages. No torch."""

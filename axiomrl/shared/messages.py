@@ -1,0 +1,82 @@
+"""What components tell each other, and the runner. Data stays in the slots; only these travel."""
+
+import traceback
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from axiomrl.shared.counters import EpisodeSummary, Totals
+
+MAX_TRACEBACK_CHARS = 16_000  # so that a fault fits one datagram
+
+
+class Request(NamedTuple):
+    """From a worker to inference: this row of this group's slot needs its actions."""
+
+    group: int
+    number: int
+    row: int
+
+
+class Origin(NamedTuple):
+    """Of a slot that was filled on another machine."""
+
+    node: str
+    steps: int
+    mean_version: float
+
+
+class FullSlot(NamedTuple):
+    """From a worker to the learner."""
+
+    group: int
+    number: int
+    episodes: EpisodeSummary
+    origin: Origin | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    """The learner has loaded a checkpoint. What was reported beyond its steps no longer counts."""
+
+    totals: Totals
+
+
+@dataclass(frozen=True)
+class Report:
+    totals: Totals
+    metrics: dict[str, Any]  # one line of metrics.jsonl
+
+
+@dataclass(frozen=True)
+class Saved:
+    """The learner has written a checkpoint."""
+
+    steps: int
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The learner has saved, and ends."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something failed. `remedy` says how the run can go on; without one it cannot."""
+
+    cause: str
+    remedy: str = ""
+    trace: str = ""
+    breaks_pipeline: bool = False
+
+    @property
+    def in_full(self) -> str:
+        return f"{self.cause}\n{self.trace}"
+
+    @classmethod
+    def of(cls, what_happened: str, error: BaseException, remedy: str = "") -> "Fault":
+        cause = f"{what_happened}: {type(error).__name__}: {str(error)[:1000]}"
+        return cls(cause, remedy, "".join(traceback.format_exception(error))[-MAX_TRACEBACK_CHARS:])
+
+
+Progress = Started | Report | Saved
+Event = Progress | Finished | Fault

@@ -1,0 +1,91 @@
+"""Trajectory slots: where workers write, inference acts and the learner reads.
+
+Every field is one array of [T + 1 rows, columns, ...]. A slot is a run of columns as wide as its group, and
+each group fills a small ring of slots in turn. Its n-th filling has the number n. Two counters per group say
+whose turn it is, each with a single writer, so there is no lock for a dying process to hold.
+A fence stands between each counter and the rows that it speaks of.
+"""
+
+from itertools import accumulate
+
+import numpy as np
+
+from axiomrl.envs.layout import Arrays, Fields
+from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.linux import memory_fence
+from axiomrl.shared.memory import SharedBlock, stacked
+
+NOT_DUE = -1
+
+
+def trajectory_fields(policy_map: PolicyMap, state_size: int, self_play: bool = False) -> Fields:
+    """What one row holds. A slot's last row has only the first five kinds, and is the next slot's first."""
+    return {
+        **policy_map.fields,  # the observation's parts, and the action mask
+        **({"state": ((state_size,), "float32")} if state_size else {}),  # recurrent, before this row
+        "final": ((), "bool"),  # the observation ends an episode, so the row's action is ignored
+        "terminated": ((), "bool"),  # and nothing follows it, so its value is 0
+        "action": ((policy_map.action_size,), "float32"),
+        "log_prob": ((), "float32"),  # of the action, under the policy that acted
+        "version": ((), "int64"),  # of that policy
+        "reward": ((), "float32"),  # for the action
+        **({"opponent": ((), "int64")} if self_play else {}),  # the frozen version that acted, or else 0
+    }
+
+
+class Slots:
+    def __init__(self, fields: Fields, rollout: int, group_widths: list[int], per_group: int) -> None:
+        self.fields, self.rollout, self.widths, self.per_group = fields, rollout, group_widths, per_group
+        *self._offsets, self._ring_stride = accumulate(group_widths, initial=0)
+        self.column_count = per_group * self._ring_stride
+        self._rows = SharedBlock(stacked(fields, rollout + 1, self.column_count))
+        groups = len(group_widths)
+        self.turns = SharedBlock(
+            {
+                "granted": ((groups,), "int64"),  # by the learner: numbers below this may be filled
+                "filled": ((groups,), "int64"),  # by the worker: numbers below this are full
+                "version": ((groups, per_group), "int64"),  # the newest weights when the slot was granted
+                "due": ((self.column_count,), "int64"),  # with many agents: the row that needs an action
+                "column": ((self.column_count,), "int64"),  # the same in each slot that one agent fills
+            }
+        )
+        self.turns["column"][:] = np.arange(self.column_count) % self._ring_stride
+
+    @property
+    def arrays(self) -> Arrays:
+        return self._rows.arrays
+
+    def columns(self, group: int, number: int) -> slice:
+        start = number % self.per_group * self._ring_stride + self._offsets[group]
+        return slice(start, start + self.widths[group])
+
+    def view(self, group: int, number: int) -> Arrays:
+        columns = self.columns(group, number)
+        return {name: array[:, columns] for name, array in self.arrays.items()}
+
+    def grant(self, group: int, version: int) -> None:
+        """Lets the group fill one more slot."""
+        self.turns["version"][group, self.turns["granted"][group] % self.per_group] = version
+        memory_fence()
+        self.turns["granted"][group] += 1
+
+    def may_fill(self, group: int, number: int) -> bool:
+        """Whether that filling has been granted. If so, the learner is done with the slot."""
+        granted = number < self.turns["granted"][group]
+        if granted:
+            memory_fence()
+        return granted
+
+    def mark_filled(self, group: int) -> None:
+        """Counts one more filling as whole."""
+        memory_fence()
+        self.turns["filled"][group] += 1
+
+    def fillings(self, group: int) -> int:
+        """How many of the group's are whole."""
+        count = int(self.turns["filled"][group])
+        memory_fence()
+        return count
+
+    def version_at_grant(self, group: int, number: int) -> int:
+        return int(self.turns["version"][group, number % self.per_group])

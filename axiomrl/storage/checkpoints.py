@@ -1,0 +1,194 @@
+"""Checkpoint files: their format, which to keep, and which to trust."""
+
+import dataclasses
+import io
+import logging
+import pickle
+import re
+import zipfile
+import zlib
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter
+
+from axiomrl.config.files import lasting_settings, with_current_names
+from axiomrl.config.python_objects import pickles_in, with_pickles
+from axiomrl.config.settings import Config
+from axiomrl.envs.policy_map import SHARED, PolicyMap
+from axiomrl.errors import SettingsError
+from axiomrl.learner.pbt import Population
+from axiomrl.shared.counters import Counters
+from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
+
+log = logging.getLogger(__name__)
+
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, EOFError, RuntimeError, ValueError)
+
+
+class DamagedCheckpointError(SettingsError):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    config: Config
+    policy_map: PolicyMap
+    counters: Counters
+    algorithms: list[dict[str, Any]]  # the state of each policy's, with its weights under "policy"
+    coach: dict[str, Any]  # the state of the population or of the league
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        content = io.BytesIO(path.read_bytes())
+        try:
+            if zipfile.ZipFile(content).testzip():  # torch.load does not look at the checksums
+                raise zipfile.BadZipFile("a checksum is wrong")
+            content.seek(0)
+            data = torch.load(content, map_location="cpu", weights_only=True)
+        except _UNREADABLE as error:
+            reason = str(error).partition("\n")[0] or type(error).__name__
+            raise DamagedCheckpointError(f"{path} is damaged ({reason})") from None
+        if not isinstance(data, dict) or "format_version" not in data:
+            raise SettingsError(f"{path} is not an AxiomRL checkpoint")
+        if data["format_version"] > FORMAT_VERSION:
+            raise SettingsError(f"{path} has format {data['format_version']}, which needs a newer AxiomRL")
+        if data["format_version"] == 1:
+            data = _with_policy_map(data)
+        policy_map = TypeAdapter(PolicyMap).validate_python(data["roster"])
+        counters = TypeAdapter(Counters).validate_python(data["tally"])
+        config = Config(**with_pickles(with_current_names(data["config"]), data.get("objects", {})))
+        return cls(config, policy_map, counters, data["algorithms"], data["coach"])
+
+    @property
+    def population(self) -> Population | None:
+        return Population.load(self.coach) if self.policy_map.members > 1 else None
+
+    def of_member(self, member: int | None = None) -> "Checkpoint":
+        """As if the run had trained that member alone: by default the best."""
+        members, roles, population = self.policy_map.members, len(self.policy_map.roles), self.population
+        if member is not None and not 0 <= member < members:
+            raise SettingsError(f"there is no member {member}: this run's are numbered 0 to {members - 1}")
+        if population is None:
+            return self
+        member = population.ranking(self.config.population_metric)[0] if member is None else member
+        config, policy_map = (
+            self.config.replace(population=1),
+            dataclasses.replace(self.policy_map, members=1),
+        )
+        return Checkpoint(config, policy_map, self.counters, self.algorithms[member * roles :][:roles], {})
+
+    def check_fits(self, env: str, policy_map: PolicyMap, critics_too: bool = False) -> None:
+        critics_differ = list(policy_map.roles.values()) != list(self.policy_map.roles.values())
+        if not policy_map.acts_like(self.policy_map) or (critics_too and critics_differ):
+            raise SettingsError(
+                f"the spaces of {env} differ from those that the weights were trained on; "
+                "check the env, its arguments and its wrappers"
+            )
+
+    def to_bytes(self) -> bytes:
+        data = {
+            "format_version": FORMAT_VERSION,
+            "config": lasting_settings(self.config),
+            "objects": pickles_in(self.config.given()),
+            "roster": dataclasses.asdict(self.policy_map),
+            "tally": dataclasses.asdict(self.counters),
+            "algorithms": _on_cpu(self.algorithms),
+            "coach": self.coach,
+        }
+        torch.save(data, buffer := io.BytesIO())
+        return buffer.getvalue()
+
+
+class Checkpoints:
+    """A run's step-N.pt (the latest few), milestone-N.pt and best.pt."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder.checkpoints
+        self.best = self._folder / "best.pt"
+
+    def of_step(self, steps: int) -> Path:
+        return self._folder / f"step-{steps}.pt"
+
+    def numbered(self, kinds: str = "step|milestone") -> list[tuple[int, Path]]:
+        """With their steps, newest first."""
+        names = (
+            (re.fullmatch(rf"(?:{kinds})-(\d+)\.pt", path.name), path) for path in self._folder.glob("*.pt")
+        )
+        return sorted(((int(match[1]), path) for match, path in names if match), reverse=True)
+
+    def newest(self, set_damaged_aside: bool = False) -> Checkpoint:
+        """The newest whole one. Only the run that holds the folder may set others aside."""
+        damaged = []
+        for _, path in self.numbered():
+            try:
+                checkpoint = Checkpoint.read(path)
+            except FileNotFoundError:  # pruned just now by the run
+                continue
+            except DamagedCheckpointError as error:
+                damaged.append((path, error))
+                continue
+            for bad, why in damaged:
+                log.warning("%s; falling back to %s.", why, path.name)
+                if set_damaged_aside:
+                    bad.replace(bad.with_suffix(".damaged"))
+            return checkpoint
+        if damaged:
+            raise SettingsError(f"{damaged[0][1]}, and no earlier checkpoint is whole")
+        raise SettingsError(f"{self._folder.parent} has no checkpoint")
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        content, steps, config = checkpoint.to_bytes(), checkpoint.counters.steps, checkpoint.config
+        self._folder.mkdir(exist_ok=True)
+        write_atomically(self.of_step(steps), content)
+        for _, old in self.numbered("step")[config.keep_checkpoints :]:
+            old.unlink()
+
+        if every := config.milestone_every:
+            latest = max((steps for steps, _ in self.numbered("milestone")), default=0)
+            if steps // every > latest // every:
+                write_atomically(self._folder / f"milestone-{steps}.pt", content)
+        score = None if config.eval_every else checkpoint.counters.episodes.mean_return
+        if score is not None and (self._best_score is None or score >= self._best_score):
+            write_atomically(self.best, content)
+            self._best_score = score
+
+    @cached_property
+    def _best_score(self) -> float | None:
+        try:
+            return Checkpoint.read(self.best).counters.episodes.mean_return
+        except (FileNotFoundError, DamagedCheckpointError):
+            return None
+
+
+def open_checkpoint(run: str | Path, best: bool = False) -> Checkpoint:
+    """The latest or the best checkpoint of a run's folder, or the one in a given file."""
+    folder = RunFolder(run)
+    if folder.path.is_file():
+        return Checkpoint.read(folder.path)
+    if not folder.checkpoints.is_dir():
+        raise SettingsError(f"{folder.path} is not a run: it has no checkpoints folder")
+    checkpoints = Checkpoints(folder)
+    if best and not checkpoints.best.exists():
+        raise SettingsError(f"{folder.path} has no best checkpoint, since none has a score yet")
+    return Checkpoint.read(checkpoints.best) if best else checkpoints.newest()
+
+
+def _with_policy_map(data: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 held one policy."""
+    return data | {
+        "roster": {"roles": {SHARED: data["layout"]}, "agents": {}},
+        "tally": data["tally"] | {"gradient_steps": data["algorithm"]["optimizer"]["steps"]},
+        "algorithms": [data["algorithm"] | {"kind": "actor-critic"}],
+        "coach": {},
+    }
+
+
+def _on_cpu(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _on_cpu(value) for key, value in state.items()}
+    if isinstance(state, list):
+        return [_on_cpu(value) for value in state]
+    return state.cpu() if isinstance(state, torch.Tensor) else state

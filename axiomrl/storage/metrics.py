@@ -1,0 +1,82 @@
+"""Writes reports to metrics.jsonl and TensorBoard, so that a resumed run continues one curve."""
+
+import json
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+
+from axiomrl.storage.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+class MetricsLog:
+    """Uses tensorboardX's plain file writer: its SummaryWriter has a thread that a full disk would hang."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._events, self._warned = folder, None, False
+
+    def continue_from(self, steps: int) -> None:
+        """Drops what lies beyond these steps, since the weights that it describes are gone."""
+        self.close()
+        with self._surviving_a_full_disk():
+            with self._folder.metrics.open("ab+") as file:
+                file.seek(0)
+                file.truncate(_length_up_to(file, steps))
+            # TensorBoard reads files in the order of their names, and skips the first restart marker.
+            number = len(list(self._folder.path.glob("events.out.tfevents.*")))
+            self._events = EventsWriter(str(self._folder.path / "events"), f".{number:05}")
+            self._add_event(step=steps + 1 if steps else 0, session_log=SessionLog(status=SessionLog.START))
+
+    def write(self, metrics: dict[str, Any]) -> None:
+        with self._surviving_a_full_disk():
+            line = json.dumps(metrics).encode() + b"\n"
+            with self._folder.metrics.open("ab", buffering=0) as file:
+                length = file.tell()
+                if file.write(line) != len(line):
+                    file.truncate(length)
+        known = {name: value for name, value in metrics.items() if value is not None and name != "steps"}
+        self.add_scalars(metrics["steps"], known)
+
+    def add_scalars(self, steps: int, scalars: dict[str, float]) -> None:
+        """To TensorBoard alone."""
+        with self._surviving_a_full_disk():
+            values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
+            self._add_event(step=steps, summary=Summary(value=values))
+
+    def close(self) -> None:
+        events, self._events = self._events, None
+        if events:
+            with suppress(OSError):
+                events.close()
+
+    def _add_event(self, **fields: Any) -> None:
+        if self._events:
+            self._events.write_event(Event(wall_time=time.time(), **fields))
+            self._events.flush()
+
+    @contextmanager
+    def _surviving_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self._warned:
+                log.warning("Could not write metrics: %s. Training goes on.", error)
+            self._warned = True
+
+
+def _length_up_to(lines: Iterator[bytes], steps: int) -> int:
+    """The bytes up to the last whole line that is within these steps."""
+    length = kept = 0
+    for line in lines:
+        length += len(line)
+        with suppress(ValueError):  # torn by a kill
+            if line.endswith(b"\n") and json.loads(line)["steps"] <= steps:
+                kept = length
+    return kept

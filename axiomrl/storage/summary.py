@@ -1,0 +1,50 @@
+"""How a run stands, as `train` returns it and summary.json holds it, and what else it writes at its exit."""
+
+import json
+import logging
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from axiomrl.storage.checkpoints import Checkpoint
+from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder, and the fields of its summary.json."""
+
+    dir: Path
+    status: Literal["finished", "interrupted", "failed"] = "failed"
+    steps: int = 0
+    gradient_steps: int = 0
+    seconds: float = 0.0
+    episode_return: float | None = None
+    restarts: int = 0
+    learners: int = 1
+    node_steps: dict[str, int] = field(default_factory=dict)  # those of this machine are under "local"
+
+
+def standing_at(folder: RunFolder, checkpoint: Checkpoint | None) -> Run:
+    """A start that has not got beyond this checkpoint, and so has failed unless it does."""
+    return Run(folder.path, **checkpoint.counters.totals._asdict() if checkpoint else {})
+
+
+def write_summary(run: Run) -> None:
+    summary = {"format_version": FORMAT_VERSION} | asdict(run)
+    del summary["dir"]
+    _write_if_possible(RunFolder(run.dir).summary, json.dumps(summary, indent=2))
+
+
+def write_trace(folder: RunFolder, trace: dict[str, Any]) -> None:
+    _write_if_possible(folder.profile, json.dumps(trace))
+    log.info("Open %s in Perfetto to see what each process did.", folder.profile)
+
+
+def _write_if_possible(file: Path, text: str) -> None:
+    try:
+        write_atomically(file, text.encode() + b"\n")
+    except OSError as error:
+        log.warning("Could not write %s: %s.", file.name, error)

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from gymnasium import spaces
+from torch.testing import assert_close
+
+from axiomrl.device import precision
+from axiomrl.experiment.preparing import placement
+from tests.batches import acted_batch, make_policy
+from tests.running import latest_checkpoint, train_serially
+
+PICTURE = spaces.Box(0, 255, (40, 40, 2), "uint8")
+
+
+def judged_with_gradient(policy, batch):
+    judged = policy(batch)
+    return judged, torch.autograd.grad(judged.value.sum(), next(policy.parameters()))[0]
+
+
+def test_imitated_bf16_computes_what_torchs_own_does_and_results_stay_float32(monkeypatch):
+    policy = make_policy(PICTURE, critic="shared", rnn="gru")
+    batch = acted_batch(policy, rollout=1, columns=2)
+    exact, exact_gradient = judged_with_gradient(policy, batch)
+    policy.use_bf16()
+    results = []
+    for in_hardware in (False, True):
+        monkeypatch.setattr(precision, "has_bf16", lambda _, answer=in_hardware: answer)
+        results.append(judged_with_gradient(policy, batch))
+        state = policy.act({name: each[0] for name, each in batch.items()}).state
+        assert {each.dtype for each in (*results[-1][0], results[-1][1], state)} == {torch.float32}
+    (_, imitated), (real, real_gradient) = results
+    assert (imitated - real_gradient).norm() < 0.5 * (exact_gradient - real_gradient).norm()
+    assert_close(real.value, exact.value, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("env", "hardware", "expected"),
+    [("toy_envs:Pixels", True, "bf16"), ("toy_envs:Pixels", False, "fp32"), ("probes:Quiz", True, "fp32")],
+)
+def test_auto_takes_bf16_only_for_convolutions_on_hardware_that_has_it(monkeypatch, env, hardware, expected):
+    monkeypatch.setattr(placement, "has_bf16", lambda _: hardware)
+    run = train_serially(env=f"tests.{env}", total_steps=1)
+    assert latest_checkpoint(run.dir)["config"]["precision"] == expected
