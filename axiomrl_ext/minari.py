@@ -16,10 +16,10 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_dataset import parse_dataset_id
 from minari.storage.datasets_root_dir import get_dataset_path
 
-from axiomrl.config.settings import Config, nearest
+from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY, is_text
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, nearest
 
 log = logging.getLogger("axiomrl")
 

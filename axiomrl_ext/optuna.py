@@ -10,8 +10,7 @@ import optuna
 from optuna.trial import TrialState
 from sqlalchemy import URL
 
-from axiomrl.config.files import read_settings
-from axiomrl.config.settings import Config
+from axiomrl.config.files import read_stored_settings
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.sweeps.spec import Range, Spec
 from axiomrl.experiment.sweeps.trials import SeedRun, Trial
@@ -61,7 +60,9 @@ class Search:
         trial = self._cut_off.pop(0) if self._cut_off else self._study.ask()
         self._running[trial.number] = trial
         self._rungs[trial.number] = len(self._study.trials[trial.number].intermediate_values)
-        return trial.number, {name: _suggest(trial, name, among) for name, among in self._spec.search.items()}
+        return trial.number, {
+            name: _suggest(self._spec, trial, name, among) for name, among in self._spec.search.items()
+        }
 
     def prunes(self, trial: Trial) -> bool:
         return self._spec.prune and self._report(trial) and self._running[trial.number].should_prune()
@@ -90,13 +91,13 @@ def _at_tenths(run: SeedRun, metric: str) -> list[float]:
     steps, _, values = points(run.dir, metric).T
     if not len(steps):
         return []
-    tenths = np.arange(1, RUNGS + 1) / RUNGS * read_settings(RunFolder(run.dir).config)["total_steps"]
+    tenths = np.arange(1, RUNGS + 1) / RUNGS * read_stored_settings(RunFolder(run.dir).config)["total_steps"]
     return np.interp(tenths if run.has_finished else tenths[tenths <= steps[-1]], steps, values).tolist()
 
 
-def _suggest(trial: optuna.Trial, name: str, among: Range | list[Any]) -> Any:
+def _suggest(spec: Spec, trial: optuna.Trial, name: str, among: Range | list[Any]) -> Any:
     if not isinstance(among, Range):  # as text, since a storage takes no lists
         return json.loads(trial.suggest_categorical(name, [json.dumps(each) for each in among]))
-    low, high = (getattr(Config(**{name: bound}), name) for bound in (among.low, among.high))
+    low, high = (spec.checked(name, bound) for bound in (among.low, among.high))
     suggest: Any = trial.suggest_int if isinstance(low, int) else trial.suggest_float
     return suggest(name, low, high, log=among.log)

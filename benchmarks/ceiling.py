@@ -4,22 +4,19 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import psutil
 import torch
 
+from axiomrl.algorithms import APPO
 from axiomrl.config.settings import Config
 from axiomrl.experiment.preparing.setup import set_up
-from axiomrl.models.flat import FlatWeights
 from axiomrl.models.policy import Tensors
-from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.runner import Runner
-from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.sampling.plan import Plan
-from axiomrl.shared.counters import Counters
-from axiomrl.shared.messages import Progress, Report
+from axiomrl.shared.messages import News, Report
 from benchmarks.common import record
 from benchmarks.free import SPACES, FreePolicy
 from benchmarks.usage import seconds_by_thread
@@ -28,34 +25,18 @@ CPUS, WORKERS, INFERENCES, ENVS, ROLLOUT = 32, 28, 2, 512, 16
 SECONDS, WARM_UP_REPORTS = 10, 2
 
 
-@dataclass
-class FreeJob:
-    """Its own algorithm, which learns nothing. The weights that it publishes have their real size."""
+class Idle(APPO):
+    """Learns nothing. The weights that it publishes have their real size."""
 
-    real: TrainingJob
-    counters: Counters = field(default_factory=Counters)
-
-    def restore(self, pipeline: Pipeline) -> Any:
-        self._flat = FlatWeights(self.real.make_policy())
-        return self
-
-    def weights(self) -> Any:
-        return self._flat.get().numpy()
-
-    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool]) -> Tensors:
-        return {"skipped_steps": torch.zeros(())}
-
-    def standings(self, *_: object) -> dict[str, float]:
-        return {}
-
-    take_stock = review = save = standings
+    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+        return {"skipped_steps": torch.zeros(()), "kl": torch.zeros(())}
 
 
 def time_engine(kind: str) -> dict[str, Any]:
     """Microseconds of CPU time per step, for each role: in all, and in its busiest thread."""
     marks: list[tuple[int, dict[tuple[str, int], float]]] = []
 
-    def mark(event: Progress) -> None:
+    def mark(event: News) -> None:
         if isinstance(event, Report) and len(marks) < SECONDS:
             marks.append((event.metrics["steps"], seconds_by_thread(psutil.Process())))
 
@@ -63,12 +44,12 @@ def time_engine(kind: str) -> dict[str, Any]:
         config = Config(
             env="benchmarks.free:FreeEnv", env_kwargs={"kind": kind}, run_dir=run, total_steps=10**12,
             num_envs=ENVS, rollout=ROLLOUT, num_workers=WORKERS, inference_workers=INFERENCES,
-            critic="shared", device="cpu", learner_threads=1,
+            critic="shared", device="cpu", learner_threads=1, algo=Idle,
         )  # fmt: skip
         setup = set_up(config, cleanup)
         plan = Plan.of(setup.blueprint.config, 1, synchronous=False, cpus=CPUS)
         blueprint = replace(setup.blueprint, plan=replace(plan, stagings=2), make_numpy_policy=FreePolicy)
-        Runner(blueprint, FreeJob(setup.job), mark, lambda: len(marks) >= SECONDS, 0).run()
+        Runner(blueprint, setup.job, mark, lambda: len(marks) >= SECONDS, 0).run()
     (first_steps, first), (steps, last) = marks[WARM_UP_REPORTS], marks[-1]
     costs: dict[str, list[float]] = defaultdict(list)
     for (role, thread), seconds in last.items():

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from axiomrl.cli.flags import default_text, placeholder
-from axiomrl.config.settings import GROUPS, flag
+from axiomrl.cli.flags import default_text, is_switch, placeholder
+from axiomrl.config.settings import GROUPS, flag, own_fields
+from axiomrl.config.types import BUILT_IN_ALGORITHMS
 
 PAGE = Path(__file__).with_name("settings.md")
 INTRODUCTION = """# Settings
@@ -19,17 +20,19 @@ these defaults for a family of envs or an algorithm, and a run's `config.yaml` s
 
 
 def row(name: str, field: FieldInfo) -> str:
-    usage = flag(name) if field.annotation is bool else f"{flag(name)} {placeholder(field)}"
+    usage = flag(name) if is_switch(field) else f"{flag(name)} {placeholder(field)}"
     return f"| `{usage}` | {default_text(field)} | {field.description} |\n"
 
 
 def page() -> str:
     text = INTRODUCTION
-    for title, group in GROUPS.items():
-        text += (
-            f"\n## {title.capitalize()}\n\n{group.__doc__}\n\n| flag | default | meaning |\n|---|---|---|\n"
-        )
-        text += "".join(row(name, field) for name, field in group.model_fields.items())
+    sections = [(title.capitalize(), group.__doc__, group.model_fields) for title, group in GROUPS.items()]
+    for algo in BUILT_IN_ALGORITHMS:
+        if fields := own_fields(algo):
+            sections.append((algo.upper(), f"Only for `--algo {algo}`.", fields))
+    for title, about, fields in sections:
+        text += f"\n## {title}\n\n{about}\n\n| flag | default | meaning |\n|---|---|---|\n"
+        text += "".join(row(name, field) for name, field in fields.items())
     return text
 
 

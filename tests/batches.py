@@ -16,7 +16,9 @@ def make_policy(observations=VECTOR, actions=CHOICE, info=(), network=ActorCriti
 
 
 def make_algorithm(algo="appo", observations=VECTOR, actions=CHOICE, device="cpu", **settings):
-    policy = make_policy(observations, actions, network=find_algorithm(algo).network, **settings).to(device)
+    policy = make_policy(
+        observations, actions, network=find_algorithm(algo).network, algo=algo, **settings
+    ).to(device)
     return find_algorithm(algo)(policy, Config(algo=algo, **settings))
 
 

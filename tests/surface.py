@@ -17,7 +17,7 @@ from axiomrl.algorithms.parts.returns import Targets
 from axiomrl.cli.bench import Options
 from axiomrl.cli.commands import COMMANDS
 from axiomrl.config.presets import preset_names
-from axiomrl.config.settings import Config, flag
+from axiomrl.config.settings import Config, flag, own_fields
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.envs.families import ENTRY_POINT_GROUP
 from axiomrl.models.policy import ActorCriticPolicy, Decision, PolicyOutput
@@ -26,7 +26,16 @@ RECORD = Path(__file__).with_suffix(".txt")
 MADE_BY_US = ("Agent", "LiveRun", "Run")  # so their constructors are ours to change
 # What docs/python.md offers to a subclass.
 OF_ALGORITHMS = {
-    "ActorCritic": ("targets", "objective", "update"),
+    "ActorCritic": (
+        "targets",
+        "objective",
+        "update",
+        "update_on_device",
+        "extra_fields",
+        "own",
+        "optimizer_of",
+        "descend",
+    ),
     "OffPolicy": (
         "learn",
         "optimizer_of",
@@ -35,6 +44,9 @@ OF_ALGORITHMS = {
         "descend",
         "own",
         "exploration",
+        "extra_fields",
+        "fit_critics",
+        "steps_per_cycle",
         "update",
     ),
     "Offline": ("learn", "optimizer_of", "target_of", "move_targets", "descend", "own"),
@@ -63,6 +75,8 @@ def _settings():
     for name, field in Config.model_fields.items():
         yield from _flag("axiomrl-run", name, field.annotation)
     yield from (f"axiomrl-run --algo {name}" for name in BUILT_IN_ALGORITHMS)
+    for algo in BUILT_IN_ALGORITHMS:
+        yield from (f"axiomrl-run --algo {algo} {flag(name)}" for name in own_fields(algo))
     yield from (f"axiomrl-run --config {name}" for name in preset_names())
 
 
@@ -99,6 +113,7 @@ def _algorithms():
         yield (path := f"axiomrl.algorithms.{name}")
         yield from _members(path, getattr(axiomrl.algorithms, name), OF_ALGORITHMS.get(name, ()))
     yield from _members("ActorCriticPolicy", ActorCriticPolicy, OF_POLICIES)
+    yield from _call("Setting", axiomrl.algorithms.Setting.__init__)
     yield from _call("ActorCriticPolicy", ActorCriticPolicy.__init__)
     for row in (Decision, PolicyOutput, Minibatch, Targets):
         yield f"a named tuple of [{', '.join(row._fields)}]"

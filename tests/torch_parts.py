@@ -1,9 +1,19 @@
 """What a user who writes torch might plug in."""
 
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
 import gymnasium as gym
 import torch
 from gymnasium import spaces
 from torch import nn
+
+from axiomrl.device import graphs
+from axiomrl.runtime.processes.watchdog import STALL_SECONDS
+from tests.device import replaying
 
 
 class TensorQuiz:
@@ -59,4 +69,55 @@ class FailsToLearn(nn.Linear):
     def forward(self, values):
         if torch.is_grad_enabled():
             raise ArithmeticError("this network will not learn")
+        return super().forward(values)
+
+
+class Graphable(nn.Linear):
+    """Has the process that builds it capture graphs on the CPU, with a stand-in."""
+
+    capturable = True
+
+    def __init__(self, shape):
+        super().__init__(shape[0], 16)
+        graphs.CAPTURES["cpu"] = self.capture
+
+    @staticmethod
+    def capture(call, device):
+        Path(f"captured by {Path('/proc/self/comm').read_text().strip()}").touch()
+        return replaying.capture(call, device)
+
+
+class CrashesInCapture(Graphable):
+    capturable = True
+
+    @staticmethod
+    def capture(call, device):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Spins(nn.Linear):
+    """Spins, as a wait for a hung GPU does, in the process that finds a file named for what it is doing."""
+
+    def __init__(self, shape):
+        super().__init__(shape[0], 4)
+
+    def forward(self, values):
+        with suppress(FileNotFoundError):
+            Path("learning" if self.weight.requires_grad else "acting").unlink()
+            while True:
+                pass
+        return super().forward(values)
+
+
+class SlowAtFirst(nn.Linear):
+    """Its first gradient waits for longer than a stall takes, and uses no CPU meanwhile."""
+
+    def __init__(self, shape):
+        super().__init__(shape[0], 4)
+        self.seconds = STALL_SECONDS + 3
+
+    def forward(self, values):
+        if torch.is_grad_enabled():
+            time.sleep(self.seconds)
+            self.seconds = 0
         return super().forward(values)

@@ -13,6 +13,7 @@ from axiomrl.algorithms.parts.offline import Offline
 from axiomrl.algorithms.ppo import PPO
 from axiomrl.algorithms.sac import SAC
 from axiomrl.algorithms.td3 import TD3
+from axiomrl.config.own_settings import Setting
 
 __all__ = [
     "A2C",
@@ -28,4 +29,5 @@ __all__ = [
     "ActorCritic",
     "OffPolicy",
     "Offline",
+    "Setting",
 ]

@@ -33,9 +33,7 @@ class SAC(OffPolicy):
             target = batch.reward + batch.discount * soft_value
         parts = policy.prepare(batch.rows)
         features = critics.trunk(parts)
-        errors = critics(features, batch.action) - target
-        value_loss = (batch.weight * errors.square()).mean()
-        self.descend(self.critic_optimizer, value_loss, value_loss=value_loss, value=target.mean())
+        errors = self.fit_critics(self.critic_optimizer, batch, features, target)
 
         action, log_prob = policy.head.sample(policy.actor(parts))
         entropy = -log_prob.mean()
@@ -45,4 +43,4 @@ class SAC(OffPolicy):
         statistics = {"policy_loss": policy_loss, "entropy": entropy, "temperature": temperature}
         self.descend(self.actor_optimizer, policy_loss + temperature_loss, **statistics)
         self.move_targets()
-        return errors.detach().abs().mean(0)
+        return errors

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
+from axiomrl.config.own_settings import Setting
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.models.action_values import DeterministicPolicy
@@ -14,6 +15,11 @@ TARGET_NOISE, TARGET_NOISE_LIMIT, ACTOR_DELAY = 0.2, 0.5, 2
 
 class TD3(OffPolicy):
     preset, network = "td3", DeterministicPolicy
+    target_noise = Setting(
+        TARGET_NOISE, "The deviation of the noise on a target's action.", low=0, tunable=True
+    )
+    target_noise_clip = Setting(TARGET_NOISE_LIMIT, "The most that this noise may be.", low=0, tunable=True)
+    actor_delay = Setting(ACTOR_DELAY, "Steps of the critics for each step of the actor.", low=1, high=64)
 
     def __init__(self, policy: DeterministicPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
@@ -25,22 +31,26 @@ class TD3(OffPolicy):
     def refusal(cls, layout: Layout, settings: Config) -> str:
         return needs_bounded_box(layout) or super().refusal(layout, settings)
 
+    @property
+    def steps_per_cycle(self) -> int:
+        return self.actor_delay
+
     def learn(self, batch: Minibatch) -> Tensor:
         critics = self.policy.critics
         with torch.no_grad():
             next_parts = self.policy.prepare(batch.next_rows)
-            noise = TARGET_NOISE * torch.randn_like(batch.action)
-            action = self.target_actor(next_parts) + noise.clamp(-TARGET_NOISE_LIMIT, TARGET_NOISE_LIMIT)
+            noise = self.target_noise * torch.randn_like(batch.action)
+            action = self.target_actor(next_parts) + noise.clamp(
+                -self.target_noise_clip, self.target_noise_clip
+            )
             next_value = self.target(self.target.trunk(next_parts), action.clamp(-1, 1)).amin(0)
             target = batch.reward + batch.discount * next_value
         parts = self.policy.prepare(batch.rows)
         features = critics.trunk(parts)
-        errors = critics(features, batch.action) - target
-        value_loss = (batch.weight * errors.square()).mean()
-        self.descend(self.critic_optimizer, value_loss, value_loss=value_loss, value=target.mean())
+        errors = self.fit_critics(self.critic_optimizer, batch, features, target)
 
-        if self.gradient_steps % ACTOR_DELAY == 0:
+        if self.gradient_steps % self.actor_delay == 0:
             policy_loss = -critics.judge(features, self.actor(parts))[0].mean()
             self.descend(self.actor_optimizer, policy_loss, policy_loss=policy_loss)
             self.move_targets()
-        return errors.detach().abs().mean(0)
+        return errors

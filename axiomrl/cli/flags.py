@@ -2,18 +2,24 @@
 
 import dataclasses
 import json
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import tyro
 from pydantic.fields import FieldInfo
 
-from axiomrl.config.settings import EVERYDAY, GROUPS, Config, flag
+from axiomrl.config.files import read_mapping
+from axiomrl.config.settings import EVERYDAY, GROUPS, Config, flag, own_fields
+from axiomrl.storage.folder import RunFolder
 
+HELP = {"-h", "--help"}
 DESCRIPTION = """Trains an agent.
 
 Flags override the --config file, which overrides the preset for the env's family. The defaults below are
-those that no preset changes. `axiomrl --help` lists the other commands."""
+those that no preset changes. With --algo, this also shows that algorithm's own settings. `axiomrl --help`
+lists the other commands."""
 
 
 def parse_flags(arguments: Sequence[str] | None = None) -> Config:
@@ -24,16 +30,44 @@ def parse_with(
     own: dict[str, type], program: str, description: str, arguments: Sequence[str] | None
 ) -> tuple[Config, Any]:
     """For a command with dataclasses of flags of its own, which are attributes of the second result."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
     sections = {name: _section(name, *group) for name, group in _everyday_first().items()}
-    parsed: Any = tyro.cli(
-        dataclasses.make_dataclass("Flags", (own | sections).items()),
-        prog=program,
-        description=description,
-        args=arguments,
-        config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone),
+
+    def parse(words: list[str], **options: Any) -> Any:
+        return tyro.cli(
+            dataclasses.make_dataclass("Flags", (own | sections).items()),
+            prog=program,
+            description=description,
+            args=words,
+            config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone),
+            **options,
+        )
+
+    def given(parsed: Any) -> dict[str, Any]:
+        values = (pair for section in sections for pair in vars(getattr(parsed, section)).items())
+        return {name: value for name, value in values if value is not None}
+
+    parsed, unknown = parse([word for word in words if word not in HELP], return_unknown_args=True)
+    if unknown or HELP.intersection(words):  # only then is the algorithm imported, and torch with it
+        algo = _algorithm_of(given(parsed))
+        if algo and (fields := own_fields(algo)):
+            about = f"The settings of {algo.rpartition(':')[2]}."
+            sections = {"algorithm": _section("algorithm", about, fields)} | sections
+        parsed = parse(words)
+    return Config(**given(parsed)), parsed
+
+
+def _algorithm_of(flags: dict[str, Any]) -> str:
+    """The one that is named by a flag, or else in the config file, or else by the run. Empty if none is."""
+    files = [Path(flags["config"]).expanduser()] if "config" in flags else []
+    named = flags.get("algo") or next(
+        (read_mapping(file).get("algo") for file in files if file.is_file()), None
     )
-    values = {name: value for section in sections for name, value in vars(getattr(parsed, section)).items()}
-    return Config(**{name: value for name, value in values.items() if value is not None}), parsed
+    if named or not ("run_dir" in flags and RunFolder(flags["run_dir"]).is_run):
+        return Config(algo=named).algo if named else ""
+    from axiomrl.storage.checkpoints import open_checkpoint  # which alone holds a class that was pickled
+
+    return open_checkpoint(flags["run_dir"]).config.algo
 
 
 def as_flags(settings: dict[str, Any]) -> list[str]:
@@ -70,7 +104,7 @@ def _flag_type(field: FieldInfo) -> Any:
     """Every flag defaults to None, which stands for "not given"."""
     default = default_text(field)
     described = tyro.conf.arg(help=field.description, help_behavior_hint=default and f"(default: {default})")
-    if field.annotation is bool:
+    if is_switch(field):
         return Annotated[bool | None, described]
     many = get_origin(field.annotation) is tuple
     as_typed = tyro.constructors.PrimitiveConstructorSpec[Any](
@@ -81,6 +115,11 @@ def _flag_type(field: FieldInfo) -> Any:
         str_from_instance=lambda value: [str(value)],
     )
     return Annotated[Any, as_typed, described]
+
+
+def is_switch(field: FieldInfo) -> bool:
+    """Whether its flag takes no value, and has a --no- form."""
+    return field.annotation in (bool, bool | None)
 
 
 def placeholder(field: FieldInfo) -> str:

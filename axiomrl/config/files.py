@@ -51,14 +51,25 @@ def read_mapping(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path}: {error}") from None
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """The settings that a file gives, checked."""
+def read_settings(path: Path, beside: Config | None = None) -> dict[str, Any]:
+    """The settings that a file gives, checked. Its algorithm may be named in the settings `beside` it."""
     mapping = read_mapping(path)
     try:
         if mapping.get("config") is not None:
             raise SettingsError("one config file cannot name another; copy its settings in")
-        return Config(**with_current_names(mapping)).given()
+        mapping = with_current_names(mapping)
+        lent = beside.model_dump(include={"algo", "run_dir"}, exclude_unset=True) if beside else {}
+        return Config(**lent | mapping).model_dump(include=set(mapping))
     except (SettingsError, ValueError) as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def read_stored_settings(path: Path) -> dict[str, Any]:
+    """Those of a run's config.yaml. Its algorithm need not be there to be imported."""
+    mapping = read_mapping(path)
+    try:
+        return Config.stored(with_current_names(mapping)).given()
+    except ValueError as error:
         raise SettingsError(f"{path}: {error}") from None
 
 

@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from axiomrl.config.python_objects import NO_MODULE, PickledObject
-from axiomrl.config.settings import nearest
-from axiomrl.errors import SettingsError
+from axiomrl.config.types import BUILT_IN_ALGORITHMS
+from axiomrl.errors import SettingsError, nearest
 
 SHIPPED_CODE = "AXIOMRL_SHIPPED_CODE"  # on another machine: the folder that holds the user's files
 # What import paths have named in the user's script. No child imports that, so each is sent these.
@@ -37,6 +37,11 @@ def import_object(path: str) -> Any:
         outermost = name.partition(".")[0]
         taken_from_script[outermost] = getattr(sys.modules[where], outermost)
     return found
+
+
+def import_algorithm(name: str) -> Any:
+    """What `--algo` names. One of ours is the class NAME in algorithms/name.py."""
+    return import_object(f"axiomrl.algorithms.{name}:{name.upper()}" if name in BUILT_IN_ALGORITHMS else name)
 
 
 def import_module(where: str) -> ModuleType:

@@ -1,10 +1,13 @@
 """Every setting: its name, type, default and help. The command line and the docs are made from this."""
 
-import difflib
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
 
+from axiomrl.config.imports import import_algorithm
+from axiomrl.config.own_settings import model_of
 from axiomrl.config.types import (
     BUILT_IN_ALGORITHMS,
     AlgorithmName,
@@ -22,7 +25,7 @@ from axiomrl.config.types import (
     Weight,
     Whole,
 )
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, nearest
 
 Device = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$"), AnyCase]
 
@@ -125,7 +128,7 @@ class ReplaySettings(Settings):
     prioritized: bool = False
     """Draw rows with large errors more often."""
     target_rate: Annotated[Positive, Field(le=1)] = 0.005
-    """How far a target network moves towards its original at each gradient step."""
+    """Tau of Polyak averaging: how far a target network moves at each gradient step."""
     exploration_share: Positive = 0.2
     """The share of the run over which dqn's random actions become rare."""
     final_exploration: Fraction = 0.02
@@ -203,10 +206,12 @@ class PlacementSettings(Settings):
     """Central inference processes: by default one, and on a GPU with images one for each 12 workers."""
     inference_devices: Annotated[tuple[Device, ...], OneOrMany] = ()
     """cpu, cuda or cuda:N, for those processes to take in turn; by default the learner's device."""
-    precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
-    """Of the encoders. auto takes bf16 for the Nature CNN, where the hardware has it."""
-    cuda_graphs: bool = False
-    """Replay inference and the update as CUDA graphs. This has not yet run on a GPU."""
+    precision: Annotated[Literal["auto", "fp32", "tf32", "bf16"], AnyCase] = "auto"
+    """fp32 is exact. auto takes tf32 on a GPU, and bf16 for the Nature CNN where the hardware has it."""
+    cuda_graphs: Annotated[bool | None, Clearable] = None
+    """Run inference and updates as CUDA graphs, or fail. By default they are used wherever they work."""
+    replay_device: Annotated[Literal["auto", "learner", "cpu"], AnyCase] = "auto"
+    """Where a replay or a dataset lies. auto takes the learner's GPU, unless it would fill most of it."""
     pin_cpus: bool = True
     """Keep each worker on CPUs of its own, where the run is granted enough and fills them."""
     learner_threads: Annotated[Count | None, Clearable] = None
@@ -249,6 +254,8 @@ class SurvivalSettings(Settings):
     """Also keep a checkpoint, for good, each time this many steps have passed."""
     step_timeout: Positive = 120
     """Seconds before an env counts as hung."""
+    update_timeout: Annotated[Positive | None, Clearable] = None
+    """Seconds before an update or an inference call counts as hung: by default 900 with no gradient step."""
     max_restarts: Whole = 20
     """Give up after more recoveries than this in ten minutes."""
 
@@ -290,38 +297,86 @@ class Config(
     EnvSettings,
     RunSettings,
 ):
-    """All settings, flat. Those that are left out come from the config file, the presets or the defaults."""
+    """All settings, flat. Those that are left out come from the config file, the presets or the defaults.
+
+    An algorithm's own settings are given and read as the others are.
+    """
+
+    model_config = ConfigDict(extra="allow")
 
     def __init__(self, /, **settings: Any) -> None:
-        try:
-            super().__init__(**settings)
-        except ValidationError as error:
-            raise SettingsError(explain(error)) from None
+        self._validate(settings)
+        # A file or a run may yet name the algorithm. Its settings are then checked as the run starts.
+        may_wait = "algo" not in settings and (self.config or self.run_dir)
+        if not (may_wait and all(isinstance(each, int | float | str) for each in self.own.values())):
+            self.own.update(self._checked(self.own))
+
+    @classmethod
+    def stored(cls, settings: dict[str, Any]) -> Self:
+        """Takes the algorithm's own settings on trust, so that a run opens without that algorithm."""
+        config = cls.__new__(cls)
+        config._validate(settings)
+        return config
+
+    @property
+    def own(self) -> dict[str, Any]:
+        """The values that it has of the algorithm's own settings."""
+        assert self.model_extra is not None
+        return self.model_extra
 
     def given(self) -> dict[str, Any]:
         """The settings that were passed, as against defaulted."""
         return self.model_dump(exclude_unset=True)
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**self.given() | changes)
+        """A copy with these changes. Another algorithm keeps only those own settings that it has too."""
+        changed = self.stored(self.given() | changes)
+        if self.own and "algo" in self.model_fields_set and changed.algo != self.algo:
+            lost = self.own.keys() - own_fields(changed.algo).keys() - changes.keys()
+            return type(self)(**changed.model_dump(exclude_unset=True, exclude=lost))
+        return type(self)(**changed.given()) if changed.own.keys() & changes.keys() else changed
+
+    def completed(self) -> Self:
+        """A copy with every one of the algorithm's own settings, checked."""
+        defaults = {name: field.default for name, field in own_fields(self.algo).items()}
+        return self.stored(self.given() | self._checked(defaults | self.own))
+
+    def _validate(self, settings: dict[str, Any]) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise SettingsError(explain(error)) from None
+
+    def _checked(self, own: dict[str, Any]) -> dict[str, Any]:
+        if not own:  # and so there is no need to import the algorithm, and torch with it
+            return {}
+        try:
+            return model_of(import_algorithm(self.algo))(**own).model_dump(exclude_unset=True)
+        except ValidationError as error:
+            raise SettingsError(explain(error, list(own_fields(self.algo)))) from None
+
+
+def own_fields(algo: str) -> dict[str, FieldInfo]:
+    """The settings that an algorithm declares. It is imported to find them."""
+    fields = model_of(import_algorithm(algo)).model_fields
+    for name in fields:
+        if name in Config.model_fields or hasattr(Config, name) or name in ("callbacks", "help"):
+            raise SettingsError(f"--algo {algo} declares the setting {name!r}, but that name is taken")
+    return fields
 
 
 def flag(name: str) -> str:
+    """A setting's name as the command line spells it."""
     return "--" + name.replace("_", "-")
 
 
-def nearest(name: str, known: list[str]) -> str:
-    """A hint to append to a message, or nothing if no known name is close."""
-    return "".join(f"; did you mean {match!r}?" for match in difflib.get_close_matches(name, known, n=1))
-
-
-def explain(error: ValidationError) -> str:
+def explain(error: ValidationError, own_names: Sequence[str] = ()) -> str:
     """One line for each setting that was refused."""
     lines = []
     for problem in error.errors():
         name = str(problem["loc"][0])
         if problem["type"] == "extra_forbidden":
-            lines.append(f"unknown setting {name!r}{nearest(name, list(Config.model_fields))}")
+            lines.append(f"unknown setting {name!r}{nearest(name, [*Config.model_fields, *own_names])}")
         elif problem["type"] == "string_pattern_mismatch":
             lines.append(
                 f"{name} cannot be {problem['input']!r}: use {Config.model_fields[name].description}"

@@ -57,9 +57,10 @@ NullIsNone = BeforeValidator(lambda value: "none" if value is None else value)
 Clearable = BeforeValidator(lambda value: None if _choice(value) in ("none", "auto") else value)
 OffIfNone = BeforeValidator(lambda value: None if _choice(value) == "none" else value)
 OneOrMany = BeforeValidator(_listed)
+AsTyped = BeforeValidator(_whole)
 
-Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
+Whole = Annotated[int, Field(ge=0), AsTyped]
+Count = Annotated[int, Field(ge=1), AsTyped]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]

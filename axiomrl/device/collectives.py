@@ -16,6 +16,7 @@ class RankLostError(Exception):
 
 
 def join(meeting_file: str, rank: int, count: int, on_gpus: bool) -> None:
+    """Makes this process one of `count` learners, each on the GPU of its rank if `on_gpus`."""
     global _has_joined
     if on_gpus:
         torch.cuda.set_device(rank)
@@ -36,7 +37,13 @@ def summed(*tensors: Tensor) -> list[Tensor]:
     return [piece.view(each.shape) for piece, each in zip(pieces, tensors, strict=True)]
 
 
+def wait_for_all() -> None:
+    """Returns once every learner has called it."""
+    summed(torch.zeros(1))
+
+
 def from_first_rank(tensor: Tensor) -> Tensor:
+    """Overwrites the tensor with the first learner's, and returns it."""
     with _together():
         distributed.broadcast(tensor, 0)
     return tensor

@@ -1,13 +1,37 @@
-"""Runs encoders in bfloat16. Cores, heads, losses and weights stay in float32."""
+"""TF32 products on a GPU, and encoders in bfloat16. Weights and losses stay in float32."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from axiomrl.config.settings import PlacementSettings
+
+
+def use_precision(precision: str) -> None:
+    """Has this process's GPU multiply float32 as TF32, unless the precision is fp32.
+
+    Both are set, since torch's own defaults are TF32 for convolutions, and exact for other products.
+    """
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision != "fp32"
+
+
+@contextmanager
+def using_precision(config: PlacementSettings) -> Iterator[None]:
+    """As `use_precision` for a block, in a process that is the user's. A run on CPUs changes nothing."""
+    if {config.device, *config.inference_devices} == {"cpu"}:
+        yield
+        return
+    before = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+    use_precision(config.precision)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = before
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -23,7 +23,7 @@ class Staging:
             self._host, self._on_device = within._host[:size], within._on_device[:size]
         self.arrays = carve(self._host.numpy(), fields)
         where = spans(fields)
-        self._tensors = {
+        self.tensors = {
             name: self._on_device[where[name]].view(getattr(torch, dtype)).view(shape)
             for name, (shape, dtype) in fields.items()
         }
@@ -32,7 +32,7 @@ class Staging:
         """The arrays must not be written again until a result has come back from the device."""
         if not self._on_device.is_cpu:
             self._on_device.copy_(self._host, non_blocking=True)
-        return self._tensors
+        return self.tensors
 
     def upload_aside(self) -> Tensors:
         """On a stream of its own, so that it overlaps an update. Waits until the tensors are whole."""

@@ -29,14 +29,20 @@ class ActionPart:
 
     def decode(self, values: np.ndarray) -> np.ndarray:
         """Members of the leaf space, [N, *shape], from the policy's [N, elements]."""
+        return self.env_values(values, self.numbers, np).astype(self.dtype).reshape(len(values), *self.shape)
+
+    def env_values(self, values: Any, numbers: Any, library: Any) -> Any:
+        """The arithmetic of `decode`, in NumPy or torch. `numbers` are this part's, in that library."""
         if self.sizes:
-            decoded = values.astype(np.int64) + self.starts if any(self.starts) else values
-        else:
-            centre, radius, low, high = self.bounds
-            decoded = np.minimum(np.maximum(values * radius + centre, low), high)
-            if np.dtype(self.dtype).kind != "f":
-                decoded = np.rint(decoded)
-        return decoded.astype(self.dtype).reshape(len(values), *self.shape)
+            return values + numbers[0] if any(self.starts) else values
+        centre, radius, low, high = numbers
+        bounded = library.minimum(library.maximum(values * radius + centre, low), high)
+        return bounded if self.dtype.startswith("float") else bounded.round()
+
+    @cached_property
+    def numbers(self) -> tuple[np.ndarray, ...]:
+        """The first value of each choice, or else `bounds`."""
+        return (np.array(self.starts),) if self.sizes else self.bounds
 
     def encode(self, members: Any) -> np.ndarray:
         """Undoes `decode`."""

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from axiomrl import linux
-from axiomrl.config.files import read_settings
+from axiomrl.config.files import read_stored_settings
 from axiomrl.config.settings import Config, PlacementSettings
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import LiveRun, Metrics
@@ -91,9 +91,11 @@ def _asked(given: Config) -> Config:
     if not (asked.run_dir and (file := RunFolder(asked.run_dir).config).exists()):
         return asked
     stored = {
-        name: each for name, each in read_settings(file).items() if name not in PlacementSettings.model_fields
+        name: each
+        for name, each in read_stored_settings(file).items()
+        if name not in PlacementSettings.model_fields
     }
-    return Config(**stored | {"init_from": None} | asked.given())
+    return Config.stored(stored).replace(**{"init_from": None} | asked.given())
 
 
 def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:

@@ -34,7 +34,7 @@ class Sampler:
                 "a sampler steps envs for one learner of yours, so it takes no dataset or learners"
             )
         with TemporaryDirectory() as folder, ExitStack() as cleanup:
-            setup = set_up(given.replace(run_dir=folder), cleanup)
+            setup = set_up(given.replace(run_dir=folder, replay_device="learner"), cleanup)
         if len(setup.job.policy_map.names) > 1 or setup.job.config.self_play:
             raise SettingsError("a sampler has one policy: no --population, --self-play or separate policies")
         self.config, self.steps, self._episodes = setup.blueprint.config, 0, EpisodeSummary()
@@ -60,8 +60,8 @@ class Sampler:
             raise StopIteration
         batch = self._batches.next_batch(next(self._version), self._weights.get().cpu().numpy())
         self.steps += batch.steps
-        for full in batch.used_up:
-            self._episodes.add(full.episodes)
+        for episodes in batch.episodes:
+            self._episodes.add(episodes)
         return {name: tensor.clone() for name, tensor in batch.tensors.items()}
 
     @property

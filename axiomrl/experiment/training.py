@@ -19,7 +19,7 @@ from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.experiment.signals import Interruption
 from axiomrl.runtime.runner import Runner
 from axiomrl.shared.mailbox import Mailbox
-from axiomrl.shared.messages import Progress, Report, Started
+from axiomrl.shared.messages import News, Report, Started
 from axiomrl.storage.metrics import MetricsLog
 from axiomrl.storage.summary import Run, standing_at, write_summary, write_trace
 
@@ -78,7 +78,7 @@ class Training(ExitStack):
 
     def run(self, *callbacks: Callback | OnReport) -> Run:
         self._callbacks += [each if isinstance(each, Callback) else Reports(each) for each in callbacks]
-        with self.interruption.listening(self.config.serial or bool(self.config.dataset)):
+        with self.interruption.listening(self.config.serial):
             try:
                 self._tell("on_start")
                 self._train()
@@ -112,7 +112,7 @@ class Training(ExitStack):
     def _should_stop(self) -> bool:
         return self.interruption() or self._live.stopping
 
-    def _observe(self, event: Progress) -> None:
+    def _observe(self, event: News) -> None:
         if isinstance(event, Started):
             self._metrics.continue_from(event.totals.steps)
             self.latest = replace(self.latest, **event.totals._asdict())

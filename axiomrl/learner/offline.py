@@ -1,27 +1,23 @@
-"""The host of a learner that has its own data: no workers, and so no other process."""
+"""The learner of a run that has a dataset, and so no source."""
 
-from collections.abc import Callable, Generator
-
-import numpy as np
-import torch
-
-from axiomrl.learner.loop import Learner
-from axiomrl.learner.trainer import Job
-from axiomrl.runtime.serial import SerialHost
-from axiomrl.sampling.pipeline import Pipeline
-from axiomrl.sources.slots import Batch
+from axiomrl.learner.progress import Progress
+from axiomrl.learner.trainer import Trainer
+from axiomrl.replay.store import Replay
 
 
-class OfflineHost(SerialHost):
-    def __init__(self, pipeline: Pipeline, job: Job, should_stop: Callable[[], bool], steps: int) -> None:
-        super().__init__(pipeline, job, should_stop)
-        self._nothing_new = Batch(
-            {}, steps, stale_steps=0, mean_lag=0, max_lag=0, used_up=[], columns=np.zeros(0)
-        )
+class OfflineLearner:
+    """Its steps are the samples that it has trained on, `rows` for each gradient step."""
 
-    def _turns_of(self, learner: Learner) -> Generator[None, None, None]:
-        torch.set_num_threads(self._pipeline.config.learner_threads or 1)
-        while not learner.done:
-            with self._learner_globals.active():
-                learner.learn(self._nothing_new)
-            yield
+    def __init__(self, dataset: Replay, rows: int, trainer: Trainer, progress: Progress) -> None:
+        self._dataset, self._rows, self._trainer, self.progress = dataset, rows, trainer, progress
+
+    def step(self) -> None:
+        """Makes one update."""
+        trainer, progress = self._trainer, self.progress
+        with progress.meter:
+            before = trainer.gradient_steps
+            measured = trainer.update(self._dataset, progress.share, progress.should_stop)
+            made = trainer.gradient_steps - before
+            progress.count(made * self._rows, made)
+            statistics = trainer.review(measured)
+        progress.record(statistics | {"policy_lag": 0})

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.multi_policy import MultiPolicyTrainer
 from axiomrl.learner.pbt_ranges import ranges_of
-from axiomrl.shared.counters import RECENT_EPISODES, EpisodeSummary
+from axiomrl.shared.counters import RECENT_EPISODES, Counters, EpisodeSummary, has_crossed
 
 log = logging.getLogger(__name__)
 
@@ -73,40 +75,45 @@ class Population:
         }
 
 
-class PBT:
-    def __init__(self, lineup: MultiPolicyTrainer, population: Population, config: Config) -> None:
-        self._lineup, self._population, self._config = lineup, population, config
-        self._metric, self._ranges = config.population_metric, ranges_of(config)
-        self._roles, self._has_warned = len(lineup.policy_map.roles), False
+class PBT(MultiPolicyTrainer):
+    """Trains every member's policies, and replaces the worst members between updates."""
 
-    def take_stock(self, episodes: list[EpisodeSummary]) -> None:
-        members, steps = self._population.members, self._lineup.counters.steps
-        for policy, name in enumerate(self._lineup.policy_map.names):
+    def __init__(
+        self, policy_map: PolicyMap, algorithms: list[Algorithm], population: Population, config: Config
+    ) -> None:
+        super().__init__(policy_map, algorithms)
+        self._population, self._config = population, config
+        self._metric, self._ranges = config.population_metric, ranges_of(config)
+        self._roles, self._has_warned = len(policy_map.roles), False
+
+    def after_update(self, episodes: list[EpisodeSummary], counters: Counters) -> None:
+        members, steps = self._population.members, counters.steps
+        for policy, name in enumerate(self.policy_map.names):
             recent = members[policy // self._roles].recent
             for summary in (each.policies[name] for each in episodes if each.policies):
                 recent += _values(summary, self._metric.removeprefix("-"))
             del recent[:-RECENT_EPISODES]
-        every = self._config.population_every or 1
+        is_due = has_crossed(self._population.ranked_at, steps, self._config.population_every)
         # A copy made at the very end could only be untried.
-        if steps // every <= self._population.ranked_at // every or steps >= self._config.total_steps:
+        if not is_due or steps >= self._config.total_steps:
             return
         if all(member.recent for member in members):
-            self._replace_the_worst(steps)
+            self._replace_the_worst(steps, counters.version)
         elif not self._has_warned:
             log.warning("Ranking the population waits until each member has a value of %s.", self._metric)
             self._has_warned = True
 
-    def standings(self) -> dict[str, float]:
-        standings: dict[str, float] = {"best_member": self._population.ranking(self._metric)[0]}
+    def metrics(self) -> dict[str, float]:
+        metrics: dict[str, float] = {"best_member": self._population.ranking(self._metric)[0]}
         for index, member in enumerate(self._population.members):
             known: dict[str, Any] = member.settings | ({"score": member.score} if member.recent else {})
-            standings |= {f"member/{index}/{name}": value for name, value in known.items()}
-        return standings
+            metrics |= {f"member/{index}/{name}": value for name, value in known.items()}
+        return metrics
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self._population)
 
-    def _replace_the_worst(self, steps: int) -> None:
+    def _replace_the_worst(self, steps: int, version: int) -> None:
         population, rng = self._population, np.random.default_rng([self._config.seed, steps])
         members, ranking = population.members, population.ranking(self._metric)
         count, scores = max(1, int(REPLACED_SHARE * len(members))), [member.score for member in members]
@@ -117,7 +124,7 @@ class PBT:
             now = self._config.model_dump() | better.settings
             settings = {each.name: each.perturb(now[each.name], rng) for each in self._ranges}
             for role in range(self._roles):
-                self._lineup.copy(source * self._roles + role, worse * self._roles + role, settings)
+                self.copy(source * self._roles + role, worse * self._roles + role, settings, version)
             step = {"steps": steps, "member": worse, "settings": settings}
             members[worse] = Member([*better.schedule, step], list(better.recent))
             population.changes.append(step | {"copied": source, "scores": scores})

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from axiomrl.config.files import spelled_keys
-from axiomrl.config.settings import Config, LearningSettings, nearest
-from axiomrl.errors import SettingsError
+from axiomrl.config.imports import import_algorithm
+from axiomrl.config.own_settings import settings_of
+from axiomrl.config.settings import Config, LearningSettings
+from axiomrl.errors import SettingsError, nearest
 
 VARIABLE = [name for name, field in LearningSettings.model_fields.items() if field.annotation is float]
 VARIABLE += ["epochs"]
@@ -24,6 +26,7 @@ class Range:
     name: str
     low: float
     high: float
+    is_whole: bool = False
 
     def draw(self, rng: np.random.Generator) -> float:
         return self._value(rng.random())
@@ -39,7 +42,7 @@ class Range:
         if self._is_logarithmic:
             value = 1 - math.exp(value) if self.name in HORIZONS else math.exp(value)
         value = min(max(value, self.low), self.high)
-        return round(value) if self.name == "epochs" else value
+        return round(value) if self.is_whole else value
 
     def _scaled(self, value: float) -> float:
         if not self._is_logarithmic:
@@ -57,14 +60,18 @@ def ranges_of(config: Config) -> list[Range]:
         name: [value / DEFAULT_SPREAD, value * DEFAULT_SPREAD] for name, value in around.items() if value
     }
     try:
-        return [_range(*pair) for pair in spelled_keys(config.population_ranges or usual).items()]
+        return [
+            _range(config.algo, *pair) for pair in spelled_keys(config.population_ranges or usual).items()
+        ]
     except (SettingsError, ValueError) as error:
         raise SettingsError(f"population_ranges: {error}") from None
 
 
-def _range(name: str, ends: Any) -> Range:
-    if name not in VARIABLE:
-        raise ValueError(f"{name!r} is not one of {', '.join(VARIABLE)}{nearest(name, VARIABLE)}")
+def _range(algo: str, name: str, ends: Any) -> Range:
+    known = VARIABLE + [name for name, each in settings_of(import_algorithm(algo)).items() if each.tunable]
+    if name not in known:
+        raise ValueError(f"{name!r} is not one of {', '.join(known)}{nearest(name, known)}")
     if not (isinstance(ends, list) and len(ends) == 2):
         raise ValueError(f"{name} must be [lowest, highest], not {ends!r}")
-    return Range(name, *sorted(getattr(Config(**{name: end}), name) for end in ends))
+    low, high = sorted(getattr(Config(algo=algo, **{name: end}), name) for end in ends)
+    return Range(name, low, high, isinstance(low, int))

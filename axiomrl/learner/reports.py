@@ -8,7 +8,6 @@ from typing import Any
 from axiomrl.shared.counters import Counters
 from axiomrl.shared.messages import Report
 from axiomrl.shared.telemetry import Telemetry
-from axiomrl.sources.slots import Batch
 
 REPORT_SECONDS = 1.0
 
@@ -18,11 +17,13 @@ class Reporter:
         self._counters, self._telemetry, self._frame_skip = counters, telemetry, frame_skip
         self._mark()
 
-    def record(self, batch: Batch, statistics: dict[str, float]) -> None:
-        origins, version = [full.origin for full in batch.used_up if full.origin], self._counters.version - 1
-        lags = {f"node/{each.node}/policy_lag": version - each.mean_version for each in origins}
-        self._updates.append({"policy_lag": batch.mean_lag} | statistics | lags)
-        self._max_lags.append(batch.max_lag)
+    def record(self, statistics: dict[str, float]) -> None:
+        """Notes those of one update."""
+        self._updates.append(statistics)
+
+    def note_lag(self, lag: int) -> None:
+        """Notes the largest of one batch."""
+        self._max_lag = max(self._max_lag, lag)
 
     @property
     def has_news(self) -> bool:
@@ -32,7 +33,7 @@ class Reporter:
     def due(self) -> bool:
         return self.has_news and monotonic() - self._time >= REPORT_SECONDS
 
-    def report(self, standings: dict[str, float]) -> Report:
+    def report(self, further: dict[str, float]) -> Report:
         """Also brings the training time up to date."""
         counters, elapsed = self._counters, monotonic() - self._time
         counters.seconds += elapsed
@@ -48,7 +49,7 @@ class Reporter:
             "episode_length": counters.episodes.mean_length,
             "gradient_steps": counters.gradient_steps,
             "stale_steps": counters.stale_steps,
-            "max_policy_lag": max(self._max_lags),
+            "max_policy_lag": self._max_lag,
         }
         for name in dict.fromkeys(chain(*self._updates)):
             values = [update[name] for update in self._updates if name in update]
@@ -62,7 +63,7 @@ class Reporter:
             metrics |= {f"policy/{name}/info/{key}": mean for key, mean in own.take_info_means().items()}
         metrics |= {f"node/{node}/steps": steps for node, steps in counters.node_steps.items()}
         self._mark()
-        return Report(counters.totals, metrics | standings)
+        return Report(counters.totals, metrics | further)
 
     def _mark(self) -> None:
         self._time, self._steps, self._busy = (
@@ -71,4 +72,4 @@ class Reporter:
             self._telemetry.busy_seconds(),
         )
         self._updates: list[dict[str, float]] = []
-        self._max_lags: list[int] = []
+        self._max_lag: int = 0

@@ -4,11 +4,13 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 
 from axiomrl.config.settings import Config
-from axiomrl.learner.multi_policy import MultiPolicyTrainer
-from axiomrl.shared.counters import EpisodeSummary
+from axiomrl.learner.trainer import Trainer
+from axiomrl.models.policy import Tensors
+from axiomrl.shared.counters import Counters, EpisodeSummary, has_crossed
 from axiomrl.shared.opponents import Opponents
 
 ELO_SCALE, ELO_STEP = 400, 4  # Elo's scale, and the most that one game moves the rating
@@ -26,37 +28,45 @@ class Opponent:
     score: float = 0.5  # the learner's recent mean against it
 
 
-class SelfPlay:
+class SelfPlay(Trainer):
+    """Trains as the trainer inside it does, and keeps the pool of opponents between updates."""
+
     def __init__(
-        self, lineup: MultiPolicyTrainer, shared: Opponents, config: Config, state: dict[str, Any]
+        self, inner: Trainer, shared: Opponents, config: Config, state: dict[str, Any], counters: Counters
     ) -> None:
-        assert config.opponent_every, "the config must be resolved"
-        self._lineup, self._shared = lineup, shared
+        self._inner, self._shared = inner, shared
+        self.algorithms, self.update = inner.algorithms, inner.update
         self._every, self._share = config.opponent_every, config.opponent_share
         self._rating: float = state.get("rating", 0.0)
         self._pool: dict[int, Opponent] = {}
         for saved in state.get("pool", ()):
             self._admit(Opponent(**saved))
-        self.take_stock([])
+        self.after_update([], counters)
 
-    def take_stock(self, episodes: list[EpisodeSummary]) -> None:
+    def weights(self) -> np.ndarray:
+        return self._inner.weights()
+
+    def review(self, statistics: Tensors) -> dict[str, float]:
+        return self._inner.review(statistics)
+
+    def after_update(self, episodes: list[EpisodeSummary], counters: Counters) -> None:
         self._rate([game for each in episodes for game in each.games.items() if game[0] in self._pool])
-        steps, newest = self._lineup.counters.steps, max(self._pool, default=0)
-        if not newest or steps // self._every > self._pool[newest].steps // self._every:
-            self._admit(Opponent(newest + 1, steps, self._rating, torch.from_numpy(self._lineup.weights())))
+        steps, newest = counters.steps, max(self._pool, default=0)
+        if not newest or has_crossed(self._pool[newest].steps, steps, self._every):
+            self._admit(Opponent(newest + 1, steps, self._rating, torch.from_numpy(self.weights())))
         # Prioritised fictitious self-play (Vinyals et al. 2019).
         priorities = {number: (1 - each.score) ** 2 + LEAST_PRIORITY for number, each in self._pool.items()}
         scale = self._share / sum(priorities.values())
         self._shared.set_chances({number: scale * priority for number, priority in priorities.items()})
 
-    def standings(self) -> dict[str, float]:
-        standings = {
+    def metrics(self) -> dict[str, float]:
+        metrics = {
             "rating": self._rating,
             "opponent_score": fmean(each.score for each in self._pool.values()),
         }
         for age, opponent in enumerate(reversed(self._pool.values()), 1):
-            standings |= {f"opponent/{age}/{name}": getattr(opponent, name) for name in ("rating", "score")}
-        return standings
+            metrics |= {f"opponent/{age}/{name}": getattr(opponent, name) for name in ("rating", "score")}
+        return metrics
 
     def state_dict(self) -> dict[str, Any]:
         return {"rating": self._rating, "pool": [asdict(each) for each in self._pool.values()]}

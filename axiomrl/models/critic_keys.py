@@ -1,9 +1,9 @@
 """The observation parts that only the critic sees."""
 
-from axiomrl.config.settings import ModelSettings, nearest
+from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import ObservationPart
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, nearest
 
 
 def critic_only_parts(layout: Layout, settings: ModelSettings) -> list[ObservationPart]:

@@ -41,28 +41,20 @@ class Deployed(nn.Module):
 
 
 class _Decoder(nn.Module):
-    """`ActionPart.decode` in torch."""
+    """Holds the numbers that `ActionPart.decode` needs, as a buffer."""
 
     numbers: Tensor
 
     def __init__(self, part: ActionPart, span: slice) -> None:
         super().__init__()
         self._part, self._span = part, span
-        if part.sizes:
-            numbers = torch.tensor(part.starts)
-        else:  # float64 only where the space needs it, since some runtimes have none
-            numbers = torch.from_numpy(np.stack(part.bounds).astype(np.promote_types(part.dtype, np.float32)))
-        self.register_buffer("numbers", numbers)
+        # float64 only where the space needs it, since some runtimes have none
+        dtype = np.int64 if part.sizes else np.promote_types(part.dtype, np.float32)
+        self.register_buffer("numbers", torch.from_numpy(np.stack(part.numbers).astype(dtype)))
 
     def forward(self, rows: Tensor) -> Tensor:
-        values, dtype = rows[:, self._span].to(self.numbers.dtype), getattr(torch, self._part.dtype)
-        if self._part.sizes:
-            values = values + self.numbers
-        else:
-            centre, radius, low, high = self.numbers
-            values = torch.minimum(torch.maximum(values * radius + centre, low), high)
-            values = values if dtype.is_floating_point else values.round()
-        return values.to(dtype).reshape(-1, *self._part.shape)
+        values = self._part.env_values(rows[:, self._span].to(self.numbers.dtype), self.numbers, torch)
+        return values.to(getattr(torch, self._part.dtype)).reshape(-1, *self._part.shape)
 
 
 def _named(whole: str, path: KeyPath) -> str:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from axiomrl.models.dense import product, weight_gradient
+from axiomrl.models.gru_step import gru_step
 
 
 class GRUPass(torch.autograd.Function):
@@ -28,12 +29,10 @@ class GRUPass(torch.autograd.Function):
         outputs, recalled = state.new_empty(rows, columns, size), state.new_empty(rows, columns, size)
         states = state.new_empty(rows + 1, columns, size)
         states[0] = state
-        for row, own in enumerate(gates):  # which become the gates' values
-            from_state = product(states[row], state_weight, state_bias).view(columns, 3, size)
-            reset, keep = own[:, :2].add_(from_state[:, :2]).sigmoid_().unbind(1)
-            fresh = own[:, 2].addcmul_(reset, recalled[row].copy_(from_state[:, 2]))
-            fresh.mul_(2).sigmoid_().mul_(2).sub_(1)  # tanh, in less time
-            torch.lerp(fresh, states[row], keep, out=outputs[row])
+        for row, own in enumerate(gates.transpose(1, 2)):  # which become the gates' values
+            from_state = product(states[row], state_weight, state_bias).view(columns, 3, size).transpose(0, 1)
+            recalled[row] = from_state[2]
+            outputs[row] = gru_step(own, from_state, states[row], Tensor.sigmoid_, _quick_tanh_)
             torch.mul(outputs[row], goes_on[row], out=states[row + 1])
         ctx.save_for_backward(features, state, final, *cell)
         ctx.plain, ctx.found = plain, (gates, recalled, states[:-1], goes_on)
@@ -74,3 +73,7 @@ class GRUPass(torch.autograd.Function):
         )
         of_features = product(flat, input_weight.mT).view_as(features)
         return None, of_features, later, None, of_input_weight, of_state_weight, of_input_bias, of_state_bias
+
+
+def _quick_tanh_(values: Tensor) -> None:
+    values.mul_(2).sigmoid_().mul_(2).sub_(1)

@@ -109,6 +109,16 @@ class Policy(nn.Module, ABC):
         """The observation's parts as a trunk takes them."""
         return {each.part.key: each(rows[each.part.field]) for each in self.all_inputs}
 
+    def blank_rows(self, count: int) -> Tensors:
+        """Rows [count, ...] that it can act on, at the start of an episode."""
+        rows = {name: torch.from_numpy(each) for name, each in self.layout.empty_rows(count).items()}
+        if self.state_size:
+            rows |= {
+                "state": torch.zeros(count, self.state_size),
+                "final": torch.zeros(count, dtype=torch.bool),
+            }
+        return {name: each.to(next(self.parameters()).device) for name, each in rows.items()}
+
     def _further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
         return []
 

@@ -1,30 +1,29 @@
-"""Draws places in proportion to their priorities, through a tree of sums."""
+"""Draws places in proportion to their priorities, in two steps and with no retry."""
 
-import numpy as np
+import torch
+from torch import Tensor
 
-BRANCHES = 32  # a wide tree is shallow, and each level costs a few NumPy calls
+BLOCK = 32  # places that are drawn as one, before one of them is
 
 
 class Priorities:
-    def __init__(self, capacity: int) -> None:
-        self._levels = [np.zeros((-(-capacity // BRANCHES), BRANCHES))]  # the leaves first
-        while len(self._levels[-1]) > 1:
-            self._levels.append(np.zeros((-(-len(self._levels[-1]) // BRANCHES), BRANCHES)))
+    """`values` has one for each place, and is 0 where there is nothing to draw. Write it, then `index`."""
 
-    def __getitem__(self, places: np.ndarray) -> np.ndarray:
-        return self._levels[0].take(places)
+    def __init__(self, capacity: int, device: torch.device) -> None:
+        blocks = capacity // BLOCK + 1
+        self._blocks = torch.zeros(blocks, BLOCK, device=device)
+        self.values = self._blocks.view(-1)[: capacity + 1]  # with a ring's spare place
+        self.totals = torch.zeros(blocks, dtype=torch.float64, device=device)  # up to each block's end
 
-    def __setitem__(self, places: np.ndarray, values: np.ndarray | float) -> None:
-        for level in self._levels:
-            level.put(places, values)
-            places = np.unique(places // BRANCHES)
-            values = level[places].sum(1)
+    def index(self) -> None:
+        """Brings the sums up to date."""
+        self.values[-1:].zero_()
+        torch.cumsum(self._blocks.sum(1), 0, dtype=torch.float64, out=self.totals)
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        places = np.zeros(count, np.int64)
-        for level in reversed(self._levels):
-            sums = level[places].cumsum(1)
-            # Above 0 and at most the total, so that it never falls on a branch with no weight.
-            thresholds = (1 - rng.random((count, 1))) * sums[:, -1:]
-            places = places * BRANCHES + (sums < thresholds).sum(1)
-        return places
+    def draw(self, uniform: Tensor) -> Tensor:
+        """Places [N], for random float64 numbers [2, N] from 0 up to 1."""
+        # Above 0 and at most the total, so that a draw never falls on a place with no priority.
+        of_all, of_block = 1 - uniform
+        blocks = torch.searchsorted(self.totals, of_all * self.totals[-1])
+        sums = self._blocks.index_select(0, blocks).cumsum(1, dtype=torch.float64)
+        return blocks * BLOCK + torch.searchsorted(sums, of_block[:, None] * sums[:, -1:]).squeeze(1)

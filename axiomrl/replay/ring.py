@@ -1,28 +1,48 @@
-"""An array that keeps the newest of all that was appended to it. An item keeps its number for good."""
+"""A tensor that keeps the newest of all that was appended to it. An item keeps its number for good."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 
 class Ring:
-    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: str) -> None:
-        self.items, self.count = np.zeros((capacity, *shape), dtype), 0
-        self._first = 0
+    """The items alone; a `Span` says which numbers they have. No use of either waits for the device.
 
-    @property
-    def oldest(self) -> int:
-        return max(self._first, self.count - len(self.items))
+    What a write leaves out lands in a spare item at the end, which keeps its shapes fixed.
+    """
 
-    def begin_at(self, number: int) -> None:
-        """Forgets all that it holds."""
-        self._first = self.count = number
+    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: str, device: torch.device) -> None:
+        self.capacity, size = capacity, (capacity + 1, *shape)
+        if device.type == "cpu":  # NumPy's zeros take no memory until they are written
+            self.items = torch.from_numpy(np.zeros(size, dtype))
+        else:
+            self.items = torch.zeros(size, dtype=getattr(torch, dtype), device=device)
 
-    def append(self, values: np.ndarray) -> None:
-        numbers = np.arange(self.count, self.count + len(values))
-        self[numbers[-len(self.items) :]] = values[-len(self.items) :]
-        self.count += len(values)
+    def __getitem__(self, numbers: Tensor) -> Tensor:
+        found = self.items.index_select(0, numbers.flatten() % self.capacity)
+        return found.view(*numbers.shape, *self.items.shape[1:])
 
-    def __getitem__(self, numbers: np.ndarray | int) -> np.ndarray:
-        return self.items.take(numbers % len(self.items), 0)
+    def write(self, places: Tensor, values: Tensor) -> None:
+        """Puts values [*places.shape, ...] at the places that `Span.places` gave."""
+        values = values.reshape(-1, *self.items.shape[1:]).to(self.items.dtype)
+        self.items.index_copy_(0, places.flatten(), values)
 
-    def __setitem__(self, numbers: np.ndarray | int, values: np.ndarray | float) -> None:
-        self.items[numbers % len(self.items)] = values
+
+class Span:
+    """Which numbers some rings of one capacity hold: those from `oldest` up to `count`."""
+
+    def __init__(self, capacity: int, device: torch.device) -> None:
+        self.capacity = capacity
+        self.bounds = torch.zeros(2, dtype=torch.int64, device=device)
+        self.oldest, self.count = self.bounds
+
+    def extend(self, sizes: Tensor) -> Tensor:
+        """Makes room for runs of these sizes [T, B], column by column. Returns the last number of each."""
+        last = sizes.t().flatten().cumsum(0) + (self.count - 1)
+        self.count.copy_(last[-1] + 1)
+        self.oldest.clamp_(min=self.count - self.capacity)
+        return last.view(sizes.shape[::-1]).t()
+
+    def places(self, numbers: Tensor, written: Tensor | bool = True) -> Tensor:
+        """Where those items lie. The spare place stands for those that are gone, or are not `written`."""
+        return torch.where((numbers >= self.oldest) & written, numbers % self.capacity, self.capacity)

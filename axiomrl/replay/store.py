@@ -1,165 +1,192 @@
 """Replay: rows in the order of their arrival, each linked to the row that follows it in its episode.
 
-So each observation is stored once, whichever env and trajectory it came from. A part that stacks frames is
-stored as their numbers, and each frame once.
+So each observation is stored once, whichever env and trajectory it came from. All of it is tensors on one
+device. `add`, `sample` and `update_priorities` have fixed shapes and never wait for that device.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from axiomrl.envs.layout import Arrays, Fields, Layout
+from axiomrl.device.staging import Tensors
+from axiomrl.envs.layout import Fields, Layout
+from axiomrl.replay.frames import add_stacks, frames_for, stacked_fields
 from axiomrl.replay.priorities import Priorities
-from axiomrl.replay.ring import Ring
+from axiomrl.replay.ring import Ring, Span
+from axiomrl.shared.slots import acted_rows
 
 NO_NEXT = -1  # a final row, or one whose action has yet to arrive
-SPARE_FRAMES_SHARE, SPARE_FRAMES = 0.03, 1024  # an episode's first row takes a whole stack
 PRIORITY_EXPONENT, LEAST_ERROR = 0.6, 1e-3  # Schaul et al. 2016
+OPEN_ROWS = 262_139  # a prime, since Ray's columns are sparse; two that collide only cut an n-step return
 
 
 class Transitions(NamedTuple):
-    numbers: np.ndarray
-    rows: Arrays  # observations and masks
-    action: np.ndarray
-    reward: np.ndarray  # the discounted sum of up to n
-    discount: np.ndarray  # of the value of `next_rows`; 0 if the episode terminated
-    next_rows: Arrays
+    """N transitions of up to n steps each."""
+
+    places: Any  # in the replay, until more is added
+    rows: dict[str, Any]  # observations, masks and the algorithm's extra fields
+    action: Any
+    reward: Any  # the discounted sum of up to n
+    discount: Any  # of the value of `next_rows`; 0 if the episode terminated
+    next_rows: dict[str, Any]  # observations and masks
 
 
 class Replay:
+    """The newest `capacity` rows. Images of `frame_stack` frames keep each frame once."""
+
     def __init__(
-        self, layout: Layout, capacity: int, frame_stack: int = 1, prioritized: bool = False
+        self,
+        layout: Layout,
+        capacity: int,
+        frame_stack: int = 1,
+        prioritized: bool = False,
+        device: torch.device | str = "cpu",
+        extra_fields: Fields | None = None,
     ) -> None:
-        self.capacity, self.steps, self._observed = capacity, 0, list(layout.fields)
-        self._stacks = _stacked_fields(layout, frame_stack)
-        self.rings = {name: Ring(*ring) for name, ring in _rings(layout, capacity, frame_stack).items()}
-        self.unchanging = [*self._observed, *map(_frames_of, self._stacks)]  # once they are written
-        self._next, self._open_rows = self.rings["next"], dict[int, int]()
-        self._priorities = Priorities(capacity) if prioritized else None
-        self._highest_priority = 1.0
+        self.capacity, self.prioritized, self.device = capacity, prioritized, torch.device(device)
+        self._observed, self._extra = list(layout.fields), list(extra_fields or {})
+        self._stacks = {name: f"frames of {name}" for name in stacked_fields(layout, frame_stack)}
+        rings = _rings(layout, capacity, frame_stack, extra_fields or {})
+        self.rings = {name: Ring(*ring, self.device) for name, ring in rings.items()}
+        self._span = Span(capacity, self.device)
+        self.spans = dict.fromkeys(rings, self._span)
+        self.spans |= {name: Span(rings[name][0], self.device) for name in self._stacks.values()}
+        self.unchanging = [*self._observed, *self._stacks.values()]  # once they are written
+        self._priorities = Priorities(capacity, self.device)
+        self.rings["priority"].items = self._priorities.values
+        self._highest_priority = torch.ones((), device=self.device)
+        self._open_rows = torch.full((OPEN_ROWS + 1,), NO_NEXT, device=self.device)  # the last, by column
+        self.step_count = torch.zeros((), dtype=torch.int64, device=self.device)
 
     @staticmethod
-    def size_in_bytes(layout: Layout, capacity: int, frame_stack: int) -> int:
-        rings = _rings(layout, capacity, frame_stack).values()
-        return 8 * capacity + sum(
-            count * math.prod(shape) * np.dtype(dtype).itemsize for count, shape, dtype in rings
-        )
+    def size_in_bytes(layout: Layout, capacity: int, frame_stack: int, extra: Fields | None = None) -> int:
+        """Of a replay with these arguments, once it is full."""
+        rings = _rings(layout, capacity, frame_stack, extra or {}).values()
+        items = sum((count + 1) * math.prod(shape) * np.dtype(kind).itemsize for count, shape, kind in rings)
+        return items + capacity + 8 * OPEN_ROWS
 
-    def add(self, trajectory: Arrays, column: int) -> None:
-        """Rows [T + 1, ...] of a slot's fields, and `acted`. Goes on from the column's last, if it can."""
-        acted = trajectory["acted"]
-        kept = np.flatnonzero(acted | np.roll(acted, 1))
-        open_row = self._open_rows.pop(column, NO_NEXT)
-        if not len(kept):
-            return
-        rows = {name: trajectory[name][kept] for name in (*self._observed, "action", "reward", "terminated")}
-        goes_on = int(kept[0] == 0 and self._holds(open_row, rows))
-        numbers = np.arange(len(kept)) + self._next.count - goes_on
-        rows |= {
-            "next": np.where(acted[kept], numbers + 1, NO_NEXT),
-            "priority": acted[kept] * self._highest_priority,
+    @property
+    def steps(self) -> int:
+        """How many were ever added. Reading it waits for the device."""
+        return int(self.step_count)
+
+    @property
+    def priority_state(self) -> list[Tensor]:
+        """The tensors that `update_priorities` changes."""
+        return [self._priorities.values, self._priorities.totals, self._highest_priority]
+
+    @property
+    def index_state(self) -> list[Tensor]:
+        """What `add` changes, apart from the rows: with these put back, it writes the same rows again."""
+        bounds = [span.bounds for span in dict.fromkeys(self.spans.values())]
+        return [*bounds, *self.priority_state, self._open_rows, self.step_count]
+
+    def add(self, batch: Tensors) -> None:
+        """Stores trajectories [T + 1, B, ...]. Each goes on from the last one of its `column`, if it can."""
+        rings, span = self.rings, self._span
+        acted = torch.cat([acted_rows(batch), torch.zeros_like(batch["final"][:1])])
+        kept = acted | acted.roll(1, 0)
+        first = acted.byte().argmax(0), torch.arange(acted.shape[1], device=self.device)
+        entries = batch["column"][0] % OPEN_ROWS
+        earlier, is_latest = _repeats(entries)
+        ends_open = kept[-1] & ~batch["final"][-1]
+        held = self._open_rows[entries]
+
+        # A rebuilt env starts elsewhere, so the row that waits for an action must be the same as the first.
+        outlasts = held >= (span.count + kept.sum() - self.capacity).clamp(min=span.oldest)
+        goes_on = acted[first] & torch.where(earlier < 0, outlasts, ends_open[earlier])
+        for name, waiting in self._rows(held).items():
+            own, before = batch[name][first], batch[name][-1, earlier]
+            goes_on &= torch.where(earlier < 0, _same(own, waiting), _same(own, before))
+        joined = torch.zeros_like(kept).index_put_(first, goes_on)
+        new = kept & ~joined
+
+        numbers = span.extend(new)
+        numbers = torch.where(joined, torch.where(earlier < 0, held, numbers[-1, earlier]), numbers)
+        seen = {name: batch[name] for name in (*self._observed, "terminated")}
+        for name, frames in self._stacks.items():
+            stored = rings[frames], self.spans[frames]
+            seen[name] = add_stacks(*stored, batch[name], new, joined, rings[name][held], earlier)
+        done = {name: batch[name] for name in ("action", "reward", *self._extra)}
+        done |= {
+            "next": torch.where(acted, numbers.roll(-1, 0), NO_NEXT),
+            "priority": acted * self._highest_priority,
         }
-        for name in self._stacks:
-            rows[name] = self._add_frames(name, rows[name], open_row if goes_on else NO_NEXT)
-        if goes_on:
-            numbers[0] = open_row
-            for name in ("action", "reward", "next", "priority"):
-                self.rings[name][open_row] = rows[name][0]
-        for name, values in rows.items():
-            self.rings[name].append(values[goes_on:])
-        self.index_priorities(numbers)
-        self._open_rows[column] = (
-            int(numbers[-1]) if kept[-1] == len(acted) - 1 and not trajectory["final"][-1] else NO_NEXT
-        )
-        self.steps += int(acted.sum())
+        places, joined_places = span.places(numbers, new), span.places(numbers[first], goes_on)
+        for name, values in (seen | done).items():
+            rings[name].write(places, values)
+        for name, values in done.items():
+            rings[name].write(joined_places, values[first])
+        last_rows = torch.where(ends_open, numbers[-1], NO_NEXT)
+        self._open_rows.index_copy_(0, torch.where(is_latest, entries, OPEN_ROWS), last_rows)
+        self.step_count += acted.sum()
+        self._index()
 
-    def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator) -> Transitions:
-        """A return stops at the end of its episode, or at the newest row that there is."""
-        numbers = at = self._draw(count, rng)
-        reward, discount = np.zeros(count, np.float32), np.ones(count, np.float32)
-        for _ in range(n_step):
-            following = self._next[at]
+    def sample(self, uniform: Tensor, n_step: int, gamma: float) -> Transitions:
+        """N transitions, for random float64 numbers [2, N] from 0 up to 1.
+
+        A return stops at the end of its episode, or at the newest row that there is.
+        """
+        rings, places = self.rings, self._priorities.draw(uniform)
+        reward, at = rings["reward"][places], rings["next"][places]
+        discount = torch.full_like(reward, gamma)
+        for _ in range(n_step - 1):
+            following = rings["next"][at]
             moves = following != NO_NEXT
-            reward += np.where(moves, discount * self.rings["reward"][at], 0)
-            discount[moves] *= gamma
-            at = np.where(moves, following, at)
-        discount[self.rings["terminated"][at]] = 0
-        return Transitions(
-            numbers, self._rows(numbers), self.rings["action"][numbers], reward, discount, self._rows(at)
-        )
+            reward += torch.where(moves, discount * rings["reward"][at], 0)
+            discount, at = torch.where(moves, gamma * discount, discount), torch.where(moves, following, at)
+        discount.masked_fill_(rings["terminated"][at], 0)
+        rows = self._rows(places) | {name: rings[name][places] for name in self._extra}
+        return Transitions(places, rows, rings["action"][places], reward, discount, self._rows(at))
 
-    def priorities_of(self, numbers: np.ndarray) -> np.ndarray:
-        return self.rings["priority"][numbers]
+    def priorities_of(self, places: Tensor) -> Tensor:
+        """In proportion to which those rows are drawn."""
+        return self.rings["priority"][places]
 
-    def note_errors(self, numbers: np.ndarray, errors: np.ndarray) -> None:
-        priorities = (np.nan_to_num(np.abs(errors), posinf=0) + LEAST_ERROR) ** PRIORITY_EXPONENT
-        self.rings["priority"][numbers] = priorities
-        self.index_priorities(numbers)
+    def update_priorities(self, places: Tensor, errors: Tensor) -> None:
+        """Sets those rows' priorities from their errors. A row that was drawn twice takes the larger."""
+        priorities = (errors.float().abs().nan_to_num(posinf=0) + LEAST_ERROR) ** PRIORITY_EXPONENT
+        self._priorities.values.scatter_reduce_(0, places, priorities, "amax", include_self=False)
+        self._highest_priority.clamp_(min=priorities.max())
+        self._priorities.index()
 
-    def index_priorities(self, numbers: np.ndarray) -> None:
-        """After those rows' priorities have changed."""
-        if self._priorities:
-            numbers = numbers[numbers >= self._next.oldest]
-            self._priorities[numbers % self.capacity] = priorities = self.priorities_of(numbers)
-            self._highest_priority = float(priorities.max(initial=self._highest_priority))
+    def reindex(self) -> None:
+        """Comes after the rings were written from outside, as from files."""
+        if not self.prioritized:
+            self._priorities.values.sign_()
+        self._index()
+        self._highest_priority.clamp_(min=self._priorities.values.max())
 
-    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        oldest, found = self._next.oldest, np.zeros(0, np.int64)
-        while (missing := count - len(found)) > 0:
-            if self._priorities:
-                drawn = oldest + (self._priorities.draw(missing, rng) - oldest) % self.capacity
-            else:
-                drawn = rng.integers(oldest, self._next.count, 2 * missing)
-            usable = (self._next[drawn] != NO_NEXT) & self._has_frames(drawn)
-            if self._priorities and not usable.all():
-                self._priorities[drawn[~usable] % self.capacity] = 0
-            found = np.concatenate([found, drawn[usable]])
-        return found[:count]
+    def _index(self) -> None:
+        for name, frames in self._stacks.items():  # a row can outlive its first frame
+            self._priorities.values.mul_(self.rings[name].items[:, 0] >= self.spans[frames].oldest)
+        self._priorities.index()
 
-    def _has_frames(self, numbers: np.ndarray) -> np.ndarray | bool:
-        whole: np.ndarray | bool = True
-        for name in self._stacks:
-            whole = whole & (self.rings[name][numbers][:, 0] >= self.rings[_frames_of(name)].oldest)
-        return whole
-
-    def _rows(self, numbers: np.ndarray) -> Arrays:
+    def _rows(self, numbers: Tensor) -> Tensors:
         rows = {name: self.rings[name][numbers] for name in self._observed}
-        return rows | {name: self.rings[_frames_of(name)][rows[name]] for name in self._stacks}
-
-    def _holds(self, number: int, rows: Arrays) -> bool:
-        """Whether that row is the first of these. Not so once the env was rebuilt."""
-        if number < self._next.oldest or not np.all(self._has_frames(np.array([number]))):
-            return False
-        return all(
-            np.array_equal(own[0], rows[name][0]) for name, own in self._rows(np.array([number])).items()
-        )
-
-    def _add_frames(self, name: str, stacks: np.ndarray, first_row: int) -> np.ndarray:
-        """Returns each stack as its frames' numbers. `first_row`, if any, holds the first already."""
-        frames, depth = self.rings[_frames_of(name)], stacks.shape[1]
-        numbers = np.empty(stacks.shape[:2], np.int64)
-        for row, stack in enumerate(stacks):
-            if row == 0 and first_row != NO_NEXT:
-                numbers[0] = self.rings[name][first_row]
-            elif row and np.array_equal(stack[:-1], stacks[row - 1, 1:]):
-                numbers[row] = (*numbers[row - 1, 1:], frames.count)
-                frames.append(stack[-1:])
-            else:
-                numbers[row] = np.arange(depth) + frames.count
-                frames.append(stack)
-        return numbers
+        return rows | {name: self.rings[frames][rows[name]] for name, frames in self._stacks.items()}
 
 
-def _frames_of(name: str) -> str:
-    return f"frames of {name}"
+def _repeats(columns: Tensor) -> tuple[Tensor, Tensor]:
+    """For each place: the one before it with the same column, or -1; and whether there is none after it."""
+    ordered, order = columns.sort(stable=True)
+    repeats = ordered == ordered.roll(1)
+    repeats[:1].zero_()
+    earlier = torch.empty_like(order).scatter_(0, order, torch.where(repeats, order.roll(1), -1))
+    return earlier, torch.empty_like(repeats).scatter_(0, order, ~repeats.roll(-1))
 
 
-def _stacked_fields(layout: Layout, depth: int) -> list[str]:
-    return [part.field for part in layout.observations if part.kind == "image" and part.shape[0] == depth > 1]
+def _same(rows: Tensor, others: Tensor) -> Tensor:
+    return (rows == others).reshape(len(rows), -1).all(1)
 
 
-def _rings(layout: Layout, capacity: int, frame_stack: int) -> dict[str, tuple[int, tuple[int, ...], str]]:
+def _rings(
+    layout: Layout, capacity: int, frame_stack: int, extra: Fields
+) -> dict[str, tuple[int, tuple[int, ...], str]]:
+    """Saved files know a ring by its place in this order."""
     fields: Fields = layout.fields | {
         "action": ((layout.actions.size,), "float32"),
         "reward": ((), "float32"),
@@ -168,10 +195,7 @@ def _rings(layout: Layout, capacity: int, frame_stack: int) -> dict[str, tuple[i
         "priority": ((), "float32"),
     }
     rings = {name: (capacity, shape, dtype) for name, (shape, dtype) in fields.items()}
-    for name in _stacked_fields(layout, frame_stack):
-        frames = capacity + int(SPARE_FRAMES_SHARE * capacity) + SPARE_FRAMES
-        rings |= {
-            name: (capacity, (frame_stack,), "int64"),
-            _frames_of(name): (frames, fields[name][0][1:], fields[name][1]),
-        }
-    return rings
+    for name in stacked_fields(layout, frame_stack):
+        rings[name] = (capacity, (frame_stack,), "int64")
+        rings[f"frames of {name}"] = (frames_for(capacity), fields[name][0][1:], fields[name][1])
+    return rings | {name: (capacity, shape, dtype) for name, (shape, dtype) in extra.items()}

@@ -6,8 +6,9 @@ from time import perf_counter
 
 import torch
 
-from axiomrl.learner.loop import Learner
-from axiomrl.learner.trainer import Job
+from axiomrl.device.precision import use_precision
+from axiomrl.runtime.job import TrainingJob
+from axiomrl.runtime.learners import build_learner
 from axiomrl.sampling.inference import Inference
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
 from axiomrl.sampling.torch_actor import actor_maker
@@ -15,12 +16,15 @@ from axiomrl.sampling.worker import RolloutWorker
 from axiomrl.shared.counters import EpisodeSummary
 from axiomrl.shared.messages import Fault, FullSlot, Request
 from axiomrl.shared.slots import NOT_DUE
+from axiomrl.sources.slots import SlotSource
 
 
-def time_components(blueprint: Blueprint, job: Job, seconds: float) -> dict[str, float]:
+def time_components(blueprint: Blueprint, job: TrainingJob, seconds: float) -> dict[str, float]:
     """The steps a second of one worker's envs, of one inference, and of the learner."""
     pipeline = Pipeline(blueprint)
-    learner = Learner(pipeline, job, lambda _: None, lambda _: None, bool)
+    use_precision(pipeline.config.precision)
+    source = SlotSource(pipeline)
+    learner = build_learner(pipeline, job, source, id, bool)
     torch.set_num_threads(1)
     inference = Inference(pipeline, actor_maker(pipeline, job), 0)
     rates = {"workers": _time_envs(pipeline, inference, seconds)}
@@ -37,11 +41,11 @@ def time_components(blueprint: Blueprint, job: Job, seconds: float) -> dict[str,
 
     def learn() -> None:
         nonlocal number
-        while not learner.batches.ready:
+        while not source.ready:
             for group in range(len(pipeline.plan.groups)):
-                learner.batches.add(FullSlot(group, number, EpisodeSummary()))
+                source.add(FullSlot(group, number, EpisodeSummary()))
             number += 1
-        learner.learn(learner.batches.take())
+        learner.step()
 
     torch.set_num_threads(pipeline.config.learner_threads or 1)
     rates["learner"] = (

@@ -1,4 +1,4 @@
-"""Joins a run's algorithms and checkpoints into what the engine asks for."""
+"""Joins a run's algorithms and its checkpoints."""
 
 import json
 import logging
@@ -18,10 +18,11 @@ from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.learner.multi_policy import MultiPolicyTrainer
 from axiomrl.learner.pbt import PBT, Population
 from axiomrl.learner.self_play import SelfPlay
+from axiomrl.learner.trainer import PolicyTrainer, Trainer
 from axiomrl.models.policy import Policy
 from axiomrl.replay.store import Replay
-from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.counters import Counters
+from axiomrl.shared.opponents import Opponents
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.folder import RunFolder, write_atomically
 from axiomrl.storage.replay_files import load_replay, save_replay
@@ -32,6 +33,7 @@ SEED_STRIDE = 1_000_003  # between a run's policies, so that none starts as one 
 
 
 def new_policy(network: type[Policy], layout: Layout, settings: ModelSettings, seed: int = 0) -> Policy:
+    """One whose first weights depend on the seed alone."""
     with _seeded(seed):
         return network(layout, settings)
 
@@ -51,23 +53,31 @@ def _seeded(seed: int) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class TrainingJob:
+    """Makes a run's policies and trainer, and saves them."""
+
     config: Config
     policy_map: PolicyMap
     folder: RunFolder
-    dataset: Replay | None = None
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
+        """Those in its folder."""
         return Checkpoints(self.folder)
 
+    @property
+    def algorithm(self) -> type[Algorithm]:
+        """The class that `--algo` names."""
+        return find_algorithm(self.config.algo)
+
     def make_policy(self, index: int = 0) -> Policy:
-        network = find_algorithm(self.config.algo).network
+        """That policy of the run, as it starts."""
+        network = self.algorithm.network
         policy = new_policy(network, self.policy_map.layouts[index], self.config, self._seed(index))
         if self.config.precision == "bf16":
             policy.use_bf16()
         return policy
 
-    def first_checkpoint(self, origin: Checkpoint | None) -> Checkpoint:
+    def first_checkpoint(self, origin: Checkpoint | None, dataset: Replay | None) -> Checkpoint:
         """`origin` lends each member the weights of its best one."""
         algorithms, lent = [], origin.of_member().algorithms if origin else []
         for index in range(len(self.policy_map.names)):
@@ -75,50 +85,46 @@ class TrainingJob:
             if lent:
                 policy.load_state_dict(lent[index % len(lent)]["policy"])
             with _seeded(self._seed(index) + 1):
-                algorithm = self._algorithm(policy, self.config)
-            if isinstance(algorithm, Offline):
+                algorithm = self.algorithm(policy, self.config)
+            if dataset and isinstance(algorithm, Offline):
+                algorithm.replay = dataset
                 algorithm.survey()
             algorithms.append(algorithm.state_dict())
-        coach = asdict(Population.drawn(self.config)) if self.policy_map.members > 1 else {}
-        return Checkpoint(self.config, self.policy_map, Counters(), algorithms, coach)
+        state = asdict(Population.drawn(self.config)) if self.policy_map.members > 1 else {}
+        return Checkpoint(self.config, self.policy_map, Counters(), algorithms, state)
 
-    def restore(self, pipeline: Pipeline) -> MultiPolicyTrainer:
-        checkpoint, config = self.checkpoints.newest(set_damaged_aside=True), self.config
-        population, algorithms = checkpoint.population, []
+    def restore(self, config: Config, opponents: Opponents | None) -> tuple[Trainer, Counters]:
+        """From the newest whole checkpoint, on the device. `config` is the run's, as it is placed now."""
+        checkpoint = self.checkpoints.newest(set_damaged_aside=True)
+        population, counters, algorithms = checkpoint.population, checkpoint.counters, []
         for index, state in enumerate(checkpoint.algorithms):
             member = index // len(self.policy_map.roles)
             settings = config.replace(**population.members[member].settings) if population else config
             device = member_device(config.device, member) if population else config.device
-            algorithms.append(self._algorithm(self.make_policy(index).to(device), settings))
+            algorithms.append(self.algorithm(self.make_policy(index).to(device), settings))
             algorithms[-1].load_state_dict(state)
         for algorithm, folder in self._replays(algorithms):
             if config.save_replay:
                 load_replay(algorithm.replay, folder)
-            if checkpoint.counters.steps and not algorithm.replay.steps:
+            if counters.steps and not algorithm.replay.steps:
                 log.warning("The replay is filled afresh; --save-replay would have kept it.")
-        lineup = MultiPolicyTrainer(self.policy_map, algorithms, checkpoint.counters, self._save)
         if population:
-            lineup.coach = PBT(lineup, population, config)
-        elif pipeline.opponents:
-            lineup.coach = SelfPlay(lineup, pipeline.opponents, config, checkpoint.coach)
-        return lineup
+            return PBT(self.policy_map, algorithms, population, config), counters
+        is_alone = len(algorithms) == 1
+        trainer = PolicyTrainer(*algorithms) if is_alone else MultiPolicyTrainer(self.policy_map, algorithms)
+        if opponents:
+            return SelfPlay(trainer, opponents, config, checkpoint.trainer, counters), counters
+        return trainer, counters
 
-    def _algorithm(self, policy: Policy, settings: Config) -> Algorithm:
-        algorithm = find_algorithm(self.config.algo)(policy, settings)
-        if self.dataset and isinstance(algorithm, Offline):
-            algorithm.replay = self.dataset
-        return algorithm
-
-    def _save(self, lineup: MultiPolicyTrainer) -> None:
-        states, coach = [each.state_dict() for each in lineup.algorithms], lineup.coach
-        checkpoint = Checkpoint(
-            self.config, self.policy_map, lineup.counters, states, coach.state_dict() if coach else {}
-        )
+    def save(self, trainer: Trainer, counters: Counters) -> None:
+        """Writes a checkpoint, and the files that go with one."""
+        states = [each.state_dict() for each in trainer.algorithms]
+        checkpoint = Checkpoint(self.config, self.policy_map, counters, states, trainer.state_dict())
         self.checkpoints.save(checkpoint)
         if population := checkpoint.population:
             record = json.dumps(population.record(self.config.population_metric), indent=1)
             write_atomically(self.folder.population, record.encode() + b"\n")
-        for algorithm, folder in self._replays(lineup.algorithms) if self.config.save_replay else ():
+        for algorithm, folder in self._replays(trainer.algorithms) if self.config.save_replay else ():
             save_replay(algorithm.replay, folder)
 
     def _replays(self, algorithms: list[Algorithm]) -> list[tuple[OffPolicy, Path]]:

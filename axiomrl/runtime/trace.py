@@ -28,6 +28,8 @@ def trace_of(pipeline: Pipeline) -> dict[str, Any]:
 
 def _described(pipeline: Pipeline, stage: str, index: int) -> tuple[str, str]:
     """The process that holds it, and what it does."""
+    if stage == "learner" and pipeline.config.learners > 1:
+        return f"learner {index}" if index else "learner", "learn"
     if stage == "learner":
         return "learner", "stage a batch" if index else "learn"
     if stage == "workers":

@@ -23,8 +23,8 @@ class Actor(Protocol):
     def inputs(self, count: int) -> Arrays:
         """Where that many rows are written."""
 
-    def act(self, count: int, rng: Any) -> Acted:
-        """The results last until the next call."""
+    def act(self, count: int, rng: Any) -> tuple[Any, ...]:
+        """A decision's fields, and then the algorithm's extra ones. They last until the next call."""
 
 
 # From the pipeline, the policy's number, the fields of an input row, the most rows in a call, and the device.

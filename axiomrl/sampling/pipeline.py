@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -47,7 +47,7 @@ class Blueprint:
         None  # where policies act through NumPy
     )
     learner_bytes: int = 0  # that the algorithms hold beside their weights
-    offline_steps: int = 0  # in each update, if the learner has data of its own and nothing samples
+    extra_fields: Fields = field(default_factory=dict)  # that the algorithm stores with each row
     gateway: Gateway | None = None
 
     @property
@@ -56,7 +56,10 @@ class Blueprint:
 
     @property
     def fields(self) -> Fields:
-        return trajectory_fields(self.source.policy_map, self.state_size, self.config.self_play)
+        return (
+            trajectory_fields(self.source.policy_map, self.state_size, self.config.self_play)
+            | self.extra_fields
+        )
 
     @property
     def versions_kept(self) -> int:
@@ -85,15 +88,27 @@ class Pipeline:
     ) -> None:
         self.config, self.plan, self.source = blueprint.config, blueprint.plan, blueprint.source
         self.weight_shapes, self.make_numpy_policy = blueprint.weight_shapes, blueprint.make_numpy_policy
-        self.gateway = blueprint.gateway
+        self.gateway, self.extra_fields = blueprint.gateway, blueprint.extra_fields
         config, plan = self.config, self.plan
         self.weight_counts = counts = blueprint.weight_counts
         self.slots = Slots(blueprint.fields, config.rollout, list(plan.widths), plan.slots_per_group)
         self.weights = Weights(sum(counts), blueprint.versions_kept)
         self.opponents = Opponents(sum(counts), config.keep_opponents) if config.self_play else None
-        self.telemetry = Telemetry(len(plan.workers), plan.inferences, plan.stagings, config.profile)
+        self.telemetry = Telemetry(
+            len(plan.workers), plan.inferences, max(plan.stagings, config.learners), config.profile
+        )
         self.env_attributes = env_attributes  # name: (how many were set before it, value)
         self._salt = salt
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether anything fills the slots."""
+        return not self.config.dataset
+
+    @property
+    def batch_device(self) -> str:
+        """Where new rows go: to the learner's device, unless its replay stays on the host."""
+        return "cpu" if self.config.replay_device == "cpu" else self.config.device
 
     @property
     def all_slots(self) -> list[int]:

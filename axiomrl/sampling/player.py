@@ -23,6 +23,7 @@ class Player:
         self.actor = make_actor(pipeline, policy, fields, most, device)
         cells = {name: array.reshape(-1, *array.shape[2:]) for name, array in slots.arrays.items()}
         self._cells = policy_map.view(policy, cells)
+        self._extra = [cells[name] for name in pipeline.extra_fields]
         self._next_states = cells["state"][slots.column_count :] if "state" in cells else None
 
     def act(self, cells: np.ndarray, version: int, rng: Any, adjacent: bool = False) -> None:
@@ -32,7 +33,7 @@ class Player:
         for name, array in self.actor.inputs(len(cells)).items():
             self._cells[name].take(cells, 0, array, "clip")  # any other mode copies twice
 
-        action, log_prob, state = self.actor.act(len(cells), rng)
+        action, log_prob, state, *extra = self.actor.act(len(cells), rng)
 
         where = slice(cells[0], cells[-1] + 1) if adjacent else cells
         self._cells["action"][where] = action
@@ -40,3 +41,5 @@ class Player:
         self._cells["version"][where] = self._version
         if self._next_states is not None:
             self._next_states[where] = state
+        for cells_of_field, values in zip(self._extra, extra, strict=True):
+            cells_of_field[where] = values

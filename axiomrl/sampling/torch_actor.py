@@ -1,17 +1,19 @@
 """The actor that runs the torch policy, on any device."""
 
+import math
 from functools import partial
+from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from axiomrl.device.graphs import Graph
+from axiomrl.device.graphs import Graphed
+from axiomrl.device.precision import use_precision
 from axiomrl.device.staging import Staging
 from axiomrl.envs.layout import Arrays, Fields
-from axiomrl.learner.trainer import Job
 from axiomrl.models.flat import FlatWeights
-from axiomrl.models.numpy_policy.policy import Acted
-from axiomrl.models.policy import Tensors
+from axiomrl.models.policy import Policy
 from axiomrl.sampling.actor import MakeActor, NumpyActor
 from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.memory import stacked
@@ -19,61 +21,86 @@ from axiomrl.shared.memory import stacked
 SMALLEST_GRAPH = 16  # rows; each further graph has twice as many
 
 
-def actor_maker(pipeline: Pipeline, job: Job) -> MakeActor:
+class PolicyMaker(Protocol):
+    """What acting needs of a run."""
+
+    @property
+    def algorithm(self) -> Any:
+        """The class, for its `extra_fields`."""
+
+    def make_policy(self, index: int = 0) -> Policy:
+        """One to act with. Its weights will be replaced."""
+
+
+def actor_maker(pipeline: Pipeline, maker: PolicyMaker) -> MakeActor:
     """Unpickling it loads torch only if the actor needs that."""
-    return NumpyActor if pipeline.make_numpy_policy else partial(TorchActor, job)
+    return NumpyActor if pipeline.make_numpy_policy else partial(TorchActor, maker)
 
 
 class TorchActor:
+    """A call is one upload, one forward pass or graph, and one download."""
+
     def __init__(
-        self, job: Job, pipeline: Pipeline, index: int, fields: Fields, most: int, device: str
+        self, maker: PolicyMaker, pipeline: Pipeline, index: int, fields: Fields, most: int, device: str
     ) -> None:
-        if not pipeline.config.serial:
-            torch.set_num_threads(1)
         self._fields, self._most, self._device = fields, most, torch.device(device)
-        self._policy = policy = job.make_policy(index).to(device).eval().requires_grad_(False)
+        if not pipeline.config.serial:  # a serial run shares its process with the user's code
+            torch.set_num_threads(1)
+            use_precision(pipeline.config.precision)
+        self._policy = policy = maker.make_policy(index).to(device).eval().requires_grad_(False)
+        self._algorithm, self._extra = maker.algorithm, pipeline.extra_fields
         self._flat = FlatWeights(policy)
-        self._incoming = Staging({"weights": ((self._flat.size,), "float32")}, self._device)
-        self.weights = self._incoming.arrays["weights"]
+        self._incoming = torch.zeros(self._flat.size, pin_memory=self._device.type == "cuda")
+        self.weights = self._incoming.numpy()
         self._stagings = {most: Staging(stacked(fields, most), self._device)}
-        self._action_size = policy.layout.actions.size
-        width = self._action_size + 1 + policy.state_size
-        self._outgoing = torch.empty(most, width, pin_memory=self._device.type == "cuda")
-        self._graphs: dict[int, Graph] | None = {} if pipeline.config.cuda_graphs else None
+
+        shapes = [(policy.layout.actions.size,), (), (policy.state_size,)]
+        shapes += [shape for shape, _ in self._extra.values()]
+        sizes = list(map(math.prod, shapes))
+        self._outgoing = torch.empty(most, sum(sizes), pin_memory=self._device.type == "cuda")
+        pieces = np.split(self._outgoing.numpy(), np.cumsum(sizes), 1)
+        self._results = [piece.reshape(most, *shape) for piece, shape in zip(pieces, shapes, strict=False)]
+
+        code = [policy, *([self._algorithm] if self._extra else [])]
+        self._act = Graphed(self._packed, "inference", self._device, pipeline.config.cuda_graphs, code)
+        self._size = most
 
     def use_weights(self) -> None:
-        self._flat.set(self._incoming.upload()["weights"])
+        """Copies `weights` into the policy."""
+        self._flat.set(self._incoming)
 
     def rng(self, seed: int) -> torch.Generator | None:
-        if self._graphs is None:
-            return torch.Generator(self._device).manual_seed(seed)
-        torch.manual_seed(seed)
-        return None
+        """A graph draws on the default generator."""
+        if self._act.is_on:
+            torch.manual_seed(seed)
+            return None
+        return torch.Generator(self._device).manual_seed(seed)
 
     def inputs(self, count: int) -> Arrays:
-        if count not in self._stagings:
-            largest = self._stagings[self._most]
-            self._stagings[count] = Staging(stacked(self._fields, count), self._device, largest)
-        return self._stagings[count].arrays
+        """Graphs have a few sizes, so that many rows may be the first of more."""
+        rounded = min(self._most, max(SMALLEST_GRAPH, 1 << (count - 1).bit_length()))
+        self._size = size = rounded if self._act.is_on else count
+        if size not in self._stagings:
+            self._stagings[size] = Staging(
+                stacked(self._fields, size), self._device, self._stagings[self._most]
+            )
+        return {name: array[:count] for name, array in self._stagings[size].arrays.items()}
 
     @torch.no_grad()
-    def act(self, count: int, rng: torch.Generator | None) -> Acted:
-        rows = self._stagings[count].upload()
-        packed = self._packed(rows, rng) if self._graphs is None else self._graph_for(count, rows)(rows)
-        # One transfer, which is also the only wait for the device.
-        results = self._outgoing[:count].copy_(packed[:count]).numpy()
-        state = results[:, self._action_size + 1 :] if self._policy.state_size else None
-        return results[:, : self._action_size], results[:, self._action_size], state
+    def act(self, count: int, rng: torch.Generator | None) -> tuple[Any, ...]:
+        """On the rows that were last written to `inputs`."""
+        staging = self._stagings[self._size]
+        if count < self._size:  # padded with a real row, since other bytes may lie outside the space
+            for array in staging.arrays.values():
+                array[count:] = array[0]
+        staging.upload()
+        packed = self._act((), self._size, rng)
+        self._outgoing[: self._size].copy_(packed)  # the only wait for the device
+        return tuple(each[:count] for each in self._results)
 
-    def _packed(self, rows: Tensors, rng: torch.Generator | None = None) -> Tensor:
-        action, log_prob, state = self._policy.act(rows, rng)
-        return torch.cat([action, log_prob.unsqueeze(1), *([] if state is None else [state])], 1)
-
-    def _graph_for(self, count: int, rows: Tensors) -> Graph:
-        assert self._graphs is not None
-        size = min(self._most, max(SMALLEST_GRAPH, 1 << (count - 1).bit_length()))
-        if size not in self._graphs:
-            # Padded with real rows, since zeros may lie outside the observation space.
-            repeated = torch.arange(size, device=self._device) % count
-            self._graphs[size] = Graph(self._packed, {name: each[repeated] for name, each in rows.items()})
-        return self._graphs[size]
+    def _packed(self, _: object, size: int, rng: torch.Generator | None) -> Tensor:
+        rows = self._stagings[size].tensors
+        action, log_prob, state = decision = self._policy.act(rows, rng)
+        extra = self._algorithm.extra_fields(self._policy, rows, decision) if self._extra else {}
+        pieces = [action, log_prob.unsqueeze(1), *([] if state is None else [state])]
+        return torch.cat([*pieces, *(extra[name].reshape(size, -1).float() for name in self._extra)], 1)

@@ -10,6 +10,11 @@ from axiomrl.envs.policy_map import PolicyMap
 RECENT_EPISODES = 100
 
 
+def has_crossed(before: int, now: int, every: int | None) -> bool:
+    """Whether a multiple of `every` steps lies after `before`, and no later than `now`."""
+    return every is not None and before // every < now // every
+
+
 @dataclass
 class EpisodeSummary:
     """Any number of episodes, in a bounded size."""

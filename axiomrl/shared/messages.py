@@ -72,11 +72,16 @@ class Fault:
     def in_full(self) -> str:
         return f"{self.cause}\n{self.trace}"
 
+    @property
+    def unmended(self) -> "Fault":
+        """Without its remedy. Whoever asks for one process wants to see a fault, not to have it mended."""
+        return Fault(self.cause, trace=self.trace)
+
     @classmethod
     def of(cls, what_happened: str, error: BaseException, remedy: str = "") -> "Fault":
         cause = f"{what_happened}: {type(error).__name__}: {str(error)[:1000]}"
         return cls(cause, remedy, "".join(traceback.format_exception(error))[-MAX_TRACEBACK_CHARS:])
 
 
-Progress = Started | Report | Saved
-Event = Progress | Finished | Fault
+News = Started | Report | Saved
+Event = News | Finished | Fault

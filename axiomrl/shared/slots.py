@@ -6,7 +6,9 @@ whose turn it is, each with a single writer, so there is no lock for a dying pro
 A fence stands between each counter and the rows that it speaks of.
 """
 
+from collections.abc import Mapping
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +35,18 @@ def trajectory_fields(policy_map: PolicyMap, state_size: int, self_play: bool = 
     }
 
 
+def acted_rows(trajectories: Mapping[str, Any]) -> Any:
+    """Flags [T, B] of the rows whose actions the learner's policies chose and the envs took.
+
+    The trajectories are [T + 1, B], as arrays or as tensors.
+    """
+    acted = ~trajectories["final"][:-1]
+    return acted & (trajectories["opponent"][:-1] == 0) if "opponent" in trajectories else acted
+
+
 class Slots:
+    """The rings of all groups. `fields` says what a row holds, and `group_widths` gives their columns."""
+
     def __init__(self, fields: Fields, rollout: int, group_widths: list[int], per_group: int) -> None:
         self.fields, self.rollout, self.widths, self.per_group = fields, rollout, group_widths, per_group
         *self._offsets, self._ring_stride = accumulate(group_widths, initial=0)

@@ -1,5 +1,7 @@
 """Counters in shared memory, through which components are watched without a message or a lock."""
 
+import os
+from collections.abc import MutableSequence
 from time import perf_counter_ns
 
 import numpy as np
@@ -8,9 +10,17 @@ from axiomrl.envs.batch import NO_ENV
 from axiomrl.shared.memory import SharedBlock
 
 STAGES = ("workers", "inference", "learner")
-BUSY_NS, LAPS, RUNNING_ENV, PID, READY = range(5)
+# The columns of a row. INSIDE is 1 during a piece of work, and BEATS counts signs of life from within one.
+BUSY_NS, LAPS, RUNNING_ENV, PID, READY, INSIDE, BEATS, CAPTURING = range(8)
 SPANS_PER_STAGE = 100_000
 _ROW = 8  # a cache line for each writer
+
+_capturing: MutableSequence[int] | memoryview = [0]  # this process's cell, once it has claimed a row
+
+
+def note_capturing(is_capturing: bool) -> None:
+    """Shows whether this process is capturing a CUDA graph, in case it does not survive that."""
+    _capturing[0] = is_capturing
 
 
 class Meter:
@@ -19,8 +29,14 @@ class Meter:
     def __init__(self, row: np.ndarray, spans: np.ndarray) -> None:
         self._counters, self._since, self._spans = row.data, 0, spans if len(spans) else None
         self.running_env = self._counters[RUNNING_ENV : RUNNING_ENV + 1]
+        self._counters[INSIDE] = 0  # a process before this one may have died at work
+
+    def beat(self) -> None:
+        """Shows that a long piece of work is getting on."""
+        self._counters[BEATS] += 1
 
     def __enter__(self) -> None:
+        self._counters[INSIDE] = 1
         self._since = perf_counter_ns()
 
     def __exit__(self, *_: object) -> None:
@@ -29,6 +45,7 @@ class Meter:
             self._spans[self._counters[LAPS] % len(self._spans)] = self._since, now
         self._counters[BUSY_NS] += now - self._since
         self._counters[LAPS] += 1
+        self._counters[INSIDE] = 0
 
 
 class Telemetry:
@@ -52,6 +69,12 @@ class Telemetry:
     def meter(self, stage: str, index: int = 0) -> Meter:
         return Meter(self[stage][index], self.spans(stage)[index])
 
+    def claim(self, stage: str, index: int) -> None:
+        """Marks a row as that of the calling process."""
+        global _capturing
+        row = self[stage][index]
+        row[PID], _capturing = os.getpid(), row.data[CAPTURING : CAPTURING + 1]
+
     def busy_seconds(self) -> dict[str, float]:
         """So far: the mean of the workers and of the inferences, and the learner's busier thread."""
         busy = {stage: self[stage][:, BUSY_NS] / 1e9 for stage in STAGES}
@@ -61,6 +84,10 @@ class Telemetry:
 
     def laps(self) -> int:
         return sum(int(self[stage][:, LAPS].sum()) for stage in STAGES)
+
+    def is_capturing(self) -> bool:
+        """Whether a process is capturing a CUDA graph, or ended while it was."""
+        return any(self[stage][:, CAPTURING].any() for stage in STAGES)
 
     def ask_to_stop(self) -> None:
         self._block["stop"][0] = True

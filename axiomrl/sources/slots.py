@@ -1,39 +1,41 @@
 """Turns full slots into learner batches."""
 
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
 import torch
 
-from axiomrl.device.staging import Staging
-from axiomrl.models.policy import Tensors
+from axiomrl.device.staging import Staging, Tensors
 from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.memory import stacked
 from axiomrl.shared.messages import FullSlot
+from axiomrl.shared.slots import acted_rows
+from axiomrl.sources.base import POLL_SECONDS, Batch
 
 # One thread copies pixels more slowly than a GPU learns from them.
 COPY_THREADS, LARGE_BYTES = 4, 4_000_000
 
 
-@dataclass(frozen=True)
-class Batch:
-    tensors: Tensors  # the slots' fields and `valid`, [T + 1, B, ...]; `state` and `column` have one row
-    steps: int
-    stale_steps: int
-    mean_lag: float
-    max_lag: int
-    used_up: list[FullSlot]  # the slots whose last columns it took
-    columns: np.ndarray  # in the slots; `tensors` has this learner's share of them
+class SlotSource:
+    """Takes slots as they come, or, in a deterministic run, group by group. A slot may span batches.
 
+    `receive` gives the slots that have filled, waiting up to that many seconds for one. `wake` is given the
+    groups that were granted one. `rank` is this learner's among several.
+    """
 
-class SlotBatches:
-    """Takes slots as they come, or, in a deterministic run, group by group. A slot may span batches."""
-
-    def __init__(self, pipeline: Pipeline, version: int, rank: int = 0) -> None:
-        self._version = version  # that the learner will have when it gets the next batch
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        receive: Callable[[float], Iterable[FullSlot]] = lambda _: (),
+        wake: Callable[[list[int]], object] = len,
+        rank: int = 0,
+    ) -> None:
+        self._pipeline, self._receive, self._wake = pipeline, receive, wake
+        self._version: int | None = None  # that the learner will have when it gets the next batch
+        self._lent = deque([pipeline.all_slots])  # for each batch, the groups whose slots it used up
         self._slots, self._width = pipeline.slots, pipeline.plan.batch_columns
         self._in_turn, self._max_lag = pipeline.config.deterministic, pipeline.config.max_policy_lag
         self._expected = [0] * len(self._slots.widths)  # each group's next number
@@ -50,12 +52,25 @@ class SlotBatches:
         if "state" in fields:
             fields |= stacked({"state": self._slots.fields["state"]}, 1, width)
         fields["column"] = ((1, width), "int64")
-        device, count = torch.device(pipeline.config.device), pipeline.plan.stagings
+        device, count = torch.device(pipeline.batch_device), pipeline.plan.stagings
         self._stagings = cycle([Staging(fields, device) for _ in range(count)])
-        self._meter = pipeline.telemetry.meter("learner", count - 1)
+        self._meter = pipeline.telemetry.meter("learner", rank or count - 1)
         self._copiers = ThreadPoolExecutor(COPY_THREADS) if count > 1 else None
 
+    def next_batch(self) -> Batch | None:
+        """Its tensors last until its staging's next turn."""
+        for full in self._receive(0 if self.ready else POLL_SECONDS):
+            self.add(full)
+        return self._batch_of(*self._take_columns()) if self.ready else None
+
+    def publish(self, version: int, weights: Callable[[], np.ndarray]) -> None:
+        """Shares the weights, and then grants the slots of the oldest batch that is out."""
+        self._version = version if self._version is None else self._version
+        self._pipeline.publish(version, weights(), freed := self._lent.popleft())
+        self._wake(freed)
+
     def add(self, full: FullSlot) -> None:
+        """Queues a slot that has filled, unless it was announced before."""
         if full.number < self._expected[full.group]:
             return
         self._expected[full.group] += 1
@@ -68,36 +83,38 @@ class SlotBatches:
 
     @property
     def ready(self) -> bool:
+        """Whether a whole batch is queued."""
         return self._queued_columns >= self._width
 
-    def take(self) -> Batch:
-        """The next batch. Its tensors last until its staging's next turn."""
-        columns, used_up = self._take_columns()
+    def _batch_of(self, columns: np.ndarray, used_up: list[FullSlot]) -> Batch:
+        assert self._version is not None, "weights are published first"
+        version, self._version = self._version, self._version + 1
         with self._meter:
-            acted, lag = self._ages(columns, self._version)
-            tensors = self.stage(columns, self._version)
-        self._version += 1
+            acted, lag = self._ages(columns, version)
+            tensors = self._stage(columns[self._own], (acted & (lag <= self._max_lag))[:, self._own])
+        self._lent.append([full.group for full in used_up])
         steps, stale = int(np.count_nonzero(acted)), int(np.count_nonzero(lag > self._max_lag))
-        return Batch(
-            tensors, steps, stale, float(lag.sum()) / max(1, steps), int(lag.max()), used_up, columns
-        )
+        metrics, node_steps = {"policy_lag": float(lag.sum()) / max(1, steps)}, Counter[str]()
+        for origin in filter(None, (full.origin for full in used_up)):
+            metrics[f"node/{origin.node}/policy_lag"] = version - origin.mean_version
+            node_steps[origin.node] += origin.steps
+        episodes = [full.episodes for full in used_up]
+        return Batch(tensors, steps, episodes, stale, int(lag.max()), metrics, node_steps)
 
-    def stage(self, columns: np.ndarray, version: int) -> Tensors:
-        """This learner's share of them, for an update of that version."""
-        staging, own = next(self._stagings), columns[self._own]
+    def _stage(self, columns: np.ndarray, valid: np.ndarray) -> Tensors:
+        staging = next(self._stagings)
         for name, array in self._slots.arrays.items():
-            self._gather(array, own, staging.arrays[name])
-        staging.arrays["column"][0] = self._slots.turns["column"][own]
-        acted, lag = self._ages(own, version)
-        staging.arrays["valid"][:-1] = acted & (lag <= self._max_lag)
+            self._gather(array, columns, staging.arrays[name])
+        staging.arrays["column"][0] = self._slots.turns["column"][columns]
+        staging.arrays["valid"][:-1] = valid
         return staging.upload_aside()
 
     def _ages(self, columns: np.ndarray, version: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows in which the learner's policies acted, and how many versions ago."""
         arrays = self._slots.arrays
-        acted = ~arrays["final"][:-1].take(columns, 1)
-        if "opponent" in arrays:
-            acted &= arrays["opponent"][:-1].take(columns, 1) == 0
+        acted = acted_rows(
+            {name: arrays[name].take(columns, 1) for name in ("final", "opponent") if name in arrays}
+        )
         return acted, (version - arrays["version"][:-1].take(columns, 1)) * acted
 
     def _gather(self, source: np.ndarray, columns: np.ndarray, target: np.ndarray) -> None:

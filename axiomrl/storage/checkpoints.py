@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from pydantic import TypeAdapter
+from torch.utils._pytree import tree_map_only
 
 from axiomrl.config.files import lasting_settings, with_current_names
 from axiomrl.config.python_objects import pickles_in, with_pickles
@@ -20,7 +21,7 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.policy_map import SHARED, PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import Population
-from axiomrl.shared.counters import Counters
+from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ class Checkpoint:
     policy_map: PolicyMap
     counters: Counters
     algorithms: list[dict[str, Any]]  # the state of each policy's, with its weights under "policy"
-    coach: dict[str, Any]  # the state of the population or of the league
+    trainer: dict[str, Any]  # the state of PBT or of self-play
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -59,12 +60,12 @@ class Checkpoint:
             data = _with_policy_map(data)
         policy_map = TypeAdapter(PolicyMap).validate_python(data["roster"])
         counters = TypeAdapter(Counters).validate_python(data["tally"])
-        config = Config(**with_pickles(with_current_names(data["config"]), data.get("objects", {})))
+        config = Config.stored(with_pickles(with_current_names(data["config"]), data.get("objects", {})))
         return cls(config, policy_map, counters, data["algorithms"], data["coach"])
 
     @property
     def population(self) -> Population | None:
-        return Population.load(self.coach) if self.policy_map.members > 1 else None
+        return Population.load(self.trainer) if self.policy_map.members > 1 else None
 
     def of_member(self, member: int | None = None) -> "Checkpoint":
         """As if the run had trained that member alone: by default the best."""
@@ -95,8 +96,8 @@ class Checkpoint:
             "objects": pickles_in(self.config.given()),
             "roster": dataclasses.asdict(self.policy_map),
             "tally": dataclasses.asdict(self.counters),
-            "algorithms": _on_cpu(self.algorithms),
-            "coach": self.coach,
+            "algorithms": tree_map_only(torch.Tensor, torch.Tensor.cpu, self.algorithms),
+            "coach": self.trainer,
         }
         torch.save(data, buffer := io.BytesIO())
         return buffer.getvalue()
@@ -148,7 +149,7 @@ class Checkpoints:
 
         if every := config.milestone_every:
             latest = max((steps for steps, _ in self.numbered("milestone")), default=0)
-            if steps // every > latest // every:
+            if has_crossed(latest, steps, every):
                 write_atomically(self._folder / f"milestone-{steps}.pt", content)
         score = None if config.eval_every else checkpoint.counters.episodes.mean_return
         if score is not None and (self._best_score is None or score >= self._best_score):
@@ -184,11 +185,3 @@ def _with_policy_map(data: dict[str, Any]) -> dict[str, Any]:
         "algorithms": [data["algorithm"] | {"kind": "actor-critic"}],
         "coach": {},
     }
-
-
-def _on_cpu(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {key: _on_cpu(value) for key, value in state.items()}
-    if isinstance(state, list):
-        return [_on_cpu(value) for value in state]
-    return state.cpu() if isinstance(state, torch.Tensor) else state

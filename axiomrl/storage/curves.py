@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from axiomrl.config.files import read_settings
-from axiomrl.config.settings import EvaluationSettings, PlacementSettings, SurvivalSettings, nearest
-from axiomrl.errors import SettingsError
+from axiomrl.config.files import read_stored_settings
+from axiomrl.config.settings import EvaluationSettings, PlacementSettings, SurvivalSettings
+from axiomrl.errors import SettingsError, nearest
 from axiomrl.storage.folder import RunFolder, read_lines
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ def read_curves(paths: Iterable[Path], metric: str) -> list[Curve]:
     runs = list(dict.fromkeys(run for path in paths for run in _runs_in(path.expanduser())))
     if not runs:
         raise SettingsError("name at least one run")
-    curves = [Curve(run, read_settings(RunFolder(run).config), *points(run, metric).T) for run in runs]
+    curves = [Curve(run, read_stored_settings(RunFolder(run).config), *points(run, metric).T) for run in runs]
     if not any(len(curve.steps) for curve in curves):
         known = {key for run in runs for line in read_lines(RunFolder(run).metrics)[-1:] for key in line}
         raise SettingsError(f"no run has a value of {metric} yet{nearest(metric, [*known - {metric}])}")

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 from axiomrl.errors import SettingsError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RUNS = Path("runs")
 
 

@@ -5,9 +5,11 @@ every ring's count. It is written last, so a save that is cut off leaves the one
 """
 
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from axiomrl.errors import SettingsError
 from axiomrl.replay.ring import Ring
@@ -19,33 +21,30 @@ FILE_BYTES = 200_000_000  # so that a save needs little memory of its own
 
 
 def save_replay(replay: Replay, folder: Path) -> None:
+    """Brings the files in that folder up to date."""
     folder.mkdir(parents=True, exist_ok=True)
-    changing = {}
-    for place, (name, ring) in enumerate(replay.rings.items()):
+    changing, bounds = {}, [span.bounds.tolist() for span in replay.spans.values()]
+    for place, ((name, ring), (oldest, count)) in enumerate(zip(replay.rings.items(), bounds, strict=True)):
         if name not in replay.unchanging:
-            changing[name] = ring[np.arange(ring.oldest, ring.count)]
+            changing[name] = _items(ring, oldest, count)
             continue
-        saved, most = (
-            max([ring.oldest, *(stop for _, stop, _ in _pieces(folder, place))]),
-            _items_per_file(ring),
-        )
-        for start in range(saved, ring.count, most):
-            stop = min(start + most, ring.count)
+        saved, most = max([oldest, *(stop for _, stop, _ in _pieces(folder, place))]), _items_per_file(ring)
+        for start in range(saved, count, most):
+            stop = min(start + most, count)
             with writing_atomically(folder / f"{place}-{start}-{stop}.npy") as file:
-                np.save(file, ring[np.arange(start, stop)])
-    counts = [ring.count for ring in replay.rings.values()]
+                np.save(file, _items(ring, start, stop))
     with writing_atomically(folder / INDEX) as file:
         np.savez(
             file,
             allow_pickle=False,
             format_version=FORMAT_VERSION,
             steps=replay.steps,
-            counts=counts,
+            counts=[count for _, count in bounds],
             **changing,
         )
-    for place, ring in enumerate(replay.rings.values()):
+    for place, (oldest, _) in enumerate(bounds):
         for _, stop, path in _pieces(folder, place):
-            if stop <= ring.oldest:
+            if stop <= oldest:
                 path.unlink()
 
 
@@ -67,24 +66,42 @@ def load_replay(replay: Replay, folder: Path) -> None:
 
 def _read(replay: Replay, folder: Path) -> list[int]:
     with np.load(folder / INDEX) as index:
-        counts, replay.steps = index["counts"].tolist(), int(index["steps"])
+        counts = index["counts"].tolist()
+        replay.step_count.fill_(int(index["steps"]))
+        first_row = counts[0] - len(index["next"])
         for place, ((name, ring), count) in enumerate(zip(replay.rings.items(), counts, strict=True)):
             if name in replay.unchanging:
-                pieces = [piece for piece in _pieces(folder, place) if piece[1] <= count]
-                for start, _, path in pieces:
-                    if start != ring.count:  # what came before had left the ring
-                        ring.begin_at(start)
-                    ring.append(np.load(path))
+                pieces = (
+                    (start, np.load(path)) for start, stop, path in _pieces(folder, place) if stop <= count
+                )
+                oldest, stop = _fill(ring, pieces)
             else:
-                ring.begin_at(count - len(values := index[name]))
-                ring.append(values)
-            if ring.count != count:
+                oldest, stop = _fill(ring, [(first_row, index[name])])
+            if stop != count:
                 raise ValueError(f"the newest part of {name} is missing")
-    rows = replay.rings["next"]
-    if any(ring.count == rows.count and ring.oldest > rows.oldest for ring in replay.rings.values()):
-        raise ValueError("some of its observations are missing")
-    replay.index_priorities(np.arange(rows.oldest, rows.count))
+            if replay.spans[name] is replay.spans["next"]:
+                if oldest > max(first_row, count - ring.capacity):
+                    raise ValueError("some of its observations are missing")
+                oldest = max(oldest, first_row)
+            replay.spans[name].bounds.copy_(torch.tensor([oldest, count]))
+    replay.reindex()
     return counts
+
+
+def _fill(ring: Ring, pieces: Iterable[tuple[int, np.ndarray]]) -> tuple[int, int]:
+    """Writes items, each piece with its first number. Returns the span that is then held with no gap."""
+    oldest = stop = 0
+    for start, values in pieces:
+        oldest, stop = oldest if start == stop else start, start + len(values)
+        newest = torch.from_numpy(values[-ring.capacity :]).to(ring.items.device)
+        if newest.shape[1:] != ring.items.shape[1:]:
+            raise ValueError("its rows have another shape")
+        ring.write(torch.arange(stop - len(newest), stop, device=newest.device) % ring.capacity, newest)
+    return max(oldest, stop - ring.capacity), stop
+
+
+def _items(ring: Ring, start: int, stop: int) -> np.ndarray:
+    return ring[torch.arange(start, stop, device=ring.items.device)].cpu().numpy()
 
 
 def _pieces(folder: Path, place: int) -> list[tuple[int, int, Path]]:

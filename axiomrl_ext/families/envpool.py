@@ -5,9 +5,8 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from axiomrl.config.settings import nearest
 from axiomrl.envs.families import EnvFamily
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, nearest
 from axiomrl_ext.families.mujoco import is_mujoco
 
 BOOKKEEPING = ("env_id", "players", "elapsed_step")

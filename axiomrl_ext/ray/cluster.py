@@ -8,7 +8,7 @@ import cloudpickle
 
 from axiomrl.config.imports import taken_from_script
 from axiomrl.errors import SettingsError
-from axiomrl.learner.trainer import Job
+from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.pipeline import Blueprint, Gateway
 from axiomrl_ext.ray.gateway import run_gateway
 from axiomrl_ext.ray.session import PRIVATE, PRIVATE_ENVIRONMENT
@@ -32,7 +32,7 @@ class Cluster:
                 "`ray start --head` starts one; --ray local needs none."
             ) from None
 
-    def gateway(self, blueprint: Blueprint, job: Job) -> Gateway:
+    def gateway(self, blueprint: Blueprint, job: TrainingJob) -> Gateway:
         # As bytes, since the job would have the gateway load torch.
         orders = cloudpickle.dumps((taken_from_script, blueprint, job))
         environment = PRIVATE_ENVIRONMENT if blueprint.config.ray == PRIVATE else {}

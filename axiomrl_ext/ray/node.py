@@ -47,9 +47,9 @@ class Node:
         if env_attributes:
             self._attributes.put(env_attributes)
         batch, episodes = self._sampler.next_batch(version, weights), EpisodeSummary()
-        for full in batch.used_up:
-            episodes.add(full.episodes)
-        before, self._busy = self._busy, self._sampler.pipeline.telemetry.busy_seconds()
+        for each in batch.episodes:
+            episodes.add(each)
+        before, self._busy = self._busy, self._sampler.supervisor.pipeline.telemetry.busy_seconds()
         return Delivery(
             {name: each.numpy() for name, each in batch.tensors.items()},
             batch.steps,
@@ -69,10 +69,13 @@ def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
 
     torch.set_num_threads(1)
     asked, policy_map = blueprint.config, blueprint.source.policy_map
-    config = asked.replace(ray=None, learners=1, device="auto", inference_devices=(), cuda_graphs=False)
+    config = asked.replace(ray=None, learners=1, device="auto", inference_devices=(), replay_device="learner")
+    config = config.replace(
+        cuda_graphs=None if asked.cuda_graphs else asked.cuda_graphs
+    )  # it may have no GPU
     config = config.replace(num_workers=asked.num_workers or min(cpus, placement.worker_count(config)))
     config, plan = placement.resolve(config, blueprint.source, find_algorithm(config.algo), set())
     config = config.replace(device="cpu", inference_devices=config.device)
     plan = replace(plan, batch_columns=columns, slots_per_group=2, stagings=1)
-    twin = partial(NumpyPolicy, config) if placement.acts_in_numpy(config, policy_map) else None
-    return replace(blueprint, config=config, plan=plan, make_numpy_policy=twin)
+    in_numpy = partial(NumpyPolicy, config) if placement.acts_in_numpy(config, policy_map) else None
+    return replace(blueprint, config=config, plan=plan, make_numpy_policy=in_numpy)

@@ -31,9 +31,14 @@ def test_one_sample_in_a_minibatch_gives_no_nan(algo, epochs):
 @every_algorithm
 def test_a_batch_with_no_valid_row_changes_nothing(algo):
     algorithm = make_algorithm(algo)
-    before = {name: value.clone() for name, value in algorithm.policy.state_dict().items()}
-    algorithm.update(acted_batch(algorithm.policy, ending=1), 0)
-    assert_close(algorithm.policy.state_dict(), before, atol=0, rtol=0)
+    algorithm.update(acted_batch(algorithm.policy), 0)  # so that Adam has momentum
+    before = [
+        each.clone() for each in (*algorithm.policy.state_dict().values(), *algorithm.optimizer.tensors)
+    ]
+    assert algorithm.update(acted_batch(algorithm.policy, ending=1), 0)["skipped_steps"] == 0
+    assert_close(
+        [*algorithm.policy.state_dict().values(), *algorithm.optimizer.tensors], before, atol=0, rtol=0
+    )
 
 
 @pytest.mark.parametrize(

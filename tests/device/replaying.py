@@ -14,7 +14,8 @@ class Recorder(TorchDispatchMode):
         self.calls = []
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        assert func is not torch.ops.aten._local_scalar_dense.default, "a graph cannot wait for the device"
+        if func is torch.ops.aten._local_scalar_dense.default:
+            raise RuntimeError("a graph cannot wait for the device")
         self.calls.append((func, args, kwargs or {}, result := func(*args, **kwargs or {})))
         return result
 

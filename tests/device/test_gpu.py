@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import axiomrl
+from axiomrl.device.precision import use_precision
 from axiomrl.device.staging import Staging
 from axiomrl.experiment.playing.evaluation import evaluate
 from axiomrl.storage.checkpoints import open_checkpoint
@@ -34,20 +35,21 @@ def test_staging_reaches_the_gpu_from_pinned_memory():
 @pytest.mark.gpu
 @pytest.mark.parametrize("rnn", ["none", "lstm"])
 def test_an_update_on_the_gpu_never_syncs_and_matches_the_cpu(rnn):
-    settings = RICH | {"rnn": rnn, "minibatches": 1, "lr": 1e-4}
+    settings = RICH | {"rnn": rnn, "minibatches": 1, "lr": 1e-4, "cuda_graphs": False}
+    use_precision("fp32")
     on_cpu, on_gpu = make_algorithm(**settings), make_algorithm(device="cuda", **settings)
     on_gpu.policy.load_state_dict(on_cpu.policy.state_dict())
-    batch = acted_batch(make_policy(**settings))
+    batch, start = acted_batch(make_policy(**settings)), flat_parameters(on_cpu.policy)
     uploaded = {name: each.cuda() for name, each in batch.items()}
     torch.cuda.set_sync_debug_mode("error")
     try:
         statistics = on_gpu.update(uploaded, 0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert statistics["value_loss"].item() == pytest.approx(
-        on_cpu.update(batch, 0)["value_loss"].item(), rel=0.02
-    )
-    assert flat_parameters(on_gpu.policy).isfinite().all()
+    expected = on_cpu.update(batch, 0)
+    torch.testing.assert_close(statistics, expected, rtol=0.01, atol=1e-3, check_device=False)
+    moved, wanted = flat_parameters(on_gpu.policy).cpu() - start, flat_parameters(on_cpu.policy) - start
+    assert (moved - wanted).norm() < 0.05 * wanted.norm()
 
 
 @pytest.mark.gpu

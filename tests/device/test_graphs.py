@@ -1,4 +1,4 @@
-"""--cuda-graphs: on a GPU where there is one, and always on a CPU with a stand-in for the capture."""
+"""A graph does what the eager code does, or it is not used."""
 
 from itertools import count
 from types import SimpleNamespace
@@ -8,55 +8,164 @@ import torch
 from gymnasium import spaces
 from torch.testing import assert_close
 
+from axiomrl.algorithms import APPO, Offline
 from axiomrl.config.settings import Config
-from axiomrl.device import graphs
+from axiomrl.device.graphs import CAPTURES, Graphed, GraphError, not_opted_in
 from axiomrl.models.flat import FlatWeights
+from axiomrl.replay.store import Replay
 from axiomrl.sampling.torch_actor import TorchActor
 from tests.algorithms.test_update import RICH
 from tests.batches import acted_batch, make_algorithm, make_policy
 from tests.device import replaying
 
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request, monkeypatch):
-    if request.param == "cpu":
-        monkeypatch.setattr(graphs, "capture", replaying.capture)
-    return request.param
-
-
-@pytest.mark.parametrize(("rnn", "epochs"), [("none", 2), ("gru", 1)])
-def test_replayed_updates_follow_new_batches_shuffles_and_rates(device, rnn, epochs):
-    settings = RICH | {"rnn": rnn, "epochs": epochs, "minibatches": 2, "device": device}
-    eager, graphed = make_algorithm(**settings), make_algorithm(cuda_graphs=True, **settings)
-    graphed.policy.load_state_dict(eager.policy.state_dict())
-    actor = make_policy(**RICH, rnn=rnn)
-    tolerance = {"atol": 1e-5, "rtol": 1e-3} if device == "cpu" else {"atol": 2e-3, "rtol": 0.05}
-    for progress in (0, 0.5, 0.9):
-        batch = {name: each.to(device) for name, each in acted_batch(actor, rollout=3).items()}
-        assert_close(graphed.update(batch, progress), eager.update(batch, progress), **tolerance)
-    assert_close(graphed.policy.state_dict(), eager.policy.state_dict(), **tolerance)
-    assert graphed.gradient_steps == eager.gradient_steps == 6 * epochs
+BOX = {"actions": spaces.Box(-1, 1, (2,))}
+REPLAY = {"batch_size": 8, "learning_starts": 0, "replay_ratio": 0.25, "replay_size": 100, "hidden": 8}
+CASES = {
+    "appo": RICH | {"epochs": 2, "minibatches": 2},
+    "impala": RICH | {"rnn": "gru", "epochs": 1, "minibatches": 2},
+    "ppo": BOX | {"rnn": "lstm", "minibatches": 1},
+    "a2c": {"epochs": 1, "minibatches": 1},
+    "dqn": REPLAY | {"n_step": 3, "prioritized": True},
+    "sac": REPLAY | BOX,
+    "td3": REPLAY | BOX | {"prioritized": True},
+    "bc": REPLAY,
+    "iql": REPLAY | BOX,
+}
 
 
-def test_replayed_inference_serves_any_number_of_rows_with_the_newest_weights(device):
+def trained(algo, device, cuda_graphs, **settings):
+    """Its state and its statistics after four updates, each with a new batch and a new rate."""
+    torch.manual_seed(0)
+    algorithm = make_algorithm(algo, device=device, cuda_graphs=cuda_graphs, **CASES[algo] | settings)
+    actor = make_policy(network=algorithm.network, **CASES[algo])
+    dataset, results = Replay(actor.layout, 100, device=device), []
+    for progress in (0, 0.3, 0.6, 0.9):
+        batch = acted_batch(actor, rollout=4, columns=4, ending=0.2 * (algorithm.learns_from == "rollouts"))
+        batch = {name: each.to(device) for name, each in (batch | {"column": torch.arange(4)[None]}).items()}
+        if isinstance(algorithm, Offline):
+            dataset.add(batch)
+        results.append(algorithm.update(dataset if isinstance(algorithm, Offline) else batch, progress))
+        results[-1] = {name: each.item() for name, each in results[-1].items()}
+    state = algorithm.state_dict()
+    del state["kind"]
+    return state, results, algorithm.gradient_steps
+
+
+@pytest.mark.parametrize("algo", CASES)
+def test_every_algorithms_graph_gives_the_eager_weights_moments_and_statistics(algo, device):
+    graphed, eager = trained(algo, device, True), trained(algo, device, False)
+    tolerance = {"atol": 1e-5, "rtol": 1e-4} if device == "cpu" else {"atol": 3e-4, "rtol": 0.02}
+    assert_close(graphed, eager, **tolerance)
+    assert graphed[2] >= 4
+
+
+def test_gradient_steps_that_fill_no_block_are_carried_over(device):
+    *_, steps = trained("td3", device, True, replay_ratio=0.3, actor_delay=3)
+    earned = 0.3 * 16 * (4 if device == "cpu" else 3)  # a GPU's count of steps comes one update late
+    assert steps == earned // 3 * 3
+
+
+@pytest.mark.gpu
+def test_a_replay_on_the_host_trains_a_graph_on_the_gpu():
+    graphed, eager = (trained("td3", "cuda", each, replay_device="cpu") for each in (True, False))
+    assert_close(graphed, eager, atol=3e-4, rtol=0.02)
+
+
+def test_inference_serves_any_number_of_rows_with_the_newest_weights(device):
     def make(index=0):
         return make_policy(spaces.Discrete(3, start=5), spaces.Box(-1, 1, (1,)), initial_std=1e-3)
 
-    pipeline = SimpleNamespace(config=Config(cuda_graphs=True))
-    actor = TorchActor(SimpleNamespace(make_policy=make), pipeline, 0, make().layout.fields, 40, device)
-    noise = actor.rng(0)
+    pipeline = SimpleNamespace(config=Config(cuda_graphs=True, precision="fp32"), extra_fields={})
+    maker = SimpleNamespace(make_policy=make, algorithm=APPO)
+    actor = TorchActor(maker, pipeline, 0, make().layout.fields, 40, device)
+    rng = actor.rng(0)
     for rows in (3, 7, 40, 17, 3):
         policy = make().requires_grad_(False)
         policy.head.gaussian.mean.weight.normal_()
         actor.weights[:] = FlatWeights(policy).get()
         actor.use_weights()
         actor.inputs(rows)["observation"][:] = seen = torch.randint(5, 8, (rows,))
-        first = torch.tensor(actor.act(rows, noise)[0])
+        first = torch.tensor(actor.act(rows, rng)[0])
         assert_close(first, policy.act({"observation": seen}, greedy=True).action, atol=0.02, rtol=0)
-        assert not torch.equal(first, torch.tensor(actor.act(rows, noise)[0]))
+        assert not torch.equal(first, torch.tensor(actor.act(rows, rng)[0]))
 
 
-def test_a_function_that_a_graph_cannot_follow_is_refused(device):
+def unfaithful(kind, weight, counter):
+    """Functions with a part on the host, which a graph would freeze."""
     calls = count(1)
-    with pytest.raises(RuntimeError, match="leave out --cuda-graphs"):
-        graphs.Graph(lambda inputs: inputs["x"] * next(calls), {"x": torch.ones(2, device=device)})
+
+    def function(inputs):
+        call = next(calls)
+        weight.add_(1 if kind == "a weight on every second call" and call % 2 else 0)
+        counter.steps += call if kind == "a growing count" else 1
+        return inputs * (call if kind == "a result" else 1)
+
+    return function
+
+
+@pytest.mark.parametrize("kind", ["a result", "a weight on every second call", "a growing count"])
+@pytest.mark.parametrize("required", [True, None])
+def test_a_function_that_a_graph_cannot_follow_is_refused_or_run_eagerly(device, kind, required, caplog):
+    weight, counter = torch.zeros(3, device=device), SimpleNamespace(steps=0)
+    function = unfaithful(kind, weight, counter)
+    graphed = Graphed(function, "it", weight.device, required, state=[weight], counters=[counter])
+    if required:
+        with pytest.raises(GraphError, match="leave out --cuda-graphs"):
+            graphed(torch.ones(2, device=device))
+        return
+    for _ in range(4):
+        graphed(torch.ones(2, device=device))
+    assert weight.tolist() == [2 if "weight" in kind else 0] * 3  # the trials have left no trace
+    assert [each.getMessage().count("without CUDA graphs") for each in caplog.records] == [1]
+
+
+def test_a_function_that_waits_for_the_device_is_run_eagerly(monkeypatch, caplog):
+    monkeypatch.setitem(CAPTURES, "cpu", replaying.capture)
+    graphed = Graphed(lambda inputs: inputs * inputs.sum().item(), "it", torch.device("cpu"), None)
+    assert [graphed(torch.full((2,), size)).tolist() for size in (1, 3)] == [[2, 2], [18, 18]]
+    assert "without CUDA graphs: a graph cannot wait" in caplog.text
+
+
+class Willing(APPO):
+    capturable = True
+
+
+class Heir(Willing):
+    pass
+
+
+def plain_loss(policy, minibatch, output):
+    return output.value.mean()
+
+
+def willing_loss(policy, minibatch, output):
+    return output.value.mean()
+
+
+willing_loss.capturable = True
+
+
+@pytest.mark.parametrize(
+    ("settings", "culprit"),
+    [
+        ({}, ""),
+        ({"algo": f"{__name__}:Willing", "extra_loss": willing_loss}, ""),
+        ({"algo": f"{__name__}:Heir"}, "Heir"),
+        ({"extra_loss": plain_loss}, "plain_loss"),
+        ({"encoder": "tests.torch_parts:TinyEncoder"}, "TinyEncoder"),
+    ],
+)
+def test_a_users_code_is_captured_only_if_it_opts_in_itself(monkeypatch, caplog, settings, culprit):
+    captures = []
+    monkeypatch.setitem(CAPTURES, "cpu", lambda *what: captures.append(what) or replaying.capture(*what))
+    caplog.set_level("INFO", "axiomrl")
+    algorithm = make_algorithm(epochs=1, minibatches=1, **settings)
+    algorithm.update(acted_batch(algorithm.policy), 0)
+    assert len(captures) == (not culprit)
+    assert (f"since {culprit} does not set capturable" in caplog.text) == bool(culprit)
+
+
+def test_a_hook_on_one_of_our_networks_is_a_users_code():
+    policy = make_policy()
+    policy.actor.register_forward_hook(plain_loss)
+    assert not_opted_in(policy) == "plain_loss"

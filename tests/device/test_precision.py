@@ -3,6 +3,7 @@ import torch
 from gymnasium import spaces
 from torch.testing import assert_close
 
+import axiomrl
 from axiomrl.device import precision
 from axiomrl.experiment.preparing import placement
 from tests.batches import acted_batch, make_policy
@@ -40,3 +41,14 @@ def test_auto_takes_bf16_only_for_convolutions_on_hardware_that_has_it(monkeypat
     monkeypatch.setattr(placement, "has_bf16", lambda _: hardware)
     run = train_serially(env=f"tests.{env}", total_steps=1)
     assert latest_checkpoint(run.dir)["config"]["precision"] == expected
+
+
+@pytest.mark.parametrize(("asked", "is_tf32"), [("tf32", True), ("bf16", True), ("fp32", False)])
+def test_a_gpu_multiplies_in_tf32_unless_asked_for_fp32_and_the_users_choice_comes_back(asked, is_tf32):
+    def allowed():
+        return torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+
+    before = allowed()
+    with precision.using_precision(axiomrl.Config(device="cuda", precision=asked)):
+        assert allowed() == (is_tf32, is_tf32)
+    assert allowed() == before

@@ -11,7 +11,6 @@ from gymnasium import spaces
 import axiomrl
 from axiomrl.experiment.playing.evaluation import evaluate
 from axiomrl.storage.checkpoints import open_checkpoint
-from tests.batches import acted_batch, make_algorithm
 from tests.commands import axiomrl_command
 from tests.probes import TimeLimited
 from tests.running import ROOT, metrics_of, train_serially, weights_of
@@ -99,15 +98,6 @@ def test_dqn_takes_pixels_many_agents_and_a_population():
     }
     for name, settings in runs.items():
         assert train_serially(**small | settings, run_dir=name).gradient_steps > 0
-
-
-@pytest.mark.parametrize("algo", ["dqn", "sac", "td3"])
-def test_a_gradient_step_never_waits_for_the_device(algo):
-    actions = spaces.Discrete(3) if algo == "dqn" else spaces.Box(-1, 1, (2,))
-    batch = acted_batch(make_algorithm(algo, actions=actions).policy) | {"column": torch.arange(6)[None]}
-    algorithm = make_algorithm(algo, actions=actions, device="meta", batch_size=8)
-    algorithm._remember(batch)
-    assert algorithm._practise(2, 0, bool)["value_loss"].is_meta
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What a run makes of a machine that this one is not."""
 
 import os
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -65,6 +66,21 @@ def test_a_replay_learner_gets_threads_only_for_large_layers(settings, threads, 
     config = Config(algo="dqn", device="cpu", batch_size=256, **settings)
     config, _ = placement.resolve(config, EnvSource.probe(config), find_algorithm("dqn"), set())
     assert config.learner_threads == threads
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, "tf32"), ({"precision": "fp32"}, "fp32"), ({"device": "cpu", "precision": "tf32"}, "fp32")],
+)
+def test_a_gpu_gets_tf32_and_graphs_are_left_to_the_run(on_a_server, settings, expected):
+    config, _ = on_a_server(env="CartPole-v1", **settings)
+    assert (config.precision, config.cuda_graphs) == (expected, None)
+
+
+@pytest.mark.parametrize(("gigabytes", "expected"), [(8, "learner"), (20, "cpu")])
+def test_a_replay_lies_on_the_gpu_where_it_fits(monkeypatch, gigabytes, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=24e9))
+    assert placement.replay_device(Config(device="cuda"), gigabytes * 10**9) == expected
 
 
 def test_each_inference_device_gets_a_process(on_a_server):

@@ -1,13 +1,17 @@
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._pytree import tree_map
 
 from axiomrl.envs.layout import Layout
 from axiomrl.errors import SettingsError
 from axiomrl.replay.store import Replay
 from axiomrl.storage.replay_files import load_replay, save_replay
+from tests.released.program import Film
+from tests.running import ROOT
 
 NUMBERED = Layout.of(spaces.Box(0, np.inf, (2,)), spaces.Discrete(2), {})
 STACKED = Layout.of(spaces.Box(0, 255, (4, 8, 8), np.uint8), spaces.Discrete(2), {})
@@ -25,11 +29,29 @@ def stream(column, rows, rng, ending=0.2):
     }
 
 
-def feed(replay, streams, rollout, first=0, last=None):
-    for start in range(first, last or len(streams[0]["final"]) - 1, rollout):
-        for column, rows in enumerate(streams):
-            piece = {name: each[start : start + rollout + 1] for name, each in rows.items()}
-            replay.add(piece | {"acted": np.append(~piece["final"][:-1], False)}, column)
+def feed(replay, streams, rollout, first=0, last=None, together=1):
+    """`together` trajectories of each column arrive in one batch."""
+    starts = range(first, last or len(streams[0]["final"]) - 1, rollout)
+    for at in range(0, len(starts), together):
+        pieces = [
+            {name: each[start : start + rollout + 1] for name, each in rows.items()}
+            | {"column": [column << 32]}
+            for start in starts[at : at + together]
+            for column, rows in enumerate(streams)
+        ]
+        replay.add(
+            {name: torch.from_numpy(np.stack([each[name] for each in pieces], 1)) for name in pieces[0]}
+        )
+
+
+def draw(replay, count, rng, n_step=1, gamma=1):
+    return tree_map(
+        torch.Tensor.numpy, replay.sample(torch.from_numpy(rng.random((2, count))), n_step, gamma)
+    )
+
+
+def note_errors(replay, places, errors):
+    replay.update_priorities(torch.from_numpy(places), torch.from_numpy(errors))
 
 
 def stacked_stream(rows, rng):
@@ -44,18 +66,23 @@ def stacked_stream(rows, rng):
 
 
 @given(
-    st.integers(0, 10**6), st.integers(1, 5), st.integers(1, 6), st.sampled_from([45, 1000]), st.booleans()
+    st.integers(0, 10**6),
+    st.integers(1, 5),
+    st.integers(1, 6),
+    st.sampled_from([90, 1000]),
+    st.booleans(),
+    st.integers(1, 2),
 )
 def test_n_step_targets_match_a_plain_loop_also_once_it_has_wrapped(
-    seed, n_step, rollout, capacity, prioritized
+    seed, n_step, rollout, capacity, prioritized, together
 ):
     rng, rows = np.random.default_rng(seed), 12 * rollout + 1
     streams, replay = (
         [stream(column, rows, rng) for column in range(3)],
         Replay(NUMBERED, capacity, 1, prioritized),
     )
-    feed(replay, streams, rollout)
-    drawn = replay.sample(100, n_step, 0.9, rng)
+    feed(replay, streams, rollout, together=together)
+    drawn = draw(replay, 100, rng, n_step, 0.9)
     for at, (column, row) in enumerate(drawn.rows["observation"].astype(int)):
         own, total, discount, end = streams[column], 0, 1, row
         while end < min(row + n_step, rows - 1) and not own["final"][end]:
@@ -67,12 +94,13 @@ def test_n_step_targets_match_a_plain_loop_also_once_it_has_wrapped(
         assert drawn.next_rows["observation"][at].tolist() == [column, end]
 
 
-def test_each_observation_is_stored_once_and_every_step_can_be_drawn():
+@pytest.mark.parametrize("together", [1, 5])
+def test_each_observation_is_stored_once_and_every_step_can_be_drawn(together):
     rng, replay = np.random.default_rng(0), Replay(NUMBERED, 1000)
-    feed(replay, streams := [stream(column, 41, rng) for column in range(2)], rollout=4)
-    stored = replay.rings["observation"].items[: replay.rings["observation"].count]
+    feed(replay, streams := [stream(column, 41, rng) for column in range(2)], rollout=4, together=together)
+    stored = replay.rings["observation"].items[: replay.spans["observation"].count]
     assert len(np.unique(stored, axis=0)) == len(stored)
-    drawn = np.unique(replay.sample(5000, 1, 1, rng).rows["observation"], axis=0)
+    drawn = np.unique(draw(replay, 5000, rng).rows["observation"], axis=0)
     assert len(drawn) == replay.steps == sum((~each["final"][:-1]).sum() for each in streams)
 
 
@@ -80,31 +108,61 @@ def test_a_rebuilt_env_is_not_joined_to_the_one_before():
     rng, replay = np.random.default_rng(0), Replay(NUMBERED, 100)
     for env in (7, 8):
         feed(replay, [stream(env, 5, rng, ending=0)], rollout=4)
-    drawn = replay.sample(200, 3, 1, rng)
+    drawn = draw(replay, 200, rng, 3, 1)
     assert np.array_equal(drawn.rows["observation"][:, 0], drawn.next_rows["observation"][:, 0])
 
 
 def test_sampling_follows_the_priorities():
     rng, replay = np.random.default_rng(0), Replay(NUMBERED, 1500, prioritized=True)
     feed(replay, [stream(0, 2001, rng, ending=0)], rollout=100)
-    numbers = np.arange(501, 2000)
-    replay.note_errors(numbers, errors := np.array([0.1, -1, 10])[numbers % 3])
-    drawn = replay.sample(30_000, 1, 1, rng).numbers
-    expected = np.bincount(numbers % 3, np.abs(errors) ** 0.6)
+    rows = np.arange(501, 2000)
+    note_errors(replay, rows % 1500, errors := np.array([0.1, -1, 10])[rows % 3])
+    drawn = draw(replay, 30_000, rng).rows["observation"][:, 1].astype(int)
+    expected = np.bincount(rows % 3, np.abs(errors) ** 0.6)
     assert np.bincount(drawn % 3) / 30_000 == pytest.approx(expected / expected.sum(), abs=0.01)
     assert (drawn.min(), drawn.max()) == (pytest.approx(503, abs=2), pytest.approx(1997, abs=2))
 
 
-@pytest.mark.parametrize("shifts", [True, False])
-def test_stacks_come_back_whole_and_each_frame_is_stored_once(shifts):
+@pytest.mark.parametrize("uniform", [0, 1 - 2**-53])
+def test_even_the_most_extreme_draw_finds_the_one_step_among_idle_rows(uniform):
+    rows, replay = stream(0, 301, np.random.default_rng(0), ending=1), Replay(NUMBERED, 500)
+    rows["final"][170] = False
+    feed(replay, [rows], rollout=100)
+    drawn = replay.sample(torch.full((2, 1), uniform, dtype=torch.float64), 1, 1)
+    assert (drawn.rows["observation"].tolist(), replay.steps) == ([[0, 170]], 1)
+
+
+def test_an_opponents_rows_are_left_out():
+    rng, replay = np.random.default_rng(0), Replay(NUMBERED, 100)
+    feed(replay, [stream(at, 9, rng) | {"opponent": np.full(9, at)} for at in range(2)], rollout=4)
+    assert set(draw(replay, 200, rng).rows["observation"][:, 0]) == {0}
+
+
+def test_the_replay_of_the_first_release_comes_back_whole():
+    """Each frame of that env holds its step's number, and so does the reward."""
+    layout = Layout.of(Film.observation_space, Film.action_space, {})
+    load_replay(
+        replay := Replay(layout, 150, 2, True),
+        folder := ROOT / "tests/fixtures/first-release/frames/replay/0",
+    )
+    drawn, stored = draw(replay, 20_000, np.random.default_rng(0)), np.load(folder / "index.npz")
+    assert np.array_equal(drawn.next_rows["observation"][:, :, 0, 0], drawn.reward[:, None] - [1, 0])
+    assert np.array_equal(drawn.rows["observation"][:, 1, 0, 0], drawn.reward - 1)
+    assert np.array_equal(drawn.discount == 0, drawn.reward == 11)
+    assert sorted(replay.priorities_of(torch.arange(150)).tolist()) == sorted(stored["priority"].tolist())
+    assert (replay.steps, len(set(drawn.places))) == (stored["steps"], np.count_nonzero(stored["next"] >= 0))
+
+
+@pytest.mark.parametrize(("shifts", "rollout", "together"), [(True, 10, 1), (False, 10, 1), (True, 2, 5)])
+def test_stacks_come_back_whole_and_each_frame_is_stored_once(shifts, rollout, together):
     rng, replay = np.random.default_rng(0), Replay(STACKED, 600, frame_stack=4)
     rows = stacked_stream(1501, rng)
     rows["observation"] = rows["observation"][:, :: 1 if shifts else -1]
-    feed(replay, [rows], rollout=10)
-    drawn = replay.sample(2000, 1, 1, rng)
+    feed(replay, [rows], rollout, together=together)
+    drawn = draw(replay, 2000, rng)
     assert np.array_equal(drawn.rows["observation"], rows["observation"][drawn.reward.astype(int)])
     assert np.array_equal(drawn.next_rows["observation"], rows["observation"][drawn.reward.astype(int) + 1])
-    assert (replay.rings["frames of observation"].count <= 1501 + 3 * (1 + rows["final"].sum())) == shifts
+    assert (replay.spans["frames of observation"].count <= 1501 + 3 * (1 + rows["final"].sum())) == shifts
 
 
 def test_a_million_atari_steps_fit_in_8_gb():
@@ -120,13 +178,18 @@ def test_a_saved_replay_comes_back_at_any_capacity(tmp_path, capacity):
     rows = stacked_stream(2001, rng)
     for first, last in [(0, 100), (100, 1800), (1800, 1900), (1900, 2000)]:
         feed(replay, [rows], 10, first, last)
-        replay.note_errors(replay.sample(50, 1, 1, rng).numbers, rng.random(50))
+        note_errors(replay, draw(replay, 50, rng).places, rng.random(50))
         save_replay(replay, tmp_path)
     load_replay(loaded := Replay(STACKED, capacity, 4, prioritized=True), tmp_path)
-    drawn = loaded.sample(3000, 1, 1, rng)
+    drawn = draw(loaded, 3000, rng)
     assert np.array_equal(drawn.next_rows["observation"], rows["observation"][drawn.reward.astype(int) + 1])
-    assert np.array_equal(loaded.priorities_of(drawn.numbers), replay.priorities_of(drawn.numbers))
-    assert (loaded.steps, np.ptp(drawn.numbers)) == (replay.steps, pytest.approx(min(capacity, 300), abs=8))
+    before, priorities = draw(replay, 20_000, rng), {}
+    for each, found in ((replay, before), (loaded, drawn)):
+        for row, priority in zip(
+            found.reward, each.priorities_of(torch.from_numpy(found.places)), strict=True
+        ):
+            assert priorities.setdefault(row, priority) == priority
+    assert (loaded.steps, np.ptp(drawn.reward)) == (replay.steps, pytest.approx(min(capacity, 300), abs=8))
 
 
 def test_a_save_that_was_cut_off_leaves_the_one_before_and_damage_is_named(tmp_path):

@@ -1,58 +1,43 @@
-"""A job whose algorithm learns nothing, and saves each batch that it is given."""
+"""An algorithm that saves each batch that it is given."""
 
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from axiomrl.algorithms import APPO, Setting
 from axiomrl.config.settings import Config
 from axiomrl.experiment.preparing.setup import set_up
-from axiomrl.models.flat import FlatWeights
-from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.runner import Runner
-from axiomrl.shared.counters import Counters
 from axiomrl.shared.messages import Report
 
 
-@dataclass
-class RecordingJob:
-    real: TrainingJob
-    seconds_per_update: float
-    counters: Counters = field(default_factory=Counters)
+class Recording(APPO):
+    """Learns nothing."""
 
-    def make_policy(self, index=0):
-        return self.real.make_policy(index)
+    seconds_per_update = Setting(0.0, "How long an update takes.")
 
-    def restore(self, pipeline):
-        self._weights = FlatWeights(self.make_policy()).get().numpy()
-        return self
-
-    def weights(self):
-        return self._weights
-
-    def update(self, batch, progress, should_stop):
+    def update(self, batch, progress, should_stop=bool):
         time.sleep(self.seconds_per_update)
-        np.savez(
-            f"batch-{self.counters.version:05}.npz", **{name: each.numpy() for name, each in batch.items()}
-        )
-        return {"skipped_steps": torch.zeros(())}
-
-    def standings(self, *_):
-        return {}
-
-    take_stock = review = save = standings
+        number = len(list(Path().glob("batch-*.npz")))
+        np.savez(f"batch-{number:05}.npz", **{name: each.numpy() for name, each in batch.items()})
+        return {"skipped_steps": torch.zeros(()), "kl": torch.zeros(())}
 
 
-def record(seconds_per_update=0, plan=(), **settings):
-    """The batches that reached the learner, its last report, and the count of recoveries."""
-    events = []
+class RecordingInStep(Recording):
+    preset, synchronous = "ppo", True
+
+
+def record(seconds_per_update=0, plan=(), algo=Recording, **settings):
+    """The batches that reached the learner, its reports, and the count of recoveries."""
+    events, usual = [], {"env": "tests.toy_envs:Counting", "device": "cpu"}
     with ExitStack() as cleanup:
-        setup = set_up(Config(**{"env": "tests.toy_envs:Counting", "device": "cpu"} | settings), cleanup)
+        setup = set_up(Config(algo=algo, seconds_per_update=seconds_per_update, **usual | settings), cleanup)
         blueprint = replace(setup.blueprint, plan=replace(setup.blueprint.plan, **dict(plan)))
-        runner = Runner(blueprint, RecordingJob(setup.job, seconds_per_update), events.append, bool, 0)
+        runner = Runner(blueprint, setup.job, events.append, bool, 0)
         runner.run()
     batches = [dict(np.load(file)) for file in sorted(Path().glob("batch-*.npz"))]
     return batches, [event.metrics for event in events if isinstance(event, Report)], runner.recoveries.count

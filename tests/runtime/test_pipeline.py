@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from axiomrl.config.settings import Config
 from axiomrl.sampling.plan import Plan
-from tests.runtime.recording import by_env, record
+from tests.runtime.recording import RecordingInStep, by_env, record
 
 UNEVEN = {"num_envs": 7, "num_workers": 2, "rollout": 4, "total_steps": 2000}
 
@@ -56,7 +56,7 @@ def lags(batches):
 
 
 def test_a_synchronous_algorithm_learns_only_from_its_current_policy():
-    batches, _, _ = record(**UNEVEN, algo="ppo", inference="central", batch_size=56)
+    batches, _, _ = record(**UNEVEN, algo=RecordingInStep, inference="central", batch_size=56)
     assert set(lags(batches)) == {0}
 
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -10,11 +11,11 @@ from torch import Tensor
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.algorithms.parts.losses import kl_estimate
 from axiomrl.algorithms.parts.optimizer import Optimizer
-from axiomrl.algorithms.parts.returns import Targets
+from axiomrl.algorithms.parts.returns import Targets, clip_rewards
 from axiomrl.config.imports import import_object
 from axiomrl.config.settings import Config
 from axiomrl.device.collectives import summed
-from axiomrl.device.graphs import Graph
+from axiomrl.device.graphs import Graphed
 from axiomrl.device.masked import masked_mean, share_of_mean, standardized
 from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 
@@ -22,6 +23,8 @@ LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
 
 
 class ActorCritic(Algorithm):
+    """Learns from each batch of trajectories once. A subclass gives `targets` and `objective`."""
+
     policy: ActorCriticPolicy
     # Standardising blows noise up once a task is solved. Only a clipped objective can bear that.
     standardizes_advantages: ClassVar[bool] = False
@@ -36,7 +39,7 @@ class ActorCritic(Algorithm):
         weights |= {"extra_loss": 1} if self._extra_loss else {}
         self._loss_weights = torch.tensor(list(weights.values()), dtype=torch.float32, device=device)
         self._statistics = (*weights, "kl", "gradient_norm")
-        self._graph: Graph | None = None
+        self._should_stop: Callable[[], bool] = bool
 
     @abstractmethod
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
@@ -51,14 +54,29 @@ class ActorCritic(Algorithm):
         return self.optimizer.steps
 
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
-        self.optimizer.schedule(progress)
+        for optimizer in (self.optimizer, *self._optimizers):
+            optimizer.schedule(progress)
         batch = batch | self._orders(batch["valid"])
         batch.pop("column", None)
-        by_step = self._replay(batch) if self.settings.cuda_graphs else self._learn(batch, should_stop)
-        return dict(zip(self._statistics, by_step.mean(0), strict=True)) | {
-            "lr": by_step.new_full((), self.optimizer.lr),
-            "skipped_steps": (~by_step[:, -1].isfinite()).sum().float(),
-        }
+        self._should_stop = bool if self._graphed_update.is_on else should_stop  # a graph cannot stop halfway
+        names, values = self._graphed_update(batch)
+        return dict(zip(names, values.clone(), strict=True))
+
+    def update_on_device(self, batch: Tensors) -> Tensors:
+        """All that an update does on the device, and so all that its CUDA graph holds. Returns statistics.
+
+        An override can change the batch first, or train networks of its own with `descend`.
+        """
+        measured = []
+        for minibatch, output in self._evaluated_minibatches(dict(batch)):
+            measured.append(self._descend(minibatch, output))
+            if self._should_stop():
+                break
+        # Last, so that the ratios above compare policies that normalise alike.
+        self.policy.observe(batch)
+        by_step = torch.stack(measured)
+        skipped = (~by_step[:, -1].isfinite()).sum().float()
+        return dict(zip(self._statistics, by_step.mean(0), strict=True)) | {"skipped_steps": skipped}
 
     def review(self, statistics: dict[str, float]) -> None:
         self.optimizer.adapt(statistics["kl"])
@@ -80,25 +98,20 @@ class ActorCritic(Algorithm):
         orders = [torch.randperm(size, generator=shuffler, device=shuffler.device) for _ in range(epochs)]
         return {"orders": torch.stack(orders).to(valid.device)}
 
-    def _learn(self, batch: Tensors, should_stop: Callable[[], bool] = bool) -> Tensor:
-        """All that an update does on the device. Returns the statistics of each gradient step."""
-        measured = []
-        for minibatch, output in self._evaluated_minibatches(dict(batch)):
-            measured.append(self._descend(minibatch, output))
-            if should_stop():
-                break
-        # Last, so that the ratios above compare policies that normalise alike.
-        self.policy.observe(batch)
-        return torch.stack(measured)
+    @cached_property
+    def _graphed_update(self) -> Graphed:
+        code = [self, self.policy, self._private, *filter(None, [self._extra_loss])]
+        return self._graphed(
+            self._measured_update, "the update", [self.optimizer, *self._optimizers], [], code
+        )
 
-    def _replay(self, batch: Tensors) -> Tensor:
-        steps = self.optimizer.steps  # a count on the host, which a graph knows nothing of
-        if self._graph is None:
-            state = [*self.policy.state_dict().values(), *self.optimizer.tensors]
-            self._graph = Graph(self._learn, batch, state)
-        by_step = self._graph(batch)
-        self.optimizer.steps = steps + len(by_step)
-        return by_step
+    def _measured_update(self, batch: Tensors) -> tuple[list[str], Tensor]:
+        statistics = self.update_on_device(batch) | {"lr": self.optimizer.lr_tensor}
+        if own := self._take_measured():
+            skipped = (~own.pop("gradient_norm").isfinite()).sum()
+            statistics["skipped_steps"] = statistics["skipped_steps"] + skipped
+            statistics |= {name: values.mean() for name, values in own.items()}
+        return list(statistics), torch.stack([each.to(self.device) for each in statistics.values()])
 
     def _evaluated_minibatches(self, batch: Tensors) -> Iterator[tuple[Tensors, PolicyOutput]]:
         """Each minibatch, with its targets added, and the training forward pass over it."""
@@ -125,8 +138,8 @@ class ActorCritic(Algorithm):
     @torch.no_grad()
     def _with_targets(self, batch: Tensors, output: PolicyOutput) -> Tensors:
         """Targets are worked out in units of reward, and only then normalised for the critic."""
-        normalizer, limit, valid = self.policy.returns, self.settings.reward_clip, batch["valid"]
-        rewards = batch["reward"].clamp(-limit, limit) if limit else batch["reward"]
+        normalizer, valid = self.policy.returns, batch["valid"]
+        rewards = clip_rewards(batch["reward"], self.settings.reward_clip)
         values = normalizer.restore(output.value).masked_fill_(batch["terminated"], 0)
         returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, output))
         if self.settings.normalize_returns:

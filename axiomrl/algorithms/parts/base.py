@@ -1,21 +1,33 @@
-"""What a run asks of any algorithm, and how it finds one."""
+"""What a run asks of any algorithm, what any algorithm may own, and how a run finds one."""
 
 import inspect
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, Self
+from copy import deepcopy
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
-from axiomrl.config.imports import import_object
+import torch
+from torch import Tensor, nn
+
+from axiomrl.algorithms.parts.optimizer import Optimizer
+from axiomrl.config.imports import import_algorithm
 from axiomrl.config.settings import Config
-from axiomrl.config.types import BUILT_IN_ALGORITHMS
-from axiomrl.envs.layout import Layout
+from axiomrl.device.graphs import CHECKED_REPLAYS, Graphed
+from axiomrl.envs.layout import Fields, Layout
 from axiomrl.errors import SettingsError
-from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors
+from axiomrl.models.policy import ActorCriticPolicy, Decision, Policy, Tensors
 
 Source = Literal["rollouts", "replay", "dataset"]
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Algorithm(ABC):
+    """Trains one policy. It declares its own settings as `Setting` attributes.
+
+    A subclass outside this package runs as a CUDA graph only if it sets `capturable = True` itself.
+    """
+
     preset: ClassVar[str] = "appo"  # the algorithm whose part of a preset applies
     learns_from: ClassVar[Source] = "rollouts"
     synchronous: ClassVar[bool] = False  # whether every batch must come from the current policy
@@ -25,18 +37,51 @@ class Algorithm(ABC):
     def __init__(self, policy: Any, settings: Config) -> None:
         self.policy, self.settings = policy, settings
         self.device = next(policy.parameters()).device
+        self._optimizers: list[Optimizer] = []
+        self._private = nn.ModuleList()  # networks that the policy does not hold
+        self._followed: list[Tensor] = []
+        self._following: list[Tensor] = []
+        self._measured: dict[str, list[Tensor]] = defaultdict(list)
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
         """Why it cannot train such a policy, in words that follow its name; empty if it can."""
         return ""
 
+    @classmethod
+    def extra_fields(cls, policy: Any, rows: Tensors, decision: Decision) -> Tensors:
+        """What else to store with rows [N, ...] as the policy acts on them: tensors [N, ...], by name.
+
+        It runs in inference, with the weights that act. Each is stored as float32, and comes back in the
+        batch under its name, or from replay among a minibatch's `rows`.
+        """
+        return {}
+
+    @classmethod
+    def has_extra_fields(cls) -> bool:
+        """Whether it overrides `extra_fields`."""
+        return inspect.getattr_static(cls, "extra_fields") is not vars(Algorithm)["extra_fields"]
+
+    @classmethod
+    def extra_field_shapes(cls, policy: Policy) -> Fields:
+        """Those of one row of `extra_fields`, found by acting once on blank rows."""
+        if not cls.has_extra_fields():
+            return {}
+        trial, rows = deepcopy(policy).eval(), policy.blank_rows(2)
+        with torch.no_grad(), torch.random.fork_rng([]):
+            found = cls.extra_fields(trial, rows, trial.act(rows, greedy=True))
+        for name, values in found.items():
+            if values.shape[:1] != (2,):
+                raise SettingsError(f"the extra field {name!r} must have one entry for each row")
+        return {name: (tuple(values.shape[1:]), "float32") for name, values in found.items()}
+
     @property
     @abstractmethod
-    def gradient_steps(self) -> int: ...
+    def gradient_steps(self) -> int:
+        """How many it has made, over the whole run."""
 
     @abstractmethod
-    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+    def update(self, batch: Any, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
         """Learns from trajectories [T + 1, B, ...], at this share of the run.
 
         Returns scalar statistics; `skipped_steps` counts the gradient steps that were left out as not finite.
@@ -45,21 +90,83 @@ class Algorithm(ABC):
     def review(self, statistics: dict[str, float]) -> None:  # noqa: B027
         """Is shown an update's statistics once they have reached the host."""
 
+    def own(self, module: Module) -> Module:
+        """Moves a network that is no part of the policy to the device, and keeps it in checkpoints."""
+        self._private.append(module.to(self.device))
+        return module
+
+    def optimizer_of(self, *modules: nn.Module) -> Optimizer:
+        """Returns an Adam optimizer for these modules, which is checkpointed and follows `--lr-schedule`.
+
+        From replay, the first one that is made is the one whose steps are reported as `gradient_steps`.
+        """
+        self._optimizers.append(Optimizer(nn.ModuleList(modules), self.settings))
+        return self._optimizers[-1]
+
+    def target_of(self, module: Module) -> Module:
+        """Returns a target network: a checkpointed copy, which `move_targets` moves towards the module."""
+        target = self.own(deepcopy(module).requires_grad_(False))
+        self._followed += module.parameters()
+        self._following += target.parameters()
+        return target
+
+    @torch.no_grad()
+    def move_targets(self) -> None:
+        """Makes one step of Polyak averaging for every target network, with `--target-rate` as tau."""
+        torch._foreach_lerp_(self._following, self._followed, self.settings.target_rate)
+
+    def descend(self, optimizer: Optimizer, loss: Tensor, **statistics: Tensor) -> None:
+        """Makes one gradient step on a scalar loss. The means of the statistics are reported by name."""
+        self._measured["gradient_norm"].append(optimizer.step(loss))
+        for name, value in statistics.items():
+            self._measured[name].append(value.detach())
+
     def retuned(self, **settings: Any) -> Self:
         """One that trains the same policy with other settings, and has yet to be given a state."""
         return type(self)(self.policy, self.settings.replace(**settings))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"kind": self.policy.kind, "policy": self.policy.state_dict()}
+        """All that a checkpoint keeps of it."""
+        return {
+            "kind": self.policy.kind,
+            "policy": self.policy.state_dict(),
+            "private": self._private.state_dict(),
+            "optimizers": [each.state_dict() for each in self._optimizers],
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Undoes `state_dict`, in place. Format 3 stored an on-policy algorithm with the policy alone."""
         self.policy.load_state_dict(state["policy"])
+        self._private.load_state_dict(state.get("private", {}))
+        for optimizer, saved in zip(self._optimizers, state.get("optimizers", []), strict=True):
+            optimizer.load_state_dict(saved)
+
+    def _graphed(
+        self,
+        function: Callable[..., Any],
+        what: str,
+        optimizers: list[Optimizer],
+        changes: list[Tensor],
+        code: list[object],
+        replays: int = CHECKED_REPLAYS,
+    ) -> Graphed:
+        """For a function that may change the networks, those optimisers and the tensors in `changes`."""
+        networks = [*self.policy.state_dict().values(), *self._private.state_dict().values()]
+        state = [*networks, *(tensor for each in optimizers for tensor in each.tensors), *changes]
+        # Learners that captured at different moments would wait for each other for ever.
+        required = self.settings.cuda_graphs if self.settings.learners == 1 else False
+        return Graphed(function, what, self.device, required, code, state, optimizers, replays)
+
+    def _take_measured(self) -> Tensors:
+        """What `descend` has noted since the last call, step by step."""
+        measured = {name: torch.stack(values) for name, values in self._measured.items()}
+        self._measured.clear()
+        return measured
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
-    found = import_object(
-        f"axiomrl.algorithms.{name}:{name.upper()}" if name in BUILT_IN_ALGORITHMS else name
-    )
+    """The class that `--algo` names."""
+    found = import_algorithm(name)
     if not (isinstance(found, type) and issubclass(found, Algorithm)) or inspect.isabstract(found):
         raise SettingsError(
             f"--algo {name} must subclass axiomrl.algorithms.ActorCritic, with targets and an objective, "

@@ -5,41 +5,75 @@ So a slow learner holds the workers back, as it keeps their slots, and slow work
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
-from axiomrl.algorithms.parts.from_replay import FromReplay
+import torch
+from torch import Tensor
+
+from axiomrl.algorithms.parts.from_replay import FromReplay, Minibatch
+from axiomrl.algorithms.parts.optimizer import Optimizer
+from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.settings import Config
+from axiomrl.device.graphs import Graphed
 from axiomrl.envs.layout import Layout
 from axiomrl.models.policy import Tensors
 from axiomrl.replay.store import Replay
 
 
 class OffPolicy(FromReplay):
+    """Adds each batch of trajectories to its `replay`, and learns from that. A subclass gives `learn`."""
+
     learns_from = "replay"
 
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
-        self.replay = Replay(policy.layout, settings.replay_size, settings.frame_stack, settings.prioritized)
-        self._owed = 0.0
+        self._owed = 0.0  # gradient steps that were earned, and have yet to be made
+        self._paid_steps: int | None = None  # the replay's steps that have earned theirs
+
+    @cached_property
+    def replay(self) -> Replay:  # type: ignore[override]
+        """Made on first use, since a successor takes over that of the algorithm before it."""
+        settings, extra = self.settings, self.extra_field_shapes(self.policy)
+        device = "cpu" if settings.replay_device == "cpu" else self.device
+        return Replay(
+            self.policy.layout,
+            settings.replay_size,
+            settings.frame_stack,
+            settings.prioritized,
+            device,
+            extra,
+        )
 
     def exploration(self, progress: float) -> float:
-        """The chance of a random action, once learning has begun."""
+        """Epsilon: the chance of a random action at this share of the run, once learning has begun."""
         return 0
 
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
-        before = self.replay.steps
-        self._remember(batch)
-        self.policy.observe(batch)
-        earning = self.replay.steps - max(before, self.settings.learning_starts)
-        self._owed += self.settings.replay_ratio * max(0, earning)
-        count, self._owed = divmod(self._owed, 1)
-        statistics = self._practise(int(count), progress, should_stop)
+        settings = self.settings
+        self._earn_steps()
+        self._graphed_add(batch)
+        # From a GPU the count comes without a wait, and so in time only for the next update.
+        self._steps_on_host.copy_(self.replay.step_count, non_blocking=True)
+        if self.replay.device.type == "cpu":
+            self._earn_steps()
+        block = self._block_size(settings.replay_ratio * batch["final"][:-1].numel())
+        steps = int(self._owed) // block * block if self._graphed_block.is_on else int(self._owed)
+        self._owed -= steps
+        statistics = self._train_on_replay(steps, block, progress, should_stop)
         self.policy.head.exploration.fill_(self.exploration(progress) if self.gradient_steps else 1)
         return statistics | {"exploration": self.policy.head.exploration.clone()}
 
+    def fit_critics(self, optimizer: Optimizer, batch: Minibatch, features: Tensor, target: Tensor) -> Tensor:
+        """Makes a step of the policy's twin critics towards targets [N]. Returns their mean errors [N]."""
+        errors = self.policy.critics(features, batch.action) - target
+        loss = (batch.weight * errors.square()).mean()
+        self.descend(optimizer, loss, value_loss=loss, value=target.mean())
+        return errors.detach().abs().mean(0)
+
     def retuned(self, **settings: Any) -> Self:
         successor = super().retuned(**settings)
-        successor.replay = self.replay
+        successor.replay, successor._paid_steps = self.replay, self._paid_steps
         return successor
 
     def state_dict(self) -> dict[str, Any]:
@@ -49,18 +83,34 @@ class OffPolicy(FromReplay):
         super().load_state_dict(state)
         self._owed = state["owed"]
 
-    def _remember(self, batch: Tensors) -> None:
-        arrays = {name: each.cpu().numpy() for name, each in batch.items()}
-        columns = arrays.pop("column")[0].tolist()
-        arrays["acted"] = ~arrays["final"] & (arrays.get("opponent", 0) == 0)  # however stale
-        arrays["acted"][-1] = False
-        if limit := self.settings.reward_clip:
-            arrays["reward"] = arrays["reward"].clip(-limit, limit)
-        for place, column in enumerate(columns):
-            self.replay.add({name: array[:, place] for name, array in arrays.items()}, column)
+    @cached_property
+    def _steps_on_host(self) -> Tensor:
+        steps = torch.zeros((), dtype=torch.int64, pin_memory=self.replay.device.type == "cuda")
+        return steps.copy_(self.replay.step_count)
+
+    def _earn_steps(self) -> None:
+        steps = int(self._steps_on_host)
+        earning = steps - max(
+            steps if self._paid_steps is None else self._paid_steps, self.settings.learning_starts
+        )
+        self._owed, self._paid_steps = self._owed + self.settings.replay_ratio * max(0, earning), steps
+
+    @cached_property
+    def _graphed_add(self) -> Callable[[Tensors], None] | Graphed:
+        if not (self._replay_is_here and self._graphed_block.is_on):
+            return self._add_to_replay
+        # Checked once, since a second trial would overwrite rows that cannot be put back.
+        return self._graphed(self._add_to_replay, "the replay", [], self.replay.index_state, [], replays=1)
+
+    def _add_to_replay(self, batch: Tensors) -> None:
+        clipped = batch | {"reward": clip_rewards(batch["reward"], self.settings.reward_clip)}
+        self.replay.add({name: each.to(self.replay.device) for name, each in clipped.items()})
+        if self.settings.normalize_obs or self._replay_is_here:
+            self.policy.observe({name: each.to(self.device) for name, each in batch.items()})
 
 
 def needs_bounded_box(layout: Layout) -> str:
+    """A `refusal` for an algorithm that takes only Box actions with finite bounds."""
     if layout.actions.choice_sizes:
         return "needs Box actions, and cannot learn discrete ones; try --algo dqn or appo"
     if not all(part.is_bounded for part in layout.actions.parts):

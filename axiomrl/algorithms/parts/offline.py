@@ -2,30 +2,38 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
+from torch.utils._pytree import tree_map
 
 from axiomrl.algorithms.parts.from_replay import FromReplay
 from axiomrl.models.policy import ActorCriticPolicy, Tensors
-from axiomrl.replay.store import Transitions
+from axiomrl.replay.store import Replay, Transitions
 
 STEPS_PER_UPDATE = 16  # gradient steps between two looks at the clock
 SURVEYED_BYTES, MOST_SURVEYED = 100_000_000, 100_000
 
 
 class Offline(FromReplay):
-    """Trains an actor-critic policy, which an on-policy run can start from."""
+    """Trains an actor-critic policy, which an on-policy run can start from. A subclass gives `learn`."""
 
     learns_from = "dataset"
     policy: ActorCriticPolicy
 
     def survey(self) -> Transitions:
-        """Sets the normalisers, for good, from a sample. Comes before a new run's first update."""
-        count = min(MOST_SURVEYED, 1 + SURVEYED_BYTES // self._row_bytes)
-        sample = self.replay.sample(count, 1, 1, np.random.default_rng(self.settings.seed))
-        rows = {name: torch.from_numpy(each[None]) for name, each in sample.rows.items()}
-        self.policy.observe(rows | {"valid": torch.ones(1, count, dtype=torch.bool)})
-        return sample
+        """Sets the normalisers, for good, from a sample, which it returns as arrays.
 
-    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
-        return self._practise(STEPS_PER_UPDATE, progress, should_stop=bool)
+        It comes before a new run's first update, and on the CPU.
+        """
+        count = min(MOST_SURVEYED, 1 + SURVEYED_BYTES // self._row_bytes)
+        rng = torch.Generator().manual_seed(self.settings.seed)
+        sample = self.replay.sample(torch.rand(2, count, generator=rng, dtype=torch.float64), 1, 1)
+        rows = {name: each[None] for name, each in sample.rows.items()}
+        self.policy.observe(rows | {"valid": torch.ones(1, count, dtype=torch.bool)})
+        return tree_map(torch.Tensor.numpy, sample)
+
+    def update(self, batch: Replay, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+        """Makes some gradient steps. Its `batch` is the whole dataset."""
+        self.replay = batch
+        block = self._block_size()
+        steps = max(1, STEPS_PER_UPDATE // block) * block if self._graphed_block.is_on else STEPS_PER_UPDATE
+        return self._train_on_replay(steps, block, progress, should_stop)

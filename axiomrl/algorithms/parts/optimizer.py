@@ -22,21 +22,30 @@ class Optimizer:
         self._means = [torch.zeros_like(each) for each in self._parameters]
         self._squares = [torch.zeros_like(each) for each in self._parameters]
         self._counts = [torch.zeros((), device=device) for _ in self._parameters]
-        self._kl_factor, self.lr = 1.0, settings.lr
         # A CUDA graph would keep a plain number as it was at the capture.
-        self._lr_tensor = torch.full((), self.lr, device=device) if settings.cuda_graphs else None
+        self.lr_tensor = torch.zeros((), device=device)
+        self._kl_factor, self.lr = 1.0, settings.lr
         self.steps = 0
 
     @property
     def tensors(self) -> list[Tensor]:
+        """Adam's moments and counts."""
         return self._means + self._squares + self._counts
+
+    @property
+    def lr(self) -> float:
+        """The learning rate of the next step."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._lr = value
+        self.lr_tensor.fill_(value)
 
     def schedule(self, progress: float) -> None:
         """Sets the rate for an update that starts at this share of the run."""
         remaining = max(0.0, 1 - progress) if self._settings.lr_schedule == "linear" else 1.0
         self.lr = self._settings.lr * self._kl_factor * remaining
-        if self._lr_tensor is not None:
-            self._lr_tensor.fill_(self.lr)
 
     def adapt(self, kl: float) -> None:
         """Steers the kl schedule by the divergence that an update reached."""
@@ -48,7 +57,11 @@ class Optimizer:
             self._kl_factor = min(self._kl_factor * KL_STEP, HIGHEST_KL_FACTOR)
 
     def step(self, loss: Tensor) -> Tensor:
-        """Returns the gradient's norm before clipping. If that is not finite, nothing has changed."""
+        """Descends the loss, and returns the gradient's norm before clipping.
+
+        If that is not finite, nothing has changed. Nor has it at 0, as with no valid row, when momentum
+        alone would move the weights.
+        """
         own = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         loss, *gradients = summed(loss, *own)
         gradients = [
@@ -60,10 +73,10 @@ class Optimizer:
             norm = torch.linalg.vector_norm(torch.stack([*torch._foreach_norm(gradients), loss - loss]))
             adam(
                 self._parameters, gradients, self._means, self._squares, [], self._counts,
-                fused=True, lr=self.lr if self._lr_tensor is None else self._lr_tensor,
+                fused=True, lr=self.lr if norm.is_meta else self.lr_tensor,  # meta has no such kernel
                 beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0, amsgrad=False, maximize=False,
                 grad_scale=(norm / self._settings.max_grad_norm).clamp(min=1),
-                found_inf=(norm - norm).isnan().float(),
+                found_inf=(norm / norm).isnan().float(),
             )  # fmt: skip
         self.steps += 1
         return norm

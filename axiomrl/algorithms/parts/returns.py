@@ -16,6 +16,11 @@ class Targets(NamedTuple):
     advantages: Tensor
 
 
+def clip_rewards(rewards: Tensor, limit: float | None) -> Tensor:
+    """Applies `--reward-clip`, if it is given."""
+    return rewards.clamp(-limit, limit) if limit else rewards
+
+
 def gae(rewards: Tensor, values: Tensor, valid: Tensor, gamma: float, lam: float) -> Targets:
     """Generalised advantage estimation (Schulman et al. 2016, eq. 16), and the lambda-returns."""
     advantages = _discounted_sums(_td_errors(rewards, values, valid, gamma), gamma * lam * valid)

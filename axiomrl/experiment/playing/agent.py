@@ -14,6 +14,7 @@ from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY
 from axiomrl.envs.spaces import pick
 from axiomrl.models.action_values import POLICIES
 from axiomrl.models.policy import Policy, Tensors
+from axiomrl.models.stateful import StatefulPolicy
 from axiomrl.runtime.job import new_policy
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 
@@ -44,11 +45,11 @@ class Agent:
 
     def __init__(self, policy: Policy) -> None:
         self._policy, self._layout = policy, policy.layout
-        self.reset()
+        self._stateful = StatefulPolicy(policy, 1)
 
     def reset(self) -> None:
         """Starts a new episode: clears the recurrent state."""
-        self._state: torch.Tensor | None = torch.zeros(1, self._policy.state_size)
+        self._stateful.clear()
 
     def act(self, observation: Any, mask: Any = None, stochastic: bool = False) -> Any:
         """An action of the env's space: the likeliest, or a sample. `mask` flags the legal options."""
@@ -59,7 +60,7 @@ class Agent:
             masked = replace(self._layout, mask_source="info")
             rows[MASK_KEY] = masked.empty_rows(1)[MASK_KEY]
             masked.write_mask(rows, 0, mask)
-        action, _, self._state = self._policy.act(self._tensors(rows), greedy=not stochastic)
+        action = self._stateful.act(_tensors(rows), greedy=not stochastic)
         return self._layout.actions.one_by_one(action.numpy())[0]
 
     def value(self, observation: Any, global_state: Any = None) -> float:
@@ -68,7 +69,7 @@ class Agent:
         A central critic also needs the env's `state()`, or else each agent's observation by its name.
         """
         rows = self._rows(observation, needs_critic=True, global_state=global_state)
-        return self._policy.value(self._tensors(rows)).item()
+        return self._policy.value(self._stateful.with_state(_tensors(rows))).item()
 
     def _rows(self, observation: Any, needs_critic: bool, global_state: Any = None) -> Arrays:
         rows = {}
@@ -85,8 +86,6 @@ class Agent:
             rows[part.field] = values[None]
         return rows
 
-    def _tensors(self, rows: Arrays) -> Tensors:
-        tensors = {name: torch.from_numpy(array) for name, array in rows.items()}
-        if self._state is not None:
-            tensors |= {"state": self._state, "final": torch.zeros(1, dtype=torch.bool)}
-        return tensors
+
+def _tensors(rows: Arrays) -> Tensors:
+    return {name: torch.from_numpy(array) for name, array in rows.items()}

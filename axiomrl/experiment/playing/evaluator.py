@@ -23,6 +23,7 @@ from axiomrl.runtime.processes.child import as_child, describe_ending
 from axiomrl.runtime.processes.fork_server import WORKER_NICENESS
 from axiomrl.runtime.processes.spawn import Child, kill_with_descendants
 from axiomrl.sampling.global_random import PrivateGlobals
+from axiomrl.shared.counters import has_crossed
 from axiomrl.shared.messages import Fault
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.folder import RunFolder, read_lines, write_atomically
@@ -44,8 +45,7 @@ class Evaluator:
 
     def offer(self, steps: int, last: bool = False) -> None:
         """Takes the checkpoint of these steps, if an evaluation is due."""
-        every = self._config.eval_every or 1
-        if steps // every <= self._offered // every and not last:
+        if not (last or has_crossed(self._offered, steps, self._config.eval_every)):
             return
         self._offered = steps
         if len(_waiting(self._folder)) >= MOST_WAITING and not last:

@@ -7,6 +7,7 @@ from axiomrl.envs.batch import Columns
 from axiomrl.envs.layout import Arrays
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.experiment.playing.agent import trained_policy
+from axiomrl.models.stateful import StatefulPolicy
 from axiomrl.storage.checkpoints import Checkpoint
 
 
@@ -20,18 +21,19 @@ class Team:
         same_agents = isinstance(who, Checkpoint) and len(who.policy_map.agents) == len(policy_map.agents)
         self._cast = cast = who.policy_map if isinstance(who, Checkpoint) and same_agents else policy_map
         roles, columns = range(len(cast.roles)), len(rows["action"])
-        self._policies = [trained_policy(who, role) for role in roles] if isinstance(who, Checkpoint) else []
+        policies = [trained_policy(who, role) for role in roles] if isinstance(who, Checkpoint) else []
+        self._policies = [StatefulPolicy(policy, columns) for policy in policies]
         self._policy_of_column, self._greedy = np.resize(cast.policy_of_column, columns), not stochastic
         self._views = [
             policy_map.view(policy_map.policy_of_column[cast.policy_of_column.index(role)], rows)
             for role in roles
         ]
-        self._blanks = [policy.layout.empty_rows(columns) for policy in self._policies]
-        self._state = np.zeros((columns, self._policies[0].state_size if self._policies else 0), np.float32)
-        self._rng, self._noise = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
+        self._blanks = [policy.layout.empty_rows(columns) for policy in policies]
+        self._rng, self._torch_rng = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
 
     def act(self, due: np.ndarray, final: Columns) -> None:
-        self._state[final] = 0
+        for policy in self._policies:
+            policy.clear(final)
         for role, view in enumerate(self._views):
             if len(columns := np.flatnonzero(due & (self._policy_of_column == role))):
                 view["action"][columns] = self._actions(role, columns)
@@ -40,10 +42,6 @@ class Team:
         if not self._policies:
             rows = {name: array[columns] for name, array in self._views[role].items()}
             return self._cast.layouts[role].random_actions(rows, len(columns), self._rng)
-        arrays = self._blanks[role] | self._views[role] | {"state": self._state}
+        arrays = self._blanks[role] | self._views[role]
         tensors = {name: torch.from_numpy(array[columns]) for name, array in arrays.items()}
-        tensors["final"] = torch.zeros(len(columns), dtype=torch.bool)
-        action, _, state = self._policies[role].act(tensors, self._noise, self._greedy)
-        if state is not None:
-            self._state[columns] = state
-        return action.numpy()
+        return self._policies[role].act(tensors, self._greedy, self._torch_rng, columns).numpy()

@@ -1,25 +1,35 @@
-"""Works out all that the engine needs to know of a run, and refuses one that does not fit this machine."""
+"""Works out all that a run's pipeline is made from, and refuses one that does not fit this machine."""
 
 from functools import partial
 
 from axiomrl.algorithms.parts.base import Algorithm
-from axiomrl.algorithms.parts.offline import STEPS_PER_UPDATE
 from axiomrl.config.settings import Config
 from axiomrl.envs.source import EnvSource
 from axiomrl.experiment.preparing import limits, placement
+from axiomrl.experiment.preparing.refusals import check_extra_fields
 from axiomrl.models.flat import FlatWeights
 from axiomrl.models.numpy_policy.policy import NumpyPolicy
 from axiomrl.replay.store import Replay
 from axiomrl.runtime.job import new_policy
 from axiomrl.sampling.pipeline import Blueprint
+from axiomrl.storage.datasets import dataset_rows
 
 
 def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], asked: set[str]) -> Blueprint:
+    """`asked` are the settings that the user gave."""
     config, plan = placement.resolve(config, source, algorithm, asked)
     limits.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
     policy_map = source.policy_map
     policies = [new_policy(algorithm.network, layout, config) for layout in policy_map.roles.values()]
-    replayed = policy_map.layouts if algorithm.learns_from == "replay" else []
+    extra_fields = [algorithm.extra_field_shapes(policy) for policy in policies]
+    check_extra_fields(config, policy_map, extra_fields)
+    rows = dataset_rows(config) if config.dataset else config.replay_size
+    replayed = [] if algorithm.learns_from == "rollouts" else policy_map.layouts
+    replay_bytes = sum(
+        Replay.size_in_bytes(each, rows, config.frame_stack, extra_fields[0]) for each in replayed
+    )
+    config = config.replace(replay_device=placement.replay_device(config, replay_bytes))
+    on_host = config.device == "cpu" or config.replay_device == "cpu"
     blueprint = Blueprint(
         config,
         plan,
@@ -29,10 +39,8 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
         make_numpy_policy=partial(NumpyPolicy, config)
         if placement.acts_in_numpy(config, policy_map)
         else None,
-        learner_bytes=sum(
-            Replay.size_in_bytes(each, config.replay_size, config.frame_stack) for each in replayed
-        ),
-        offline_steps=STEPS_PER_UPDATE * (config.batch_size or 0) if config.dataset else 0,
+        learner_bytes=replay_bytes if on_host and not config.dataset else 0,
+        extra_fields=extra_fields[0],
     )
     limits.check_resources(blueprint)
     return blueprint

@@ -5,12 +5,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+from axiomrl.config.extras import load_feature
 from axiomrl.config.files import read_settings
 from axiomrl.config.imports import anchored
 from axiomrl.config.presets import preset_names, read_preset
-from axiomrl.config.settings import Config, ModelSettings, nearest
+from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.families import find_family
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, nearest
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ FOLLOWS = {
     ),
     "inference_devices": ("device",),
     "cuda_graphs": ("device",),
+    "replay_device": ("device", "replay_size", "dataset"),
     "learner_threads": ("serial", "learners", "ray", "num_workers", "device"),
     "max_policy_lag": ("ray", "num_envs", "rollout", "batch_size"),
 }
@@ -61,12 +63,19 @@ def asked_for(given: Config) -> Config:
                 f"--config {given.config} is neither a file nor one of the presets "
                 f"({', '.join(preset_names())}){nearest(given.config, preset_names())}"
             )
-        settings = read_settings(file) | settings | {"config": None}
+        settings = Config.stored(read_settings(file, given)).replace(**settings).given() | {"config": None}
     for name in settings.keys() & {"env", "encoder", "algo", "extra_loss", "eval_env"}:
         settings[name] = settings[name] and anchored(settings[name])
     if "wrappers" in settings:
         settings["wrappers"] = [anchored(wrapper) for wrapper in settings["wrappers"]]
-    return Config(**settings)
+    return Config.stored(settings)
+
+
+def with_env_of_dataset(asked: Config) -> Config:
+    """A dataset names its env, unless the user does."""
+    if not asked.dataset or "env" in asked.model_fields_set:
+        return asked
+    return Config(**load_feature("datasets")(asked.dataset).env_settings() | asked.given())
 
 
 def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
@@ -80,7 +89,7 @@ def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
 
 
 def for_resumed_run(asked: Config, stored: Config) -> Config:
-    preset = Config(**_named_preset(asked, stored.algo)).given()
+    preset = Config.stored(_named_preset(asked, stored.algo)).given()
     # The run's model may have come from elsewhere than the preset, and the same command must resume it.
     settings = {name: value for name, value in preset.items() if name not in ModelSettings.model_fields}
     settings |= asked.given()
@@ -93,7 +102,7 @@ def for_resumed_run(asked: Config, stored: Config) -> Config:
         dropped.add("batch_size")
     if stored.deterministic:  # its grouping is part of what it replays
         dropped -= {"num_workers", "learner_threads"}
-    return Config(**stored.model_dump(exclude=dropped) | settings)
+    return Config.stored(stored.model_dump(exclude=dropped) | settings)
 
 
 def _named_preset(asked: Config, algo: str) -> dict[str, Any]:

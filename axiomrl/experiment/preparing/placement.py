@@ -13,11 +13,11 @@ from axiomrl.device.precision import has_bf16
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.preparing import limits
-from axiomrl.experiment.preparing.datasets import NO_SIMULATOR
+from axiomrl.experiment.preparing import limits, refusals
 from axiomrl.models.action_values import POLICIES
 from axiomrl.models.numpy_policy.policy import has_numpy_policy
 from axiomrl.sampling.plan import Plan
+from axiomrl.storage.datasets import NO_SIMULATOR
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ MOST_MLP_THREADS = 8
 WORK_WORTH_THREADS = 10**7  # multiplications in a layer; with fewer, waking a thread costs what it saves
 FEW_CPUS = 4  # with no more, every process shares all of them
 WORKERS_PER_IMAGE_INFERENCE = 12
+REPLAY_SHARE = 0.6  # of a GPU's memory
 LAG_ALLOWANCE = 4  # times the lag that full slots explain; beyond it, a worker has stalled
 
 
@@ -52,9 +53,8 @@ def resolve(
         learner_threads=config.learner_threads or _learner_threads(config, source, algorithm, cpus),
         precision=_precision(config, source.policy_map),
     )
+    refusals.check_placement(config)
     config = config.replace(inference_workers=_inference_workers(config, source.policy_map))
-    if config.cuda_graphs and "cpu" in (config.device, *config.inference_devices):
-        raise SettingsError("--cuda-graphs needs the learner and inference on a GPU")
     rows = config.num_envs * config.rollout
     if algorithm.learns_from == "rollouts":
         limits.check_batch_size(config, algorithm.synchronous)
@@ -89,10 +89,24 @@ def _intervals(config: Config) -> dict[str, int]:
 
 
 def acts_in_numpy(config: Config, policy_map: PolicyMap) -> bool:
+    """Whether inference runs the NumPy policy, and so needs no torch."""
     on_cpu = set(config.inference_devices or [config.device]) == {"cpu"}
-    is_ours = find_algorithm(config.algo).network in POLICIES.values()
+    algorithm = find_algorithm(config.algo)
+    is_ours = algorithm.network in POLICIES.values() and not algorithm.has_extra_fields()
     all_have_one = is_ours and all(has_numpy_policy(each, config) for each in policy_map.layouts)
-    return on_cpu and config.precision == "fp32" and all_have_one
+    return on_cpu and config.precision != "bf16" and all_have_one
+
+
+def replay_device(config: Config, replay_bytes: int) -> str:
+    """Where replays of that size lie. It stays `auto` where there is nothing to choose."""
+    if config.device == "cpu" or not replay_bytes:
+        return "auto"
+    if config.replay_device != "auto":
+        return config.replay_device
+    if replay_bytes <= REPLAY_SHARE * torch.cuda.get_device_properties(config.device).total_memory:
+        return "learner"
+    log.info("The replay's %.1f GB would crowd the GPU, so it stays on the host.", replay_bytes / 1e9)
+    return "cpu"
 
 
 def _device(config: Config) -> str:
@@ -106,10 +120,13 @@ def _device(config: Config) -> str:
 
 def _precision(config: Config, policy_map: PolicyMap) -> str:
     devices = [torch.device(device) for device in (config.device, *config.inference_devices)]
+    usual = "tf32" if any(device.type == "cuda" for device in devices) else "fp32"
+    if config.precision == "tf32":  # which a CPU lacks
+        return usual
     if config.precision == "auto":
         # The one network whose scores were checked in bf16. A small MLP would gain nothing.
         checked = policy_map.has_images and config.encoder in ("auto", "nature")
-        return "bf16" if checked and all(map(has_bf16, devices)) else "fp32"
+        return "bf16" if checked and all(map(has_bf16, devices)) else usual
     if config.precision == "bf16" and not all(map(has_bf16, devices)):
         log.warning("This hardware has no bf16. Its rounding is imitated, which is slower than fp32.")
     return config.precision
@@ -119,8 +136,6 @@ def _inference_workers(config: Config, policy_map: PolicyMap) -> int | None:
     workers = config.num_workers or 1
     if config.inference == "local":
         return None
-    if (config.inference_workers or 0) > workers:
-        raise SettingsError(f"--inference-workers may be {workers} at most: one for each worker")
     copies_images = config.device != "cpu" and policy_map.has_images
     wanted = max(len(config.inference_devices), copies_images * workers // WORKERS_PER_IMAGE_INFERENCE, 1)
     return config.inference_workers or min(wanted, workers)
@@ -146,10 +161,6 @@ def worker_count(config: Config, images: bool = False) -> int:
 def _inference(config: Config, cpus: int) -> str:
     if config.serial:
         return "local"
-    if config.inference == "local" and (config.inference_workers or 1) > 1:
-        raise SettingsError(
-            "--inference-workers counts central processes; leave it out with --inference local"
-        )
     if config.inference != "auto":
         return config.inference
     on_gpu = set(config.inference_devices or [config.device]) != {"cpu"}

@@ -8,22 +8,23 @@ from typing import Any
 
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.config.extras import load_feature
-from axiomrl.config.files import as_yaml, lasting_settings, read_settings
+from axiomrl.config.files import as_yaml, lasting_settings, read_stored_settings
 from axiomrl.config.imports import import_object
-from axiomrl.config.settings import Config, ModelSettings, flag
+from axiomrl.config.own_settings import settings_of
+from axiomrl.config.settings import Config, ModelSettings, flag, own_fields
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.evaluation import on_evaluation_env
 from axiomrl.experiment.preparing import layering, placement
 from axiomrl.experiment.preparing.blueprint import blueprint_of
-from axiomrl.experiment.preparing.combinations import check_combination, check_settings
-from axiomrl.experiment.preparing.datasets import read_dataset, with_env_of_dataset
+from axiomrl.experiment.preparing.refusals import check_combination, check_settings
 from axiomrl.learner.pbt import Population
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.processes.isolated import call_isolated
 from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.shared.messages import Fault
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints, open_checkpoint
+from axiomrl.storage.datasets import read_dataset
 from axiomrl.storage.folder import RunFolder, write_atomically
 from axiomrl.storage.summary import standing_at, write_summary
 
@@ -79,9 +80,9 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     folder = folder or RunFolder.new(config.env, config.algo.rpartition(":")[2])
     if not existed:
         cleanup.enter_context(folder.locked())
-    job = TrainingJob(config, source.policy_map, folder, dataset)
+    job = TrainingJob(config, source.policy_map, folder)
     blueprint = replace(blueprint, gateway=cluster.gateway(blueprint, job)) if cluster else blueprint
-    start = resumed or job.first_checkpoint(origin)
+    start = resumed or job.first_checkpoint(origin, dataset)
     try:
         if not resumed:
             job.checkpoints.save(start)
@@ -120,20 +121,32 @@ def _resume_point(folder: RunFolder) -> Checkpoint | None:
 
 
 def _resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> Config:
-    edits = read_settings(folder.config) if folder.config.exists() else {}
-    edits = {name: value for name, value in edits.items() if value != getattr(checkpoint.config, name)}
-    config = layering.for_resumed_run(asked, checkpoint.config.replace(**edits))
+    edits = read_stored_settings(folder.config) if folder.config.exists() else {}
+    stored = checkpoint.config.model_dump()
+    edits = {name: value for name, value in edits.items() if name not in stored or value != stored[name]}
+    config = layering.for_resumed_run(asked, Config.stored(stored | edits))
     advice = "Leave it out to resume, or choose another --run-dir."
     _refuse_changes(config, checkpoint.config, LIFELONG_SETTINGS, advice)
+    if gone := checkpoint.config.own.keys() - own_fields(config.algo).keys() - asked.own.keys():
+        log.warning("Leaving out %s, which the algorithm no longer has.", ", ".join(sorted(gone)))
+    config = Config.stored(config.model_dump(exclude=gone)).completed()
+    _refuse_changes(config, checkpoint.config, _lifelong_own(config.algo, checkpoint), advice)
     return config
 
 
+def _lifelong_own(algo: str, checkpoint: Checkpoint) -> tuple[str, ...]:
+    """Those of the algorithm's own settings that it cannot change from that checkpoint's."""
+    declared = settings_of(find_algorithm(algo))
+    return tuple(name for name, each in declared.items() if each.lifelong and name in checkpoint.config.own)
+
+
 def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
-    asked = with_env_of_dataset(asked)
+    asked = layering.with_env_of_dataset(asked)
     if origin is None:
-        return layering.for_new_run(asked, {})
-    config = layering.for_new_run(asked, origin.config.model_dump(include=set(MODEL_SETTINGS)))
-    _refuse_changes(config, origin.config, MODEL_SETTINGS, "Leave it out to use --init-from.")
+        return layering.for_new_run(asked, {}).completed()
+    inherited = (*MODEL_SETTINGS, *_lifelong_own(asked.algo, origin))
+    config = layering.for_new_run(asked, origin.config.model_dump(include=set(inherited))).completed()
+    _refuse_changes(config, origin.config, inherited, "Leave it out to use --init-from.")
     return config
 
 
@@ -159,8 +172,6 @@ def _typed(value: Any) -> str:
 def _check_evaluation(config: Config, source: EnvSource) -> None:
     if not (config.eval_env or config.eval_env_kwargs):
         return
-    if not config.eval_every:
-        raise SettingsError("--eval-env and --eval-env-kwargs need --eval-every")
     if not _probe(other := on_evaluation_env(config)).policy_map.acts_like(source.policy_map):
         raise SettingsError(f"the spaces of the evaluation env {other.env} differ from those of {config.env}")
 

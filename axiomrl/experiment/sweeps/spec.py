@@ -7,9 +7,9 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from axiomrl.config.files import read_mapping, spelled_keys
-from axiomrl.config.settings import Config, Settings, nearest
+from axiomrl.config.settings import Config, Settings
 from axiomrl.config.types import Count, OneOrMany, PathText, Whole
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, nearest
 
 MOST_TRIALS = 100_000
 OWN_SETTINGS = {"seed": "seeds", "run_dir": "dir"}
@@ -60,11 +60,17 @@ class Spec(BaseModel):
             raise ValueError(
                 f"a sweep sets each run's {name}; give `{OWN_SETTINGS[name]}` at the top of the file"
             )
-        Config(**self.settings)
         for name, values in {**self.grid, **self.search}.items():
             for value in (values.low, values.high) if isinstance(values, Range) else values:
-                Config(**{name: value})
+                self.checked(name, value)
+        self.checked("seed", 0)
         return self
+
+    def checked(self, name: str, value: Any) -> Any:
+        """A value of a setting, as a run would take it. An algorithm's own must suit each that is tried."""
+        algos = self.grid.get("algo") or self.search.get("algo")
+        varied = [{"algo": each} for each in algos] if isinstance(algos, list) else [{}]
+        return [getattr(Config(**self.settings | each | {name: value}), name) for each in varied][-1]
 
 
 def read_spec(file: Path) -> Spec:

@@ -13,6 +13,7 @@ from axiomrl.envs.layout import Arrays, Layout
 from axiomrl.envs.observations import ObservationPart
 from axiomrl.models.constants import NORMALIZED_LIMIT
 from axiomrl.models.critic_keys import critic_only_parts
+from axiomrl.models.gru_step import gru_step
 from axiomrl.models.numpy_policy.heads import Array, Dense, heads_of, stacked
 
 Acted = tuple[Array, Array, Array | None]  # as a Decision: actions, log-probabilities and the next state
@@ -96,9 +97,8 @@ class _Trunk:
         size = len(state) if self._rnn == "gru" else len(state) // 2
         output, recalled = state[:size], self._from_state(state[:size])
         if self._rnn == "gru":
-            reset, keep = _sigmoid(gates[: 2 * size] + recalled[: 2 * size]).reshape(2, size, -1)
-            fresh = np.tanh(gates[2 * size :] + reset * recalled[2 * size :])
-            output[:] = fresh + keep * (output - fresh)
+            projections = gates.reshape(3, size, -1), recalled.reshape(3, size, -1)
+            output[:] = gru_step(*projections, output, _sigmoid, ACTIVATIONS["tanh"])
         else:
             write, keep, fresh, show = (gates + recalled).reshape(4, size, -1)
             state[size:] = _sigmoid(keep) * state[size:] + _sigmoid(write) * np.tanh(fresh)
@@ -107,6 +107,7 @@ class _Trunk:
 
 
 def _sigmoid(values: Array) -> Array:
+    """In place."""
     denominator = np.exp(np.minimum(-values, LARGEST_EXPONENT))
     denominator += 1
-    return np.divide(1, denominator, denominator)
+    return np.divide(1, denominator, values)

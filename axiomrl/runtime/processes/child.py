@@ -15,12 +15,14 @@ from axiomrl.runtime.processes.channels import Notices
 from axiomrl.shared.messages import Fault
 
 REPORTED_FAILURE = 70  # the exit code of a child that has sent its traceback
+TRACEBACK_SIGNAL = signal.SIGRTMIN  # print where the process is, and die
 
 
 @contextmanager
 def as_child(name: str, notices: Notices, remedy: str = "") -> Iterator[None]:
     """Sends the log and any exception to the runner, and ends the process when the block ends."""
     faulthandler.enable()
+    faulthandler.register(TRACEBACK_SIGNAL, chain=True)
     warnings.filterwarnings("ignore", ".*out of date")  # Gymnasium would say so once for each worker
     logger = logging.getLogger("axiomrl")
     logger.handlers, logger.propagate = [logging.handlers.QueueHandler(notices)], False  # type: ignore[arg-type]

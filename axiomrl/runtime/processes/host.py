@@ -4,7 +4,7 @@ import logging
 import os
 
 from axiomrl import linux
-from axiomrl.learner.trainer import Job
+from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.processes.events import LearnerEvents
 from axiomrl.runtime.processes.learner_process import run_learner
 from axiomrl.runtime.processes.sampling_host import SamplingHost
@@ -22,7 +22,7 @@ BRIEF_SPIN = {"GOMP_SPINCOUNT": "3000"}
 
 
 class ProcessHost:
-    def __init__(self, pipeline: Pipeline, job: Job, starting_up: bool) -> None:
+    def __init__(self, pipeline: Pipeline, job: TrainingJob, starting_up: bool) -> None:
         self._sampling, self._events = SamplingHost(pipeline, job, starting_up), LearnerEvents()
         arguments = (pipeline, self._sampling.channels, job, os.getpid(), self._events.emitter)
         # A file with no name, which no kill can leave behind. Each learner opens it afresh, to lock it.

@@ -19,6 +19,7 @@ def run_inference(
 ) -> None:
     linux.die_with_parent(runner)
     with as_child("inference", channels.notices):
+        pipeline.telemetry.claim("inference", index)
         inference, requests = Inference(pipeline, make_actor, index), channels.requests[index]
         crowded = len(pipeline.plan.workers) >= CROWDED * linux.granted_cpus()
         while True:

@@ -1,39 +1,43 @@
 """The main loop of a learner's process."""
 
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
-import numpy as np
 import torch
 
 from axiomrl import linux
 from axiomrl.device import collectives
-from axiomrl.learner.loop import Learner
-from axiomrl.learner.trainer import Job
+from axiomrl.device.precision import use_precision
+from axiomrl.runtime.job import TrainingJob
+from axiomrl.runtime.learners import build_learner
 from axiomrl.runtime.processes.channels import Channels
 from axiomrl.runtime.processes.child import as_child
 from axiomrl.runtime.processes.events import Emitter
-from axiomrl.sampling.pipeline import Pipeline, Stream
-from axiomrl.sources.slots import Batch, SlotBatches
+from axiomrl.sampling.pipeline import Pipeline
+from axiomrl.shared.telemetry import READY
+from axiomrl.sources.base import POLL_SECONDS, BatchSource
+from axiomrl.sources.several_learners import FollowingSource, LeadingSource
+from axiomrl.sources.slots import SlotSource
+from axiomrl.sources.threaded import ThreadedSource
 
-STOP_CHECK_SECONDS, RANK_LOST_SECONDS = 0.1, 8
+RANK_LOST_SECONDS = 8
 
 
 def run_learner(
     pipeline: Pipeline,
     channels: Channels,
-    job: Job,
+    job: TrainingJob,
     runner: int,
     emitter: Emitter,
     rank: int,
     meeting_file: str,
 ) -> None:
+    """Learns until the run is done or stopped. Several learners find each other through `meeting_file`."""
     linux.die_with_parent(runner)
     config, name = pipeline.config, f"learner {rank}" if rank else "the learner"
     with as_child(name, channels.notices):
+        pipeline.telemetry.claim("learner", rank)
         torch.set_num_threads(config.learner_threads or 1)
+        use_precision(config.precision)
         try:
             if config.learners > 1:
                 collectives.join(meeting_file, rank, config.learners, config.device != "cpu")
@@ -47,52 +51,33 @@ def run_learner(
             while not pipeline.telemetry.stopping():
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(STOP_CHECK_SECONDS)
+                time.sleep(POLL_SECONDS)
 
 
-def _lead(pipeline: Pipeline, channels: Channels, job: Job, emitter: Emitter) -> None:
+def _lead(pipeline: Pipeline, channels: Channels, job: TrainingJob, emitter: Emitter) -> None:
     """The first learner also does what is done only once: it takes slots, publishes, reports and saves."""
-    learner = Learner(pipeline, job, emitter.send, channels.wake, pipeline.telemetry.stopping)
-    next_batch = partial(await_batch, learner.batches, channels, pipeline.telemetry.stopping)
-    batches = _one_ahead(next_batch) if pipeline.plan.stagings > 1 else iter(next_batch, None)
-    while not learner.done and (batch := next(batches, None)):
-        if pipeline.config.learners > 1:
-            collectives.from_first_rank(
-                torch.tensor([learner.counters.version, learner.counters.steps, *batch.columns.tolist()])
-            )
-        learner.learn(batch)
-    learner.finish()
+    telemetry = pipeline.telemetry
+    learner = build_learner(pipeline, job, _source(pipeline, channels), emitter.send, telemetry.stopping)
+    collectives.wait_for_all()
+    if not pipeline.has_workers:  # so nothing else has to start
+        telemetry["workers"][:, READY] = True
+    while not learner.progress.done:
+        learner.step()
+    learner.progress.finish()
 
 
-def _follow(pipeline: Pipeline, job: Job, rank: int) -> None:
-    """Makes each update with the first learner, from its own share of the same slots."""
-    batches = SlotBatches(pipeline, 0, rank)
-    order = torch.zeros(2 + pipeline.plan.batch_columns, dtype=torch.int64)
-    trainer = None
+def _follow(pipeline: Pipeline, job: TrainingJob, rank: int) -> None:
+    """Makes each update with the first learner, until it is ended."""
+    collectives.wait_for_all()  # until the first has set any damaged checkpoint aside
+    learner = build_learner(pipeline, job, FollowingSource(pipeline, rank=rank), id, bool, rank)
     while True:
-        version, steps, *columns = collectives.from_first_rank(order).tolist()
-        if trainer is None:  # only now, when the first has set any damaged checkpoint aside
-            trainer = job.restore(pipeline)
-            torch.manual_seed(pipeline.seed(Stream.LEARNER, rank))
-        measured = trainer.update(
-            batches.stage(np.array(columns), version), steps / pipeline.config.total_steps, bool
-        )
-        trainer.review({name: value.item() for name, value in measured.items()})
+        learner.step()
 
 
-def await_batch(batches: SlotBatches, channels: Channels, stopping: Callable[[], bool]) -> Batch | None:
-    while not stopping():
-        for full in channels.full_slots(timeout=0 if batches.ready else STOP_CHECK_SECONDS):
-            batches.add(full)
-        if batches.ready:
-            return batches.take()
-    return None
-
-
-def _one_ahead(next_batch: Callable[[], Batch | None]) -> Iterator[Batch]:
-    """Another thread stages the next batch while the one before is in use."""
-    thread = ThreadPoolExecutor(1)
-    coming = thread.submit(next_batch)
-    while batch := coming.result():
-        coming = thread.submit(next_batch)
-        yield batch
+def _source(pipeline: Pipeline, channels: Channels) -> BatchSource | None:
+    if not pipeline.has_workers:
+        return None
+    kind = LeadingSource if pipeline.config.learners > 1 else SlotSource
+    source = kind(pipeline, channels.full_slots, channels.wake)
+    is_ahead = pipeline.plan.stagings > 1
+    return ThreadedSource(source, pipeline.telemetry.stopping, ahead=True) if is_ahead else source

@@ -4,32 +4,32 @@ import os
 import signal
 from contextlib import suppress
 from dataclasses import replace
-from time import monotonic
+from time import monotonic, sleep
 
 from axiomrl.envs.batch import ALL_ENVS, NO_ENV
-from axiomrl.learner.trainer import Job
 from axiomrl.runtime.processes.channels import Channels
-from axiomrl.runtime.processes.child import REPORTED_FAILURE, describe_ending
+from axiomrl.runtime.processes.child import REPORTED_FAILURE, TRACEBACK_SIGNAL, describe_ending
 from axiomrl.runtime.processes.fork_server import CLOSE_SECONDS, WorkerEnded, run_fork_server
 from axiomrl.runtime.processes.inference_process import run_inference
 from axiomrl.runtime.processes.spawn import EXIT_POLL_SECONDS, Child, kill_with_descendants
 from axiomrl.runtime.processes.watchdog import STALL_SECONDS, Watchdog
-from axiomrl.runtime.processes.worker_process import TRACEBACK_SIGNAL, WORKER_REBUILT
+from axiomrl.runtime.processes.worker_process import WORKER_REBUILT
 from axiomrl.sampling.pipeline import Pipeline
-from axiomrl.sampling.torch_actor import actor_maker
+from axiomrl.sampling.torch_actor import PolicyMaker, actor_maker
 from axiomrl.sampling.worker import name_envs
 from axiomrl.shared.memory import Descriptor
 from axiomrl.shared.messages import Fault
 from axiomrl.shared.telemetry import PID, READY
 
 POLL_SECONDS = 0.1
+USUAL_UPDATE_TIMEOUT = 900  # with no gradient step; a first one may wait minutes for a compiler
 PIPELINE_REBUILT = "The pipeline is being rebuilt from the newest checkpoint."
 
 
 class SamplingHost:
     """While `starting_up`, which lasts until every worker has built its envs, no fault is mended."""
 
-    def __init__(self, pipeline: Pipeline, job: Job, starting_up: bool) -> None:
+    def __init__(self, pipeline: Pipeline, maker: PolicyMaker, starting_up: bool) -> None:
         self._pipeline, self._telemetry, self._starting_up = pipeline, pipeline.telemetry, starting_up
         central = pipeline.plan.inferences if pipeline.config.inference == "central" else 0
         self.channels = Channels(pipeline.plan, 0 if pipeline.gateway else central)
@@ -42,11 +42,11 @@ class SamplingHost:
             gateway = Child("gateway", main, (pipeline, self.channels, lifeline), environment)
             self._children = {gateway: CLOSE_SECONDS + 3.0}
         else:
-            self._children = self._start_samplers(job, central, lifeline)
+            self._children = self._start_samplers(maker, central, lifeline) if pipeline.has_workers else {}
         self._watchdog = Watchdog(self._telemetry, [child.process.pid for child in self._children])
 
-    def _start_samplers(self, job: Job, central: int, lifeline: Descriptor) -> dict[Child, float]:
-        shared, make_actor = (self._pipeline, self.channels), actor_maker(self._pipeline, job)
+    def _start_samplers(self, maker: PolicyMaker, central: int, lifeline: Descriptor) -> dict[Child, float]:
+        shared, make_actor = (self._pipeline, self.channels), actor_maker(self._pipeline, maker)
         inference = [
             Child("inference", run_inference, (*shared, make_actor, index, os.getpid()), {})
             for index in range(central)
@@ -131,6 +131,8 @@ class SamplingHost:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL if index in self._hung else TRACEBACK_SIGNAL)
                 self._hung.add(index)
+        if hung := self._hung_call():
+            return [hung]
         connecting = (
             self._pipeline.gateway and not self._telemetry["workers"][0, READY]
         )  # it has its own limit
@@ -138,3 +140,18 @@ class SamplingHost:
             cause = f"nothing has moved for {STALL_SECONDS} s: a queue is wedged, or a process is stopped"
             return [Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)]
         return []
+
+    def _hung_call(self) -> Fault | None:
+        """An update or an inference call that has not returned. Its process prints where it is, and ends."""
+        limit = self._pipeline.config.update_timeout
+        for stage, what in {"learner": "an update", "inference": "an inference call"}.items():
+            calls = self._watchdog.calls[stage]
+            overdue = calls.seconds > limit if limit else calls.seconds_since_beat > USUAL_UPDATE_TIMEOUT
+            if overdue.any():
+                for pid in filter(None, self._telemetry[stage][overdue, PID].tolist()):
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, TRACEBACK_SIGNAL)
+                sleep(POLL_SECONDS)  # for the traceback
+                cause = f"{what} hung for over {limit or USUAL_UPDATE_TIMEOUT:g} s (--update-timeout)"
+                return Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)
+        return None

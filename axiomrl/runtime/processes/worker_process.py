@@ -1,6 +1,5 @@
 """The main loop of a rollout worker's process, with central or with local inference."""
 
-import faulthandler
 import gc
 import signal
 from contextlib import closing, suppress
@@ -17,7 +16,6 @@ from axiomrl.shared.messages import Request
 from axiomrl.shared.telemetry import READY
 
 CLOSE_SIGNAL = signal.SIGUSR2  # close the envs and end, even from inside a step
-TRACEBACK_SIGNAL = signal.SIGRTMIN  # print where the worker is, and die
 WORKER_REBUILT = "The worker was rebuilt."
 
 
@@ -34,7 +32,8 @@ def run_worker(
         leaving_stops_to_the_runner(),
         handling([CLOSE_SIGNAL], _close),
     ):
-        faulthandler.register(TRACEBACK_SIGNAL, chain=True)
+        if make_actor:
+            pipeline.telemetry.claim("inference", index)
         inference = Inference(pipeline, make_actor, index, generation) if make_actor else None
         seed_globals(pipeline.seed(Stream.GLOBALS, index, generation))
         worker = RolloutWorker(pipeline, index, generation, channels.submit, channels.notices.put_nowait)

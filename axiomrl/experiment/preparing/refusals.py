@@ -1,9 +1,14 @@
-"""The features that do not go together. Each pair is refused by name, before anything starts."""
+"""The settings that do not go together, each refused by name before anything starts."""
 
-from axiomrl.algorithms.parts.base import Algorithm
+from axiomrl.algorithms.parts.base import Algorithm, Source, find_algorithm
 from axiomrl.config.settings import Config, flag
+from axiomrl.config.types import BUILT_IN_ALGORITHMS
+from axiomrl.envs.layout import Fields
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
+from axiomrl.shared.slots import trajectory_fields
+
+ADDED_LATER = ("valid", "column", "orders", "return", "advantage", "next", "priority")  # to a row's fields
 
 
 def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
@@ -15,12 +20,16 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
     if algorithm.learns_from == "dataset" and not config.dataset:
         raise SettingsError(f"--algo {config.algo} needs --dataset; `axiomrl record` makes one")
     if config.dataset and algorithm.learns_from != "dataset":
-        raise SettingsError(f"--dataset is for --algo bc and iql, not {config.algo}")
+        raise SettingsError(f"--dataset is for --algo {_those_that_learn_from('dataset')}, not {config.algo}")
+    if (config.eval_env or config.eval_env_kwargs) and not config.eval_every:
+        raise SettingsError("--eval-env and --eval-env-kwargs need --eval-every")
+    if config.dataset and algorithm.has_extra_fields():
+        raise SettingsError(f"--algo {config.algo} has extra fields, which a dataset does not hold")
     in_use = {
         f"--algo {config.algo}": algorithm.learns_from != "rollouts",
         "--serial": config.serial,
         "--population": config.population > 1,
-        "--cuda-graphs": config.cuda_graphs,
+        "--cuda-graphs": bool(config.cuda_graphs),
     }
     _refuse_beside("--learners", config.learners > 1, in_use)
     in_use = {
@@ -39,6 +48,7 @@ def _refuse_beside(feature: str, is_on: bool, others: dict[str, bool]) -> None:
 
 
 def check_combination(config: Config, algorithm: type[Algorithm], policy_map: PolicyMap) -> None:
+    """What depends on the env's agents and spaces."""
     for layout in policy_map.layouts:
         if refusal := algorithm.refusal(layout, config):
             raise SettingsError(f"--algo {config.algo} {refusal}")
@@ -59,8 +69,36 @@ def check_combination(config: Config, algorithm: type[Algorithm], policy_map: Po
         "--dataset and --population do not go together: nothing samples the episodes that rank members": (
             config.dataset and config.population > 1
         ),
-        "--save-replay is for dqn, sac and td3": config.save_replay and algorithm.learns_from != "replay",
+        f"--save-replay is for {_those_that_learn_from('replay')}": (
+            config.save_replay and algorithm.learns_from != "replay"
+        ),
     }
     for message, applies in refusals.items():
         if applies:
             raise SettingsError(message)
+
+
+def check_placement(config: Config) -> None:
+    """What depends on the devices and workers, once those are worked out."""
+    if config.cuda_graphs and "cpu" in (config.device, *config.inference_devices):
+        raise SettingsError("--cuda-graphs needs the learner and inference on a GPU")
+    if config.inference == "local" and (config.inference_workers or 1) > 1 and not config.serial:
+        raise SettingsError(
+            "--inference-workers counts central processes; leave it out with --inference local"
+        )
+    if (config.inference_workers or 0) > (workers := config.num_workers or 1):
+        raise SettingsError(f"--inference-workers may be {workers} at most: one for each worker")
+
+
+def check_extra_fields(config: Config, policy_map: PolicyMap, of_each_role: list[Fields]) -> None:
+    """An algorithm's extra fields share the slots, and the replay, with all others."""
+    if any(each != of_each_role[0] for each in of_each_role):
+        raise SettingsError(f"--algo {config.algo} must give every policy extra fields of the same shapes")
+    taken = {*trajectory_fields(policy_map, 1, True), *ADDED_LATER}
+    for name in of_each_role[0].keys() & taken:
+        raise SettingsError(f"--algo {config.algo} has an extra field {name!r}, but that name is taken")
+
+
+def _those_that_learn_from(source: Source) -> str:
+    *others, last = (name for name in BUILT_IN_ALGORITHMS if find_algorithm(name).learns_from == source)
+    return f"{', '.join(others)} and {last}"

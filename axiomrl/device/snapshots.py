@@ -1,0 +1,72 @@
+"""Copies of all that a function changes, by which a graph is compared with the eager code."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+# A GPU sums in no fixed order, so two runs differ a little. This much is allowed: of how far the eager code
+# moved a tensor, of that tensor's size, and of a result's size.
+OF_CHANGE, OF_SIZE, OF_RESULT = 0.05, 1e-6, 0.05
+LEAST_IN_STATE, LEAST_IN_RESULT = 1e-6, 1e-3
+
+
+class Counter(Protocol):
+    """Counts on the host, as an optimiser counts its steps."""
+
+    steps: int
+
+
+class Snapshot:
+    """Of tensors, of counters and of the device's default generator."""
+
+    def __init__(self, tensors: Sequence[Tensor], counters: Sequence[Counter], device: torch.device) -> None:
+        self._tensors, self._counters, self._device = [each.detach() for each in tensors], counters, device
+        self._values = [each.clone() for each in self._tensors]
+        self._steps = [each.steps for each in counters]
+        self._rng = torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+
+    def restore(self) -> None:
+        """Puts everything back as it was."""
+        for tensor, value in zip(self._tensors, self._values, strict=True):
+            tensor.copy_(value)
+        for counter, steps in zip(self._counters, self._steps, strict=True):
+            counter.steps = steps
+        if self._device.type == "cuda":
+            torch.cuda.set_rng_state(self._rng, self._device)
+        else:
+            torch.set_rng_state(self._rng)
+
+    def steps_since(self, earlier: "Snapshot") -> list[int]:
+        """How far each counter has moved."""
+        return [now - then for now, then in zip(self._steps, earlier._steps, strict=True)]
+
+    def is_reached_from(self, earlier: "Snapshot") -> bool:
+        """Whether things now stand as they did in this snapshot, having started from the earlier one."""
+        triples = zip(self._tensors, self._values, earlier._values, strict=True)
+        return self._steps == [each.steps for each in self._counters] and all(
+            _gap(now, wanted) <= OF_CHANGE * _gap(start, wanted) + OF_SIZE * _gap(wanted) + LEAST_IN_STATE
+            for now, wanted, start in triples
+        )
+
+
+def results_agree(found: Any, wanted: Any) -> bool:
+    """Whether two nests of tensors and plain values are the same, but for rounding."""
+    ours, theirs = tree_leaves(found), tree_leaves(wanted)
+    return len(ours) == len(theirs) and all(
+        _gap(one, other) <= OF_RESULT * _gap(other) + LEAST_IN_RESULT
+        if isinstance(one, Tensor)
+        else one == other
+        for one, other in zip(ours, theirs, strict=True)
+    )
+
+
+def _gap(one: Tensor, other: Tensor | None = None) -> float:
+    """The distance from the other tensor, or from zero. NaN is as far from a number as infinity is."""
+    far = torch.finfo(torch.float32).max
+    difference = one.double().nan_to_num(far, far, -far)
+    if other is not None:
+        difference = difference - other.double().nan_to_num(far, far, -far)
+    return difference.norm().item()

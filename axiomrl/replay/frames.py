@@ -1,0 +1,43 @@
+"""Stacks of frames, stored as the numbers of their frames, and each frame once."""
+
+import torch
+from torch import Tensor
+
+from axiomrl.envs.layout import Layout
+from axiomrl.replay.ring import Ring, Span
+
+SPARE_SHARE, SPARE_FRAMES = 0.03, 1024  # an episode's first row takes a whole stack
+
+
+def stacked_fields(layout: Layout, depth: int) -> list[str]:
+    """The observation's images that stack that many frames along their first axis."""
+    return [part.field for part in layout.observations if part.kind == "image" and part.shape[0] == depth > 1]
+
+
+def frames_for(rows: int) -> int:
+    """How many frames to keep for that many rows."""
+    return rows + int(SPARE_SHARE * rows) + SPARE_FRAMES
+
+
+def add_stacks(
+    ring: Ring, span: Span, stacks: Tensor, new: Tensor, joined: Tensor, held: Tensor, earlier: Tensor
+) -> Tensor:
+    """Stores the frames of the `new` stacks [T + 1, B, depth, ...], and returns their numbers.
+
+    A `joined` row is stored already: as the last row of the `earlier` column [B] of this batch, or, where
+    that is negative, with the frames in `held` [B, depth].
+    """
+    depth = stacks.shape[2]
+    shifted = torch.zeros_like(new)
+    shifted[1:] = (stacks[1:, :, :-1] == stacks[:-1, :, 1:]).flatten(2).all(2) & (new | joined)[:-1]
+    newest = span.extend(torch.where(shifted, 1, depth) * new)
+    layers: list[Tensor] = []  # from the newest frame of each stack to the oldest
+    for age in range(depth):
+        layer = torch.where(shifted, layers[-1].roll(1, 0), newest - age) if age else newest
+        layers.append(
+            torch.where(joined, torch.where(earlier < 0, held[:, -1 - age], layer[-1, earlier]), layer)
+        )
+    numbers = torch.stack(layers[::-1], 2)
+    written = torch.stack([new & ~shifted] * (depth - 1) + [new], 2)
+    ring.write(span.places(numbers, written), stacks)
+    return numbers

@@ -1,0 +1,37 @@
+"""Puts a learner together, for whichever host runs it."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from axiomrl.learner.loop import Learner
+from axiomrl.learner.offline import OfflineLearner
+from axiomrl.learner.progress import Hooks, Progress
+from axiomrl.runtime.job import TrainingJob
+from axiomrl.sampling.pipeline import Pipeline, Stream
+from axiomrl.shared.messages import Event
+from axiomrl.sources.base import BatchSource
+from axiomrl.storage.datasets import read_dataset
+
+
+def build_learner(
+    pipeline: Pipeline,
+    job: TrainingJob,
+    source: BatchSource | None,
+    emit: Callable[[Event], object],
+    stopping: Callable[[], bool],
+    rank: int = 0,
+) -> Learner | OfflineLearner:
+    """From the newest checkpoint. A run with a dataset has no `source`. Only the first of several saves."""
+    config, telemetry = pipeline.config, pipeline.telemetry
+    trainer, counters = job.restore(config, None if rank else pipeline.opponents)
+    torch.manual_seed(pipeline.seed(Stream.LEARNER, *[rank] * bool(rank)))  # for noise and dropout
+    # Several learners could not agree on a moment to stop at.
+    interrupting = stopping if config.learners == 1 else bool
+    hooks = Hooks(emit, bool if rank else partial(job.save, trainer, counters), stopping, interrupting)
+    progress = partial(Progress, counters, config, telemetry, telemetry.meter("learner", rank), hooks)
+    if source:
+        return Learner(source, trainer, progress(trainer.metrics))
+    dataset = read_dataset(config, job.policy_map.layouts[0], pipeline.batch_device)
+    return OfflineLearner(dataset, config.batch_size or 1, trainer, progress(trainer.metrics))

@@ -1,0 +1,74 @@
+"""What a device can do to a run: hang in a call, or crash in a capture."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from axiomrl.runtime import recoveries
+from axiomrl.runtime.processes.watchdog import Calls
+from axiomrl.shared.messages import Fault
+from axiomrl.shared.telemetry import Telemetry
+from tests.running import metrics_of
+
+SMALL = ("--num-workers", 1, "--num-envs", 8, "--rollout", 8, "--epochs", 1, "--minibatches", 1)
+QUIZ = (*SMALL, "--env", "tests.probes:Quiz", "--inference", "central", "--lr", 0.03, "--total-steps", 8000)
+
+
+def test_an_update_or_an_inference_call_that_spins_is_a_fault_like_any_other(launch):
+    flags = ("--encoder", "tests.torch_parts:Spins", "--total-steps", "1e12", "--update-timeout", 4)
+    run = launch(*SMALL, *flags).wait_for_progress()
+    for file, what in {"learning": "an update", "acting": "an inference call"}.items():
+        Path(file).touch()
+        run.wait_for_output(f"{what} hung for over 4 s (--update-timeout). The pipeline is being rebuilt")
+        run.wait_for_progress().wait_for_progress()
+    run.interrupt()
+    assert len(re.findall(r"torch_parts.py.* in forward", run.output)) == 2
+    assert (run.summary["restarts"], run.processes()) == (2, [])
+
+
+@pytest.mark.thorough
+def test_a_slow_first_update_is_no_fault(launch):
+    run = launch(*SMALL, "--encoder", "tests.torch_parts:SlowAtFirst", "--total-steps", 200)
+    assert (run.wait(), run.summary["restarts"]) == (0, 0), run.output
+
+
+def test_a_gradient_step_restarts_the_default_limit_and_only_a_return_restarts_a_given_one():
+    telemetry = Telemetry(1, 1, 1, keeps_spans=False)
+    calls, meter = Calls(telemetry["learner"]), telemetry.meter("learner")
+
+    def after(seconds):
+        calls.tick(0)
+        calls.tick(seconds)
+        return np.concatenate([calls.seconds, calls.seconds_since_beat]).tolist()
+
+    with meter:
+        assert after(5) == [5, 5]
+        meter.beat()
+        assert after(2) == [7, 2]
+    assert after(9) == [0, 0]
+
+
+def test_faults_that_are_far_apart_end_a_run_that_gets_no_further(monkeypatch):
+    now, fault = [0], Fault("it hung", "It was rebuilt.")
+    monkeypatch.setattr(recoveries, "monotonic", lambda: now[0])
+    stuck, moving = recoveries.Recoveries(2), recoveries.Recoveries(2)
+    for now[0] in (1000, 2000, 3000):
+        moving.note_progress()
+        verdicts = [each.admit(fault) is None for each in (stuck, moving)]
+    assert verdicts == [False, True]
+
+
+def test_a_run_learns_with_graphs_in_inference_and_in_the_learner(launch):
+    run = launch(*QUIZ, "--encoder", "tests.torch_parts:Graphable")
+    assert run.wait() == 0 and "without CUDA graphs" not in run.output, run.output
+    assert sorted(file.name[-7:] for file in Path().glob("captured by *")) == ["inferen", "learner"]
+    assert metrics_of(run.dir)[-1]["episode_return"] > 0.8
+
+
+def test_a_crash_in_a_capture_is_told_in_one_line_and_the_run_goes_on_eagerly(launch):
+    run = launch(*QUIZ, "--encoder", "tests.torch_parts:CrashesInCapture")
+    assert run.wait() == 0 and run.output.count("without CUDA graphs") == 1, run.output
+    assert (run.summary["restarts"], run.processes()) == (0, [])
+    assert metrics_of(run.dir)[-1]["episode_return"] > 0.8
