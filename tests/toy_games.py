@@ -205,7 +205,7 @@ class EitherTeam(ParallelEnv):
 
     def reset(self, seed=None, options=None):
         self.agents = list(self.envs)
-        return self._by_agent([env.reset(seed=seed) for env in self.envs.layout()])
+        return self._by_agent([env.reset(seed=seed) for env in self.envs.values()])
 
     def step(self, actions):
         results = self._by_agent([env.step(actions[agent]) for agent, env in self.envs.items()])
