@@ -1,0 +1,68 @@
+"""Times rsl_rl's PPO on the joints workload: python -m benchmarks.gpu.peers.time_rsl_rl JSON."""
+
+import contextlib
+import time
+
+import torch
+from rsl_rl.env import VecEnv
+from rsl_rl.runners import OnPolicyRunner
+from tensordict import TensorDict
+
+from benchmarks.gpu.joints import EPISODE_STEPS, JOINTS, Joints
+from benchmarks.gpu.peers.common import print_result, read_request
+from benchmarks.gpu.workloads import is_timed
+
+
+class Env(VecEnv):
+    """Joints, behind rsl_rl's interface."""
+
+    def __init__(self, count, device):
+        self.inner, self.cfg, self.device = Joints(count, device), {}, device
+        self.num_envs, self.num_actions, self.max_episode_length = count, JOINTS, EPISODE_STEPS
+        self.episode_length_buf = self.inner.age
+        self.observed = self.inner.reset()[0]
+
+    def get_observations(self):
+        return TensorDict({"policy": self.observed}, [self.num_envs])
+
+    def step(self, actions):
+        self.observed, reward, terminated, truncated, _ = self.inner.step(actions)
+        return self.get_observations(), reward, terminated | truncated, {"time_outs": truncated}
+
+
+class Timed(Exception):
+    """Ends training, which a callback has no other way to do."""
+
+
+def main():
+    """Trains until the run is timed."""
+    work, request = read_request()
+    marks = []
+
+    def mark(runner, iteration, *_):
+        marks.append((time.time(), iteration * work.batch))
+        if is_timed(marks, request.seconds):
+            raise Timed
+
+    torch.backends.cuda.matmul.allow_tf32 = True  # as Isaac Lab's training script sets it
+    model = {"class_name": "MLPModel", "hidden_dims": work.hidden, "activation": work.activation}
+    model["obs_normalization"] = work.normalize
+    passes = {"num_learning_epochs": work.epochs, "num_mini_batches": work.minibatches}
+    settings = {
+        "num_steps_per_env": work.rollout,
+        "save_interval": 10**9,
+        "obs_groups": {"actor": ["policy"], "critic": ["policy"]},
+        "actor": model | {"distribution_cfg": {"class_name": "GaussianDistribution", "init_std": 0.5}},
+        "critic": dict(model),
+        "algorithm": {"class_name": "PPO", "entropy_coef": 0} | passes,
+        "torch_compile_mode": None,
+    }
+    runner = OnPolicyRunner(Env(work.envs, request.device), settings, None, request.device)
+    runner.iteration_callbacks.append(mark)
+    with contextlib.suppress(Timed):
+        runner.learn(10**9)
+    print_result(marks)
+
+
+if __name__ == "__main__":
+    main()
