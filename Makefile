@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # The extras are compiled as they are first used, which takes a fraction of compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test thorough lint
+.PHONY: run test thorough lint gpu
 
 # make run ARGS="--algo ppo --num-workers 8"
 run: .venv/core
@@ -16,6 +16,10 @@ test: .venv/dev
 
 thorough: .venv/dev
 	$(BIN)/pytest -m thorough $(ARGS)
+
+# Depends on no venv, since it must install nothing. To rehearse: make gpu ARGS="--device cpu --shrink 64"
+gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
