@@ -26,6 +26,7 @@ OTHERS_FLAGS = {
     "--generate",
 }
 OTHERS_FLAGS |= {"--exclude", "--nodes", "--ntasks-per-node", "--block"}
+OTHERS_FLAGS |= {"--only", "--timed-seconds", "--peers", "--minutes", "--shrink"}
 SHORT = "--total-steps 12_000 --max-seconds 3"
 MAZE = """
 import gymnasium as gym

@@ -42,12 +42,12 @@ class Tracer:
 
     def __call__(self, frame, event, argument):
         file = Path(frame.f_code.co_filename)
-        if not (self.started and file.is_relative_to(ROOT / "axiomrl")):
+        if not file.is_relative_to(ROOT / "axiomrl"):
             return None
         if frame.f_code.co_qualname == "Inference.serve":
             self.acting += {"call": 1, "return": -1}.get(event, 0)
         name = str(file.relative_to(ROOT / "axiomrl"))
-        if not self.acting and name not in self.files:
+        if self.started and not self.acting and name not in self.files:
             held = [
                 each for key, each in frame.f_locals.items() if key != "self" or name == "device/staging.py"
             ]
@@ -64,5 +64,4 @@ def test_at_most_12_files_handle_an_observation_between_the_env_and_its_gradient
         train_serially(env=Wide, total_steps=1, rollout=4, minibatches=2)
     finally:
         sys.settrace(outside)
-    print(tracer.files)
     assert tracer.files == named and len(named) <= 12

@@ -49,7 +49,7 @@ def test_it_trains_in_processes_and_resumes_with_its_network_and_its_settings():
         axiomrl.train(run_dir="run", probe_size=6)
 
     Path("predictive.py").unlink()
-    script = "import axiomrl, numpy; print(axiomrl.load('run').act(numpy.eye(4)[2]))"
+    script = "import axiomrl, numpy; print(axiomrl.load('run').act(numpy.eye(3)[2]))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2\n"
 
 

@@ -24,5 +24,5 @@ class Learner:
             trainer.after_update(batch.episodes, progress.counters)
             self._source.publish(progress.counters.version, trainer.weights)
             statistics = trainer.review(measured)
-        progress.count_samples(batch)
+        progress.count_samples(batch.episodes, batch.stale_steps, batch.max_lag, batch.node_steps)
         progress.record(statistics | batch.metrics)

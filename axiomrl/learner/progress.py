@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from axiomrl.config.settings import Config
 from axiomrl.learner.reports import Reporter
-from axiomrl.shared.counters import Counters, has_crossed
+from axiomrl.shared.counters import Counters, EpisodeSummary, has_crossed
 from axiomrl.shared.messages import Event, Fault, Finished, Saved, Started
 from axiomrl.shared.telemetry import Meter, Telemetry
-from axiomrl.sources.base import Batch
 
 log = logging.getLogger(__name__)
 
@@ -64,15 +63,17 @@ class Progress:
         self.counters.steps += steps
         self.counters.gradient_steps += gradient_steps
 
-    def count_samples(self, batch: Batch) -> None:
+    def count_samples(
+        self, episodes: list[EpisodeSummary], stale_steps: int, max_lag: int, node_steps: dict[str, int]
+    ) -> None:
         """Counts a batch's episodes, its lag and where it came from."""
         counters = self.counters
-        counters.stale_steps += batch.stale_steps
-        for episodes in batch.episodes:
-            counters.episodes.add(episodes)
-        for node, steps in batch.node_steps.items():
+        counters.stale_steps += stale_steps
+        for each in episodes:
+            counters.episodes.add(each)
+        for node, steps in node_steps.items():
             counters.node_steps[node] = counters.node_steps.get(node, 0) + steps
-        self._reporter.note_lag(batch.max_lag)
+        self._reporter.note_lag(max_lag)
 
     def record(self, statistics: dict[str, float]) -> None:
         """Takes an update's statistics, and then reports or saves if that is due."""

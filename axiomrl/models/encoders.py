@@ -71,7 +71,8 @@ class PartEncoder(nn.Module):
     def forward(self, parts: dict[str, Tensor]) -> Tensor:
         features = [self.images[index](parts[key]) for index, key in enumerate(self._image_keys)]
         if self.mlp is not None:
-            features.append(self.mlp(joined([_flat(parts[key]) for key in self._flat_keys])))
+            flat = [_flat(parts[key]) for key in self._flat_keys]
+            features.append(self.mlp(torch.cat(flat, 1) if len(flat) > 1 else flat[0]))
         return joined(features)
 
 
