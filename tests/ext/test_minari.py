@@ -9,6 +9,7 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 import axiomrl
+from tests.algorithms.spies import joined, spy_on
 from tests.commands import axiomrl_command
 from tests.running import ROOT, train_serially, weights_of
 
@@ -33,6 +34,17 @@ def one_step(action, reward):
         rewards=[reward],
         terminations=[True],
         truncations=[False],
+    )
+
+
+def two_steps(action, reward):
+    """From [0] to [1] for nothing, whatever is done; there the action earns the reward, and ends it."""
+    return EpisodeBuffer(
+        observations=np.float32([[0], [1], [1]]),
+        actions=np.float32([[5], [action]]),
+        rewards=[0.0, reward],
+        terminations=[False, True],
+        truncations=[False, False],
     )
 
 
@@ -86,9 +98,10 @@ def test_a_clone_acts_as_the_recorded_policy_does_in_any_spaces(probe):
 
 
 def test_iql_prefers_the_better_action_where_bc_takes_the_mean(caplog):
-    write_without_env("mixed-v0", [one_step(2, 0.0), one_step(8, 1.0)] * 5)
+    write_without_env("mixed-v0", [two_steps(2, 0.0), two_steps(8, 1.0)] * 5)
     settings = {key: value for key, value in QUICK.items() if key != "eval_every"} | {
         "target_rate": 0.1,
+        "gamma": 0.5,
         "total_steps": 25_000,
     }
     clone, iql = (
@@ -98,7 +111,16 @@ def test_iql_prefers_the_better_action_where_bc_takes_the_mean(caplog):
     assert clone.act([1]) == pytest.approx([5], abs=0.3)
     assert iql.act([1]) == pytest.approx([8], abs=0.3)
     assert iql.value([1]) == pytest.approx(0.7, abs=0.05)  # the 0.7 expectile of 0 and 1
+    assert iql.value([0]) == pytest.approx(0.5 * 0.7, abs=0.05)  # which only a bootstrap brings here
     assert "no evaluation" in caplog.text
+
+
+@pytest.mark.parametrize(("reward_clip", "learned"), [(None, {-7, 0.5, 3}), (2, {-2, 0.5, 2})])
+def test_a_datasets_rewards_are_clipped_if_asked(reward_clip, learned, monkeypatch):
+    write_without_env("paid-v0", [one_step(5, reward) for reward in (-7.0, 0.5, 3.0)])
+    minibatches = spy_on("iql", monkeypatch)
+    train_serially(algo="iql", dataset="paid-v0", reward_clip=reward_clip, hidden=8, batch_size=64)
+    assert set(joined(minibatches).reward.tolist()) == learned
 
 
 def test_a_missing_spoiled_or_mismatched_dataset_is_refused():
