@@ -1,11 +1,17 @@
 """Really tries an algorithm with a feature of docs/features.md: python -m tests.crossing ALGO FEATURE."""
 
+import io
+import json
 import shlex
 import sys
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
+import minari
+import numpy as np
 import torch
+from minari.data_collector import EpisodeBuffer
 
 import axiomrl
 from axiomrl.algorithms.parts.base import find_algorithm
@@ -21,8 +27,14 @@ QUICK = SMALL | {
     "hidden": 8,
     "minibatches": 2,
     "learning_starts": 40,
-    "replay_ratio": 0.1,
+    "replay_ratio": 0.2,
+    "lr": 0.05,
+    "lr_schedule": "constant",
+    "normalize_obs": False,
+    "gamma": 0,  # an action changes nothing but its own reward
 }
+OBSERVATIONS = np.float32([(x, y) for x in (-0.3, 0, 0.3) for y in (-0.3, 0, 0.3)])
+TWO_POLICIES = ("several policies", "--population 2")
 IN_PROCESSES = {"serial": False, "num_workers": 2}
 
 
@@ -37,6 +49,8 @@ def settings_for(algo, feature):
         settings |= {"dataset": _recorded(kwargs), "batch_size": 8, "eval_every": 10**6, "eval_episodes": 1}
     if feature == "several policies":
         settings["policies"] = {"left": "one", "right": "other"}
+    if feature in TWO_POLICIES:  # each gets half of the steps
+        settings["replay_ratio"] *= 2.5
     given = parse_flags(shlex.split(feature)).given() if feature.startswith("--") else {}
     return settings | {"serial": True} | (IN_PROCESSES if given.keys() & {"ray", "learners"} else {}) | given
 
@@ -44,19 +58,50 @@ def settings_for(algo, feature):
 def attempt(algo, feature):
     """Raises SettingsError if the pair is refused, and anything else if it does not work."""
     settings = settings_for(algo, feature)
-    run = axiomrl.train(**settings, run_dir="run", keep_checkpoints=2)
+    run = axiomrl.train(**settings, run_dir="run")
     assert (run.status, run.restarts) == ("finished", 0) and run.steps >= 200 and run.gradient_steps > 0
-    first, last = torch.load("run/checkpoints/step-0.pt"), latest_checkpoint("run")
-    assert len(last["algorithms"]) == 1 + (feature in ("several policies", "--population 2"))
-    for before, after in zip(first["algorithms"], last["algorithms"], strict=True):
-        trained = [name for name in after["policy"] if name.startswith("actor.")]
-        assert trained and not any(before["policy"][name].equal(after["policy"][name]) for name in trained)
+    assert len(latest_checkpoint("run")["algorithms"]) == 1 + (feature in TWO_POLICIES)
+    _has_learned(settings)
     AFTERWARDS.get(feature, lambda *_: None)(run, settings)
 
 
+def _best_action(box, masked):
+    return 1 if box or masked else 2
+
+
+def _greedy_actions(settings):
+    """A row for each policy and member, with a column for each of OBSERVATIONS."""
+    mask, actions = [1, 1, 0] if settings["env_kwargs"]["masked"] else None, []
+    for policy in settings.get("policies", [None]):
+        for member in range(settings.get("population", 1)):
+            agent = axiomrl.load("run", policy=policy, member=member)
+            for observation in OBSERVATIONS:
+                agent.reset()
+                actions.append(float(np.sum(agent.act(observation, mask))))
+    return np.reshape(actions, (-1, len(OBSERVATIONS)))
+
+
+def _has_learned(settings):
+    """The env pays for high actions. Each policy's mean must be well above chance, which is 0 in a Box."""
+    actions, kwargs = _greedy_actions(settings), settings["env_kwargs"]
+    enough = 0.3 if kwargs["box"] else 0.75 * _best_action(**kwargs)  # chance gets half of the best choice
+    assert (actions.mean(1) > enough).all(), actions
+
+
 def _resumes(run, settings):
-    resumed = axiomrl.train(run_dir="run", total_steps=2 * run.steps)
+    """With rates of almost 0, all networks must end where the first start left them."""
+    (before,) = latest_checkpoint("run")["algorithms"]
+    resumed = axiomrl.train(run_dir="run", total_steps=2 * run.steps, lr=1e-9, target_rate=1e-9)
     assert resumed.steps >= 2 * run.steps and resumed.gradient_steps > run.gradient_steps
+    (after,) = latest_checkpoint("run")["algorithms"]
+    torch.testing.assert_close(_networks_in(after), _networks_in(before))
+
+
+def _networks_in(state):
+    """Without the running statistics and the exploration, which move at any rate."""
+    moving = ("inputs.", "returns.", "head.exploration")
+    tensors = state["policy"] | state.get("private", {})
+    return {name: each for name, each in tensors.items() if not name.startswith(moving)}
 
 
 def _repeats_in_processes(run, settings):
@@ -66,7 +111,12 @@ def _repeats_in_processes(run, settings):
 
 
 def _evaluates(run, settings):
-    axiomrl_command("eval", "run", "--episodes", 2)
+    """An episode has five steps, each of which pays its action."""
+    with redirect_stdout(io.StringIO()) as printed:
+        axiomrl_command("eval", "run", "--episodes", 4, "--json")
+    result, actions = json.loads(printed.getvalue()), _greedy_actions(settings)
+    assert (result["episodes"], result["mean_length"], result["steps"]) == (4, 5, run.steps)
+    assert actions.min() - 0.05 < result["mean_return"] / 5 < actions.max() + 0.05
 
 
 def _exports(suffix, run, settings):
@@ -90,9 +140,26 @@ AFTERWARDS = {
 
 
 def _recorded(kwargs):
-    teacher = QUICK | {"env": EitherActions, "env_kwargs": kwargs, "total_steps": 1, "serial": True}
-    axiomrl.train(**teacher, run_dir="teacher")
-    axiomrl_command("record", "teacher", "--dataset", "taught-v0", "--episodes", 5, "--stochastic")
+    """A dataset of a teacher who takes the best action four times in five, and otherwise 0."""
+    env, episodes = EitherActions(**kwargs), []
+    for seed in range(5):
+        actions = _best_action(**kwargs) * (np.arange(5) != seed)
+        actions = np.float32(actions[:, None]) if kwargs["box"] else actions
+        first = env.reset(seed=seed)[0]
+        seen, rewards, terminations, truncations, _ = map(list, zip(*map(env.step, actions), strict=True))
+        episodes.append(
+            EpisodeBuffer(
+                observations=np.stack([first, *seen]),
+                actions=actions,
+                rewards=rewards,
+                terminations=terminations,
+                truncations=truncations,
+                infos={name: np.stack([each] * 6) for name, each in env.info.items()},
+            )
+        )
+    minari.create_dataset_from_buffers(
+        "taught-v0", episodes, observation_space=env.observation_space, action_space=env.action_space
+    )
     return "taught-v0"
 
 
