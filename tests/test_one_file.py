@@ -6,7 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.running import ROOT
+import pytest
+
+from tests.running import ROOT, latest_checkpoint
 
 ALGORITHM = """
 from torch import nn
@@ -32,9 +34,24 @@ import gymnasium as gym
 import axiomrl
 
 
-class Poles(axiomrl.EnvFamily):
+class Echo(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, wage):
+        self.wage = wage
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(2))
+        return self.cue, {}
+
+    def step(self, action):
+        return self.cue, self.wage * float(action == self.cue), True, False, {}
+
+
+class Echoes(axiomrl.EnvFamily):
     def matches(self):
-        return self.module == "poles"
+        return self.module == "echoes"
 
     def load(self):
         pass
@@ -46,13 +63,14 @@ class Poles(axiomrl.EnvFamily):
         return False
 
     def make(self):
-        return gym.make("CartPole-v1", max_episode_steps=int(self.name))
+        return Echo(wage=int(self.name))
 """
 SCRIPT = """
 import axiomrl
 
-run = axiomrl.train(algo="deep", env="poles:3", total_steps=600, learning_starts=100, serial=True)
-print(run.episode_return, run.gradient_steps > 0, axiomrl.load(run.dir).act([0, 0, 0, 0]) in (0, 1))
+quick = {"total_steps": 600, "learning_starts": 100, "replay_ratio": 0.25, "hidden": 16, "lr": 0.03}
+agent = axiomrl.load(axiomrl.train(algo="deep", env="echoes:3", serial=True, run_dir="run", **quick).dir)
+print(agent.act(0), agent.act(1), agent.value(0), agent.value(1))
 """
 
 
@@ -60,6 +78,7 @@ def test_a_new_algorithm_with_its_own_network_trains_on_a_new_family():
     for package in ("axiomrl", "axiomrl_ext"):
         shutil.copytree(ROOT / package, package)
     Path("axiomrl/algorithms/deep.py").write_text(ALGORITHM)
-    Path("axiomrl_ext/families/poles.py").write_text(FAMILY)
+    Path("axiomrl_ext/families/echoes.py").write_text(FAMILY)
     printed = subprocess.check_output([sys.executable, "-c", SCRIPT], env=os.environ | {"PYTHONPATH": "."})
-    assert printed.split() == [b"3.0", b"True", b"True"]
+    assert list(map(float, printed.split())) == pytest.approx([0, 1, 3, 3], abs=0.1)
+    assert latest_checkpoint("run")["algorithms"][0]["policy"]["head.dueling.2.weight"].shape == (3, 5)

@@ -1,5 +1,6 @@
 """The readable single files under docs/ make the library's update."""
 
+import math
 import re
 
 import pytest
@@ -119,9 +120,57 @@ def test_sac_makes_the_same_update():
     assert_close(ours, theirs, atol=2e-5, rtol=0)
 
 
-@pytest.mark.parametrize(("algo", "length"), [("ppo", 2), ("impala", 2), ("dqn", 1020), ("sac", 1005)])
-def test_it_runs_without_the_library(algo, length, capsys):
-    file = ROOT / "docs" / f"{algo}.py"
+def run_alone(algo, length, monkeypatch):
+    """Runs the file's own loop. Returns it, and the batches that it updated on."""
+    file, batches = ROOT / "docs" / f"{algo}.py", []
     assert not re.search(r"(import|from) axiomrl", file.read_text())
-    import_module(str(file)).main(length)
-    assert re.search(r"\d: return", capsys.readouterr().out)
+    single = import_module(str(file))
+    update = single.update
+
+    def noting(*arguments):
+        batches.append(arguments[-1])
+        update(*arguments)
+
+    monkeypatch.setattr(single, "update", noting)
+    single.main(length)
+    return single, batches
+
+
+def assert_steps_of_cartpole(observation, action, reward, terminated, following):
+    """The cart and the pole move at their speeds for 0.02 s, and the action pushes the cart."""
+    assert_close(following[:, ::2], observation[:, ::2] + 0.02 * observation[:, 1::2])
+    assert (following[:, 1] > observation[:, 1]).equal(action == 1)
+    assert (reward == 1).all()
+    assert terminated.equal((following[:, 0].abs() > 2.4) | (following[:, 2].abs() > math.radians(12)))
+
+
+@both_files
+def test_an_on_policy_file_updates_on_the_steps_that_its_envs_took(algo, monkeypatch, capsys):
+    _, (first, second) = run_alone(algo, 2, monkeypatch)
+    assert second["observation"][0].equal(first["observation"][-1])
+    for batch in (first, second):
+        acted = ~batch["final"][:-1]
+        now = (batch[name][:-1][acted] for name in ("observation", "action", "reward"))
+        assert_steps_of_cartpole(*now, *(batch[name][1:][acted] for name in ("terminated", "observation")))
+    returns = re.findall(r"update \d: return (.*)", capsys.readouterr().out)
+    assert len(returns) == 2 and 10 < float(returns[0]) < 40  # chance keeps the pole up for about 22 steps
+
+
+def test_the_dqn_file_updates_on_the_steps_that_its_env_took(monkeypatch, capsys):
+    single, batches = run_alone("dqn", 1020, monkeypatch)
+    observation, action, reward, discount, following = map(torch.cat, zip(*batches, strict=True))
+    assert_steps_of_cartpole(observation, action, reward, discount == 0, following)
+    assert (discount[discount > 0] == single.GAMMA).all()
+    step, total = re.findall(r"step (\d+): return (\d+)", capsys.readouterr().out)[0]
+    assert int(total) == int(step) + 1
+
+
+def test_the_sac_file_updates_on_the_steps_that_its_env_took(monkeypatch, capsys):
+    single, batches = run_alone("sac", 1005, monkeypatch)
+    observation, action, reward, discount, following = map(torch.cat, zip(*batches, strict=True))
+    (cos, sin, speed), torque = observation.unbind(1), 2 * action.squeeze(1)
+    cost = sin.atan2(cos) ** 2 + 0.1 * speed**2 + 0.001 * torque**2
+    assert_close(reward, -cost, atol=1e-4, rtol=0)
+    assert_close(following[:, 2], (speed + 0.05 * (15 * sin + 3 * torque)).clamp(-8, 8), atol=1e-4, rtol=0)
+    assert (discount == single.GAMMA).all()  # its episodes end only by the time limit
+    assert re.findall(r"step (\d+): return -", capsys.readouterr().out) == ["199", "399", "599", "799", "999"]

@@ -11,6 +11,7 @@ from gymnasium import spaces
 import axiomrl
 from axiomrl.experiment.playing.evaluation import evaluate
 from axiomrl.storage.checkpoints import open_checkpoint
+from tests.algorithms.spies import joined, spy_on
 from tests.commands import axiomrl_command
 from tests.probes import TimeLimited
 from tests.running import ROOT, metrics_of, train_serially, weights_of
@@ -89,15 +90,43 @@ def test_a_resume_learns_at_once_only_from_a_saved_replay(saved, caplog):
     assert (second.gradient_steps > first.gradient_steps) == saved != ("filled afresh" in caplog.text)
 
 
-def test_dqn_takes_pixels_many_agents_and_a_population():
-    small = QUICK | {"algo": "dqn", "replay_ratio": 0.02, "batch_size": 4, "total_steps": 300}
-    runs = {
-        "pixels": {"env": "PongNoFrameskip-v4", "num_envs": 2},
-        "agents": {"env": "tests.toy_games:Turns", "self_play": True},
-        "population": {"population": 2, "population_every": 100, "total_steps": 800},
-    }
-    for name, settings in runs.items():
-        assert train_serially(**small | settings, run_dir=name).gradient_steps > 0
+def drawn_by_dqn(monkeypatch, **settings):
+    minibatches = spy_on("dqn", monkeypatch)
+    train_serially(
+        **QUICK | {"algo": "dqn", "n_step": 1, "replay_ratio": 0.02, "total_steps": 300} | settings
+    )
+    return joined(minibatches)
+
+
+def test_dqn_learns_from_pixels():
+    quick = QUICK | {"lr": 0.001, "batch_size": 16, "replay_ratio": 0.15, "total_steps": 300}
+    agent = axiomrl.load(train_serially(**quick, algo="dqn", env="tests.toy_envs:Pixels", gamma=0).dir)
+    for cue in range(3):
+        picture = np.zeros((12, 9, 3), np.uint8)
+        picture[4 * cue : 4 * cue + 4] = 255
+        assert agent.act(picture) == cue
+
+
+def test_dqn_sees_ataris_stack_move_on_by_one_frame(monkeypatch):
+    drawn = drawn_by_dqn(monkeypatch, env="PongNoFrameskip-v4", num_envs=2, batch_size=4)
+    stacks, next_stacks = drawn.rows["observation"], drawn.next_rows["observation"]
+    assert stacks.shape[1:] == (4, 84, 84)
+    assert next_stacks[:, :-1].equal(stacks[:, 1:]) and not next_stacks.equal(stacks)
+
+
+def test_dqn_in_self_play_pairs_each_move_with_its_own_agents_reward_and_next_turn(monkeypatch):
+    drawn = drawn_by_dqn(monkeypatch, env="tests.toy_games:Turns", self_play=True)
+    agents, counts = drawn.rows["observation"].unbind(1)
+    assert drawn.reward.equal(counts + drawn.action.squeeze(1) / 2)
+    assert drawn.next_rows["observation"].equal(torch.stack([agents, counts + 1], 1))
+
+
+def test_each_member_of_a_population_of_dqns_learns():
+    population = {"population": 2, "population_every": 200, "total_steps": 800}
+    train_serially(**QUICK | population, algo="dqn", env="tests.probes:Quiz", gamma=0)
+    for member in range(2):
+        agent = axiomrl.load("run", member=member)
+        assert [agent.act(cue) for cue in np.eye(3)] == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
+from mpe2 import simple_spread_v4
+from pettingzoo.classic import connect_four_v3
 
 import axiomrl
 from tests.commands import axiomrl_command
@@ -29,10 +32,30 @@ def test_simple_tag_gets_a_policy_for_each_kind_of_agent_and_is_filmed():
     assert Path("tag.mp4").stat().st_size > 1000
 
 
-@pytest.mark.parametrize(
-    "env", ["mpe2.simple_spread_v4:parallel_env", "pettingzoo.classic.connect_four_v3:env"]
-)
-def test_mappo_and_check_take_either_api(env, capsys):
-    assert train_serially(env=env, algo="mappo").gradient_steps > 0
-    axiomrl_command("check", env, "--steps", 50)
-    assert "Policy 'shared' would play" in capsys.readouterr().out
+def test_mappo_and_check_take_a_parallel_env_and_its_state(capsys):
+    name, env = "mpe2.simple_spread_v4:parallel_env", simple_spread_v4.parallel_env()
+    agent = axiomrl.load(train_serially(env=name, algo="mappo", total_steps=400).dir)
+    assert metrics_of("run")[-1]["episode_length"] == 25  # the env's max_cycles
+    seen, state = env.reset(seed=0)[0]["agent_0"], env.state()
+    env.reset(seed=1)
+    assert agent.value(seen, state) != agent.value(seen, env.state())
+
+    axiomrl_command("check", name, "--steps", 50)
+    printed = capsys.readouterr().out
+    assert "Policy 'shared' would play agent_0, agent_1, agent_2." in printed
+    assert "2 episodes ended in 50 steps." in printed
+
+
+def test_mappo_and_check_take_a_turn_based_env_and_its_masks(capsys):
+    name, env = "pettingzoo.classic.connect_four_v3:env", connect_four_v3.env()
+    run = train_serially(env=name, algo="mappo")
+    assert run.episode_return == 0  # the game is zero-sum, unless an illegal move costs one side alone
+    env.reset(seed=0)
+    agent, empty = axiomrl.load(run.dir), {player: env.observe(player) for player in env.agents}
+    seen = empty["player_0"]
+    assert [agent.act(seen, mask=only) for only in np.eye(7)] == list(range(7))
+    env.step(3)
+    assert agent.value(seen, empty) != agent.value(seen, empty | {"player_1": env.observe("player_1")})
+
+    axiomrl_command("check", name, "--steps", 50)
+    assert "Policy 'shared' would play player_0, player_1." in capsys.readouterr().out

@@ -54,11 +54,13 @@ def test_killed_children_are_replaced_and_the_curve_stays_whole(launch):
     assert all(each.is_running() for each in survivors)
 
     for times, role in enumerate(["learner", "inference", "forks"], 1):
-        saved = checkpoint_steps(run.dir)[-1]
+        saved = wait_until(lambda: checkpoint_steps(run.dir)[-1])  # one that holds some training
+        curve = [line for line in metrics_of(run.dir) if line["steps"] <= saved]
+        assert curve[-1]["steps"] == saved
         run.child(role).kill()
         run.wait_for_output(REBUILT, times)
         run.wait_for_progress().wait_for_progress()
-        assert saved == 0 or saved in [line["steps"] for line in metrics_of(run.dir)]
+        assert metrics_of(run.dir)[: len(curve)] == curve  # a start from further back would rewrite it
     run.interrupt()
     steps = [line["steps"] for line in metrics_of(run.dir)]
     assert steps == sorted(set(steps))
