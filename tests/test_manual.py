@@ -1,17 +1,20 @@
 """The manual names only what exists, and its commands run."""
 
+import json
 import os
 import re
 import runpy
 import shlex
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
+import yaml
 
 from axiomrl.cli.flags import parse_flags
-from tests.running import BIN, ROOT, isolated
+from tests.running import BIN, ROOT, checkpoint_steps, isolated, weights_of
 from tests.surface import current
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -106,16 +109,56 @@ def test_its_commands_and_programs_run(page):
         if file := re.match(r"# (\w+.py); train with (.*)", text):
             Path(file[1]).write_text(text)
             for flags in file[2].split(", or "):
-                run(f"axiomrl-run {flags} {SHORT}")
+                train(f"axiomrl-run {flags}")
         else:
             scripts.append(text)
     for words in commands(page):
         if words[0].startswith("axiomrl") and not re.search(r"cuda:|:6379", line := shlex.join(words)):
-            run(f"{line} {SHORT}" if words[0] == "axiomrl-run" else line)
-    run(shlex.join([sys.executable, "-c", "\n".join(scripts)]))
+            (train if words[0] == "axiomrl-run" else use)(line)
+    program = "\n".join(scripts)
+    assert len(runs_made_by(shlex.join([sys.executable, "-c", program]))) == program.count("axiomrl.train(")
+
+
+def train(line):
+    """The command must make one run, with the settings that it spells out."""
+    if "--help" in line:
+        assert "--total-steps" in run(line)
+        return
+    (folder,) = runs_made_by(f"{line} {SHORT}")
+    stored = yaml.safe_load((folder / "config.yaml").read_text())
+    for flag, value in pairwise(shlex.split(line)):
+        if flag == "--run-dir":
+            assert folder == Path(value)
+        elif flag in ("--algo", "--env", "--rnn", "--seed", "--population", "--dataset", "--encoder"):
+            assert str(stored[flag[2:]]).endswith(value)  # a file is stored with its whole path
+
+
+def runs_made_by(line):
+    """Their folders. Each run must have finished with no fault, and saved its last step."""
+    before = set(Path().rglob("summary.json"))
+    run(line)
+    made = set(Path().rglob("summary.json")) - before
+    for file in made:
+        summary = json.loads(file.read_text())
+        assert (summary["status"], summary["restarts"]) == ("finished", 0)
+        assert checkpoint_steps(file.parent)[-1] == summary["steps"] > 0
+        assert weights_of(file.parent).isfinite().all()
+    return [file.parent for file in made]
+
+
+def use(line):
+    """The command must write the file, play the episodes and print the JSON that it asks for."""
+    printed, flags = run(line), dict(pairwise(shlex.split(line)))
+    if "--output" in flags:
+        assert Path(flags["--output"]).stat().st_size > 1000
+    if "--json" in line:
+        result = json.loads(printed)
+        assert result and ("--episodes" not in flags or result["episodes"] == int(flags["--episodes"]))
+    elif "--episodes" in flags:
+        assert f" {flags['--episodes']} episodes" in printed.replace(",", "")
 
 
 def run(line):
     places = {"PATH": f"{BIN}:{os.environ['PATH']}", "MINARI_DATASETS_PATH": str(Path("datasets").absolute())}
     command = isolated(*shlex.split(line)) if "--ray" in line else shlex.split(line)
-    subprocess.run(command, env=os.environ | places, check=True)
+    return subprocess.check_output(command, env=os.environ | places, text=True)
