@@ -1,28 +1,55 @@
-"""Single-agent speed beside an earlier commit, in alternating runs. Run it with nothing else running.
+"""Speed beside an earlier commit, in alternating runs. Run it with nothing else running.
 
 python -m benchmarks.against COMMIT
 """
 
+import json
 import subprocess
+import sys
+from collections.abc import Callable
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 import tyro
 
+from axiomrl.cli.flags import as_flags
+from benchmarks import replay_speed
 from benchmarks.common import ROOT, record
 from benchmarks.peers.workloads import WORKLOADS
 from benchmarks.throughput import flags_for, time_training
 
-SECONDS = 6
+SECONDS = 8
+Rates = dict[str, float]  # steps a second, by the name of the work
 
 
-def main(commit: str, /, workload: str = "cartpole", rounds: int = 5) -> None:
+def time_flags(name: str, flags: list[object]) -> Rates:
+    """Of a whole run."""
+    return {name: time_training(flags, SECONDS)["steps_per_second"]}
+
+
+def time_replay_add() -> Rates:
+    """Through standard input, so that the script imports the package in the working folder."""
+    printed = subprocess.check_output(
+        [sys.executable], input=(ROOT / "benchmarks/replay_add.py").read_bytes()
+    )
+    return {f"replay-add, rollout {rollout}": round(rate) for rollout, rate in json.loads(printed).items()}
+
+
+TIMERS: dict[str, Callable[[], Rates]] = {
+    **{name: partial(time_flags, name, flags_for(work)) for name, work in WORKLOADS.items()},
+    **{name: partial(time_flags, name, as_flags(replay_speed.CONTESTS[name])) for name in ("dqn", "sac")},
+    "replay-add": time_replay_add,
+}
+
+
+def main(commit: str, /, workload: tuple[str, ...] = tuple(TIMERS), rounds: int = 5) -> None:
     """Args:
     commit: The earlier one.
-    workload: One of benchmarks/peers/workloads.py.
-    rounds: Runs of each; the median counts.
+    workload: Those of benchmarks/peers/workloads.py, dqn, sac or replay-add.
+    rounds: Runs of each; the median of the rounds' ratios counts.
     """
     with TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
@@ -30,15 +57,23 @@ def main(commit: str, /, workload: str = "cartpole", rounds: int = 5) -> None:
         Path(folder, "configs").rename(Path(folder, "axiomrl_configs"))
         # The installed entry points name every family of today.
         subprocess.run(["cp", "-rn", ROOT / "axiomrl_ext", folder], check=True)
-        rates: dict[str, list[float]] = {"before": [], "now": []}
-        for _ in range(rounds):
-            for name, place in {"before": Path(folder), "now": ROOT}.items():
-                with chdir(place):  # python -m finds the package here first
-                    rates[name].append(
-                        time_training(flags_for(WORKLOADS[workload]), SECONDS)["steps_per_second"]
-                    )
-    ratio = median(rates["now"]) / median(rates["before"])
-    record("against", {"commit": commit, "workload": workload, "ratio": round(ratio, 3), **rates})
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder, ROOT / "axiomrl"], check=True)
+        for name in workload:
+            runs: dict[str, list[Rates]] = {"before": [], "now": []}
+            for number in range(rounds):
+                for side, place in [("before", Path(folder)), ("now", ROOT)][:: (-1) ** number]:
+                    with chdir(place):  # Python finds the package here first
+                        runs[side].append(TIMERS[name]())
+            record(f"against/{name}", {"commit": commit, "works": _compared(**runs)})
+
+
+def _compared(before: list[Rates], now: list[Rates]) -> dict[str, object]:
+    works: dict[str, object] = {}
+    for work in before[0]:
+        earlier, later = ([each[work] for each in runs] for runs in (before, now))
+        ratio = median(one / other for one, other in zip(later, earlier, strict=True))
+        works[work] = {"ratio": round(ratio, 3), "before": earlier, "now": later}
+    return works
 
 
 if __name__ == "__main__":

@@ -11,14 +11,14 @@ from axiomrl.algorithms import DQN
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 
-ENVS, OBSERVED, ROLLOUTS, BATCHES = 4096, 48, (1, 8, 24), 8
+ENVS, OBSERVED, ROLLOUTS, BATCHES = 4096, 48, (1, 8, 24), 10
 
 
 def seconds_to_add(rollout: int) -> float:
-    """The median over batches that go on from each other."""
+    """The median over batches that go on from each other, once the replay is full."""
     rows, config = (
         rollout + 1,
-        Config(algo="dqn", learning_starts=10**12, normalize_obs=False, replay_size=250_000),
+        Config(algo="dqn", learning_starts=10**12, normalize_obs=False, replay_size=4 * ENVS * rows),
     )
     layout = Layout.of(spaces.Box(-9, 9, (OBSERVED,)), spaces.Discrete(4), {})
     dqn, times = DQN(DQN.network(layout, config), config), []

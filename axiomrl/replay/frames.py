@@ -30,7 +30,7 @@ def add_stacks(
     depth = stacks.shape[2]
     shifted = torch.zeros_like(new)
     shifted[1:] = (stacks[1:, :, :-1] == stacks[:-1, :, 1:]).flatten(2).all(2) & (new | joined)[:-1]
-    newest = span.extend(torch.where(shifted, 1, depth) * new)
+    newest = span.extend((torch.where(shifted, 1, depth) * new).t()).t()
     layers: list[Tensor] = []  # from the newest frame of each stack to the oldest
     for age in range(depth):
         layer = torch.where(shifted, layers[-1].roll(1, 0), newest - age) if age else newest

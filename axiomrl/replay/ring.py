@@ -37,11 +37,11 @@ class Span:
         self.oldest, self.count = self.bounds
 
     def extend(self, sizes: Tensor) -> Tensor:
-        """Makes room for runs of these sizes [T, B], column by column. Returns the last number of each."""
-        last = sizes.t().flatten().cumsum(0) + (self.count - 1)
+        """Makes room for runs of these sizes, one after another. Returns the last number of each."""
+        last = sizes.flatten().cumsum(0) + (self.count - 1)
         self.count.copy_(last[-1] + 1)
         self.oldest.clamp_(min=self.count - self.capacity)
-        return last.view(sizes.shape[::-1]).t()
+        return last.view(sizes.shape)
 
     def places(self, numbers: Tensor, written: Tensor | bool = True) -> Tensor:
         """Where those items lie. The spare place stands for those that are gone, or are not `written`."""

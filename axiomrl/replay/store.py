@@ -89,7 +89,7 @@ class Replay:
         rings, span = self.rings, self._span
         acted = torch.cat([acted_rows(batch), torch.zeros_like(batch["final"][:1])])
         kept = acted | acted.roll(1, 0)
-        first = acted.byte().argmax(0), torch.arange(acted.shape[1], device=self.device)
+        first = _first_true(acted), torch.arange(acted.shape[1], device=self.device)
         entries = batch["column"][0] % OPEN_ROWS
         earlier, is_latest = _repeats(entries)
         ends_open = kept[-1] & ~batch["final"][-1]
@@ -99,12 +99,14 @@ class Replay:
         outlasts = held >= (span.count + kept.sum() - self.capacity).clamp(min=span.oldest)
         goes_on = acted[first] & torch.where(earlier < 0, outlasts, ends_open[earlier])
         for name, waiting in self._rows(held).items():
-            own, before = batch[name][first], batch[name][-1, earlier]
-            goes_on &= torch.where(earlier < 0, _same(own, waiting), _same(own, before))
+            is_held = (earlier < 0).view(-1, *[1] * (waiting.ndim - 1))
+            goes_on &= _same(batch[name][first], torch.where(is_held, waiting, batch[name][-1, earlier]))
         joined = torch.zeros_like(kept).index_put_(first, goes_on)
         new = kept & ~joined
 
-        numbers = span.extend(new)
+        # Row by row is the order in memory, but a row must come after the one that leads to it.
+        numbers = span.extend(new & (earlier < 0))
+        numbers = torch.where(earlier < 0, numbers, span.extend((new & (earlier >= 0)).t()).t())
         numbers = torch.where(joined, torch.where(earlier < 0, held, numbers[-1, earlier]), numbers)
         seen = {name: batch[name] for name in (*self._observed, "terminated")}
         for name, frames in self._stacks.items():
@@ -179,8 +181,14 @@ def _repeats(columns: Tensor) -> tuple[Tensor, Tensor]:
     return earlier, torch.empty_like(repeats).scatter_(0, order, ~repeats.roll(-1))
 
 
+def _first_true(flags: Tensor) -> Tensor:
+    """The row of each column's first true flag, or else the last. `argmax` takes several times as long."""
+    rows_left = torch.arange(len(flags) - 1, -1, -1, dtype=torch.int32, device=flags.device)
+    return len(flags) - 1 - (flags * rows_left[:, None]).amax(0).long()
+
+
 def _same(rows: Tensor, others: Tensor) -> Tensor:
-    return (rows == others).reshape(len(rows), -1).all(1)
+    return (rows != others).reshape(len(rows), -1).byte().amax(1) == 0  # several times as fast as `all`
 
 
 def _rings(
