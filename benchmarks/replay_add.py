@@ -16,10 +16,8 @@ ENVS, OBSERVED, ROLLOUTS, BATCHES = 4096, 48, (1, 8, 24), 10
 
 def seconds_to_add(rollout: int) -> float:
     """The median over batches that go on from each other, once the replay is full."""
-    rows, config = (
-        rollout + 1,
-        Config(algo="dqn", learning_starts=10**12, normalize_obs=False, replay_size=4 * ENVS * rows),
-    )
+    rows = rollout + 1
+    config = Config(algo="dqn", learning_starts=10**12, normalize_obs=False, replay_size=4 * ENVS * rows)
     layout = Layout.of(spaces.Box(-9, 9, (OBSERVED,)), spaces.Discrete(4), {})
     dqn, times = DQN(DQN.network(layout, config), config), []
     observation, final = torch.randn(rows, ENVS, OBSERVED), torch.rand(rows, ENVS) < 0.01

@@ -79,7 +79,10 @@ class Graphed:
             # Each replay starts where an eager call did, so that rounding cannot build up between them.
             for before, after, result in zip(states, states[1:], results, strict=False):
                 before.restore()
-                if not (results_agree(graph.run([]), result) and after.is_reached_from(before)):
+                agrees, replayed = results_agree(graph.run([]), result), self._snapshot()
+                before.restore()
+                graph.run([])
+                if not (agrees and replayed.matches(after, before, again=self._snapshot())):
                     raise GraphError("a replay does not do what the eager code does")
             self._graphs[key] = graph
         except Exception as error:

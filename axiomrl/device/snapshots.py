@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-# A GPU sums in no fixed order, so two runs differ a little. This much is allowed: of how far the eager code
-# moved a tensor, of that tensor's size, and of a result's size.
-OF_CHANGE, OF_SIZE, OF_RESULT = 0.05, 1e-6, 0.05
+# A GPU sums in no fixed order, so two runs differ a little. This much is allowed: of how far two replays
+# are apart, of how far the eager code moved a tensor, of that tensor's size, and of a result's size.
+OF_NOISE, OF_CHANGE, OF_SIZE, OF_RESULT = 10, 0.05, 1e-6, 0.05
 LEAST_IN_STATE, LEAST_IN_RESULT = 1e-6, 1e-3
 
 
@@ -43,12 +43,13 @@ class Snapshot:
         """How far each counter has moved."""
         return [now - then for now, then in zip(self._steps, earlier._steps, strict=True)]
 
-    def is_reached_from(self, earlier: "Snapshot") -> bool:
-        """Whether things now stand as they did in this snapshot, having started from the earlier one."""
-        triples = zip(self._tensors, self._values, earlier._values, strict=True)
-        return self._steps == [each.steps for each in self._counters] and all(
-            _gap(now, wanted) <= OF_CHANGE * _gap(start, wanted) + OF_SIZE * _gap(wanted) + LEAST_IN_STATE
-            for now, wanted, start in triples
+    def matches(self, wanted: "Snapshot", start: "Snapshot", again: "Snapshot") -> bool:
+        """Whether this stands where `wanted` does. Both came from `start`, and `again` repeats this one."""
+        values = zip(self._values, wanted._values, start._values, again._values, strict=True)
+        return self._steps == wanted._steps and all(
+            _gap(own, goal) - OF_NOISE * _gap(own, repeat)
+            <= OF_CHANGE * _gap(first, goal) + OF_SIZE * _gap(goal) + LEAST_IN_STATE
+            for own, goal, first, repeat in values
         )
 
 

@@ -120,4 +120,4 @@ def test_a_replay_that_stays_on_the_host_is_sampled_there_and_learned_from_in_a_
     batch = acted_batch(make_policy(), rollout=2, columns=4, ending=0) | {"column": torch.arange(4)[None]}
     assert algorithm.update(batch, 0)["value_loss"].is_meta
     assert (algorithm.replay.steps, algorithm.gradient_steps) == (8, 4)
-    assert len(launches) == graphs.CHECKED_REPLAYS + 1
+    assert len(launches) == 2 * graphs.CHECKED_REPLAYS + 1

@@ -10,8 +10,10 @@ import torch
 import axiomrl
 from axiomrl.config.settings import Config
 from axiomrl.learner.self_play import SelfPlay
+from axiomrl.learner.trainer import PolicyTrainer
 from axiomrl.shared.counters import Counters, EpisodeSummary
 from axiomrl.shared.opponents import Opponents
+from tests.batches import make_algorithm
 from tests.commands import axiomrl_command
 from tests.running import latest_checkpoint, metrics_of, train_serially
 
@@ -102,17 +104,11 @@ def test_a_frozen_opponent_acts_on_its_own_weights_and_is_never_trained_on():
 
 
 def test_opponents_that_win_are_met_most():
-    class Frozen:
-        counters = Counters()
-
-        def weights(self):
-            return np.zeros(1, np.float32)
-
-    shared, lineup = Opponents(1, 4), Frozen()
-    league = SelfPlay(lineup, shared, Config(opponent_every=1, opponent_share=0.8), {})
-    lineup.counters.steps = 1
-    league.take_stock([])
-    league.take_stock([EpisodeSummary(games={1: (1000, 900), 2: (1000, 100)})])
+    trainer = PolicyTrainer(make_algorithm(hidden=[]))
+    shared, config = Opponents(len(trainer.weights()), 4), Config(opponent_every=1, opponent_share=0.8)
+    self_play = SelfPlay(trainer, shared, config, {}, Counters())
+    self_play.after_update([], Counters(steps=1))
+    self_play.after_update([EpisodeSummary(games={1: (1000, 900), 2: (1000, 100)})], Counters(steps=1))
     rng = np.random.default_rng(0)
     shares = np.bincount([shared.draw(rng) for _ in range(5000)]) / 5000
     assert shares == pytest.approx([0.2, 0.8 * 0.03 / 0.86, 0.8 * 0.83 / 0.86], abs=0.02)

@@ -61,10 +61,10 @@ def test_dqn_learns_among_masked_actions_and_exports():
     axiomrl_command("export", "run", "--output", "q.pt2")
 
 
-@pytest.mark.parametrize("algo", ["sac", "td3"])
-def test_it_learns_actions_within_uneven_bounds(algo):
+@pytest.mark.parametrize(("algo", "lr"), [("sac", 0.03), ("td3", 0.01)])
+def test_it_learns_actions_within_uneven_bounds(algo, lr):
     train_serially(
-        **QUICK | {"lr": 0.03}, algo=algo, env="tests.probes:BoundedActions", total_steps=3200, gamma=0
+        **QUICK | {"lr": lr}, algo=algo, env="tests.probes:BoundedActions", total_steps=3200, gamma=0
     )
     assert greedy_return() > 0.85
 
