@@ -22,7 +22,7 @@ class SAC(OffPolicy):
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
-        return needs_bounded_box(layout) or super().refusal(layout, settings)
+        return needs_bounded_box(layout, settings.simulator) or super().refusal(layout, settings)
 
     def learn(self, batch: Minibatch) -> Tensor:
         policy, critics, log_temperature = self.policy, self.policy.critics, self.log_temperature[0]

@@ -29,7 +29,7 @@ class TD3(OffPolicy):
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
-        return needs_bounded_box(layout) or super().refusal(layout, settings)
+        return needs_bounded_box(layout, settings.simulator) or super().refusal(layout, settings)
 
     @property
     def steps_per_cycle(self) -> int:

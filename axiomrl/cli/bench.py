@@ -52,11 +52,16 @@ def _as_text(result: dict[str, Any]) -> str:
     lines += [f"  {ALONE[stage]:<32}{rate:>10,.0f}" for stage, rate in result["alone"].items()]
     lines += [f"\n{'The whole pipeline':<34}{'steps/s':>10}{'frames/s':>11}  bottleneck"]
     for trial in result["trials"]:
-        placement = trial["placement"]
-        central = f"{placement['inference_workers']} " if "inference_workers" in placement else ""
-        workers = f"{placement['num_workers']} worker{'s' * (placement['num_workers'] > 1)}"
-        name = f"{workers}, {central}{placement['inference']} inference"
+        name = _described(trial["placement"])
         rates = f"{trial['steps_per_second']:>10,.0f}{trial['frames_per_second']:>11,.0f}"
         lines.append(f"  {name:<32}{rates}  {trial['bottleneck']}")
     notes = result["notes"] or ["No learning setting was changed."]
     return "\n".join([*lines, "", result["advice"], *notes, "The fastest was:", f"  {result['command']}"])
+
+
+def _described(placement: dict[str, Any]) -> str:
+    if "simulator" in placement:
+        return "one simulator, in the learner"
+    central = f"{placement['inference_workers']} " if "inference_workers" in placement else ""
+    workers = f"{placement['num_workers']} worker{'s' * (placement['num_workers'] > 1)}"
+    return f"{workers}, {central}{placement['inference']} inference"

@@ -36,6 +36,7 @@ def check_env(
     wrappers: tuple[str, ...] = (),
     vectorize: str = "auto",
     steps: int = 1000,
+    autoreset: str = "auto",
 ) -> int:
     """Steps an env at random, and reports API faults, values outside its spaces and the cost of a step.
 
@@ -45,12 +46,16 @@ def check_env(
         wrappers: Wrappers to put around it, by import path.
         vectorize: auto checks a single env where there is one; native checks the vector implementation.
         steps: How many steps to take.
+        autoreset: next-step, same-step or disabled, for a vector env that declares none.
     """
     if steps < 1:
         raise SettingsError("--steps must be 1 or more")
     from axiomrl.envs.check import check
 
-    findings = check(Config(env=env, env_kwargs=env_kwargs, wrappers=wrappers, vectorize=vectorize), steps)
+    settings = Config(
+        env=env, env_kwargs=env_kwargs, wrappers=wrappers, vectorize=vectorize, autoreset=autoreset
+    )
+    findings = check(settings, steps)
     print(*findings.facts, *(f"fault: {fault}" for fault in findings.faults.values()), sep="\n")
     print(f"Faults found: {len(findings.faults) or 'none'}.")
     return 1 if findings.faults else 0

@@ -40,6 +40,8 @@ def _describe(config: Config) -> str:
         return f"Training {config.algo} on the dataset {config.dataset}, device {config.device}."
     workers = f"{config.num_workers} worker{'s' * (config.num_workers != 1)}"
     where = "in one process" if config.serial else f"on {workers} with {config.inference} inference"
+    if config.simulator:
+        where = "in one simulator" if config.learners == 1 else f"in {config.learners} simulators"
     where = f"on each node of the Ray at {config.ray}" if config.ray else where
     return f"Training {config.algo} on {config.env}: {config.num_envs} envs {where}, device {config.device}."
 

@@ -15,6 +15,7 @@ from axiomrl.config.types import (
     Clearable,
     Count,
     Fraction,
+    Hyphenated,
     Importable,
     JsonObject,
     NullIsNone,
@@ -71,6 +72,8 @@ class EnvSettings(Settings):
     """Envs in all."""
     vectorize: Annotated[Literal["auto", "native", "loop"], AnyCase] = "auto"
     """Step the env's own vector implementation, or loop over single envs."""
+    autoreset: Annotated[Literal["auto", "next-step", "same-step", "disabled"], Hyphenated] = "auto"
+    """When a vector env that does not declare it starts an episode after another."""
     frame_skip: Count = 1
     """Frames that the env simulates per step. Only scales the frames shown."""
     frame_stack: Count = 1
@@ -147,7 +150,7 @@ class ModelSettings(Settings):
     """The network. A run keeps these for life."""
 
     encoder: Importable = "auto"
-    """For image parts: nature (which auto picks), resnet or mlp. Or your own network, as module:Class."""
+    """For image parts: nature (which auto picks), resnet, minatar or mlp. Or your own, as module:Class."""
     hidden: Annotated[tuple[Count, ...], OneOrMany] = (64, 64)
     """The MLP's layer sizes."""
     activation: Annotated[Literal["tanh", "relu", "elu"], AnyCase] = "tanh"
@@ -200,6 +203,8 @@ class PlacementSettings(Settings):
     """Rollout processes: by default as many as fit the granted CPUs."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), AnyCase] = "auto"
     """auto, cpu, cuda or cuda:N."""
+    simulator: Annotated[bool | None, Clearable] = None
+    """Step one batched simulator in the learner's process, with no workers: by default if it has tensors."""
     inference: Annotated[Literal["auto", "central", "local"], AnyCase] = "auto"
     """Act in one batching process, or in each worker."""
     inference_workers: Annotated[Count | None, Clearable] = None
@@ -254,6 +259,8 @@ class SurvivalSettings(Settings):
     """Also keep a checkpoint, for good, each time this many steps have passed."""
     step_timeout: Positive = 120
     """Seconds before an env counts as hung."""
+    start_timeout: Positive = 1800
+    """Seconds that a vector env or a simulator may take to be built and to make its first step."""
     update_timeout: Annotated[Positive | None, Clearable] = None
     """Seconds before an update or an inference call counts as hung: by default 900 with no gradient step."""
     max_restarts: Whole = 20

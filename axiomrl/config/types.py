@@ -1,6 +1,7 @@
 """Field types that take values as people type them."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
@@ -53,6 +54,7 @@ def _algorithm(name: str) -> str:
 
 
 AnyCase = BeforeValidator(_choice)
+Hyphenated = BeforeValidator(lambda value: re.sub(r"[ _-]?step$", "-step", _choice(str(value))))
 NullIsNone = BeforeValidator(lambda value: "none" if value is None else value)
 Clearable = BeforeValidator(lambda value: None if _choice(value) in ("none", "auto") else value)
 OffIfNone = BeforeValidator(lambda value: None if _choice(value) == "none" else value)

@@ -92,7 +92,11 @@ class ActionLayout:
 
     def batched(self, rows: np.ndarray) -> Any:
         """One action of the batched space, for a vector env."""
-        return _fill(self.nest, self.decode(rows))
+        return self.nested(self.decode(rows))
+
+    def nested(self, parts: list[Any]) -> Any:
+        """A value for each part, put into the space's dicts and tuples."""
+        return _fill(self.nest, parts)
 
     def encode(self, batched: Any) -> np.ndarray:
         """Undoes `batched`."""

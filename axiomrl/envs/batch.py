@@ -16,7 +16,8 @@ from axiomrl.envs.attributes import set_attributes
 from axiomrl.envs.layout import Arrays, Layout
 
 # Where a batch notes which of its envs is running, so that a hang or a crash can be put down to one.
-NO_ENV, ALL_ENVS = -1, -2
+NO_ENV, ALL_ENVS, STARTING = -1, -2, -3  # the last is a simulator that has yet to make its first step
+LONGEST_EPISODE = 200_000  # steps that an evaluation waits for one to end
 
 
 class Episode(NamedTuple):

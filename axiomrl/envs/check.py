@@ -13,14 +13,17 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
 
 from axiomrl.config.settings import EnvSettings
+from axiomrl.envs.autoreset import NAMES, autoreset_mode, final_observations
 from axiomrl.envs.batch import close_quietly
 from axiomrl.envs.games import Game, game_of, has_agents
 from axiomrl.envs.layout import Layout, as_numpy
+from axiomrl.envs.maker import EnvMaker
 from axiomrl.envs.observations import MASK_KEY, text_parts
 from axiomrl.envs.policy_map import PolicyMap
-from axiomrl.envs.source import EnvMaker, spaces_of
 from axiomrl.envs.spaces import choices, leaves, pick, spell
-from axiomrl.envs.vector import EVERY, as_tensors_like, autoreset_mode
+from axiomrl.envs.tensors import as_tensors_like, is_tensor
+from axiomrl.envs.traits import batched_agents, spaces_of
+from axiomrl.envs.vector import EVERY
 from axiomrl.errors import SettingsError
 
 VECTOR_ENVS = 4
@@ -47,7 +50,8 @@ def check(settings: EnvSettings, steps: int) -> Findings:
             if has_agents(env):
                 checker.run_game(game_of(env), steps)
             else:
-                checker.run(env, steps)
+                mode = autoreset_mode(env, settings.autoreset, maker.family.name) if maker.native else None
+                checker.run(env, steps, mode)
         finally:
             close_quietly(env)
     except SettingsError:
@@ -66,11 +70,12 @@ class _Checker:
         self.findings, self._step, self._native = Findings(), 0, native
         self._batch_shape = (VECTOR_ENVS,) if native else ()
         self._random = np.random.default_rng(0)
+        self._agents: list[str] = []  # of a simulator with many
 
     def note(self, kind: str, text: str) -> None:
         self.findings.faults.setdefault(kind, f"at step {self._step}, {text}")
 
-    def run(self, env: Any, steps: int) -> None:
+    def run(self, env: Any, steps: int, mode: AutoresetMode | None) -> None:
         facts, self.spaces = self.findings.facts, spaces_of(env, self._native)
         facts += [f"Observations: {self.spaces[0]}", f"Actions: {self.spaces[1]}"]
         facts += [f"{name} is text, and will be skipped." for name in text_parts(self.spaces[0])]
@@ -80,6 +85,12 @@ class _Checker:
             self.note("seed", "reset(seed=0) gave two different observations; draw from self.np_random")
         layout = Layout.of(*self.spaces, info)
         facts += [f"Action masks come from the {layout.mask_source}."] if layout.mask_source else []
+        facts += [f"Autoreset: {NAMES[mode]}."] if mode else []
+        self._agents = batched_agents(env)
+        if is_simulator := self._native and is_tensor(pick(observation, layout.observations[0].path)):
+            facts.append("It steps tensors, so a run builds one simulator, in the learner's process.")
+            env.step(self._action(layout, observation, info))  # the first step may compile
+            observation, info = self._reset(env, seed=0)
 
         seconds, episodes = 0.0, 0
         for self._step in range(1, steps + 1):
@@ -91,8 +102,10 @@ class _Checker:
             episodes += int(ended.sum())
             if ended.any() and not self._native:
                 observation, info = self._reset(env)
-            elif ended.any() and autoreset_mode(env) is AutoresetMode.DISABLED:
+            elif ended.any() and mode is AutoresetMode.DISABLED:
                 observation, info = self._reset(env, options={"reset_mask": ended})
+            elif mode is AutoresetMode.SAME_STEP and final_observations(info) is None:
+                self._note_missing_final(np.asarray(as_numpy(result[3])).any(), is_simulator)
         self._sum_up(episodes, steps * (VECTOR_ENVS if self._native else 1), seconds)
 
     def run_game(self, game: Game, steps: int) -> None:
@@ -117,6 +130,13 @@ class _Checker:
             if all(sight.left for sight in sights):
                 sights, episodes = game.reset(), episodes + 1
         self._sum_up(episodes, steps, seconds)
+
+    def _note_missing_final(self, has_timed_out: bool, is_simulator: bool) -> None:
+        fact = "A time-out gives no final observation, so a run bootstraps from the one before."
+        if has_timed_out and not is_simulator:
+            self.note("final", 'a same-step vector env must give info["final_obs"] when it truncates')
+        elif has_timed_out and fact not in self.findings.facts:
+            self.findings.facts.append(fact)
 
     def _sum_up(self, episodes: int, steps: int, seconds: float) -> None:
         self.findings.facts += [
@@ -148,7 +168,8 @@ class _Checker:
                 "step() must return (observation, reward, terminated, truncated, info), with info a dict"
             )
         self._inspect_observation(result[0])
-        reward, terminated, truncated = (np.asarray(as_numpy(each)) for each in result[1:4])
+        earned = sum(result[1][agent] for agent in self._agents) if self._agents else result[1]
+        reward, terminated, truncated = (np.asarray(as_numpy(each)) for each in (earned, *result[2:4]))
         if reward.shape != self._batch_shape or reward.dtype.kind not in "biuf":
             self.note("reward", f"the reward must be a number for each env, not {result[1]!r}")
         elif not np.isfinite(reward).all():

@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv
 from axiomrl.config.extras import missing_extra
 from axiomrl.config.imports import import_module, import_object
 from axiomrl.config.presets import DEFAULT_PRESET
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, nearest
 
 ENTRY_POINT_GROUP = "axiomrl.env_families"
 
@@ -26,6 +26,9 @@ class EnvFamily:
     extra: ClassVar[str] = ""  # the extra that installs `modules`
     modules: ClassVar[tuple[str, ...]] = ()
     fewest_native_envs = 16  # per worker; array operations on fewer cost more than a loop does
+    # Whether its vector env gives torch tensors or JAX arrays. With None, one is made to find out.
+    steps_tensors: ClassVar[bool | None] = None
+    device: str | None = None  # the learner's, while a vector env is made that may be its simulator
 
     def __init__(self, env: str, kwargs: dict[str, Any]) -> None:
         self.module, _, self.name = env.rpartition(":")
@@ -109,7 +112,15 @@ class CallableFamily(EnvFamily):
         return self._callable()(**self.kwargs)
 
     def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
-        return self._callable()(**self.kwargs | {"num_envs": count})
+        return self._callable()(**self._device_argument() | self.kwargs | {"num_envs": count})
+
+    def _device_argument(self) -> dict[str, str]:
+        """Only for a parameter that plainly means torch's device, and not, say, a serial port."""
+        parameter = inspect.signature(self._callable()).parameters.get("device")
+        if not (self.device and parameter):
+            return {}
+        is_torchs = parameter.default is parameter.empty or str(parameter.default).startswith(("cpu", "cuda"))
+        return {"device": self.device} if is_torchs else {}
 
     def _callable(self) -> Any:
         found = import_object(self.path)
@@ -120,10 +131,38 @@ class CallableFamily(EnvFamily):
         return found
 
 
+class SimulatorFamily(EnvFamily):
+    """Batched simulators, named as `extra:Task`. A subclass imports its package in `make_vector` alone."""
+
+    steps_tensors = True
+
+    def matches(self) -> bool:
+        return self.module == self.extra
+
+    def load(self) -> None:
+        self._require_extra()
+
+    def draw(self) -> None:
+        """None of them takes a render mode."""
+
+    def can_loop(self) -> bool:
+        return False
+
+    def can_vectorize(self) -> bool:
+        return True
+
+    def check_name(self, known: list[str]) -> None:
+        """Refuses a task that is not among those known."""
+        if self.name not in known:
+            hint = nearest(self.name, known) or f"; it has {', '.join(known)}"
+            raise SettingsError(f"the {self.extra} family has no task {self.name!r}{hint}")
+
+
 def find_family(env: str, kwargs: dict[str, Any]) -> EnvFamily:
     plugged_in = _plugged_in()
-    callables = [family for family in plugged_in if issubclass(family, CallableFamily)]
-    candidates = (family(env, kwargs) for family in (*callables, CallableFamily, *plugged_in, EnvFamily))
+    # These go first, since their ids also look like import paths.
+    first = [family for family in plugged_in if issubclass(family, CallableFamily | SimulatorFamily)]
+    candidates = (family(env, kwargs) for family in (*first, CallableFamily, *plugged_in, EnvFamily))
     return next(family for family in candidates if family.matches())
 
 

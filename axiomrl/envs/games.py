@@ -29,6 +29,12 @@ def has_agents(env: Any) -> bool:
     return callable(getattr(env, "observation_space", None))
 
 
+def with_global_state(layouts: dict[str, Layout], state: spaces.Space) -> dict[str, Layout]:
+    """Each agent's layout, with the parts that a central critic also sees."""
+    shared = tuple(replace(part, root=GLOBAL_STATE) for part in observation_parts(state, 2))
+    return {name: replace(own, observations=own.observations + shared) for name, own in layouts.items()}
+
+
 def game_of(env: Any) -> "Game":
     if not getattr(env, "possible_agents", None):
         raise SettingsError(f"{type(env).__name__} must list every agent that can appear in possible_agents")
@@ -57,14 +63,13 @@ class Game(ABC):
         info = next((each for each in infos if MASK_KEY in each), {})
         seen = {str(agent): self.env.observation_space(agent) for agent in self.agents}
         state = self._state_space() if central_critic else None
-        shared = observation_parts(state or spaces.Dict(list(seen.items())), 2) if central_critic else ()
-        shared = tuple(replace(part, root=GLOBAL_STATE) for part in shared)
         layouts = {
             str(agent): Layout.of(seen[str(agent)], self.env.action_space(agent), info)
             for agent in self.agents
         }
-        whole = {name: replace(own, observations=own.observations + shared) for name, own in layouts.items()}
-        return whole, state is not None
+        if central_critic:
+            layouts = with_global_state(layouts, state or spaces.Dict(list(seen.items())))
+        return layouts, state is not None
 
     def _state_space(self) -> spaces.Space | None:
         with suppress(NotImplementedError, AttributeError):

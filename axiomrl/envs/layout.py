@@ -1,7 +1,7 @@
 """All that a policy must know of an env, as plain data that a checkpoint can hold."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -131,16 +131,29 @@ def _spoiled_columns(name: str, array: np.ndarray) -> dict[int, Exception]:
     }
 
 
-def _flatten(mask: Any, nest: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
+def mask_pieces(mask: Any, nest: Any) -> Iterator[Any]:
+    """The arrays in a mask that is nested as the action space is, in the order of the options."""
     if isinstance(mask, Mapping):
-        pieces = [(mask[key], child) for key, child in nest.items() if mask.get(key) is not None]
+        pieces = [(mask.get(key), child) for key, child in nest.items()]
     elif isinstance(mask, tuple):
-        children = nest if isinstance(nest, list) else [None] * len(mask)
-        pieces = [(piece, child) for piece, child in zip(mask, children, strict=False) if piece is not None]
+        pieces = list(zip(mask, nest if isinstance(nest, list) else [None] * len(mask), strict=False))
     else:
-        flags = np.asarray(as_numpy(mask))
-        if flags.dtype == object:  # how a vector env batches infos that are not arrays
-            width = next(_flatten(each, nest, ()).size for each in flags if each is not None)
-            return np.stack([np.ones(width) if each is None else _flatten(each, nest, ()) for each in flags])
-        return flags.reshape(*batch_shape, -1)
-    return np.concatenate([_flatten(piece, child, batch_shape) for piece, child in pieces], axis=-1)
+        yield from [] if mask is None else [mask]
+        return
+    for piece, child in pieces:
+        yield from mask_pieces(piece, child)
+
+
+def _flatten(mask: Any, nest: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
+    pieces = [np.asarray(as_numpy(piece)) for piece in mask_pieces(mask, nest)]
+    flat = [
+        _stacked(piece, nest) if piece.dtype == object else piece.reshape(*batch_shape, -1)
+        for piece in pieces
+    ]
+    return flat[0] if len(flat) == 1 else np.concatenate(flat, axis=-1)
+
+
+def _stacked(masks: np.ndarray, nest: Any) -> np.ndarray:
+    """One mask or None for each env, which is how a vector env batches infos that are not arrays."""
+    width = next(_flatten(each, nest, ()).size for each in masks if each is not None)
+    return np.stack([np.ones(width) if each is None else _flatten(each, nest, ()) for each in masks])

@@ -6,15 +6,16 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv
 
+from axiomrl.envs.autoreset import final_observations, is_one_per_env
 from axiomrl.envs.batch import (
     Columns,
     Outcome,
 )
 from axiomrl.envs.layout import Arrays, as_numpy
 from axiomrl.envs.spaces import pick
-from axiomrl.envs.vector import EVERY, VectorEnvs, autoreset_mode
+from axiomrl.envs.vector import EVERY, VectorEnvs
 
 
 class SameStepVectorEnvs(VectorEnvs):
@@ -40,12 +41,8 @@ class SameStepVectorEnvs(VectorEnvs):
         self.layout.write(self._observed, EVERY, observation, info)
         episodes = self._end_episodes(ended, info.get("final_info", info), self.steps)
         last = {name: array[ended] for name, array in self._observed.items()}
-        if len(ended) and autoreset_mode(self._env) is AutoresetMode.DISABLED:
-            self._reset_only(ended)
-        elif len(ended) and "final_obs" in info:
-            self._read_final_observations(info["final_obs"], ended, last)
-        elif len(ended) > len(terminated):  # after a true end, the final observation is never looked at
-            raise KeyError('a same-step vector env must give info["final_obs"] when it truncates')
+        if len(ended):
+            self._end(ended, len(ended) > len(terminated), info, last)
 
         self._active[ended] = (acted[ended] + count) % (2 * count)
         idle, rewards = self._spread(rows), np.zeros(2 * count)
@@ -54,14 +51,15 @@ class SameStepVectorEnvs(VectorEnvs):
         rewards[acted] = reward
         return Outcome(rewards, idle, acted[terminated], episodes, [], [])
 
-    def _reset_only(self, ended: np.ndarray) -> None:
-        fresh, mask = self.layout.empty_rows(len(self.envs)), np.isin(range(len(self.envs)), ended)
-        self.layout.write(fresh, EVERY, *self._env.reset(options={"reset_mask": mask}))
-        for name, array in fresh.items():
-            self._observed[name][ended] = array[ended]
+    def _end(self, ended: np.ndarray, any_truncated: bool, info: Mapping[str, Any], last: Arrays) -> None:
+        """Leaves the final observations of those envs in `last`, and their first ones in `_observed`."""
+        if (finals := final_observations(info)) is not None:
+            self._read_final_observations(finals, ended, last)
+        elif any_truncated:  # after a true end, the final observation is never looked at
+            raise KeyError('a same-step vector env must give info["final_obs"] when it truncates')
 
     def _read_final_observations(self, finals: Any, ended: np.ndarray, last: Arrays) -> None:
-        one_per_env = isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object)
+        one_per_env = is_one_per_env(finals)
         for part in self.layout.observations:
             if one_per_env:
                 last[part.field][:] = [as_numpy(pick(finals[index], part.path)) for index in ended]
@@ -74,6 +72,16 @@ class SameStepVectorEnvs(VectorEnvs):
         for name, array in self._observed.items():
             rows[name][:count] = rows[name][count:] = array
         return (self._active + count) % (2 * count)
+
+
+class ManualResetVectorEnvs(SameStepVectorEnvs):
+    """For disabled autoreset: the envs that end are reset at once, so the rest is as with same-step."""
+
+    def _end(self, ended: np.ndarray, any_truncated: bool, info: Mapping[str, Any], last: Arrays) -> None:
+        fresh, mask = self.layout.empty_rows(len(self.envs)), np.isin(range(len(self.envs)), ended)
+        self.layout.write(fresh, EVERY, *self._env.reset(options={"reset_mask": mask}))
+        for name, array in fresh.items():
+            self._observed[name][ended] = array[ended]
 
 
 class _CopiesFinalObservation(gym.Wrapper[Any, Any, Any, Any]):

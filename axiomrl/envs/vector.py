@@ -1,11 +1,10 @@
 """Steps a Gymnasium vector env."""
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 
 from axiomrl.envs.batch import (
     ALL_ENVS,
@@ -19,15 +18,9 @@ from axiomrl.envs.batch import (
 )
 from axiomrl.envs.layout import Arrays, Layout, as_numpy
 from axiomrl.envs.spaces import pick
+from axiomrl.envs.tensors import as_tensors_like
 
 EVERY = slice(None)
-
-
-def autoreset_mode(env: Any) -> AutoresetMode | None:
-    # The attribute comes first: `metadata` is often shared between instances.
-    declared = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
-    declared = declared or getattr(env, "metadata", {}).get("autoreset_mode")
-    return AutoresetMode(declared) if declared else None
 
 
 class VectorEnvs(EnvBatch):
@@ -127,14 +120,3 @@ def info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:
         elif getattr(values, "ndim", 0) == 1 and index < len(values):
             own[key] = as_numpy(values)[index]
     return own
-
-
-def as_tensors_like(action: Any, observed: Any) -> Any:
-    """An env that gives torch tensors takes them too, on the same device."""
-    if not hasattr(observed, "detach"):
-        return action
-    if isinstance(action, dict):
-        return {key: as_tensors_like(part, observed) for key, part in action.items()}
-    if isinstance(action, tuple):
-        return tuple(as_tensors_like(part, observed) for part in action)
-    return sys.modules["torch"].as_tensor(action, device=observed.device)

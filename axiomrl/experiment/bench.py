@@ -2,7 +2,8 @@
 
 import logging
 import signal
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -18,7 +19,6 @@ from axiomrl.config.settings import Config, PlacementSettings
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import LiveRun, Metrics
 from axiomrl.experiment.preparing import layering
-from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.experiment.training import Training
 from axiomrl.runtime.bottleneck import ADVICE, bottleneck
 from axiomrl.runtime.component_timing import time_components
@@ -29,6 +29,7 @@ from axiomrl.storage.folder import RunFolder
 log = logging.getLogger(__name__)
 
 TRIAL_SHARE, ALONE_SHARE = 1 / 12, 1 / 50  # of the time; the rest goes on starting processes
+SIMULATOR_SHARE = 1 / 3
 PATIENCE_SECONDS = 600  # for a trial's first two reports
 PLACED = ("num_workers", "inference", "inference_workers", "learner_threads")
 # A trial runs until it is stopped, and writes as little as it can.
@@ -41,6 +42,10 @@ ENDLESS: dict[str, Any] = {
 ENDLESS |= dict.fromkeys(
     ("target_return", "wandb", "milestone_every", "eval_every", "eval_env", "eval_env_kwargs")
 )
+
+
+class _StoppedError(RunError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -71,16 +76,20 @@ def bench(given: Config, seconds: float) -> Findings:
         raise SettingsError(
             "bench places one machine's workers for one learner: no --dataset, --ray or --learners"
         )
-    with ExitStack() as cleanup:
-        setup = set_up(asked.replace(**ENDLESS, run_dir=cleanup.enter_context(TemporaryDirectory())), cleanup)
+    with _trial_run(asked) as first:
+        automatic = first.config
+        if automatic.simulator:  # it is built once, and has one placement
+            trial = _time(first, seconds * SIMULATOR_SHARE)
+            alone = {stage: trial.steps_per_second / max(share, 1e-6) for stage, share in trial.busy.items()}
+            return Findings(_hardware(automatic), alone, [trial], [])
         log.info("Timing envs, inference and the learner alone...")
-        timing = partial(time_components, setup.blueprint, setup.job, seconds * ALONE_SHARE)
+        timing = partial(time_components, first.setup.blueprint, first.setup.job, seconds * ALONE_SHARE)
         alone = call_isolated(timing, "timing the components", PATIENCE_SECONDS)
-    automatic = setup.blueprint.config
     trials: list[Trial] = []
     for placement in _placements(asked, automatic):
         if not trials or monotonic() < deadline:
-            trials.append(_try(asked.replace(**placement), seconds * TRIAL_SHARE))
+            with _trial_run(asked.replace(**placement)) as training:
+                trials.append(_time(training, seconds * TRIAL_SHARE))
     trials.sort(key=lambda trial: -trial.steps_per_second)
     return Findings(_hardware(automatic), alone, trials, _notes(asked, automatic))
 
@@ -119,7 +128,19 @@ def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:
     return [dict(zip(PLACED, rival, strict=False)) for rival in dict.fromkeys(rivals)]
 
 
-def _try(config: Config, seconds: float) -> Trial:
+@contextmanager
+def _trial_run(config: Config) -> Iterator[Training]:
+    """A stop signal takes its usual effect once the run's folder is gone."""
+    try:
+        with TemporaryDirectory() as folder, Training(config.replace(**ENDLESS, run_dir=folder)) as training:
+            yield training
+    except _StoppedError:
+        signal.raise_signal(training.interruption.signal or signal.SIGINT)
+        raise
+
+
+def _time(training: Training, seconds: float) -> Trial:
+    config = training.config
     reports: list[Metrics] = []
 
     def note(run: LiveRun, metrics: Metrics) -> None:
@@ -128,18 +149,18 @@ def _try(config: Config, seconds: float) -> Trial:
             if len(reports) > 1 and metrics["seconds"] - reports[0]["seconds"] >= seconds - 1:
                 run.stop()
 
-    with TemporaryDirectory() as folder, Training(config.replace(**ENDLESS, run_dir=folder)) as training:
-        config = training.config
-        log.info("Timing --num-workers %d --inference %s...", config.num_workers, config.inference)
-        training.run(note)
+    where = f"--num-workers {config.num_workers} --inference {config.inference}"
+    log.info("Timing %s...", "the simulator" if config.simulator else where)
+    training.run(note)
     if training.interruption.signal:
-        signal.raise_signal(training.interruption.signal)
+        raise _StoppedError
     if len(reports) < 2:
         raise RunError(f"two batches took over {PATIENCE_SECONDS} s; lower --batch-size to time this env")
     first, last = reports[0], reports[-1]  # the first spans the start
     rate = (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
     busy = {stage: fmean(report[f"busy/{stage}"] for report in reports[1:]) for stage in STAGES}
-    placement = {name: value for name in PLACED if (value := getattr(config, name)) is not None}
+    placed = ("simulator", "learner_threads") if config.simulator else PLACED
+    placement = {name: value for name in placed if (value := getattr(config, name)) is not None}
     return Trial(
         placement, rate, rate * config.frame_skip, busy, bottleneck(busy, config, linux.granted_cpus())
     )

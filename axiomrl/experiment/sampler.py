@@ -34,7 +34,7 @@ class Sampler:
                 "a sampler steps envs for one learner of yours, so it takes no dataset or learners"
             )
         with TemporaryDirectory() as folder, ExitStack() as cleanup:
-            setup = set_up(given.replace(run_dir=folder, replay_device="learner"), cleanup)
+            setup = set_up(given.replace(run_dir=folder, replay_device="learner", simulator=False), cleanup)
         if len(setup.job.policy_map.names) > 1 or setup.job.config.self_play:
             raise SettingsError("a sampler has one policy: no --population, --self-play or separate policies")
         self.config, self.steps, self._episodes = setup.blueprint.config, 0, EpisodeSummary()

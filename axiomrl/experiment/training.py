@@ -19,7 +19,7 @@ from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.experiment.signals import Interruption
 from axiomrl.runtime.runner import Runner
 from axiomrl.shared.mailbox import Mailbox
-from axiomrl.shared.messages import News, Report, Started
+from axiomrl.shared.messages import Evaluated, News, Report, Started
 from axiomrl.storage.metrics import MetricsLog
 from axiomrl.storage.summary import Run, standing_at, write_summary, write_trace
 
@@ -55,7 +55,7 @@ class Training(ExitStack):
     def __init__(self, given: Config) -> None:
         super().__init__()
         with ExitStack() as cleanup:
-            self._setup = setup = set_up(given, cleanup)
+            self.setup = setup = set_up(given, cleanup)
             self.push(cleanup.pop_all())
         self.config = config = setup.blueprint.config
         self.interruption = Interruption()
@@ -69,7 +69,13 @@ class Training(ExitStack):
         env_attributes = Mailbox()
         self._live = LiveRun(setup.folder.path, config, self.latest.steps, env_attributes)
         self._runner = Runner(
-            setup.blueprint, setup.job, self._observe, self._should_stop, self.latest.steps, env_attributes
+            setup.blueprint,
+            setup.job,
+            self._observe,
+            self._should_stop,
+            self.latest.steps,
+            env_attributes,
+            setup.simulator,
         )
         self._callbacks: list[Callback] = [load_feature("wandb")()] if config.wandb else []
         if config.target_return is not None:
@@ -90,7 +96,7 @@ class Training(ExitStack):
                 self.latest = replace(self.latest, restarts=self._runner.recoveries.count)
                 write_summary(self.latest)
                 if self._runner.trace:
-                    write_trace(self._setup.folder, self._runner.trace)
+                    write_trace(self.setup.folder, self._runner.trace)
                 self._tell("on_end")
         if self._error:
             raise self._error
@@ -124,10 +130,13 @@ class Training(ExitStack):
             self._metrics.write(event.metrics)
             self.latest = replace(self.latest, **totals._asdict())
             self._tell("on_report", event.metrics)
+        elif isinstance(event, Evaluated):
+            assert self._evaluator
+            self._evaluator.record(event.steps, event.episodes)
         else:
             if self._evaluator:
                 self._evaluator.offer(event.steps)
-            self._tell("on_checkpoint", self._setup.job.checkpoints.of_step(event.steps))
+            self._tell("on_checkpoint", self.setup.job.checkpoints.of_step(event.steps))
         self._take_evaluations()
 
     def _take_evaluations(self) -> None:

@@ -12,6 +12,10 @@ class Learner:
         self._source, self._trainer, self.progress = source, trainer, progress
         source.publish(progress.counters.version, trainer.weights)
 
+    def close(self) -> None:
+        """Closes its source, once the run is saved."""
+        self._source.close()
+
     def step(self) -> None:
         """Learns from the next batch, if there is one yet."""
         if (batch := self._source.next_batch()) is None:

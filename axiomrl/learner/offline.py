@@ -11,6 +11,9 @@ class OfflineLearner:
     def __init__(self, dataset: Replay, rows: int, trainer: Trainer, progress: Progress) -> None:
         self._dataset, self._rows, self._trainer, self.progress = dataset, rows, trainer, progress
 
+    def close(self) -> None:
+        """It has nothing to close."""
+
     def step(self) -> None:
         """Makes one update."""
         trainer, progress = self._trainer, self.progress

@@ -21,6 +21,7 @@ class Hooks(NamedTuple):
     save: Callable[[], object]  # writes a checkpoint
     stopping: Callable[[], bool]  # whether to stop between two updates
     interrupting: Callable[[], bool]  # whether to cut an update short
+    evaluate: Callable[[int], object] = id  # is told the steps of each checkpoint, once that is announced
 
 
 class Progress:
@@ -89,9 +90,13 @@ class Progress:
 
     def finish(self) -> None:
         """Reports and saves for the last time."""
+        self.save()
+        self._hooks.emit(Finished())
+
+    def save(self) -> None:
+        """Reports and saves now."""
         self._report()
         self._save()
-        self._hooks.emit(Finished())
 
     def _checkpoint_is_due(self) -> bool:
         config, steps = self._config, (self._steps_before, self.counters.steps)
@@ -101,6 +106,7 @@ class Progress:
     def _save(self) -> None:
         self._hooks.save()
         self._hooks.emit(Saved(self.counters.steps))
+        self._hooks.evaluate(self.counters.steps)
 
     def _save_if_possible(self) -> None:
         self._report()  # so that the curve of a run resumed from here has no gap

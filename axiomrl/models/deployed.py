@@ -1,12 +1,10 @@
 """A policy as a plain function from raw observations to the env's greedy actions, fit for export."""
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
-from axiomrl.envs.actions import ActionPart
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.envs.spaces import KeyPath
+from axiomrl.models.decoder import ActionDecoder
 from axiomrl.models.dense import use_plain_layers
 from axiomrl.models.policy import Policy
 
@@ -22,7 +20,7 @@ class Deployed(nn.Module):
         layout = policy.layout
         self._inputs = policy.actor_inputs
         self.inputs, self.actor, self.head = nn.ModuleList(self._inputs), policy.actor, policy.head
-        self.decoders = nn.ModuleList(_Decoder(part, span) for part, span in layout.actions.spans)
+        self.decoders = nn.ModuleList(ActionDecoder(part, span) for part, span in layout.actions.spans)
         use_plain_layers(self)
 
         self.state_size = policy.actor.span.stop
@@ -38,23 +36,6 @@ class Deployed(nn.Module):
         features, state = self.actor.step(parts, rows)
         action, _ = self.head.act(features, rows.get(MASK_KEY), None, greedy=True)
         return *(decode(action) for decode in self.decoders), *([] if state is None else [state])
-
-
-class _Decoder(nn.Module):
-    """Holds the numbers that `ActionPart.decode` needs, as a buffer."""
-
-    numbers: Tensor
-
-    def __init__(self, part: ActionPart, span: slice) -> None:
-        super().__init__()
-        self._part, self._span = part, span
-        # float64 only where the space needs it, since some runtimes have none
-        dtype = np.int64 if part.sizes else np.promote_types(part.dtype, np.float32)
-        self.register_buffer("numbers", torch.from_numpy(np.stack(part.numbers).astype(dtype)))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        values = self._part.env_values(rows[:, self._span].to(self.numbers.dtype), self.numbers, torch)
-        return values.to(getattr(torch, self._part.dtype)).reshape(-1, *self._part.shape)
 
 
 def _named(whole: str, path: KeyPath) -> str:

@@ -25,6 +25,12 @@ def nature_cnn(shape: Shape) -> nn.Sequential:
     return _with_dense_layer(layers, shape, 512)
 
 
+def minatar_cnn(shape: Shape) -> nn.Sequential:
+    """One convolution, for grids of about 10 by 10 cells (Young and Tian 2019)."""
+    layers = nn.Sequential(initialized(nn.Conv2d(shape[0], 16, 3)), nn.ReLU(inplace=True))
+    return _with_dense_layer(layers, shape, 128)
+
+
 class Residual(nn.Sequential):
     def __init__(self, channels: int) -> None:
         first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
@@ -49,7 +55,13 @@ def _with_dense_layer(layers: nn.Sequential, shape: Shape, size: int) -> nn.Sequ
     return layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-IMAGE_NETWORKS = {"auto": nature_cnn, "nature": nature_cnn, "resnet": impala_resnet, "mlp": None}
+IMAGE_NETWORKS = {
+    "auto": nature_cnn,
+    "nature": nature_cnn,
+    "resnet": impala_resnet,
+    "minatar": minatar_cnn,
+    "mlp": None,
+}
 
 
 class PartEncoder(nn.Module):

@@ -16,7 +16,7 @@ ADVICE = {
 def bottleneck(shares: Mapping[str, float], config: Config, cpus: int) -> str:
     """A key of ADVICE."""
     busy = dict(shares)
-    if config.serial:
+    if config.serial or config.simulator:  # the stages take turns
         return max(busy, key=busy.__getitem__)
     if config.inference == "local":  # one process does both, so they are full together
         larger = max(("workers", "inference"), key=busy.__getitem__)

@@ -100,7 +100,8 @@ class TrainingJob:
         for index, state in enumerate(checkpoint.algorithms):
             member = index // len(self.policy_map.roles)
             settings = config.replace(**population.members[member].settings) if population else config
-            device = member_device(config.device, member) if population else config.device
+            is_spread = population and not config.simulator
+            device = member_device(config.device, member) if is_spread else config.device
             algorithms.append(self.algorithm(self.make_policy(index).to(device), settings))
             algorithms[-1].load_state_dict(state)
         for algorithm, folder in self._replays(algorithms):

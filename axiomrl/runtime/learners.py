@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 
 from axiomrl.learner.loop import Learner
 from axiomrl.learner.offline import OfflineLearner
 from axiomrl.learner.progress import Hooks, Progress
+from axiomrl.runtime.in_place_evaluation import InPlaceEvaluation, evaluates_in_learner
 from axiomrl.runtime.job import TrainingJob
+from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.messages import Event
 from axiomrl.sources.base import BatchSource
+from axiomrl.sources.simulator import SimulatorSource
 from axiomrl.storage.datasets import read_dataset
 
 
@@ -22,14 +26,24 @@ def build_learner(
     emit: Callable[[Event], object],
     stopping: Callable[[], bool],
     rank: int = 0,
+    simulator: Any = None,
 ) -> Learner | OfflineLearner:
-    """From the newest checkpoint. A run with a dataset has no `source`. Only the first of several saves."""
+    """From the newest checkpoint. Only the first of several saves.
+
+    A run with a dataset or a simulator is given no `source`. The `simulator` is built here if need be.
+    """
     config, telemetry = pipeline.config, pipeline.telemetry
     trainer, counters = job.restore(config, None if rank else pipeline.opponents)
-    torch.manual_seed(pipeline.seed(Stream.LEARNER, *[rank] * bool(rank)))  # for noise and dropout
     # Several learners could not agree on a moment to stop at.
     interrupting = stopping if config.learners == 1 else bool
     hooks = Hooks(emit, bool if rank else partial(job.save, trainer, counters), stopping, interrupting)
+    if config.simulator:
+        seed_globals(pipeline.seed(Stream.GLOBALS, rank))
+        policies = [each.policy for each in trainer.algorithms]
+        source = stepped = SimulatorSource(pipeline, simulator, policies, job.algorithm, rank)
+        if evaluates_in_learner(config) and not rank:
+            hooks = hooks._replace(evaluate=InPlaceEvaluation(stepped, job, hooks, counters.steps))
+    torch.manual_seed(pipeline.seed(Stream.LEARNER, *[rank] * bool(rank)))  # for noise and dropout
     progress = partial(Progress, counters, config, telemetry, telemetry.meter("learner", rank), hooks)
     if source:
         return Learner(source, trainer, progress(trainer.metrics))

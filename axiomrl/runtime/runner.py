@@ -16,7 +16,11 @@ from axiomrl.shared.messages import Finished, News, Saved
 
 
 class Runner:
-    """`steps` are those that the run has already."""
+    """`steps` are those that the run has already.
+
+    `simulator` is the one that was built to read its spaces: the env itself in a serial run, and otherwise
+    the probe that holds it.
+    """
 
     def __init__(
         self,
@@ -26,7 +30,9 @@ class Runner:
         interrupted: Callable[[], bool],
         steps: int,
         env_attributes: Mailbox | None = None,
+        simulator: Any = None,
     ) -> None:
+        self._simulator = simulator
         self._config, self._job, self._observe, self._interrupted = (
             blueprint.config,
             job,
@@ -54,9 +60,10 @@ class Runner:
             raise RunError(f"{fault.in_full}The last good checkpoint is kept.{advice}")
 
     def _make_host(self, pipeline: Pipeline, starting_up: bool) -> Host:
+        simulator, self._simulator = self._simulator, None  # a later pipeline builds its own
         if self._config.serial:
-            return SerialHost(pipeline, self._job, self._should_stop)
-        return ProcessHost(pipeline, self._job, starting_up)
+            return SerialHost(pipeline, self._job, self._should_stop, simulator)
+        return ProcessHost(pipeline, self._job, starting_up, simulator)
 
     def _should_stop(self) -> bool:
         return self._interrupted() or (self._deadline is not None and monotonic() >= self._deadline)

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from time import monotonic
+from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from axiomrl.device.precision import using_precision
+from axiomrl.errors import RunError
 from axiomrl.learner.loop import Learner
 from axiomrl.learner.offline import OfflineLearner
 from axiomrl.runtime.job import TrainingJob
@@ -26,7 +28,10 @@ class StuckError(BaseException):
 class SerialHost:
     """Does its work while it is polled. It puts torch's threads and precision back when it stops."""
 
-    def __init__(self, pipeline: Pipeline, job: TrainingJob, should_stop: Callable[[], bool]) -> None:
+    def __init__(
+        self, pipeline: Pipeline, job: TrainingJob, should_stop: Callable[[], bool], simulator: Any = None
+    ) -> None:
+        self._simulator = simulator
         self._pipeline, self._job, self._should_stop = pipeline, job, should_stop
         self._events: list[Event] = []
         self._source: SerialSource | None = None
@@ -46,7 +51,7 @@ class SerialHost:
         except StuckError:
             pass
         except Exception as error:
-            self._events.append(Fault.of("training failed", error))
+            self._events.append(Fault.of("training failed", error).unmended)
         return self._take_events()
 
     def stop(self) -> list[Event]:
@@ -55,8 +60,8 @@ class SerialHost:
             with suppress(StuckError):
                 self._finish()
             self._finish()  # again, if the save was what got interrupted
-        except OSError as error:
-            self._events.append(Fault.of("the learner failed", error))
+        except (OSError, RunError) as error:
+            self._events.append(Fault.of("the learner failed", error).unmended)
         with self._cleanup, suppress(StuckError), self._globals.active():
             if self._source:
                 self._source.close()
@@ -69,7 +74,9 @@ class SerialHost:
         cleanup.enter_context(using_precision(pipeline.config))
         torch.set_num_threads(pipeline.config.learner_threads or 1)
         self._source = SerialSource(pipeline, self._job, self._emit) if pipeline.has_workers else None
-        return build_learner(pipeline, self._job, self._source, self._emit, self._should_stop)
+        return build_learner(
+            pipeline, self._job, self._source, self._emit, self._should_stop, 0, self._simulator
+        )
 
     def _emit(self, event: Event) -> None:
         self._events.append(event.unmended if isinstance(event, Fault) else event)

@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,13 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):  # only if the env or the policy has loaded it
         torch.manual_seed(seed)
+
+
+def seeded_after(load: Callable[[], object], seed: int, function: Callable[[], Any]) -> Any:
+    """Calls the function with seeded states. `load` comes first, since it may import torch."""
+    load()
+    seed_globals(seed)
+    return function()
 
 
 class PrivateGlobals:

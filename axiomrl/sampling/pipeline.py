@@ -103,7 +103,7 @@ class Pipeline:
     @property
     def has_workers(self) -> bool:
         """Whether anything fills the slots."""
-        return not self.config.dataset
+        return not (self.config.dataset or self.config.simulator)
 
     @property
     def batch_device(self) -> str:

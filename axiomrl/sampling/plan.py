@@ -78,6 +78,20 @@ class Plan:
             inferences=1,
         )
 
+    def for_simulators(self, count: int) -> "Plan":
+        """That many learners step their own envs, so no slot is filled. Each counts as a worker too."""
+        nothing = (range(0),)
+        return replace(
+            self,
+            workers=nothing * count,
+            groups=nothing,
+            widths=(1,),
+            slots_per_group=1,
+            inferences=count,
+            stagings=1,
+            pinned=(),
+        )
+
     @property
     def batches_held(self) -> int:
         """By all slots together."""

@@ -10,6 +10,7 @@ from axiomrl.envs.layout import BadValueError
 from axiomrl.sampling.groups import AgentGroup, Group
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.counters import EpisodeSummary
+from axiomrl.shared.mailbox import AttributeReader
 from axiomrl.shared.messages import Fault, FullSlot, Request
 
 
@@ -26,7 +27,7 @@ class RolloutWorker:
     ) -> None:
         self.index, self._submit, self._report, self._slots = index, submit, report, pipeline.slots
         self._meter = pipeline.telemetry.meter("workers", index)
-        self._mailbox, self._stamp, self._newest_attribute = pipeline.env_attributes, 0, -1
+        self._attributes = AttributeReader(pipeline.env_attributes)
         self._policy_map = policy_map = pipeline.source.policy_map
         self._groups = {}
         for group in pipeline.plan.workers[index]:
@@ -74,10 +75,7 @@ class RolloutWorker:
             group.envs.close()
 
     def _take_attributes(self) -> None:
-        if self._mailbox and (news := self._mailbox.news(self._stamp)):
-            self._stamp, numbered = news
-            fresh = {name: value for name, (at, value) in numbered.items() if at > self._newest_attribute}
-            self._newest_attribute = max(at for at, _ in numbered.values())
+        if fresh := self._attributes.fresh():
             for group in self._groups.values():
                 group.envs.set_attributes(fresh)
 

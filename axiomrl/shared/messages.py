@@ -4,9 +4,12 @@ import traceback
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from axiomrl.envs.batch import Episode
+from axiomrl.errors import RunError
 from axiomrl.shared.counters import EpisodeSummary, Totals
 
 MAX_TRACEBACK_CHARS = 16_000  # so that a fault fits one datagram
+PIPELINE_REBUILT = "The pipeline is being rebuilt from the newest checkpoint."
 
 
 class Request(NamedTuple):
@@ -55,6 +58,14 @@ class Saved:
 
 
 @dataclass(frozen=True)
+class Evaluated:
+    """The learner has played these episodes on its simulator, with the checkpoint of these steps."""
+
+    steps: int
+    episodes: list[Episode]
+
+
+@dataclass(frozen=True)
 class Finished:
     """The learner has saved, and ends."""
 
@@ -79,9 +90,20 @@ class Fault:
 
     @classmethod
     def of(cls, what_happened: str, error: BaseException, remedy: str = "") -> "Fault":
+        """The fault of an exception, unless it carries one already."""
+        if isinstance(error, FaultError):
+            return error.fault
         cause = f"{what_happened}: {type(error).__name__}: {str(error)[:1000]}"
         return cls(cause, remedy, "".join(traceback.format_exception(error))[-MAX_TRACEBACK_CHARS:])
 
 
-News = Started | Report | Saved
+class FaultError(RunError):
+    """Carries a fault out of the code that found it, to whoever reports it."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.in_full)
+        self.fault = fault
+
+
+News = Started | Report | Saved | Evaluated
 Event = News | Finished | Fault

@@ -33,3 +33,6 @@ class BatchSource(Protocol):
 
     def publish(self, version: int, weights: Callable[[], np.ndarray]) -> None:
         """Takes the last batch back, and samples on with this version. It comes before the first, too."""
+
+    def close(self) -> None:
+        """Closes any envs that it steps itself."""

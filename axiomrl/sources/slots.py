@@ -69,6 +69,9 @@ class SlotSource:
         self._pipeline.publish(version, weights(), freed := self._lent.popleft())
         self._wake(freed)
 
+    def close(self) -> None:
+        """The envs are in other processes, which close them."""
+
     def add(self, full: FullSlot) -> None:
         """Queues a slot that has filled, unless it was announced before."""
         if full.number < self._expected[full.group]:

@@ -31,6 +31,9 @@ class ThreadedSource:
         """As the source does, in the caller's thread."""
         self._source.publish(version, weights)
 
+    def close(self) -> None:
+        """The envs are in other processes, which close them."""
+
     def _ask(self) -> "Future[Batch]":
         coming: Future[Batch] = Future()
         Thread(target=self._fetch, args=(coming,), daemon=True).start()

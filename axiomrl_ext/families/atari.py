@@ -17,7 +17,7 @@ class Atari(EnvFamily):
     """Scores are the game's own, and an episode is a whole game: losing a life does not end it."""
 
     preset, extra, modules = "atari", "atari", ("ale_py", "cv2")
-    fewest_native_envs = 1
+    fewest_native_envs, steps_tensors = 1, False
 
     def matches(self) -> bool:
         by_name = re.fullmatch(r"ALE/\w+-v5|\w+NoFrameskip-v[04]", self.name) is not None

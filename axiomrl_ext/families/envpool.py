@@ -13,7 +13,7 @@ BOOKKEEPING = ("env_id", "players", "elapsed_step")
 
 
 class EnvPool(EnvFamily):
-    extra, modules = "envpool", ("envpool",)
+    extra, modules, steps_tensors = "envpool", ("envpool",), False
 
     def __init__(self, env: str, kwargs: dict[str, Any]) -> None:
         super().__init__(env, kwargs)

@@ -94,7 +94,7 @@ def test_exported_and_live_actions_agree_on_1000_observations(name, suffix):
 
 
 def test_a_file_that_acts_differently_is_not_written(monkeypatch):
-    monkeypatch.setattr(deployed._Decoder, "forward", lambda self, rows: rows)
+    monkeypatch.setattr(deployed.ActionDecoder, "forward", lambda self, rows: rows)
     Path("policy.pt2").write_text("the earlier one")
     with pytest.raises(RunError, match="does not act as the live one does"):
         export(opinionated("mlp")[1], Path("policy.pt2"))

@@ -10,7 +10,8 @@ import yaml
 import axiomrl
 from axiomrl.config.settings import Config
 from axiomrl.envs import families
-from axiomrl.envs.source import EnvMaker, EnvSource
+from axiomrl.envs.maker import EnvMaker
+from axiomrl.envs.source import EnvSource
 from tests.running import train_serially
 
 FAMILIES = [

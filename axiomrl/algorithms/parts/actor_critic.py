@@ -94,9 +94,13 @@ class ActorCritic(Algorithm):
         if epochs == 1 and self.settings.minibatches <= columns:
             return {}
         shuffler = self._shuffler.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
-        size = columns if self.policy.state_size else (rows - 1) * columns
-        orders = [torch.randperm(size, generator=shuffler, device=shuffler.device) for _ in range(epochs)]
-        return {"orders": torch.stack(orders).to(valid.device)}
+        acted = min(rows - 1, self.settings.rollout)  # a simulator's final rows come on top of these
+        size = columns if self.policy.state_size else acted * columns
+        shuffles = [torch.randperm(size, generator=shuffler, device=shuffler.device) for _ in range(epochs)]
+        orders = torch.stack(shuffles).to(valid.device)
+        if acted < rows - 1 and not self.policy.state_size:  # so they take no part in a gradient's pass
+            orders = (~valid[:-1]).flatten().byte().argsort(stable=True)[orders]
+        return {"orders": orders}
 
     @cached_property
     def _graphed_update(self) -> Graphed:
@@ -194,7 +198,7 @@ def whole_trajectories(batch: Tensors, count: int, order: Tensor) -> Iterator[Te
 
 
 def single_rows(batch: Tensors, count: int, order: Tensor) -> Iterator[Tensors]:
-    """Minibatches [1, T * B / count, ...], for an order of all rows but the last."""
+    """Minibatches [1, T * B / count, ...], for an order of rows that leaves out the last."""
     flat = {name: values[:-1].flatten(0, 1) for name, values in batch.items()}
     for rows in order.tensor_split(count):
         yield {name: values.index_select(0, rows).unsqueeze(0) for name, values in flat.items()}

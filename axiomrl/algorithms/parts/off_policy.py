@@ -4,6 +4,7 @@ A batch of trajectories goes into the replay, and earns `replay_ratio` gradient 
 So a slow learner holds the workers back, as it keeps their slots, and slow workers leave the learner waiting.
 """
 
+import logging
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
@@ -19,6 +20,8 @@ from axiomrl.device.graphs import Graphed
 from axiomrl.envs.layout import Layout
 from axiomrl.models.policy import Tensors
 from axiomrl.replay.store import Replay
+
+log = logging.getLogger(__name__)
 
 
 class OffPolicy(FromReplay):
@@ -109,10 +112,15 @@ class OffPolicy(FromReplay):
             self.policy.observe({name: each.to(self.device) for name, each in batch.items()})
 
 
-def needs_bounded_box(layout: Layout) -> str:
-    """A `refusal` for an algorithm that takes only Box actions with finite bounds."""
+def needs_bounded_box(layout: Layout, simulator: bool | None = False) -> str:
+    """A `refusal` for an algorithm that takes only Box actions with finite bounds.
+
+    A `simulator` may leave its bounds open, since those scale actions of about -1 to 1 themselves.
+    """
     if layout.actions.choice_sizes:
         return "needs Box actions, and cannot learn discrete ones; try --algo dqn or appo"
-    if not all(part.is_bounded for part in layout.actions.parts):
-        return "needs Box actions with finite bounds"
-    return ""
+    if all(part.is_bounded for part in layout.actions.parts):
+        return ""
+    if simulator:
+        log.info("The simulator's actions have no bounds, so this algorithm keeps them from -1 to 1.")
+    return "" if simulator else "needs Box actions with finite bounds"

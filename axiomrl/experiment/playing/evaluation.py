@@ -4,16 +4,18 @@ import itertools
 from collections.abc import Callable
 from contextlib import closing
 from statistics import fmean, pstdev
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from axiomrl.config.settings import Config
 from axiomrl.envs.agents import Pairing
-from axiomrl.envs.batch import EnvBatch, Episode
+from axiomrl.envs.batch import LONGEST_EPISODE, Episode
+from axiomrl.envs.maker import EnvMaker
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
+from axiomrl.experiment.playing.on_simulator import evaluate_on_simulator
 from axiomrl.experiment.playing.team import Team
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.shared.messages import Fault
@@ -21,7 +23,6 @@ from axiomrl.storage.checkpoints import Checkpoint
 
 Opponent = Checkpoint | Literal["random"] | None
 MOST_ENVS = 16
-LONGEST_EPISODE = 200_000
 
 
 def on_evaluation_env(config: Config) -> Config:
@@ -62,18 +63,28 @@ def evaluate(
     episodes: int,
     stochastic: bool = False,
     seed: int = 0,
-    watch: Callable[[EnvBatch], object] = id,
-    source: EnvSource | None = None,
-    most_envs: int = MOST_ENVS,
+    watch: Callable[[Any], object] = id,
+    maker: EnvMaker | None = None,
+    most_envs: int | None = None,
     opponent: Opponent = None,
 ) -> list[Episode]:
     """Each env has its quota of episodes beforehand: taking the first to end would favour short ones.
 
-    `watch` is called whenever the envs have new observations. Against an opponent, the sides take turns.
+    `watch` is given the first env whenever there are new observations.
+    Against an opponent, the sides take turns.
     """
     checkpoint = checkpoint.of_member()
-    source = source or EnvSource.probe(for_acting(checkpoint.config))
-    policy_map, count = source.policy_map, min(episodes, most_envs)
+    config = for_acting(checkpoint.config)
+    maker = maker or EnvMaker.of(config)
+    if maker.family.steps_tensors or (config.simulator and maker.may_step_tensors):
+        count = min(episodes, most_envs or config.num_envs)
+        played = evaluate_on_simulator(
+            checkpoint, config, maker, count, episodes, stochastic, seed, watch, bool(opponent)
+        )
+        if played:
+            return played
+    source = EnvSource.of(maker, config)
+    policy_map, count = source.policy_map, min(episodes, most_envs or MOST_ENVS)
     checkpoint.check_fits(checkpoint.config.env, policy_map)
     seed_globals(seed)
     quotas = [len(range(env, episodes, count)) for env in range(count)]
@@ -90,10 +101,10 @@ def evaluate(
         pair = lambda env: Pairing(next(games[env]) % (max(policy_map.sides) + 1), opponent=1)  # noqa: E731
     observations = {name: rows[name] for name in policy_map.fields}
 
-    played: list[Episode] = []
+    played = []
     with closing(source.batch(range(count), np.random.default_rng(seed), pair=pair)) as envs:
         final, steps_since_episode = envs.reset(observations), 0
-        watch(envs)
+        watch(envs.instances[0])
         while len(played) < episodes:
             if (steps_since_episode := steps_since_episode + 1) > LONGEST_EPISODE:
                 raise RunError(f"an episode has lasted {LONGEST_EPISODE:,} steps; give the env a time limit")
@@ -104,7 +115,7 @@ def evaluate(
             outcome = envs.step(rows["action"], observations)
             for broken in outcome.faults:
                 raise RunError(Fault.of(f"the env failed at its step {broken.step}", broken.error).in_full)
-            watch(envs)
+            watch(envs.instances[0])
             final = outcome.final
             for episode in outcome.episodes:
                 if quotas[episode.env]:

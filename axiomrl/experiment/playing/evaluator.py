@@ -5,6 +5,7 @@ Each waits as a copy in the run's `unevaluated` folder, so that neither pruning 
 
 import json
 import logging
+import math
 import os
 import signal
 import traceback
@@ -17,7 +18,9 @@ import torch
 
 from axiomrl import linux
 from axiomrl.config.settings import Config
+from axiomrl.envs.batch import Episode
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, on_evaluation_env, summed_up
+from axiomrl.runtime.in_place_evaluation import evaluates_in_learner
 from axiomrl.runtime.processes.channels import Inbox, Notices
 from axiomrl.runtime.processes.child import as_child, describe_ending
 from axiomrl.runtime.processes.fork_server import WORKER_NICENESS
@@ -35,17 +38,20 @@ MOST_WAITING = 20
 
 
 class Evaluator:
-    """Works in a process of its own, unless the run is serial."""
+    """Works in a process of its own, unless the run is serial, or its learner plays on its own simulator."""
 
     def __init__(self, folder: RunFolder, config: Config, steps: int) -> None:
         self._folder, self._config, self._offered = folder, config, steps
         self._inbox, self._notices = Inbox(), Notices()
         self._child: Child | None = None
         self._has_skipped = False
+        self._recorded: list[Result] = []
 
     def offer(self, steps: int, last: bool = False) -> None:
         """Takes the checkpoint of these steps, if an evaluation is due."""
-        if not (last or has_crossed(self._offered, steps, self._config.eval_every)):
+        if evaluates_in_learner(self._config) or not (
+            last or has_crossed(self._offered, steps, self._config.eval_every)
+        ):
             return
         self._offered = steps
         if len(_waiting(self._folder)) >= MOST_WAITING and not last:
@@ -60,12 +66,31 @@ class Evaluator:
             except OSError as error:
                 log.warning("Skipping the evaluation at step %s: %s.", f"{steps:,}", error)
 
+    def record(self, steps: int, played: list[Episode]) -> None:
+        """Takes the episodes that the learner played with the checkpoint of these steps."""
+        checkpoints, scores = Checkpoints(self._folder), _scores(self._folder)
+        if steps in scores:
+            return
+        try:
+            content = checkpoints.of_step(steps).read_bytes()
+            result = summed_up(played, Checkpoint.read(checkpoints.of_step(steps)))
+            _append(self._folder, result)
+            if result["mean_return"] >= max(scores.values(), default=-math.inf):
+                write_atomically(checkpoints.best, content)
+        except OSError as error:
+            log.warning("Skipping the evaluation at step %s: %s.", f"{steps:,}", error)
+        else:
+            self._recorded.append(result)
+
     @property
     def busy(self) -> bool:
-        return bool(_waiting(self._folder))
+        return bool(_waiting(self._folder)) and not evaluates_in_learner(self._config)
 
     def results(self) -> list[Result]:
         """Those that are new. Also keeps the work going."""
+        if evaluates_in_learner(self._config):
+            results, self._recorded = self._recorded, []
+            return results
         if self._config.serial:
             return self._results_here()
         ended = self._child.process.poll() if self._child else None
@@ -134,14 +159,18 @@ def _work_off(folder: RunFolder, config: Config, beat: Callable[[object], object
                 checkpoint, config.eval_episodes, False, config.seed % 2**32, beat, opponent=opponent
             )
             result = summed_up(played, checkpoint)
-            with folder.evaluations.open("a") as lines:
-                lines.write(json.dumps(result) + "\n")
+            _append(folder, result)
             scores[steps] = result["mean_return"]
             yield result
         if scores[steps] >= max(scores.values()):
             file.replace(Checkpoints(folder).best)
         else:
             file.unlink()
+
+
+def _append(folder: RunFolder, result: Result) -> None:
+    with folder.evaluations.open("a") as lines:
+        lines.write(json.dumps(result) + "\n")
 
 
 def _waiting(folder: RunFolder) -> list[Path]:

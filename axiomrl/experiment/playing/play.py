@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from axiomrl.envs.batch import EnvBatch, Episode
-from axiomrl.envs.source import EnvMaker, EnvSource
+from axiomrl.envs.batch import Episode
+from axiomrl.envs.layout import as_numpy
+from axiomrl.envs.maker import EnvMaker
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, for_acting
 from axiomrl.storage.checkpoints import Checkpoint
@@ -35,19 +36,17 @@ def play(
     maker = EnvMaker.of(config, draws=True)
     if not config.wrappers and maker.family.can_loop():
         maker = replace(maker, native=False)
-    source = EnvSource.of(maker, config)
     show = None
 
-    def watch(envs: EnvBatch) -> None:
+    def watch(env: Any) -> None:
         nonlocal show
-        env = envs.instances[0]
-        frame = _frame_of(env, source.maker.native, config.env)
+        frame = _frame_of(env, maker.native, config.env)
         fps = getattr(env, "metadata", {}).get("render_fps") or USUAL_FPS
         show = show or cleanup.enter_context(screen(fps / config.frame_skip))
         show(frame)
 
     with suppress(ScreenClosedError), ExitStack() as cleanup:
-        return evaluate(checkpoint, episodes, stochastic, seed, watch, source, most_envs=1, opponent=opponent)
+        return evaluate(checkpoint, episodes, stochastic, seed, watch, maker, most_envs=1, opponent=opponent)
     return []
 
 
@@ -58,7 +57,7 @@ def _frame_of(env: Any, native: bool, name: str) -> np.ndarray:
         drawn = env.render()
     except (NotImplementedError, AttributeError) as error:
         raise SettingsError(f"{name} cannot be shown: its render() gave {error!r}") from None
-    frame = np.asarray(drawn[0] if native and drawn is not None else drawn)
+    frame = np.asarray(as_numpy(drawn[0] if native and drawn is not None else drawn))
     if frame.ndim != 3 or frame.shape[2] != 3 or frame.dtype != np.uint8:
         raise SettingsError(f"{name} cannot be shown: render() must return uint8 pixels [height, width, 3]")
     return frame

@@ -10,11 +10,12 @@ import gymnasium as gym
 import torch
 
 from axiomrl.config.extras import load_feature
+from axiomrl.envs.batch import LONGEST_EPISODE
+from axiomrl.envs.maker import EnvMaker
 from axiomrl.envs.observations import MASK_KEY
-from axiomrl.envs.source import EnvMaker, EnvSource
+from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.agent import Agent, trained_policy
-from axiomrl.experiment.playing.evaluation import LONGEST_EPISODE
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.storage.checkpoints import Checkpoint
 

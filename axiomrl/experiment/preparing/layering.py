@@ -17,10 +17,19 @@ log = logging.getLogger(__name__)
 
 # A stored setting is worked out afresh when one that it usually follows from is changed.
 FOLLOWS = {
-    "num_workers": ("serial", "num_envs", "ray"),
+    "num_workers": ("serial", "num_envs", "ray", "simulator"),
+    "simulator": ("ray",),
     "learners": ("serial",),
     "ray": ("serial",),
-    "inference": ("serial", "ray", "num_workers", "device", "inference_workers", "inference_devices"),
+    "inference": (
+        "serial",
+        "simulator",
+        "ray",
+        "num_workers",
+        "device",
+        "inference_workers",
+        "inference_devices",
+    ),
     "inference_workers": (
         "serial",
         "ray",
@@ -33,7 +42,7 @@ FOLLOWS = {
     "inference_devices": ("device",),
     "cuda_graphs": ("device",),
     "replay_device": ("device", "replay_size", "dataset"),
-    "learner_threads": ("serial", "learners", "ray", "num_workers", "device"),
+    "learner_threads": ("serial", "simulator", "learners", "ray", "num_workers", "device"),
     "max_policy_lag": ("ray", "num_envs", "rollout", "batch_size"),
 }
 

@@ -12,6 +12,7 @@ from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.sampling.plan import Plan
 
 FILES_PER_WORKER, OTHER_FILES = 3, 64
+SMALLEST_ROW_BYTES = 48  # of one number observed and one acted, in a slot and again in a batch
 
 
 def check_device(flag: str, device: str, config: Config) -> None:
@@ -21,6 +22,11 @@ def check_device(flag: str, device: str, config: Config) -> None:
         raise SettingsError(f"--deterministic holds on a CPU only; add {flag} cpu")
     if (torch.device(device).index or 0) >= (found := torch.cuda.device_count()):
         raise SettingsError(f"{flag} {device}: torch sees {found} CUDA devices; use {flag} cpu")
+
+
+def check_env_count(config: Config) -> None:
+    """Before a vector env is made at its full size: even the smallest rows of so many must fit."""
+    _check_memory(SMALLEST_ROW_BYTES * (config.rollout + 1) * config.num_envs)
 
 
 def check_batch_size(config: Config, synchronous: bool) -> None:
@@ -56,17 +62,20 @@ def check_learners(config: Config, plan: Plan, policy_map: PolicyMap) -> None:
 
 
 def check_resources(blueprint: Blueprint) -> None:
-    needed, available = blueprint.memory_needed, linux.available_memory()
-    if needed > available:
-        raise SettingsError(
-            f"the buffers need {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB of memory is available. "
-            "Lower --num-envs, --rollout, --batch-size or --replay-size, "
-            "or shrink the observations or the model."
-        )
+    _check_memory(blueprint.memory_needed)
     files = FILES_PER_WORKER * len(blueprint.plan.workers)
     allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if not blueprint.config.serial and files + OTHER_FILES > allowed:
         raise SettingsError(
             f"{len(blueprint.plan.workers)} workers need {files + OTHER_FILES} open files, but {allowed} are "
             "allowed. Lower --num-workers, or raise `ulimit -n`."
+        )
+
+
+def _check_memory(needed: int) -> None:
+    if needed > (available := linux.available_memory()):
+        raise SettingsError(
+            f"the buffers need {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB of memory is available. "
+            "Lower --num-envs, --rollout, --batch-size or --replay-size, "
+            "or shrink the observations or the model."
         )

@@ -8,7 +8,7 @@ import torch
 
 from axiomrl import linux
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
-from axiomrl.config.settings import Config
+from axiomrl.config.settings import Config, flag
 from axiomrl.device.precision import has_bf16
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvSource
@@ -28,6 +28,7 @@ MOST_MLP_THREADS = 8
 WORK_WORTH_THREADS = 10**7  # multiplications in a layer; with fewer, waking a thread costs what it saves
 FEW_CPUS = 4  # with no more, every process shares all of them
 WORKERS_PER_IMAGE_INFERENCE = 12
+FEW_SIMULATOR_ENVS = 256
 REPLAY_SHARE = 0.6  # of a GPU's memory
 LAG_ALLOWANCE = 4  # times the lag that full slots explain; beyond it, a worker has stalled
 
@@ -40,7 +41,8 @@ def resolve(
     `asked` are the settings that the user gave.
     """
     cpus, left_to_nodes = linux.granted_cpus(), config.model_dump(include=set(NODE_SETTINGS))
-    config = config.replace(device=_device(config))
+    config = config.replace(device=device_of(config))
+    config = _without_workers(config, asked) if config.simulator else config
     config = config.replace(
         num_workers=worker_count(config, source.policy_map.has_images),
         vectorize="native" if source.maker.native else "loop",
@@ -69,7 +71,32 @@ def resolve(
         config = config.replace(
             max_policy_lag=LAG_ALLOWANCE * plan.batches_held * (USUAL_NODES if config.ray else 1)
         )
+    if config.simulator:
+        return config, plan.for_simulators(config.learners)
     return (config.replace(**left_to_nodes), plan.for_gateway()) if config.ray else (config, plan)
+
+
+def simulator_envs(config: Config) -> int:
+    """Those of all learners' simulators, which each have equally many of each member."""
+    unit = config.learners * config.population
+    return unit * math.ceil(config.num_envs / unit)
+
+
+def _without_workers(config: Config, asked: set[str]) -> Config:
+    unused = {"num_workers": 1, "inference": "local", "inference_workers": None, "inference_devices": ()}
+    if ignored := [
+        flag(name) for name, value in unused.items() if name in asked and getattr(config, name) != value
+    ]:
+        log.info("The learner steps the simulator itself, so it has no use for %s.", " or ".join(ignored))
+    if (count := simulator_envs(config)) > config.num_envs:
+        log.warning(
+            "Raising num_envs from %d to %d: each learner and member has equally many.",
+            config.num_envs,
+            count,
+        )
+    if config.device != "cpu" and count < FEW_SIMULATOR_ENVS and "num_envs" not in asked:
+        log.info("%d envs are few for a simulator on a GPU; --config simulator has thousands.", count)
+    return config.replace(**unused, num_envs=count)
 
 
 def _env_count(config: Config) -> int:
@@ -94,7 +121,7 @@ def acts_in_numpy(config: Config, policy_map: PolicyMap) -> bool:
     algorithm = find_algorithm(config.algo)
     is_ours = algorithm.network in POLICIES.values() and not algorithm.has_extra_fields()
     all_have_one = is_ours and all(has_numpy_policy(each, config) for each in policy_map.layouts)
-    return on_cpu and config.precision != "bf16" and all_have_one
+    return on_cpu and config.precision != "bf16" and all_have_one and not config.simulator
 
 
 def replay_device(config: Config, replay_bytes: int) -> str:
@@ -109,7 +136,8 @@ def replay_device(config: Config, replay_bytes: int) -> str:
     return "cpu"
 
 
-def _device(config: Config) -> str:
+def device_of(config: Config) -> str:
+    """The learner's."""
     for device in config.inference_devices:
         limits.check_device("--inference-devices", device, config)
     if config.device == "auto":
@@ -171,6 +199,14 @@ def _learner_threads(config: Config, source: EnvSource, algorithm: type[Algorith
     """Half of the CPUs for convolutions. An MLP gains only from idle ones."""
     if config.serial or config.deterministic or config.device != "cpu":
         return 1
+    if config.simulator:  # nothing else runs
+        rows = (config.batch_size or config.num_envs * config.rollout) // config.learners
+        rows //= config.minibatches if algorithm.learns_from == "rollouts" else 1
+        is_small = (
+            rows * max(config.hidden, default=0) ** 2 < WORK_WORTH_THREADS
+            and not source.policy_map.has_images
+        )
+        return 1 if is_small else max(1, min(MOST_MLP_THREADS, cpus // config.learners))
     if algorithm.learns_from == "replay":
         rows = config.batch_size or config.num_envs * config.rollout
         if (

@@ -8,7 +8,17 @@ from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.shared.slots import trajectory_fields
 
-ADDED_LATER = ("valid", "column", "orders", "return", "advantage", "next", "priority")  # to a row's fields
+ADDED_LATER = (
+    "valid",
+    "column",
+    "orders",
+    "return",
+    "advantage",
+    "next",
+    "priority",
+    "ended",
+    "final_row",
+)  # to a row's fields
 
 
 def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
@@ -37,6 +47,7 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
         "--serial": config.serial,
         "--deterministic": config.deterministic,
         "--self-play": config.self_play,
+        "--simulator": bool(config.simulator),
     }
     _refuse_beside("--ray", bool(config.ray), in_use)
 
@@ -58,6 +69,9 @@ def check_combination(config: Config, algorithm: type[Algorithm], policy_map: Po
         f"{central} is for PettingZoo envs, {alone}": config.critic == "central" and not policy_map.agents,
         f"--policies is for PettingZoo envs, {alone}": config.policies and not policy_map.agents,
         f"--self-play needs two sides, {alone}": config.self_play and len(policy_map.agents) < 2,
+        "--self-play and --simulator do not go together: it has no games against past versions": (
+            config.self_play and config.simulator
+        ),
         "--self-play and --population do not go together: members that play themselves cannot be ranked": (
             config.self_play and config.population > 1
         ),

@@ -12,17 +12,18 @@ from axiomrl.config.files import as_yaml, lasting_settings, read_stored_settings
 from axiomrl.config.imports import import_object
 from axiomrl.config.own_settings import settings_of
 from axiomrl.config.settings import Config, ModelSettings, flag, own_fields
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.evaluation import on_evaluation_env
-from axiomrl.experiment.preparing import layering, placement
+from axiomrl.experiment.preparing import layering
 from axiomrl.experiment.preparing.blueprint import blueprint_of
+from axiomrl.experiment.preparing.probing import probe, probe_only
 from axiomrl.experiment.preparing.refusals import check_combination, check_settings
 from axiomrl.learner.pbt import Population
+from axiomrl.models.action_values import QPolicy
 from axiomrl.runtime.job import TrainingJob
-from axiomrl.runtime.processes.isolated import call_isolated
 from axiomrl.sampling.pipeline import Blueprint
-from axiomrl.shared.messages import Fault
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints, open_checkpoint
 from axiomrl.storage.datasets import read_dataset
 from axiomrl.storage.folder import RunFolder, write_atomically
@@ -40,6 +41,7 @@ class Setup:
     blueprint: Blueprint
     job: TrainingJob
     start: Checkpoint
+    simulator: Any = None  # as a Runner takes it
 
 
 def set_up(given: Config, cleanup: ExitStack) -> Setup:
@@ -61,13 +63,16 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     cluster = load_feature("ray")(config.ray) if config.ray else None
 
     try:
-        source = _probe(config)
+        source, simulator = probe(config, cleanup)
         _check_evaluation(config, source)
     except RunError:
         if folder:
             with nullcontext() if existed else folder.locked():
                 write_summary(standing_at(folder, resumed))
         raise
+    if source.is_simulator:
+        config = config.replace(simulator=True)
+        config = config if origin else _with_critic_group(config, algorithm, source.policy_map)
     check_combination(config, algorithm, source.policy_map)
     if origin:
         origin.check_fits(config.env, source.policy_map, critics_too=True)
@@ -89,7 +94,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         write_atomically(folder.config, as_yaml(lasting_settings(config)).encode())
     except OSError as error:
         raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
-    return Setup(folder, blueprint, job, start)
+    return Setup(folder, blueprint, job, start, simulator)
 
 
 def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: Checkpoint | None) -> Config:
@@ -103,6 +108,20 @@ def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: C
             "so it cannot start from those weights"
         )
     return config
+
+
+def _with_critic_group(config: Config, algorithm: type[Algorithm], policy_map: PolicyMap) -> Config:
+    """Isaac Lab's convention: beside a `policy` group, a `critic` one holds what the actor must not see."""
+    groups = [{part.path[:1] for part in layout.own_parts} for layout in policy_map.layouts]
+    if "critic_keys" in config.model_fields_set or not all(
+        {("policy",), ("critic",)} <= each for each in groups
+    ):
+        return config
+    if config.critic == "shared" or issubclass(algorithm.network, QPolicy):
+        log.warning("This run has no critic of its own, so its policy sees the critic group too.")
+        return config
+    log.info("Only the critic sees the observation's critic group.")
+    return config.replace(critic_keys="critic")
 
 
 def _resume_point(folder: RunFolder) -> Checkpoint | None:
@@ -172,17 +191,5 @@ def _typed(value: Any) -> str:
 def _check_evaluation(config: Config, source: EnvSource) -> None:
     if not (config.eval_env or config.eval_env_kwargs):
         return
-    if not _probe(other := on_evaluation_env(config)).policy_map.acts_like(source.policy_map):
+    if not probe_only(other := on_evaluation_env(config)).policy_map.acts_like(source.policy_map):
         raise SettingsError(f"the spaces of the evaluation env {other.env} differ from those of {config.env}")
-
-
-def _probe(config: Config) -> EnvSource:
-    what, workers = f"starting {config.env}", placement.worker_count(config)
-    try:
-        if config.serial:
-            return EnvSource.probe(config, workers)
-        return EnvSource.probe(config, workers, lambda read: call_isolated(read, what, config.step_timeout))
-    except (SettingsError, RunError):
-        raise
-    except Exception as error:
-        raise RunError(Fault.of(f"{what} failed", error).in_full) from error

@@ -2,10 +2,12 @@
 
 import logging
 import os
+from functools import partial
 
 from axiomrl import linux
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.processes.events import LearnerEvents
+from axiomrl.runtime.processes.isolated import Probe
 from axiomrl.runtime.processes.learner_process import run_learner
 from axiomrl.runtime.processes.sampling_host import SamplingHost
 from axiomrl.runtime.processes.spawn import Child
@@ -19,24 +21,28 @@ SAVE_SECONDS = 7.5  # that a stop waits for the learner; schedulers commonly all
 ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}  # the learners share one machine
 # Some 50 µs, from one operation to the next. Threads that sleep in between halve a small network's speed.
 BRIEF_SPIN = {"GOMP_SPINCOUNT": "3000"}
+LEARNER_ENVIRONMENT = ON_LOOPBACK | BRIEF_SPIN
 
 
 class ProcessHost:
-    def __init__(self, pipeline: Pipeline, job: TrainingJob, starting_up: bool) -> None:
+    """A `probe` that holds a simulator becomes the first learner."""
+
+    def __init__(
+        self, pipeline: Pipeline, job: TrainingJob, starting_up: bool, probe: Probe | None = None
+    ) -> None:
         self._sampling, self._events = SamplingHost(pipeline, job, starting_up), LearnerEvents()
         arguments = (pipeline, self._sampling.channels, job, os.getpid(), self._events.emitter)
         # A file with no name, which no kill can leave behind. Each learner opens it afresh, to lock it.
         self._meeting = Descriptor(linux.anonymous_memory(0))
         meeting_file = f"/proc/{os.getpid()}/fd/{self._meeting.number}"
-        self._learner, *others = (
-            Child(
-                f"rank{rank}" if rank else "learner",
-                run_learner,
-                (*arguments, rank, meeting_file),
-                ON_LOOPBACK | BRIEF_SPIN,
-            )
-            for rank in range(pipeline.config.learners)
+        start = partial(Child, environment=LEARNER_ENVIRONMENT)
+        self._learner = (probe.become if probe else start)(
+            "learner", run_learner, (*arguments, 0, meeting_file)
         )
+        others = [
+            start(f"rank{rank}", run_learner, (*arguments, rank, meeting_file))
+            for rank in range(1, pipeline.config.learners)
+        ]
         self._sampling.watch(self._learner, SAVE_SECONDS, finishes=True)
         for other in others:
             self._sampling.watch(other, patience=0)

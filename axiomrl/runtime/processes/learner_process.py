@@ -1,6 +1,9 @@
 """The main loop of a learner's process."""
 
+import os
 import time
+from contextlib import suppress
+from typing import Any
 
 import torch
 
@@ -13,6 +16,7 @@ from axiomrl.runtime.processes.channels import Channels
 from axiomrl.runtime.processes.child import as_child
 from axiomrl.runtime.processes.events import Emitter
 from axiomrl.sampling.pipeline import Pipeline
+from axiomrl.shared.messages import FaultError
 from axiomrl.shared.telemetry import READY
 from axiomrl.sources.base import POLL_SECONDS, BatchSource
 from axiomrl.sources.several_learners import FollowingSource, LeadingSource
@@ -30,11 +34,20 @@ def run_learner(
     emitter: Emitter,
     rank: int,
     meeting_file: str,
+    simulator: Any = None,
 ) -> None:
-    """Learns until the run is done or stopped. Several learners find each other through `meeting_file`."""
+    """Learns until the run is done or stopped. Several learners find each other through `meeting_file`.
+
+    `simulator` is the one that this process has built already, if any.
+    """
     linux.die_with_parent(runner)
     config, name = pipeline.config, f"learner {rank}" if rank else "the learner"
     with as_child(name, channels.notices):
+        if config.simulator:  # as a worker, it leads a group: what the simulator starts then ends with it
+            os.setpgid(0, 0)
+            pipeline.telemetry.claim("workers", rank)
+        if simulator is not None:
+            linux.name_process("axiomrl-learner")
         pipeline.telemetry.claim("learner", rank)
         torch.set_num_threads(config.learner_threads or 1)
         use_precision(config.precision)
@@ -44,7 +57,7 @@ def run_learner(
             if rank:
                 _follow(pipeline, job, rank)
             else:
-                _lead(pipeline, channels, job, emitter)
+                _lead(pipeline, channels, job, emitter, simulator)
         except collectives.RankLostError:
             # If a rank has died, the runner now ends this pipeline. If not, the error is of another kind.
             deadline = time.monotonic() + RANK_LOST_SECONDS
@@ -54,22 +67,30 @@ def run_learner(
                 time.sleep(POLL_SECONDS)
 
 
-def _lead(pipeline: Pipeline, channels: Channels, job: TrainingJob, emitter: Emitter) -> None:
+def _lead(pipeline: Pipeline, channels: Channels, job: TrainingJob, emitter: Emitter, simulator: Any) -> None:
     """The first learner also does what is done only once: it takes slots, publishes, reports and saves."""
     telemetry = pipeline.telemetry
-    learner = build_learner(pipeline, job, _source(pipeline, channels), emitter.send, telemetry.stopping)
+    source = _source(pipeline, channels)
+    learner = build_learner(pipeline, job, source, emitter.send, telemetry.stopping, 0, simulator)
     collectives.wait_for_all()
-    if not pipeline.has_workers:  # so nothing else has to start
+    if pipeline.config.dataset:  # so nothing else has to start
         telemetry["workers"][:, READY] = True
-    while not learner.progress.done:
-        learner.step()
+    try:
+        while not learner.progress.done:
+            learner.step()
+    except FaultError:
+        with suppress(Exception):  # the weights never saw what went wrong, but the device may be lost
+            learner.progress.save()
+        raise
     learner.progress.finish()
+    learner.close()
 
 
 def _follow(pipeline: Pipeline, job: TrainingJob, rank: int) -> None:
     """Makes each update with the first learner, until it is ended."""
     collectives.wait_for_all()  # until the first has set any damaged checkpoint aside
-    learner = build_learner(pipeline, job, FollowingSource(pipeline, rank=rank), id, bool, rank)
+    source = FollowingSource(pipeline, rank=rank) if pipeline.has_workers else None
+    learner = build_learner(pipeline, job, source, id, bool, rank)
     while True:
         learner.step()
 

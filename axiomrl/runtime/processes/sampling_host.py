@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from time import monotonic, sleep
 
-from axiomrl.envs.batch import ALL_ENVS, NO_ENV
+import numpy as np
+
+from axiomrl.envs.batch import ALL_ENVS, NO_ENV, STARTING
 from axiomrl.runtime.processes.channels import Channels
 from axiomrl.runtime.processes.child import REPORTED_FAILURE, TRACEBACK_SIGNAL, describe_ending
 from axiomrl.runtime.processes.fork_server import CLOSE_SECONDS, WorkerEnded, run_fork_server
@@ -18,12 +20,11 @@ from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.sampling.torch_actor import PolicyMaker, actor_maker
 from axiomrl.sampling.worker import name_envs
 from axiomrl.shared.memory import Descriptor
-from axiomrl.shared.messages import Fault
-from axiomrl.shared.telemetry import PID, READY
+from axiomrl.shared.messages import PIPELINE_REBUILT, Fault
+from axiomrl.shared.telemetry import PID, READY, RUNNING_ENV
 
 POLL_SECONDS = 0.1
 USUAL_UPDATE_TIMEOUT = 900  # with no gradient step; a first one may wait minutes for a compiler
-PIPELINE_REBUILT = "The pipeline is being rebuilt from the newest checkpoint."
 
 
 class SamplingHost:
@@ -104,7 +105,11 @@ class SamplingHost:
         code = child.process.wait()
         if code == REPORTED_FAILURE or (code == 0 and child in self._finishing):
             return None
-        cause = f"the {child.name} process {describe_ending(code)}"
+        cause, rows = f"the {child.name} process {describe_ending(code)}", self._telemetry["workers"]
+        for index in np.flatnonzero((rows[:, PID] == child.process.pid) & (rows[:, RUNNING_ENV] != NO_ENV)):
+            flag, limit = self._time_limit(index)
+            hung = f"the simulator hung for over {limit:g} s ({flag})"
+            cause = hung if index in self._hung else f"the simulator crashed: {cause}"
         return Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)
 
     def _worker_ended(self, ended: WorkerEnded) -> Fault | None:
@@ -123,11 +128,20 @@ class SamplingHost:
         where = "" if ended.running_env == NO_ENV else f" while it ran {env}"
         return Fault(f"{worker} {describe_ending(ended.exit_code)}{where}", WORKER_REBUILT)
 
+    def _time_limit(self, worker: int) -> tuple[str, float]:
+        """The setting that limits what this worker is doing in its env, and its seconds."""
+        config = self._pipeline.config
+        if self._telemetry["workers"][worker, RUNNING_ENV] == STARTING:
+            return "--start-timeout", config.start_timeout
+        return "--step-timeout", config.step_timeout
+
     def _watch(self) -> list[Fault]:
         self._watchdog.tick()
-        overdue = self._watchdog.seconds_in_env - self._pipeline.config.step_timeout
-        for index in (overdue > 0).nonzero()[0].tolist():
-            if pid := int(self._telemetry["workers"][index, PID]):
+        seconds = self._watchdog.seconds_in_env
+        for index in seconds.nonzero()[0].tolist():
+            if seconds[index] > self._time_limit(index)[1] and (
+                pid := int(self._telemetry["workers"][index, PID])
+            ):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL if index in self._hung else TRACEBACK_SIGNAL)
                 self._hung.add(index)

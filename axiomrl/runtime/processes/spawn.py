@@ -12,11 +12,12 @@ import multiprocessing.reduction
 import os
 import pickle
 import signal
+import socket
 import subprocess
 import sys
 from collections import ChainMap
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
 
 import cloudpickle
@@ -26,6 +27,8 @@ from axiomrl.config.imports import taken_from_script
 from axiomrl.runtime.processes.handlers import STOP_SIGNALS, leaving_stops_to_the_runner
 
 EXIT_POLL_SECONDS = 0.02
+MOST_DESCRIPTORS = 253  # that Linux passes in one message
+_renumbered: dict[int, int] = {}  # the sender's number of each descriptor that came in a message, and ours
 _BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import _boot; _boot()"
 
 
@@ -42,16 +45,13 @@ class Child:
         self.name, self.was_killed = name, False
         # OpenMP's threads would spin between operations, on cores that other processes need.
         environment = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1", **environment}
-        payload, descriptors = _pickled((taken_from_script, function, arguments))
-        with os.fdopen(linux.anonymous_memory(0), "w+b") as file:
-            file.write(payload)
-            file.seek(0)
+        with _call_in_file(function, arguments) as (file, descriptors):
             # The child inherits this mask, so no signal can end it before it has its handlers.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             try:
                 self.process = subprocess.Popen(
-                    [sys.executable, "-c", _BOOT, f"axiomrl-{name}", str(file.fileno()), *map(str, sys.path)],
-                    pass_fds=[file.fileno(), *descriptors],
+                    [sys.executable, "-c", _BOOT, f"axiomrl-{name}", str(file), *map(str, sys.path)],
+                    pass_fds=[file, *descriptors],
                     stdin=subprocess.DEVNULL,
                     env=os.environ | environment,
                 )
@@ -76,12 +76,47 @@ def kill_with_descendants(pid: int) -> None:
             kill(pid, signal.SIGKILL)
 
 
+def send_call(line: socket.socket, function: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+    """Gives a process that is running already what a Child is started with."""
+    with _call_in_file(function, arguments) as (file, descriptors):
+        socket.send_fds(line, [pickle.dumps(descriptors)], [file, *descriptors])
+
+
+def receive_call(line: socket.socket) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """Waits for `send_call`."""
+    numbers, (file, *descriptors), *_ = socket.recv_fds(line, MOST_DESCRIPTORS * 8, MOST_DESCRIPTORS)
+    _renumbered.update(zip(pickle.loads(numbers), descriptors, strict=True))
+    return _read_call(file)
+
+
+@contextmanager
+def _call_in_file(
+    function: Callable[..., None], arguments: tuple[Any, ...]
+) -> Iterator[tuple[int, list[int]]]:
+    """The descriptor of a file that holds the call, and those that its arguments hold."""
+    payload, descriptors = _pickled((taken_from_script, function, arguments))
+    with os.fdopen(linux.anonymous_memory(0), "w+b") as file:
+        file.write(payload)
+        file.seek(0)
+        yield file.fileno(), list(descriptors)
+
+
+def _read_call(descriptor: int) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    gc.disable()  # imports make no garbage, and searching them for it costs a fifth of their time
+    with os.fdopen(descriptor, "rb") as file:
+        script, function, arguments = pickle.load(file)
+    vars(sys.modules["__main__"]).update(script)
+    gc.freeze()
+    gc.enable()
+    return function, arguments
+
+
 class _Inherited:
     def __init__(self, number: int) -> None:
         self._number = number
 
     def detach(self) -> int:
-        return self._number
+        return _renumbered.get(self._number, self._number)
 
 
 class _Spawning:
@@ -121,12 +156,7 @@ def _boot() -> None:
     linux.name_process(sys.argv[1])
     linux.keep_freed_memory()
     linux.wake_without_preempting()
-    gc.disable()  # imports make no garbage, and searching them for it costs a fifth of their time
-    with os.fdopen(int(sys.argv[2]), "rb") as file:
-        script, function, arguments = pickle.load(file)
-    vars(sys.modules["__main__"]).update(script)
-    gc.freeze()
-    gc.enable()
+    function, arguments = _read_call(int(sys.argv[2]))
     del sys.argv[1:]
     with leaving_stops_to_the_runner():
         function(*arguments)

@@ -1,0 +1,103 @@
+"""Makes the run's env to learn what it is. If it is a batched simulator, that one is kept to train on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from axiomrl.config.settings import Config
+from axiomrl.envs.batch import close_quietly
+from axiomrl.envs.maker import EnvMaker
+from axiomrl.envs.source import EnvSource
+from axiomrl.envs.traits import Traits, inspect_one, start_simulator
+from axiomrl.errors import RunError, SettingsError
+from axiomrl.experiment.preparing import limits, placement
+from axiomrl.runtime.processes.host import LEARNER_ENVIRONMENT
+from axiomrl.runtime.processes.isolated import Probe, call_isolated
+from axiomrl.sampling.global_random import PrivateGlobals, seeded_after
+from axiomrl.shared.messages import Fault
+from axiomrl.sources.simulator import simulator_device
+
+
+def probe(config: Config, cleanup: ExitStack) -> tuple[EnvSource, Any]:
+    """The env's source, and a simulator as a Runner takes it, or None. `cleanup` ends that simulator."""
+    with _as_run_error(config):
+        maker = EnvMaker.of(config, placement.worker_count(config))
+        if config.simulator is False or config.ray or config.dataset or not maker.may_step_tensors:
+            source, simulator = _for_workers(maker, config), None
+        else:
+            source, simulator = _at_full_size(maker, config, cleanup)
+    if config.simulator and not source.is_simulator:
+        raise SettingsError(f"--simulator is for a vector env that gives tensors, which {config.env} is not")
+    return source, simulator
+
+
+def probe_only(config: Config) -> EnvSource:
+    """For an env that is not to be trained on."""
+    with _as_run_error(config):
+        maker = EnvMaker.of(config)
+        return EnvSource.with_traits(maker, config, _call(config, partial(inspect_one, maker, config)))
+
+
+def _for_workers(maker: EnvMaker, config: Config) -> EnvSource:
+    if maker.family.steps_tensors:
+        raise SettingsError(
+            f"{config.env} runs only as the learner's simulator: not with --no-simulator, --ray or a Sampler"
+        )
+    return EnvSource.of(maker, config, partial(_call, config))
+
+
+def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[EnvSource, Any]:
+    limits.check_env_count(config)
+    count = placement.simulator_envs(config) // config.learners
+    start = partial(start_simulator, maker, config, count, simulator_device(placement.device_of(config)))
+    try:
+        with ExitStack() as own:
+            traits, simulator = _start(config, maker, start, own)
+            if traits.steps_tensors:
+                cleanup.push(own.pop_all())
+                return EnvSource.with_traits(maker, config, traits), simulator
+    except SettingsError:
+        raise
+    except Exception:
+        # A vector env for workers may not bear more than a worker's share.
+        with suppress(Exception):
+            if not (maker.family.steps_tensors or config.simulator):
+                traits = _call(config, partial(inspect_one, maker, config))
+                if not traits.steps_tensors:
+                    return EnvSource.with_traits(maker, config, traits), None
+        raise
+    return EnvSource.with_traits(maker, config, traits), None
+
+
+def _start(
+    config: Config, maker: EnvMaker, start: Callable[[], Any], cleanup: ExitStack
+) -> tuple[Traits, Any]:
+    if config.serial:
+        with PrivateGlobals(config.seed % 2**32).active():
+            traits, env = start()
+        cleanup.callback(close_quietly, env)
+        return traits, env
+    seeded = partial(seeded_after, maker.load, config.seed % 2**32, start)
+    probe = Probe(
+        seeded, f"starting {config.env}", config.start_timeout, "--start-timeout", LEARNER_ENVIRONMENT
+    )
+    return cleanup.enter_context(closing(probe)).answer(), probe
+
+
+def _call(config: Config, function: Callable[[], Traits]) -> Traits:
+    return (
+        function()
+        if config.serial
+        else call_isolated(function, f"starting {config.env}", config.step_timeout)
+    )
+
+
+@contextmanager
+def _as_run_error(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except (SettingsError, RunError):
+        raise
+    except Exception as error:
+        raise RunError(Fault.of(f"starting {config.env} failed", error).in_full) from error

@@ -1,0 +1,1 @@
+"""One batched simulator, stepped with tensors that stay on the learner's device."""

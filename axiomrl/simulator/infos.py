@@ -1,0 +1,82 @@
+"""The numbers in a simulator's infos, kept on their device until a rollout ends."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.tensors import is_tensor
+from axiomrl.simulator.arrays import as_tensor
+
+NOT_LOGGED = ("log", "final_info", "final_obs", "final_observation", MASK_KEY)
+Group = tuple[bool, tuple[str, ...], torch.device]  # whether there is one for each env; names; device
+
+
+class Infos:
+    """Scalars under `log`, and each env's numbers in `final_info`, or else in the info itself."""
+
+    def __init__(self, envs: int) -> None:
+        self._envs = envs
+        self._steps: dict[Group, list[tuple[int, Tensor]]] = defaultdict(list)
+
+    def clear(self) -> None:
+        """Begins a rollout."""
+        self._steps.clear()
+
+    def add(self, step: int, info: Mapping[str, Any]) -> None:
+        """Copies that step's numbers, with one operation for each device that they lie on."""
+        logged = {
+            name: each.float().mean() if each.ndim else each for name, each in _numbers(info.get("log"))
+        }
+        self._keep(step, False, logged)
+        found = _numbers(info.get("final_info", info))
+        self._keep(step, True, {name: each for name, each in found if each.shape == (self._envs,)})
+
+    def sums(self, counted: Tensor) -> tuple[dict[str, float], dict[str, int]]:
+        """Of each number over the episodes that end where `counted` [T, N] says, and how many those were.
+
+        A scalar counts once for each episode that ended in its step, since a simulator leaves it in place
+        afterwards. In a rollout where none ended, that of the last step counts once.
+        """
+        sums: dict[str, float] = defaultdict(float)
+        counts: dict[str, int] = defaultdict(int)
+        for (is_per_env, names, _), noted in self._steps.items():
+            values = torch.stack([each for _, each in noted]).to(counted.device, torch.float64)
+            weights = counted[[step for step, _ in noted]]
+            if not is_per_env:
+                values, weights = values[..., None], weights.sum(1, keepdim=True)
+                weights[-1] += ~counted.any()
+            weights = weights[:, None] * values.isfinite()
+            totals = (values.nan_to_num(0, 0, 0) * weights).sum((0, 2))
+            for name, total, count in zip(names, totals.tolist(), weights.sum((0, 2)).tolist(), strict=True):
+                if count:
+                    sums[name] += total
+                    counts[name] += count
+        return dict(sums), dict(counts)
+
+    def _keep(self, step: int, is_per_env: bool, numbers: dict[str, Tensor]) -> None:
+        for device in {each.device for each in numbers.values()}:
+            own = {name: each for name, each in numbers.items() if each.device == device}
+            self._steps[is_per_env, tuple(own), device].append((step, torch.stack(list(own.values()))))
+
+
+def _numbers(info: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    """With nested keys joined by slashes. `_key` says which envs gave `key`; the others get NaN."""
+    for key, value in info.items() if isinstance(info, Mapping) else ():
+        if key in NOT_LOGGED or str(key).startswith("_"):
+            continue
+        if isinstance(value, Mapping):
+            yield from _numbers(value, f"{prefix}{key}/")
+        elif (
+            is_tensor(value)
+            or isinstance(value, Real)
+            or getattr(getattr(value, "dtype", 0), "kind", "O") in "biuf"
+        ):
+            values, given = as_tensor(value), info.get(f"_{key}")
+            if given is not None and values.ndim == 1:
+                values = torch.where(as_tensor(given).to(values.device), values, torch.nan)
+            yield f"{prefix}{key}", values

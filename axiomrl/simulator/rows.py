@@ -1,0 +1,74 @@
+"""Writes a simulator's batched observations into rows on the device, and finds bad values there."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from axiomrl.device.staging import Tensors
+from axiomrl.envs.layout import Layout, mask_pieces
+from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces import KeyPath, pick
+from axiomrl.simulator.arrays import as_tensor, copy_checked
+
+
+class RowWriter:
+    """For one row of tensors [envs x agents, ...], in which an env's agents lie side by side."""
+
+    def __init__(self, policy_map: PolicyMap, row: Tensors) -> None:
+        self._parts: list[tuple[Tensor, KeyPath, str]] = []
+        self._masks: list[tuple[Tensor, KeyPath, Layout]] = []
+        agents = {(agent,): role for agent, role in policy_map.agents.items()} or {(): 0}
+        for place, (path, role) in enumerate(agents.items()):
+            layout = policy_map.layouts[role]
+            own = {name: each[place :: len(agents)] for name, each in policy_map.view(role, row).items()}
+            self._parts += [(own[part.field], (*path, *part.path), part.field) for part in layout.own_parts]
+            self._parts += [(own[part.field], part.path, part.field) for part in layout.global_parts]
+            self._masks += [(own[MASK_KEY], path, layout)] if layout.mask_source else []
+
+    def write(self, observation: Any, info: Mapping[str, Any]) -> None:
+        """Copies a batch of observations, with their masks. Where there is no mask, all is allowed."""
+        for target, path, name in self._parts:
+            copy_checked(target, pick(observation, path), name)
+        for target, path, layout in self._masks:
+            holder = pick(observation, path) if layout.mask_source == "observation" else info
+            if pieces := list(mask_pieces(holder.get(MASK_KEY), layout.actions.nest)):
+                flags = [as_tensor(piece).reshape(len(target), -1) for piece in pieces]
+                copy_checked(target, torch.cat(flags, 1), MASK_KEY)
+            else:
+                target.fill_(True)
+
+    def write_listed(self, observations: Any) -> None:
+        """Copies observations that are listed env by env, with None for those that have none."""
+        for target, path, name in self._parts:
+            for env, observation in enumerate(observations):
+                if observation is not None:
+                    copy_checked(target[env], pick(observation, path), name)
+
+
+def find_bad_value(policy_map: PolicyMap, rows: Tensors, counted: Tensor) -> tuple[int, int, str] | None:
+    """The row, the column and the nature of the first value that no network may see, if there is one.
+
+    `rows` are [T, B, ...], of which only those flagged in `counted` [T, B] are looked at.
+    """
+    for role, layout in enumerate(policy_map.roles.values()):
+        own = policy_map.view(role, rows)
+        for part in layout.observations:
+            values = own[part.field].reshape(*counted.shape, -1)
+            if part.sizes:
+                codes = values - values.new_tensor(part.starts)
+                outside = ((codes < 0) | (codes >= values.new_tensor(part.sizes))).any(2)
+                for row, column in (outside & counted).nonzero()[:1].tolist():
+                    return row, column, f"a value outside its space in {part.field}"
+            elif part.dtype == "float32" and (found := find_not_finite(values, counted, part.field)):
+                return found
+    return None
+
+
+def find_not_finite(values: Tensor, counted: Tensor, name: str) -> tuple[int, int, str] | None:
+    """The same for NaN and infinity in values [T, B, size]. A sum is the cheapest thing that they spoil."""
+    for row, column in (~values.sum(2).isfinite() & counted).nonzero()[:1].tolist():
+        return row, column, f"{'NaN' if values[row, column].isnan().any() else 'infinity'} in {name}"
+    return None

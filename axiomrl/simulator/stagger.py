@@ -1,0 +1,40 @@
+"""Spreads a simulator's time-outs over its envs. In lockstep, each batch would see one phase of the task."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from axiomrl.envs.looped import GOLDEN_RATIO
+from axiomrl.simulator.arrays import as_tensor
+
+
+class Stagger:
+    """For a simulator with Isaac Lab's `episode_length_buf`, a tensor of each episode's steps so far.
+
+    The time limit is its `max_episode_length`, or else the length at which episodes are seen to time out.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._env = getattr(env, "unwrapped", env)
+        self._limit = int(getattr(self._env, "max_episode_length", 0) or 0)
+        self.is_due = False
+
+    def note_reset(self) -> None:
+        """All episodes have begun together."""
+        self.is_due = hasattr(self._env, "episode_length_buf")
+
+    def note_lengths(self, timed_out: Tensor) -> None:
+        """Is shown the lengths [T, N] at which episodes timed out, with 0 elsewhere."""
+        self._limit = self._limit or int(timed_out.max())
+
+    def apply(self) -> Tensor | None:
+        """Ages the episodes once, as soon as the limit is known. Returns flags [N] of those that it moved."""
+        if not (self.is_due and self._limit):
+            return None
+        self.is_due, ages = False, as_tensor(self._env.episode_length_buf)
+        shares = (torch.arange(len(ages), dtype=torch.float64) * GOLDEN_RATIO % 1).to(ages.device)
+        gained = (shares * self._limit).floor().to(ages.dtype)
+        aged = (ages + gained) % self._limit
+        self._env.episode_length_buf = ages.copy_(aged) if ages is self._env.episode_length_buf else aged
+        return gained > 0

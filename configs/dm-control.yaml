@@ -1,0 +1,17 @@
+extends: default
+total_steps: 1e7
+num_envs: 512
+rollout: 32
+hidden: [128, 128]
+activation: elu
+gamma: 0.995
+gae_lambda: 0.95
+entropy_weight: 0.003
+initial_std: 0.8
+std_speed: 1
+lr: 1e-3
+by_algo:
+  appo: &clipped
+    epochs: 4
+    minibatches: 8
+  ppo: *clipped

@@ -1,0 +1,16 @@
+# For thousands of envs on a GPU, with the settings that are usual for a legged robot.
+extends: default
+total_steps: 1e8
+num_envs: 4096
+rollout: 24
+hidden: [512, 256, 128]
+activation: elu
+gae_lambda: 0.95
+entropy_weight: 0.005
+std_speed: 1
+by_algo:
+  appo: &clipped
+    epochs: 5
+    minibatches: 4
+    lr_schedule: kl
+  ppo: *clipped
