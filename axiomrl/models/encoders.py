@@ -25,9 +25,18 @@ def nature_cnn(shape: Shape) -> nn.Sequential:
     return _with_dense_layer(layers, shape, 512)
 
 
+class FlattenChannelsLast(nn.Module):
+    """In the order of a convolution's memory, which spares a copy and a slow gradient."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        return image.permute(0, 2, 3, 1).flatten(1)
+
+
 def minatar_cnn(shape: Shape) -> nn.Sequential:
     """One convolution, for grids of about 10 by 10 cells (Young and Tian 2019)."""
-    layers = nn.Sequential(initialized(nn.Conv2d(shape[0], 16, 3)), nn.ReLU(inplace=True))
+    layers = nn.Sequential(
+        initialized(nn.Conv2d(shape[0], 16, 3)), nn.ReLU(inplace=True), FlattenChannelsLast()
+    )
     return _with_dense_layer(layers, shape, 128)
 
 
