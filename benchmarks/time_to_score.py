@@ -32,13 +32,13 @@ def seconds_until(reached: Callable[[], bool], command: list[str], limit: float,
     return seconds
 
 
-def time_ours(env: str, score: float, seed: int) -> float:
+def time_ours(env: str, score: float, seed: int, *flags: object) -> float:
     with tempfile.TemporaryDirectory() as run:
 
         def reached() -> bool:
             return any((line["episode_return"] or 0) >= score for line in read_metrics(Path(run)))
 
-        command = axiomrl_run("--env", env, "--seed", seed, "--device", "cpu", "--run-dir", run)
+        command = axiomrl_run("--env", env, "--seed", seed, "--device", "cpu", "--run-dir", run, *flags)
         return seconds_until(reached, command, math.inf)
 
 

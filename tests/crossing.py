@@ -18,6 +18,7 @@ from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.cli.flags import parse_flags
 from tests.commands import axiomrl_command
 from tests.running import SMALL, latest_checkpoint, weights_of
+from tests.simulators import EitherSimulator
 from tests.toy_envs import EitherActions
 from tests.toy_games import EitherTeam
 
@@ -45,6 +46,8 @@ def settings_for(algo, feature):
     many |= algo == "mappo" and feature != "one agent"
     kwargs = {"box": box, "masked": feature == "masks"}
     settings = QUICK | {"algo": algo, "env": EitherTeam if many else EitherActions, "env_kwargs": kwargs}
+    if feature == "--simulator":
+        settings |= {"env": EitherSimulator, "env_kwargs": kwargs | {"agents": ["left", "right"] * many}}
     if find_algorithm(algo).learns_from == "dataset":
         settings |= {"dataset": _recorded(kwargs), "batch_size": 8, "eval_every": 10**6, "eval_episodes": 1}
     if feature == "several policies":
@@ -83,8 +86,8 @@ def _greedy_actions(settings):
 
 def _has_learned(settings):
     """The env pays for high actions. Each policy's mean must be well above chance, which is 0 in a Box."""
-    actions, kwargs = _greedy_actions(settings), settings["env_kwargs"]
-    enough = 0.3 if kwargs["box"] else 0.75 * _best_action(**kwargs)  # chance gets half of the best choice
+    actions, box, masked = _greedy_actions(settings), *map(settings["env_kwargs"].get, ("box", "masked"))
+    enough = 0.3 if box else 0.75 * _best_action(box, masked)  # chance gets half of the best choice
     assert (actions.mean(1) > enough).all(), actions
 
 
@@ -133,6 +136,7 @@ AFTERWARDS = {
     "--deterministic": _repeats_in_processes,
     "eval": _evaluates,
     "masks": _evaluates,
+    "--simulator": _evaluates,
     "export to .pt2": partial(_exports, ".pt2"),
     "export to .onnx": partial(_exports, ".onnx"),
     "--ray local": _came_from_a_node,

@@ -210,7 +210,7 @@ class Recall:
 
 
 class EitherSimulator:
-    """Pays for a high action, of either kind, for five steps. A mask forbids the highest. It may have agents."""
+    """Pays for a high action, of either kind, for five steps. A mask forbids the highest."""
 
     metadata = SAME_STEP
 

@@ -266,3 +266,9 @@ class EitherActions(gym.Env):
         self.age += 1
         seen = self.np_random.uniform(-1, 1, 2).astype(np.float32)
         return seen, float(np.sum(action)), self.age == 5, False, self.info
+
+
+def picky(num_envs, device="/dev/ttyUSB0"):
+    """A vector env of arrays that holds two envs at most, and whose `device` is not torch's."""
+    assert num_envs <= 2 and device == "/dev/ttyUSB0"
+    return gym.make_vec("CartPole-v1", num_envs)

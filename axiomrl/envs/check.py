@@ -105,7 +105,7 @@ class _Checker:
             elif ended.any() and mode is AutoresetMode.DISABLED:
                 observation, info = self._reset(env, options={"reset_mask": ended})
             elif mode is AutoresetMode.SAME_STEP and final_observations(info) is None:
-                self._note_missing_final(np.asarray(as_numpy(result[3])).any(), is_simulator)
+                self._note_missing_final(bool(np.any(as_numpy(result[3]))), is_simulator)
         self._sum_up(episodes, steps * (VECTOR_ENVS if self._native else 1), seconds)
 
     def run_game(self, game: Game, steps: int) -> None:

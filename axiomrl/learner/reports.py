@@ -15,6 +15,7 @@ REPORT_SECONDS = 1.0
 class Reporter:
     def __init__(self, counters: Counters, telemetry: Telemetry, frame_skip: int) -> None:
         self._counters, self._telemetry, self._frame_skip = counters, telemetry, frame_skip
+        self._max_lag = 0
         self._mark()
 
     def record(self, statistics: dict[str, float]) -> None:
@@ -72,4 +73,4 @@ class Reporter:
             self._telemetry.busy_seconds(),
         )
         self._updates: list[dict[str, float]] = []
-        self._max_lag: int = 0
+        self._max_lag = 0

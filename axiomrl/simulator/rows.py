@@ -20,7 +20,7 @@ class RowWriter:
     def __init__(self, policy_map: PolicyMap, row: Tensors) -> None:
         self._parts: list[tuple[Tensor, KeyPath, str]] = []
         self._masks: list[tuple[Tensor, KeyPath, Layout]] = []
-        agents = {(agent,): role for agent, role in policy_map.agents.items()} or {(): 0}
+        agents: dict[KeyPath, int] = {(agent,): role for agent, role in policy_map.agents.items()} or {(): 0}
         for place, (path, role) in enumerate(agents.items()):
             layout = policy_map.layouts[role]
             own = {name: each[place :: len(agents)] for name, each in policy_map.view(role, row).items()}

@@ -87,6 +87,8 @@ RECALL = {
     "hidden": 32, "critic": "shared", "gae_lambda": 0.95, "lr": 0.01, "total_steps": 60_000,
 }
 # fmt: on
+POINT = QUIZ | {"env": "tests.simulators:Undeclared", "rollout": 16, "gamma": 0.9, "total_steps": 40_000}
+POINT_FROM_REPLAY = {"algo": "sac", "env": "tests.simulators:OlderNames", "gamma": 0.9, "total_steps": 8000}
 SERIAL = {"serial": True, "num_workers": 1}
 BOX = {"env": "tests.probes:BoundedActions"}  # ignoring the cue earns 0.56 at most
 PIXELS = QUIZ | {"env": "tests.toy_envs:Pixels", "critic": "shared", "lr": 3e-4, "total_steps": 4000}
@@ -132,5 +134,8 @@ FEATURES = {
     "eval while training": Check(QUIZ | {"eval_every": 6000}, eval_flags=("--best",)),
     "export to .pt2": Check(QUIZ | SERIAL, then=partial(_exports, "policy.pt2")),
     "export to .onnx": Check(QUIZ | SERIAL, needs=ONNX, then=partial(_exports, "policy.onnx")),
+    "simulator": Check(POINT | {"eval_every": 20_000}, 42),
+    "simulator with replay": Check(REPLAY | POINT_FROM_REPLAY, 35),
+    "simulator with recurrence": Check(RECALL | {"env": "tests.simulators:Recall", "rnn": "gru"}),
     "two learners": Check(QUIZ | {"learners": 2, "cuda_graphs": False}),
 }

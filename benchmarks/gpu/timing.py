@@ -56,7 +56,12 @@ class Timer:
             reports[:] = common.read_metrics(shell.folder / RUN)
             return is_timed(marks(), self.seconds)
 
-        train(shell, self.machine, self._settings(work) | arm_settings(arm, self.machine), has_enough)
+        train(
+            shell,
+            self.machine,
+            settings_for(work, self.machine.device) | arm_settings(arm, self.machine),
+            has_enough,
+        )
         note = f"{reports[-1]['steps']:,} steps"
         return Result("passed", note, steady_rate(marks()), reports[-1]["episode_return"])
 
@@ -75,7 +80,9 @@ class Timer:
                 return Result("not run", f"its Python is {place.python}, so it cannot borrow ale-py")
             paths.append(_lend_ale(self.machine.own, shell.folder / "lent"))
         if peer == "sb3":
-            settings = self._settings(work) | {"max_seconds": SB3_WARM_UP_SECONDS + self.seconds}
+            settings = settings_for(work, self.machine.device) | {
+                "max_seconds": SB3_WARM_UP_SECONDS + self.seconds
+            }
             arguments = [common.PEERS / "replay_sb3.py", json.dumps(settings), 1, 0]
         else:
             request = {"workload": name, "shrink": self.shrink, "seconds": self.seconds}
@@ -87,28 +94,30 @@ class Timer:
         answer = shell.ask([place.executable, *arguments], environment)
         return Result("passed", answer.get("note", ""), answer["steps_per_second"])
 
-    def _settings(self, work: Workload) -> dict[str, Any]:
-        settings = {
-            "algo": work.algo,
-            "env": work.env,
-            "num_envs": work.envs,
-            "rollout": work.rollout,
-            "hidden": work.hidden,
-            "activation": work.activation,
-            "normalize_obs": work.normalize,
-            "vectorize": "loop" if work.kind == "loop" else "native",
-            "total_steps": 10**12,
-            "seed": 0,
-        }
-        if work.algo == "sac":
-            return settings | SAC
-        settings |= {"minibatches": work.minibatches, "epochs": work.epochs}
-        settings |= {"critic": "shared", "normalize_returns": work.normalize}
-        if work.rnn:
-            settings |= {"rnn": work.rnn, "rnn_size": RNN_SIZE}
-        if work.kind == "device":
-            settings |= ROBOT | {"env_kwargs": {"device": self.machine.device}}
-        return settings | CARTPOLE if work.env == "CartPole-v1" else settings
+
+def settings_for(work: Workload, device: str) -> dict[str, Any]:
+    """Returns those with which AxiomRL does that work."""
+    settings = {
+        "algo": work.algo,
+        "env": work.env,
+        "num_envs": work.envs,
+        "rollout": work.rollout,
+        "hidden": work.hidden,
+        "activation": work.activation,
+        "normalize_obs": work.normalize,
+        "vectorize": "loop" if work.kind == "loop" else "native",
+        "total_steps": 10**12,
+        "seed": 0,
+    }
+    if work.algo == "sac":
+        return settings | SAC
+    settings |= {"minibatches": work.minibatches, "epochs": work.epochs}
+    settings |= {"critic": "shared", "normalize_returns": work.normalize}
+    if work.rnn:
+        settings |= {"rnn": work.rnn, "rnn_size": RNN_SIZE}
+    if work.kind == "device":
+        settings |= ROBOT | {"env_kwargs": {"device": device}}
+    return settings | CARTPOLE if work.env == "CartPole-v1" else settings
 
 
 def _own_needs(work: Workload) -> tuple[str, ...]:

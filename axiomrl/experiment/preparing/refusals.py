@@ -42,6 +42,8 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
         "--cuda-graphs": bool(config.cuda_graphs),
     }
     _refuse_beside("--learners", config.learners > 1, in_use)
+    in_use = {f"--algo {config.algo}": algorithm.learns_from == "dataset", "--self-play": config.self_play}
+    _refuse_beside("--simulator", bool(config.simulator), in_use)
     in_use = {
         f"--algo {config.algo}": algorithm.synchronous or algorithm.learns_from == "dataset",
         "--serial": config.serial,
@@ -69,9 +71,6 @@ def check_combination(config: Config, algorithm: type[Algorithm], policy_map: Po
         f"{central} is for PettingZoo envs, {alone}": config.critic == "central" and not policy_map.agents,
         f"--policies is for PettingZoo envs, {alone}": config.policies and not policy_map.agents,
         f"--self-play needs two sides, {alone}": config.self_play and len(policy_map.agents) < 2,
-        "--self-play and --simulator do not go together: it has no games against past versions": (
-            config.self_play and config.simulator
-        ),
         "--self-play and --population do not go together: members that play themselves cannot be ranked": (
             config.self_play and config.population > 1
         ),

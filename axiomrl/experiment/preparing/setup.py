@@ -71,7 +71,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
                 write_summary(standing_at(folder, resumed))
         raise
     if source.is_simulator:
-        config = config.replace(simulator=True)
+        check_settings(config := config.replace(simulator=True), algorithm)
         config = config if origin else _with_critic_group(config, algorithm, source.policy_map)
     check_combination(config, algorithm, source.policy_map)
     if origin:

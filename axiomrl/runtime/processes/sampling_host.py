@@ -106,7 +106,8 @@ class SamplingHost:
         if code == REPORTED_FAILURE or (code == 0 and child in self._finishing):
             return None
         cause, rows = f"the {child.name} process {describe_ending(code)}", self._telemetry["workers"]
-        for index in np.flatnonzero((rows[:, PID] == child.process.pid) & (rows[:, RUNNING_ENV] != NO_ENV)):
+        in_simulator = (rows[:, PID] == child.process.pid) & (rows[:, RUNNING_ENV] != NO_ENV)
+        for index in np.flatnonzero(in_simulator).tolist():
             flag, limit = self._time_limit(index)
             hung = f"the simulator hung for over {limit:g} s ({flag})"
             cause = hung if index in self._hung else f"the simulator crashed: {cause}"

@@ -1,7 +1,13 @@
-"""Times rsl_rl's PPO on the joints workload: python -m benchmarks.gpu.peers.time_rsl_rl JSON."""
+"""Times rsl_rl's PPO on the joints workload: python -m benchmarks.gpu.peers.time_rsl_rl JSON.
+
+With `steps` and a `seed` in the JSON, it trains for that long instead, and prints its learning curve.
+"""
 
 import contextlib
+import json
 import time
+from collections import deque
+from statistics import fmean
 
 import torch
 from rsl_rl.env import VecEnv
@@ -30,6 +36,21 @@ class Env(VecEnv):
         return self.get_observations(), reward, terminated | truncated, {"time_outs": truncated}
 
 
+class Scored(Env):
+    """Also keeps the returns of the last 100 episodes."""
+
+    def __init__(self, count, device):
+        super().__init__(count, device)
+        self.totals, self.returns = torch.zeros(count, device=device), deque(maxlen=100)
+
+    def step(self, actions):
+        _, reward, ended, _ = result = super().step(actions)
+        self.totals += reward
+        self.returns.extend(self.totals[ended].tolist())
+        self.totals *= ~ended
+        return result
+
+
 class Timed(Exception):
     """Ends training, which a callback has no other way to do."""
 
@@ -37,11 +58,15 @@ class Timed(Exception):
 def main():
     """Trains until the run is timed."""
     work, request = read_request()
-    marks = []
+    marks, curve, steps = [], [], getattr(request, "steps", 0)
+    torch.manual_seed(getattr(request, "seed", 0))
+    env = (Scored if steps else Env)(work.envs, request.device)
 
     def mark(runner, iteration, *_):
         marks.append((time.time(), iteration * work.batch))
-        if is_timed(marks, request.seconds):
+        if steps and env.returns:
+            curve.append((time.time(), len(marks) * work.batch, fmean(env.returns)))
+        if len(marks) * work.batch >= steps if steps else is_timed(marks, request.seconds):
             raise Timed
 
     torch.backends.cuda.matmul.allow_tf32 = True  # as Isaac Lab's training script sets it
@@ -57,11 +82,14 @@ def main():
         "algorithm": {"class_name": "PPO", "entropy_coef": 0} | passes,
         "torch_compile_mode": None,
     }
-    runner = OnPolicyRunner(Env(work.envs, request.device), settings, None, request.device)
+    runner = OnPolicyRunner(env, settings, None, request.device)
     runner.iteration_callbacks.append(mark)
     with contextlib.suppress(Timed):
         runner.learn(10**9)
-    print_result(marks)
+    if steps:
+        print(json.dumps({"curve": curve}))
+    else:
+        print_result(marks)
 
 
 if __name__ == "__main__":
