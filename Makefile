@@ -14,7 +14,7 @@ run: .venv/core
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
-thorough: .venv/dev
+thorough: .venv/jax
 	$(BIN)/pytest -m thorough $(ARGS)
 
 # Depends on no venv, since it must install nothing. To rehearse: make gpu ARGS="--device cpu --shrink 64"
@@ -35,4 +35,9 @@ lint: .venv/dev
 
 .venv/dev: .venv/core
 	$(INSTALL) --no-compile --editable '.[all,dev]'
+	touch $@
+
+# JAX's families are large and slow to compile, so only the thorough tests have them.
+.venv/jax: .venv/dev
+	$(INSTALL) --no-compile --editable '.[pgx,playground]'
 	touch $@

@@ -39,19 +39,12 @@ class JaxVectorEnv(VectorEnv, ABC):
     def observe(self, state: Any) -> jax.Array:
         """What the agent sees of a state."""
 
-    @property
-    def episode_length_buf(self) -> jax.Array:
-        """The steps of each episode so far, under Isaac Lab's name, by which a run staggers them."""
-        return self._ages
-
-    @episode_length_buf.setter
-    def episode_length_buf(self, ages: Any) -> None:
-        self._ages = jax.device_put(jnp.asarray(ages.tolist(), jnp.int32), self._device)
-
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         """Starts every env."""
         self._key, self._states = self._draw(jax.device_put(jax.random.PRNGKey(seed or 0), self._device))
-        self._ages, self._steps = jnp.zeros(self.num_envs, jnp.int32, device=self._device), 0
+        # Each episode's steps so far, under Isaac Lab's name, by which a run staggers them.
+        self.episode_length_buf = jnp.zeros(self.num_envs, jnp.int32, device=self._device)
+        self._steps = 0
         return jax.vmap(self.observe)(self._states), {}
 
     def step(self, actions: Any) -> Any:
@@ -59,8 +52,8 @@ class JaxVectorEnv(VectorEnv, ABC):
         if self._steps % self.steps_per_draw == 0:
             self._key, self._firsts = self._draw(self._key)
         self._steps += 1
-        self._key, self._states, self._ages, result = self._step(
-            self._key, self._states, self._ages, self._firsts, actions
+        self._key, self._states, self.episode_length_buf, result = self._step(
+            self._key, self._states, self.episode_length_buf, self._firsts, actions
         )
         return result
 

@@ -15,3 +15,15 @@ by_algo:
     epochs: 4
     minibatches: 8
   ppo: *clipped
+  sac: &replayed
+    total_steps: 2e6
+    num_envs: 128
+    rollout: 4
+    batch_size: 512
+    replay_ratio: 0.03125
+    learning_starts: 10_000
+    gamma: 0.99
+    n_step: 3
+  td3:
+    <<: *replayed
+    initial_std: 0.2

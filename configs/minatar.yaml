@@ -13,3 +13,12 @@ by_algo:
     epochs: 2
     minibatches: 16
   ppo: *clipped
+  dqn:
+    total_steps: 5e6
+    num_envs: 128
+    rollout: 4
+    batch_size: 256
+    replay_ratio: 0.015625
+    replay_size: 200_000
+    n_step: 3
+    lr: 5e-4

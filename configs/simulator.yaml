@@ -14,3 +14,12 @@ by_algo:
     minibatches: 4
     lr_schedule: kl
   ppo: *clipped
+  dqn: &replayed  # a few large gradient steps for each step of all envs
+    rollout: 4
+    batch_size: 8192
+    replay_ratio: 0.001
+    replay_size: 4e6
+    learning_starts: 50_000
+    lr: 3e-4
+  sac: *replayed
+  td3: *replayed

@@ -12,3 +12,13 @@ by_algo:
     epochs: 4
     minibatches: 16
   ppo: *clipped
+  dqn: &replayed
+    total_steps: 2e6
+    num_envs: 64
+    rollout: 4
+    batch_size: 512
+    replay_ratio: 0.015625
+    learning_starts: 10_000
+    gamma: 0.99
+  sac: *replayed
+  td3: *replayed

@@ -81,7 +81,10 @@ class OlderNames(NoFinal):
     """As ManiSkill: `final_observation` and `final_info`, for all envs, with a mask."""
 
     def before_restart(self, ended, distance):
-        self.extras |= {"final_observation": self._observe(), "final_info": {"success": distance < 0.2}}
+        self.extras |= {
+            "final_observation": self._observe(),
+            "final_info": {"success": distance < 0.2, "round": 7},
+        }
         self.extras |= {"_final_observation": ended, "_final_info": ended}
 
 

@@ -36,6 +36,9 @@ USES = {
         f"{EVALUATE} --opponent random",
         "axiomrl check mpe2.simple_spread_v4:parallel_env",
     ],
+    "pgx": [f"{TRAIN} --env pgx:minatar-breakout", EVALUATE],
+    "playground": [f"{TRAIN} --env playground:CartpoleSwingup", EVALUATE],
+    "vmas": [f"{TRAIN} --env vmas:balance --algo mappo", EVALUATE],
     "vizdoom": [f"{TRAIN} --env VizdoomBasic-v1", EVALUATE],
     "minari": [
         TRAINED,

@@ -17,7 +17,7 @@ Group = tuple[bool, tuple[str, ...], torch.device]  # whether there is one for e
 
 
 class Infos:
-    """Scalars under `log`, and each env's numbers in `final_info`, or else in the info itself."""
+    """Scalars under `log` and `final_info`, and each env's numbers in that, or else in the info itself."""
 
     def __init__(self, envs: int) -> None:
         self._envs = envs
@@ -29,12 +29,16 @@ class Infos:
 
     def add(self, step: int, info: Mapping[str, Any]) -> None:
         """Copies that step's numbers, with one operation for each device that they lie on."""
-        logged = {
+        scalars = {
             name: each.float().mean() if each.ndim else each for name, each in _numbers(info.get("log"))
         }
-        self._keep(step, False, logged)
-        found = _numbers(info.get("final_info", info))
-        self._keep(step, True, {name: each for name, each in found if each.shape == (self._envs,)})
+        found = dict(_numbers(info.get("final_info", info)))
+        shapes = (self._envs,), (self._envs, 1)
+        per_env = {name: each.flatten() for name, each in found.items() if each.shape in shapes}
+        if "final_info" in info:
+            scalars |= {name: each for name, each in found.items() if not each.ndim}
+        self._keep(step, False, scalars)
+        self._keep(step, True, per_env)
 
     def sums(self, counted: Tensor) -> tuple[dict[str, float], dict[str, int]]:
         """Of each number over the episodes that end where `counted` [T, N] says, and how many those were.

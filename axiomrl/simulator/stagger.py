@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from axiomrl.envs.looped import GOLDEN_RATIO
-from axiomrl.simulator.arrays import as_tensor
+from axiomrl.envs.tensors import is_jax
+from axiomrl.simulator.arrays import as_tensor, converter_for
 
 
 class Stagger:
@@ -32,9 +33,12 @@ class Stagger:
         """Ages the episodes once, as soon as the limit is known. Returns flags [N] of those that it moved."""
         if not (self.is_due and self._limit):
             return None
-        self.is_due, ages = False, as_tensor(self._env.episode_length_buf)
+        self.is_due, ages = False, as_tensor(own := self._env.episode_length_buf)
         shares = (torch.arange(len(ages), dtype=torch.float64) * GOLDEN_RATIO % 1).to(ages.device)
         gained = (shares * self._limit).floor().to(ages.dtype)
         aged = (ages + gained) % self._limit
-        self._env.episode_length_buf = ages.copy_(aged) if ages is self._env.episode_length_buf else aged
+        if is_jax(own):
+            self._env.episode_length_buf = converter_for(own)(aged)
+        else:
+            ages.copy_(aged)
         return gained > 0

@@ -42,7 +42,7 @@ def test_a_stand_in_is_built_once_and_learned_with_its_numbers_logged(env, caplo
     assert ("taken to reset in the same step" in caplog.text) == (env is simulators.Undeclared)
     last = [line for line in metrics_of("run") if "info/distance" in line][-1]
     assert last["info/distance"] < 0.3 and last["info/level"] == 3 and last["episode_length"] == 50
-    assert ("info/success" in last) == (env is simulators.OlderNames)
+    assert ("info/success" in last) == (last.get("info/round") == 7) == (env is simulators.OlderNames)
 
     scores = read_lines(Path("run/evaluations.jsonl"))
     assert [(line["steps"], line["episodes"]) for line in scores] == [(20_480, 40), (run.steps, 40)]

@@ -137,11 +137,10 @@ def _serve(folder: RunFolder, config: Config, inbox: Inbox, notices: Notices, ru
     linux.die_with_parent(runner)
     with as_child("the evaluation", notices):
         torch.set_num_threads(1)
+        limit = config.start_timeout if config.simulator else config.step_timeout
         while True:
             # An alarm ends this process if the env hangs.
-            for result in _work_off(
-                folder, config, lambda _: signal.setitimer(signal.ITIMER_REAL, config.step_timeout)
-            ):
+            for result in _work_off(folder, config, lambda _: signal.setitimer(signal.ITIMER_REAL, limit)):
                 notices.put_nowait(result)
             signal.alarm(0)
             inbox.receive()

@@ -36,6 +36,8 @@ def probe_only(config: Config) -> EnvSource:
     """For an env that is not to be trained on."""
     with _as_run_error(config):
         maker = EnvMaker.of(config)
+        if maker.may_step_tensors:
+            config = config.replace(step_timeout=config.start_timeout)
         return EnvSource.with_traits(maker, config, _call(config, partial(inspect_one, maker, config)))
 
 
