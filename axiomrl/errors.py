@@ -1,6 +1,9 @@
-"""The two ways in which AxiomRL says no."""
+"""The ways in which AxiomRL says no."""
 
 import difflib
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class SettingsError(ValueError):
@@ -9,6 +12,22 @@ class SettingsError(ValueError):
 
 class RunError(RuntimeError):
     """Training began and failed; the message gives the cause, with its traceback. Exit code 1."""
+
+
+class EnvError(RunError):
+    """An env does what no rebuild would mend; the message says what."""
+
+
+@contextmanager
+def failures_of(what: str) -> Iterator[None]:
+    """Around a user's code: its exception, or its call of sys.exit, becomes a RunError about `what`."""
+    try:
+        yield
+    except (SettingsError, RunError):
+        raise
+    except (Exception, SystemExit) as error:
+        trace = "".join(traceback.format_exception(error))
+        raise RunError(f"{what} failed: {type(error).__name__}: {error}\n{trace}") from error
 
 
 def nearest(name: str, known: list[str]) -> str:

@@ -18,7 +18,7 @@ by_algo:
     target_rate: 0.005
     hidden: [128, 128]
     activation: relu
-    max_grad_norm: 10
+    max_grad_norm: 1000  # clipping would discount a rare large reward
   sac: &continuous
     total_steps: 20_000
     num_envs: 4

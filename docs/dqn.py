@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-LR, GAMMA, TARGET_RATE, MAX_GRAD_NORM = 1e-3, 0.99, 0.02, 10
+LR, GAMMA, TARGET_RATE, MAX_GRAD_NORM = 1e-3, 0.99, 0.02, 1000
 BATCH_SIZE, REPLAY_SIZE, LEARNING_STARTS, STEPS_PER_UPDATE = 128, 100_000, 1000, 8
 EXPLORATION_SHARE, FINAL_EXPLORATION = 0.2, 0.02
 
@@ -40,7 +40,7 @@ def update(agent: Agent, target: Agent, optimizer: torch.optim.Optimizer, batch:
     value = agent(observation).gather(1, action.long().view(-1, 1)).squeeze(1)
 
     optimizer.zero_grad()
-    nn.functional.huber_loss(value, expected).backward()
+    (0.5 * (value - expected).square()).mean().backward()
     nn.utils.clip_grad_norm_(agent.parameters(), MAX_GRAD_NORM)
     optimizer.step()
     with torch.no_grad():

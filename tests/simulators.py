@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
+CPU = torch.device("cpu")
 SAME_STEP = {"autoreset_mode": AutoresetMode.SAME_STEP}
 
 
@@ -259,3 +260,50 @@ class UnlikeAgents:
         pushed = (action["pusher"][:, 1] > 0) == self.side
         rewards = {"chooser": (action["chooser"] == self.cue).float(), "pusher": pushed.float()}
         return self.reset()[0], rewards, self.ended, ~self.ended, {}
+
+
+class LastPay(Recall):
+    """Shows its cue throughout, and pays only in the step that times out, with no final observation."""
+
+    def step(self, action):
+        observation, reward, ended, never, info = super().step(action)
+        return observation, reward, never, ended, info
+
+    def _observe(self):
+        return torch.cat([torch.nn.functional.one_hot(self.cue, 3), self.age[:, None] / 2], 1)
+
+
+class Quirky(Scripted):
+    """Sets torch's switches, uses autograd, gives a plain flag, and fills its info with odd things."""
+
+    def __init__(self, num_envs, device=CPU):
+        assert device.type == "cpu"
+        torch.set_default_dtype(torch.float64)
+        super().__init__(num_envs, longest=1)
+
+    def step(self, action):
+        assert torch.get_default_dtype() == torch.float64
+        place = torch.ones(len(action), requires_grad=True)
+        (force,) = torch.autograd.grad(place.square().sum(), place, create_graph=True)
+        odd = {"count": np.ones(len(action), np.uint32), "text": np.array(["a"]), "grid": torch.ones(2, 3)}
+        return super().step(action)[0], force, True, False, odd | {"ids": torch.arange(len(action))}
+
+
+class MaskedAgents(EitherSimulator):
+    """Two agents, whose masks are in the info under the agent's name or under the mask's."""
+
+    def __init__(self, num_envs, agent_first):
+        super().__init__(num_envs, box=False, masked=False, agents=["left", "right"])
+        masks = dict.fromkeys(self.batched_agents, torch.tensor([[1, 1, 0]] * num_envs))
+        self.masks = (
+            {agent: {"action_mask": mask} for agent, mask in masks.items()}
+            if agent_first
+            else {"action_mask": masks}
+        )
+
+    def reset(self, **options):
+        return super().reset(**options)[0], self.masks
+
+    def step(self, action):
+        assert not any((each == 2).any() for each in action.values())
+        return *super().step(action)[:4], self.masks

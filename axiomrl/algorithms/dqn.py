@@ -38,7 +38,13 @@ class DQN(OffPolicy):
             best = best_allowed(self.values(next_parts), batch.next_rows.get(MASK_KEY))
             target = batch.reward + batch.discount * self.target(next_parts).gather(1, best).squeeze(1)
         value = self.values(self.policy.prepare(batch.rows)).gather(1, batch.action.long()).squeeze(1)
-        loss = (batch.weight * nn.functional.huber_loss(value, target, reduction="none")).mean()
+        # Only the squared error is least at the mean. Huber's discounts a rare large reward.
+        errors = (
+            nn.functional.huber_loss(value, target, reduction="none")
+            if self.settings.legacy
+            else 0.5 * (value - target).square()
+        )
+        loss = (batch.weight * errors).mean()
         self.descend(self.optimizer, loss, value_loss=loss, value=target.mean())
         self.move_targets()
         return value.detach() - target

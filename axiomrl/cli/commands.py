@@ -50,12 +50,12 @@ def check_env(
     """
     if steps < 1:
         raise SettingsError("--steps must be 1 or more")
-    from axiomrl.envs.check import check
+    from axiomrl.experiment.checking import check_thoroughly
 
     settings = Config(
         env=env, env_kwargs=env_kwargs, wrappers=wrappers, vectorize=vectorize, autoreset=autoreset
     )
-    findings = check(settings, steps)
+    findings = check_thoroughly(settings, steps)
     print(*findings.facts, *(f"fault: {fault}" for fault in findings.faults.values()), sep="\n")
     print(f"Faults found: {len(findings.faults) or 'none'}.")
     return 1 if findings.faults else 0

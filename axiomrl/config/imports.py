@@ -17,6 +17,7 @@ from axiomrl.errors import SettingsError, nearest
 SHIPPED_CODE = "AXIOMRL_SHIPPED_CODE"  # on another machine: the folder that holds the user's files
 # What import paths have named in the user's script. No child imports that, so each is sent these.
 taken_from_script: dict[str, Any] = {}
+being_imported: list[str] = []  # for a setting, at this moment
 
 
 def import_object(path: str) -> Any:
@@ -46,6 +47,14 @@ def import_algorithm(name: str) -> Any:
 
 def import_module(where: str) -> ModuleType:
     """A module by its file, or by its name: installed, or in the working folder."""
+    being_imported.append(where)
+    try:
+        return _import(where)
+    finally:
+        being_imported.pop()
+
+
+def _import(where: str) -> ModuleType:
     if where.endswith(".py"):
         shipped = os.environ.get(SHIPPED_CODE)
         return _import_file(

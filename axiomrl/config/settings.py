@@ -74,6 +74,8 @@ class EnvSettings(Settings):
     """Step the env's own vector implementation, or loop over single envs."""
     autoreset: Annotated[Literal["auto", "next-step", "same-step", "disabled"], Hyphenated] = "auto"
     """When a vector env that does not declare it starts an episode after another."""
+    stagger: bool = True
+    """Cut one early episode of each env short, so that they do not run in lockstep."""
     frame_skip: Count = 1
     """Frames that the env simulates per step. Only scales the frames shown."""
     frame_stack: Count = 1
@@ -173,6 +175,8 @@ class ModelSettings(Settings):
     """Normalise Box observations by their running mean and deviation."""
     normalize_returns: bool = True
     """Have the critic predict returns normalised by their running mean and deviation."""
+    legacy: bool = False
+    """Scale values and read the env as in format 3. The runs that were stored in it have this."""
 
 
 class ManyPolicySettings(Settings):
@@ -263,6 +267,8 @@ class SurvivalSettings(Settings):
     """Seconds that a vector env or a simulator may take to be built and to make its first step."""
     update_timeout: Annotated[Positive | None, Clearable] = None
     """Seconds before an update or an inference call counts as hung: by default 900 with no gradient step."""
+    outage_timeout: Weight = 900
+    """Seconds to keep trying an env that has worked, and now cannot be built or stepped."""
     max_restarts: Whole = 20
     """Give up after more recoveries than this in ten minutes."""
 

@@ -30,7 +30,8 @@ def summed(*tensors: Tensor) -> list[Tensor]:
     """In one exchange, with no gradient through it. Every rank gets the same bits."""
     if not _has_joined:
         return list(tensors)
-    flat = torch.cat([each.detach().reshape(-1).float() for each in tensors])
+    dtype = torch.float64 if any(each.dtype == torch.float64 for each in tensors) else torch.float32
+    flat = torch.cat([each.detach().reshape(-1).to(dtype) for each in tensors])
     with _together():
         distributed.all_reduce(flat)
     pieces = flat.split([each.numel() for each in tensors])

@@ -56,6 +56,12 @@ class ActionPart:
     def is_bounded(self) -> bool:
         return all(high - low <= WIDEST_SCALED_RANGE for low, high in zip(self.low, self.high, strict=True))
 
+    @property
+    def is_open_count(self) -> list[bool]:
+        """For each element of a Box: whether it is an integer with no range to fill."""
+        ranges = (high - low for low, high in zip(self.low, self.high, strict=True))
+        return [each > WIDEST_SCALED_RANGE and not self.dtype.startswith("float") for each in ranges]
+
     @cached_property
     def bounds(self) -> tuple[np.ndarray, ...]:
         """The policy's -1 and 1 map to the bounds. With no range to fill, its 0 is the value nearest 0."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from axiomrl.envs.batch import (
     numbers_in,
 )
 from axiomrl.envs.games import Game, Sight, game_of
-from axiomrl.envs.layout import Arrays, as_numpy
+from axiomrl.envs.layout import Arrays, write_checked
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.spaces import pick
 
@@ -74,7 +75,7 @@ class AgentEnvs(EnvBatch):
     def reset(self, rows: Arrays) -> Columns:
         self._begin_row(rows)
         for index in range(len(self.envs)):
-            self._build(index, rows)
+            self.patience.retrying(partial(self._build, index, rows))
         self._refuse_bad_start(self._bad_envs())
         self._final += np.flatnonzero(~self.observed).tolist()
         return self._final
@@ -99,9 +100,15 @@ class AgentEnvs(EnvBatch):
 
         errors = self._bad_envs() | errors
         episodes = [self._episode(index) for index in ended if index not in errors]
-        faults = [self._rebuild(index, error, rows) for index, error in errors.items()]
-        if faults:
+        faults = []
+        if errors:
+            is_news = self._before_rebuilding(
+                errors, [self.steps - self._built_at[index] for index in errors]
+            )
+            faults = [self._rebuild(index, error, rows) for index, error in errors.items()] * is_news
             self._refuse_bad_start(self._bad_envs())
+        else:
+            self.patience.note_step()
         broken = [index * width + agent for index in errors for agent in range(width)]
         return Outcome(self._rewards, self._final, self._terminated, episodes, faults, broken)
 
@@ -128,8 +135,10 @@ class AgentEnvs(EnvBatch):
         self.running[0], self._built_at[index] = self.envs[index], self.steps
         for name, blank in self._blank.items():
             rows[name][self._columns(index)] = blank
+        for earlier in self.instances[index : index + 1]:
+            close_quietly(earlier)
         self.instances[index : index + 1] = [env := self._prepared(self._make())]
-        self._games[index] = game_of(env)
+        self._games[index] = game_of(env, self._policy_map.agents)
         self._start_match(index, int(self._seeds.integers(2**31)))
         self.running[0] = NO_ENV
 
@@ -164,7 +173,9 @@ class AgentEnvs(EnvBatch):
         state: Any = game.env.state() if self._has_state else game.observations()
         for part in self.layout.global_parts:
             absent = not self._has_state and state.get(part.path[0]) is None
-            values = part.blank if absent else as_numpy(pick(state, part.path))
+            values = part.blank[None]
+            if not absent:
+                write_checked(values, 0, pick(state, part.path), part.field)
             for rows in self._rows:
                 rows[part.field][self._columns(index)] = values
 
@@ -181,9 +192,7 @@ class AgentEnvs(EnvBatch):
         self.observed[columns], self._rewards[columns] = False, [0.0] * self.columns_per_env
         for listed in (self._final, self._terminated):
             listed[:] = [column for column in listed if column // self.columns_per_env != index]
-        self.running[0] = self.envs[index]
-        close_quietly(self.instances[index])
-        self._build(index, rows)
+        self.patience.retrying(partial(self._build, index, rows))
         return fault
 
     def _episode(self, index: int) -> Episode:

@@ -1,6 +1,7 @@
 """Sets attributes of an env, through its wrappers."""
 
 import logging
+from collections.abc import Iterator
 from copy import deepcopy
 from functools import cache
 from typing import Any
@@ -20,6 +21,13 @@ def set_attributes(env: Any, attributes: dict[str, Any]) -> None:
             layer.set_attr(name, [deepcopy(value) for _ in range(layer.num_envs)])
         else:
             _warn_once(type(layer).__name__, name)
+
+
+def layers_of(env: Any) -> Iterator[Any]:
+    """The env's wrappers from the outside in, and then the env itself."""
+    yield env
+    while "env" in getattr(env, "__dict__", ()):
+        yield (env := env.env)
 
 
 def _owns(layer: Any, name: str) -> bool:

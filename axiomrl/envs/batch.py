@@ -4,6 +4,7 @@ An episode's final observation gets a row of its own, marked `final`. That row's
 column's next row starts a new episode, unless it too is marked `final`: then the column is idle.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,10 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axiomrl.envs.attributes import set_attributes
-from axiomrl.envs.layout import Arrays, Layout
+from axiomrl.envs.instances import forget_instance
+from axiomrl.envs.layout import Arrays, BadValueError, Layout
+from axiomrl.envs.outages import Patience
+from axiomrl.errors import EnvError
 
 # Where a batch notes which of its envs is running, so that a hang or a crash can be put down to one.
-NO_ENV, ALL_ENVS, STARTING = -1, -2, -3  # the last is a simulator that has yet to make its first step
+NO_ENV, ALL_ENVS = -1, -2
+STARTING, WAITING = -3, -4  # a simulator that has yet to make its first step; a pause for an env that is down
 LONGEST_EPISODE = 200_000  # steps that an evaluation waits for one to end
 
 
@@ -59,6 +64,7 @@ class EnvBatch(ABC):
 
     def __init__(self, layout: Layout, envs: range, running: memoryview | None = None) -> None:
         self.layout, self.envs = layout, envs
+        self.patience = Patience()
         self.running: Any = [NO_ENV] if running is None else running
         self.steps = 0
         self.instances: list[Any] = []  # single envs, or one vector env
@@ -91,6 +97,20 @@ class EnvBatch(ABC):
             error.add_note(f"It is the first observation of env {self.envs[place % len(self.envs)]}.")
             raise error
 
+    def _before_rebuilding(self, errors: dict[int, Exception], ages: list[int]) -> bool:
+        """Raises an error that no rebuild would mend. Returns whether these are news, and no mere outage.
+
+        `errors` are by the envs' places, and `ages` are those envs' steps since they were built.
+        """
+        for place, error in errors.items():
+            if isinstance(error, EnvError):
+                raise EnvError(f"env {self.envs[place]}: {error}") from error
+        first = next(iter(errors.values()))
+        is_down = self.patience.has_worked and max(ages) <= 1 and not isinstance(first, BadValueError)
+        if is_down:
+            self.patience.wait(first)
+        return not is_down
+
     def _prepared(self, env: Any) -> Any:
         set_attributes(env, self._attributes)
         return env
@@ -98,7 +118,8 @@ class EnvBatch(ABC):
 
 def close_quietly(env: Any) -> None:
     """It may be closed because it is broken, and others must still be closed after it."""
-    with suppress(Exception):
+    forget_instance(env)
+    with suppress(Exception, SystemExit):
         env.close()
 
 
@@ -108,6 +129,8 @@ def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
     for key, value in info.items():
         if isinstance(value, Mapping):
             numbers |= numbers_in(value, f"{prefix}{key}/")
-        elif isinstance(value, Real | np.bool_) and abs(float(value)) < np.inf:
-            numbers[f"{prefix}{key}"] = float(value)
+            continue
+        number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+        if isinstance(number, Real) and math.isfinite(number):
+            numbers[f"{prefix}{key}"] = float(number)
     return numbers

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
 
@@ -12,7 +12,7 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
 
-from axiomrl.config.settings import EnvSettings
+from axiomrl.config.settings import Config
 from axiomrl.envs.autoreset import NAMES, autoreset_mode, final_observations
 from axiomrl.envs.batch import close_quietly
 from axiomrl.envs.games import Game, game_of, has_agents
@@ -20,11 +20,12 @@ from axiomrl.envs.layout import Layout, as_numpy
 from axiomrl.envs.maker import EnvMaker
 from axiomrl.envs.observations import MASK_KEY, text_parts
 from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.running_statistics import RUNNING_STATISTICS, wrapper_with_statistics
 from axiomrl.envs.spaces import choices, leaves, pick, spell
 from axiomrl.envs.tensors import as_tensors_like, is_tensor
 from axiomrl.envs.traits import batched_agents, spaces_of
 from axiomrl.envs.vector import EVERY
-from axiomrl.errors import SettingsError
+from axiomrl.errors import EnvError, SettingsError, failures_of
 
 VECTOR_ENVS = 4
 
@@ -33,20 +34,22 @@ VECTOR_ENVS = 4
 class Findings:
     facts: list[str] = field(default_factory=list)
     faults: dict[str, str] = field(default_factory=dict)  # the first of each kind
+    is_simulator: bool = False
 
 
 class _ApiError(Exception):
     """A fault after which stepping on makes no sense."""
 
 
-def check(settings: EnvSettings, steps: int) -> Findings:
-    maker = EnvMaker.of(settings)
-    if settings.vectorize == "auto" and maker.family.can_loop():
-        maker = EnvMaker(maker.family, maker.wrappers, native=False)
+def check(settings: Config, steps: int) -> Findings:
+    """What that many random steps show."""
+    maker = maker_to_check(settings)
     checker = _Checker(maker.native)
     try:
-        env = maker.vector(VECTOR_ENVS, seed=0, threads=1) if maker.native else maker.single()
+        env = make_one(maker)
         try:
+            if wrapper := wrapper_with_statistics(env):
+                checker.findings.faults["statistics"] = RUNNING_STATISTICS.format(wrapper)
             if has_agents(env):
                 checker.run_game(game_of(env), steps)
             else:
@@ -56,11 +59,23 @@ def check(settings: EnvSettings, steps: int) -> Findings:
             close_quietly(env)
     except SettingsError:
         raise
-    except _ApiError as error:
+    except (_ApiError, EnvError) as error:
         checker.note("api", str(error))
-    except Exception:
+    except (Exception, SystemExit):
         checker.note("raised", f"the env raised:\n{traceback.format_exc().rstrip()}")
     return checker.findings
+
+
+def maker_to_check(settings: Config) -> EnvMaker:
+    """Of a single env where there is one, unless the settings ask for the vector env."""
+    with failures_of(f"importing {settings.env}"):
+        maker = EnvMaker.of(settings)
+    return replace(maker, native=False) if settings.vectorize == "auto" and maker.family.can_loop() else maker
+
+
+def make_one(maker: EnvMaker) -> Any:
+    """A single env, or a small vector env."""
+    return maker.vector(VECTOR_ENVS, seed=0, threads=1) if maker.native else maker.single()
 
 
 class _Checker:
@@ -88,17 +103,19 @@ class _Checker:
         facts += [f"Autoreset: {NAMES[mode]}."] if mode else []
         self._agents = batched_agents(env)
         if is_simulator := self._native and is_tensor(pick(observation, layout.observations[0].path)):
+            self.findings.is_simulator = True
             facts.append("It steps tensors, so a run builds one simulator, in the learner's process.")
             env.step(self._action(layout, observation, info))  # the first step may compile
             observation, info = self._reset(env, seed=0)
 
-        seconds, episodes = 0.0, 0
+        seconds, episodes, rows = 0.0, 0, layout.empty_rows(VECTOR_ENVS if self._native else 1)
         for self._step in range(1, steps + 1):
             action = self._action(layout, observation, info)
             started = perf_counter()
             result = env.step(action)
             seconds += perf_counter() - started
             observation, ended, info = self._inspect_step(result)
+            layout.write(rows, EVERY if self._native else 0, observation, info)  # as a run does
             episodes += int(ended.sum())
             if ended.any() and not self._native:
                 observation, info = self._reset(env)
@@ -107,6 +124,17 @@ class _Checker:
             elif mode is AutoresetMode.SAME_STEP and final_observations(info) is None:
                 self._note_missing_final(bool(np.any(as_numpy(result[3]))), is_simulator)
         self._sum_up(episodes, steps * (VECTOR_ENVS if self._native else 1), seconds)
+        if not self._native:
+            self._reset_early(env, self._action(layout, observation, info))
+
+    def _reset_early(self, env: Any, action: Any) -> None:
+        if not any(env.step(action)[2:4]):
+            try:
+                env.reset()
+            except Exception as error:
+                self.note(
+                    "early", f"a reset in the middle of an episode raised {error!r}; train with --no-stagger"
+                )
 
     def run_game(self, game: Game, steps: int) -> None:
         layouts = game.layouts(central_critic=False)[0]

@@ -52,6 +52,10 @@ class EnvFamily:
         """Has the envs that are made from now on render pictures. Comes before `load`."""
         self.kwargs = self.kwargs | {"render_mode": "rgb_array"}
 
+    def as_in_format_3(self) -> "EnvFamily":
+        """The family that made this env for a run of that format."""
+        return self
+
     def can_loop(self) -> bool:
         return self._spec().entry_point is not None
 
@@ -114,13 +118,14 @@ class CallableFamily(EnvFamily):
     def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
         return self._callable()(**self._device_argument() | self.kwargs | {"num_envs": count})
 
-    def _device_argument(self) -> dict[str, str]:
+    def _device_argument(self) -> dict[str, Any]:
         """Only for a parameter that plainly means torch's device, and not, say, a serial port."""
         parameter = inspect.signature(self._callable()).parameters.get("device")
-        if not (self.device and parameter):
+        if parameter and parameter.default is parameter.empty:
+            return {"device": self.device or "cpu"}
+        if not (self.device and parameter and str(parameter.default).startswith(("cpu", "cuda"))):
             return {}
-        is_torchs = parameter.default is parameter.empty or str(parameter.default).startswith(("cpu", "cuda"))
-        return {"device": self.device} if is_torchs else {}
+        return {"device": type(parameter.default)(self.device)}  # a str, or a torch.device
 
     def _callable(self) -> Any:
         found = import_object(self.path)

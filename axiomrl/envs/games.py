@@ -1,7 +1,7 @@
 """PettingZoo's parallel and turn-based envs behind one interface. Agents are known by their place."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY, observation_parts
-from axiomrl.errors import SettingsError
+from axiomrl.errors import EnvError, SettingsError
 
 
 class Sight(NamedTuple):
@@ -35,15 +35,18 @@ def with_global_state(layouts: dict[str, Layout], state: spaces.Space) -> dict[s
     return {name: replace(own, observations=own.observations + shared) for name, own in layouts.items()}
 
 
-def game_of(env: Any) -> "Game":
+def game_of(env: Any, order: Iterable[str] = ()) -> "Game":
+    """Its agents take that `order`, if it names them all: an env may list them from a set."""
     if not getattr(env, "possible_agents", None):
         raise SettingsError(f"{type(env).__name__} must list every agent that can appear in possible_agents")
-    return TurnBasedGame(env) if hasattr(env, "agent_iter") else ParallelGame(env)
+    agents, order = {str(agent): agent for agent in env.possible_agents}, list(order)
+    ordered = [agents[name] for name in (order if set(order) == agents.keys() else agents)]
+    return (TurnBasedGame if hasattr(env, "agent_iter") else ParallelGame)(env, ordered)
 
 
 class Game(ABC):
-    def __init__(self, env: Any) -> None:
-        self.env, self.agents = env, list(env.possible_agents)
+    def __init__(self, env: Any, agents: list[Any]) -> None:
+        self.env, self.agents = env, agents
         self._places = {agent: place for place, agent in enumerate(self.agents)}
 
     @abstractmethod
@@ -73,7 +76,7 @@ class Game(ABC):
 
     def _state_space(self) -> spaces.Space | None:
         with suppress(NotImplementedError, AttributeError):
-            if (state := self.env.state()) is not None:
+            if callable(self.env.state) and (state := self.env.state()) is not None:
                 declared = getattr(self.env, "state_space", None)
                 fits = declared is not None and declared.shape in (None, getattr(state, "shape", None))
                 return declared if fits else spaces.Box(-np.inf, np.inf, np.shape(state))
@@ -92,6 +95,12 @@ class ParallelGame(Game):
         named = {self.agents[place]: action for place, action in actions.items()}
         self._observations, rewards, terminated, truncated, infos = self.env.step(named)
         sights, present = [], dict.fromkeys(self.env.agents)
+        for agent in rewards.keys() - named.keys() - present.keys():
+            if rewards[agent]:
+                raise EnvError(
+                    f"{agent} is paid {rewards[agent]:g} after it has left, so it cannot learn from that; "
+                    "keep it among the agents until it has been paid"
+                )
         for agent in named | present:
             left = agent not in present or terminated.get(agent) or truncated.get(agent)
             if agent in named or not left:

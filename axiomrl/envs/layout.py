@@ -12,7 +12,9 @@ from gymnasium import spaces
 from axiomrl.envs.actions import ActionLayout
 from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY, ObservationPart, observation_parts
 from axiomrl.envs.spaces import pick
+from axiomrl.errors import EnvError
 
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 Arrays = dict[str, np.ndarray]
 Fields = dict[str, tuple[tuple[int, ...], str]]  # name: (shape of one row, dtype)
 
@@ -75,10 +77,17 @@ class Layout:
     def write(self, rows: Arrays, where: int | slice, observation: Any, info: Mapping[str, Any]) -> None:
         """Copies one observation to an index of `rows`, or a batched one to a slice."""
         for part in self.own_parts:
-            rows[part.field][where] = as_numpy(pick(observation, part.path))
+            write_checked(rows[part.field], where, pick(observation, part.path), part.field)
         if self.mask_source:
             mask = observation[MASK_KEY] if self.mask_source == "observation" else info.get(MASK_KEY)
             self.write_mask(rows, where, mask)
+        elif MASK_KEY in info:
+            self.refuse_late_mask()
+
+    def refuse_late_mask(self) -> None:
+        """For one in the info of a step, where there was none at the start."""
+        if self.actions.choice_sizes:
+            raise EnvError(f'step() gives info["{MASK_KEY}"], which is used only if reset() gives one too')
 
     def write_mask(self, rows: Arrays, where: int | slice, mask: Any) -> None:
         """`mask` has a flag per option, flat or nested as the action space is. None allows all."""
@@ -92,14 +101,19 @@ class Layout:
                 f"{MASK_KEY} has {flags.shape[-1]} flags, but the action space has {target.shape[-1]} options"
             )
         target[...] = flags
+        if flags.dtype != bool and (wrong := flags != target).any():
+            raise EnvError(
+                f"{MASK_KEY} holds {flags[wrong][0]}, but must be 1 where an option is legal, else 0"
+            )
 
     def bad_values(self, rows: Arrays, reward: list[float] | np.ndarray) -> dict[int, Exception]:
         """Each column with a value that no network may see. A sum is the cheapest thing that NaN spoils."""
         found: dict[int, Exception] = {}
-        if not math.isfinite(sum(reward) if isinstance(reward, list) else reward.sum()):
-            found |= _spoiled_columns("the reward", np.asarray(reward))
+        if not abs(sum(reward) if isinstance(reward, list) else float(reward.sum())) < LARGEST_FLOAT32:
+            with np.errstate(over="ignore"):
+                found |= _spoiled_columns("the reward", np.asarray(reward, np.float32))
         for name in self._float_fields:
-            if not math.isfinite(np.vdot(rows[name], rows[name])):
+            if not math.isfinite(np.vdot(rows[name], rows[name])):  # or only too large to square
                 found |= _spoiled_columns(name, rows[name])
         for name, first, beyond in self._choice_ranges:
             values = rows[name].reshape(-1, len(first))
@@ -119,6 +133,32 @@ class Layout:
         return [(part.field, np.array(part.starts), np.add(part.starts, part.sizes)) for part in parts]
 
 
+def write_checked(rows: np.ndarray, where: Any, value: Any, name: str) -> None:
+    """`rows[where] = value`, which raises EnvError where NumPy would broadcast or cast in silence."""
+    values, shape = np.asarray(as_numpy(value)), rows[where].shape
+    if values.shape != shape:
+        if [size for size in values.shape if size != 1] != [size for size in shape if size != 1]:
+            kind = EnvError if _broadcasts(values, shape) else ValueError  # which a rebuild may mend
+            raise kind(f"{name} has the shape {values.shape}, but its space has {shape}")
+        values = values.reshape(shape)
+    if values.dtype == object:  # as a row of a table of mixed columns is
+        values = np.array(values.tolist())
+    if values.dtype.kind == "f" and rows.dtype.kind != "f" and not np.isfinite(values).all():
+        raise BadValueError(f"NaN or infinity in {name}")
+    if values.dtype.kind in "biuf":
+        rows[where] = values
+        is_exact = rows.dtype.kind == "f" or values.dtype == rows.dtype or (rows[where] == values).all()
+        if is_exact:
+            return
+    raise EnvError(
+        f"{name} has the dtype {values.dtype}, and values that its space's {rows.dtype} cannot hold"
+    )
+
+
+def _broadcasts(values: np.ndarray, shape: tuple[int, ...]) -> bool:
+    return all(size in (1, wanted) for size, wanted in zip(values.shape[::-1], shape[::-1], strict=False))
+
+
 def as_numpy(value: Any) -> Any:
     """Turns a torch tensor into an array, without importing torch."""
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
@@ -131,21 +171,28 @@ def _spoiled_columns(name: str, array: np.ndarray) -> dict[int, Exception]:
     }
 
 
-def mask_pieces(mask: Any, nest: Any) -> Iterator[Any]:
+def mask_pieces(mask: Any, nest: Any, is_batched: bool = True) -> Iterator[Any]:
     """The arrays in a mask that is nested as the action space is, in the order of the options."""
     if isinstance(mask, Mapping):
         pieces = [(mask.get(key), child) for key, child in nest.items()]
-    elif isinstance(mask, tuple):
+    elif _lists_pieces(mask, is_batched):
         pieces = list(zip(mask, nest if isinstance(nest, list) else [None] * len(mask), strict=False))
     else:
         yield from [] if mask is None else [mask]
         return
     for piece, child in pieces:
-        yield from mask_pieces(piece, child)
+        yield from mask_pieces(piece, child, is_batched)
+
+
+def _lists_pieces(mask: Any, is_batched: bool) -> bool:
+    """A list of a batch has an entry for each env, unless their lengths differ."""
+    if not isinstance(mask, list) or not mask:
+        return isinstance(mask, tuple)
+    return len({np.shape(each) for each in mask}) > 1 if is_batched else not np.isscalar(mask[0])
 
 
 def _flatten(mask: Any, nest: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
-    pieces = [np.asarray(as_numpy(piece)) for piece in mask_pieces(mask, nest)]
+    pieces = [np.asarray(as_numpy(piece)) for piece in mask_pieces(mask, nest, bool(batch_shape))]
     flat = [
         _stacked(piece, nest) if piece.dtype == object else piece.reshape(*batch_shape, -1)
         for piece in pieces

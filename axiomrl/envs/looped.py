@@ -1,10 +1,14 @@
 """Steps single Gymnasium envs in a loop."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy import ndarray
 
 from axiomrl.envs.batch import (
     NO_ENV,
@@ -17,6 +21,9 @@ from axiomrl.envs.batch import (
     numbers_in,
 )
 from axiomrl.envs.layout import Arrays, Layout
+from axiomrl.envs.observations import MASK_KEY
+
+log = logging.getLogger(__name__)
 
 GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly over [0, 1), however many are taken
 
@@ -40,6 +47,7 @@ class LoopedEnvs(EnvBatch):
         super().__init__(layout, envs, running)
         self._make, self._seeds = make, seeds
         self._ended: list[int] = []
+        self._just_cut: list[int] = []
         self._returns = [0.0] * len(envs)
         self._episode_starts = [0] * len(envs)
         self._built_at = [0] * len(envs)
@@ -47,10 +55,13 @@ class LoopedEnvs(EnvBatch):
         self._cuts: dict[int, list[tuple[int, int]]] = defaultdict(list)  # step: [(column, episode's start)]
         first = layout.observations[0]
         self._plain_field = first.field if not first.path and not layout.mask_source else None
+        # A plain observation of this shape and dtype needs no further look.
+        self._plain_shape = first.shape
+        self._plain_dtype: np.dtype | None = None
 
     def reset(self, rows: Arrays) -> Columns:
         for column in range(len(self.envs)):
-            self.instances.append(self._build(column, rows))
+            self.instances.append(self.patience.retrying(partial(self._build, column, rows)))
             spec = self.instances[column].spec
             if spec and spec.max_episode_steps:
                 self._plan_cut(column, start=0, length=spec.max_episode_steps)
@@ -62,9 +73,9 @@ class LoopedEnvs(EnvBatch):
         self.steps += 1
         first_env, running, returns = self.envs.start, self.running, self._returns
         resetting = set(self._ended)
-        plain = rows[self._plain_field] if self._plain_field else None
+        plain: Any = rows[self._plain_field] if self._plain_field else None
         decoded, rewards = self.layout.actions.one_by_one(actions), [0.0] * len(returns)
-        endings, errors = [], {}
+        endings, errors, shape, dtype = [], {}, self._plain_shape, self._plain_dtype
         for column, env in enumerate(self.instances):
             running[0] = first_env + column
             try:
@@ -79,17 +90,24 @@ class LoopedEnvs(EnvBatch):
                     returns[column] += reward
                     if terminated or truncated:
                         endings.append((column, terminated, numbers_in(info)))
-                if plain is None:
-                    self.layout.write(rows, column, observation, info)
-                else:
+                if (
+                    type(observation) is ndarray
+                    and observation.dtype is dtype
+                    and observation.shape == shape
+                    and not (info and MASK_KEY in info)
+                ):
                     plain[column] = observation
+                else:
+                    dtype = self._write(rows, column, observation, info)
             except Exception as error:
                 errors[column] = error
         running[0] = NO_ENV
 
         errors = self.layout.bad_values(rows, rewards) | errors
         faults = self._rebuild(errors, rows, rewards) if errors else []
-        self._ended, ended_for_good, episodes = [], [], []
+        if not errors and len(resetting) < len(returns):
+            self.patience.note_step()
+        self._ended, self._just_cut, ended_for_good, episodes = [], [], [], []
         for column, terminated, numbers in endings:
             if column not in errors:
                 episodes.append(self._end_episode(column, numbers))
@@ -97,7 +115,17 @@ class LoopedEnvs(EnvBatch):
         for column, start in self._cuts.pop(self.steps, ()):
             if self._episode_starts[column] == start and column not in self._ended:
                 self._ended.append(column)
+                self._just_cut.append(column)
         return Outcome(rewards, self._ended, ended_for_good, episodes, faults, list(errors))
+
+    def _write(self, rows: Arrays, column: int, observation: Any, info: Any) -> Any:
+        """With every check. Returns the dtype that needs none from now on, if there is one."""
+        self.layout.write(rows, column, observation, info)
+        if self._plain_field and type(observation) is ndarray:
+            stored = rows[self._plain_field].dtype
+            if observation.dtype == stored or (stored.kind == "f" and observation.dtype.kind in "biuf"):
+                self._plain_dtype = observation.dtype
+        return self._plain_dtype
 
     def _build(self, column: int, rows: Arrays) -> gym.Env:
         self.running[0] = self.envs[column]
@@ -125,6 +153,12 @@ class LoopedEnvs(EnvBatch):
                 self._cuts[start + kept].append((column, start))
 
     def _rebuild(self, errors: dict[int, Exception], rows: Arrays, rewards: list[float]) -> list[EnvFault]:
+        is_news = self._before_rebuilding(errors, [self.steps - self._built_at[column] for column in errors])
+        uncuttable = {self.envs[column] for column in errors.keys() & self._just_cut}
+        if uncuttable:
+            _warn_of_early_reset(type(next(iter(errors.values()))).__name__)
+            self._cuts.clear()
+            self._unstaggered.clear()
         faults = []
         for column, error in errors.items():
             faults.append(
@@ -133,6 +167,15 @@ class LoopedEnvs(EnvBatch):
             rewards[column] = 0.0
             self.running[0] = self.envs[column]
             close_quietly(self.instances[column])
-            self.instances[column] = self._build(column, rows)
+            self.instances[column] = self.patience.retrying(partial(self._build, column, rows))
         self._refuse_bad_start(self.layout.bad_values(rows, []))
-        return faults
+        return [fault for fault in faults if is_news and fault.envs[0] not in uncuttable]
+
+
+@cache
+def _warn_of_early_reset(error: str) -> None:
+    log.warning(
+        "The env raised %s when it was reset early, so it was rebuilt and no more episodes are cut short. "
+        "--no-stagger leaves that out from the start.",
+        error,
+    )

@@ -1,7 +1,9 @@
 """Makes the env that the settings name, with its wrappers."""
 
 import os
-from copy import copy
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +11,11 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from axiomrl.config.imports import import_object
-from axiomrl.config.settings import EnvSettings
+from axiomrl.config.settings import Config
 from axiomrl.envs.families import EnvFamily, find_family
+from axiomrl.envs.games import has_agents
+from axiomrl.envs.instances import note_instance
+from axiomrl.envs.mask_method import with_mask_method
 from axiomrl.errors import SettingsError
 
 
@@ -21,13 +26,18 @@ class EnvMaker:
     family: EnvFamily
     wrappers: tuple[str, ...]
     native: bool
+    legacy: bool = False  # as that setting
+    agent_order: tuple[str, ...] = ()  # that of a run's weights, for an env whose own varies
 
     @classmethod
-    def of(cls, settings: EnvSettings, workers: int = 1, draws: bool = False) -> "EnvMaker":
+    def of(
+        cls, settings: Config, workers: int = 1, draws: bool = False, agent_order: Iterable[str] = ()
+    ) -> "EnvMaker":
         family = find_family(settings.env, dict(settings.env_kwargs))
+        family = family.as_in_format_3() if settings.legacy else family
         if draws:
             family.draw()
-        maker = cls(family, settings.wrappers, native=False)
+        maker = cls(family, settings.wrappers, False, settings.legacy, tuple(agent_order))
         maker.load()
         if settings.vectorize == "native" and not family.can_vectorize():
             raise SettingsError(
@@ -50,28 +60,44 @@ class EnvMaker:
             import_object(wrapper)
 
     def single(self) -> gym.Env:
-        env = self.family.make()
+        with self._own_kwargs():
+            env = self.family.make()
         if isinstance(env, VectorEnv):
             env.close()
             raise SettingsError(
                 f"{self.family.name} makes a vector env. Give it a num_envs parameter, so that each worker "
                 "can make its share."
             )
-        return self.family.finish(self._wrap(env))
+        return self._ready(self.family.finish(self._wrap(env)))
 
     def vector(self, count: int, seed: int, threads: int) -> VectorEnv:
-        return self._wrap(self.family.make_vector(count, seed, threads))
+        with self._own_kwargs():
+            return self._ready(self._wrap(self.family.make_vector(count, seed, threads)))
 
     def simulator(self, count: int, seed: int, device: str) -> VectorEnv:
         """A vector env that is told the learner's device."""
         family = copy(self.family)
         family.device = device
-        return self._wrap(family.make_vector(count, seed, 1))
+        return replace(self, family=family).vector(count, seed, 1)
 
     @property
     def may_step_tensors(self) -> bool:
         """Whether what it makes could be a batched simulator."""
         return self.native and self.family.steps_tensors is not False
+
+    @contextmanager
+    def _own_kwargs(self) -> Iterator[None]:
+        """An env may change what it is given, as by popping an option."""
+        given = self.family.kwargs
+        self.family.kwargs = deepcopy(given)
+        try:
+            yield
+        finally:
+            self.family.kwargs = given
+
+    def _ready(self, env: Any) -> Any:
+        is_masked = not (self.legacy or has_agents(env))
+        return note_instance(with_mask_method(env) if is_masked else env, self.family.name)
 
     def _wrap(self, env: Any) -> Any:
         for wrapper in self.wrappers:

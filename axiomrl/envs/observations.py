@@ -1,5 +1,6 @@
 """An observation space as a list of arrays of fixed shape."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -27,6 +28,7 @@ class ObservationPart:
     sizes: tuple[int, ...] = ()  # of choices, for each element
     starts: tuple[int, ...] = ()
     root: str = "observation"  # or GLOBAL_STATE
+    is_flags: bool = dataclasses.field(default=False, compare=False)  # its values are 0 and 1 alone
 
     @cached_property
     def field(self) -> str:
@@ -70,17 +72,21 @@ def is_text(space: spaces.Space) -> bool:
 def _choice_part(path: KeyPath, space: spaces.Space) -> ObservationPart:
     shape = tuple(map(int, space.shape or ()))
     if isinstance(space, spaces.MultiBinary):
-        return ObservationPart(path, "vector", shape, "uint8")
+        return ObservationPart(path, "vector", shape, "uint8", is_flags=True)
     sizes, starts = choices(space)
     return ObservationPart(path, "choices", shape, "int64", sizes=sizes, starts=starts)
 
 
 def _box_part(path: KeyPath, space: spaces.Box) -> ObservationPart:
     dtype = "uint8" if space.dtype in (np.uint8, np.bool_) else "float32"
+    is_flags = np.dtype(space.dtype).kind in "biu" and bool(
+        np.all(space.low >= 0) and np.all(space.high <= 1)
+    )
     if not _is_image(space):
-        return ObservationPart(path, "vector", space.shape, dtype)
+        return ObservationPart(path, "vector", space.shape, dtype, is_flags=is_flags)
     largest = float(np.abs(np.array([space.low, space.high], np.float64)).max())
-    return ObservationPart(path, "image", space.shape, dtype, scale=largest if 0 < largest < 1e6 else None)
+    scale = largest if 0 < largest < 1e6 else None
+    return ObservationPart(path, "image", space.shape, dtype, scale=scale, is_flags=is_flags)
 
 
 def image_axes(shape: tuple[int, ...]) -> tuple[int, int]:

@@ -121,6 +121,11 @@ class PolicyMap:
         """Each one's layout, without what only a central critic sees."""
         return [self._seen_by_roles[role] for role in self.agents.values()]
 
+    def ordered_like(self, other: "PolicyMap") -> "PolicyMap":
+        """With its agents in the other's order, if they are the same ones."""
+        is_same = self.agents.keys() == other.agents.keys()
+        return replace(self, agents={name: self.agents[name] for name in other.agents}) if is_same else self
+
     def acts_like(self, other: "PolicyMap") -> bool:
         """Whether the policies of one can play the envs of the other, which may have more agents."""
         return self._seen_by_roles == other._seen_by_roles

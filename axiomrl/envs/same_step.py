@@ -13,7 +13,7 @@ from axiomrl.envs.batch import (
     Columns,
     Outcome,
 )
-from axiomrl.envs.layout import Arrays, as_numpy
+from axiomrl.envs.layout import Arrays, as_numpy, write_checked
 from axiomrl.envs.spaces import pick
 from axiomrl.envs.vector import EVERY, VectorEnvs
 
@@ -62,9 +62,10 @@ class SameStepVectorEnvs(VectorEnvs):
         one_per_env = is_one_per_env(finals)
         for part in self.layout.observations:
             if one_per_env:
-                last[part.field][:] = [as_numpy(pick(finals[index], part.path)) for index in ended]
+                values = [as_numpy(pick(finals[index], part.path)) for index in ended]
             else:
-                last[part.field][:] = as_numpy(pick(finals, part.path))[ended]
+                values = as_numpy(pick(finals, part.path))[ended]
+            write_checked(last[part.field], EVERY, values, f"the final {part.field}")
 
     def _spread(self, rows: Arrays) -> np.ndarray:
         """Writes each env's observation to both of its columns. Returns the idle columns."""

@@ -37,6 +37,7 @@ class EnvSource:
     autoreset: AutoresetMode | None = None
     has_state: bool = False
     is_simulator: bool = False
+    starts_threads: bool = False
 
     @classmethod
     def probe(cls, config: Config, workers: int = 1, call: Call = operator.call) -> "EnvSource":

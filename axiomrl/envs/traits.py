@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import psutil
 from gymnasium.vector import AutoresetMode
 
 from axiomrl.config.settings import Config
@@ -14,13 +15,16 @@ from axiomrl.envs.batch import close_quietly
 from axiomrl.envs.games import game_of, has_agents, with_global_state
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.maker import EnvMaker
-from axiomrl.envs.observations import text_parts
+from axiomrl.envs.observations import MASK_KEY, text_parts
 from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.running_statistics import RUNNING_STATISTICS, wrapper_with_statistics
 from axiomrl.envs.spaces import pick
 from axiomrl.envs.tensors import is_tensor
 from axiomrl.errors import SettingsError
 
 log = logging.getLogger(__name__)
+
+_starts_threads: dict[str, bool] = {}  # by the env's name, since only a first import shows it
 
 
 class Traits(NamedTuple):
@@ -30,6 +34,7 @@ class Traits(NamedTuple):
     autoreset: AutoresetMode | None = None  # of a vector env
     has_state: bool = False  # whether a central critic sees the env's state(), or all observations
     steps_tensors: bool = False
+    starts_threads: bool = False  # as it is imported, which a fork would leave behind
 
 
 def start_simulator(maker: EnvMaker, config: Config, count: int, device: str) -> tuple[Traits, Any]:
@@ -37,24 +42,35 @@ def start_simulator(maker: EnvMaker, config: Config, count: int, device: str) ->
 
     Returns its traits, and the env itself if it steps tensors. Any other is closed.
     """
-    maker.load()
+    starts_threads = load_counting_threads(maker)
     with _explaining_arguments(maker):
         env = maker.simulator(count, config.seed % 2**30, device)
     with ExitStack() as cleanup:
         cleanup.callback(close_quietly, env)
-        traits = traits_of(env, maker, config)
+        traits = traits_of(env, maker, config)._replace(starts_threads=starts_threads)
         if not traits.steps_tensors:
             return traits, None
         cleanup.pop_all()
     return traits, env
 
 
-def inspect_one(maker: EnvMaker, config: Config) -> Traits:
+def load_counting_threads(maker: EnvMaker) -> bool:
+    """Imports the env, and returns whether that has started a thread, as a product in torch or JAX does."""
+    if maker.family.path not in _starts_threads:
+        before = psutil.Process().num_threads()
+        maker.load()
+        _starts_threads[maker.family.path] = psutil.Process().num_threads() > before
     maker.load()
+    return _starts_threads[maker.family.path]
+
+
+def inspect_one(maker: EnvMaker, config: Config) -> Traits:
+    """Makes one env, and closes it."""
+    starts_threads = load_counting_threads(maker)
     with _explaining_arguments(maker):
         env: Any = maker.vector(1, seed=0, threads=1) if maker.native else maker.single()
     try:
-        return traits_of(env, maker, config)
+        return traits_of(env, maker, config)._replace(starts_threads=starts_threads)
     finally:
         close_quietly(env)
 
@@ -72,8 +88,10 @@ def _explaining_arguments(maker: EnvMaker) -> Iterator[None]:
 def traits_of(env: Any, maker: EnvMaker, config: Config) -> Traits:
     """Resets the env."""
     name, central_critic = maker.family.name, config.critic == "central"
+    if wrapper := wrapper_with_statistics(env):
+        log.warning("%s", RUNNING_STATISTICS.format(wrapper))
     if has_agents(env):
-        layouts, has_state = game_of(env).layouts(central_critic)
+        layouts, has_state = game_of(env, maker.agent_order).layouts(central_critic)
         return Traits(PolicyMap.of(layouts, config.policies), has_state=has_state)
     observations, actions = spaces_of(env, maker.native)
     first = env.reset(seed=0)
@@ -86,13 +104,22 @@ def traits_of(env: Any, maker: EnvMaker, config: Config) -> Traits:
         return Traits(PolicyMap.single(layout))
     mode = autoreset_mode(env, config.autoreset, name)
     steps_tensors = is_tensor(pick(first[0], layout.observations[0].path))
-    if not (steps_tensors and (agents := batched_agents(env))):
+    agents = batched_agents(env)
+    agents = list(maker.agent_order) if set(agents) == set(maker.agent_order) else agents
+    if not (steps_tensors and agents):
         return Traits(PolicyMap.single(layout), mode, steps_tensors=steps_tensors)
     layouts = {
-        agent: Layout.of(pick(observations, (agent,)), pick(actions, (agent,)), {}) for agent in agents
+        agent: Layout.of(pick(observations, (agent,)), pick(actions, (agent,)), agent_info(first[1], agent))
+        for agent in agents
     }
     layouts = with_global_state(layouts, observations) if central_critic else layouts
     return Traits(PolicyMap.of(layouts, config.policies), mode, steps_tensors=True)
+
+
+def agent_info(info: Mapping[str, Any], agent: str) -> Mapping[str, Any]:
+    """A simulator's info for one of its agents, whose mask may lie under either key first."""
+    masks = info.get(MASK_KEY)
+    return {MASK_KEY: masks[agent]} if isinstance(masks, Mapping) and agent in masks else info.get(agent, {})
 
 
 def batched_agents(env: Any) -> list[str]:

@@ -1,6 +1,7 @@
 """Steps a Gymnasium vector env."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from axiomrl.envs.batch import (
 from axiomrl.envs.layout import Arrays, Layout, as_numpy
 from axiomrl.envs.spaces import pick
 from axiomrl.envs.tensors import as_tensors_like
+from axiomrl.errors import EnvError
 
 EVERY = slice(None)
 
@@ -41,7 +43,14 @@ class VectorEnvs(EnvBatch):
         self._episode_starts = np.zeros(len(envs), np.int64)
 
     def reset(self, rows: Arrays) -> Columns:
+        idle = self.patience.retrying(partial(self._build, rows))
+        self._refuse_bad_start(self.layout.bad_values(rows, []))
+        return idle
+
+    def _build(self, rows: Arrays) -> Columns:
         self.running[0] = ALL_ENVS
+        self.close()
+        self.instances = []
         seed = int(self._seeds.integers(2**30))
         self._env = self._prepared(self._make(seed))
         self.instances = [self._env]
@@ -49,9 +58,7 @@ class VectorEnvs(EnvBatch):
         self.running[0] = NO_ENV
         self._first_observed = pick(observation, self.layout.observations[0].path)
         self.steps = self._returns[:] = self._episode_starts[:] = 0
-        idle = self._write_first(rows, observation, info)
-        self._refuse_bad_start(self.layout.bad_values(rows, []))
-        return idle
+        return self._write_first(rows, observation, info)
 
     def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
         self.steps += 1
@@ -65,10 +72,12 @@ class VectorEnvs(EnvBatch):
                 raise error
         except Exception as error:
             # A vector env is one object, so all of its episodes are lost with it.
-            fault = EnvFault(culprits, self.steps, error)
-            self.close()
+            faults = [EnvFault(culprits, self.steps, error)] * self._before_rebuilding(
+                {0: error}, [self.steps]
+            )
             columns = np.arange(len(self.envs) * self.columns_per_env)
-            return Outcome(np.zeros(len(columns)), self.reset(rows), [], [], [fault], broken=columns)
+            return Outcome(np.zeros(len(columns)), self.reset(rows), [], [], faults, broken=columns)
+        self.patience.note_step()
         return outcome
 
     def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> Columns:
@@ -86,7 +95,16 @@ class VectorEnvs(EnvBatch):
         """The observation, the rewards, the envs that ended, those of them that terminated, and the info."""
         action = as_tensors_like(self.layout.actions.batched(actions), self._first_observed)
         observation, *results, info = self._env.step(action)
-        reward, terminated, truncated = (np.asarray(as_numpy(each)).reshape(-1) for each in results)
+        flags = (
+            np.full(len(self.envs), each) if isinstance(each, bool | np.bool_) else each
+            for each in results[1:]
+        )
+        reward, terminated, truncated = (
+            np.asarray(as_numpy(each)).reshape(-1) for each in (results[0], *flags)
+        )
+        for name, values in {"the reward": reward, "terminated": terminated, "truncated": truncated}.items():
+            if len(values) != len(self.envs):
+                raise EnvError(f"{name} has {len(values)} values, but there are {len(self.envs)} envs")
         self._returns += reward
         return (
             observation,

@@ -64,7 +64,9 @@ class Reporter:
             metrics |= {f"policy/{name}/info/{key}": mean for key, mean in own.take_info_means().items()}
         metrics |= {f"node/{node}/steps": steps for node, steps in counters.node_steps.items()}
         self._mark()
-        return Report(counters.totals, metrics | further)
+        # An env's key may hold a lone surrogate, which no log can.
+        named = {name.encode(errors="backslashreplace").decode(): each for name, each in metrics.items()}
+        return Report(counters.totals, named | further)
 
     def _mark(self) -> None:
         self._time, self._steps, self._busy = (

@@ -12,6 +12,7 @@ from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.dense import dense
 from axiomrl.models.explorers import DeterministicHead, DuelingHead, SquashedHead, best_allowed
 from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors, Trunk
+from axiomrl.models.reward_unit import RewardUnit
 
 
 class QPolicy(Policy):
@@ -20,10 +21,11 @@ class QPolicy(Policy):
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
         self.head = DuelingHead(self.actor.size, layout.actions.choice_sizes[0])
+        self.reward_unit = RewardUnit(settings.legacy)
 
     def value(self, rows: Tensors) -> Tensor:
         values = self.head(self.actor(self.prepare(rows)))
-        return values.gather(1, best_allowed(values, rows.get(MASK_KEY))).squeeze(1)
+        return self.reward_unit.restore(values.gather(1, best_allowed(values, rows.get(MASK_KEY))).squeeze(1))
 
 
 class TwinCritics(nn.Module):
@@ -65,11 +67,12 @@ def _uniform(shape: tuple[int, ...], inputs: int) -> Tensor:
 class BoundedPolicy(Policy):
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
-        self.critics = TwinCritics(self, settings)
+        self.critics, self.reward_unit = TwinCritics(self, settings), RewardUnit(settings.legacy)
 
     def value(self, rows: Tensors) -> Tensor:
         parts = self.prepare(rows)
-        return self.critics(self.critics.trunk(parts), self.head(self.actor(parts))).amin(0)
+        values = self.critics(self.critics.trunk(parts), self.head(self.actor(parts)))
+        return self.reward_unit.restore(values.amin(0))
 
 
 class SquashedPolicy(BoundedPolicy):

@@ -3,7 +3,6 @@
 Each is given the outputs of its `layer`, and masks and actions, with the rows last: [size, N].
 """
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -13,6 +12,9 @@ from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.actions import ActionLayout
 from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI
 from axiomrl.models.layers import initialized, joined, project
+
+# Of the first noise of an integer with no bound. Narrow noise is lost in rounding, and leaves no gradient.
+OPEN_COUNT_WIDTH = 8
 
 
 class Categorical(nn.Module):
@@ -65,13 +67,15 @@ class Categorical(nn.Module):
 class Gaussian(nn.Module):
     """Independent normal values, with a learned deviation that does not depend on the observation."""
 
-    def __init__(self, features: int, size: int, initial_std: float, speed: float) -> None:
+    def __init__(self, features: int, size: int, initial_std: float | Tensor, speed: float) -> None:
         super().__init__()
         self.size, self._speed = size, speed
         self.mean = initialized(nn.Linear(features, size), gain=0.01)
         # Adam moves a weight by about its rate each step. Left that slow, noise stays wide for so long that
         # a best action near a bound is never told apart from the bound.
-        self.scaled_log_std = nn.Parameter(torch.full((size,), math.log(initial_std) / speed))
+        self.scaled_log_std = nn.Parameter(
+            (torch.as_tensor(initial_std).double().log() / speed).float().expand(size).clone()
+        )
 
     @property
     def layer(self) -> nn.Linear:
@@ -108,9 +112,9 @@ class ActionHead(nn.Module):
             self.choices = Categorical(features, layout.choice_sizes)
             self._parts.append(self.choices)
         if layout.continuous_size:
-            self.gaussian = Gaussian(
-                features, layout.continuous_size, settings.initial_std, settings.std_speed
-            )
+            widths = [OPEN_COUNT_WIDTH if each else 1 for part in layout.parts for each in part.is_open_count]
+            stds = settings.initial_std * torch.tensor(widths, dtype=torch.float64)
+            self.gaussian = Gaussian(features, layout.continuous_size, stds, settings.std_speed)
             self._parts.append(self.gaussian)
         self.layers = [part.layer for part in self._parts]
 

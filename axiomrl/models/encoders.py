@@ -1,6 +1,8 @@
 """Networks from prepared observation parts to one vector of features."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
@@ -14,6 +16,7 @@ from axiomrl.models.inputs import Input
 from axiomrl.models.layers import initialized, joined
 
 Shape = tuple[int, ...]
+DROPOUT, BATCH_NORM = nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm
 
 
 def nature_cnn(shape: Shape) -> nn.Sequential:
@@ -125,9 +128,33 @@ def make_encoder(inputs: list[Input], settings: ModelSettings) -> tuple[nn.Modul
         raise SettingsError(
             f"unknown encoder {settings.encoder!r}; use {names}, module:Class or file.py:Class"
         )
-    with torch.no_grad():
-        features = encoder.eval()({each.part.key: torch.zeros(2, *each.shape) for each in inputs})
-    return encoder.train(), features.shape[1]
+    with torch.no_grad(), in_eval_mode(encoder):
+        features = encoder({each.part.key: torch.zeros(2, *each.shape) for each in inputs})
+    return encoder, features.shape[1]
+
+
+@contextmanager
+def in_eval_mode(*networks: nn.Module) -> Iterator[None]:
+    """Afterwards each layer has its own mode again, so one that its author froze stays frozen."""
+    training = [layer for network in networks for layer in network.modules() if layer.training]
+    for layer in training:
+        layer.training = False
+    try:
+        yield
+    finally:
+        for layer in training:
+            layer.training = True
+
+
+def layers_in_training(network: nn.Module, kind: type[nn.Module]) -> list[nn.Module]:
+    """Those of a kind that work in another way while they learn than while they act."""
+    return [layer for layer in network.modules() if isinstance(layer, kind) and layer.training]
+
+
+def turn_dropout_off(network: nn.Module) -> None:
+    """As it is while the network acts."""
+    for layer in layers_in_training(network, DROPOUT):
+        layer.eval()
 
 
 def _flat(batch: Tensor) -> Tensor:

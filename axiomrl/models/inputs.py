@@ -5,52 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
-from axiomrl.device.collectives import summed
 from axiomrl.envs.observations import ObservationPart, image_axes
 from axiomrl.models.constants import NORMALIZED_LIMIT
+from axiomrl.models.normalizer import SMALLEST_STD, Normalizer, ObservationNormalizer
 
-SMALLEST_STD = 1e-4
 # Of the full range. Early on most pixels have never changed, and a new view would put them all at the limit.
 SMALLEST_PIXEL_STD = 0.05
-
-
-class Normalizer(nn.Module):
-    """A running mean and deviation: buffers, which travel with the weights. It starts as the identity."""
-
-    mean: Tensor
-    std: Tensor
-    count: Tensor
-
-    def __init__(self, shape: tuple[int, ...] = (), smallest_std: float = SMALLEST_STD) -> None:
-        super().__init__()
-        self._variance_floor = smallest_std**2
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("std", torch.ones(shape))
-        self.register_buffer("count", torch.zeros(()))
-
-    def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean).div_(self.std)
-
-    def restore(self, normalized: Tensor) -> Tensor:
-        return torch.addcmul(self.mean, normalized, self.std)
-
-    @torch.no_grad()
-    def update(self, values: Tensor, valid: Tensor) -> None:
-        """Merges in the valid ones of `values` [*valid.shape, *shape] (Chan, Golub and LeVeque, 1979)."""
-        values = values.reshape(-1, *self.mean.shape).float()
-        valid = valid.reshape(-1, *[1] * self.mean.ndim)
-        added, total = summed(valid.sum().float(), torch.where(valid, values, 0).sum(0))
-        batch_mean = total / added
-        batch_variance = summed(torch.where(valid, values - batch_mean, 0).square().sum(0))[0] / added
-
-        share = added / (self.count + added)
-        shift = batch_mean - self.mean
-        variance = self.std.square().lerp(batch_variance, share) + shift.square() * share * (1 - share)
-
-        usable = variance.isfinite().all()  # not so for an empty batch, an overflow or a NaN
-        self.mean.copy_(torch.where(usable, self.mean + shift * share, self.mean))
-        self.std.copy_(torch.where(usable, variance.clamp(min=self._variance_floor).sqrt(), self.std))
-        self.count += torch.where(usable, added, 0)
 
 
 class Input(nn.Module):
@@ -124,9 +84,12 @@ class OneHotInput(Input):
         return torch.zeros(places.shape[0], *self.shape, device=raw.device).scatter_(1, places, 1.0)
 
 
-def make_input(part: ObservationPart, normalize: bool) -> Input:
+def make_input(part: ObservationPart, normalize: bool, legacy: bool = True) -> Input:
+    """Flags stay 0 and 1, so that an encoder can use them as a mask. `legacy` is that setting."""
+    normalize = normalize and (legacy or not part.is_flags)
     if part.kind == "image":
         return ImageInput(part, normalize)
     if part.kind == "choices":
         return OneHotInput(part)
-    return Input(part, part.shape, Normalizer(part.shape) if normalize else None)
+    kind = Normalizer if legacy else ObservationNormalizer
+    return Input(part, part.shape, kind(part.shape) if normalize else None)

@@ -16,8 +16,9 @@ from axiomrl.models.critic_keys import critic_only_parts
 from axiomrl.models.dense import use_plain_layers
 from axiomrl.models.distributions import ActionHead
 from axiomrl.models.encoders import make_encoder
-from axiomrl.models.inputs import Input, Normalizer, make_input
+from axiomrl.models.inputs import Input, make_input
 from axiomrl.models.layers import initialized, joined, project
+from axiomrl.models.normalizer import Normalizer, ReturnNormalizer
 
 
 class Decision(NamedTuple):
@@ -73,7 +74,9 @@ class Policy(nn.Module, ABC):
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__()
         self.layout = layout
-        self.all_inputs = [make_input(part, settings.normalize_obs) for part in layout.observations]
+        self.all_inputs = [
+            make_input(part, settings.normalize_obs, settings.legacy) for part in layout.observations
+        ]
         self.inputs = nn.ModuleList(self.all_inputs)
         self.critic_only = critic_only_parts(layout, settings)
         self.actor_inputs = [each for each in self.all_inputs if each.part not in self.critic_only]
@@ -137,7 +140,7 @@ class ActorCriticPolicy(Policy):
         self.own_value_head = (
             initialized(nn.Linear(self.actor.size, 1), gain=1) if layout.global_parts else None
         )
-        self.returns = Normalizer()
+        self.returns = Normalizer() if settings.legacy else ReturnNormalizer()
         self.state_size = (self.critic or self.actor).span.stop
 
     def value(self, rows: Tensors) -> Tensor:

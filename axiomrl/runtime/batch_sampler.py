@@ -3,7 +3,7 @@
 import numpy as np
 
 from axiomrl.device.precision import using_precision
-from axiomrl.errors import RunError
+from axiomrl.errors import RunError, failures_of
 from axiomrl.runtime.processes.sampling_host import SamplingHost
 from axiomrl.runtime.supervisor import Supervisor
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
@@ -42,7 +42,7 @@ class BatchSampler:
         while True:
             if host is not (host := supervisor.running()):
                 host.source.publish(version, lambda: weights)
-            with using_precision(self._config):
+            with using_precision(self._config), failures_of("sampling"):
                 batch = host.source.next_batch()
             supervisor.poll()
             if fault := supervisor.failure:

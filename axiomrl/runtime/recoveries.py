@@ -1,6 +1,7 @@
 """Decides whether a run goes on after a fault."""
 
 import logging
+import math
 from collections import deque
 from time import monotonic
 
@@ -8,7 +9,7 @@ from axiomrl.shared.messages import Fault
 
 log = logging.getLogger(__name__)
 
-WINDOW_SECONDS = 600
+WINDOW_SECONDS, WAVE_SECONDS = 600, 60
 
 
 class Recoveries:
@@ -18,6 +19,7 @@ class Recoveries:
         self._limit, self.count = limit, 0
         self._recent: deque[float] = deque()
         self._progress_at = 0.0
+        self._waves: dict[str, tuple[float, set[str]]] = {}  # by kind: when it began, and whom it has hit
 
     def note_progress(self) -> None:
         """The run has got further, in a way that a fault would not undo."""
@@ -28,6 +30,9 @@ class Recoveries:
         if not fault.remedy:
             return fault
         now = monotonic()
+        if self._is_in_wave(fault, now):
+            self.count += 1
+            return None
         while self._recent and self._recent[0] < min(now - WINDOW_SECONDS, self._progress_at):
             self._recent.popleft()
         if len(self._recent) >= self._limit:
@@ -38,3 +43,12 @@ class Recoveries:
         log.warning("%s. %s", fault.cause.rstrip("."), fault.remedy)
         log.debug("%s", fault.trace)
         return None
+
+    def _is_in_wave(self, fault: Fault, now: float) -> bool:
+        """Envs that each raise the same exception once, as when their server restarts, use one recovery."""
+        began, hit = self._waves.get(fault.kind, (-math.inf, set()))
+        if fault.who and fault.who not in hit and now - began < WAVE_SECONDS:
+            hit.add(fault.who)
+            return True
+        self._waves[fault.kind] = now, {fault.who}
+        return False

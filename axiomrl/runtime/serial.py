@@ -50,7 +50,7 @@ class SerialHost:
                 self._finish()
         except StuckError:
             pass
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._events.append(Fault.of("training failed", error).unmended)
         return self._take_events()
 

@@ -52,7 +52,7 @@ class Supervisor(Generic[AnyHost]):
         """The host, which is built if there is none."""
         if self.host is None:
             count = self.recoveries.count
-            self.pipeline = Pipeline(self._blueprint, (*self._salt, count), self._env_attributes)
+            self.pipeline = Pipeline(self._blueprint, (*self._salt, count), self._env_attributes, count > 0)
             self.host = self._make_host(self.pipeline, not count)
         return self.host
 

@@ -1,15 +1,18 @@
 """What the components of one pipeline share. A rebuilt pipeline gets all of it afresh."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from axiomrl.config.settings import Config
+from axiomrl.envs.batch import WAITING
 from axiomrl.envs.layout import Arrays, Fields, Layout
+from axiomrl.envs.outages import Patience
 from axiomrl.envs.source import EnvSource
 from axiomrl.models.numpy_policy.policy import NumpyPolicy
 from axiomrl.sampling.plan import Plan
@@ -84,7 +87,11 @@ class Pipeline:
     """`salt` tells this start from the run's others, so that it does not replay their episodes."""
 
     def __init__(
-        self, blueprint: Blueprint, salt: tuple[int, ...] = (), env_attributes: Mailbox | None = None
+        self,
+        blueprint: Blueprint,
+        salt: tuple[int, ...] = (),
+        env_attributes: Mailbox | None = None,
+        is_rebuilt: bool = False,
     ) -> None:
         self.config, self.plan, self.source = blueprint.config, blueprint.plan, blueprint.source
         self.weight_shapes, self.make_numpy_policy = blueprint.weight_shapes, blueprint.make_numpy_policy
@@ -98,7 +105,7 @@ class Pipeline:
             len(plan.workers), plan.inferences, max(plan.stagings, config.learners), config.profile
         )
         self.env_attributes = env_attributes  # name: (how many were set before it, value)
-        self._salt = salt
+        self._salt, self._is_rebuilt = salt, is_rebuilt
 
     @property
     def has_workers(self) -> bool:
@@ -120,6 +127,17 @@ class Pipeline:
         self.weights.publish(version, weights)
         for group in freed_groups:
             self.slots.grant(group, version)
+
+    def patience(self, running: Any, is_replacement: bool = False) -> Patience:
+        """For envs that show what they do in `running`. A serial run shows its faults, and does not wait."""
+
+        def sleep(seconds: float) -> None:
+            before, running[0] = running[0], WAITING
+            time.sleep(seconds)
+            running[0] = before
+
+        seconds = 0 if self.config.serial else self.config.outage_timeout
+        return Patience(seconds, is_replacement or self._is_rebuilt, sleep)
 
     def seed(self, stream: Stream, *whose: int) -> int:
         key = (stream, *self._salt, *whose)

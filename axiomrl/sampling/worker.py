@@ -1,6 +1,7 @@
 """The rollout worker: steps groups of envs, and writes what happens into their slots."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,9 +34,9 @@ class RolloutWorker:
         for group in pipeline.plan.workers[index]:
             seeds = np.random.default_rng(pipeline.seed(Stream.ENVS, group, generation))
             numbers, threads = pipeline.plan.groups[group], pipeline.plan.env_threads
-            envs = pipeline.source.batch(
-                numbers, seeds, threads, True, self._meter.running_env, _pairings(pipeline, seeds)
-            )
+            running, pair = self._meter.running_env, _pairings(pipeline, seeds)
+            envs = pipeline.source.batch(numbers, seeds, threads, pipeline.config.stagger, running, pair)
+            envs.patience = pipeline.patience(running, is_replacement=generation > 0)
             self._groups[group] = (AgentGroup if policy_map.agents else Group)(
                 group, envs, pipeline.slots, policy_map
             )
@@ -83,7 +84,8 @@ class RolloutWorker:
         who, remedy = f"{name_envs(fault.envs)} (worker {self.index})", "The env was rebuilt."
         if isinstance(fault.error, BadValueError):
             return Fault(f"{who} returned {fault.error} at its step {fault.step}", remedy)
-        return Fault.of(f"{who} raised at its step {fault.step}", fault.error, remedy)
+        described = Fault.of(f"{who} raised at its step {fault.step}", fault.error, remedy)
+        return replace(described, who=who, kind=type(fault.error).__name__)
 
 
 def _pairings(pipeline: Pipeline, rng: np.random.Generator) -> Pair | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from axiomrl.envs.batch import Episode
-from axiomrl.errors import RunError
+from axiomrl.errors import EnvError, RunError, SettingsError
 from axiomrl.shared.counters import EpisodeSummary, Totals
 
 MAX_TRACEBACK_CHARS = 16_000  # so that a fault fits one datagram
@@ -78,6 +78,8 @@ class Fault:
     remedy: str = ""
     trace: str = ""
     breaks_pipeline: bool = False
+    who: str = ""  # of an env's exception: which env, and the exception's class
+    kind: str = ""
 
     @property
     def in_full(self) -> str:
@@ -93,6 +95,8 @@ class Fault:
         """The fault of an exception, unless it carries one already."""
         if isinstance(error, FaultError):
             return error.fault
+        if isinstance(error, EnvError | SettingsError):  # its message says all, and nothing would mend it
+            return cls(str(error))
         cause = f"{what_happened}: {type(error).__name__}: {str(error)[:1000]}"
         return cls(cause, remedy, "".join(traceback.format_exception(error))[-MAX_TRACEBACK_CHARS:])
 

@@ -48,6 +48,7 @@ class Acting:
         code = [*policies, *([algorithm] if self.extra_fields else [])]
         self._act = Graphed(self._decide, "inference", device, cuda_graphs, code)
 
+    @torch.no_grad()
     def act(self, observed: Tensors, targets: Tensors, convert: Any) -> Any:
         """Writes the decisions on a row to `targets`, and returns the action as the simulator takes it.
 

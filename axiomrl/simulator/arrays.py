@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from axiomrl.envs.tensors import is_jax
+from axiomrl.errors import EnvError
 
 
 def as_tensor(value: Any) -> Tensor:
     """On the device where it lies."""
     if isinstance(value, Tensor):
-        return value
+        return value.detach() if value.requires_grad else value
     return torch.from_dlpack(value) if is_jax(value) else torch.as_tensor(value)
 
 
@@ -29,11 +30,39 @@ def converter_for(observed: Any) -> Callable[[Tensor], Any]:
     )
 
 
-def copy_checked(target: Tensor, value: Any, name: str) -> None:
+class Losses:
+    """Whether a cast has changed any value. The answer stays on the device until `refuse`."""
+
+    def __init__(self) -> None:
+        self._has_lost: dict[str, Tensor] = {}
+
+    def note(self, name: str, target: Tensor, values: Tensor) -> None:
+        """Compares values with their copy."""
+        cause = f"{name} has the dtype {values.dtype}, and values that {target.dtype} cannot hold"
+        self._has_lost[cause] = (target != values.to(target.device)).any() | self._has_lost.get(cause, False)
+
+    def refuse(self) -> None:
+        """Raises EnvError if one has."""
+        for cause in filter(self._has_lost.get, self._has_lost):
+            raise EnvError(f"the simulator's {cause}")
+
+
+def copy_checked(target: Tensor, value: Any, name: str, losses: Losses | None = None) -> None:
     """Copies a batch at once, since a simulator may reuse its arrays. It is never broadcast."""
     values = as_tensor(value)
     if values.shape != target.shape:
         if values.squeeze().shape != target.squeeze().shape:
             raise ValueError(f"{name} has the shape {tuple(values.shape)}, not {tuple(target.shape)}")
         values = values.view(target.shape)
-    target.copy_(values)
+    # Host memory that is not pinned is staged at once, so it may be reused.
+    target.copy_(values, non_blocking=target.is_cuda and not values.is_pinned())
+    if losses and not target.is_floating_point() and values.dtype not in (target.dtype, torch.bool):
+        losses.note(name, target, values)
+
+
+def copy_flags(target: Tensor, value: Any, name: str) -> None:
+    """The same, but one plain flag stands for all envs."""
+    if isinstance(value, bool):
+        target.fill_(value)
+    else:
+        copy_checked(target, value, name)

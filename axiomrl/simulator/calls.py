@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from axiomrl.envs.batch import ALL_ENVS, NO_ENV, STARTING
+from axiomrl.errors import EnvError
 from axiomrl.shared.messages import PIPELINE_REBUILT, Fault, FaultError
+from axiomrl.simulator.torch_state import simulators_torch_state
 
 
 class Calls:
@@ -23,10 +25,11 @@ class Calls:
         self._running[0] = ALL_ENVS if self.steps else STARTING
         self.steps += is_step
         try:
-            yield
-        except FaultError:
+            with simulators_torch_state():
+                yield
+        except (FaultError, EnvError):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             when = f"at its step {self.steps}" if self.steps else "as it started"
             raise self.failure(Fault.of(f"{self.name} raised {when}", error)) from error
         finally:

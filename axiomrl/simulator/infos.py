@@ -1,5 +1,6 @@
 """The numbers in a simulator's infos, kept on their device until a rollout ends."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from numbers import Real
@@ -9,7 +10,6 @@ import torch
 from torch import Tensor
 
 from axiomrl.envs.observations import MASK_KEY
-from axiomrl.envs.tensors import is_tensor
 from axiomrl.simulator.arrays import as_tensor
 
 NOT_LOGGED = ("log", "final_info", "final_obs", "final_observation", MASK_KEY)
@@ -29,9 +29,7 @@ class Infos:
 
     def add(self, step: int, info: Mapping[str, Any]) -> None:
         """Copies that step's numbers, with one operation for each device that they lie on."""
-        scalars = {
-            name: each.float().mean() if each.ndim else each for name, each in _numbers(info.get("log"))
-        }
+        scalars = {name: each.mean() if each.ndim else each for name, each in _numbers(info.get("log"))}
         found = dict(_numbers(info.get("final_info", info)))
         shapes = (self._envs,), (self._envs, 1)
         per_env = {name: each.flatten() for name, each in found.items() if each.shape in shapes}
@@ -75,12 +73,18 @@ def _numbers(info: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
             continue
         if isinstance(value, Mapping):
             yield from _numbers(value, f"{prefix}{key}/")
-        elif (
-            is_tensor(value)
-            or isinstance(value, Real)
-            or getattr(getattr(value, "dtype", 0), "kind", "O") in "biuf"
-        ):
-            values, given = as_tensor(value), info.get(f"_{key}")
+        elif _is_numeric(value):
+            values, given = as_tensor(value).float(), info.get(f"_{key}")
             if given is not None and values.ndim == 1:
-                values = torch.where(as_tensor(given).to(values.device), values, torch.nan)
+                values = torch.where(
+                    as_tensor(given).to(values.device, non_blocking=values.is_cuda), values, torch.nan
+                )
             yield f"{prefix}{key}", values
+
+
+def _is_numeric(value: Any) -> bool:
+    """A number, or a list of them. Anything else in an info is the simulator's own business."""
+    if isinstance(value, Tensor):
+        return math.prod(value.shape[1:]) == 1 and not value.is_complex()
+    kind = getattr(getattr(value, "dtype", None), "kind", "O")
+    return isinstance(value, Real) or (kind in "biuf" and math.prod(value.shape[1:]) == 1)

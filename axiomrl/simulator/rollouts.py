@@ -1,7 +1,7 @@
 """Steps a simulator, and writes its rollouts to tensors on the learner's device. No step waits for that."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -10,9 +10,10 @@ from torch import Tensor
 
 from axiomrl.envs.autoreset import final_observations, is_one_per_env
 from axiomrl.envs.spaces import pick
+from axiomrl.models.encoders import in_eval_mode
 from axiomrl.shared.messages import Fault, FaultError
 from axiomrl.simulator.acting import Acting
-from axiomrl.simulator.arrays import converter_for, copy_checked
+from axiomrl.simulator.arrays import Losses, converter_for, copy_checked, copy_flags
 from axiomrl.simulator.calls import Calls
 from axiomrl.simulator.episodes import Episodes, Totals
 from axiomrl.simulator.infos import Infos
@@ -65,14 +66,14 @@ class Rollouts:
 
         state = {"state": self._state} if size else {}
         observed = [{name: each[row] for name, each in self._observed.items()} for row in range(rows)]
-        self._writers = [RowWriter(policy_map, row) for row in observed]
+        self._losses = Losses()
+        self._writers = [RowWriter(policy_map, row, self._losses) for row in observed]
         self._inputs = [row | state for row in observed[:steps]]
         self._outputs = [{name: each[row] for name, each in decided.items()} | state for row in range(steps)]
-        self._rewards = decided["reward"].view(steps + 1, envs, -1)
+        self.rewards = decided["reward"].view(steps + 1, envs, -1)
         self.episodes, self.infos = Episodes(envs, columns // envs, device), Infos(envs)
         self.has_finals: list[bool] = []  # one for each step of this rollout so far
 
-    @torch.no_grad()
     def reset(self, seed: int) -> None:
         """Starts every env anew. The rollout under way, if any, is dropped."""
         with self._calls.calling():
@@ -85,13 +86,12 @@ class Rollouts:
         self.episodes.restart()
         self.has_finals = []
 
-    @torch.no_grad()
     def collect(self, should_pause: Callable[[], bool] = bool) -> Totals | None:
         """Steps until the rollout is whole, and returns its episodes' totals. After a pause it goes on."""
         if not self.is_under_way:
             self._begin()
         try:
-            with self._policies_acting():
+            with in_eval_mode(*self._acting.policies):
                 while len(self.has_finals) < self.steps:
                     self._step(len(self.has_finals))
                     if len(self.has_finals) < self.steps and should_pause():
@@ -103,7 +103,7 @@ class Rollouts:
         with self._meters.stepping, self._calls.calling():  # a GPU's work is first waited for here
             self._refuse_bad_values()
         acted = ~self.ended[:-1] if self.resets_next_step else torch.ones_like(self.ended[1:])
-        return self.episodes.add(self._rewards[:-1], acted, self.ended[1:] & acted)
+        return self.episodes.add(self.rewards[:-1], acted, self.ended[1:] & acted)
 
     @property
     def is_under_way(self) -> bool:
@@ -122,24 +122,16 @@ class Rollouts:
         self._first_step = self._calls.steps
         self.has_finals = []
 
-    @contextmanager
-    def _policies_acting(self) -> Iterator[None]:
-        with ExitStack() as undo:
-            for policy in self._acting.policies:
-                undo.callback(policy.train, policy.training)
-                policy.eval()
-            yield
-
     def _step(self, row: int) -> None:
         with self._meters.acting:
             action = self._acting.act(self._inputs[row], self._outputs[row], self._convert)
         with self._meters.stepping, self._calls.calling(is_step=True):
             observation, reward, terminated, truncated, info = self._env.step(action)
             for place, earned in enumerate([reward[agent] for agent in self._agents] or [reward]):
-                copy_checked(self._rewards[row, :, place], earned, "the reward")
+                copy_checked(self.rewards[row, :, place], earned, "the reward")
             ended = self.ended[row + 1]
-            copy_checked(self.terminated[row + 1], terminated, "terminated")
-            copy_checked(ended, truncated, "truncated")
+            copy_flags(self.terminated[row + 1], terminated, "terminated")
+            copy_flags(ended, truncated, "truncated")
             ended |= self.terminated[row + 1]
             self.infos.add(row, info)
             self.has_finals.append(self._observe(row, observation, info))
@@ -158,12 +150,16 @@ class Rollouts:
         if self.resets_next_step:
             cause = f"{self._calls.name} gives final observations in its info, so it resets in the same step"
             raise FaultError(Fault(f"{cause}; add --autoreset same-step."))
+        # Where the final info has no mask, this step's own is the best guess, as it is for workers.
+        writer, infos = (
+            self._writers[self.steps + 1 + row],
+            {**info, **final_info} if isinstance(final_info, Mapping) else info,
+        )
         if is_one_per_env(finals):
-            self._writers[self.steps + 1 + row].write_listed(finals)
+            writer.write(observation, infos)
+            writer.write_listed(finals)
         else:
-            self._writers[self.steps + 1 + row].write(
-                finals, final_info if isinstance(final_info, Mapping) else {}
-            )
+            writer.write(finals, infos)
         return True
 
     def _reset_those_that_ended(self, row: int, observation: Any, info: Mapping[str, Any]) -> bool:
@@ -181,6 +177,7 @@ class Rollouts:
 
     def _refuse_bad_values(self) -> None:
         """Raises the simulator's fault for the first in the rollout so far."""
+        self._losses.refuse()
         made, ended = len(self.has_finals), self.by_column(self.ended[1:])
         rows = len(self._writers)
         counted = ended.new_zeros(rows, ended.shape[1])

@@ -11,13 +11,15 @@ from axiomrl.envs.layout import Layout, mask_pieces
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.spaces import KeyPath, pick
-from axiomrl.simulator.arrays import as_tensor, copy_checked
+from axiomrl.envs.traits import agent_info
+from axiomrl.simulator.arrays import Losses, as_tensor, copy_checked
 
 
 class RowWriter:
     """For one row of tensors [envs x agents, ...], in which an env's agents lie side by side."""
 
-    def __init__(self, policy_map: PolicyMap, row: Tensors) -> None:
+    def __init__(self, policy_map: PolicyMap, row: Tensors, losses: Losses) -> None:
+        self._losses, self._layout = losses, policy_map.layouts[0]
         self._parts: list[tuple[Tensor, KeyPath, str]] = []
         self._masks: list[tuple[Tensor, KeyPath, Layout]] = []
         agents: dict[KeyPath, int] = {(agent,): role for agent, role in policy_map.agents.items()} or {(): 0}
@@ -30,18 +32,28 @@ class RowWriter:
 
     def write(self, observation: Any, info: Mapping[str, Any]) -> None:
         """Copies a batch of observations, with their masks. Where there is no mask, all is allowed."""
+        if MASK_KEY in info and not self._masks:
+            self._layout.refuse_late_mask()
         for target, path, name in self._parts:
-            copy_checked(target, pick(observation, path), name)
+            copy_checked(target, pick(observation, path), name, self._losses)
         for target, path, layout in self._masks:
-            holder = pick(observation, path) if layout.mask_source == "observation" else info
+            in_info = agent_info(info, str(path[0])) if path else info
+            holder = pick(observation, path) if layout.mask_source == "observation" else in_info
             if pieces := list(mask_pieces(holder.get(MASK_KEY), layout.actions.nest)):
                 flags = [as_tensor(piece).reshape(len(target), -1) for piece in pieces]
-                copy_checked(target, torch.cat(flags, 1), MASK_KEY)
+                copy_checked(target, torch.cat(flags, 1), MASK_KEY, self._losses)
             else:
                 target.fill_(True)
 
     def write_listed(self, observations: Any) -> None:
         """Copies observations that are listed env by env, with None for those that have none."""
+        for target, path, layout in self._masks:
+            for env, observation in enumerate(observations if layout.mask_source == "observation" else ()):
+                if observation is not None:
+                    pieces = mask_pieces(pick(observation, path)[MASK_KEY], layout.actions.nest)
+                    copy_checked(
+                        target[env], torch.cat([as_tensor(each).flatten() for each in pieces]), MASK_KEY
+                    )
         for target, path, name in self._parts:
             for env, observation in enumerate(observations):
                 if observation is not None:

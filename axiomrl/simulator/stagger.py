@@ -40,5 +40,6 @@ class Stagger:
         if is_jax(own):
             self._env.episode_length_buf = converter_for(own)(aged)
         else:
-            ages.copy_(aged)
+            with torch.inference_mode(ages.is_inference()):
+                ages.copy_(aged)
         return gained > 0

@@ -1,7 +1,5 @@
 """Turns a simulator's rollouts into the learner's batches."""
 
-import logging
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,13 +7,8 @@ from torch import Tensor
 from axiomrl.device.staging import Tensors
 from axiomrl.simulator.final_rows import with_final_rows
 from axiomrl.simulator.rollouts import Rollouts
+from axiomrl.simulator.time_outs import TimeOuts
 
-log = logging.getLogger(__name__)
-
-NO_FINAL_NOTICE = (
-    "The simulator gives no final observation at a time-out, so the last one that it did give is taken as "
-    "final: values bootstrap from that, and the one step after it is not learned from."
-)
 GROWTH = 4  # on a GPU, of the rows that are added: each size of batch needs a graph of its own
 
 
@@ -26,7 +19,7 @@ class Trajectories:
         self._rollouts, self._width = rollouts, width
         self._queued: Tensors = {}
         self._versions = np.zeros(0, np.int64)  # that acted in each queued column
-        self._has_noticed = False
+        self._time_outs = TimeOuts()
 
     @property
     def ready(self) -> bool:
@@ -76,11 +69,9 @@ class Trajectories:
         steps = torch.arange(rollouts.steps, device=lengths.device)[:, None]
         has_finals = torch.tensor(rollouts.has_finals, device=lengths.device)[:, None]
         # Without one, a termination needs none, and an episode of one step has nothing but its own row.
-        is_dropped = rollouts.ended[1:] & ~rollouts.terminated[1:] & ~has_finals
-        if not self._has_noticed and is_dropped.any():
-            self._has_noticed = True
-            log.info(NO_FINAL_NOTICE)
-        return torch.where(is_dropped & (lengths > 1), -1, steps + has_finals * (rollouts.steps + 1))
+        is_unseen = rollouts.ended[1:] & ~rollouts.terminated[1:] & ~has_finals
+        is_dropped = is_unseen & (lengths > 1) & self._time_outs.may_drop(rollouts.rewards, is_unseen)
+        return torch.where(is_dropped, -1, steps + has_finals * (rollouts.steps + 1))
 
     def _spare_rows(self, needs_row: Tensor) -> int:
         most = int(needs_row.sum(0).max())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -39,13 +40,12 @@ class SimulatorSource:
         self._pipeline, self._rank = pipeline, rank
         stepping = telemetry.meter("workers", rank)
         self._meters = Meters(stepping, telemetry.meter("inference", rank))
-        self._waiting = telemetry.meter("learner", rank)
         self._calls = Calls(
             f"the simulator of learner {rank}" if rank else "the simulator", stepping.running_env
         )
         self._seeds = np.random.default_rng(pipeline.seed(Stream.ENVS, rank))
         self._envs = config.num_envs // config.learners
-        self._env = self._build() if env is None else env
+        self._env = self._build(stepping.running_env) if env is None else env
 
         columns = self._envs * source.columns_per_env
         acting = Acting(source.policy_map, policies, columns, config.cuda_graphs, algorithm)
@@ -71,8 +71,8 @@ class SimulatorSource:
             self._take(totals)
         tensors, versions, own_steps = self._trajectories.take()
         episodes, self._episodes = self._episodes, []
-        with self._waiting:  # so that --update-timeout covers the exchange
-            steps, ended = summed(torch.tensor(own_steps), torch.tensor(sum(each.count for each in episodes)))
+        # This waits for the other learners, whose simulators have time limits of their own.
+        steps, ended = summed(torch.tensor(own_steps), torch.tensor(sum(each.count for each in episodes)))
         episodes.append(EpisodeSummary(int(ended) - sum(each.count for each in episodes)))  # the others'
         lags = self._version - versions
         return Batch(
@@ -96,11 +96,14 @@ class SimulatorSource:
         rollouts = self._rollouts_of(acting, ROLLOUT)
         return play_episodes(rollouts, roles, config.eval_episodes, config.seed % 2**30, should_stop)
 
-    def _build(self) -> Any:
+    def _build(self, running: memoryview) -> Any:
         config, maker = self._pipeline.config, self._pipeline.source.maker
         with self._calls.calling():
             maker.load()
-            return maker.simulator(self._envs, self._next_seed(), simulator_device(config.device, self._rank))
+            build = partial(
+                maker.simulator, self._envs, self._next_seed(), simulator_device(config.device, self._rank)
+            )
+            return self._pipeline.patience(running).retrying(build)
 
     def _rollouts_of(self, acting: Acting, steps: int) -> Rollouts:
         assert self._pipeline.source.autoreset
@@ -115,7 +118,8 @@ class SimulatorSource:
         if self._needs_reset:
             self._needs_reset = False
             self._rollouts.reset(self._next_seed())
-            self._stagger.note_reset()
+            if self._pipeline.config.stagger:
+                self._stagger.note_reset()
         with self._calls.calling():
             if (moved := self._stagger.apply()) is not None:
                 self._rollouts.episodes.cut(moved)

@@ -58,6 +58,7 @@ class Checkpoint:
             raise SettingsError(f"{path} has format {data['format_version']}, which needs a newer AxiomRL")
         if data["format_version"] == 1:
             data = _with_policy_map(data)
+        data["config"].setdefault("legacy", True)  # formats up to 3 lack it
         policy_map = TypeAdapter(PolicyMap).validate_python(data["roster"])
         counters = TypeAdapter(Counters).validate_python(data["tally"])
         config = Config.stored(with_pickles(with_current_names(data["config"]), data.get("objects", {})))

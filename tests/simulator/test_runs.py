@@ -218,3 +218,23 @@ def test_masks_are_obeyed_in_training_and_in_evaluation(algo, capsys):
         env_kwargs={"box": False, "masked": True},
     )
     assert evaluated(capsys)["mean_return"] == 5
+
+
+def test_a_reward_that_is_paid_only_at_an_unseen_time_out_is_learned(capsys, caplog):
+    caplog.set_level(logging.INFO, "axiomrl")
+    train_serially(env=simulators.LastPay, total_steps=8000, **QUICK)
+    assert caplog.text.count("no final observation") == caplog.text.count("pays in a special way") == 1
+    assert evaluated(capsys, "--episodes", 300)["mean_return"] == 1
+
+
+def test_a_simulator_keeps_its_own_torch_switches_and_an_odd_info_does_no_harm():
+    train_serially(env=simulators.Quirky)
+    last = metrics_of("run")[-1]
+    assert (last["episode_return"], last["info/count"], last["info/ids"]) == (2, 1, 1.5)
+    assert torch.get_default_dtype() == weights_of("run").dtype == torch.float32
+
+
+@pytest.mark.parametrize("agent_first", [True, False])
+def test_many_agents_obey_masks_in_the_info(agent_first):
+    run = train_serially(env=simulators.MaskedAgents, env_kwargs={"agent_first": agent_first})
+    assert 0 < run.episode_return <= 5

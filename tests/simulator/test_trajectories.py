@@ -199,3 +199,19 @@ def test_a_missing_final_observation_is_said_once(caplog):
     assert "no final observation" not in caplog.text
     train("none")
     assert caplog.text.count("no final observation") == 1
+
+
+@pytest.mark.parametrize("finals", ["final_obs", "listed"])
+def test_a_final_row_has_a_mask_that_the_simulator_gave(finals, batches):
+    class Masked(Scripted):
+        info = {"action_mask": torch.tensor([[True, False, True]] * ENVS)}
+
+        def reset(self, **options):
+            return super().reset(**options)[0], self.info
+
+        def step(self, action):
+            *result, info = super().step(action)
+            return *result, info | self.info
+
+    train_serially(env=Masked, env_kwargs={"finals": finals}, algo="ppo", num_envs=ENVS)
+    assert all(each["final"].any() and not each["action_mask"][..., 1].any() for each in batches)

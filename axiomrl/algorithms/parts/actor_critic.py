@@ -17,6 +17,8 @@ from axiomrl.config.settings import Config
 from axiomrl.device.collectives import summed
 from axiomrl.device.graphs import Graphed
 from axiomrl.device.masked import masked_mean, share_of_mean, standardized
+from axiomrl.models.encoders import turn_dropout_off
+from axiomrl.models.normalizer import ReturnNormalizer
 from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 
 LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
@@ -31,6 +33,7 @@ class ActorCritic(Algorithm):
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
+        turn_dropout_off(policy)  # its noise would be taken for a change of the policy
         self.optimizer = Optimizer(policy, settings)
         device = self.device
         self._shuffler = torch.Generator(device if device.type == "cuda" else "cpu")
@@ -67,7 +70,10 @@ class ActorCritic(Algorithm):
 
         An override can change the batch first, or train networks of its own with `descend`.
         """
-        measured = []
+        measured, settings = [], self.settings
+        if settings.normalize_returns and isinstance(self.policy.returns, ReturnNormalizer):
+            rewards = clip_rewards(batch["reward"], settings.reward_clip)
+            self.policy.returns.bound(rewards, batch["valid"], settings.gamma)
         for minibatch, output in self._evaluated_minibatches(dict(batch)):
             measured.append(self._descend(minibatch, output))
             if self._should_stop():
@@ -149,7 +155,7 @@ class ActorCritic(Algorithm):
         if self.settings.normalize_returns:
             normalizer.update(returns, valid)
         if self.standardizes_advantages:
-            scaled = standardized(advantages, valid)
+            scaled = standardized(advantages / normalizer.std, valid)  # whose squares then fit float32
         else:  # centred all the same: a critic that is too hopeful would push a lagging policy to an extreme
             scaled = (advantages - masked_mean(advantages, valid)) / normalizer.std
         return batch | {"return": normalizer(returns), "advantage": scaled}

@@ -12,13 +12,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from axiomrl.algorithms.parts.from_replay import FromReplay, Minibatch
+from axiomrl.algorithms.parts.from_replay import FromReplay, Measured, Minibatch
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.layout import Layout
 from axiomrl.models.policy import Tensors
+from axiomrl.models.reward_unit import RewardUnit
 from axiomrl.replay.store import Replay
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,12 @@ class OffPolicy(FromReplay):
         super().__init__(policy, settings)
         self._owed = 0.0  # gradient steps that were earned, and have yet to be made
         self._paid_steps: int | None = None  # the replay's steps that have earned theirs
+        self._furthest = 0.0  # share of the run; raising --total-steps must not bring exploration back
+        own = RewardUnit(legacy=True).to(
+            self.device
+        )  # for a policy of the user's, whose values are the env's
+        self._unit: RewardUnit = getattr(policy, "reward_unit", own)
+        self._absurd, self._has_warned = torch.zeros((), device=self.device), False
 
     @cached_property
     def replay(self) -> Replay:  # type: ignore[override]
@@ -64,8 +71,20 @@ class OffPolicy(FromReplay):
         steps = int(self._owed) // block * block if self._graphed_block.is_on else int(self._owed)
         self._owed -= steps
         statistics = self._train_on_replay(steps, block, progress, should_stop)
-        self.policy.head.exploration.fill_(self.exploration(progress) if self.gradient_steps else 1)
-        return statistics | {"exploration": self.policy.head.exploration.clone()}
+        self._furthest = max(self._furthest, progress)
+        self.policy.head.exploration.fill_(self.exploration(self._furthest) if self.gradient_steps else 1)
+        return statistics | {
+            "exploration": self.policy.head.exploration.clone(),
+            "absurd_rewards": self._absurd,
+        }
+
+    def review(self, statistics: dict[str, float]) -> None:
+        if statistics.pop("absurd_rewards", 0) and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "A reward was over a million times the usual size. Such rewards are learned as usual ones "
+                "of their sign, since values are means."
+            )
 
     def fit_critics(self, optimizer: Optimizer, batch: Minibatch, features: Tensor, target: Tensor) -> Tensor:
         """Makes a step of the policy's twin critics towards targets [N]. Returns their mean errors [N]."""
@@ -80,16 +99,19 @@ class OffPolicy(FromReplay):
         return successor
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"owed": self._owed}
+        return super().state_dict() | {"owed": self._owed, "furthest": self._furthest}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._owed = state["owed"]
+        self._owed, self._furthest = state["owed"], state.get("furthest", 0.0)
 
     @cached_property
     def _steps_on_host(self) -> Tensor:
         steps = torch.zeros((), dtype=torch.int64, pin_memory=self.replay.device.type == "cuda")
         return steps.copy_(self.replay.step_count)
+
+    def _learn_in_turn(self, drawn: Minibatch, phase: int) -> tuple[Any, Measured]:
+        return super()._learn_in_turn(drawn._replace(reward=self._unit(drawn.reward)), phase)
 
     def _earn_steps(self) -> None:
         steps = int(self._steps_on_host)
@@ -103,11 +125,14 @@ class OffPolicy(FromReplay):
         if not (self._replay_is_here and self._graphed_block.is_on):
             return self._add_to_replay
         # Checked once, since a second trial would overwrite rows that cannot be put back.
-        return self._graphed(self._add_to_replay, "the replay", [], self.replay.index_state, [], replays=1)
+        changes = [*self.replay.index_state, self._absurd]
+        return self._graphed(self._add_to_replay, "the replay", [], changes, [], replays=1)
 
     def _add_to_replay(self, batch: Tensors) -> None:
         clipped = batch | {"reward": clip_rewards(batch["reward"], self.settings.reward_clip)}
         self.replay.add({name: each.to(self.replay.device) for name, each in clipped.items()})
+        rewards, valid = (clipped[name].to(self.device) for name in ("reward", "valid"))
+        self._absurd += self._unit.observe(rewards, valid)
         if self.settings.normalize_obs or self._replay_is_here:
             self.policy.observe({name: each.to(self.device) for name, each in batch.items()})
 

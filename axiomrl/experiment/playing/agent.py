@@ -1,6 +1,7 @@
 """A trained policy, for use one observation at a time."""
 
 import os
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ import numpy as np
 import torch
 
 from axiomrl.algorithms.parts.base import find_algorithm
-from axiomrl.envs.layout import Arrays, as_numpy
+from axiomrl.envs.layout import Arrays, as_numpy, write_checked
 from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY
 from axiomrl.envs.spaces import pick
+from axiomrl.errors import EnvError
 from axiomrl.models.action_values import POLICIES
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.models.stateful import StatefulPolicy
@@ -56,6 +58,10 @@ class Agent:
         rows = self._rows(observation, needs_critic=False)
         if mask is None and self._layout.mask_source == "observation":
             mask = observation[MASK_KEY]
+        if mask is None and self._layout.mask_source:
+            warnings.warn(
+                "This policy was trained with a mask, and without mask= it may act illegally.", stacklevel=2
+            )
         if mask is not None:
             masked = replace(self._layout, mask_source="info")
             rows[MASK_KEY] = masked.empty_rows(1)[MASK_KEY]
@@ -80,11 +86,19 @@ class Agent:
                 found = None
             if found is None and (needs_critic or part not in self._policy.critic_only):
                 raise ValueError(f"{part.field} is missing")
-            values = part.blank if found is None else np.array(as_numpy(found), part.dtype)
-            if values.shape != part.shape:
-                raise ValueError(f"{part.field} must have the shape {part.shape}, not {values.shape}")
-            rows[part.field] = values[None]
+            rows[part.field] = part.blank[None]
+            if found is not None:
+                _write(rows[part.field], np.asarray(as_numpy(found)), part.field)
         return rows
+
+
+def _write(row: np.ndarray, values: np.ndarray, name: str) -> None:
+    if values.shape != row.shape[1:]:
+        raise ValueError(f"{name} must have the shape {row.shape[1:]}, not {values.shape}")
+    try:
+        write_checked(row, 0, values, name)
+    except EnvError as error:
+        raise ValueError(str(error)) from None
 
 
 def _tensors(rows: Arrays) -> Tensors:

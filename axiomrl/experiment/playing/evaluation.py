@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from statistics import fmean, pstdev
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from axiomrl.envs.batch import LONGEST_EPISODE, Episode
 from axiomrl.envs.maker import EnvMaker
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvSource
-from axiomrl.errors import RunError, SettingsError
+from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.playing.on_simulator import evaluate_on_simulator
 from axiomrl.experiment.playing.team import Team
 from axiomrl.sampling.global_random import seed_globals
@@ -58,6 +59,7 @@ def for_acting(config: Config) -> Config:
     return config.replace(critic="separate")
 
 
+@failures_of("playing")
 def evaluate(
     checkpoint: Checkpoint,
     episodes: int,
@@ -75,7 +77,7 @@ def evaluate(
     """
     checkpoint = checkpoint.of_member()
     config = for_acting(checkpoint.config)
-    maker = maker or EnvMaker.of(config)
+    maker = replace(maker or EnvMaker.of(config), agent_order=tuple(checkpoint.policy_map.agents))
     if maker.family.steps_tensors or (config.simulator and maker.may_step_tensors):
         count = min(episodes, most_envs or config.num_envs)
         played = evaluate_on_simulator(
@@ -96,6 +98,8 @@ def evaluate(
     games = [itertools.count(env, count) for env in range(count)]
     pair = None
     if opponent:
+        if isinstance(opponent, Checkpoint):
+            opponent = replace(opponent, policy_map=opponent.policy_map.ordered_like(policy_map))
         _check_opponent(opponent, checkpoint.config.env, policy_map)
         teams.append(Team(opponent, policy_map, rows, stochastic, seed + 1))
         pair = lambda env: Pairing(next(games[env]) % (max(policy_map.sides) + 1), opponent=1)  # noqa: E731

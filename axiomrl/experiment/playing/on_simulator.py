@@ -17,6 +17,8 @@ from axiomrl.simulator.acting import Acting
 from axiomrl.simulator.calls import Calls
 from axiomrl.simulator.playing import play_episodes
 from axiomrl.simulator.rollouts import Meters, Rollouts
+from axiomrl.simulator.torch_state import adopt_torch_state
+from axiomrl.sources.simulator import simulator_device
 from axiomrl.storage.checkpoints import Checkpoint
 
 
@@ -32,11 +34,14 @@ def evaluate_on_simulator(
     has_opponent: bool,
 ) -> list[Episode]:
     """As `evaluate`, with that many envs. There are no episodes if the env turns out to give no tensors."""
-    device = "cuda:0" if config.device != "cpu" and torch.cuda.is_available() else "cpu"
+    device = simulator_device(config.device)
+    if device != "cpu" and torch.device(device).index >= torch.cuda.device_count():
+        device = "cuda:0" if torch.cuda.is_available() else "cpu"  # it was trained on another machine
     seed_globals(seed)
     traits, env = start_simulator(maker, config.replace(seed=seed), envs, device)
     if env is None:
         return []
+    adopt_torch_state()
     with ExitStack() as cleanup:
         cleanup.callback(close_quietly, env)
         if has_opponent:

@@ -10,7 +10,7 @@ import numpy as np
 from axiomrl.envs.batch import Episode
 from axiomrl.envs.layout import as_numpy
 from axiomrl.envs.maker import EnvMaker
-from axiomrl.errors import SettingsError
+from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, for_acting
 from axiomrl.storage.checkpoints import Checkpoint
 
@@ -19,10 +19,11 @@ Screen = Callable[[float], AbstractContextManager[Callable[[np.ndarray], None]]]
 USUAL_FPS = 30
 
 
-class ScreenClosedError(Exception):
+class ScreenClosedError(RunError):
     pass
 
 
+@failures_of("playing")
 def play(
     checkpoint: Checkpoint,
     screen: Screen,

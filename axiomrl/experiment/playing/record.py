@@ -1,7 +1,6 @@
 """Records episodes of trained policies as a dataset."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,11 +9,12 @@ import gymnasium as gym
 import torch
 
 from axiomrl.config.extras import load_feature
-from axiomrl.envs.batch import LONGEST_EPISODE
+from axiomrl.envs.batch import LONGEST_EPISODE, close_quietly
+from axiomrl.envs.layout import Layout
 from axiomrl.envs.maker import EnvMaker
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.envs.source import EnvSource
-from axiomrl.errors import RunError, SettingsError
+from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.playing.agent import Agent, trained_policy
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.storage.checkpoints import Checkpoint
@@ -30,6 +30,7 @@ class Recording(NamedTuple):
     terminated: bool
 
 
+@failures_of("recording")
 def record(
     checkpoints: list[Checkpoint], name: str, episodes: int, stochastic: bool, seed: int
 ) -> list[float]:
@@ -49,24 +50,45 @@ def record(
 
     def played(env: gym.Env) -> Iterator[Recording]:
         for number in range(episodes):
-            yield (episode := _play(env, agents[number % len(agents)], stochastic, None if number else seed))
+            yield (
+                episode := _play(
+                    env,
+                    source.policy_map.layouts[0],
+                    agents[number % len(agents)],
+                    stochastic,
+                    None if number else seed,
+                )
+            )
             returns.append(sum(episode.rewards))
 
-    with closing(source.maker.single()) as env:
+    env = source.maker.single()
+    try:
         load_feature("datasets").write(name, env, config, played(env))
+    finally:
+        close_quietly(env)
     return returns
 
 
-def _play(env: gym.Env, agent: Agent, stochastic: bool, seed: int | None) -> Recording:
+def _play(env: gym.Env, layout: Layout, agent: Agent, stochastic: bool, seed: int | None) -> Recording:
     agent.reset()
     observation, info = env.reset(seed=seed)
     episode = Recording([deepcopy(observation)], [deepcopy(info.get(MASK_KEY))], [], [], False)
+    rows = layout.empty_rows(1)
+
+    def check(reward: float) -> None:
+        layout.write(rows, 0, observation, info)
+        for error in layout.bad_values(rows, [reward]).values():
+            raise RunError(f"the env returned {error} at step {len(episode.actions)} of an episode")
+
+    check(0)
     for _ in range(LONGEST_EPISODE):
-        episode.actions.append(agent.act(observation, episode.masks[-1], stochastic))
+        mask = rows[MASK_KEY][0] if layout.mask_source else None
+        episode.actions.append(agent.act(observation, mask, stochastic))
         observation, reward, terminated, truncated, info = env.step(deepcopy(episode.actions[-1]))
         episode.observations.append(deepcopy(observation))  # an env may reuse its arrays
         episode.masks.append(deepcopy(info.get(MASK_KEY)))
         episode.rewards.append(float(reward))
+        check(episode.rewards[-1])
         if terminated or truncated:
             return episode._replace(terminated=bool(terminated))
     raise RunError(f"an episode has lasted {LONGEST_EPISODE:,} steps; give the env a time limit")

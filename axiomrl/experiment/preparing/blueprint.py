@@ -1,5 +1,6 @@
 """Works out all that a run's pipeline is made from, and refuses one that does not fit this machine."""
 
+import logging
 from functools import partial
 
 from axiomrl.algorithms.parts.base import Algorithm
@@ -7,12 +8,16 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.source import EnvSource
 from axiomrl.experiment.preparing import limits, placement
 from axiomrl.experiment.preparing.refusals import check_extra_fields
+from axiomrl.models.encoders import BATCH_NORM, DROPOUT, layers_in_training
 from axiomrl.models.flat import FlatWeights
 from axiomrl.models.numpy_policy.policy import NumpyPolicy
+from axiomrl.models.policy import Policy
 from axiomrl.replay.store import Replay
 from axiomrl.runtime.job import new_policy
 from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.storage.datasets import dataset_rows
+
+log = logging.getLogger(__name__)
 
 
 def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], asked: set[str]) -> Blueprint:
@@ -21,6 +26,7 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
     limits.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
     policy_map = source.policy_map
     policies = [new_policy(algorithm.network, layout, config) for layout in policy_map.roles.values()]
+    _warn_of_two_modes(policies[0], algorithm)
     extra_fields = [algorithm.extra_field_shapes(policy) for policy in policies]
     check_extra_fields(config, policy_map, extra_fields)
     rows = dataset_rows(config) if config.dataset else config.replay_size
@@ -44,3 +50,13 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
     )
     limits.check_resources(blueprint)
     return blueprint
+
+
+def _warn_of_two_modes(policy: Policy, algorithm: type[Algorithm]) -> None:
+    if layers_in_training(policy, DROPOUT) and algorithm.learns_from == "rollouts":
+        log.warning("The network's dropout is turned off, since it must learn from the policy that acted.")
+    if layers_in_training(policy, BATCH_NORM):
+        log.warning(
+            "The network's batch norm acts with its running statistics, but learns with each minibatch's. "
+            "A layer norm, or one frozen with .eval(), does both alike."
+        )

@@ -1,7 +1,7 @@
 """Makes the run's env to learn what it is. If it is a batched simulator, that one is kept to train on."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
@@ -9,20 +9,20 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.batch import close_quietly
 from axiomrl.envs.maker import EnvMaker
 from axiomrl.envs.source import EnvSource
-from axiomrl.envs.traits import Traits, inspect_one, start_simulator
-from axiomrl.errors import RunError, SettingsError
+from axiomrl.envs.traits import Traits, inspect_one, load_counting_threads, start_simulator
+from axiomrl.errors import SettingsError, failures_of
 from axiomrl.experiment.preparing import limits, placement
 from axiomrl.runtime.processes.host import LEARNER_ENVIRONMENT
 from axiomrl.runtime.processes.isolated import Probe, call_isolated
 from axiomrl.sampling.global_random import PrivateGlobals, seeded_after
-from axiomrl.shared.messages import Fault
+from axiomrl.simulator.torch_state import adopt_torch_state
 from axiomrl.sources.simulator import simulator_device
 
 
-def probe(config: Config, cleanup: ExitStack) -> tuple[EnvSource, Any]:
+def probe(config: Config, cleanup: ExitStack, agent_order: Iterable[str] = ()) -> tuple[EnvSource, Any]:
     """The env's source, and a simulator as a Runner takes it, or None. `cleanup` ends that simulator."""
-    with _as_run_error(config):
-        maker = EnvMaker.of(config, placement.worker_count(config))
+    with failures_of(f"starting {config.env}"):
+        maker = EnvMaker.of(config, placement.worker_count(config), agent_order=agent_order)
         if config.simulator is False or config.ray or config.dataset or not maker.may_step_tensors:
             source, simulator = _for_workers(maker, config), None
         else:
@@ -32,10 +32,10 @@ def probe(config: Config, cleanup: ExitStack) -> tuple[EnvSource, Any]:
     return source, simulator
 
 
-def probe_only(config: Config) -> EnvSource:
+def probe_only(config: Config, agent_order: Iterable[str]) -> EnvSource:
     """For an env that is not to be trained on."""
-    with _as_run_error(config):
-        maker = EnvMaker.of(config)
+    with failures_of(f"starting {config.env}"):
+        maker = EnvMaker.of(config, agent_order=agent_order)
         if maker.may_step_tensors:
             config = config.replace(step_timeout=config.start_timeout)
         return EnvSource.with_traits(maker, config, _call(config, partial(inspect_one, maker, config)))
@@ -78,9 +78,11 @@ def _start(
     if config.serial:
         with PrivateGlobals(config.seed % 2**32).active():
             traits, env = start()
+        if env is not None:
+            adopt_torch_state()
         cleanup.callback(close_quietly, env)
         return traits, env
-    seeded = partial(seeded_after, maker.load, config.seed % 2**32, start)
+    seeded = partial(seeded_after, partial(load_counting_threads, maker), config.seed % 2**32, start)
     probe = Probe(
         seeded, f"starting {config.env}", config.start_timeout, "--start-timeout", LEARNER_ENVIRONMENT
     )
@@ -93,13 +95,3 @@ def _call(config: Config, function: Callable[[], Traits]) -> Traits:
         if config.serial
         else call_isolated(function, f"starting {config.env}", config.step_timeout)
     )
-
-
-@contextmanager
-def _as_run_error(config: Config) -> Iterator[None]:
-    try:
-        yield
-    except (SettingsError, RunError):
-        raise
-    except Exception as error:
-        raise RunError(Fault.of(f"starting {config.env} failed", error).in_full) from error

@@ -9,7 +9,7 @@ from typing import Any
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.config.extras import load_feature
 from axiomrl.config.files import as_yaml, lasting_settings, read_stored_settings
-from axiomrl.config.imports import import_object
+from axiomrl.config.imports import being_imported, import_object
 from axiomrl.config.own_settings import settings_of
 from axiomrl.config.settings import Config, ModelSettings, flag, own_fields
 from axiomrl.envs.policy_map import PolicyMap
@@ -46,6 +46,10 @@ class Setup:
 
 def set_up(given: Config, cleanup: ExitStack) -> Setup:
     """The folder stays locked until `cleanup` closes."""
+    for module in being_imported:
+        raise SettingsError(
+            f'{module} starts a run as it is imported; put that under `if __name__ == "__main__":`'
+        )
     asked = layering.asked_for(given)
     folder = RunFolder(asked.run_dir) if asked.run_dir else None
     existed = folder is not None and folder.path.exists()
@@ -63,7 +67,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     cluster = load_feature("ray")(config.ray) if config.ray else None
 
     try:
-        source, simulator = probe(config, cleanup)
+        source, simulator = probe(config, cleanup, origin.policy_map.agents if origin else ())
         _check_evaluation(config, source)
     except RunError:
         if folder:
@@ -191,5 +195,7 @@ def _typed(value: Any) -> str:
 def _check_evaluation(config: Config, source: EnvSource) -> None:
     if not (config.eval_env or config.eval_env_kwargs):
         return
-    if not probe_only(other := on_evaluation_env(config)).policy_map.acts_like(source.policy_map):
+    if not probe_only(other := on_evaluation_env(config), source.policy_map.agents).policy_map.acts_like(
+        source.policy_map
+    ):
         raise SettingsError(f"the spaces of the evaluation env {other.env} differ from those of {config.env}")

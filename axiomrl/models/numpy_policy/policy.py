@@ -72,8 +72,9 @@ class _Input:
             return codes
         if not self._moments:
             return raw.astype(np.float32, copy=False).T
-        values = raw - self._moments[0]
-        values /= self._moments[1]
+        with np.errstate(over="ignore"):  # an absurd value is clipped, however large
+            values = raw - self._moments[0]
+            values /= self._moments[1]
         return np.maximum(np.minimum(values, NORMALIZED_LIMIT, out=values), -NORMALIZED_LIMIT, out=values).T
 
 

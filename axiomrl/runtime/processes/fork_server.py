@@ -38,7 +38,8 @@ def run_fork_server(
     """Keeps every worker alive until the runner closes `lifeline`, or dies."""
     os.setpgid(0, 0)  # outlive a kill of the runner's group, to clean up after it
     with as_child("the workers' parent", channels.notices):
-        pipeline.source.maker.load()
+        if not pipeline.source.starts_threads:  # a fork would wait for ever for those threads
+            pipeline.source.maker.load()
         gc.freeze()  # or a collection in each worker would copy every shared page
         fork_server = ForkServer(pipeline, channels, make_actor)
         try:

@@ -18,6 +18,7 @@ from axiomrl.runtime.processes.events import Emitter
 from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.messages import FaultError
 from axiomrl.shared.telemetry import READY
+from axiomrl.simulator.torch_state import adopt_torch_state
 from axiomrl.sources.base import POLL_SECONDS, BatchSource
 from axiomrl.sources.several_learners import FollowingSource, LeadingSource
 from axiomrl.sources.slots import SlotSource
@@ -48,6 +49,7 @@ def run_learner(
             pipeline.telemetry.claim("workers", rank)
         if simulator is not None:
             linux.name_process("axiomrl-learner")
+            adopt_torch_state()
         pipeline.telemetry.claim("learner", rank)
         torch.set_num_threads(config.learner_threads or 1)
         use_precision(config.precision)

@@ -8,7 +8,7 @@ from time import monotonic, sleep
 
 import numpy as np
 
-from axiomrl.envs.batch import ALL_ENVS, NO_ENV, STARTING
+from axiomrl.envs.batch import ALL_ENVS, NO_ENV, STARTING, WAITING
 from axiomrl.runtime.processes.channels import Channels
 from axiomrl.runtime.processes.child import REPORTED_FAILURE, TRACEBACK_SIGNAL, describe_ending
 from axiomrl.runtime.processes.fork_server import CLOSE_SECONDS, WorkerEnded, run_fork_server
@@ -132,9 +132,9 @@ class SamplingHost:
     def _time_limit(self, worker: int) -> tuple[str, float]:
         """The setting that limits what this worker is doing in its env, and its seconds."""
         config = self._pipeline.config
-        if self._telemetry["workers"][worker, RUNNING_ENV] == STARTING:
-            return "--start-timeout", config.start_timeout
-        return "--step-timeout", config.step_timeout
+        limits = {STARTING: ("--start-timeout", config.start_timeout), WAITING: ("--outage-timeout", np.inf)}
+        running = int(self._telemetry["workers"][worker, RUNNING_ENV])
+        return limits.get(running, ("--step-timeout", config.step_timeout))
 
     def _watch(self) -> list[Fault]:
         self._watchdog.tick()

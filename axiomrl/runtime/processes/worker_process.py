@@ -32,6 +32,7 @@ def run_worker(
         leaving_stops_to_the_runner(),
         handling([CLOSE_SIGNAL], _close),
     ):
+        pipeline.source.maker.load()  # unless the fork server has
         if make_actor:
             pipeline.telemetry.claim("inference", index)
         inference = Inference(pipeline, make_actor, index, generation) if make_actor else None
