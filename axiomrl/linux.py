@@ -16,8 +16,19 @@ _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _MFD_CLOEXEC = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
+SWEEPS_SHARE = "AXIOMRL_CPUS"
+CPU_VARIABLES = ("SLURM_CPUS_PER_TASK", SWEEPS_SHARE)
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+# By controller: the file of what is used, the statistics of the page cache within that, and the limits.
+MEMORY_FILES = {
+    "": ("memory.current", ("active_file", "inactive_file"), ("memory.max", "memory.high")),
+    "memory": (
+        "memory.usage_in_bytes",
+        ("total_active_file", "total_inactive_file"),
+        ("memory.limit_in_bytes",),
+    ),
+}
 
 _libc = ctypes.PyDLL(None)  # none of these calls waits, so they keep the interpreter's lock
 
@@ -75,11 +86,14 @@ def keep_freed_memory() -> None:
 
 
 def granted_cpus() -> int:
-    """The CPUs that both the affinity mask and the cgroup's quota allow."""
+    """The CPUs that the affinity mask, the cgroup's quota, and SLURM or a sweep all allow."""
     quotas = [words for words in _cgroup_files("", "cpu.max") if words[0] != "max"]
     old_quotas = _cgroup_files("cpu", "cpu.cfs_quota_us"), _cgroup_files("cpu", "cpu.cfs_period_us")
     quotas += [quota + period for quota, period in zip(*old_quotas, strict=True) if quota != ["-1"]]
     shares = [math.ceil(int(quota) / int(period)) for quota, period in quotas]
+    shares += [
+        int(text) for name in CPU_VARIABLES if (text := os.environ.get(name, "")).isdigit() and int(text)
+    ]
     return min([len(os.sched_getaffinity(0)), *shares])
 
 
@@ -98,23 +112,46 @@ def pin_to(cpus: Iterable[int]) -> None:
         os.sched_setaffinity(0, cpus)
 
 
+def visible_gpus() -> list[str]:
+    """NVIDIA's, as CUDA_VISIBLE_DEVICES names them. It needs no CUDA."""
+    if (named := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return list(filter(None, named.split(",")))
+    return [str(number) for number, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
+
+
 def processor_name() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
 
 
 def available_memory() -> int:
-    """The bytes that both the machine and the cgroup's limit allow."""
-    limits = [*_cgroup_files("", "memory.max"), *_cgroup_files("memory", "memory.limit_in_bytes")]
-    return min([psutil.virtual_memory().available, *(int(limit) for (limit,) in limits if limit != "max")])
+    """The bytes that the machine has free, and that each cgroup still allows."""
+    rooms = [psutil.virtual_memory().available]
+    for controller, (used, cache, limits) in MEMORY_FILES.items():
+        for folder in _cgroup_folders(controller):
+            statistics = _words(folder / "memory.stat")
+            reclaimable = sum(
+                int(statistics[statistics.index(each) + 1]) for each in cache if each in statistics
+            )
+            in_use = max(0, sum(map(int, _words(folder / used))) - reclaimable)
+            rooms += [
+                int(limit) - in_use for name in limits for limit in _words(folder / name) if limit != "max"
+            ]
+    return max(0, min(rooms))
 
 
 def _cgroup_files(controller: str, name: str) -> Iterator[list[str]]:
-    """The words of a file in this process's cgroup and each one above it. Version 2 has controller ""."""
+    return filter(None, (_words(folder / name) for folder in _cgroup_folders(controller)))
+
+
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    """This process's cgroup and each one above it. Version 2 has the controller ""."""
     for line in OWN_CGROUPS.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(","):
             own = Path(path.lstrip("/"))
-            for folder in (own, *own.parents):
-                if (file := CGROUP_ROOT / controller / folder / name).exists():
-                    yield file.read_text().split()
+            yield from (CGROUP_ROOT / controller / folder for folder in (own, *own.parents))
+
+
+def _words(file: Path) -> list[str]:
+    return file.read_text().split() if file.exists() else []

@@ -51,4 +51,6 @@ def interquartile_mean(strata: list[list[float]]) -> dict[str, Any]:
 def _score(curve: Curve, steps: int) -> float:
     if steps > curve.steps[-1]:
         raise SettingsError(f"{curve.dir} has come to step {curve.steps[-1]:,.0f} only; lower --steps")
+    if steps < curve.steps[0]:
+        raise SettingsError(f"{curve.dir} has its first value at step {curve.steps[0]:,.0f}; raise --steps")
     return float(np.interp(steps, curve.steps, curve.values))

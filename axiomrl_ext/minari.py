@@ -1,10 +1,14 @@
 """Datasets in Minari's format and folder."""
 
 import logging
+import os
+import pickle
 import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gymnasium as gym
@@ -14,16 +18,18 @@ import numpy as np
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_dataset import parse_dataset_id
+from minari.namespace import create_namespace, list_local_namespaces
 from minari.storage.datasets_root_dir import get_dataset_path
 
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY, is_text
-from axiomrl.errors import SettingsError, nearest
+from axiomrl.errors import RunError, SettingsError, nearest
 
 log = logging.getLogger("axiomrl")
 
 OWN_METADATA = "axiomrl"  # how to make the env, which a Gymnasium spec cannot always say
+PATH_VARIABLE, SPARE_BYTES = "MINARI_DATASETS_PATH", 1_000_000
 ENV_SETTINGS = {"env", "env_kwargs", "wrappers", "frame_skip", "frame_stack"}
 
 
@@ -38,8 +44,8 @@ class Dataset:
                 f"there is no dataset {name} in {get_dataset_path()}{hint or '.'} "
                 "`axiomrl record` makes one, and `minari download` fetches one."
             ) from None
-        except (ValueError, OSError, ImportError) as error:
-            raise SettingsError(f"cannot open the dataset {name}: {error}") from None
+        except Exception as error:
+            raise SettingsError(f"cannot open the dataset {name}, which may be damaged: {error!r}") from None
         self.spaces = self.stored.observation_space, self.stored.action_space
         self.rows = int(self.stored.total_steps + self.stored.total_episodes)
 
@@ -48,7 +54,7 @@ class Dataset:
             return own
         try:
             with closing(env_of(self._name)) as env:
-                if (env.observation_space, env.action_space) != self.spaces:
+                if _layout_of(env.observation_space, env.action_space) != _layout_of(*self.spaces):
                     raise ValueError("its spaces are not the dataset's")
             maker = "env_of"
         except Exception as error:
@@ -59,20 +65,24 @@ class Dataset:
         return {"env": f"{__name__}:{maker}", "env_kwargs": {"dataset": self._name}}
 
     def episodes(self) -> Iterator[Any]:
-        return (episode for episode in self.stored.iterate_episodes() if len(episode.rewards))
+        """Those that have a step."""
+        try:
+            yield from (episode for episode in self.stored.iterate_episodes() if len(episode.rewards))
+        except Exception as error:
+            raise SettingsError(f"the dataset {self._name} is damaged: {error!r}") from None
 
     @staticmethod
     def write(name: str, env: gym.Env, config: Config, episodes: Iterator[Any]) -> None:
-        """Leaves nothing if it fails or is interrupted."""
+        """The dataset appears whole or not at all."""
         try:
             parse_dataset_id(name)
         except (ValueError, TypeError):
             raise SettingsError(f"a dataset's id is like hopper/expert-v0, which {name!r} is not") from None
         if (folder := get_dataset_path(name)).exists():
             raise SettingsError(f"the dataset {name} exists already, in {folder}; choose another id")
-        seen = _without_text(env.observation_space)
-        try:
-            with warnings.catch_warnings(action="ignore"):  # that it has no author, and the like
+        seen, root = _without_text(env.observation_space), get_dataset_path()
+        with TemporaryDirectory(prefix=".partial-", dir=root) as drafts:
+            with warnings.catch_warnings(action="ignore"), _datasets_in(drafts):  # that it has no author
                 dataset = minari.create_dataset_from_buffers(
                     name, [], env, observation_space=seen, algorithm_name=config.algo, jpeg_encoding=False
                 )
@@ -80,10 +90,31 @@ class Dataset:
                 {OWN_METADATA: config.model_dump(mode="json", include=ENV_SETTINGS)}
             )
             for episode in episodes:
-                dataset.update_dataset_from_buffer([_buffer(episode, seen, env.action_space)])
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
+                buffer = _buffer(episode, seen, env.action_space)
+                # HDF5 crashes where a write finds the disk full.
+                if shutil.disk_usage(drafts).free < 2 * len(pickle.dumps(buffer)) + SPARE_BYTES:
+                    raise RunError(f"the disk of {root} is too full for the dataset, so none was written")
+                dataset.update_dataset_from_buffer([buffer])
+            if (namespace := parse_dataset_id(name)[0]) and namespace not in list_local_namespaces():
+                create_namespace(namespace)
+            Path(drafts, name).rename(folder)
+
+
+@contextmanager
+def _datasets_in(folder: str) -> Iterator[None]:
+    """Minari takes its folder from a variable alone."""
+    before = os.environ.get(PATH_VARIABLE, str(get_dataset_path()))
+    os.environ[PATH_VARIABLE] = folder
+    try:
+        yield
+    finally:
+        os.environ[PATH_VARIABLE] = before
+
+
+def _layout_of(observations: gym.Space, actions: gym.Space) -> set[object]:
+    """Without text, whose space a dataset cannot always hold, and in no order."""
+    layout = Layout.of(observations, actions, {})
+    return {*layout.observations, *layout.actions.parts}
 
 
 def env_of(dataset: str, render_mode: str | None = None) -> gym.Env:

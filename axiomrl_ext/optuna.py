@@ -1,6 +1,7 @@
 """Chooses and prunes a sweep's trials with Optuna."""
 
 import json
+import uuid
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,7 +16,7 @@ from axiomrl.errors import SettingsError
 from axiomrl.experiment.sweeps.spec import Range, Spec
 from axiomrl.experiment.sweeps.trials import SeedRun, Trial
 from axiomrl.storage.curves import points
-from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.folder import RunFolder, write_atomically
 
 RUNGS = 10  # for each seed
 UNPRUNED_TRIALS, UNPRUNED_RUNGS, RANDOM_TRIALS = 4, 3, 8
@@ -33,9 +34,10 @@ class Search:
             storage = optuna.storages.RDBStorage(url)
         except Exception as error:
             raise SettingsError(f"cannot open the sweep's storage: {error.__cause__ or error}") from None
+        name = _study_name(spec, folder, optuna.get_all_study_names(storage))
         self._study = optuna.create_study(
             storage=storage,
-            study_name=folder.name,
+            study_name=name,
             load_if_exists=True,
             direction="minimize" if spec.minimize else "maximize",
             # Seeded by the count, or a second start would draw its first trials again.
@@ -44,7 +46,7 @@ class Search:
             ),
             pruner=optuna.pruners.MedianPruner(UNPRUNED_TRIALS, UNPRUNED_RUNGS),
         )
-        study_id = storage.get_study_id_from_name(folder.name)
+        study_id = storage.get_study_id_from_name(name)
         self._count = len(self._study.trials)
         self._cut_off = [
             optuna.Trial(self._study, storage.get_trial_id_from_study_id_trial_number(study_id, each.number))
@@ -85,6 +87,18 @@ class Search:
             self._running[trial.number].report(scores[rung], rung)
             self._rungs[trial.number] = rung + 1
         return bool(news)
+
+
+def _study_name(spec: Spec, folder: Path, taken: list[str]) -> str:
+    """The folder's first name, made unique in a shared storage. It is kept, so the folder may be renamed."""
+    if not (file := folder / "study").exists():
+        name = folder.name
+        if not spec.storage and name not in taken:  # renamed since format 3 stored it
+            name = next(iter(taken), name)
+        elif spec.storage and name in taken and not Trial.all_in(folder):
+            name = f"{name}-{uuid.uuid4().hex[:8]}"
+        write_atomically(file, name.encode())
+    return file.read_text()
 
 
 def _at_tenths(run: SeedRun, metric: str) -> list[float]:

@@ -1,20 +1,34 @@
 """Submits a sweep's runs to SLURM. A job that is preempted or out of time saves, and is requeued."""
 
+import math
 import os
 import subprocess
 import time
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import submitit
-from submitit.helpers import DelayedSubmission
+from submitit.helpers import DelayedSubmission, clean_env
 
+from axiomrl.config.paths import expanded
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.sweeps.launcher import start_process, stop_processes
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.trials import SeedRun
 
 PARALLEL, TIMEOUT_MINUTES, MOST_REQUEUES = 16, 60, 100
+ENDED_STATES = (
+    "COMPLETED",
+    "FAILED",
+    "CANCELLED",
+    "TIMEOUT",
+    "OUT_OF_MEMORY",
+    "NODE_FAIL",
+    "BOOT_FAIL",
+    "DEADLINE",
+)
+UNSURE_STATES = ("PREEMPTED", "UNKNOWN")
+QUEUE_SECONDS = 10  # between two questions about one job
 
 
 class SeedJob:
@@ -40,35 +54,41 @@ class SlurmLauncher:
     """Jobs outlive the sweep's process. A second start finds them by the ids in their trials' folders."""
 
     def __init__(self, spec: Spec) -> None:
-        options = {"timeout_min": TIMEOUT_MINUTES, "cpus_per_task": spec.cpus_per_run or 1} | (
-            spec.submitit or {}
-        )
+        options: dict[str, Any] = {
+            "timeout_min": TIMEOUT_MINUTES,
+            "cpus_per_task": spec.cpus_per_run or 1,
+        } | (spec.submitit or {})
         self._cluster, self.capacity = str(options.pop("cluster", "slurm")), spec.parallel or PARALLEL
-        self._logs = Path(spec.dir).expanduser().absolute() / "submitit"
+        self._logs = expanded(spec.dir).absolute() / "submitit"
         # SLURM signals every process of a job. A run saves on this one, but would die of submitit's own.
         os.environ["SUBMITIT_PREEMPT_SIGNAL"] = submitit.JobEnvironment.USR_SIG = "USR1"
         try:
             requeues = {f"{self._cluster}_max_num_timeout": MOST_REQUEUES}
             self._executor = submitit.AutoExecutor(self._logs, self._cluster, **requeues)
+            if self._cluster == "slurm":  # from 22.05 to 23.11, srun does not inherit that of its job
+                cpus = options.get("slurm_cpus_per_task", options["cpus_per_task"])
+                options["slurm_srun_args"] = [f"--cpus-per-task={cpus}", *options.get("slurm_srun_args", ())]
             self._executor.update_parameters(**options)
         except (NameError, ValueError, RuntimeError, AssertionError) as error:
             raise SettingsError(f"submitit: {error}") from None
         self._jobs: dict[SeedRun, Any] = {}
+        self._answers: dict[str, tuple[float, bool | None]] = {}  # squeue's latest for each job, and when
 
     def start(self, run: SeedRun) -> None:
         id_file = run.dir.with_suffix(".job")
         if id_file.exists():
             self._jobs[run] = self._found(id_file.read_text())
-            if not self._jobs[run].done(force_check=True) or run.has_finished:
+            if not self._is_over(self._jobs[run], force=True) or run.has_finished:
                 return
         try:
-            self._jobs[run] = self._executor.submit(SeedJob(run))
+            with clean_env():  # or a sweep that is itself a job would lend its own SLURM variables
+                self._jobs[run] = self._executor.submit(SeedJob(run))
         except submitit.core.utils.FailedJobError as error:
             raise SettingsError(f"the job was refused: {error}") from None
         id_file.write_text(self._jobs[run].job_id)
 
     def has_ended(self, run: SeedRun) -> bool:
-        return self._jobs[run].done()
+        return self._is_over(self._jobs[run])
 
     def cancel(self, run: SeedRun) -> None:
         self._jobs[run].cancel(check=False)
@@ -77,6 +97,28 @@ class SlurmLauncher:
         """SLURM's jobs go on. The local executor's cannot be found again, so they end."""
         for job in self._jobs.values() if self._cluster != "slurm" else ():
             job.cancel(check=False)
+
+    def _is_over(self, job: Any, force: bool = False) -> bool:
+        """submitit takes a suspended job for done, and never a preempted one that was not requeued."""
+        if self._cluster != "slurm":
+            return job.done(force_check=force)
+        state = job.watcher.get_state(job.job_id, "force" if force else "standard").upper().partition(" ")[0]
+        if state in ENDED_STATES or job.paths.result_pickle.exists():
+            return self._has_left_queue(job, force) is not False
+        return state in UNSURE_STATES and bool(self._has_left_queue(job, force))
+
+    def _has_left_queue(self, job: Any, force: bool) -> bool | None:
+        """None if squeue cannot say. A job that SLURM has requeued is still in it."""
+        asked_at, answer = self._answers.get(job.job_id, (-math.inf, None))
+        if force or time.monotonic() - asked_at > QUEUE_SECONDS:
+            answer = None
+            with suppress(OSError, subprocess.TimeoutExpired):
+                command = ["squeue", "--noheader", "--format=%T", f"--jobs={job.job_id}"]
+                listed = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+                if not listed.returncode or "Invalid job id" in listed.stderr:
+                    answer = listed.stdout.strip() in ("", "PREEMPTED", *ENDED_STATES)
+            self._answers[job.job_id] = time.monotonic(), answer
+        return answer
 
     def _found(self, job_id: str) -> Any:
         return (submitit.SlurmJob if self._cluster == "slurm" else submitit.LocalJob)(self._logs, job_id)

@@ -1,6 +1,7 @@
 """Logs a run to Weights & Biases. A resumed run continues the same one there."""
 
 import uuid
+from typing import Any
 
 import wandb
 
@@ -10,7 +11,7 @@ from axiomrl.experiment.callbacks import Callback, LiveRun, Metrics
 
 
 class WandB(Callback):
-    _run: wandb.Run | None = None
+    _run: Any = None
 
     def on_start(self, run: LiveRun) -> None:
         id_file = run.dir / "wandb-id"
@@ -22,6 +23,7 @@ class WandB(Callback):
                 name=run.dir.name,
                 id=id_file.read_text(),
                 resume="allow",
+                reinit="create_new",  # a run that the user has open stays theirs
                 dir=run.dir,
                 config=lasting_settings(run.config),
                 settings=wandb.Settings(console="off"),  # the live view needs the terminal
@@ -39,7 +41,7 @@ class WandB(Callback):
 
     def on_end(self, run: LiveRun) -> None:
         if self._run:
-            self._run.finish()
+            self._run.finish(exit_code=int(run.status == "failed"))
 
     def _log(self, values: Metrics) -> None:
         if self._run:

@@ -2,15 +2,27 @@
 
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import tyro
+from pydantic import TypeAdapter
 
 from axiomrl.cli.bench import run_bench
 from axiomrl.cli.many_runs import compare_runs, plot_runs, run_sweep
 from axiomrl.cli.one_run import evaluate_run, export_run, play_run, record_runs
 from axiomrl.cli.terminal import run_command
 from axiomrl.config.settings import Config
+from axiomrl.config.types import AsTyped
 from axiomrl.errors import SettingsError
+
+# As the training flags take them: 1e3 and 1_000 too.
+WHOLE_NUMBER = tyro.constructors.PrimitiveConstructorSpec[int](
+    nargs=1,
+    metavar="N",
+    instance_from_str=lambda words: TypeAdapter(Annotated[int, AsTyped]).validate_python(words[0]),
+    is_instance=lambda value: isinstance(value, int),
+    str_from_instance=lambda value: [str(value)],
+)
 
 
 def main() -> None:
@@ -21,7 +33,11 @@ def _dispatch() -> int:
     if sys.argv[1:2] == ["bench"]:  # it has a parser of its own, for the training flags
         return bench()
     about = "Works with runs and envs. axiomrl-run trains."
-    return tyro.extras.subcommand_cli_from_dict(COMMANDS, prog="axiomrl", description=about)
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(lambda info: WHOLE_NUMBER if info.type is int else None)
+    return tyro.extras.subcommand_cli_from_dict(
+        COMMANDS, prog="axiomrl", description=about, registry=registry
+    )
 
 
 def bench() -> int:

@@ -4,16 +4,18 @@ import dataclasses
 import json
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import tyro
 from pydantic.fields import FieldInfo
 
 from axiomrl.config.files import read_mapping
+from axiomrl.config.paths import expanded
 from axiomrl.config.settings import EVERYDAY, GROUPS, Config, flag, own_fields
+from axiomrl.experiment.preparing.trust import vet_code
 from axiomrl.storage.folder import RunFolder
 
+NoCode = Annotated[bool, tyro.conf.FlagCreatePairsOff]  # or it would also be --no-no-code
 HELP = {"-h", "--help"}
 DESCRIPTION = """Trains an agent.
 
@@ -59,15 +61,20 @@ def parse_with(
 
 def _algorithm_of(flags: dict[str, Any]) -> str:
     """The one that is named by a flag, or else in the config file, or else by the run. Empty if none is."""
-    files = [Path(flags["config"]).expanduser()] if "config" in flags else []
+    files = [expanded(flags["config"])] if "config" in flags else []
     named = flags.get("algo") or next(
         (read_mapping(file).get("algo") for file in files if file.is_file()), None
     )
+    if named and flags.get("no_code") and "algo" not in flags:
+        vet_code(Config(algo=named), ["algo"], flags["config"], no_code=True)
     if named or not ("run_dir" in flags and RunFolder(flags["run_dir"]).is_run):
         return Config(algo=named).algo if named else ""
     from axiomrl.storage.checkpoints import open_checkpoint  # which alone holds a class that was pickled
 
-    return open_checkpoint(flags["run_dir"]).config.algo
+    config = open_checkpoint(flags["run_dir"]).config
+    if flags.get("no_code"):
+        vet_code(config, ["algo"], flags["run_dir"], no_code=True)
+    return config.algo
 
 
 def as_flags(settings: dict[str, Any]) -> list[str]:
@@ -75,7 +82,7 @@ def as_flags(settings: dict[str, Any]) -> list[str]:
     words = []
     for name, value in settings.items():
         if isinstance(value, bool):
-            words.append(flag(name if value else f"no_{name}"))
+            words += [flag(name if value else f"no_{name}")] * (value or not name.startswith("no_"))
         elif isinstance(value, tuple):
             words += [flag(name), *map(str, value)]
         else:

@@ -2,7 +2,6 @@
 
 import json as json_format
 import logging
-import sys
 from pathlib import Path
 from typing import Literal
 
@@ -11,9 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from axiomrl.cli.flags import NoCode
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
-from axiomrl.runtime.processes.handlers import STOP_SIGNALS, handling
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +27,7 @@ def run_sweep(file: Path, /) -> int:
     from axiomrl.experiment.sweeps.sweep import sweep
 
     spec = read_spec(file)
-    with handling(STOP_SIGNALS, lambda number, _: sys.exit(128 + number)):  # so that its runs get to save
-        trials = sweep(spec)
+    trials = sweep(spec)
     rows = [
         [
             str(trial.number),
@@ -52,6 +50,7 @@ def plot_runs(
     output: Path,
     x: Literal["steps", "time"] = "steps",
     metric: str = "episode_return",
+    no_code: NoCode = False,
 ) -> int:
     """Draws learning curves, with the seeds of one setting as their mean and its 95% confidence band.
 
@@ -60,6 +59,7 @@ def plot_runs(
         output: The picture: .png, .pdf or .svg.
         x: What to draw against.
         metric: A key of metrics.jsonl, or eval_return.
+        no_code: Changes nothing, since this never runs a run's code.
     """
     from axiomrl.storage.curves import read_curves
 
@@ -76,6 +76,7 @@ def compare_runs(
     steps: str = "",
     normalize: bool = False,
     json: bool = False,
+    no_code: NoCode = False,
 ) -> int:
     """Prints each setting's interquartile mean, with its 95% stratified bootstrap interval.
 
@@ -85,6 +86,7 @@ def compare_runs(
         steps: Where to take the scores: by default as far as all runs of an env have come.
         normalize: Scale each env's scores, from 0 for its worst run to 1 for its best.
         json: Print one JSON object.
+        no_code: Changes nothing, since this never runs a run's code.
     """
     from axiomrl.storage.curves import read_curves
 

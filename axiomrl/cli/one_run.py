@@ -9,12 +9,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from axiomrl.cli.flags import NoCode
 from axiomrl.config.extras import load_feature
 from axiomrl.errors import SettingsError
 
 if TYPE_CHECKING:
     from axiomrl.experiment.playing.evaluation import Opponent
     from axiomrl.storage.checkpoints import Checkpoint
+
+MOST_EPISODES = 100_000_000
 
 
 def evaluate_run(
@@ -28,6 +31,7 @@ def evaluate_run(
     opponent: str = "",
     member: int | None = None,
     json: bool = False,
+    no_code: NoCode = False,
 ) -> int:
     """Plays episodes with a run's policy, and prints their mean return.
 
@@ -41,13 +45,15 @@ def evaluate_run(
         opponent: random, or a run, to play the other side. The sides take turns.
         member: Of a population, in place of its best.
         json: Print one JSON object.
+        no_code: Refuse any code that the run names, and that this command does not.
     """
-    checkpoint = _open(run, best, member, env, episodes, seed)
+    checkpoint = _open(run, best, member, no_code, env, episodes, seed)
     from axiomrl.experiment.playing.evaluation import evaluate, summed_up
 
     with redirect_stdout(sys.stderr):  # what an env prints must not mix with the result
         result = summed_up(
-            evaluate(checkpoint, episodes, stochastic, seed, opponent=_opponent(opponent)), checkpoint
+            evaluate(checkpoint, episodes, stochastic, seed, opponent=_opponent(opponent, no_code)),
+            checkpoint,
         )
     plain = "Return {mean_return:,.2f} +/- {std_return:,.2f} over {episodes} episodes, after {steps:,} steps."
     plain += " Won {win_rate:.1%}, lost {loss_rate:.1%}." * bool(opponent)
@@ -67,6 +73,7 @@ def play_run(
     env: str = "",
     opponent: str = "",
     member: int | None = None,
+    no_code: NoCode = False,
 ) -> int:
     """Shows a run's policy in a window, or films it.
 
@@ -80,14 +87,15 @@ def play_run(
         env: Another env with the same spaces, or the new place of the env's file.
         opponent: random, or a run, to play the other side. The sides take turns.
         member: Of a population, in place of its best.
+        no_code: Refuse any code that the run names, and that this command does not.
     """
     if video and video.suffix.lower() not in (".mp4", ".gif"):
         raise SettingsError(f"--video must end in .mp4 or .gif, not {video.name}")
-    checkpoint = _open(run, best, member, env, episodes, seed)
+    checkpoint = _open(run, best, member, no_code, env, episodes, seed)
     from axiomrl.experiment.playing.play import play
 
     screen = partial(load_feature("video"), video) if video else load_feature("window")
-    for episode in play(checkpoint, screen, episodes, stochastic, seed, _opponent(opponent)):
+    for episode in play(checkpoint, screen, episodes, stochastic, seed, _opponent(opponent, no_code)):
         print(f"Return {episode.episode_return:,.2f} in {episode.length:,} steps.")
     if video:
         print(f"Wrote {video}.")
@@ -95,7 +103,13 @@ def play_run(
 
 
 def export_run(
-    run: Path, /, output: Path, best: bool = False, policy: str = "", member: int | None = None
+    run: Path,
+    /,
+    output: Path,
+    best: bool = False,
+    policy: str = "",
+    member: int | None = None,
+    no_code: NoCode = False,
 ) -> int:
     """Writes a run's greedy policy as a file that needs no AxiomRL, and checks it.
 
@@ -105,8 +119,9 @@ def export_run(
         best: Take the best checkpoint, instead of the latest.
         policy: One of several, or an agent that it plays. Otherwise each gets a file, with its name added.
         member: Of a population, in place of its best.
+        no_code: Refuse any code that the run names, and that this command does not.
     """
-    checkpoint = _open(run, best, member)
+    checkpoint = _open(run, best, member, no_code, env=None)
     from axiomrl.experiment.playing.export import CHECKED_BATCHES, export
 
     roles = checkpoint.policy_map.roles
@@ -130,6 +145,7 @@ def record_runs(
     best: bool = False,
     seed: int = 0,
     member: int | None = None,
+    no_code: NoCode = False,
 ) -> int:
     """Writes episodes of a run's policy as a Minari dataset.
 
@@ -141,10 +157,11 @@ def record_runs(
         best: Take the best checkpoint, instead of the latest.
         seed: The seed of the env and of the sampling.
         member: Of a population, in place of its best.
+        no_code: Refuse any code that the run names, and that this command does not.
     """
     if not runs:
         raise SettingsError("name at least one run")
-    checkpoints = [_open(run, best, member, "", episodes, seed) for run in runs]
+    checkpoints = [_open(run, best, member, no_code, "", episodes, seed) for run in runs]
     from axiomrl.experiment.playing.record import record
 
     returns = record(checkpoints, dataset, episodes, stochastic, seed)
@@ -152,25 +169,36 @@ def record_runs(
     return 0
 
 
-def _opponent(name: str) -> "Opponent":
-    from axiomrl.storage.checkpoints import open_checkpoint
-
+def _opponent(name: str, no_code: bool) -> "Opponent":
     if name.lower() == "random":
         return "random"
-    return open_checkpoint(name).of_member() if name else None
+    return _open(Path(name), False, None, no_code, env=None) if name else None
 
 
 def _open(
-    run: Path, best: bool, member: int | None, env: str = "", episodes: int = 1, seed: int = 0
+    run: Path,
+    best: bool,
+    member: int | None,
+    no_code: bool,
+    env: str | None,
+    episodes: int = 1,
+    seed: int = 0,
 ) -> "Checkpoint":
-    if episodes < 1 or not 0 <= seed < 2**32:
-        raise SettingsError("--episodes must be 1 or more, and --seed from 0 to 4294967295")
+    """`env` is another than the run's own, or empty for that, or None if no env will be made."""
+    if not (1 <= episodes <= MOST_EPISODES and 0 <= seed < 2**32):
+        raise SettingsError(
+            f"--episodes must be from 1 to {MOST_EPISODES:,}, and --seed from 0 to 4294967295"
+        )
     import torch
 
+    from axiomrl.experiment.playing.agent import settings_of_policies
     from axiomrl.experiment.playing.evaluation import on_evaluation_env
+    from axiomrl.experiment.preparing.trust import OF_ENVS, vet_code
     from axiomrl.storage.checkpoints import open_checkpoint
 
     torch.set_num_threads(1)  # the batches are small, and a run may be training beside this
     checkpoint = open_checkpoint(run, best).of_member(member)
+    of_envs = [] if env is None else [name for name in OF_ENVS if not (env and name == "env")]
+    vet_code(checkpoint.config, [*of_envs, *settings_of_policies(checkpoint)], run, no_code)
     config = checkpoint.config.replace(eval_env=env or None, eval_env_kwargs={})
     return replace(checkpoint, config=on_evaluation_env(config))

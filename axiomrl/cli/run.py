@@ -25,7 +25,8 @@ def _train(given: Config) -> int:
     gc.enable()
     linux.keep_freed_memory()
     with Training(given) as training:
-        log.info("%s\nRun folder: %s", _describe(training.config), training.latest.dir)
+        if training.setup.planned:
+            log.info("%s\nRun folder: %s", _describe(training.config), training.latest.dir)
         with progress_view(training.config, training.latest.seconds) as show:
             run = training.run(lambda _, metrics: show(metrics))
     log.info(

@@ -1,14 +1,13 @@
 """What every command does around its work: notices, errors and exit codes."""
 
 import logging
-import os
 import signal
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import NoReturn, TextIO
 
 from axiomrl.errors import RunError, SettingsError
+from axiomrl.runtime.processes.handlers import STOP_SIGNALS, handling, silence
 
 
 def say(text: str, stream: TextIO) -> None:
@@ -16,8 +15,7 @@ def say(text: str, stream: TextIO) -> None:
     try:
         print(text, file=stream, flush=True)
     except OSError:
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), stream.fileno())
+        silence(stream)
 
 
 class _Notices(logging.Handler):
@@ -39,15 +37,35 @@ def each_notice_once() -> None:
     logging.getLogger("axiomrl").handlers[0].addFilter(is_new)
 
 
+class _Stopped(KeyboardInterrupt):
+    """By a signal, whose number is its argument."""
+
+
 def run_command(command: Callable[[], int]) -> NoReturn:
+    """A stop signal unwinds it, so that no half-written output is left. Training has handlers of its own."""
     logger = logging.getLogger("axiomrl")
     logger.handlers, logger.propagate = [_Notices()], False
     logger.setLevel(logging.INFO)
     try:
-        code = command()
+        with handling(STOP_SIGNALS, _stop):
+            code = command()
+            sys.stdout.flush()
     except (SettingsError, RunError) as error:
         say(f"error: {str(error).rstrip()}", sys.stderr)
         code = 2 if isinstance(error, SettingsError) else 1
-    except KeyboardInterrupt:
-        code = 128 + signal.SIGINT
+    except BrokenPipeError:  # the reader has seen enough
+        silence(sys.stdout)
+        code = 128 + signal.SIGPIPE
+    except OSError as error:
+        say(
+            f"error: {': '.join(map(str, filter(None, (error.filename, error.strerror)))) or error}",
+            sys.stderr,
+        )
+        code = 1
+    except KeyboardInterrupt as stop:
+        code = 128 + (stop.args[0] if isinstance(stop, _Stopped) else signal.SIGINT)
     sys.exit(code)
+
+
+def _stop(number: int, _: object) -> None:
+    raise _Stopped(number)

@@ -18,6 +18,7 @@ from axiomrl import linux
 from axiomrl.cli.terminal import say
 from axiomrl.config.settings import Config
 from axiomrl.runtime.bottleneck import bottleneck
+from axiomrl.runtime.processes.handlers import silence
 from axiomrl.shared.telemetry import STAGES
 
 Metrics = dict[str, Any]
@@ -34,7 +35,14 @@ def progress_view(config: Config, seconds_before: float) -> Iterator[Callable[[M
         return
     with Live(Text("Starting..."), console=console, auto_refresh=False) as live:
         live.refresh()
-        yield lambda metrics: live.update(panel(config, metrics, seconds_before), refresh=True)
+
+        def show(metrics: Metrics) -> None:
+            try:
+                live.update(panel(config, metrics, seconds_before), refresh=True)
+            except OSError:  # the terminal has hung up
+                silence(sys.stdout)
+
+        yield show
 
 
 def panel(config: Config, metrics: Metrics, seconds_before: float) -> Panel:

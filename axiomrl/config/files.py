@@ -1,34 +1,16 @@
 """Reads and writes files of settings."""
 
-import json
-import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from axiomrl.config.parsing import from_json, from_yaml, refuse_repeats
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
 
 MAX_FILE_BYTES = 1_000_000
 FORMER_NAMES = {"milestone_steps": "milestone_every", "opponents": "keep_opponents"}  # up to format 2
-_FLOAT_TAG = "tag:yaml.org,2002:float"
-# YAML 1.1 reads 1e-4 as text, which would reach an env's constructor as such.
-_EXPONENT_FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _refuse_repeats([(str(key.value), value) for key, value in node.value])
-        return super().construct_mapping(node, deep)
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes the text that _Loader would take for a number."""
-
-
-for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver(_FLOAT_TAG, _EXPONENT_FLOAT, list("-+0123456789."))
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -38,15 +20,14 @@ def read_mapping(path: Path) -> dict[str, Any]:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise ValueError(f"a config file may hold {MAX_FILE_BYTES:,} bytes at most")
-        if path.suffix.lower() == ".json":
-            mapping = json.loads(content, object_pairs_hook=_refuse_repeats)
-        else:
-            mapping = yaml.load(content, _Loader) or {}
+        mapping = from_json(content) if path.suffix.lower() == ".json" else from_yaml(content) or {}
         if not isinstance(mapping, dict):
             raise ValueError("expected settings in the form `name: value`")
         return spelled_keys(mapping)
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
+    except (UnicodeError, yaml.reader.ReaderError) as error:
+        raise SettingsError(f"{path}: it is not text in UTF-8; save it as that ({error})") from None
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise SettingsError(f"{path}: {error}") from None
 
@@ -74,16 +55,12 @@ def read_stored_settings(path: Path) -> dict[str, Any]:
 
 
 def with_current_names(stored: dict[str, Any]) -> dict[str, Any]:
-    return _refuse_repeats([(FORMER_NAMES.get(name, name), value) for name, value in stored.items()])
+    return refuse_repeats([(FORMER_NAMES.get(name, name), value) for name, value in stored.items()])
 
 
 def lasting_settings(config: Config) -> dict[str, Any]:
     """What describes a run, as plain data. A run made from it is a new one, in a folder of its own."""
-    return config.model_dump(mode="json", exclude={"config", "run_dir"})
-
-
-def as_yaml(settings: dict[str, Any]) -> str:
-    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return config.model_dump(mode="json", exclude={"config", "run_dir", "no_code"})
 
 
 def spelled_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
@@ -91,13 +68,6 @@ def spelled_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
     pairs = [
         (str(key).strip().lstrip("-").replace("-", "_").lower(), value) for key, value in mapping.items()
     ]
-    return _refuse_repeats(pairs)
-
-
-def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f"{key!r} is given twice; keep one")
-        mapping[key] = value
-    return mapping
+    if ("hidden", None) in pairs:
+        raise ValueError("hidden has no value; give its layers' sizes, or [] for none")
+    return refuse_repeats(pairs)

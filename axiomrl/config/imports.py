@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from axiomrl.config.paths import expanded
 from axiomrl.config.python_objects import NO_MODULE, PickledObject
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.errors import SettingsError, nearest
@@ -57,9 +58,7 @@ def import_module(where: str) -> ModuleType:
 def _import(where: str) -> ModuleType:
     if where.endswith(".py"):
         shipped = os.environ.get(SHIPPED_CODE)
-        return _import_file(
-            Path(shipped, Path(where).name) if shipped else Path(where).expanduser().resolve()
-        )
+        return _import_file(Path(shipped, Path(where).name) if shipped else expanded(where).resolve())
     _search(Path.cwd())
     try:
         return importlib.import_module(where)
@@ -72,7 +71,7 @@ def _import(where: str) -> ModuleType:
 def anchored(path: str) -> str:
     """The import path with its file made absolute, so that a run opens from any folder."""
     file, separator, name = path.rpartition(":")
-    return f"{Path(file).expanduser().resolve()}{separator}{name}" if file.endswith(".py") else path
+    return f"{expanded(file).resolve()}{separator}{name}" if file.endswith(".py") else path
 
 
 def _import_file(file: Path) -> ModuleType:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from axiomrl.config.types import AsTyped
+from axiomrl.config.types import AsTyped, Number
 
 Value = TypeVar("Value", bool, int, float, str)
 
@@ -56,6 +56,6 @@ def model_of(algorithm: Any) -> type[BaseModel]:
     for name, each in settings_of(algorithm).items():
         kind: Any = type(each.default)
         field = Field(each.default, description=each.help, ge=each.low, le=each.high)
-        fields[name] = Annotated[int, AsTyped] if kind is int else kind, field
+        fields[name] = {int: Annotated[int, AsTyped], float: Number}.get(kind, kind), field
     config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
     return create_model("OwnSettings", __config__=config, **fields)

@@ -14,17 +14,21 @@ from axiomrl.config.types import (
     AnyCase,
     Clearable,
     Count,
+    Few,
     Fraction,
     Hyphenated,
     Importable,
     JsonObject,
+    Many,
     NullIsNone,
+    Number,
     OffIfNone,
     OneOrMany,
     PathText,
     Positive,
     Weight,
     Whole,
+    Width,
 )
 from axiomrl.errors import SettingsError, nearest
 
@@ -49,12 +53,14 @@ class RunSettings(Settings):
     """Stop after this many agent steps."""
     max_seconds: Annotated[Positive | None, Clearable] = None
     """Stop after this much training time in this start."""
-    target_return: Annotated[float | None, Clearable] = None
+    target_return: Annotated[Number | None, Clearable] = None
     """Stop at this return: of an evaluation if there are any, or else of the last 100 episodes."""
     seed: Whole = 0
     """The seed of everything."""
     init_from: PathText | None = None
     """A run whose latest weights this new run starts from."""
+    no_code: bool = False
+    """Refuse any code that a run or a config file names, and that this command does not."""
     wandb: Annotated[str | None, Clearable] = None
     """Also log to this Weights & Biases project."""
 
@@ -68,7 +74,7 @@ class EnvSettings(Settings):
     """A JSON object for the env's constructor."""
     wrappers: Annotated[tuple[Importable, ...], OneOrMany] = ()
     """Wrappers to put around each env, innermost first, as module:callable or file.py:callable."""
-    num_envs: Count = 64
+    num_envs: Many = 64
     """Envs in all."""
     vectorize: Annotated[Literal["auto", "native", "loop"], AnyCase] = "auto"
     """Step the env's own vector implementation, or loop over single envs."""
@@ -78,20 +84,20 @@ class EnvSettings(Settings):
     """Cut one early episode of each env short, so that they do not run in lockstep."""
     frame_skip: Count = 1
     """Frames that the env simulates per step. Only scales the frames shown."""
-    frame_stack: Count = 1
+    frame_stack: Few = 1
     """Frames that the env stacks along an image's first axis. Replay then stores each once."""
 
 
 class LearningSettings(Settings):
     """The update."""
 
-    rollout: Count = 64
+    rollout: Many = 64
     """Rows per trajectory."""
-    batch_size: Annotated[Count | None, Clearable] = None
+    batch_size: Annotated[Many | None, Clearable] = None
     """Rows per learner batch: by default num_envs x rollout. From replay: rows per gradient step."""
-    minibatches: Count = 8
+    minibatches: Many = 8
     """Gradient steps per pass over a batch."""
-    epochs: Count = 2
+    epochs: Few = 2
     """Passes over a batch."""
     lr: Positive = 1e-3
     """Adam's learning rate."""
@@ -124,11 +130,11 @@ class ReplaySettings(Settings):
 
     replay_size: Count = 1_000_000
     """Rows that the replay holds."""
-    replay_ratio: Positive = 1
+    replay_ratio: Annotated[Positive, Field(le=10_000)] = 1
     """Gradient steps per env step."""
     learning_starts: Whole = 1000
     """Steps of random actions before the first gradient step."""
-    n_step: Count = 1
+    n_step: Few = 1
     """Rewards to sum before a value is bootstrapped."""
     prioritized: bool = False
     """Draw rows with large errors more often."""
@@ -153,7 +159,7 @@ class ModelSettings(Settings):
 
     encoder: Importable = "auto"
     """For image parts: nature (which auto picks), resnet, minatar or mlp. Or your own, as module:Class."""
-    hidden: Annotated[tuple[Count, ...], OneOrMany] = (64, 64)
+    hidden: Annotated[tuple[Width, ...], OneOrMany] = (64, 64)
     """The MLP's layer sizes."""
     activation: Annotated[Literal["tanh", "relu", "elu"], AnyCase] = "tanh"
     """The MLP's activation."""
@@ -165,7 +171,7 @@ class ModelSettings(Settings):
     """Agents' names, or patterns such as red_*, to policies' names. Others share one where they can."""
     rnn: Annotated[Literal["none", "gru", "lstm"], AnyCase, NullIsNone] = "none"
     """The recurrent core."""
-    rnn_size: Count = 64
+    rnn_size: Width = 64
     """The recurrent core's width."""
     initial_std: Positive = 0.5
     """Exploration noise of Box actions at the start, where the bounds are -1 and 1. td3 keeps it."""
@@ -184,13 +190,13 @@ class ManyPolicySettings(Settings):
 
     self_play: bool = False
     """Also play against frozen past versions, and most often those that win."""
-    keep_opponents: Count = 10
+    keep_opponents: Few = 10
     """How many past versions to keep."""
     opponent_every: Annotated[Count | None, Clearable] = None
     """Steps between two of them: by default a twentieth of the run."""
     opponent_share: Fraction = 0.5
     """The share of episodes against a past version, and not the current one."""
-    population: Count = 1
+    population: Few = 1
     """Train this many members at once. The worst copy the best, and vary their settings."""
     population_ranges: JsonObject = {}
     """Learning settings to [lowest, highest]: by default lr and entropy_weight, around their values."""
@@ -203,7 +209,7 @@ class ManyPolicySettings(Settings):
 class PlacementSettings(Settings):
     """Where it runs. None of these changes what is learned from."""
 
-    num_workers: Annotated[Count | None, Clearable] = None
+    num_workers: Annotated[Few | None, Clearable] = None
     """Rollout processes: by default as many as fit the granted CPUs."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), AnyCase] = "auto"
     """auto, cpu, cuda or cuda:N."""
@@ -211,7 +217,7 @@ class PlacementSettings(Settings):
     """Step one batched simulator in the learner's process, with no workers: by default if it has tensors."""
     inference: Annotated[Literal["auto", "central", "local"], AnyCase] = "auto"
     """Act in one batching process, or in each worker."""
-    inference_workers: Annotated[Count | None, Clearable] = None
+    inference_workers: Annotated[Few | None, Clearable] = None
     """Central inference processes: by default one, and on a GPU with images one for each 12 workers."""
     inference_devices: Annotated[tuple[Device, ...], OneOrMany] = ()
     """cpu, cuda or cuda:N, for those processes to take in turn; by default the learner's device."""
@@ -223,9 +229,9 @@ class PlacementSettings(Settings):
     """Where a replay or a dataset lies. auto takes the learner's GPU, unless it would fill most of it."""
     pin_cpus: bool = True
     """Keep each worker on CPUs of its own, where the run is granted enough and fills them."""
-    learner_threads: Annotated[Count | None, Clearable] = None
+    learner_threads: Annotated[Few | None, Clearable] = None
     """The learner's torch threads: by default the CPUs that sampling leaves."""
-    learners: Count = 1
+    learners: Few = 1
     """Learner processes that share each batch, with a GPU each if there are any."""
     ray: Annotated[str | None, OffIfNone] = None
     """Sample on the Ray cluster at this address, or on a private one with local. Envs are then per node."""
@@ -244,7 +250,7 @@ class EvaluationSettings(Settings):
 
     eval_every: Annotated[Count | None, Clearable] = None
     """Evaluate each time this many steps have passed, and at the end. The best becomes best.pt."""
-    eval_episodes: Count = 10
+    eval_episodes: Many = 10
     """Episodes in each evaluation."""
     eval_env: Annotated[Importable | None, Clearable] = None
     """Another env with the same spaces, to evaluate on."""
@@ -396,5 +402,6 @@ def explain(error: ValidationError, own_names: Sequence[str] = ()) -> str:
             )
         else:
             reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-            lines.append(f"{name} cannot be {problem['input']!r}: {reason}")
+            given = getattr(problem["input"], "text", None) or repr(problem["input"])[:200]
+            lines.append(f"{name} cannot be {given}: {reason}")
     return "\n".join(lines)

@@ -1,6 +1,5 @@
 """Field types that take values as people type them."""
 
-import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, WrapValidator
 
+from axiomrl.config.parsing import from_json
 from axiomrl.config.python_objects import PickledObject, path_of
 
 # By their files' names, since importing them would load torch.
@@ -20,9 +20,31 @@ BUILT_IN_ALGORITHMS = [
 ]
 
 
-def _whole(value: Any) -> Any:
+def _number(value: Any) -> Any:
     if isinstance(value, bool):
-        raise ValueError("expected a number")
+        raise ValueError("expected a number, and yes, no, on and off are none; to leave it unset, write none")
+    return value
+
+
+def _json_object(value: Any) -> Any:
+    """With plain numbers, and nothing shared with the caller's own object."""
+    try:
+        return _plain(from_json(value) if isinstance(value, str) else value or {})
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    return float(value) if isinstance(value, float) else value
+
+
+def _whole(value: Any) -> Any:
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", str(getattr(_number(value), "text", value))):
+        raise ValueError("a point starts a fraction; write thousands as 500000, 500_000 or 5e5")
     if isinstance(value, str):
         with suppress(InvalidOperation):
             number = Decimal(value)  # reads 1e6 and 1_000_000 exactly
@@ -60,15 +82,20 @@ Clearable = BeforeValidator(lambda value: None if _choice(value) in ("none", "au
 OffIfNone = BeforeValidator(lambda value: None if _choice(value) == "none" else value)
 OneOrMany = BeforeValidator(_listed)
 AsTyped = BeforeValidator(_whole)
+NotBool = BeforeValidator(_number)
 
-Whole = Annotated[int, Field(ge=0), AsTyped]
-Count = Annotated[int, Field(ge=1), AsTyped]
-Positive = Annotated[float, Field(gt=0)]
-Weight = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
+LARGEST = 2**63 - 1
+Whole = Annotated[int, Field(ge=0, le=LARGEST), AsTyped]
+Count = Annotated[int, Field(ge=1, le=LARGEST), AsTyped]
+Number = Annotated[float, NotBool]
+Positive = Annotated[float, Field(gt=0), NotBool]
+Weight = Annotated[float, Field(ge=0), NotBool]
+Fraction = Annotated[float, Field(ge=0, le=1), NotBool]
+# Limits far beyond any use, which refuse a slip of the finger before anything is allocated.
+Few = Annotated[int, Field(ge=1, le=10_000), AsTyped]
+Width = Annotated[int, Field(ge=1, le=100_000), AsTyped]
+Many = Annotated[int, Field(ge=1, le=100_000_000), AsTyped]
 PathText = Annotated[str, BeforeValidator(lambda v: fspath(v) if isinstance(v, PathLike) else v)]
 Importable = Annotated[str, WrapValidator(_importable)]
 AlgorithmName = Annotated[Importable, AfterValidator(_algorithm)]
-JsonObject = Annotated[
-    dict[str, JsonValue], BeforeValidator(lambda v: json.loads(v) if isinstance(v, str) else v or {})
-]
+JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_json_object)]

@@ -52,6 +52,10 @@ class EnvFamily:
         """Has the envs that are made from now on render pictures. Comes before `load`."""
         self.kwargs = self.kwargs | {"render_mode": "rgb_array"}
 
+    def notices(self) -> list[str]:
+        """Warnings about its arguments, for the start of a run."""
+        return []
+
     def as_in_format_3(self) -> "EnvFamily":
         """The family that made this env for a run of that format."""
         return self

@@ -13,10 +13,11 @@ Metrics = dict[str, Any]
 
 
 class LiveRun:
-    """A run's `dir`, its resolved `config` and its `steps` so far."""
+    """A run's `dir`, its resolved `config` and its `steps` so far. In `on_end`, `status` is the summary's."""
 
     def __init__(self, folder: Path, config: Config, steps: int, mailbox: Mailbox) -> None:
         self.dir, self.config, self.steps, self.stopping = folder, config, steps, False
+        self.status = "running"
         self._mailbox, self._numbers = mailbox, count()
         self._attributes: dict[str, tuple[int, Any]] = {}
 

@@ -1,14 +1,16 @@
 """One start of a run, from its settings to its summary."""
 
+import json
 import logging
 import os
 import signal
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
+from axiomrl.config.describing import describe_code
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
@@ -18,8 +20,12 @@ from axiomrl.experiment.preparing.layering import combined
 from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.experiment.signals import Interruption
 from axiomrl.runtime.runner import Runner
+from axiomrl.runtime.serial import StuckError
 from axiomrl.shared.mailbox import Mailbox
 from axiomrl.shared.messages import Evaluated, News, Report, Started
+from axiomrl.storage.checkpoints import Checkpoints
+from axiomrl.storage.evaluations import Evaluations
+from axiomrl.storage.folder import RunFolder, status_of, write_atomically
 from axiomrl.storage.metrics import MetricsLog
 from axiomrl.storage.summary import Run, standing_at, write_summary, write_trace
 
@@ -43,6 +49,7 @@ def train(
     if any(isinstance(each, type) or not (isinstance(each, Callback) or callable(each)) for each in listed):
         raise SettingsError("each callback must be a function, or an instance of axiomrl.Callback")
     with Training(combined(config, settings)) as training:
+        training.describe_code(listed)
         run = training.run(*listed)
     if training.interruption.signal:
         signal.raise_signal(training.interruption.signal)
@@ -57,57 +64,69 @@ class Training(ExitStack):
         with ExitStack() as cleanup:
             self.setup = setup = set_up(given, cleanup)
             self.push(cleanup.pop_all())
-        self.config = config = setup.blueprint.config
-        self.interruption = Interruption()
-        self.latest = replace(standing_at(setup.folder, setup.start), learners=config.learners)
-        self._metrics = MetricsLog(setup.folder)
+        self.config = config = setup.job.config
+        self._hold, self.interruption = setup.hold, Interruption()
+        self.latest = replace(standing_at(RunFolder(self._hold.path), setup.start), learners=config.learners)
+        self._metrics = MetricsLog(self._hold.folder)
         self.callback(self._metrics.close)
-        self._evaluator = Evaluator(setup.folder, config, self.latest.steps) if config.eval_every else None
+        self._evaluator = Evaluator(setup.job, self.latest.steps) if config.eval_every else None
         if self._evaluator:
             self.callback(self._evaluator.close)
 
-        env_attributes = Mailbox()
-        self._live = LiveRun(setup.folder.path, config, self.latest.steps, env_attributes)
-        self._runner = Runner(
-            setup.blueprint,
-            setup.job,
-            self._observe,
-            self._should_stop,
-            self.latest.steps,
-            env_attributes,
-            setup.simulator,
-        )
+        self._env_attributes = Mailbox()
+        self._live = LiveRun(self._hold.path, config, self.latest.steps, self._env_attributes)
+        self._runner: Runner | None = None
         self._callbacks: list[Callback] = [load_feature("wandb")()] if config.wandb else []
         if config.target_return is not None:
             self._callbacks.append(StopAtReturn(config.target_return))
         self._error: Exception | None = None
 
+    def describe_code(self, callbacks: list[Any]) -> None:
+        """Keeps what tells a new run's Python objects from those of other runs."""
+        if not self.latest.steps and (described := describe_code(self.config, callbacks)):
+            with suppress(OSError):
+                write_atomically(self._hold.folder.code, json.dumps(described, indent=1).encode())
+
     def run(self, *callbacks: Callback | OnReport) -> Run:
+        """Trains, and writes the summary however that ends."""
         self._callbacks += [each if isinstance(each, Callback) else Reports(each) for each in callbacks]
-        with self.interruption.listening(self.config.serial):
+        with self.interruption.listening(self.config.serial, self._ask_to_stop):
             try:
                 self._tell("on_start")
-                self._train()
+                with suppress(StuckError):
+                    self._train()
                 if not self._error:
                     self.latest = replace(
                         self.latest, status="interrupted" if self.interruption() else "finished"
                     )
             finally:
-                self.latest = replace(self.latest, restarts=self._runner.recoveries.count)
-                write_summary(self.latest)
-                if self._runner.trace:
-                    write_trace(self.setup.folder, self._runner.trace)
+                self._write_outcome()
                 self._tell("on_end")
         if self._error:
             raise self._error
         return self.latest
 
+    def _ask_to_stop(self) -> None:
+        if self._runner:
+            self._runner.ask_to_stop()
+
+    def _write_outcome(self) -> None:
+        runner, folder = self._runner, self._hold.folder
+        self.latest = replace(
+            self.latest, dir=self._hold.path, restarts=runner.recoveries.count if runner else 0
+        )
+        self._live.status = self.latest.status
+        if self.setup.planned or status_of(folder) != "finished":
+            write_summary(self.latest, folder)
+        if runner and runner.trace:
+            write_trace(folder, runner.trace)
+
     def _train(self) -> None:
-        if self.latest.steps < self.config.total_steps:
+        setup = self.setup
+        if setup.planned:
+            shared = (self.latest.steps, self._env_attributes, setup.simulator)
+            self._runner = Runner(setup.planned, setup.job, self._observe, self._should_stop, *shared)
             self._runner.run()
-        else:
-            steps = f"{self.config.total_steps:,}"
-            log.warning("This run already has its %s steps; raise --total-steps to go on.", steps)
         if self._evaluator and not (self.interruption() or self._error):
             self._evaluator.offer(self.latest.steps, last=True)
             while self._evaluator.busy and not self.interruption():
@@ -116,11 +135,14 @@ class Training(ExitStack):
             self._take_evaluations()
 
     def _should_stop(self) -> bool:
+        """Is asked many times a second, so it also looks after the folder."""
+        if self._hold.rescue():
+            self._metrics.continue_from(self.latest.steps)
         return self.interruption() or self._live.stopping
 
     def _observe(self, event: News) -> None:
         if isinstance(event, Started):
-            self._metrics.continue_from(event.totals.steps)
+            self._start_from(event.totals.steps)
             self.latest = replace(self.latest, **event.totals._asdict())
         elif isinstance(event, Report):
             totals = event.totals
@@ -136,8 +158,16 @@ class Training(ExitStack):
         else:
             if self._evaluator:
                 self._evaluator.offer(event.steps)
-            self._tell("on_checkpoint", self.setup.job.checkpoints.of_step(event.steps))
+            self._tell("on_checkpoint", Checkpoints(RunFolder(self._hold.path)).of_step(event.steps))
         self._take_evaluations()
+
+    def _start_from(self, steps: int) -> None:
+        """Takes the record back to the checkpoint that the learner has loaded."""
+        self._metrics.continue_from(steps)
+        with suppress(OSError):  # a full disk is named by the metrics
+            Evaluations(self._hold.folder, self.setup.job.changes).go_back_to(steps)
+        if self._evaluator:
+            self._evaluator.start_from(steps)
 
     def _take_evaluations(self) -> None:
         for result in self._evaluator.results() if self._evaluator and not self.interruption() else ():
@@ -151,10 +181,14 @@ class Training(ExitStack):
 
     def _tell(self, hook: str, *what: Any) -> None:
         """The first exception stops the run, and is raised once that is saved."""
-        self._live.steps = self.latest.steps
-        for callback in self._callbacks:
+        self._live.steps, self._live.dir = self.latest.steps, self._hold.path
+        for callback in list(self._callbacks):
             try:
-                getattr(callback, hook)(self._live, *what)
+                with self.interruption.in_callback():
+                    getattr(callback, hook)(self._live, *what)
+            except StuckError:
+                log.warning("Leaving out a callback that holds the stop up.")
+                self._callbacks.remove(callback)
             except Exception as error:
                 self._error = self._error or error
                 self._live.stop()

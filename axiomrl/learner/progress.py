@@ -40,6 +40,7 @@ class Progress:
         self._config, self._hooks, self._metrics = config, hooks, metrics
         self._reporter = Reporter(counters, telemetry, config.frame_skip)
         self._saved_at, self._steps_before = monotonic(), counters.steps
+        self._first_version = counters.version
         hooks.emit(Started(counters.totals))
 
     @property
@@ -104,6 +105,8 @@ class Progress:
         return is_marked or monotonic() - self._saved_at >= config.checkpoint_seconds
 
     def _save(self) -> None:
+        if self.counters.version == self._first_version:  # nothing was learned, and so nothing has changed
+            return
         self._hooks.save()
         self._hooks.emit(Saved(self.counters.steps))
         self._hooks.evaluate(self.counters.steps)
@@ -114,7 +117,8 @@ class Progress:
             self._save()
         except OSError as error:
             log.warning(
-                "Could not save a checkpoint: %s. Training goes on; the earlier ones are kept.", error
+                "Could not save a checkpoint: %s. Training goes on; the earlier ones are kept.",
+                error.strerror or error,
             )
         self._saved_at = monotonic()
 

@@ -12,6 +12,8 @@ import torch
 
 from axiomrl.algorithms import Offline, OffPolicy
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
+from axiomrl.config.files import lasting_settings
+from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.policy_map import PolicyMap
@@ -23,8 +25,9 @@ from axiomrl.models.policy import Policy
 from axiomrl.replay.store import Replay
 from axiomrl.shared.counters import Counters
 from axiomrl.shared.opponents import Opponents
+from axiomrl.storage.changes import Change
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
-from axiomrl.storage.folder import RunFolder, write_atomically
+from axiomrl.storage.folder import RunFolder, write_atomically, write_lines
 from axiomrl.storage.replay_files import load_replay, save_replay
 
 log = logging.getLogger(__name__)
@@ -58,6 +61,7 @@ class TrainingJob:
     config: Config
     policy_map: PolicyMap
     folder: RunFolder
+    changes: tuple[Change, ...] = ()
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
@@ -123,13 +127,28 @@ class TrainingJob:
     def save(self, trainer: Trainer, counters: Counters) -> None:
         """Writes a checkpoint, and the files that go with one."""
         states = [each.state_dict() for each in trainer.algorithms]
-        checkpoint = Checkpoint(self.config, self.policy_map, counters, states, trainer.state_dict())
+        checkpoint = Checkpoint(
+            self.config, self.policy_map, counters, states, trainer.state_dict(), self.changes
+        )
+        self.save_settings()
         self.checkpoints.save(checkpoint)
         if population := checkpoint.population:
             record = json.dumps(population.record(self.config.population_metric), indent=1)
             write_atomically(self.folder.population, record.encode() + b"\n")
         for algorithm, folder in self._replays(trainer.algorithms) if self.config.save_replay else ():
             save_replay(algorithm.replay, folder)
+
+    def save_settings(self) -> None:
+        """Once for each start, since the user may edit config.yaml for the next one."""
+        if self.folder.config not in self._written or not self.folder.config.exists():
+            write_atomically(self.folder.config, as_yaml(lasting_settings(self.config)).encode())
+            if self.changes or self.folder.changes.exists():
+                write_lines(self.folder.changes, [dict(each) for each in self.changes])
+            self._written.add(self.folder.config)
+
+    @cached_property
+    def _written(self) -> set[Path]:
+        return set()
 
     def _replays(self, algorithms: list[Algorithm]) -> list[tuple[OffPolicy, Path]]:
         return [

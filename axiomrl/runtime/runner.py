@@ -59,6 +59,11 @@ class Runner:
             advice = "" if self._config.serial else " Add --serial to run it under a debugger."
             raise RunError(f"{fault.in_full}The last good checkpoint is kept.{advice}")
 
+    def ask_to_stop(self) -> None:
+        """Has the learner save at once, whatever this thread is doing. A signal handler calls it."""
+        if self._supervisor.host:
+            self._supervisor.pipeline.telemetry.ask_to_stop()
+
     def _make_host(self, pipeline: Pipeline, starting_up: bool) -> Host:
         simulator, self._simulator = self._simulator, None  # a later pipeline builds its own
         if self._config.serial:

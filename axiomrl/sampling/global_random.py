@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 
-def seed_globals(seed: int) -> None:
+def seed_globals(seed: int, gpus_too: bool = True) -> None:
+    """Of Python, NumPy and torch. A GPU's generator is left alone where training shares it."""
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):  # only if the env or the policy has loaded it
-        torch.manual_seed(seed)
+        (torch if gpus_too else torch.default_generator).manual_seed(seed)
 
 
 def seeded_after(load: Callable[[], object], seed: int, function: Callable[[], Any]) -> Any:
@@ -28,7 +29,7 @@ class PrivateGlobals:
 
     def __init__(self, seed: int) -> None:
         outside = _states()
-        seed_globals(seed)
+        seed_globals(seed, gpus_too=False)
         self._states = _swap(outside)
 
     @contextmanager

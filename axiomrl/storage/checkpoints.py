@@ -3,11 +3,11 @@
 import dataclasses
 import io
 import logging
-import pickle
 import re
+import warnings
 import zipfile
 import zlib
-from functools import cached_property
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +22,13 @@ from axiomrl.envs.policy_map import SHARED, PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import Population
 from axiomrl.shared.counters import Counters, has_crossed
+from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
 
 log = logging.getLogger(__name__)
 
-_UNREADABLE = (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, EOFError, RuntimeError, ValueError)
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError, OverflowError)
+OUR_NAMES = r"((step|milestone|best)-\d+|best)\.pt"
 
 
 class DamagedCheckpointError(SettingsError):
@@ -40,6 +42,7 @@ class Checkpoint:
     counters: Counters
     algorithms: list[dict[str, Any]]  # the state of each policy's, with its weights under "policy"
     trainer: dict[str, Any]  # the state of PBT or of self-play
+    changes: tuple[Change, ...] = ()
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -47,22 +50,37 @@ class Checkpoint:
         try:
             if zipfile.ZipFile(content).testzip():  # torch.load does not look at the checksums
                 raise zipfile.BadZipFile("a checksum is wrong")
-            content.seek(0)
-            data = torch.load(content, map_location="cpu", weights_only=True)
         except _UNREADABLE as error:
-            reason = str(error).partition("\n")[0] or type(error).__name__
-            raise DamagedCheckpointError(f"{path} is damaged ({reason})") from None
+            if re.fullmatch(OUR_NAMES, path.name) or content.getvalue().startswith(b"PK"):
+                reason = str(error).partition("\n")[0] or type(error).__name__
+                raise DamagedCheckpointError(f"{path.resolve()} is damaged ({reason})") from None
+        data = None
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it is whole, but another's
+            data = torch.load(io.BytesIO(content.getvalue()), map_location="cpu", weights_only=True)
         if not isinstance(data, dict) or "format_version" not in data:
-            raise SettingsError(f"{path} is not an AxiomRL checkpoint")
+            if data is None and b"format_version" in content.getvalue():
+                raise DamagedCheckpointError(f"{path.resolve()} is damaged (torch cannot read it)")
+            raise SettingsError(f"{path.resolve()} is not an AxiomRL checkpoint")
         if data["format_version"] > FORMAT_VERSION:
             raise SettingsError(f"{path} has format {data['format_version']}, which needs a newer AxiomRL")
+        try:
+            return cls._of(data)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise SettingsError(
+                f"{path.resolve()} is not an AxiomRL checkpoint, or was edited: {error!r}"
+            ) from None
+
+    @classmethod
+    def _of(cls, data: dict[str, Any]) -> "Checkpoint":
         if data["format_version"] == 1:
             data = _with_policy_map(data)
         data["config"].setdefault("legacy", True)  # formats up to 3 lack it
         policy_map = TypeAdapter(PolicyMap).validate_python(data["roster"])
         counters = TypeAdapter(Counters).validate_python(data["tally"])
         config = Config.stored(with_pickles(with_current_names(data["config"]), data.get("objects", {})))
-        return cls(config, policy_map, counters, data["algorithms"], data["coach"])
+        return cls(
+            config, policy_map, counters, data["algorithms"], data["coach"], tuple(data.get("changes", ()))
+        )
 
     @property
     def population(self) -> Population | None:
@@ -80,7 +98,9 @@ class Checkpoint:
             self.config.replace(population=1),
             dataclasses.replace(self.policy_map, members=1),
         )
-        return Checkpoint(config, policy_map, self.counters, self.algorithms[member * roles :][:roles], {})
+        return Checkpoint(
+            config, policy_map, self.counters, self.algorithms[member * roles :][:roles], {}, self.changes
+        )
 
     def check_fits(self, env: str, policy_map: PolicyMap, critics_too: bool = False) -> None:
         critics_differ = list(policy_map.roles.values()) != list(self.policy_map.roles.values())
@@ -99,6 +119,7 @@ class Checkpoint:
             "tally": dataclasses.asdict(self.counters),
             "algorithms": tree_map_only(torch.Tensor, torch.Tensor.cpu, self.algorithms),
             "coach": self.trainer,
+            "changes": list(self.changes),
         }
         torch.save(data, buffer := io.BytesIO())
         return buffer.getvalue()
@@ -110,6 +131,7 @@ class Checkpoints:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder.checkpoints
         self.best = self._folder / "best.pt"
+        self._best_score: float | None = None
 
     def of_step(self, steps: int) -> Path:
         return self._folder / f"step-{steps}.pt"
@@ -122,24 +144,44 @@ class Checkpoints:
         return sorted(((int(match[1]), path) for match, path in names if match), reverse=True)
 
     def newest(self, set_damaged_aside: bool = False) -> Checkpoint:
-        """The newest whole one. Only the run that holds the folder may set others aside."""
-        damaged = []
+        """The newest whole one, which may be best.pt. Only the folder's own run may set others aside."""
+        damaged, found = [], None
         for _, path in self.numbered():
             try:
-                checkpoint = Checkpoint.read(path)
+                found = Checkpoint.read(path)
+                break
             except FileNotFoundError:  # pruned just now by the run
                 continue
             except DamagedCheckpointError as error:
                 damaged.append((path, error))
-                continue
-            for bad, why in damaged:
-                log.warning("%s; falling back to %s.", why, path.name)
-                if set_damaged_aside:
-                    bad.replace(bad.with_suffix(".damaged"))
-            return checkpoint
-        if damaged:
-            raise SettingsError(f"{damaged[0][1]}, and no earlier checkpoint is whole")
-        raise SettingsError(f"{self._folder.parent} has no checkpoint")
+        best = self.read_best() if damaged or not found else None
+        if best and (not found or best.counters.steps > found.counters.steps):
+            found, path = best, self.best
+        if found is None:
+            if damaged:
+                raise SettingsError(f"{damaged[0][1]}, and no earlier checkpoint is whole")
+            raise SettingsError(f"{self._folder.parent.resolve()} has no checkpoint")
+        for bad, why in damaged:
+            log.warning("%s; falling back to %s.", why, path.name)
+            if set_damaged_aside:
+                bad.replace(bad.with_suffix(".damaged"))
+        if set_damaged_aside and found is best:
+            write_atomically(self.of_step(found.counters.steps), self.best.read_bytes())
+        return found
+
+    def read_best(self) -> Checkpoint | None:
+        """best.pt, if it is there and whole."""
+        with suppress(FileNotFoundError, DamagedCheckpointError):
+            return Checkpoint.read(self.best)
+        return None
+
+    def retire_best(self, best: Checkpoint, why: str) -> None:
+        """Keeps best.pt for good under another name, since what follows cannot be compared with it."""
+        kept = self.best.with_stem(f"best-{best.counters.steps}")
+        while kept.exists() and kept.read_bytes() != self.best.read_bytes():
+            kept = kept.with_stem(f"{kept.stem}-again")
+        self.best.replace(kept)
+        log.info("best.pt %s, so it is kept as %s.", why, kept.name)
 
     def save(self, checkpoint: Checkpoint) -> None:
         content, steps, config = checkpoint.to_bytes(), checkpoint.counters.steps, checkpoint.config
@@ -153,16 +195,16 @@ class Checkpoints:
             if has_crossed(latest, steps, every):
                 write_atomically(self._folder / f"milestone-{steps}.pt", content)
         score = None if config.eval_every else checkpoint.counters.episodes.mean_return
-        if score is not None and (self._best_score is None or score >= self._best_score):
+        if score is None:
+            return
+        if self._best_score is None and (best := self.read_best()):
+            self._best_score = best.counters.episodes.mean_return
+            if best.counters.steps <= task_began(checkpoint.changes):
+                self._best_score = None
+                self.retire_best(best, "is from before the task changed")
+        if self._best_score is None or score >= self._best_score:
             write_atomically(self.best, content)
             self._best_score = score
-
-    @cached_property
-    def _best_score(self) -> float | None:
-        try:
-            return Checkpoint.read(self.best).counters.episodes.mean_return
-        except (FileNotFoundError, DamagedCheckpointError):
-            return None
 
 
 def open_checkpoint(run: str | Path, best: bool = False) -> Checkpoint:

@@ -2,6 +2,8 @@
 
 import fcntl
 import json
+import logging
+import math
 import os
 import re
 import time
@@ -10,26 +12,57 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
+from pydantic import TypeAdapter, ValidationError
+
+from axiomrl.config.paths import expanded
 from axiomrl.errors import SettingsError
 
+log = logging.getLogger(__name__)
+
+Stored = TypeVar("Stored")
 FORMAT_VERSION = 4
 RUNS = Path("runs")
 
 
 class RunFolder:
+    """The names of a run's files."""
+
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = expanded(path).absolute()
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.jsonl"
         self.summary = self.path / "summary.json"
         self.profile = self.path / "profile.json"
         self.evaluations = self.path / "evaluations.jsonl"
+        self.changes = self.path / "changes.jsonl"
+        self.code = self.path / "code.json"
         self.population = self.path / "population.json"
         self.replay = self.path / "replay"
         self.unevaluated = self.path / "unevaluated"
         self.checkpoints = self.path / "checkpoints"
+
+    def refuse_others_files(self) -> None:
+        """Before a new run starts here: it may overwrite nothing but the summary of a start that failed."""
+        if (self.path / "sweep.json").exists():
+            raise SettingsError(f"{self.path} is a sweep; choose another --run-dir")
+        files = [
+            self.metrics,
+            self.config,
+            self.profile,
+            self.evaluations,
+            self.changes,
+            self.code,
+            self.population,
+        ]
+        files += [*self.checkpoints.glob("best*.pt"), *self.replay.glob("*"), *self.unevaluated.glob("*")]
+        files += [] if status_of(self) == "failed" else [self.summary]
+        for file in filter(Path.exists, files):
+            raise SettingsError(
+                f"{self.path} holds {file.relative_to(self.path)} but no checkpoint to resume from, "
+                "and a new run would overwrite it; choose another --run-dir"
+            )
 
     @property
     def is_run(self) -> bool:
@@ -54,7 +87,7 @@ class RunFolder:
         """Makes the folder, and holds it against other runs. The kernel lets go if this process dies."""
         with self._explaining():
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / ".lock").open("w")
+            lock = (self.path / ".lock").open("a")
         with lock:
             try:
                 fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -62,6 +95,12 @@ class RunFolder:
                 raise SettingsError(
                     f"another run is still using {self.path}; stop it, or choose another --run-dir"
                 ) from None
+            except OSError as error:
+                log.warning(
+                    "Cannot lock %s (%s), so take care to start no second run there.",
+                    self.path,
+                    error.strerror,
+                )
             yield
 
     @contextmanager
@@ -74,19 +113,46 @@ class RunFolder:
             ) from None
 
 
+def status_of(folder: RunFolder) -> str:
+    """That of its summary.json, or empty if it has none of ours that is whole."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        summary = json.loads(folder.summary.read_bytes())
+        return summary["status"] if "format_version" in summary else ""
+    return ""
+
+
+def read_json(file: Path, kind: type[Stored]) -> Stored:
+    """Raises SettingsError if the file does not hold a value of that type."""
+    try:
+        return TypeAdapter(kind).validate_json(file.read_bytes())
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
+        raise SettingsError(f"{file} is damaged ({cause}); mend or remove it") from None
+
+
+def parsed_line(line: bytes) -> dict[str, Any] | None:
+    """One of a JSON-lines file of ours, unless it is torn or damaged."""
+    with suppress(ValueError, LookupError, TypeError):
+        parsed = json.loads(line)
+        return parsed if math.isfinite(parsed["steps"]) else None
+    return None
+
+
 def read_lines(file: Path) -> list[dict[str, Any]]:
     """The whole lines of a JSON-lines file, which may be missing, still growing, or torn by a kill."""
-    lines = []
-    for line in file.read_bytes().splitlines() if file.exists() else []:
-        with suppress(ValueError):
-            lines.append(json.loads(line))
-    return lines
+    return list(filter(None, map(parsed_line, file.read_bytes().splitlines() if file.exists() else [])))
+
+
+def write_lines(file: Path, lines: list[dict[str, Any]]) -> None:
+    """Replaces a JSON-lines file."""
+    write_atomically(file, "".join(json.dumps(line) + "\n" for line in lines).encode())
 
 
 @contextmanager
 def replacing(output: Path) -> Iterator[Path]:
     """A file of the same name to write to, which takes the place of `output` only if the block succeeds."""
-    output = output.expanduser().absolute()
+    output = expanded(output).absolute()
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".partial-", dir=output.parent) as folder:
@@ -104,7 +170,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 @contextmanager
 def writing_atomically(path: Path) -> Iterator[BinaryIO]:
     """Whatever happens, `path` then holds either what it held before or all that was written."""
-    partial = path.with_name(".partial")  # one name, so that kills leave no pile behind
+    partial = path.with_name(".partial-" + re.sub(r"\d", "", path.name))  # kills must leave no pile behind
     try:
         with partial.open("wb") as file:
             yield file

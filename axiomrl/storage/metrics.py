@@ -11,7 +11,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
-from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.folder import RunFolder, parsed_line
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class MetricsLog:
             yield
         except OSError as error:
             if not self._warned:
-                log.warning("Could not write metrics: %s. Training goes on.", error)
+                log.warning("Could not write metrics: %s. Training goes on.", error.strerror)
             self._warned = True
 
 
@@ -76,7 +76,6 @@ def _length_up_to(lines: Iterator[bytes], steps: int) -> int:
     length = kept = 0
     for line in lines:
         length += len(line)
-        with suppress(ValueError):  # torn by a kill
-            if line.endswith(b"\n") and json.loads(line)["steps"] <= steps:
-                kept = length
+        if line.endswith(b"\n") and (parsed := parsed_line(line)) and parsed["steps"] <= steps:
+            kept = length
     return kept

@@ -4,7 +4,6 @@ RING-START-STOP.npy holds those items of a ring that never changes. index.npz ho
 every ring's count. It is written last, so a save that is cut off leaves the one before it intact.
 """
 
-import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -54,9 +53,9 @@ def load_replay(replay: Replay, folder: Path) -> None:
     if (folder / INDEX).exists():
         try:
             counts = _read(replay, folder)
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        except Exception as error:  # NumPy, zipfile and torch each have several kinds
             raise SettingsError(
-                f"the replay in {folder} is damaged ({error}); remove it to go on without"
+                f"the replay in {folder.resolve()} is damaged ({error}); remove it to go on without"
             ) from None
     for place, count in enumerate(counts):
         for _, stop, path in _pieces(folder, place):

@@ -32,19 +32,20 @@ def standing_at(folder: RunFolder, checkpoint: Checkpoint | None) -> Run:
     return Run(folder.path, **checkpoint.counters.totals._asdict() if checkpoint else {})
 
 
-def write_summary(run: Run) -> None:
+def write_summary(run: Run, folder: RunFolder) -> None:
+    """To that folder, which may be reached by another path than the run's."""
     summary = {"format_version": FORMAT_VERSION} | asdict(run)
     del summary["dir"]
-    _write_if_possible(RunFolder(run.dir).summary, json.dumps(summary, indent=2))
+    _write_if_possible(folder.summary, json.dumps(summary, indent=2))
 
 
 def write_trace(folder: RunFolder, trace: dict[str, Any]) -> None:
     _write_if_possible(folder.profile, json.dumps(trace))
-    log.info("Open %s in Perfetto to see what each process did.", folder.profile)
+    log.info("Open %s in Perfetto to see what each process did.", folder.profile.resolve())
 
 
 def _write_if_possible(file: Path, text: str) -> None:
     try:
         write_atomically(file, text.encode() + b"\n")
     except OSError as error:
-        log.warning("Could not write %s: %s.", file.name, error)
+        log.warning("Could not write %s: %s.", file.name, error.strerror)

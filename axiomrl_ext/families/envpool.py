@@ -3,13 +3,16 @@
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from axiomrl.envs.families import EnvFamily
 from axiomrl.errors import SettingsError, nearest
 from axiomrl_ext.families.mujoco import is_mujoco
 
+SMALLEST = np.finfo(np.float64).tiny
 BOOKKEEPING = ("env_id", "players", "elapsed_step")
+PRESETS = {f"envpool.{name}": name for name in ("atari", "box2d", "minigrid", "mujoco", "vizdoom")}
 
 
 class EnvPool(EnvFamily):
@@ -19,11 +22,15 @@ class EnvPool(EnvFamily):
         super().__init__(env, kwargs)
         if self.matches() and is_mujoco(self.name):
             self.preset = "mujoco"
+        elif self.matches() and self.name.startswith("Acrobot-"):
+            self.preset = "acrobot"
         elif self.matches() and find_spec("envpool"):
             import envpool
 
             task = envpool.registration.registry.envpools.get(self.name, {}).get("gymnasium", ("",))
-            self.preset = "atari" if task[0] == "envpool.atari" else self.preset
+            self.preset = next(
+                (own for package, own in PRESETS.items() if task[0].startswith(package)), self.preset
+            )
 
     def matches(self) -> bool:
         return self.module == "envpool"
@@ -39,6 +46,10 @@ class EnvPool(EnvFamily):
 
         if self.name not in (known := envpool.list_all_envs()):
             raise SettingsError(f"EnvPool has no env {self.name!r}{nearest(self.name, known)}")
+        if (players := envpool.make_spec(self.name).config.max_num_players) > 1:
+            raise SettingsError(
+                f"EnvPool's {self.name} has {players} players, and this family takes games of one"
+            )
         options = {"num_threads": min(threads, count), "seed": seed} | self.kwargs
         return Pool(envpool.make_gymnasium(self.name, num_envs=count, **options), count)
 
@@ -50,11 +61,15 @@ class Pool(VectorEnv):
         self._pool, self.num_envs = pool, count
         self.single_observation_space, self.single_action_space = pool.observation_space, pool.action_space
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+        # ViZDoom's Box starts just above 0 by mistake, and a button is held by anything but 0.
+        self._has_buttons = bool(np.all(getattr(pool.action_space, "low", 0) == SMALLEST))
 
     def reset(self, **_: Any) -> Any:
         return self._pool.reset()
 
     def step(self, actions: Any) -> Any:
+        if self._has_buttons:
+            actions = np.where(actions > SMALLEST, actions, 0)
         *results, info = self._pool.step(actions)
         return *results, {key: value for key, value in info.items() if key not in BOOKKEEPING}
 

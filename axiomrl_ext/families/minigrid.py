@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.utils import RecordConstructorArgs
 
 from axiomrl.envs.families import EnvFamily
 
@@ -19,13 +20,14 @@ class MiniGrid(EnvFamily):
         return CellCodes(env) if _has_cell_codes(env.observation_space) else env
 
 
-class CellCodes(gym.Wrapper[Any, Any, Any, Any]):
+class CellCodes(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Declares the image as what it is: each cell's object, colour and state. They are then one-hot coded."""
 
     def __init__(self, env: gym.Env) -> None:
         from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
 
-        super().__init__(env)
+        RecordConstructorArgs.__init__(self)  # so that a dataset's spec can make it again
+        gym.Wrapper.__init__(self, env)
         parts: Any = env.observation_space
         states = 4  # a door's three, or the agent's four directions in a full view
         sizes = np.broadcast_to([len(OBJECT_TO_IDX), len(COLOR_TO_IDX), states], parts["image"].shape)

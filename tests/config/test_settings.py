@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from axiomrl.config.files import as_yaml, lasting_settings, read_settings
+from axiomrl.config.files import lasting_settings, read_settings
+from axiomrl.config.parsing import as_yaml
 from axiomrl.config.presets import preset_names, read_preset
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError

@@ -82,7 +82,7 @@ class Pretender:
         with (run.dir / "metrics.jsonl").open("a") as file:
             print(json.dumps(line), file=file)
         if steps == 10:
-            (run.dir / "summary.json").write_text('{"status": "finished"}')
+            (run.dir / "summary.json").write_text('{"format_version": 4, "status": "finished"}')
         return steps == 10
 
     def cancel(self, run):
@@ -130,10 +130,10 @@ def test_a_value_added_to_a_grid_is_the_only_one_to_run(tmp_path, no_waiting):
 
 def test_runs_get_disjoint_shares_of_the_granted_cpus(monkeypatch):
     monkeypatch.setattr(linux, "granted_cpus", lambda: 7)
-    monkeypatch.setattr(linux, "allowed_cpus", lambda: list(range(10, 17)))
+    monkeypatch.setattr(linux, "own_cpus", lambda: list(range(10, 17)))
     shares = []
     monkeypatch.setattr(
-        "axiomrl.experiment.sweeps.launcher.start_process", lambda run, cpus: shares.append(cpus)
+        "axiomrl.experiment.sweeps.launcher.start_process", lambda run, cpus, _: shares.append(cpus)
     )
     launcher = LocalLauncher(Spec(dir="x"), runs=3)
     for seed in range(launcher.capacity):

@@ -9,7 +9,8 @@ from rliable import metrics as rliable
 from scipy import stats
 
 from axiomrl import SettingsError
-from axiomrl.config.files import as_yaml, lasting_settings
+from axiomrl.config.files import lasting_settings
+from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config
 from axiomrl.storage.curves import by_setting, read_curves
 from axiomrl_ext.plot import band

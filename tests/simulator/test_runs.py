@@ -1,6 +1,7 @@
 """Runs on a simulator, in this process: what is chosen, what is learned and what is refused."""
 
 import json
+import logging
 from pathlib import Path
 
 import numpy as np

@@ -14,6 +14,7 @@ from axiomrl.envs.layout import Arrays, as_numpy, write_checked
 from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY
 from axiomrl.envs.spaces import pick
 from axiomrl.errors import EnvError
+from axiomrl.experiment.preparing.trust import vet_code
 from axiomrl.models.action_values import POLICIES
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.models.stateful import StatefulPolicy
@@ -22,15 +23,27 @@ from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 
 
 def load(
-    run: str | os.PathLike[str], best: bool = False, policy: str | None = None, member: int | None = None
+    run: str | os.PathLike[str],
+    best: bool = False,
+    policy: str | None = None,
+    member: int | None = None,
+    no_code: bool = False,
 ) -> "Agent":
     """The agent of a run's latest or best checkpoint, or of a checkpoint file. Needs no env and no GPU.
 
     Where there are several policies, `policy` names one, or an agent that it plays. Of a population it takes
     the best member, unless given another.
+
+    A run with its own encoder or policy runs its author's code, and says so. With `no_code` it is refused.
     """
     checkpoint = open_checkpoint(Path(run), best).of_member(member)
+    vet_code(checkpoint.config, settings_of_policies(checkpoint), run, no_code)
     return Agent(trained_policy(checkpoint, checkpoint.policy_map.role_named(policy)))
+
+
+def settings_of_policies(checkpoint: Checkpoint) -> list[str]:
+    """Those whose code `trained_policy` may run."""
+    return ["encoder"] + ["algo"] * any(state["kind"] not in POLICIES for state in checkpoint.algorithms)
 
 
 def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:

@@ -88,7 +88,7 @@ def evaluate(
     source = EnvSource.of(maker, config)
     policy_map, count = source.policy_map, min(episodes, most_envs or MOST_ENVS)
     checkpoint.check_fits(checkpoint.config.env, policy_map)
-    seed_globals(seed)
+    seed_globals(seed, gpus_too=False)
     quotas = [len(range(env, episodes, count)) for env in range(count)]
     columns = count * source.columns_per_env
     rows = policy_map.empty_rows(columns) | {

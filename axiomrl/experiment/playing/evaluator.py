@@ -3,14 +3,11 @@
 Each waits as a copy in the run's `unevaluated` folder, so that neither pruning nor a kill loses it.
 """
 
-import json
 import logging
-import math
 import os
 import signal
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,70 +18,66 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.batch import Episode
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, on_evaluation_env, summed_up
 from axiomrl.runtime.in_place_evaluation import evaluates_in_learner
+from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.processes.channels import Inbox, Notices
 from axiomrl.runtime.processes.child import as_child, describe_ending
 from axiomrl.runtime.processes.fork_server import WORKER_NICENESS
+from axiomrl.runtime.processes.isolated import NEVER
 from axiomrl.runtime.processes.spawn import Child, kill_with_descendants
 from axiomrl.sampling.global_random import PrivateGlobals
 from axiomrl.shared.counters import has_crossed
 from axiomrl.shared.messages import Fault
-from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
-from axiomrl.storage.folder import RunFolder, read_lines, write_atomically
+from axiomrl.storage.checkpoints import Checkpoint
+from axiomrl.storage.evaluations import Evaluations, Result
 
 log = logging.getLogger(__name__)
 
-Result = dict[str, float]
 MOST_WAITING = 20
 
 
 class Evaluator:
     """Works in a process of its own, unless the run is serial, or its learner plays on its own simulator."""
 
-    def __init__(self, folder: RunFolder, config: Config, steps: int) -> None:
-        self._folder, self._config, self._offered = folder, config, steps
+    def __init__(self, job: TrainingJob, steps: int) -> None:
+        self._config, self._offered = job.config, steps
+        self._evaluations, self._unevaluated = Evaluations(job.folder, job.changes), job.folder.unevaluated
         self._inbox, self._notices = Inbox(), Notices()
         self._child: Child | None = None
         self._has_skipped = False
         self._recorded: list[Result] = []
 
+    def start_from(self, steps: int) -> None:
+        """Training goes on from there. A best.pt that has no score yet must get one, to be compared with."""
+        self._offered, checkpoints = steps, self._evaluations.checkpoints
+        if not evaluates_in_learner(self._config) and (best := checkpoints.read_best()):
+            self._enqueue(best.counters.steps, checkpoints.best)
+
     def offer(self, steps: int, last: bool = False) -> None:
         """Takes the checkpoint of these steps, if an evaluation is due."""
-        if evaluates_in_learner(self._config) or not (
-            last or has_crossed(self._offered, steps, self._config.eval_every)
-        ):
+        is_due = last or has_crossed(self._offered, steps, self._config.eval_every)
+        if evaluates_in_learner(self._config) or not is_due:
             return
         self._offered = steps
-        if len(_waiting(self._folder)) >= MOST_WAITING and not last:
+        if len(self._evaluations.waiting()) >= MOST_WAITING and not last:
             if not self._has_skipped:
                 log.warning("Evaluation is behind, so some are skipped. Raise --eval-every to have them all.")
             self._has_skipped = True
-        elif steps not in _scores(self._folder):
-            try:
-                self._folder.unevaluated.mkdir(exist_ok=True)
-                content = Checkpoints(self._folder).of_step(steps).read_bytes()
-                write_atomically(self._folder.unevaluated / f"{steps}.pt", content)
-            except OSError as error:
-                log.warning("Skipping the evaluation at step %s: %s.", f"{steps:,}", error)
+        else:
+            self._enqueue(steps, self._evaluations.checkpoints.of_step(steps))
 
     def record(self, steps: int, played: list[Episode]) -> None:
         """Takes the episodes that the learner played with the checkpoint of these steps."""
-        checkpoints, scores = Checkpoints(self._folder), _scores(self._folder)
-        if steps in scores:
-            return
-        try:
-            content = checkpoints.of_step(steps).read_bytes()
-            result = summed_up(played, Checkpoint.read(checkpoints.of_step(steps)))
-            _append(self._folder, result)
-            if result["mean_return"] >= max(scores.values(), default=-math.inf):
-                write_atomically(checkpoints.best, content)
-        except OSError as error:
-            log.warning("Skipping the evaluation at step %s: %s.", f"{steps:,}", error)
-        else:
+        evaluations, file = self._evaluations, self._evaluations.checkpoints.of_step(steps)
+        with _skipping_on_errors(steps):
+            content = file.read_bytes()
+            evaluations.add(result := summed_up(played, Checkpoint.read(file)))
+            evaluations.keep_if_best(steps, content)
             self._recorded.append(result)
 
     @property
     def busy(self) -> bool:
-        return bool(_waiting(self._folder)) and not evaluates_in_learner(self._config)
+        """Whether checkpoints are waiting."""
+        return bool(self._evaluations.waiting()) and not evaluates_in_learner(self._config)
 
     def results(self) -> list[Result]:
         """Those that are new. Also keeps the work going."""
@@ -100,7 +93,7 @@ class Evaluator:
         elif ended is not None:
             self._give_one_up(f"its process {describe_ending(ended)}")
         if self.busy:
-            arguments = (self._folder, self._config, self._inbox, self._notices, os.getpid())
+            arguments = (self._evaluations, self._config, self._inbox, self._notices, os.getpid())
             self._child = self._child or Child("evaluator", _serve, arguments, {})
             self._inbox.wake()
         return [each for each in notices if isinstance(each, dict)]
@@ -112,44 +105,57 @@ class Evaluator:
             self._child.kill()
         self._child = None
         with suppress(OSError):
-            self._folder.unevaluated.rmdir()
+            self._unevaluated.rmdir()
+
+    def _enqueue(self, steps: int, checkpoint: Path) -> None:
+        with _skipping_on_errors(steps):
+            self._evaluations.enqueue(steps, checkpoint)
 
     def _results_here(self) -> list[Result]:
         results: list[Result] = []
         while self.busy:
             try:
                 with PrivateGlobals(0).active():
-                    results.extend(_work_off(self._folder, self._config, id))
+                    results.extend(_work_off(self._evaluations, self._config, id))
             except Exception as error:
-                self._give_one_up("".join(traceback.format_exception(error)))
+                self._give_one_up(Fault.of("it failed", error).in_full)
         return results
 
     def _give_one_up(self, cause: str) -> None:
-        for file in _waiting(self._folder)[:1]:
+        for file in self._evaluations.waiting()[:1]:
             log.warning("Skipping the evaluation at step %s: %s", f"{int(file.stem):,}", cause)
             file.unlink()
         self.close()
 
 
-def _serve(folder: RunFolder, config: Config, inbox: Inbox, notices: Notices, runner: int) -> None:
+@contextmanager
+def _skipping_on_errors(steps: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        log.warning("Skipping the evaluation at step %s: %s.", f"{steps:,}", error.strerror)
+
+
+def _serve(evaluations: Evaluations, config: Config, inbox: Inbox, notices: Notices, runner: int) -> None:
     os.setpgid(0, 0)
     os.nice(WORKER_NICENESS)
     linux.die_with_parent(runner)
     with as_child("the evaluation", notices):
         torch.set_num_threads(1)
-        limit = config.start_timeout if config.simulator else config.step_timeout
+        limit = min(config.start_timeout if config.simulator else config.step_timeout, NEVER)
         while True:
             # An alarm ends this process if the env hangs.
-            for result in _work_off(folder, config, lambda _: signal.setitimer(signal.ITIMER_REAL, limit)):
+            for result in _work_off(
+                evaluations, config, lambda _: signal.setitimer(signal.ITIMER_REAL, limit)
+            ):
                 notices.put_nowait(result)
             signal.alarm(0)
             inbox.receive()
 
 
-def _work_off(folder: RunFolder, config: Config, beat: Callable[[object], object]) -> Iterator[Result]:
-    while waiting := _waiting(folder):
-        file, scores = waiting[0], _scores(folder)
-        if (steps := int(file.stem)) not in scores:
+def _work_off(evaluations: Evaluations, config: Config, beat: Callable[[object], object]) -> Iterator[Result]:
+    while waiting := evaluations.waiting():
+        if (steps := int((file := waiting[0]).stem)) not in evaluations.scores():
             checkpoint = replace(Checkpoint.read(file), config=on_evaluation_env(config)).of_member()
             beat(None)
             # Against itself, a policy scores the same however good it is.
@@ -157,24 +163,7 @@ def _work_off(folder: RunFolder, config: Config, beat: Callable[[object], object
             played = evaluate(
                 checkpoint, config.eval_episodes, False, config.seed % 2**32, beat, opponent=opponent
             )
-            result = summed_up(played, checkpoint)
-            _append(folder, result)
-            scores[steps] = result["mean_return"]
+            evaluations.add(result := summed_up(played, checkpoint))
             yield result
-        if scores[steps] >= max(scores.values()):
-            file.replace(Checkpoints(folder).best)
-        else:
-            file.unlink()
-
-
-def _append(folder: RunFolder, result: Result) -> None:
-    with folder.evaluations.open("a") as lines:
-        lines.write(json.dumps(result) + "\n")
-
-
-def _waiting(folder: RunFolder) -> list[Path]:
-    return sorted(folder.unevaluated.glob("*.pt"), key=lambda file: int(file.stem))
-
-
-def _scores(folder: RunFolder) -> dict[int, float]:
-    return {line["steps"]: line["mean_return"] for line in read_lines(folder.evaluations)}
+        evaluations.keep_if_best(steps, file.read_bytes())
+        file.unlink()

@@ -21,6 +21,7 @@ from axiomrl.storage.folder import replacing
 
 Served = Callable[[list[np.ndarray]], list[np.ndarray]]
 CHECKED_BATCHES = (1, 2, 29, 224)
+LARGEST_BATCH = 2**31 - 1  # torch 2.6 needs a bound
 TOLERANCE = 1e-3
 MOST_TIES = 2  # rows in which two options are so close that rounding picks the other
 
@@ -33,9 +34,9 @@ def export(checkpoint: Checkpoint, output: Path, index: int = 0) -> Deployed:
     write = load_feature("onnx") if suffix == ".onnx" else _write_pt2
     policy, deployed = trained_policy(checkpoint, index), Deployed(trained_policy(checkpoint, index)).eval()
     with replacing(output) as draft, torch.random.fork_rng([]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         example = tuple(_inputs(deployed, _made_up_rows(policy, 3)))
-        any_batch = {0: torch.export.Dim("batch", min=1)}
+        any_batch = {0: torch.export.Dim("batch", min=1, max=LARGEST_BATCH)}
         try:
             served = write(deployed, example, ((any_batch,) * len(example),), draft)
         except RuntimeError as error:  # as a user's encoder can cause

@@ -2,16 +2,17 @@
 
 import logging
 import os
-from pathlib import Path
 from typing import Any
 
 from axiomrl.config.extras import load_feature
-from axiomrl.config.files import read_settings
+from axiomrl.config.files import read_settings, read_stored_settings
 from axiomrl.config.imports import anchored
+from axiomrl.config.paths import expanded
 from axiomrl.config.presets import preset_names, read_preset
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.families import find_family
 from axiomrl.errors import SettingsError, nearest
+from axiomrl.experiment.preparing.trust import OF_TRAINING, vet_code
 
 log = logging.getLogger(__name__)
 
@@ -65,13 +66,16 @@ def standalone(given: Config) -> dict[str, Any]:
 def asked_for(given: Config) -> Config:
     """What the user said, directly or in a file. A preset's name is left in `config`."""
     settings = given.given()
-    if given.config and (Path(given.config).expanduser().is_file() or given.config not in preset_names()):
-        file = Path(given.config).expanduser()
+    if given.config and (expanded(given.config).is_file() or given.config not in preset_names()):
+        file = expanded(given.config)
         if not file.exists():
             raise SettingsError(
                 f"--config {given.config} is neither a file nor one of the presets "
                 f"({', '.join(preset_names())}){nearest(given.config, preset_names())}"
             )
+        if given.no_code:
+            written = Config.stored(read_stored_settings(file))
+            vet_code(written, [name for name in OF_TRAINING if name not in settings], file, no_code=True)
         settings = Config.stored(read_settings(file, given)).replace(**settings).given() | {"config": None}
     for name in settings.keys() & {"env", "encoder", "algo", "extra_loss", "eval_env"}:
         settings[name] = settings[name] and anchored(settings[name])

@@ -1,6 +1,11 @@
 """Refuses a run whose batches cannot be formed, or that this machine cannot hold."""
 
+import logging
+import math
+import re
 import resource
+from functools import cache
+from itertools import pairwise
 
 import torch
 
@@ -11,8 +16,11 @@ from axiomrl.errors import SettingsError
 from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.sampling.plan import Plan
 
+log = logging.getLogger(__name__)
+
 FILES_PER_WORKER, OTHER_FILES = 3, 64
 SMALLEST_ROW_BYTES = 48  # of one number observed and one acted, in a slot and again in a batch
+WEIGHT_BYTES = 32  # with its gradient, Adam's moments and the shared copies
 
 
 def check_device(flag: str, device: str, config: Config) -> None:
@@ -22,11 +30,30 @@ def check_device(flag: str, device: str, config: Config) -> None:
         raise SettingsError(f"--deterministic holds on a CPU only; add {flag} cpu")
     if (torch.device(device).index or 0) >= (found := torch.cuda.device_count()):
         raise SettingsError(f"{flag} {device}: torch sees {found} CUDA devices; use {flag} cpu")
+    if not has_kernels(device):
+        raise SettingsError(f"{flag} {device}: install a torch that is built for this GPU, or use {flag} cpu")
 
 
-def check_env_count(config: Config) -> None:
-    """Before a vector env is made at its full size: even the smallest rows of so many must fit."""
-    _check_memory(SMALLEST_ROW_BYTES * (config.rollout + 1) * config.num_envs)
+@cache
+def has_kernels(device: str) -> bool:
+    """Whether this build of torch can run on that GPU. It warns once if not."""
+    built = [re.fullmatch(r"(sm|compute)_(\d+)(\d)[a-z]?", each) for each in torch.cuda.get_arch_list()]
+    if not any(built):  # as for AMD's GPUs, which are named in another way
+        return True
+    major, minor = own = torch.cuda.get_device_capability(device)
+    for kind, *version in (each.groups() for each in built if each):
+        # Machine code suits later minor versions, and PTX any later GPU.
+        if tuple(map(int, version)) <= own and (kind == "compute" or int(version[0]) == major):
+            return True
+    log.warning("This torch has no kernels for the GPU (sm_%d%d), so it cannot be used.", major, minor)
+    return False
+
+
+def check_sizes(config: Config) -> None:
+    """Before any env or network is made: even with the smallest spaces, what was asked for must fit."""
+    rows = max((config.rollout + 1) * config.num_envs, config.batch_size or 0)
+    weights = sum(map(math.prod, pairwise(config.hidden))) + (config.rnn != "none") * 3 * config.rnn_size**2
+    _check_memory(SMALLEST_ROW_BYTES * rows + WEIGHT_BYTES * weights * config.population)
 
 
 def check_batch_size(config: Config, synchronous: bool) -> None:
@@ -77,5 +104,5 @@ def _check_memory(needed: int) -> None:
         raise SettingsError(
             f"the buffers need {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB of memory is available. "
             "Lower --num-envs, --rollout, --batch-size or --replay-size, "
-            "or shrink the observations or the model."
+            "or shrink the observations or the model (--hidden, --rnn-size)."
         )

@@ -141,7 +141,8 @@ def device_of(config: Config) -> str:
     for device in config.inference_devices:
         limits.check_device("--inference-devices", device, config)
     if config.device == "auto":
-        return "cuda" if not config.deterministic and torch.cuda.is_available() else "cpu"
+        is_usable = not config.deterministic and torch.cuda.is_available() and limits.has_kernels("cuda")
+        return "cuda" if is_usable else "cpu"
     limits.check_device("--device", config.device, config)
     return config.device
 

@@ -1,5 +1,6 @@
 """Makes the run's env to learn what it is. If it is a batched simulator, that one is kept to train on."""
 
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -11,18 +12,22 @@ from axiomrl.envs.maker import EnvMaker
 from axiomrl.envs.source import EnvSource
 from axiomrl.envs.traits import Traits, inspect_one, load_counting_threads, start_simulator
 from axiomrl.errors import SettingsError, failures_of
-from axiomrl.experiment.preparing import limits, placement
+from axiomrl.experiment.preparing import placement
 from axiomrl.runtime.processes.host import LEARNER_ENVIRONMENT
 from axiomrl.runtime.processes.isolated import Probe, call_isolated
 from axiomrl.sampling.global_random import PrivateGlobals, seeded_after
 from axiomrl.simulator.torch_state import adopt_torch_state
 from axiomrl.sources.simulator import simulator_device
 
+log = logging.getLogger(__name__)
+
 
 def probe(config: Config, cleanup: ExitStack, agent_order: Iterable[str] = ()) -> tuple[EnvSource, Any]:
     """The env's source, and a simulator as a Runner takes it, or None. `cleanup` ends that simulator."""
     with failures_of(f"starting {config.env}"):
         maker = EnvMaker.of(config, placement.worker_count(config), agent_order=agent_order)
+        for notice in maker.family.notices():
+            log.warning("%s", notice)
         if config.simulator is False or config.ray or config.dataset or not maker.may_step_tensors:
             source, simulator = _for_workers(maker, config), None
         else:
@@ -50,7 +55,6 @@ def _for_workers(maker: EnvMaker, config: Config) -> EnvSource:
 
 
 def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[EnvSource, Any]:
-    limits.check_env_count(config)
     count = placement.simulator_envs(config) // config.learners
     start = partial(start_simulator, maker, config, count, simulator_device(placement.device_of(config)))
     try:

@@ -3,49 +3,62 @@
 import logging
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.config.extras import load_feature
-from axiomrl.config.files import as_yaml, lasting_settings, read_stored_settings
 from axiomrl.config.imports import being_imported, import_object
-from axiomrl.config.own_settings import settings_of
-from axiomrl.config.settings import Config, ModelSettings, flag, own_fields
+from axiomrl.config.settings import Config
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.evaluation import on_evaluation_env
-from axiomrl.experiment.preparing import layering
+from axiomrl.experiment.preparing import layering, limits
 from axiomrl.experiment.preparing.blueprint import blueprint_of
 from axiomrl.experiment.preparing.probing import probe, probe_only
 from axiomrl.experiment.preparing.refusals import check_combination, check_settings
+from axiomrl.experiment.preparing.resuming import (
+    MODEL_SETTINGS,
+    announced_changes,
+    lifelong_own,
+    refuse_changes,
+    resume_point,
+    resumed_config,
+    why_it_is_over,
+)
+from axiomrl.experiment.preparing.trust import vet_code
 from axiomrl.learner.pbt import Population
 from axiomrl.models.action_values import QPolicy
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.pipeline import Blueprint
-from axiomrl.storage.checkpoints import Checkpoint, Checkpoints, open_checkpoint
+from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.datasets import read_dataset
-from axiomrl.storage.folder import RunFolder, write_atomically
+from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.holding import Hold
 from axiomrl.storage.summary import standing_at, write_summary
 
 log = logging.getLogger(__name__)
 
-MODEL_SETTINGS = tuple(ModelSettings.model_fields)
-LIFELONG_SETTINGS = ("algo", "env", "init_from", "population", "self_play", "frame_stack", *MODEL_SETTINGS)
-
 
 @dataclass(frozen=True)
 class Setup:
-    folder: RunFolder
-    blueprint: Blueprint
+    """A run that is ready to start. `job` writes through the `hold`."""
+
+    hold: Hold
+    planned: Blueprint | None  # None if it has nothing more to train
     job: TrainingJob
     start: Checkpoint
     simulator: Any = None  # as a Runner takes it
 
+    @property
+    def blueprint(self) -> Blueprint:
+        """Of a run that has more to train."""
+        assert self.planned
+        return self.planned
+
 
 def set_up(given: Config, cleanup: ExitStack) -> Setup:
-    """The folder stays locked until `cleanup` closes."""
+    """The folder stays locked until `cleanup` closes. A resumed run writes nothing until it has learned."""
     for module in being_imported:
         raise SettingsError(
             f'{module} starts a run as it is imported; put that under `if __name__ == "__main__":`'
@@ -55,11 +68,20 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     existed = folder is not None and folder.path.exists()
     if folder and existed:
         cleanup.enter_context(folder.locked())
-    resumed = _resume_point(folder) if folder and existed else None
+    resumed = resume_point(folder, asked) if folder and existed else None
     origin = resumed or (open_checkpoint(asked.init_from) if asked.init_from else None)
-    config = _resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
+    config = resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
+    if folder and resumed and (reason := why_it_is_over(folder, resumed, config)):
+        log.warning("%s", reason)
+        hold, stored = Hold(folder, cleanup), resumed.config.replace(serial=config.serial, wandb=None)
+        return Setup(
+            hold, None, TrainingJob(stored, resumed.policy_map, hold.folder, resumed.changes), resumed
+        )
+    if resumed:
+        log.info("Resuming from step %s.", f"{resumed.counters.steps:,}")
     algorithm = find_algorithm(config.algo)
     config = _fitted(config, algorithm, asked, origin)
+    limits.check_sizes(config)
     if config.extra_loss:
         import_object(config.extra_loss)
     if config.wandb:
@@ -72,7 +94,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     except RunError:
         if folder:
             with nullcontext() if existed else folder.locked():
-                write_summary(standing_at(folder, resumed))
+                write_summary(standing_at(folder, resumed), folder)
         raise
     if source.is_simulator:
         check_settings(config := config.replace(simulator=True), algorithm)
@@ -89,16 +111,18 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     folder = folder or RunFolder.new(config.env, config.algo.rpartition(":")[2])
     if not existed:
         cleanup.enter_context(folder.locked())
-    job = TrainingJob(config, source.policy_map, folder)
+    hold = Hold(folder, cleanup)
+    changes = (*resumed.changes, *announced_changes(resumed, config, asked)) if resumed else ()
+    job = TrainingJob(config, source.policy_map, hold.folder, changes)
     blueprint = replace(blueprint, gateway=cluster.gateway(blueprint, job)) if cluster else blueprint
     start = resumed or job.first_checkpoint(origin, dataset)
-    try:
-        if not resumed:
+    if not resumed:
+        try:
             job.checkpoints.save(start)
-        write_atomically(folder.config, as_yaml(lasting_settings(config)).encode())
-    except OSError as error:
-        raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
-    return Setup(folder, blueprint, job, start, simulator)
+            job.save_settings()
+        except OSError as error:
+            raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
+    return Setup(hold, blueprint, job, start, simulator)
 
 
 def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: Checkpoint | None) -> Config:
@@ -128,68 +152,18 @@ def _with_critic_group(config: Config, algorithm: type[Algorithm], policy_map: P
     return config.replace(critic_keys="critic")
 
 
-def _resume_point(folder: RunFolder) -> Checkpoint | None:
-    checkpoints = Checkpoints(folder)
-    if checkpoints.numbered():
-        checkpoint = checkpoints.newest(set_damaged_aside=True)
-        log.info("Resuming from step %s.", f"{checkpoint.counters.steps:,}")
-        return checkpoint
-    for file in (folder.metrics, folder.config):
-        if file.exists():
-            raise SettingsError(
-                f"{folder.path} holds {file.name} but no checkpoint to resume from, and a new run would "
-                "overwrite it; choose another --run-dir"
-            )
-    return None
-
-
-def _resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> Config:
-    edits = read_stored_settings(folder.config) if folder.config.exists() else {}
-    stored = checkpoint.config.model_dump()
-    edits = {name: value for name, value in edits.items() if name not in stored or value != stored[name]}
-    config = layering.for_resumed_run(asked, Config.stored(stored | edits))
-    advice = "Leave it out to resume, or choose another --run-dir."
-    _refuse_changes(config, checkpoint.config, LIFELONG_SETTINGS, advice)
-    if gone := checkpoint.config.own.keys() - own_fields(config.algo).keys() - asked.own.keys():
-        log.warning("Leaving out %s, which the algorithm no longer has.", ", ".join(sorted(gone)))
-    config = Config.stored(config.model_dump(exclude=gone)).completed()
-    _refuse_changes(config, checkpoint.config, _lifelong_own(config.algo, checkpoint), advice)
-    return config
-
-
-def _lifelong_own(algo: str, checkpoint: Checkpoint) -> tuple[str, ...]:
-    """Those of the algorithm's own settings that it cannot change from that checkpoint's."""
-    declared = settings_of(find_algorithm(algo))
-    return tuple(name for name, each in declared.items() if each.lifelong and name in checkpoint.config.own)
-
-
 def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
+    has_own_env = "env" in asked.model_fields_set
+    if asked.no_code and asked.dataset and not has_own_env:
+        raise SettingsError(f"--no-code refuses the env that the dataset {asked.dataset} names; give --env")
     asked = layering.with_env_of_dataset(asked)
     if origin is None:
         return layering.for_new_run(asked, {}).completed()
-    inherited = (*MODEL_SETTINGS, *_lifelong_own(asked.algo, origin))
+    vet_code(origin.config, {"encoder"} - asked.model_fields_set, asked.init_from, asked.no_code)
+    inherited = (*MODEL_SETTINGS, *lifelong_own(asked.algo, origin))
     config = layering.for_new_run(asked, origin.config.model_dump(include=set(inherited))).completed()
-    _refuse_changes(config, origin.config, inherited, "Leave it out to use --init-from.")
+    refuse_changes(config, origin.config, inherited, "Leave it out to use --init-from.")
     return config
-
-
-def _refuse_changes(config: Config, earlier: Config, names: tuple[str, ...], advice: str) -> None:
-    for name in names:
-        now, then = getattr(config, name), getattr(earlier, name)
-        moved = (
-            name in ("env", "encoder", "algo")
-            and Path(now).is_absolute()
-            and Path(now).name == Path(then).name
-        )
-        if now != then and not moved:
-            raise SettingsError(
-                f"{name} cannot change: the weights were trained with {flag(name)} {_typed(then)}, "
-                f"not {_typed(now)}. {advice}"
-            )
-
-
-def _typed(value: Any) -> str:
-    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def _check_evaluation(config: Config, source: EnvSource) -> None:

@@ -28,7 +28,9 @@ class Launcher(Protocol):
         """The sweep is ending, perhaps before its runs."""
 
 
-def start_process(run: SeedRun, cpus: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
+def start_process(
+    run: SeedRun, cpus: Sequence[int] = (), variables: dict[str, str] | None = None
+) -> "subprocess.Popen[bytes]":
     """It ends with this process, so that no second start finds the folder still in use."""
     parent = os.getpid()
 
@@ -39,7 +41,12 @@ def start_process(run: SeedRun, cpus: Sequence[int] = ()) -> "subprocess.Popen[b
 
     with run.log.open("ab") as log:
         return subprocess.Popen(
-            run.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, preexec_fn=prepare
+            run.command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            preexec_fn=prepare,
+            env=os.environ | (variables or {}),
         )
 
 
@@ -56,7 +63,7 @@ def stop_processes(*processes: "subprocess.Popen[bytes]") -> None:
 
 
 class LocalLauncher:
-    """Gives each run CPUs of its own, to which that run then sizes itself."""
+    """Gives each run a share of the CPUs, to which it then sizes itself, and the GPUs in turn."""
 
     def __init__(self, spec: Spec, runs: int) -> None:
         cpus = linux.granted_cpus()
@@ -64,13 +71,24 @@ class LocalLauncher:
         if each > cpus:
             raise SettingsError(f"cpus_per_run is {each}, but only {cpus} CPUs are granted")
         self.capacity = min(cpus // each, spec.parallel or cpus)
-        allowed = linux.allowed_cpus()
-        self._free = [allowed[share * each :][:each] for share in range(self.capacity)]
-        self._running: dict[SeedRun, tuple[subprocess.Popen[bytes], list[int]]] = {}
+        self._each, self._own_cpus = (
+            each,
+            linux.own_cpus(),
+        )  # under a quota none is ours, and no run is pinned
+        named = spec.settings | spec.grid | spec.search
+        places_itself = named.keys() & {"learners", "inference_devices"} or "cuda:" in str(
+            named.get("device")
+        )
+        self._gpus = [] if places_itself else linux.visible_gpus()
+        self._free = list(range(self.capacity))[::-1]
+        self._running: dict[SeedRun, tuple[subprocess.Popen[bytes], int]] = {}
 
     def start(self, run: SeedRun) -> None:
-        cpus = self._free.pop()
-        self._running[run] = start_process(run, cpus), cpus
+        share, variables = self._free.pop(), {linux.SWEEPS_SHARE: str(self._each)}
+        if len(self._gpus) > 1:
+            variables["CUDA_VISIBLE_DEVICES"] = self._gpus[share % len(self._gpus)]
+        cpus = self._own_cpus[share * self._each :][: self._each]
+        self._running[run] = start_process(run, cpus, variables), share
 
     def has_ended(self, run: SeedRun) -> bool:
         if ended := self._running[run][0].poll() is not None:

@@ -1,17 +1,19 @@
 """What a sweep file may say."""
 
 import math
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError, model_validator
 
 from axiomrl.config.files import read_mapping, spelled_keys
 from axiomrl.config.settings import Config, Settings
-from axiomrl.config.types import Count, OneOrMany, PathText, Whole
+from axiomrl.config.types import BUILT_IN_ALGORITHMS, Count, OneOrMany, PathText, Whole
 from axiomrl.errors import SettingsError, nearest
 
 MOST_TRIALS = 100_000
+USUAL_METRICS = ["episode_return", "episode_length", "eval_return", "steps_per_second", "frames_per_second"]
 OWN_SETTINGS = {"seed": "seeds", "run_dir": "dir"}
 Options = Annotated[list[Any], Field(min_length=1)]
 
@@ -21,11 +23,24 @@ class Range(Settings):
     high: int | float
     log: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_our_keys(cls, given: Any) -> Any:
+        for key in given.keys() - cls.model_fields.keys() if isinstance(given, dict) else ():
+            raise ValueError(f"a range has `low`, `high` and `log`, and no `{key}`")
+        return given
+
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
         if self.low >= self.high or (self.log and self.low <= 0):
             raise ValueError("low must be under high, and above 0 on a log scale")
         return self
+
+
+Among = Annotated[
+    Annotated[Range, Tag("range")] | Annotated[Options, Tag("list")],
+    Discriminator(lambda given: "range" if isinstance(given, dict | Range) else "list"),
+]
 
 
 class Spec(BaseModel):
@@ -35,7 +50,7 @@ class Spec(BaseModel):
     settings: dict[str, Any] = {}
     seeds: Annotated[tuple[Whole, ...], OneOrMany, Field(min_length=1)] = (0,)
     grid: dict[str, Options] = {}
-    search: dict[str, Range | Options] = {}
+    search: dict[str, Among] = {}
     trials: Annotated[Count, Field(le=MOST_TRIALS)] = 20
     prune: bool = True
     storage: str | None = None
@@ -62,9 +77,26 @@ class Spec(BaseModel):
             )
         for name, values in {**self.grid, **self.search}.items():
             for value in (values.low, values.high) if isinstance(values, Range) else values:
-                self.checked(name, value)
+                if not isinstance(self.checked(name, value), int | float) and isinstance(values, Range):
+                    raise ValueError(f"{name} is not one number, so it takes a list of options, and no range")
+        self._check_metric()
         self.checked("seed", 0)
         return self
+
+    def _check_metric(self) -> None:
+        """Catches a slip in one of the usual names. Any other is looked for once a run has reported."""
+        is_built_in = (
+            self.settings.get("algo", "appo") in BUILT_IN_ALGORITHMS and "config" not in self.settings
+        )
+        if (
+            is_built_in
+            and self.metric not in USUAL_METRICS
+            and get_close_matches(self.metric, USUAL_METRICS, cutoff=0.85)
+        ):
+            raise ValueError(f"no run has the metric {self.metric!r}{nearest(self.metric, USUAL_METRICS)}")
+        named = {*self.settings, *self.grid, *self.search}
+        if self.metric == "eval_return" and not named & {"eval_every", "dataset", "config"}:
+            raise ValueError("the metric eval_return needs eval_every among the settings")
 
     def checked(self, name: str, value: Any) -> Any:
         """A value of a setting, as a run would take it. An algorithm's own must suit each that is tried."""

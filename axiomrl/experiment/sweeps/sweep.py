@@ -4,23 +4,25 @@ import json
 import logging
 import math
 import time
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 
 from axiomrl.config.extras import load_feature
-from axiomrl.errors import RunError, SettingsError
+from axiomrl.errors import RunError, SettingsError, nearest
 from axiomrl.experiment.sweeps.grid import Grid, Strategy
 from axiomrl.experiment.sweeps.launcher import Launcher, LocalLauncher
+from axiomrl.experiment.sweeps.record import no_value_of, record_or_check
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.trials import SeedRun, State, Trial
 from axiomrl.storage.curves import points
-from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
+from axiomrl.storage.folder import RunFolder, write_atomically
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
-FIXED = {"settings", "seeds", "metric", "minimize"}  # or scores would not compare
+MOST_FRUITLESS_STARTS = 3  # of a run that is stopped from outside each time, before it gets any further
 
 
 def sweep(spec: Spec) -> list[Trial]:
@@ -34,7 +36,7 @@ def sweep(spec: Spec) -> list[Trial]:
         else load_feature("submitit")(spec)
     )
     with folder.locked(), closing(launcher):
-        _record_or_check(spec, folder)
+        record_or_check(spec, folder)
         log.info(
             "Sweeping %d trials of %d seeds in %s, %d runs at a time.",
             trials,
@@ -55,12 +57,15 @@ class Scheduler:
         self._open: dict[Path, Trial] = {}
         self._waiting: list[SeedRun] = []
         self._running: list[SeedRun] = []
+        self._log_sizes: dict[SeedRun, int] = {}  # at its latest start
+        self._stops: Counter[tuple[SeedRun, int]] = Counter()  # by how many reports it had
 
     def run(self) -> None:
         while True:
             while len(self._running) < self._launcher.capacity and (self._waiting or self._open_next()):
                 if self._waiting:
                     self._running.append(self._waiting.pop(0))
+                    self._log_sizes[self._running[-1]] = self._running[-1].log_size
                     self._launcher.start(self._running[-1])
             if not self._open:
                 return
@@ -85,16 +90,38 @@ class Scheduler:
         for run in runs:
             if run in self._running and self._launcher.has_ended(run):
                 self._running.remove(run)
-                if not run.has_finished:
-                    return self._end(trial, "failed", _why_it_failed(run))
+                if not run.has_finished and (cause := self._failure_or_restart(run)):
+                    return self._end(trial, "failed", f"{cause} (see {run.log})")
         if any(run in self._running or run in self._waiting for run in runs):
             return self._end(trial, "pruned") if self._strategy.prunes(trial) else None
         curves = [points(run.dir, self._spec.metric) for run in runs]
         if not all(map(len, curves)):
-            return self._end(trial, "failed", f"a run has no value of {self._spec.metric}")
+            self._refuse_unknown_metric(runs[0])
+            return self._end(trial, "failed", no_value_of(self._spec.metric))
         trial.scores = [float(curve[-1, 2]) for curve in curves]
         trial.score = fmean(trial.scores)
         return self._end(trial, "finished")
+
+    def _failure_or_restart(self, run: SeedRun) -> str:
+        """Why a run that has ended early failed. One that was preempted or killed waits to resume instead."""
+        if failure := run.failure_since(self._log_sizes[run]):
+            return failure
+        self._stops[place := (run, len(run.reports))] += 1
+        if self._stops[place] >= MOST_FRUITLESS_STARTS:
+            return f"it was stopped {MOST_FRUITLESS_STARTS} times without getting further"
+        log.info("%s was stopped, and will resume.", run.dir)
+        self._waiting.insert(0, run)
+        return ""
+
+    def _refuse_unknown_metric(self, run: SeedRun) -> None:
+        """Before more is trained in vain. The trial stays open, to be scored once the name is mended."""
+        metric, known = self._spec.metric, {name for report in run.reports for name in report}
+        has_scores = any(trial.state == "finished" for trial in Trial.all_in(self._folder))
+        if metric not in {*known, "eval_return"} and not has_scores:
+            raise SettingsError(
+                f"{run.dir} has no metric {metric!r}{nearest(metric, list(known)) or '.'} "
+                "Mend `metric`, and the sweep goes on from there."
+            )
 
     def _end(self, trial: Trial, state: State, cause: str = "") -> None:
         for run in self._runs(trial):
@@ -124,24 +151,3 @@ def _ranked(spec: Spec, folder: Path) -> list[Trial]:
     if trials[0].state == "finished":
         write_atomically(folder / "best.yaml", trials[0].settings_file.read_bytes())
     return trials
-
-
-def _record_or_check(spec: Spec, folder: RunFolder) -> None:
-    file = folder.path / "sweep.json"
-    if folder.is_run:
-        raise SettingsError(f"{folder.path} is a run; give the sweep another `dir`")
-    record = spec.model_dump(mode="json", include=FIXED) | {"search": spec.model_dump(mode="json")["search"]}
-    if file.exists():
-        earlier = json.loads(file.read_bytes())
-        for name in (name for name, value in record.items() if earlier[name] != value):
-            raise SettingsError(
-                f"the sweep in {folder.path} has other `{name}`; change it back, or give another `dir`"
-            )
-    else:
-        write_atomically(file, json.dumps({"format_version": FORMAT_VERSION} | record, indent=2).encode())
-
-
-def _why_it_failed(run: SeedRun) -> str:
-    lines = run.log.read_text(errors="replace").splitlines() if run.log.exists() else []
-    error = next((line for line in reversed(lines) if line.startswith("error: ")), "error: it was stopped")
-    return f"{error.removeprefix('error: ')} (see {run.log})"

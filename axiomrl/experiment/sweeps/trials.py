@@ -2,21 +2,22 @@
 
 import json
 import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from axiomrl.config.files import as_yaml
+from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config
 from axiomrl.experiment.preparing.layering import standalone
-from axiomrl.storage.folder import RunFolder, write_atomically
+from axiomrl.storage.folder import RunFolder, read_json, read_lines, status_of, write_atomically
 
 State = Literal["running", "finished", "pruned", "failed"]
 
 
 @dataclass
 class Trial:
-    dir: Path
+    dir: Path = field(default_factory=Path)  # not stored, so that a sweep can be moved
+    _: KW_ONLY
     number: int
     params: dict[str, Any]  # the settings that vary
     state: State = "running"
@@ -26,7 +27,7 @@ class Trial:
 
     @classmethod
     def read(cls, folder: Path) -> "Trial":
-        return cls(folder, **json.loads((folder / "trial.json").read_bytes()))
+        return replace(read_json(folder / "trial.json", cls), dir=folder)
 
     @classmethod
     def all_in(cls, sweep: Path) -> list["Trial"]:
@@ -36,7 +37,7 @@ class Trial:
     @classmethod
     def open(cls, sweep: Path, number: int, params: dict[str, Any], settings: dict[str, Any]) -> "Trial":
         """The one of that number, which is made if it is new."""
-        trial = cls(sweep / f"trial-{number}", number, params)
+        trial = cls(sweep / f"trial-{number}", number=number, params=params)
         if (trial.dir / "trial.json").exists():
             return cls.read(trial.dir)
         content = as_yaml(standalone(Config(**settings | params)))
@@ -75,6 +76,7 @@ class SeedRun:
         flags = {"config": self.trial_dir / "settings.yaml", "seed": self.seed, "run-dir": self.dir}
         return [
             sys.executable,
+            "-P",  # or a random.py in the working folder would be taken for the standard one
             "-m",
             "axiomrl.cli.run",
             *(f"--{name}={value}" for name, value in flags.items()),
@@ -82,5 +84,28 @@ class SeedRun:
 
     @property
     def has_finished(self) -> bool:
-        summary = RunFolder(self.dir).summary
-        return summary.exists() and json.loads(summary.read_bytes())["status"] == "finished"
+        """Whether its summary says so."""
+        return status_of(RunFolder(self.dir)) == "finished"
+
+    @property
+    def reports(self) -> list[dict[str, Any]]:
+        """The lines of its metrics."""
+        return read_lines(RunFolder(self.dir).metrics)
+
+    @property
+    def log_size(self) -> int:
+        """In bytes."""
+        return self.log.stat().st_size if self.log.exists() else 0
+
+    def failure_since(self, log_size: int) -> str:
+        """The error that it has printed since its log had that size. Empty if it was only stopped."""
+        lines = (
+            self.log.read_bytes()[log_size:].decode(errors="replace").splitlines()
+            if self.log.exists()
+            else []
+        )
+        errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+        has_raised = (
+            status_of(RunFolder(self.dir)) != "interrupted" and "Traceback (most recent call last):" in lines
+        )
+        return errors[-1] if errors else lines[-1] if has_raised else ""

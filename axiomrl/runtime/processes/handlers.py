@@ -4,9 +4,11 @@ import os
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_HANGUP = () if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else (signal.SIGHUP,)  # not under nohup
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGXCPU, *_HANGUP)
 
 _replaced: dict[int, Any] = {}  # the handlers that were there before ours
 
@@ -14,12 +16,15 @@ _replaced: dict[int, Any] = {}  # the handlers that were there before ours
 @contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
     previous = {number: signal.signal(number, handler) for number in numbers}
-    _replaced.update(previous)
+    outermost = previous.keys() - _replaced.keys()
+    _replaced.update({number: previous[number] for number in outermost})
     try:
         yield
     finally:
-        for number in previous:
-            signal.signal(number, _replaced.pop(number))
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
+        for number in outermost:
+            _replaced.pop(number, None)
 
 
 @contextmanager
@@ -28,6 +33,12 @@ def leaving_stops_to_the_runner() -> Iterator[None]:
     with handling(STOP_SIGNALS, lambda *_: None):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         yield
+
+
+def silence(stream: TextIO) -> None:
+    """Sends all further output to nowhere. A write that is blocked goes there too, once a signal wakes it."""
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def _hold() -> None:

@@ -25,6 +25,7 @@ from axiomrl.shared.memory import Descriptor
 from axiomrl.shared.messages import Fault
 
 Result = TypeVar("Result")
+NEVER = 1e8  # seconds; timers refuse much more
 HUNG = 1  # the code with which faulthandler exits
 
 
@@ -106,7 +107,7 @@ def _answer(
     os.setpgid(0, 0)
     linux.die_with_parent(parent)
     with as_child(what, notices):
-        faulthandler.dump_traceback_later(timeout, exit=True)
+        faulthandler.dump_traceback_later(min(timeout, NEVER), exit=True)
         try:
             result, kept = function()
         except SettingsError as error:

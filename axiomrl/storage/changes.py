@@ -1,0 +1,36 @@
+"""The settings that a run changed as it resumed, each with its step."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+from axiomrl.config.files import lasting_settings
+from axiomrl.config.settings import Config
+
+# A score from before a change of one of these says nothing beside one from after it.
+OF_THE_TASK = {"env_kwargs", "wrappers", "dataset"}
+OF_EVALUATION = {"eval_env", "eval_env_kwargs"}
+
+
+class Change(TypedDict):
+    """One line of changes.jsonl."""
+
+    steps: int
+    setting: str
+    old: Any
+    new: Any
+
+
+def changes_between(old: Config, new: Config, steps: int) -> list[Change]:
+    """Those of all settings that a run stores."""
+    before, after = lasting_settings(old), lasting_settings(new)
+    return [
+        Change(steps=steps, setting=name, old=before[name], new=value)
+        for name, value in after.items()
+        if name in before and before[name] != value
+    ]
+
+
+def task_began(changes: Sequence[Change], evaluated: bool = False) -> int:
+    """The step after which the task, and if `evaluated` also the evaluation's, has been the same; or -1."""
+    names = OF_THE_TASK | (OF_EVALUATION if evaluated else set())
+    return max((each["steps"] for each in changes if each["setting"] in names), default=-1)

@@ -1,0 +1,67 @@
+"""A run's evaluations, and the best.pt that they choose."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from axiomrl.storage.changes import Change, task_began
+from axiomrl.storage.checkpoints import Checkpoints
+from axiomrl.storage.folder import RunFolder, read_lines, write_atomically, write_lines
+
+Result = dict[str, float]
+
+
+class Evaluations:
+    """Only the scores on the run's present task count. After a change of it, a line says `task_began`."""
+
+    def __init__(self, folder: RunFolder, changes: Sequence[Change]) -> None:
+        self._folder, self.checkpoints = folder, Checkpoints(folder)
+        began = task_began(changes, evaluated=True)
+        self._mark = {"task_began": began} if began >= 0 else {}
+
+    def scores(self) -> dict[int, float]:
+        """By steps."""
+        lines = (line for line in read_lines(self._folder.evaluations) if "mean_return" in line)
+        own = self._mark.get("task_began")
+        return {line["steps"]: line["mean_return"] for line in lines if line.get("task_began") == own}
+
+    def waiting(self) -> list[Path]:
+        """The copies of the checkpoints that are still to be evaluated, the oldest first."""
+        files = (file for file in self._folder.unevaluated.glob("*.pt") if file.stem.isdigit())
+        return sorted(files, key=lambda file: int(file.stem))
+
+    def enqueue(self, steps: int, checkpoint: Path) -> None:
+        """Has it evaluated, unless it has been."""
+        if steps not in self.scores():
+            self._folder.unevaluated.mkdir(exist_ok=True)
+            write_atomically(self._folder.unevaluated / f"{steps}.pt", checkpoint.read_bytes())
+
+    def add(self, result: Result) -> None:
+        """Writes its line."""
+        with self._folder.evaluations.open("a") as lines:
+            lines.write(json.dumps(result | self._mark) + "\n")
+
+    def keep_if_best(self, steps: int, content: bytes) -> None:
+        """Makes the checkpoint of those steps best.pt, if it has scored as well as that."""
+        scores, best = self.scores(), self.checkpoints.read_best()
+        if best and best.counters.steps not in scores:
+            self.checkpoints.retire_best(best, "has no evaluation to compare")
+        if scores[steps] >= (scores.get(best.counters.steps, -math.inf) if best else -math.inf):
+            write_atomically(self.checkpoints.best, content)
+
+    def go_back_to(self, steps: int) -> None:
+        """Drops what lies beyond the checkpoint that a run goes on from. A later best.pt is kept aside."""
+        lines = read_lines(self._folder.evaluations)
+        if beyond := [line for line in lines if max(line["steps"], line.get("task_began", 0)) > steps]:
+            write_lines(self._folder.evaluations, [line for line in lines if line not in beyond])
+        for file in self.waiting():
+            if int(file.stem) > steps:
+                file.unlink()
+        if (best := self.checkpoints.read_best()) and best.counters.steps > steps:
+            self.checkpoints.retire_best(best, f"lies beyond step {steps:,}")
+            scores = self.scores()
+            _, stand_in = max(
+                (scores.get(at, -math.inf), at, path) for at, path in self.checkpoints.numbered()
+            )[1:]
+            write_atomically(self.checkpoints.best, stand_in.read_bytes())
