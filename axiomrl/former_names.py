@@ -21,6 +21,7 @@ MOVED: dict[str, dict[str, str]] = {
     "models.distributions": {"Choices:Categorical": "models.distributions"},
     "models.explorers": {"NoisyHead:DeterministicHead": "models.explorers"},
     "models.layers": {"ACTIVATIONS Dense MLP use_plain_layers": "models.dense"},
+    "models.normalizer": {"Normalizer": "models.inputs"},
     "models.policy": {"Judgement:PolicyOutput": "models.policy"},
     "models.ranks": {"summed": "device.collectives"},
 }

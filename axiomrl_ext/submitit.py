@@ -28,6 +28,8 @@ ENDED_STATES = (
     "DEADLINE",
 )
 UNSURE_STATES = ("PREEMPTED", "UNKNOWN")
+# SLURM signals every process of a job. A run saves on this one, but would die of submitit's own.
+WARNING_SIGNAL = "USR1"
 QUEUE_SECONDS = 10  # between two questions about one job
 
 
@@ -60,8 +62,7 @@ class SlurmLauncher:
         } | (spec.submitit or {})
         self._cluster, self.capacity = str(options.pop("cluster", "slurm")), spec.parallel or PARALLEL
         self._logs = expanded(spec.dir).absolute() / "submitit"
-        # SLURM signals every process of a job. A run saves on this one, but would die of submitit's own.
-        os.environ["SUBMITIT_PREEMPT_SIGNAL"] = submitit.JobEnvironment.USR_SIG = "USR1"
+        submitit.JobEnvironment.USR_SIG = WARNING_SIGNAL
         try:
             requeues = {f"{self._cluster}_max_num_timeout": MOST_REQUEUES}
             self._executor = submitit.AutoExecutor(self._logs, self._cluster, **requeues)
@@ -82,6 +83,7 @@ class SlurmLauncher:
                 return
         try:
             with clean_env():  # or a sweep that is itself a job would lend its own SLURM variables
+                os.environ["SUBMITIT_PREEMPT_SIGNAL"] = WARNING_SIGNAL
                 self._jobs[run] = self._executor.submit(SeedJob(run))
         except submitit.core.utils.FailedJobError as error:
             raise SettingsError(f"the job was refused: {error}") from None

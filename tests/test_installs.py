@@ -14,9 +14,8 @@ import pytest
 from tests.running import ROOT, isolated
 
 pytestmark = pytest.mark.thorough
-EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"].keys() - {
-    "dev"
-}
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"].keys() - {"dev"}
 TORCH = next(
     line for line in (ROOT / "constraints.txt").read_text().splitlines() if line.startswith("torch==")
 )
@@ -111,13 +110,34 @@ def test_with_no_extra_it_trains_from_a_preset_evaluates_and_names_what_is_missi
     assert refused.returncode == 2 and "needs the mujoco extra" in refused.stderr
 
 
-def test_it_installs_and_learns_under_conda(built, tmp_path):
+def under_conda(folder, *packages):
     assert shutil.which("micromamba"), "this check needs micromamba on the PATH"
     create = ("micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
-    conda = Venv(tmp_path / "conda", maker=(*create, "python=3.11", "pip", "--prefix"))
+    return Venv(folder, maker=(*create, "python=3.11", "pip", *packages, "--prefix"))
+
+
+def test_it_installs_and_learns_under_conda(built, tmp_path):
+    conda = under_conda(tmp_path / "conda")
     conda.pip("install", built[0], TORCH)
     conda.output("axiomrl-run --algo appo --num-workers 32 --total-steps 100_000 --run-dir pole")
     assert json.loads(conda.output("axiomrl eval pole --json"))["mean_return"] > 100
+
+
+def test_it_trains_and_exports_on_the_lowest_versions_that_it_declares(built, tmp_path):
+    extras = PROJECT["optional-dependencies"]
+    ranges = PROJECT["dependencies"] + extras["onnx"] + extras["wandb"]
+    lowest = {each.partition(">=")[0]: each.partition(",")[0].replace(">=", "==") for each in ranges}
+    # conda-forge's torch, since PyPI's brings gigabytes of CUDA.
+    venv = under_conda(tmp_path / "conda", lowest.pop("torch").replace("torch==", "pytorch-cpu="))
+    venv.pip("install", built[0], *lowest.values())
+    venv.output("axiomrl-run --total-steps 100_000 --run-dir appo --wandb trial")
+    assert json.loads(venv.output("axiomrl eval appo --json"))["mean_return"] > 100
+    others = {"gru": "--rnn gru", "dqn": "--algo dqn", "sac": "--algo sac --env Pendulum-v1"}
+    for name, flags in others.items():
+        venv.output(f"axiomrl-run {flags} --total-steps 6000 --max-seconds 5 --run-dir {name}")
+    for name in ("appo", *others):
+        for suffix in ("pt2", "onnx"):
+            venv.output(f"axiomrl export {name} --output {name}.{suffix}")
 
 
 @pytest.mark.parametrize("extra", sorted(EXTRAS))

@@ -29,7 +29,7 @@ OTHERS_FLAGS = {
     "--generate",
 }
 OTHERS_FLAGS |= {"--exclude", "--nodes", "--ntasks-per-node", "--block"}
-OTHERS_FLAGS |= {"--only", "--timed-seconds", "--peers", "--minutes", "--shrink"}
+OTHERS_FLAGS |= {"--only", "--timed-seconds", "--peers", "--minutes", "--shrink", "--probe-size"}
 SHORT = "--total-steps 12_000 --max-seconds 3"
 MAZE = """
 import gymnasium as gym
@@ -86,7 +86,7 @@ def test_links_lead_somewhere_and_flags_exist(page):
         text = re.sub(r"(?m)^\|[^|]*\|", "", text)
     ours = {word for line in current() for word in line.split() if word.startswith("--")}
     named = set(re.findall(r"(?<![\w!-])--[a-z][\w-]*", text))
-    assert {each for each in named - OTHERS_FLAGS if each.replace("--no-", "--") not in ours} == set()
+    assert {each for each in named - OTHERS_FLAGS if not ours & {each, each.replace("--no-", "--")}} == set()
     for program, *arguments in commands(page):
         if program == "axiomrl-run" and arguments != ["--help"]:
             assert parse_flags(arguments).given()

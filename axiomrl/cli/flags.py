@@ -12,7 +12,6 @@ from pydantic.fields import FieldInfo
 from axiomrl.config.files import read_mapping
 from axiomrl.config.paths import expanded
 from axiomrl.config.settings import EVERYDAY, GROUPS, Config, flag, own_fields
-from axiomrl.experiment.preparing.trust import vet_code
 from axiomrl.storage.folder import RunFolder
 
 NoCode = Annotated[bool, tyro.conf.FlagCreatePairsOff]  # or it would also be --no-no-code
@@ -66,15 +65,21 @@ def _algorithm_of(flags: dict[str, Any]) -> str:
         (read_mapping(file).get("algo") for file in files if file.is_file()), None
     )
     if named and flags.get("no_code") and "algo" not in flags:
-        vet_code(Config(algo=named), ["algo"], flags["config"], no_code=True)
+        _refuse_others_algorithm(Config(algo=named), flags["config"])
     if named or not ("run_dir" in flags and RunFolder(flags["run_dir"]).is_run):
         return Config(algo=named).algo if named else ""
     from axiomrl.storage.checkpoints import open_checkpoint  # which alone holds a class that was pickled
 
     config = open_checkpoint(flags["run_dir"]).config
     if flags.get("no_code"):
-        vet_code(config, ["algo"], flags["run_dir"], no_code=True)
+        _refuse_others_algorithm(config, flags["run_dir"])
     return config.algo
+
+
+def _refuse_others_algorithm(config: Config, whose: str) -> None:
+    from axiomrl.experiment.preparing.trust import vet_code  # imports gymnasium, which --help can do without
+
+    vet_code(config, ["algo"], whose, no_code=True)
 
 
 def as_flags(settings: dict[str, Any]) -> list[str]:

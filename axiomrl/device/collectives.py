@@ -1,4 +1,4 @@
-"""Sums over the learners of a data-parallel run. In any other process a sum has one term."""
+"""Sums and maxima over the learners of a data-parallel run. In any other process each has one term."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,6 +36,14 @@ def summed(*tensors: Tensor) -> list[Tensor]:
         distributed.all_reduce(flat)
     pieces = flat.split([each.numel() for each in tensors])
     return [piece.view(each.shape) for piece, each in zip(pieces, tensors, strict=True)]
+
+
+def largest(tensor: Tensor) -> Tensor:
+    """Overwrites the tensor with the maximum of all learners', and returns it."""
+    if _has_joined:
+        with _together():
+            distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
+    return tensor
 
 
 def wait_for_all() -> None:

@@ -12,7 +12,7 @@ from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.dense import dense
 from axiomrl.models.explorers import DeterministicHead, DuelingHead, SquashedHead, best_allowed
 from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors, Trunk
-from axiomrl.models.reward_unit import RewardUnit
+from axiomrl.models.value_scales import RewardUnit
 
 
 class QPolicy(Policy):

@@ -16,9 +16,9 @@ from axiomrl.models.critic_keys import critic_only_parts
 from axiomrl.models.dense import use_plain_layers
 from axiomrl.models.distributions import ActionHead
 from axiomrl.models.encoders import make_encoder
-from axiomrl.models.inputs import Input, make_input
+from axiomrl.models.inputs import Input, Normalizer, make_input
 from axiomrl.models.layers import initialized, joined, project
-from axiomrl.models.normalizer import Normalizer, ReturnNormalizer
+from axiomrl.models.value_scales import ReturnNormalizer
 
 
 class Decision(NamedTuple):

@@ -48,6 +48,8 @@ class Evaluations:
         if best and best.counters.steps not in scores:
             self.checkpoints.retire_best(best, "has no evaluation to compare")
         if scores[steps] >= (scores.get(best.counters.steps, -math.inf) if best else -math.inf):
+            if best and steps > self._mark.get("task_began", -1) >= best.counters.steps:
+                self.checkpoints.retire_best(best, "is from before the task changed")
             write_atomically(self.checkpoints.best, content)
 
     def go_back_to(self, steps: int) -> None:

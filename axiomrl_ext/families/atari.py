@@ -63,9 +63,8 @@ class Atari(EnvFamily):
                 "the atari family takes screens only; for RAM, name a function that makes the env"
             )
         frames = gym.wrappers.AtariPreprocessing(env, frame_skip=FRAME_SKIP)
-        return gym.wrappers.FrameStackObservation(
-            frames, STACK, padding_type="zero"
-        )  # as the vector env pads
+        # Padded as the vector env pads.
+        return gym.wrappers.FrameStackObservation(frames, STACK, padding_type="zero")
 
     def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
         from ale_py.vector_env import AtariVectorEnv

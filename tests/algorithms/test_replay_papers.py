@@ -162,7 +162,7 @@ def test_dqn_weighs_each_rows_loss_and_returns_its_td_error():
         advantages, value = network(batch.rows["observation"]).split([3, 1], 1)
         values = value + advantages - advantages.mean(1, keepdim=True)
         missed = (values.gather(1, batch.action.long()).squeeze(1) - batch.reward).abs()
-        descend(optimizer, (batch.weight * torch.where(missed < 1, missed**2 / 2, missed - 0.5)).mean())
+        descend(optimizer, (batch.weight * missed**2 / 2).mean())
         assert_close(errors.abs(), missed, atol=1e-4, rtol=0)
         assert_same(weights_in(library.values), weights_in(network))
 

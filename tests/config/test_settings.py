@@ -40,18 +40,34 @@ def test_files_as_people_write_them_read_as_clean_ones(name, text, newline, enco
         ("num_envs: yes", "num_envs cannot be True"),
         ("lr: .nan", "lr cannot be nan"),
         ("lr: 0,001", "lr cannot be '0,001'"),
+        ("target_return: no", "to leave it unset, write none"),
+        ("total_steps: 500.000", "a point starts a fraction"),
+        ("hidden: [1,024]", "a comma starts a new value"),
+        ("hidden:", "hidden has no value"),
+        ("env_kwargs: {a: 1, a: 2}", "'a' is given twice"),
+        ("""env_kwargs: '{"a": 1, "a": 2}'""", "'a' is given twice"),
+        ("seed: 12345678901234567890123", "seed cannot be"),
+        pytest.param(
+            "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(10)),
+            "its aliases expand",
+            id="aliases",
+        ),
         ("device: gpu", "use auto, cpu, cuda"),
         ("- lr", "name: value"),
         ("lr: [", "line 1"),
         ("config: other.yaml", "cannot name another"),
         ("lr: !!python/object/apply:os.getpid []", "could not determine a constructor"),
-        (codecs.BOM_UTF8 + b"env: caf\xe9", "invalid continuation byte|unexpected end of data"),
+        (codecs.BOM_UTF8 + b"env: caf\xe9", "not text in UTF-8"),
         pytest.param("#" * 1_000_001, "1,000,000 bytes at most", id="huge"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_name_and_the_cause(content, message):
     with pytest.raises(SettingsError, match=f"(?s)séttings.yaml.*({message})"):
         read(content)
+
+
+def test_a_leading_zero_is_no_octal():
+    assert read("seed: 010\nenv_kwargs: {level: 09}") == {"seed": 10, "env_kwargs": {"level": 9}}
 
 
 def test_written_settings_read_back_the_same_and_text_stays_text():

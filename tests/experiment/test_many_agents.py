@@ -80,7 +80,7 @@ def test_self_play_learns_rates_its_past_and_resumes_with_it(capsys):
     assert [each["number"] for each in before["pool"]] == [2, 3, 4]
     assert metrics_of("run")[-1]["rating"] == before["rating"] > 50
     train("Duel", total_steps=2100, eval_every=10**6)
-    assert json.loads(Path("run/evaluations.jsonl").read_text())["win_rate"] > 0
+    assert json.loads(Path("run/evaluations.jsonl").read_text().splitlines()[-1])["win_rate"] > 0
     pool = latest_checkpoint("run")["coach"]["pool"]
     assert [each["number"] for each in pool] == [4, 5, 6]
     assert torch.equal(pool[0]["weights"], before["pool"][-1]["weights"])

@@ -60,6 +60,7 @@ def test_a_damaged_checkpoint_is_passed_over_and_the_curves_have_no_gap_or_overl
     train_serially(**EVERY_BATCH)
     *_, whole, newest = checkpoint_steps("run")
     damage(Path(f"run/checkpoints/step-{newest}.pt"), how)
+    Path("run/checkpoints/best.pt").unlink()  # which may be as new
     with Path("run/metrics.jsonl").open("a") as file:
         file.write('{"steps": 2')
     run = resume(total_steps=400)
@@ -89,7 +90,7 @@ def test_a_kill_during_a_save_leaves_the_earlier_checkpoint(launch):
     first = train_serially()
     run = launch("--total-steps", 400, "--wrappers", f"{__name__}:killed_while_saving")
     assert run.wait() == -9
-    assert Path("run/checkpoints/.partial").exists()
+    assert Path("run/checkpoints/.partial-step-.pt").exists()
     assert checkpoint_steps("run")[-1] == first.steps
     assert resume(wrappers=[]).steps >= 400
 

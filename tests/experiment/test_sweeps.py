@@ -88,6 +88,9 @@ class Pretender:
     def cancel(self, run):
         pass
 
+    def close(self):
+        pass
+
 
 @pytest.fixture
 def no_waiting(monkeypatch):
@@ -126,6 +129,21 @@ def test_a_value_added_to_a_grid_is_the_only_one_to_run(tmp_path, no_waiting):
         spec = Spec(dir=tmp_path, grid={"lr": rates})
         Scheduler(spec, tmp_path, Grid(spec, tmp_path), launcher := Pretender()).run()
     assert [Trial.read(run.trial_dir).params for run in launcher.started] == [{"lr": 0.2}]
+
+
+def test_runs_take_the_gpus_in_turn_and_under_a_quota_are_not_pinned(monkeypatch):
+    monkeypatch.setattr(linux, "granted_cpus", lambda: 3)
+    monkeypatch.setattr(linux, "allowed_cpus", lambda: list(range(64)))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    starts = []
+    monkeypatch.setattr(
+        "axiomrl.experiment.sweeps.launcher.start_process",
+        lambda run, cpus, variables: starts.append((cpus, variables["CUDA_VISIBLE_DEVICES"])),
+    )
+    launcher = LocalLauncher(Spec(dir="x"), runs=3)
+    for seed in range(3):
+        launcher.start(SeedRun(Path(), seed))
+    assert starts == [([], "4"), ([], "6"), ([], "4")]
 
 
 def test_runs_get_disjoint_shares_of_the_granted_cpus(monkeypatch):
@@ -172,6 +190,9 @@ def test_a_preempted_submitit_job_saves_is_requeued_and_resumes(tmp_path):
         ("grid: {lr: [0.1, 1e-1]}", "lr twice"),
         ("grid: {seed: [1, 2]}", "give `seeds`"),
         ("search: {lr: {low: 0, high: 1, log: true}}", "above 0 on a log scale"),
+        ("search: {lr: {min: 0.1, max: 1}}", "has `low`, `high` and `log`, and no `m"),
+        ("search: {hidden: {low: 8, high: 64}}", "takes a list of options"),
+        ("metric: episode_retrun", "did you mean 'episode_return'"),
         ("{grid: {lr: [1]}, search: {gamma: [1]}}", "not both"),
         (
             f"grid: {{epochs: &many {list(range(1, 99))}, rollout: *many, num_envs: *many}}",

@@ -1,6 +1,7 @@
 import logging
 from contextlib import closing
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -12,6 +13,7 @@ from axiomrl.config.settings import Config
 from axiomrl.envs import families
 from axiomrl.envs.maker import EnvMaker
 from axiomrl.envs.source import EnvSource
+from tests.commands import axiomrl_command
 from tests.running import train_serially
 
 FAMILIES = [
@@ -98,3 +100,58 @@ def test_a_doom_timeout_is_a_truncation_with_a_real_screen():
             observation, _, terminated, truncated, _ = env.step(0)
     assert (terminated, truncated) == (False, True)
     assert observation["screen"].shape == (60, 80, 3) and observation["screen"].any()
+
+
+@pytest.mark.parametrize("env", ["Pong-v4", "ale_py:Pong-v4", "ALE/Pong-v5"])
+def test_every_id_of_a_game_starts_alike_in_training_and_alone(env):
+    needs("ale_py")
+    maker = EnvMaker.of(Config(env=env))
+    with closing(maker.single()) as single, closing(maker.vector(1, seed=0, threads=1)) as vector:
+        for stack in (single.reset(seed=0)[0], vector.reset(seed=0)[0][0]):
+            assert stack.shape == (4, 84, 84) and [frame.any() for frame in stack] == [0, 0, 0, 1]
+
+
+def test_an_option_that_changes_a_games_score_is_named_and_play_takes_it(caplog):
+    needs("ale_py")
+    options = {"reward_clipping": True, "max_num_frames_per_episode": 100}
+    train_serially(env="ALE/Pong-v5", env_kwargs=options, num_envs=2, minibatches=1, total_steps=16)
+    assert "a sum of clipped rewards" in caplog.text
+    axiomrl_command("play", "run", "--video", "run.gif", "--episodes", 1)
+    assert Path("run.gif").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("env", "preset"),
+    [
+        ("LunarLander-v3", "box2d"),
+        ("Acrobot-v1", "acrobot"),
+        ("Basic-v1", "vizdoom"),
+        ("MiniGrid-Empty-5x5-v0", "minigrid"),
+        ("CheetahRun-v1", "mujoco"),
+    ],
+)
+def test_envpools_families_get_their_presets(env, preset):
+    needs("envpool")
+    assert families.find_family(f"envpool:{env}", {}).preset == preset
+
+
+def test_envpools_doom_buttons_can_be_let_go():
+    needs("envpool")
+    with closing(EnvMaker.of(Config(env="envpool:Basic-v1")).vector(1, seed=0, threads=1)) as envs:
+        envs.reset()
+        idle = envs.single_action_space.low[None]
+        assert len({envs.step(idle)[-1]["AMMO2"][0] for _ in range(30)}) == 1
+
+
+def test_envpools_games_of_two_are_refused():
+    needs("envpool")
+    with pytest.raises(axiomrl.SettingsError, match="has 2 players"):
+        train_serially(env="envpool:TicTacToe-v1")
+
+
+def test_a_running_doom_has_no_file_that_a_kill_could_leave():
+    needs("vizdoom")
+    with closing(EnvMaker.of(Config(env="VizdoomBasic-v1")).single()) as env:
+        env.reset(seed=0)
+        mapped = [line for line in Path("/proc/self/maps").read_text().splitlines() if "shm/ViZDoom" in line]
+        assert mapped and all(line.endswith("(deleted)") for line in mapped)

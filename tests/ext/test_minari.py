@@ -1,5 +1,8 @@
 import json
+import string
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import minari
@@ -10,6 +13,7 @@ from minari.data_collector import EpisodeBuffer
 
 import axiomrl
 from tests.algorithms.spies import joined, spy_on
+from tests.awkward_envs import Cue
 from tests.commands import axiomrl_command
 from tests.running import ROOT, train_serially, weights_of
 
@@ -135,3 +139,48 @@ def test_a_missing_spoiled_or_mismatched_dataset_is_refused():
         with pytest.raises(axiomrl.SettingsError, match=message):
             train_serially(**{"algo": "bc"} | settings)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("env", ["MiniGrid-Empty-5x5-v0", "VizdoomBasic-v1"])
+def test_minari_recovers_the_env_of_a_familys_recording(env):
+    train_serially(env=env, num_envs=1, minibatches=1, total_steps=8)
+    axiomrl_command("record", "run", "--dataset", "ours-v0", "--episodes", 1)
+    dataset = minari.load_dataset("ours-v0")
+    with closing(dataset.recover_environment()) as recovered:
+        seen = recovered.reset(seed=0)[0]
+    assert all(np.array_equal(seen[key], part[0]) for key, part in dataset[0].observations.items())
+
+
+def test_a_minigrid_dataset_from_minaris_own_collector_is_evaluated():
+    text = spaces.Text(99, charset=string.printable)
+    env = gym.make("minigrid:MiniGrid-Empty-5x5-v0")
+    env = minari.DataCollector(env, observation_space=spaces.Dict({**env.observation_space, "mission": text}))
+    env.reset(seed=0)
+    for action in (2, 2, 1, 2, 2):
+        env.step(action)
+    env.create_dataset("theirs-v0")
+    assert train_serially(**QUICK, algo="bc", dataset="theirs-v0").episode_return == pytest.approx(0.955)
+
+
+@pytest.mark.parametrize("accident", ["nan", "stop", "full disk"])
+def test_a_recording_that_fails_leaves_no_dataset(accident, monkeypatch):
+    def pay(env, action):
+        if env.age > 15 and accident == "stop":
+            raise KeyboardInterrupt
+        return np.nan if env.age > 15 and accident == "nan" else 1
+
+    train_serially(env=Cue)
+    monkeypatch.setattr(Cue, "pay", pay)
+    if accident == "full disk":
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=4096))
+    with pytest.raises((axiomrl.RunError, KeyboardInterrupt), match=r"NaN|too full|^$"):
+        axiomrl_command("record", "run", "--dataset", "cut-v0", "--episodes", 3)
+    assert not list(Path("datasets").iterdir())
+
+
+@pytest.mark.parametrize("file", ["metadata.json", "main_data.hdf5"])
+def test_a_damaged_dataset_is_named(file):
+    write_without_env("torn-v0", [one_step(2, 0.0)])
+    Path("datasets/torn-v0/data", file).write_text("")
+    with pytest.raises(axiomrl.SettingsError, match=r"torn-v0.* damaged"):
+        train_serially(algo="bc", dataset="torn-v0")

@@ -59,3 +59,7 @@ def test_mappo_and_check_take_a_turn_based_env_and_its_masks(capsys):
 
     axiomrl_command("check", name, "--steps", 50)
     assert "Policy 'shared' would play player_0, player_1." in capsys.readouterr().out
+
+
+def test_a_central_critic_takes_an_env_whose_state_is_no_method():
+    assert train_serially(env="pettingzoo.classic.rps_v2:parallel_env", algo="mappo").status == "finished"

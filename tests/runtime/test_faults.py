@@ -81,7 +81,8 @@ def test_too_many_recoveries_end_the_run_with_the_envs_traceback(launch):
     assert run.wait() == 1
     assert "--max-restarts" in run.output
     assert 'raise RuntimeError("the simulator lost its connection")' in run.output
-    assert (run.summary["status"], run.summary["restarts"]) == ("failed", 2)
+    assert run.summary["status"] == "failed"
+    assert run.output.count("lost its connection. ") == 2 <= run.summary["restarts"]  # a wave counts once
     assert checkpoint_steps(run.dir)[-1] == run.summary["steps"] > 0
     assert run.processes() == []
 

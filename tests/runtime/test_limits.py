@@ -9,6 +9,7 @@ import yaml
 
 import axiomrl
 from axiomrl import linux
+from axiomrl.experiment.preparing.limits import has_kernels
 from tests.running import checkpoint_steps, metrics_of, wait_until
 
 
@@ -109,3 +110,33 @@ def test_a_full_disk_costs_no_checkpoint_and_training_goes_on(launch, tmp_path):
     (inside / "filler").unlink()
     wait_until(lambda: checkpoint_steps(inside)[-1] > saved)
     assert run.process.poll() is None
+
+
+def test_memory_in_use_and_the_soft_limit_count_and_the_page_cache_does_not(monkeypatch):
+    files = {"own": "0::/", "memory.max": "9000", "memory.high": "8000", "memory.current": "5000"}
+    for name, content in (files | {"memory.stat": "anon 3000\ninactive_file 2000"}).items():
+        Path(name).write_text(content)
+    monkeypatch.setattr(linux, "CGROUP_ROOT", Path())
+    monkeypatch.setattr(linux, "OWN_CGROUPS", Path("own"))
+    assert linux.available_memory() == 5000
+
+
+def test_slurms_grant_bounds_the_cpus(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    assert linux.granted_cpus() == 1
+
+
+@pytest.mark.parametrize(
+    ("built", "gpu", "runs"),
+    [
+        ("sm_80 sm_90", (8, 6), True),
+        ("sm_80 sm_90", (7, 0), False),
+        ("sm_80 sm_90a", (12, 0), False),
+        ("sm_80 compute_90", (12, 0), True),
+        ("sm_100 sm_120", (12, 0), True),
+    ],
+)
+def test_a_gpu_is_usable_only_if_torch_has_kernels_for_it(built, gpu, runs, monkeypatch):
+    monkeypatch.setattr("torch.cuda.get_arch_list", built.split)
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda _: gpu)
+    assert has_kernels.__wrapped__("cuda") == runs

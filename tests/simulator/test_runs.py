@@ -167,7 +167,7 @@ def test_autoreset_states_the_mode_of_an_env_that_declares_none(mode, caplog):
             axiomrl.SettingsError,
             "--simulator and --self-play",
         ),
-        ({"num_envs": 10**10}, axiomrl.SettingsError, "the buffers need"),
+        ({"num_envs": 10**8}, axiomrl.SettingsError, "the buffers need"),
     ],
 )
 def test_what_cannot_work_is_named(settings, error, message):

@@ -18,8 +18,8 @@ from axiomrl.device.collectives import summed
 from axiomrl.device.graphs import Graphed
 from axiomrl.device.masked import masked_mean, share_of_mean, standardized
 from axiomrl.models.encoders import turn_dropout_off
-from axiomrl.models.normalizer import ReturnNormalizer
 from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
+from axiomrl.models.value_scales import ReturnNormalizer
 
 LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
 

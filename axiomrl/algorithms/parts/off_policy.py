@@ -19,7 +19,7 @@ from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.layout import Layout
 from axiomrl.models.policy import Tensors
-from axiomrl.models.reward_unit import RewardUnit
+from axiomrl.models.value_scales import RewardUnit
 from axiomrl.replay.store import Replay
 
 log = logging.getLogger(__name__)

@@ -50,15 +50,8 @@ def record(
 
     def played(env: gym.Env) -> Iterator[Recording]:
         for number in range(episodes):
-            yield (
-                episode := _play(
-                    env,
-                    source.policy_map.layouts[0],
-                    agents[number % len(agents)],
-                    stochastic,
-                    None if number else seed,
-                )
-            )
+            agent, layout = agents[number % len(agents)], source.policy_map.layouts[0]
+            yield (episode := _play(env, layout, agent, stochastic, None if number else seed))
             returns.append(sum(episode.rewards))
 
     env = source.maker.single()

@@ -71,10 +71,8 @@ class LocalLauncher:
         if each > cpus:
             raise SettingsError(f"cpus_per_run is {each}, but only {cpus} CPUs are granted")
         self.capacity = min(cpus // each, spec.parallel or cpus)
-        self._each, self._own_cpus = (
-            each,
-            linux.own_cpus(),
-        )  # under a quota none is ours, and no run is pinned
+        self._each = each
+        self._own_cpus = linux.own_cpus()  # under a quota none is ours, and no run is pinned
         named = spec.settings | spec.grid | spec.search
         places_itself = named.keys() & {"learners", "inference_devices"} or "cuda:" in str(
             named.get("device")
