@@ -76,7 +76,10 @@ class Game(ABC):
 
     def _state_space(self) -> spaces.Space | None:
         with suppress(NotImplementedError, AttributeError):
-            if callable(self.env.state) and (state := self.env.state()) is not None:
+            if (
+                callable(getattr(self.env, "unwrapped", self.env).state)
+                and (state := self.env.state()) is not None
+            ):
                 declared = getattr(self.env, "state_space", None)
                 fits = declared is not None and declared.shape in (None, getattr(state, "shape", None))
                 return declared if fits else spaces.Box(-np.inf, np.inf, np.shape(state))

@@ -58,7 +58,7 @@ class Checkpoint:
         with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it is whole, but another's
             data = torch.load(io.BytesIO(content.getvalue()), map_location="cpu", weights_only=True)
         if not isinstance(data, dict) or "format_version" not in data:
-            if data is None and b"format_version" in content.getvalue():
+            if data is None and b"tally" in content.getvalue():
                 raise DamagedCheckpointError(f"{path.resolve()} is damaged (torch cannot read it)")
             raise SettingsError(f"{path.resolve()} is not an AxiomRL checkpoint")
         if data["format_version"] > FORMAT_VERSION:

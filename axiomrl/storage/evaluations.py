@@ -1,6 +1,5 @@
 """A run's evaluations, and the best.pt that they choose."""
 
-import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,9 +37,8 @@ class Evaluations:
             write_atomically(self._folder.unevaluated / f"{steps}.pt", checkpoint.read_bytes())
 
     def add(self, result: Result) -> None:
-        """Writes its line."""
-        with self._folder.evaluations.open("a") as lines:
-            lines.write(json.dumps(result | self._mark) + "\n")
+        """Writes its line. It is not appended, since the one before may be torn."""
+        write_lines(self._folder.evaluations, [*read_lines(self._folder.evaluations), result | self._mark])
 
     def keep_if_best(self, steps: int, content: bytes) -> None:
         """Makes the checkpoint of those steps best.pt, if it has scored as well as that."""

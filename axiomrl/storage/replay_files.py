@@ -54,8 +54,9 @@ def load_replay(replay: Replay, folder: Path) -> None:
         try:
             counts = _read(replay, folder)
         except Exception as error:  # NumPy, zipfile and torch each have several kinds
+            cause = str(error).partition(". ")[0]  # NumPy goes on to suggest an unsafe load
             raise SettingsError(
-                f"the replay in {folder.resolve()} is damaged ({error}); remove it to go on without"
+                f"the replay in {folder.resolve()} is damaged ({cause}); remove it to go on without"
             ) from None
     for place, count in enumerate(counts):
         for _, stop, path in _pieces(folder, place):

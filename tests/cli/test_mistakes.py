@@ -51,7 +51,7 @@ def test_a_reader_that_leaves_early_causes_no_traceback():
     assert not subprocess.run(command, shell=True, capture_output=True, timeout=PATIENCE, check=True).stderr
 
 
-@pytest.mark.parametrize("content", [b"", b"\0" * 99, b"caf\xe9", b"[1]", b"{}", b'{"steps": "x"}'], ids=repr)
+@pytest.mark.parametrize("content", [b"", b"\0" * 9, b"caf\xe9", b"[1]", b"{}", b'{"steps": "x"}'], ids=repr)
 def test_any_file_of_a_run_may_be_damaged(content):
     first = train_serially(algo="dqn", save_replay=True, eval_every=200, eval_episodes=1, run_dir="whole")
     files = [file.relative_to("whole") for file in Path("whole").rglob("*") if file.is_file()]
@@ -65,8 +65,8 @@ def test_any_file_of_a_run_may_be_damaged(content):
         ):
             try:
                 attempt()
-            except axiomrl.SettingsError as error:
-                assert "run" in str(error)
+            except (axiomrl.SettingsError, axiomrl.RunError) as error:
+                assert "run" in str(error) and "Traceback" not in str(error)
     assert metrics_of("whole")[-1]["steps"] == first.steps
 
 

@@ -9,7 +9,7 @@ from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.files import read_mapping, read_stored_settings
 from axiomrl.config.own_settings import settings_of
 from axiomrl.config.settings import Config, ModelSettings, PlacementSettings, flag, own_fields
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing import layering
 from axiomrl.experiment.preparing.trust import OF_TRAINING, vet_code
 from axiomrl.shared.counters import RECENT_EPISODES
@@ -51,6 +51,8 @@ def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> 
     refuse_changes(config, then, LIFELONG_SETTINGS, advice)
     if gone := then.own.keys() - own_fields(config.algo).keys() - asked.own.keys():
         log.warning("Leaving out %s, which the algorithm no longer has.", ", ".join(sorted(gone)))
+    for name in config.own.keys() - {*gone, *own_fields(config.algo), *asked.own}:
+        raise SettingsError(f"{folder.config}: unknown setting {name!r}{nearest(name, [*then.model_dump()])}")
     config = Config.stored(config.model_dump(exclude=gone)).completed()
     refuse_changes(config, then, lifelong_own(config.algo, checkpoint), advice)
     if population := checkpoint.population:
