@@ -55,8 +55,6 @@ def main(commit: str, /, workload: tuple[str, ...] = tuple(TIMERS), rounds: int 
         archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
         Path(folder, "configs").rename(Path(folder, "axiomrl_configs"))
-        # The installed entry points name every family of today.
-        subprocess.run(["cp", "-rn", ROOT / "axiomrl_ext", folder], check=True)
         subprocess.run([sys.executable, "-m", "compileall", "-q", folder, ROOT / "axiomrl"], check=True)
         for name in workload:
             runs: dict[str, list[Rates]] = {"before": [], "now": []}

@@ -5,7 +5,14 @@ python -m benchmarks.report
 
 import re
 
-from benchmarks import report_cluster, report_learning, report_many, report_replay, report_speed
+from benchmarks import (
+    report_cluster,
+    report_learning,
+    report_many,
+    report_replay,
+    report_simulators,
+    report_speed,
+)
 from benchmarks.common import ROOT
 from benchmarks.learning import DEFAULTS, PUBLISHED, REPLAYED
 
@@ -20,6 +27,9 @@ def main() -> None:
         "to-score": report_speed.to_score_table(),
         "scale": report_speed.scale_table(),
         "ceiling": report_speed.ceiling_table(),
+        "against": report_speed.against_table(),
+        "simulators": report_simulators.scores_table(),
+        "rsl-rl": report_simulators.rsl_rl_table(),
         "many": report_many.many_table(),
         "published": report_learning.learning_table(list(PUBLISHED)),
         "defaults": report_learning.learning_table(list(DEFAULTS)),

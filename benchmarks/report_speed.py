@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 from matplotlib.ticker import EngFormatter
 
 from benchmarks.common import RESULTS, ROOT
-from benchmarks.tables import table
+from benchmarks.tables import ranged, table
 from benchmarks.time_to_score import RACES
 
 CHART = ROOT / "docs" / "speed.png"
@@ -127,3 +127,13 @@ def draw_chart() -> None:
     grid[0].invert_yaxis()
     figure.supxlabel("steps a second on two CPU cores, in float32", fontsize=10)
     figure.savefig(CHART, dpi=100)
+
+
+def against_table() -> str:
+    """Today's speed over that of the commit that benchmarks.against was given."""
+    rows = []
+    for file in sorted((RESULTS / "against").glob("*.json")):
+        for name, work in json.loads(file.read_text())["works"].items():
+            ratios = [now / before for now, before in zip(work["now"], work["before"], strict=True)]
+            rows.append([name, str(len(ratios)), ranged(ratios)])
+    return table(["workload", "rounds", "ratio"], rows)

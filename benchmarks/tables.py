@@ -1,6 +1,7 @@
 """Markdown tables."""
 
 from collections.abc import Callable, Iterable
+from statistics import median
 
 from benchmarks.trials import Suite
 
@@ -17,6 +18,11 @@ def number(value: float) -> str:
 
 def listed(values: Iterable[float]) -> str:
     return ", ".join(map(number, values))
+
+
+def ranged(ratios: list[float]) -> str:
+    """Their median, and their range."""
+    return f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def judged_table(suite: Suite, judges: dict[str, tuple[str, Callable[[list[dict]], Judged]]]) -> str:

@@ -70,9 +70,8 @@ def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
     torch.set_num_threads(1)
     asked, policy_map = blueprint.config, blueprint.source.policy_map
     config = asked.replace(ray=None, learners=1, device="auto", inference_devices=(), replay_device="learner")
-    config = config.replace(
-        cuda_graphs=None if asked.cuda_graphs else asked.cuda_graphs
-    )  # it may have no GPU
+    if asked.cuda_graphs:  # a node may have no GPU
+        config = config.replace(cuda_graphs=None)
     config = config.replace(num_workers=asked.num_workers or min(cpus, placement.worker_count(config)))
     config, plan = placement.resolve(config, blueprint.source, find_algorithm(config.algo), set())
     config = config.replace(device="cpu", inference_devices=config.device)

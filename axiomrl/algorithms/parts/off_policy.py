@@ -35,9 +35,8 @@ class OffPolicy(FromReplay):
         self._owed = 0.0  # gradient steps that were earned, and have yet to be made
         self._paid_steps: int | None = None  # the replay's steps that have earned theirs
         self._furthest = 0.0  # share of the run; raising --total-steps must not bring exploration back
-        own = RewardUnit(legacy=True).to(
-            self.device
-        )  # for a policy of the user's, whose values are the env's
+        # A policy of the user's has its values in the env's units.
+        own = RewardUnit(legacy=True).to(self.device)
         self._unit: RewardUnit = getattr(policy, "reward_unit", own)
         self._absurd, self._has_warned = torch.zeros((), device=self.device), False
 

@@ -148,9 +148,8 @@ class SamplingHost:
                 self._hung.add(index)
         if hung := self._hung_call():
             return [hung]
-        connecting = (
-            self._pipeline.gateway and not self._telemetry["workers"][0, READY]
-        )  # it has its own limit
+        # Connecting has its own limit.
+        connecting = self._pipeline.gateway and not self._telemetry["workers"][0, READY]
         if self._watchdog.stalled() and not connecting:
             cause = f"nothing has moved for {STALL_SECONDS} s: a queue is wedged, or a process is stopped"
             return [Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)]

@@ -1,0 +1,49 @@
+"""The tables of batched simulators."""
+
+import json
+from statistics import median
+
+from benchmarks.common import RESULTS
+from benchmarks.report_learning import millions
+from benchmarks.simulators import SUITE
+from benchmarks.tables import listed, number, ranged, table
+
+ENVS = {
+    "breakout": "pgx:minatar-breakout",
+    "asterix": "pgx:minatar-asterix",
+    "swingup": "playground:CartpoleSwingup",
+    "balance": "vmas:balance",
+}
+
+
+def scores_table() -> str:
+    """A row for each real simulator, and one for the stand-ins."""
+    rows = []
+    for name, env in ENVS.items():
+        (run,) = SUITE.recorded(name)
+        algo, score = "appo", number(run["episode_return"])
+        if "heuristic" in run:
+            ours, theirs = (
+                f"{run[key]['mean']:.1f} ± {run[key]['error']:.1f}" for key in ("mappo", "heuristic")
+            )
+            algo, score = "mappo", f"{score}; greedy {ours}, and VMAS's heuristic {theirs}"
+        rows.append([f"`{env}`", algo, millions(run["steps"]), score])
+    runs = list(SUITE.recorded("stand-ins")[0].values())
+    scores = listed(run["episode_return"] for run in runs)
+    rows.append(["the three stand-ins", "appo", millions(runs[0]["steps"]), scores])
+    return table(["env", "algo", "steps", "return"], rows)
+
+
+def rsl_rl_table() -> str:
+    """Medians, and the range of the ratios."""
+    speed, race = (
+        json.loads((RESULTS / f"joints/{name}.json").read_text()) for name in ("speed", "to-score")
+    )
+    rates = [number(median(speed["runs"][name])) for name in ("axiomrl", "rsl_rl")]
+    times = [number(median(run[name] for run in race["runs"])) for name in ("axiomrl", "rsl_rl")]
+    sooner = [run["rsl_rl"] / run["axiomrl"] for run in race["runs"]]
+    rows = [
+        ["steps a second", *rates, ranged(speed["ratios"])],
+        ["seconds to rsl_rl's final return", *times, ranged(sooner)],
+    ]
+    return table(["`joints`", "AxiomRL", "rsl_rl", "times faster"], rows)
