@@ -1,13 +1,13 @@
 extends: default
 total_steps: 1e7
-num_envs: 512
+num_envs: 256
 rollout: 32
 hidden: [128, 128]
 activation: elu
 gamma: 0.995
 gae_lambda: 0.95
-entropy_weight: 0.003
-initial_std: 0.8
+entropy_weight: 0.01  # with less, exploration can die out before a swing-up is found
+initial_std: 1
 std_speed: 1
 lr: 1e-3
 by_algo:

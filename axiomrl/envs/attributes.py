@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 from functools import cache
 from typing import Any
@@ -25,9 +26,11 @@ def set_attributes(env: Any, attributes: dict[str, Any]) -> None:
 
 def layers_of(env: Any) -> Iterator[Any]:
     """The env's wrappers from the outside in, and then the env itself."""
-    yield env
-    while "env" in getattr(env, "__dict__", ()):
-        yield (env := env.env)
+    with suppress(AttributeError):
+        while True:
+            yield env
+            # Not `__getattr__`, which wrappers pass on; nor `__dict__`, after which CPython reads slower.
+            env = object.__getattribute__(env, "env")
 
 
 def _owns(layer: Any, name: str) -> bool:
