@@ -120,8 +120,10 @@ def visible_gpus() -> list[str]:
 
 
 def processor_name() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    return next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
+    """Such as "AMD EPYC 9654", or else the architecture."""
+    with Path("/proc/cpuinfo").open() as lines:
+        names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+        return next(names, platform.machine())
 
 
 def available_memory() -> int:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.models.gru_pass import GRUPass
+from axiomrl.models.lstm_pass import LSTMPass
 
 
 class Core(nn.Module):
@@ -48,6 +49,11 @@ class LSTM(Core):
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         hidden, memory = self.cell(features, state.chunk(2, -1))
         return hidden, torch.cat([hidden, memory], -1)
+
+    def unroll(self, features: Tensor, state: Tensor, final: Tensor) -> Tensor:
+        if not features.is_cpu:
+            return super().unroll(features, state, final)
+        return LSTMPass.apply(super().unroll, features, state, final, *self.cell.parameters())
 
 
 CORES: dict[str, type[GRU | LSTM]] = {"gru": GRU, "lstm": LSTM}

@@ -1,6 +1,7 @@
 """A dense layer with its activation, tuned for a CPU. With a leading axis, it is several side by side.
 
-torch's float32 products use MKL, which leaves AVX-512 unused on AMD. oneDNN, which comes with torch, uses it.
+torch's float32 products and its tanh use MKL, which is slow on AMD's CPUs and leaves their AVX-512 unused.
+oneDNN, which comes with torch, uses it. On Intel's, torch's own layers are faster, so they are used there.
 """
 
 from collections.abc import Callable
@@ -10,9 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from axiomrl import linux
 from axiomrl.models.layers import initialized
 
-HAS_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+# By the make, and not by a timing, so that a deterministic run always rounds alike.
+MKL_IS_SLOW = torch.backends.mkl.is_available() and "AMD" in linux.processor_name()
+ONEDNN_IS_FASTER = (
+    MKL_IS_SLOW
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")  # which is private, so another torch may lack it
+)
 FEWEST_MULTIPLICATIONS = 1 << 23  # that pay for a call of oneDNN
 _MINUS_ONE = torch.tensor(-1.0)
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -62,7 +70,7 @@ class MLP(nn.Sequential):
 
 def dense(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
     """For inputs [N, I], a weight [O, I] and a bias [O]; or [K, N, I], [K, O, I] and [K, 1, O]."""
-    if not (inputs.is_cpu and (activation == "tanh" or _is_large(inputs, weight))):
+    if not (MKL_IS_SLOW and inputs.is_cpu and (activation == "tanh" or _is_large(inputs, weight))):
         return _plain(inputs, weight, bias, activation)
     return (_Layer.apply if torch.is_grad_enabled() else _tuned)(inputs, weight, bias, activation)
 
@@ -121,7 +129,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def _is_large(inputs: Tensor, weight: Tensor) -> bool:
     (rows, width), outputs = inputs.shape[-2:], weight.shape[-2]
-    is_possible = HAS_AVX512 and inputs.is_cpu and inputs.dtype == torch.float32
+    is_possible = ONEDNN_IS_FASTER and inputs.is_cpu and inputs.dtype == torch.float32
     return is_possible and rows * width * outputs >= FEWEST_MULTIPLICATIONS
 
 

@@ -32,7 +32,7 @@ class GRUPass(torch.autograd.Function):
         for row, own in enumerate(gates.transpose(1, 2)):  # which become the gates' values
             from_state = product(states[row], state_weight, state_bias).view(columns, 3, size).transpose(0, 1)
             recalled[row] = from_state[2]
-            outputs[row] = gru_step(own, from_state, states[row], Tensor.sigmoid_, _quick_tanh_)
+            outputs[row] = gru_step(own, from_state, states[row], Tensor.sigmoid_, quick_tanh_)
             torch.mul(outputs[row], goes_on[row], out=states[row + 1])
         ctx.save_for_backward(features, state, final, *cell)
         ctx.plain, ctx.found = plain, (gates, recalled, states[:-1], goes_on)
@@ -40,13 +40,9 @@ class GRUPass(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        features, state, final, input_weight, state_weight, *_ = given = ctx.saved_tensors
-        if torch.is_grad_enabled():  # for a second derivative
-            wanted = [each for each in given if each.requires_grad]
-            outputs = ctx.plain(features, state, final)
-            found = iter(torch.autograd.grad(outputs, wanted, gradient, create_graph=True))
-            return None, *(next(found) if each.requires_grad else None for each in given)
-
+        if torch.is_grad_enabled():
+            return plain_gradients(ctx, gradient)
+        features, state, _, input_weight, state_weight, *_ = ctx.saved_tensors
         gates, recalled, states, goes_on = ctx.found
         reset, keep, fresh = gates.unbind(2)
         # Of an output, by what the state adds to each gate. Its row's gradient is multiplied in below.
@@ -75,5 +71,14 @@ class GRUPass(torch.autograd.Function):
         return None, of_features, later, None, of_input_weight, of_state_weight, of_input_bias, of_state_bias
 
 
-def _quick_tanh_(values: Tensor) -> None:
+def plain_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    """A pass's, by way of single steps, so that they have a derivative in turn."""
+    given = ctx.saved_tensors
+    wanted = [each for each in given if each.requires_grad]
+    found = iter(torch.autograd.grad(ctx.plain(*given[:3]), wanted, gradient, create_graph=True))
+    return None, *(next(found) if each.requires_grad else None for each in given)
+
+
+def quick_tanh_(values: Tensor) -> None:
+    """In place, and by way of the sigmoid, which torch has a faster kernel for."""
     values.mul_(2).sigmoid_().mul_(2).sub_(1)
