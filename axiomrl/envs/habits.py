@@ -3,7 +3,9 @@
 import hashlib
 import random
 import sys
+from contextlib import closing
 from copy import deepcopy
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -66,21 +68,6 @@ def _is_one_object(maker: EnvMaker) -> bool:
 
 
 def _digests(source: EnvSource, steps: int) -> list[bytes]:
-    policy_map, rng, digests = source.policy_map, np.random.default_rng(0), []
-    envs = source.batch(range(VECTOR_ENVS if source.maker.native else 1), np.random.default_rng(0))
-    columns = len(envs.observed)
-    rows, actions = policy_map.empty_rows(columns), np.zeros((columns, policy_map.action_size), np.float32)
-    roles = np.resize(policy_map.policy_of_column, columns)
-    try:
-        envs.reset(rows)
-        for _ in range(steps):
-            for role, layout in enumerate(policy_map.layouts):
-                drawn = layout.random_actions(policy_map.view(role, rows), columns, rng)
-                actions[roles == role, : layout.actions.size] = drawn[roles == role]
-            reward = np.asarray(envs.step(actions, rows).reward)
-            digests.append(
-                hashlib.sha256(b"".join(each.tobytes() for each in (reward, *rows.values()))).digest()
-            )
-    finally:
-        envs.close()
-    return digests
+    with closing(source.random_steps(count=VECTOR_ENVS if source.maker.native else 1)) as results:
+        arrays = ((np.asarray(outcome.reward), *rows.values()) for outcome, rows in islice(results, steps))
+        return [hashlib.sha256(b"".join(map(np.ndarray.tobytes, each))).digest() for each in arrays]

@@ -1,17 +1,19 @@
 """Makes batches of the env that the settings name."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from axiomrl.config.settings import Config
 from axiomrl.envs.agents import AgentEnvs, Pair
-from axiomrl.envs.batch import EnvBatch
+from axiomrl.envs.batch import EnvBatch, Outcome
+from axiomrl.envs.layout import Arrays
 from axiomrl.envs.looped import LoopedEnvs
 from axiomrl.envs.maker import EnvMaker
 from axiomrl.envs.policy_map import PolicyMap
@@ -28,6 +30,13 @@ ADAPTERS = {
 }
 
 
+class Pace(NamedTuple):
+    """The seconds of one step."""
+
+    computing: float
+    waiting: float
+
+
 @dataclass(frozen=True)
 class EnvSource:
     """An env whose spaces are known. `is_simulator` says that the learner steps it, and not workers."""
@@ -38,6 +47,7 @@ class EnvSource:
     has_state: bool = False
     is_simulator: bool = False
     starts_threads: bool = False
+    pace: Pace | None = None  # if it was timed
 
     @classmethod
     def probe(cls, config: Config, workers: int = 1, call: Call = operator.call) -> "EnvSource":
@@ -60,6 +70,11 @@ class EnvSource:
         return cls(maker, replace(traits.policy_map, members=config.population), *traits[1:])
 
     @property
+    def mostly_waits(self) -> bool:
+        """Whether its steps were found to sleep for longer than they compute."""
+        return self.pace is not None and self.pace.waiting > self.pace.computing
+
+    @property
     def columns_per_env(self) -> int:
         """Of a batch."""
         if self.autoreset and not self.is_simulator:
@@ -74,13 +89,31 @@ class EnvSource:
         stagger: bool = False,
         running: memoryview | None = None,
         pair: Pair | None = None,
+        make: Callable[[], Any] | None = None,
     ) -> EnvBatch:
-        """Those envs of the run, as a worker steps them."""
+        """Those envs of the run, as a worker steps them. `make` gives single envs in the maker's place."""
+        make = make or self.maker.single
         if self.policy_map.agents:
-            return AgentEnvs(self.maker.single, self.policy_map, self.has_state, envs, seeds, pair, running)
+            return AgentEnvs(make, self.policy_map, self.has_state, envs, seeds, pair, running)
         layout = self.policy_map.layouts[0]
         if self.autoreset is None:
-            return LoopedEnvs(self.maker.single, layout, envs, seeds, stagger, running)
+            return LoopedEnvs(make, layout, envs, seeds, stagger, running)
         return ADAPTERS[self.autoreset](
             lambda seed: self.maker.vector(len(envs), seed, threads), layout, envs, seeds, running
         )
+
+    def random_steps(
+        self, make: Callable[[], Any] | None = None, count: int = 1
+    ) -> Generator[tuple[Outcome, Arrays], None, None]:
+        """What `count` envs give for random legal actions, from fixed seeds. Closing it closes them."""
+        policy_map, rng = self.policy_map, np.random.default_rng(0)
+        with closing(self.batch(range(count), np.random.default_rng(0), make=make)) as envs:
+            columns = len(envs.observed)
+            rows, roles = policy_map.empty_rows(columns), np.resize(policy_map.policy_of_column, columns)
+            actions = np.zeros((columns, policy_map.action_size), np.float32)
+            envs.reset(rows)
+            while True:
+                for role, layout in enumerate(policy_map.layouts):
+                    drawn = layout.random_actions(policy_map.view(role, rows), columns, rng)
+                    actions[roles == role, : layout.actions.size] = drawn[roles == role]
+                yield envs.step(actions, rows), rows

@@ -66,13 +66,21 @@ def load_counting_threads(maker: EnvMaker) -> bool:
 
 def inspect_one(maker: EnvMaker, config: Config) -> Traits:
     """Makes one env, and closes it."""
+    traits, env = open_one(maker, config)
+    close_quietly(env)
+    return traits
+
+
+def open_one(maker: EnvMaker, config: Config) -> tuple[Traits, Any]:
+    """Makes one env. Returns its traits, and the env."""
     starts_threads = load_counting_threads(maker)
     with _explaining_arguments(maker):
         env: Any = maker.vector(1, seed=0, threads=1) if maker.native else maker.single()
     try:
-        return traits_of(env, maker, config)._replace(starts_threads=starts_threads)
-    finally:
+        return traits_of(env, maker, config)._replace(starts_threads=starts_threads), env
+    except BaseException:
         close_quietly(env)
+        raise
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """What a run makes of a machine that this one is not."""
 
 import os
+from contextlib import ExitStack
+from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
@@ -10,8 +12,10 @@ import torch
 from axiomrl import SettingsError, linux
 from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.settings import Config
-from axiomrl.envs.source import EnvSource
+from axiomrl.envs.source import EnvSource, Pace
 from axiomrl.experiment.preparing import placement
+from axiomrl.experiment.preparing.probing import probe
+from benchmarks.paced_envs import Paced
 from tests.runtime.recording import by_env, record
 
 GRANTED = list(range(64, 96))
@@ -107,3 +111,38 @@ def test_a_pinned_worker_runs_on_its_cpus_alone():
     settings = {"env": "tests.toy_envs:SeesItsCpus", "num_workers": 1, "num_envs": 1, "total_steps": 1}
     batches, _, _ = record(plan={"pinned": ((cpu,),)}, **settings)
     assert by_env(batches, "observation")[cpu][0].tolist() == [cpu, 1]
+
+
+@pytest.mark.parametrize(
+    ("pace", "settings", "workers"),
+    [
+        (Pace(1e-4, 0), {}, 30),
+        (Pace(1e-3, 1e-4), {}, 30),
+        (Pace(1e-3, 3e-3), {}, 120),
+        (Pace(1e-5, 1), {}, 256),
+        (Pace(1e-5, 1), {"num_envs": 100, "population": 2}, 50),
+    ],
+)
+def test_envs_that_wait_get_as_many_workers_as_fill_the_cpus(
+    pace, settings, workers, on_a_server, monkeypatch
+):
+    untimed = EnvSource.probe
+    monkeypatch.setattr(EnvSource, "probe", lambda config: replace(untimed(config), pace=pace))
+    config, _ = on_a_server(env="CartPole-v1", vectorize="loop", **settings)
+    assert (config.num_workers, config.num_envs) == (workers, settings.get("num_envs", 512))
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "waits"), [({"seconds": 0.05}, True), ({"seconds": 0.005, "sleeps": False}, False)]
+)
+def test_the_first_env_shows_whether_its_steps_wait(kwargs, waits):
+    with ExitStack() as cleanup:
+        source, _ = probe(Config(env="benchmarks.paced_envs:Paced", env_kwargs=kwargs), cleanup)
+    assert source.pace and source.mostly_waits == waits
+
+
+@pytest.mark.parametrize("fault", [lambda *_: 1 / 0, lambda *_: os._exit(3)], ids=["raises", "crashes"])
+def test_a_fault_while_it_is_timed_does_not_stop_the_start(fault):
+    with ExitStack() as cleanup:
+        source, _ = probe(Config(env=lambda: type("Broken", (Paced,), {"step": fault})(0)), cleanup)
+    assert source.pace is None and source.policy_map.layouts[0].actions.choice_sizes == (2,)

@@ -90,13 +90,20 @@ def check_learners(config: Config, plan: Plan, policy_map: PolicyMap) -> None:
 
 def check_resources(blueprint: Blueprint) -> None:
     _check_memory(blueprint.memory_needed)
-    files = FILES_PER_WORKER * len(blueprint.plan.workers)
-    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if not blueprint.config.serial and files + OTHER_FILES > allowed:
+    if not blueprint.config.serial and (count := len(blueprint.plan.workers)) > most_workers():
         raise SettingsError(
-            f"{len(blueprint.plan.workers)} workers need {files + OTHER_FILES} open files, but {allowed} are "
-            "allowed. Lower --num-workers, or raise `ulimit -n`."
+            f"{count} workers need {FILES_PER_WORKER * count + OTHER_FILES} open files, but "
+            f"{_open_files_allowed()} are allowed. Lower --num-workers, or raise `ulimit -n`."
         )
+
+
+def most_workers() -> int:
+    """That the limit on open files allows."""
+    return (_open_files_allowed() - OTHER_FILES) // FILES_PER_WORKER
+
+
+def _open_files_allowed() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 def _check_memory(needed: int) -> None:

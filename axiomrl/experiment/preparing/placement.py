@@ -28,6 +28,7 @@ MOST_MLP_THREADS = 8
 WORK_WORTH_THREADS = 10**7  # multiplications in a layer; with fewer, waking a thread costs what it saves
 FEW_CPUS = 4  # with no more, every process shares all of them
 WORKERS_PER_IMAGE_INFERENCE = 12
+MOST_WAITING_WORKERS = 256
 FEW_SIMULATOR_ENVS = 256
 REPLAY_SHARE = 0.6  # of a GPU's memory
 LAG_ALLOWANCE = 4  # times the lag that full slots explain; beyond it, a worker has stalled
@@ -44,13 +45,13 @@ def resolve(
     config = config.replace(device=device_of(config))
     config = _without_workers(config, asked) if config.simulator else config
     config = config.replace(
-        num_workers=worker_count(config, source.policy_map.has_images),
+        num_workers=_workers_for(config, source),
         vectorize="native" if source.maker.native else "loop",
     )
     assert config.num_workers
     config = config.replace(num_envs=_env_count(config), **_intervals(config))
     config = config.replace(
-        inference=_inference(config, cpus),
+        inference=_inference(config, source, cpus),
         batch_size=config.batch_size or config.num_envs * config.rollout,
         learner_threads=config.learner_threads or _learner_threads(config, source, algorithm, cpus),
         precision=_precision(config, source.policy_map),
@@ -187,13 +188,32 @@ def worker_count(config: Config, images: bool = False) -> int:
     return max(1, min(cpus - spared, config.num_envs // max(2, config.population)))
 
 
-def _inference(config: Config, cpus: int) -> str:
+def _workers_for(config: Config, source: EnvSource) -> int:
+    """An env that waits leaves its CPU to others, so more workers share each."""
+    usual, pace = worker_count(config, source.policy_map.has_images), source.pace
+    if not (pace and source.mostly_waits):
+        return usual
+    step = pace.computing + pace.waiting
+    most = min(config.num_envs // config.population, MOST_WAITING_WORKERS, limits.most_workers())
+    count = max(usual, min(most, math.ceil(usual * step / pace.computing)))
+    log.info(
+        "An env's step takes %.2g ms, and waits for %.0f%% of that, so %d workers share the CPUs.",
+        1e3 * step, 100 * pace.waiting / step, count,
+    )  # fmt: skip
+    return count
+
+
+def _inference(config: Config, source: EnvSource, cpus: int) -> str:
     if config.serial:
         return "local"
     if config.inference != "auto":
         return config.inference
     on_gpu = set(config.inference_devices or [config.device]) != {"cpu"}
-    return "central" if on_gpu or config.inference_workers or (config.num_workers or 1) > cpus else "local"
+    # Envs that wait ask at scattered times, so one process for all would find little to batch.
+    is_crowded = (config.num_workers or 1) > cpus and not (
+        source.mostly_waits and acts_in_numpy(config, source.policy_map)
+    )
+    return "central" if on_gpu or config.inference_workers or is_crowded else "local"
 
 
 def _learner_threads(config: Config, source: EnvSource, algorithm: type[Algorithm], cpus: int) -> int:

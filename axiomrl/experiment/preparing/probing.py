@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from axiomrl.config.settings import Config
 from axiomrl.envs.batch import close_quietly
 from axiomrl.envs.maker import EnvMaker
+from axiomrl.envs.pace import pace_of
 from axiomrl.envs.source import EnvSource
-from axiomrl.envs.traits import Traits, inspect_one, load_counting_threads, start_simulator
-from axiomrl.errors import SettingsError, failures_of
+from axiomrl.envs.traits import Traits, inspect_one, load_counting_threads, open_one, start_simulator
+from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.preparing import placement
 from axiomrl.runtime.processes.host import LEARNER_ENVIRONMENT
 from axiomrl.runtime.processes.isolated import Probe, call_isolated
@@ -51,7 +53,15 @@ def _for_workers(maker: EnvMaker, config: Config) -> EnvSource:
         raise SettingsError(
             f"{config.env} runs only as the learner's simulator: not with --no-simulator, --ray or a Sampler"
         )
-    return EnvSource.of(maker, config, partial(_call, config))
+    is_placed = config.num_workers or config.serial or config.deterministic or config.ray or config.dataset
+    if is_placed or maker.native:  # a vector env waits once for all its envs
+        return EnvSource.of(maker, config, partial(_call, config))
+    start = partial(open_one, maker, config)
+    with closing(Probe(start, f"starting {config.env}", config.step_timeout, "--step-timeout", {})) as probe:
+        source = EnvSource.with_traits(maker, config, probe.answer())
+        with suppress(RunError):  # training will meet that fault too, and recover from it or report it
+            return replace(source, pace=probe.ask(partial(pace_of, source)))
+        return source
 
 
 def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[EnvSource, Any]:

@@ -44,7 +44,7 @@ class Probe:
         flag: str,
         environment: Mapping[str, str],
     ) -> None:
-        self._what, self._limit = what, f"{timeout:g} s without an answer ({flag})"
+        self._what, self._timeout, self._limit = what, timeout, f"{timeout:g} s without an answer ({flag})"
         self._notices, self._answer = Notices(), Descriptor(linux.anonymous_memory(0))
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         shared = (self._notices, self._answer, Descriptor(theirs.detach()), os.getpid())
@@ -66,6 +66,12 @@ class Probe:
         if isinstance(result, SettingsError):
             raise result
         return result
+
+    def ask(self, function: Callable[[Any], Any]) -> Any:
+        """As `answer`, for that function of what the process kept. The process then ends."""
+        os.ftruncate(self._answer.number, 0)
+        self.become("probe", _answer_again, (function, self._timeout, self._answer))
+        return self.answer()
 
     def become(self, name: str, function: Callable[..., None], arguments: tuple[Any, ...]) -> Child:
         """Has the process call that function, with what it kept as a last argument."""
@@ -113,9 +119,14 @@ def _answer(
         except SettingsError as error:
             result, kept = error, None
         faulthandler.cancel_dump_traceback_later()
-        os.write(answer.number, pickle.dumps(result))
+        os.pwrite(answer.number, pickle.dumps(result), 0)
         if kept is not None:
             line = socket.socket(fileno=os.dup(descriptor.number))
             line.send(b"!")
             work, arguments = receive_call(line)
             work(*arguments, kept)
+
+
+def _answer_again(function: Callable[[Any], Any], timeout: float, answer: Descriptor, kept: Any) -> None:
+    faulthandler.dump_traceback_later(min(timeout, NEVER), exit=True)
+    os.pwrite(answer.number, pickle.dumps(function(kept)), 0)
