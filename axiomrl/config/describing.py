@@ -1,10 +1,12 @@
 """Describes a run's Python objects, whose names alone would not tell two arms of an experiment apart."""
 
+import ast
 import inspect
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -28,6 +30,23 @@ def describe_code(config: Config, callbacks: Iterable[Any]) -> dict[str, str]:
         if objects
         else {}
     )
+
+
+def fingerprints(config: Config) -> dict[str, str]:
+    """For each setting that is an object or names a file: a mark that changes with what that code does."""
+    found = {}
+    for name in ("env", "wrappers", "eval_env", "encoder", "algo", "extra_loss"):
+        given = getattr(config, name) or ()
+        if described := "".join(map(_described, given if isinstance(given, tuple) else [given])):
+            found[name] = f"{zlib.crc32(described.encode(errors='replace')):08x}"
+    return found
+
+
+def _described(path: str) -> str:
+    if isinstance(path, PickledObject):
+        return _code_of(path.object) + _values_of(path.object)
+    file = Path(path.rpartition(":")[0])
+    return ast.dump(ast.parse(file.read_bytes())) if file.suffix == ".py" and file.is_file() else ""
 
 
 def _code_of(value: Any) -> str:

@@ -31,6 +31,11 @@ class _Loader(yaml.SafeLoader):
         return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        for key, value in node.value if node.flow_style else ():
+            if ":" in str(key.value) and value.value == "":
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value} needs a space after its colon", problem_mark=key.start_mark
+                )
         refuse_repeats([(str(key.value), value) for key, value in node.value])
         return super().construct_mapping(node, deep)
 

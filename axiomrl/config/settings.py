@@ -1,6 +1,7 @@
 """Every setting: its name, type, default and help. The command line and the docs are made from this."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -402,6 +403,10 @@ def explain(error: ValidationError, own_names: Sequence[str] = ()) -> str:
             )
         else:
             reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-            given = getattr(problem["input"], "text", None) or repr(problem["input"])[:200]
+            value = problem["input"]
+            given = (
+                getattr(value, "text", None)
+                or (f"{value:,f}" if isinstance(value, Decimal) else repr(value))[:200]
+            )
             lines.append(f"{name} cannot be {given}: {reason}")
     return "\n".join(lines)

@@ -139,6 +139,7 @@ class AgentEnvs(EnvBatch):
             close_quietly(earlier)
         self.instances[index : index + 1] = [env := self._prepared(self._make())]
         self._games[index] = game_of(env, self._policy_map.agents)
+        self._games[index].is_lenient = self.layout.is_lenient
         self._start_match(index, int(self._seeds.integers(2**31)))
         self.running[0] = NO_ENV
 

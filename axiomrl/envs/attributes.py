@@ -7,6 +7,8 @@ from copy import deepcopy
 from functools import cache
 from typing import Any
 
+from gymnasium.vector import SyncVectorEnv
+
 log = logging.getLogger(__name__)
 
 
@@ -31,6 +33,12 @@ def layers_of(env: Any) -> Iterator[Any]:
             yield env
             # Not `__getattr__`, which wrappers pass on; nor `__dict__`, after which CPython reads slower.
             env = object.__getattribute__(env, "env")
+
+
+def inner_envs(env: Any) -> list[Any]:
+    """Those that a Gymnasium vector env steps in this process. Any other env has none."""
+    core = getattr(env, "unwrapped", env)
+    return list(core.envs) if isinstance(core, SyncVectorEnv) else []
 
 
 def _owns(layer: Any, name: str) -> bool:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.layout import Layout, refuse
 from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY, observation_parts
-from axiomrl.errors import EnvError, SettingsError
+from axiomrl.errors import SettingsError
 
 
 class Sight(NamedTuple):
@@ -45,6 +45,8 @@ def game_of(env: Any, order: Iterable[str] = ()) -> "Game":
 
 
 class Game(ABC):
+    is_lenient = False  # as a Layout can be
+
     def __init__(self, env: Any, agents: list[Any]) -> None:
         self.env, self.agents = env, agents
         self._places = {agent: place for place, agent in enumerate(self.agents)}
@@ -60,10 +62,10 @@ class Game(ABC):
     def observations(self) -> dict[str, Any]:
         """Of all agents that are present, by name."""
 
-    def layouts(self, central_critic: bool) -> tuple[dict[str, Layout], bool]:
-        """Each agent's, and whether their global state is the env's own. Resets the env."""
-        infos = [sight.info for sight in self.reset(seed=0)]
-        info = next((each for each in infos if MASK_KEY in each), {})
+    def layouts(self, central_critic: bool) -> tuple[dict[str, Layout], bool, list[Sight]]:
+        """Each agent's, whether their global state is the env's own, and what a reset has shown."""
+        sights = self.reset(seed=0)
+        info = next((each.info for each in sights if MASK_KEY in each.info), {})
         seen = {str(agent): self.env.observation_space(agent) for agent in self.agents}
         state = self._state_space() if central_critic else None
         layouts = {
@@ -72,7 +74,15 @@ class Game(ABC):
         }
         if central_critic:
             layouts = with_global_state(layouts, state or spaces.Dict(list(seen.items())))
-        return layouts, state is not None
+        return layouts, state is not None, sights
+
+    def _refuse_late_reward(self, agent: Any, reward: float) -> None:
+        if reward:
+            refuse(
+                f"{agent} is paid {reward:g} after it has left, so it cannot learn from that; "
+                "pay it 0, or keep it in play until it has been paid",
+                self.is_lenient,
+            )
 
     def _state_space(self) -> spaces.Space | None:
         with suppress(NotImplementedError, AttributeError):
@@ -98,12 +108,9 @@ class ParallelGame(Game):
         named = {self.agents[place]: action for place, action in actions.items()}
         self._observations, rewards, terminated, truncated, infos = self.env.step(named)
         sights, present = [], dict.fromkeys(self.env.agents)
-        for agent in rewards.keys() - named.keys() - present.keys():
-            if rewards[agent]:
-                raise EnvError(
-                    f"{agent} is paid {rewards[agent]:g} after it has left, so it cannot learn from that; "
-                    "keep it among the agents until it has been paid"
-                )
+        for agent in rewards.keys() - named.keys():
+            if agent not in present or terminated.get(agent) or truncated.get(agent):
+                self._refuse_late_reward(agent, rewards[agent])
         for agent in named | present:
             left = agent not in present or terminated.get(agent) or truncated.get(agent)
             if agent in named or not left:
@@ -124,15 +131,23 @@ class TurnBasedGame(Game):
 
     def reset(self, seed: int | None = None) -> list[Sight]:
         self.env.reset(seed=seed)
+        self._last_paid: dict[Any, Any] = {}  # to each that has left, which a careless env goes on showing
         return self._up_to_next_turn()
 
     def step(self, actions: dict[int, Any]) -> list[Sight]:
         (action,) = actions.values()
         self.env.step(action)
+        for agent, paid in self._last_paid.items():
+            if (reward := self._rewards.get(agent, 0)) != paid and agent not in self.env.agents:
+                self._refuse_late_reward(agent, reward)
         return self._up_to_next_turn()
 
     def observations(self) -> dict[str, Any]:
         return {str(agent): self.env.observe(agent) for agent in self.env.agents}
+
+    @property
+    def _rewards(self) -> Mapping[Any, Any]:
+        return getattr(self.env, "rewards", {})
 
     def _up_to_next_turn(self) -> list[Sight]:
         sights = []
@@ -142,5 +157,6 @@ class TurnBasedGame(Game):
             sights.append(Sight(place, observation, info or {}, float(reward), left, bool(terminated)))
             if not left:
                 break
+            self._last_paid[self.env.agent_selection] = self._rewards.get(self.env.agent_selection)
             self.env.step(None)
         return sights

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
+from axiomrl.envs.attributes import inner_envs
 from axiomrl.errors import EnvError
 
 SAME_OBJECT = "gives the same object each time it is called, but each env must be a new one"
@@ -13,7 +14,8 @@ _open: "WeakValueDictionary[int, Any]" = WeakValueDictionary()  # each env in th
 def note_instance(env: Any, name: str) -> Any:
     """Returns the env, unless one that is still open has the same core."""
     core = id(getattr(env, "unwrapped", env))
-    if core in _open:
+    inner = inner_envs(env)
+    if core in _open or len({id(getattr(each, "unwrapped", each)) for each in inner}) < len(inner):
         raise EnvError(f"{name} {SAME_OBJECT}")
     with suppress(TypeError):  # it cannot be referred to weakly
         _open[core] = env

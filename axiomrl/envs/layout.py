@@ -1,8 +1,9 @@
 """All that a policy must know of an env, as plain data that a checkpoint can hold."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,7 +15,10 @@ from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY, ObservationPart, o
 from axiomrl.envs.spaces import pick
 from axiomrl.errors import EnvError
 
+log = logging.getLogger(__name__)
+
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_warned_of: list[str] = []
 Arrays = dict[str, np.ndarray]
 Fields = dict[str, tuple[tuple[int, ...], str]]  # name: (shape of one row, dtype)
 
@@ -30,6 +34,8 @@ class Layout:
     observations: tuple[ObservationPart, ...]
     actions: ActionLayout
     mask_source: Literal["observation", "info"] | None = None
+    # For a run of format 3, which goes on with a warning where another is refused.
+    is_lenient: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, observations: spaces.Space, actions: spaces.Space, first_info: Mapping[str, Any]) -> "Layout":
@@ -77,7 +83,7 @@ class Layout:
     def write(self, rows: Arrays, where: int | slice, observation: Any, info: Mapping[str, Any]) -> None:
         """Copies one observation to an index of `rows`, or a batched one to a slice."""
         for part in self.own_parts:
-            write_checked(rows[part.field], where, pick(observation, part.path), part.field)
+            write_checked(rows[part.field], where, pick(observation, part.path), part.field, self.is_lenient)
         if self.mask_source:
             mask = observation[MASK_KEY] if self.mask_source == "observation" else info.get(MASK_KEY)
             self.write_mask(rows, where, mask)
@@ -87,7 +93,8 @@ class Layout:
     def refuse_late_mask(self) -> None:
         """For one in the info of a step, where there was none at the start."""
         if self.actions.choice_sizes:
-            raise EnvError(f'step() gives info["{MASK_KEY}"], which is used only if reset() gives one too')
+            late = f'step() gives info["{MASK_KEY}"], which is used only if reset() gives one too'
+            refuse(late, self.is_lenient)
 
     def write_mask(self, rows: Arrays, where: int | slice, mask: Any) -> None:
         """`mask` has a flag per option, flat or nested as the action space is. None allows all."""
@@ -102,9 +109,8 @@ class Layout:
             )
         target[...] = flags
         if flags.dtype != bool and (wrong := flags != target).any():
-            raise EnvError(
-                f"{MASK_KEY} holds {flags[wrong][0]}, but must be 1 where an option is legal, else 0"
-            )
+            odd = f"{MASK_KEY} holds {flags[wrong][0]}, but must be 1 where an option is legal, else 0"
+            refuse(odd, self.is_lenient)
 
     def bad_values(self, rows: Arrays, reward: list[float] | np.ndarray) -> dict[int, Exception]:
         """Each column with a value that no network may see. A sum is the cheapest thing that NaN spoils."""
@@ -133,13 +139,25 @@ class Layout:
         return [(part.field, np.array(part.starts), np.add(part.starts, part.sizes)) for part in parts]
 
 
-def write_checked(rows: np.ndarray, where: Any, value: Any, name: str) -> None:
-    """`rows[where] = value`, which raises EnvError where NumPy would broadcast or cast in silence."""
+def refuse(problem: str, is_lenient: bool) -> None:
+    """Raises EnvError, or if `is_lenient` warns of the first such problem."""
+    if not is_lenient:
+        raise EnvError(problem)
+    if not _warned_of:
+        _warned_of.append(problem)
+        log.warning("%s. A new run would be refused; this one goes on as it was.", problem)
+
+
+def write_checked(rows: np.ndarray, where: Any, value: Any, name: str, is_lenient: bool = False) -> None:
+    """`rows[where] = value`, which is refused where NumPy would broadcast or cast in silence."""
     values, shape = np.asarray(as_numpy(value)), rows[where].shape
     if values.shape != shape:
         if [size for size in values.shape if size != 1] != [size for size in shape if size != 1]:
-            kind = EnvError if _broadcasts(values, shape) else ValueError  # which a rebuild may mend
-            raise kind(f"{name} has the shape {values.shape}, but its space has {shape}")
+            problem = f"{name} has the shape {values.shape}, but its space has {shape}"
+            if not _broadcasts(values, shape):
+                raise ValueError(problem)  # which a rebuild may mend
+            refuse(problem, is_lenient)
+            values = np.broadcast_to(values, shape)
         values = values.reshape(shape)
     if values.dtype == object:  # as a row of a table of mixed columns is
         values = np.array(values.tolist())
@@ -150,9 +168,8 @@ def write_checked(rows: np.ndarray, where: Any, value: Any, name: str) -> None:
         is_exact = rows.dtype.kind == "f" or values.dtype == rows.dtype or (rows[where] == values).all()
         if is_exact:
             return
-    raise EnvError(
-        f"{name} has the dtype {values.dtype}, and values that its space's {rows.dtype} cannot hold"
-    )
+    problem = f"{name} has the dtype {values.dtype}, and values that its space's {rows.dtype} cannot hold"
+    refuse(problem, is_lenient and values.dtype.kind in "biuf")
 
 
 def _broadcasts(values: np.ndarray, shape: tuple[int, ...]) -> bool:
@@ -174,6 +191,10 @@ def _spoiled_columns(name: str, array: np.ndarray) -> dict[int, Exception]:
 def mask_pieces(mask: Any, nest: Any, is_batched: bool = True) -> Iterator[Any]:
     """The arrays in a mask that is nested as the action space is, in the order of the options."""
     if isinstance(mask, Mapping):
+        if not isinstance(nest, Mapping):
+            raise EnvError(
+                f"{MASK_KEY} is a dict of {', '.join(map(str, mask))}, but the action space is no Dict"
+            )
         pieces = [(mask.get(key), child) for key, child in nest.items()]
     elif _lists_pieces(mask, is_batched):
         pieces = list(zip(mask, nest if isinstance(nest, list) else [None] * len(mask), strict=False))

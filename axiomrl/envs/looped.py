@@ -22,9 +22,11 @@ from axiomrl.envs.batch import (
 )
 from axiomrl.envs.layout import Arrays, Layout
 from axiomrl.envs.observations import MASK_KEY
+from axiomrl.errors import EnvError
 
 log = logging.getLogger(__name__)
 
+SCALARS = {int, bool, np.float64, np.float32}
 GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly over [0, 1), however many are taken
 
 
@@ -85,10 +87,11 @@ class LoopedEnvs(EnvBatch):
                 else:
                     observation, reward, terminated, truncated, info = env.step(decoded[column])
                     if type(reward) is not float:
-                        reward = float(reward.item() if hasattr(reward, "item") else reward)
+                        reward = float(reward) if type(reward) in SCALARS else _as_reward(reward)
                     rewards[column] = reward
                     returns[column] += reward
                     if terminated or truncated:
+                        _check_flags(terminated, truncated)
                         endings.append((column, terminated, numbers_in(info)))
                 if (
                     type(observation) is ndarray
@@ -170,6 +173,20 @@ class LoopedEnvs(EnvBatch):
             self.instances[column] = self.patience.retrying(partial(self._build, column, rows))
         self._refuse_bad_start(self.layout.bad_values(rows, []))
         return [fault for fault in faults if is_news and fault.envs[0] not in uncuttable]
+
+
+def _as_reward(reward: Any) -> float:
+    try:
+        return float(reward.item() if hasattr(reward, "item") else reward)
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(f"the reward must be one number, not {reward!r}") from None
+
+
+def _check_flags(*flags: Any) -> None:
+    """A dict or a tuple of False would count as true."""
+    for flag in flags:
+        if isinstance(flag, dict | list | tuple | str):
+            raise EnvError(f"terminated and truncated must be bools, not {flag!r}")
 
 
 @cache

@@ -65,7 +65,7 @@ class SameStepVectorEnvs(VectorEnvs):
                 values = [as_numpy(pick(finals[index], part.path)) for index in ended]
             else:
                 values = as_numpy(pick(finals, part.path))[ended]
-            write_checked(last[part.field], EVERY, values, f"the final {part.field}")
+            write_checked(last[part.field], EVERY, values, f"the final {part.field}", self.layout.is_lenient)
 
     def _spread(self, rows: Arrays) -> np.ndarray:
         """Writes each env's observation to both of its columns. Returns the idle columns."""
@@ -87,6 +87,9 @@ class ManualResetVectorEnvs(SameStepVectorEnvs):
 
 class _CopiesFinalObservation(gym.Wrapper[Any, Any, Any, Any]):
     """SyncVectorEnv does not, so the reset of an env that reuses its array would overwrite it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)  # the vector env may reach into its envs
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from gymnasium.vector import AutoresetMode
 from axiomrl.config.settings import Config
 from axiomrl.envs.autoreset import autoreset_mode
 from axiomrl.envs.batch import close_quietly
+from axiomrl.envs.doubts import doubts_about
 from axiomrl.envs.games import game_of, has_agents, with_global_state
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.maker import EnvMaker
@@ -99,13 +101,18 @@ def traits_of(env: Any, maker: EnvMaker, config: Config) -> Traits:
     if wrapper := wrapper_with_statistics(env):
         log.warning("%s", RUNNING_STATISTICS.format(wrapper))
     if has_agents(env):
-        layouts, has_state = game_of(env, maker.agent_order).layouts(central_critic)
+        layouts, has_state, sights = (game := game_of(env, maker.agent_order)).layouts(central_critic)
+        layouts = {agent: replace(each, is_lenient=maker.legacy) for agent, each in layouts.items()}
+        for agent, observation, info, *_ in sights[:1]:
+            _warn_of_doubts(env, layouts[str(game.agents[agent])], observation, info)
         return Traits(PolicyMap.of(layouts, config.policies), has_state=has_state)
     observations, actions = spaces_of(env, maker.native)
     first = env.reset(seed=0)
     if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], Mapping)):
         raise SettingsError(f"{name}'s reset() must return (observation, info), as Gymnasium's does")
-    layout = Layout.of(observations, actions, first[1])
+    layout = replace(Layout.of(observations, actions, first[1]), is_lenient=maker.legacy)
+    if not batched_agents(env):
+        _warn_of_doubts(env, layout, *first)
     if skipped := text_parts(observations):
         log.info("Skipping text in the observation: %s.", ", ".join(skipped))
     if not maker.native:
@@ -122,6 +129,12 @@ def traits_of(env: Any, maker: EnvMaker, config: Config) -> Traits:
     }
     layouts = with_global_state(layouts, observations) if central_critic else layouts
     return Traits(PolicyMap.of(layouts, config.policies), mode, steps_tensors=True)
+
+
+def _warn_of_doubts(env: Any, layout: Layout, observation: Any, info: Mapping[str, Any]) -> None:
+    with suppress(LookupError, TypeError):  # a missing part is named as the env is first stepped
+        for doubt in doubts_about(env, layout, observation, info):
+            log.warning("%s", doubt)
 
 
 def agent_info(info: Mapping[str, Any], agent: str) -> Mapping[str, Any]:

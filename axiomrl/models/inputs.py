@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from axiomrl.device.collectives import summed
+from axiomrl.device.collectives import largest, summed
 from axiomrl.envs.observations import ObservationPart, image_axes
 from axiomrl.models.constants import NORMALIZED_LIMIT
 
@@ -13,6 +13,7 @@ SMALLEST_STD = 1e-4
 # A deviation is at least this share of its mean, which hides float32's rounding, and at least this much.
 LEAST_OF_MEAN, LEAST_AT_ALL = 1e-6, 1e-12
 OUTLIER = 1000  # times an element's usual size, or times 1 if that is more
+GAP = 100  # between an element's largest size and all its others
 # Of the full range. Early on most pixels have never changed, and a new view would put them all at the limit.
 SMALLEST_PIXEL_STD = 0.05
 
@@ -82,15 +83,18 @@ class ObservationNormalizer(Normalizer):
     """Works in any units, and leaves out absurd values, such as a sensor's for "nothing seen".
 
     An element's usual size is the geometric mean of its values other than 0, which outliers hardly move.
+    Its one largest size is left out too if all others are far below: clipped, a constant loses nothing.
     """
 
     log_size: Tensor
     sized: Tensor
+    top_sizes: Tensor
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__(shape)
         self.register_buffer("log_size", torch.zeros(shape))
         self.register_buffer("sized", torch.zeros(shape))  # how many values that is the mean of
+        self.register_buffer("top_sizes", torch.zeros(2, *shape))  # the largest, and the largest below that
 
     @torch.no_grad()
     def update(self, values: Tensor, valid: Tensor) -> None:
@@ -102,11 +106,18 @@ class ObservationNormalizer(Normalizer):
         )
         self.sized += added
         self.log_size += (total - added * self.log_size) / self.sized.clamp(min=1)
+        top, second = self._note_top_sizes(sizes.mul_(valid).nan_to_num_(0))
         limit = OUTLIER * self.log_size.clamp(min=0).double().exp()
+        limit = torch.where((second > 0) & (top > GAP * second), limit.minimum(GAP * second), limit)
         # Statistics that absurd values set, before anything else was known, are forgotten.
         earlier = self.count * (torch.maximum(self.mean.abs(), self.std) <= limit)
         self._merge(values, valid & (sizes <= limit.float()), earlier, LEAST_AT_ALL)
         self.count += rows
+
+    def _note_top_sizes(self, sizes: Tensor) -> Tensor:
+        top = largest(sizes.amax(0).maximum(self.top_sizes[0]))
+        below = ((each * (each < top)).amax(0) for each in (sizes, self.top_sizes))
+        return self.top_sizes.copy_(torch.stack([top, largest(torch.maximum(*below))]))
 
 
 class Input(nn.Module):

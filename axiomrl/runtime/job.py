@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -62,6 +62,7 @@ class TrainingJob:
     policy_map: PolicyMap
     folder: RunFolder
     changes: tuple[Change, ...] = ()
+    fingerprints: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
@@ -95,7 +96,7 @@ class TrainingJob:
                 algorithm.survey()
             algorithms.append(algorithm.state_dict())
         state = asdict(Population.drawn(self.config)) if self.policy_map.members > 1 else {}
-        return Checkpoint(self.config, self.policy_map, Counters(), algorithms, state)
+        return Checkpoint(self.config, self.policy_map, Counters(), algorithms, state, (), self.fingerprints)
 
     def restore(self, config: Config, opponents: Opponents | None) -> tuple[Trainer, Counters]:
         """From the newest whole checkpoint, on the device. `config` is the run's, as it is placed now."""
@@ -128,7 +129,13 @@ class TrainingJob:
         """Writes a checkpoint, and the files that go with one."""
         states = [each.state_dict() for each in trainer.algorithms]
         checkpoint = Checkpoint(
-            self.config, self.policy_map, counters, states, trainer.state_dict(), self.changes
+            self.config,
+            self.policy_map,
+            counters,
+            states,
+            trainer.state_dict(),
+            self.changes,
+            self.fingerprints,
         )
         self.save_settings()
         self.checkpoints.save(checkpoint)

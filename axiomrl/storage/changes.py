@@ -8,7 +8,8 @@ from axiomrl.config.settings import Config
 
 # A score from before a change of one of these says nothing beside one from after it.
 OF_THE_TASK = {"env_kwargs", "wrappers", "dataset"}
-OF_EVALUATION = {"eval_env", "eval_env_kwargs"}
+OF_ITS_CODE = {"code of env", "code of wrappers"}
+OF_EVALUATION = {"eval_env", "eval_env_kwargs", "code of eval_env"}
 
 
 class Change(TypedDict):
@@ -30,7 +31,16 @@ def changes_between(old: Config, new: Config, steps: int) -> list[Change]:
     ]
 
 
+def changes_of_code(old: dict[str, str], new: dict[str, str], steps: int) -> list[Change]:
+    """Between two sets of fingerprints."""
+    return [
+        Change(steps=steps, setting=f"code of {name}", old=old[name], new=mark)
+        for name, mark in new.items()
+        if old.get(name, mark) != mark
+    ]
+
+
 def task_began(changes: Sequence[Change], evaluated: bool = False) -> int:
     """The step after which the task, and if `evaluated` also the evaluation's, has been the same; or -1."""
-    names = OF_THE_TASK | (OF_EVALUATION if evaluated else set())
+    names = OF_THE_TASK | OF_ITS_CODE | (OF_EVALUATION if evaluated else set())
     return max((each["steps"] for each in changes if each["setting"] in names), default=-1)

@@ -43,6 +43,7 @@ class Checkpoint:
     algorithms: list[dict[str, Any]]  # the state of each policy's, with its weights under "policy"
     trainer: dict[str, Any]  # the state of PBT or of self-play
     changes: tuple[Change, ...] = ()
+    fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)  # of the code that it names
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -78,9 +79,8 @@ class Checkpoint:
         policy_map = TypeAdapter(PolicyMap).validate_python(data["roster"])
         counters = TypeAdapter(Counters).validate_python(data["tally"])
         config = Config.stored(with_pickles(with_current_names(data["config"]), data.get("objects", {})))
-        return cls(
-            config, policy_map, counters, data["algorithms"], data["coach"], tuple(data.get("changes", ()))
-        )
+        history = tuple(data.get("changes", ())), data.get("fingerprints", {})
+        return cls(config, policy_map, counters, data["algorithms"], data["coach"], *history)
 
     @property
     def population(self) -> Population | None:
@@ -120,6 +120,7 @@ class Checkpoint:
             "algorithms": tree_map_only(torch.Tensor, torch.Tensor.cpu, self.algorithms),
             "coach": self.trainer,
             "changes": list(self.changes),
+            "fingerprints": self.fingerprints,
         }
         torch.save(data, buffer := io.BytesIO())
         return buffer.getvalue()

@@ -43,6 +43,7 @@ def test_files_as_people_write_them_read_as_clean_ones(name, text, newline, enco
         ("target_return: no", "to leave it unset, write none"),
         ("total_steps: 500.000", "a point starts a fraction"),
         ("hidden: [1,024]", "a comma starts a new value"),
+        ("env_kwargs: {size:9}", "size:9 needs a space after its colon"),
         ("hidden:", "hidden has no value"),
         ("env_kwargs: {a: 1, a: 2}", "'a' is given twice"),
         ("""env_kwargs: '{"a": 1, "a": 2}'""", "'a' is given twice"),

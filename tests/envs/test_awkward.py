@@ -1,5 +1,6 @@
 """What an env gives is learned in any units, or refused by name, however carelessly the env was written."""
 
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -15,6 +16,7 @@ import axiomrl
 from axiomrl.config.settings import Config
 from axiomrl.experiment.checking import check_thoroughly
 from axiomrl.experiment.playing.evaluation import evaluate
+from axiomrl.models.value_scales import RewardUnit
 from axiomrl.storage.checkpoints import open_checkpoint
 from tests import awkward_envs as envs
 from tests.batches import make_algorithm, make_policy
@@ -49,13 +51,15 @@ def test_learning_and_values_do_not_depend_on_the_units(kwargs, settings):
 
 
 @pytest.mark.parametrize("settings", [QUICK | {"total_steps": 14_000}, REPLAY], ids=["appo", "dqn"])
-@pytest.mark.parametrize("kwargs", [{"at": 3}, {"at": 60, "penalty": 1e12}], ids=str)
+@pytest.mark.parametrize(
+    "kwargs", [{"at": 3}, {"at": 9, "penalty": -1e5}, {"at": 60, "penalty": 1e12}], ids=str
+)
 def test_a_few_absurd_rewards_do_no_lasting_harm(kwargs, settings, caplog):
     train_serially(env=envs.EarlyPenalty, env_kwargs=kwargs, **settings)
     agent = axiomrl.load("run")
     assert [agent.act(cue) for cue in np.eye(2)] == [0, 1]
     assert agent.value([1, 0]) == pytest.approx(1.8, abs=0.3)
-    assert caplog.text.count("over a million times") == (settings is REPLAY)
+    assert caplog.text.count("times the size of those that recur") == (settings is REPLAY)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +72,28 @@ def test_absurd_observations_stay_out_of_the_normaliser(size, share, start, stop
     for moment in ("mean", "std"):  # of a fair coin
         assert weights[f"inputs.0.normalizer.{moment}"].tolist() == pytest.approx([0.5, 0.5], abs=0.05)
     assert [axiomrl.load("run").act(cue) for cue in np.eye(2)] == [0, 1]
+
+
+@pytest.mark.parametrize("kwargs", [(1e-2, 999, 0.01), (1, 1e4, 0.3), (1e-6, 1, 0.01)], ids=str)
+def test_a_constant_for_nothing_seen_stays_out_of_the_normaliser(kwargs):
+    train_serially(env=partial(envs.Ray, *kwargs), **QUICK)
+    assert [axiomrl.load("run").act([0, kwargs[0] * reading]) for reading in (1, 2)] == [0, 1]
+
+
+@pytest.mark.parametrize("kwargs", [(-1e9, 20, 0.01), (-1e9, 50), (1e-7, 50)], ids=str)
+def test_the_first_rewards_do_not_fix_the_unit_of_replays_values(kwargs):
+    train_serially(env=partial(envs.Phases, *kwargs), **REPLAY | {"total_steps": 8000, "replay_size": 4000})
+    agent = axiomrl.load("run")
+    assert [agent.act(cue) for cue in np.eye(2)] == [0, 1]
+    assert agent.value([1, 0]) == pytest.approx(1.8, abs=0.3)
+
+
+def test_a_prize_counts_in_full_however_large_if_it_recurs():
+    unit, rng = RewardUnit(legacy=False), torch.Generator().manual_seed(0)
+    for _ in range(400):
+        rewards = torch.where(torch.rand(256, generator=rng) < 1e-3, 1e3, -1e-4)
+        unit.observe(rewards, torch.ones(256, dtype=torch.bool), 1000)
+    assert unit.restore(unit(torch.tensor(1e3), 1)) == pytest.approx(1e3) and 0.01 < unit.size < 100
 
 
 @pytest.mark.parametrize("prize", [10, 100])
@@ -118,6 +144,7 @@ def test_flags_reach_an_encoder_as_they_are_unless_the_run_is_from_format_3(lega
         ({"what": "one element"}, r"has the shape \(1,\), but its space has \(2,\)"),
         ({"what": "a scalar"}, r"has the shape \(\)"),
         ({"what": "huge"}, "infinity in the reward"),
+        ({"what": "flags"}, "terminated and truncated must be bools"),
         ({"what": "late mask"}, r"used only if reset\(\) gives one too"),
     ],
 )
@@ -136,12 +163,55 @@ def test_a_vector_envs_reward_is_not_broadcast():
         train_serially(vectorize="native", wrappers=Stingy)
 
 
-@pytest.mark.parametrize("form", ["ragged", "lists", "method"])
+@pytest.mark.parametrize("form", ["ragged", "lists", "method", "property"])
 def test_each_usual_form_of_mask_is_obeyed_and_an_agent_misses_it(form):
     assert train_serially(env=envs.Masks, env_kwargs={"form": form}).episode_return == greedy() == 10
     with pytest.warns(UserWarning, match="trained with a mask"):
         axiomrl.load("run").act([1, 0])
     assert axiomrl.load("run").act([1, 0], mask=[[0, 0, 0, 1, 0], [0, 1, 0]]).tolist() == [3, 1]
+
+
+@pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
+def test_the_mask_methods_of_the_envs_in_a_vector_env_are_obeyed(mode):
+    def make(num_envs):
+        return gym.vector.SyncVectorEnv([partial(envs.Masks, "method")] * num_envs, autoreset_mode=mode)
+
+    assert train_serially(env=make).episode_return == 10
+
+
+@pytest.mark.parametrize(
+    ("own", "doubt"),
+    [
+        ({"info": lambda _: {"action_masks": [1, 1]}}, 'info["action_masks"] looks like an action mask'),
+        ({"action_masks": lambda _, agent: [1, 1]}, "action_masks looks like an action mask"),
+        ({"show": lambda _: np.array([1.7e9, 0])}, "holds 1.7e+09, and is stored as float32"),
+        ({"action_space": spaces.Box(0, 32767, (), np.int16)}, "whole range of 32,767 integers"),
+    ],
+)
+def test_what_a_run_would_pass_over_is_named(own, doubt, caplog):
+    train_serially(env=type("Own", (envs.Cue,), own), total_steps=1)
+    assert caplog.text.count(doubt) == 1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"env": envs.Gives, "env_kwargs": {"what": "fractions", "dtype": "uint8"}},
+        {"env": envs.Gives, "env_kwargs": {"what": "one element"}},
+        {"env": envs.Gives, "env_kwargs": {"what": "late mask"}},
+        {"env": envs.Pair, "env_kwargs": {"pays_late": True}},
+    ],
+)
+def test_a_run_of_format_3_goes_on_with_a_warning_where_a_new_one_is_refused(settings, caplog, monkeypatch):
+    monkeypatch.setattr("axiomrl.envs.layout._warned_of", [])
+    assert train_serially(legacy=True, **settings).status == "finished" and greedy(2) >= 0
+    assert caplog.text.count("this one goes on as it was") == 1
+
+
+def test_an_agent_refuses_nan():
+    train_serially(env=envs.Cue, total_steps=1)
+    with pytest.raises(ValueError, match="NaN in observation"):
+        axiomrl.load("run").act([np.nan, 0])
 
 
 def test_a_mask_of_logits_is_refused():
@@ -152,6 +222,8 @@ def test_a_mask_of_logits_is_refused():
 def test_a_reward_for_an_agent_that_has_left_is_refused():
     with pytest.raises(axiomrl.RunError, match="copier is paid 10 after it has left"):
         train_serially(env=envs.Pair, env_kwargs={"pays_late": True})
+    with pytest.raises(axiomrl.RunError, match="scout is paid 10 after it has left"):
+        train_serially(env=envs.Turns, run_dir="turns")
 
 
 def test_arrays_tensors_and_odd_keys_in_an_info_are_logged():
@@ -186,6 +258,8 @@ def test_an_encoder_learns_in_the_mode_that_it_acts_in(caplog):
 def test_one_object_for_all_envs_is_refused():
     with pytest.raises(axiomrl.RunError, match="gives the same object each time"):
         train_serially(env=envs.one_object)
+    with pytest.raises(axiomrl.RunError, match="gives the same object each time"):
+        train_serially(env=lambda num_envs: gym.vector.SyncVectorEnv([envs.one_object] * num_envs))
     assert train_serially(env=envs.one_object, num_envs=1, run_dir="alone").status == "finished"
 
 
@@ -211,6 +285,15 @@ def test_agents_keep_their_policies_when_the_env_lists_them_in_another_order(alg
 def test_a_wrapper_with_running_statistics_is_named(wrapper, caplog):
     train_serially(env=envs.Cue, wrappers=wrapper, total_steps=1)
     assert caplog.text.count(f"The wrapper {wrapper.__name__} keeps running statistics") == 1
+
+
+def test_a_wrapper_is_found_inside_a_vector_env_and_noise_is_no_statistic(caplog):
+    train_serially(env=envs.Cue, wrappers=envs.Noise, total_steps=1, run_dir="noise")
+    assert "running statistics" not in caplog.text
+    train_serially(
+        env=lambda num_envs: gym.vector.SyncVectorEnv([lambda: envs.Centres(envs.Cue())] * num_envs)
+    )
+    assert "Centres keeps running statistics" in caplog.text
 
 
 @pytest.mark.parametrize("stagger", [True, False])

@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 
 import axiomrl
+from axiomrl.cli.flags import as_flags
 from axiomrl.storage.checkpoints import Checkpoint
 from axiomrl.storage.folder import read_lines
 from tests import awkward_envs as envs
 from tests.commands import axiomrl_command
 from tests.envs.test_awkward import QUICK, REPLAY
-from tests.running import checkpoint_steps, metrics_of, train_serially
+from tests.running import SMALL, checkpoint_steps, metrics_of, train_serially
 from tests.toy_envs import Paid
 
 RUIN = {"extra_loss": envs.collapse, "lr": 0.02, "lr_schedule": "constant"}
@@ -127,6 +128,20 @@ def test_best_follows_a_new_task_and_the_old_tasks_is_kept(evaluating, capsys):
     assert printed(capsys, "eval", "run", "--best")["mean_return"] == 2
     (kept,) = Path("run/checkpoints").glob("best-*.pt")
     assert printed(capsys, "eval", kept)["mean_return"] == 5
+
+
+@pytest.mark.parametrize("way", ["lambda", "file"])
+def test_other_code_under_the_same_name_is_a_new_task(way, launch):
+    for steps, wage in ((200, 5), (400, 5), (1400, 2)):
+        Path("env.py").write_text(f"from tests.toy_envs import Paid  # {steps}\nmake = lambda: Paid({wage})")
+        env = (lambda wage=wage: Paid(wage)) if way == "lambda" else "env.py:make"
+        if way == "file":  # which a process imports only once
+            assert launch("--env", env, "--total-steps", steps, "--serial", *as_flags(SMALL)).wait() == 0
+        else:
+            train_serially(env=env, total_steps=steps)
+    changes = [line for line in read_lines(Path("run/changes.jsonl")) if line["setting"] != "total_steps"]
+    assert [(line["setting"], line["steps"] >= 400) for line in changes] == [("code of env", True)]
+    assert Checkpoint.read(Path("run/checkpoints/best.pt")).counters.steps >= 1400
 
 
 def test_turning_evaluation_on_does_not_lose_the_best_policy(capsys):

@@ -60,6 +60,14 @@ def test_a_mended_metric_scores_what_was_trained(kind, pretender):
     assert trial.score == trial.params["lr"] and len(pretender.started) == 1
 
 
+def test_a_full_disk_stops_a_sweep_and_costs_no_trial(pretender, monkeypatch):
+    with monkeypatch.context() as full:
+        full.setattr(pretender, "has_ended", lambda run: run.log.write_text("error: No space left on device"))
+        with pytest.raises(RunError, match="Make room"):
+            sweep(spec := Spec(dir="s", **GRID))
+    assert sweep(spec)[0].score == 0.1
+
+
 def test_a_search_goes_on_in_a_renamed_folder(pretender):
     sweep(Spec(dir="old", trials=2, **SEARCH))
     Path("old").rename("new")

@@ -19,7 +19,7 @@ from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.layout import Layout
 from axiomrl.models.policy import Tensors
-from axiomrl.models.value_scales import RewardUnit
+from axiomrl.models.value_scales import ABSURD, RewardUnit
 from axiomrl.replay.store import Replay
 
 log = logging.getLogger(__name__)
@@ -81,8 +81,9 @@ class OffPolicy(FromReplay):
         if statistics.pop("absurd_rewards", 0) and not self._has_warned:
             self._has_warned = True
             log.warning(
-                "A reward was over a million times the usual size. Such rewards are learned as usual ones "
-                "of their sign, since values are means."
+                "A reward was over %d times the size of those that recur. It counts as that much at most, "
+                "unless such rewards come to recur too.",
+                ABSURD,
             )
 
     def fit_critics(self, optimizer: Optimizer, batch: Minibatch, features: Tensor, target: Tensor) -> Tensor:
@@ -110,7 +111,8 @@ class OffPolicy(FromReplay):
         return steps.copy_(self.replay.step_count)
 
     def _learn_in_turn(self, drawn: Minibatch, phase: int) -> tuple[Any, Measured]:
-        return super()._learn_in_turn(drawn._replace(reward=self._unit(drawn.reward)), phase)
+        reward = self._unit(drawn.reward, self.settings.n_step)
+        return super()._learn_in_turn(drawn._replace(reward=reward), phase)
 
     def _earn_steps(self) -> None:
         steps = int(self._steps_on_host)
@@ -131,7 +133,7 @@ class OffPolicy(FromReplay):
         clipped = batch | {"reward": clip_rewards(batch["reward"], self.settings.reward_clip)}
         self.replay.add({name: each.to(self.replay.device) for name, each in clipped.items()})
         rewards, valid = (clipped[name].to(self.device) for name in ("reward", "valid"))
-        self._absurd += self._unit.observe(rewards, valid)
+        self._absurd += self._unit.observe(rewards, valid, self.settings.learning_starts)
         if self.settings.normalize_obs or self._replay_is_here:
             self.policy.observe({name: each.to(self.device) for name, each in batch.items()})
 

@@ -102,6 +102,9 @@ class Agent:
             rows[part.field] = part.blank[None]
             if found is not None:
                 _write(rows[part.field], np.asarray(as_numpy(found)), part.field)
+        finite = {name: np.nan_to_num(each, nan=np.nan) for name, each in rows.items()}  # infinity is clipped
+        for error in self._layout.bad_values(finite, []).values():
+            raise ValueError(f"the policy cannot take {error}")
         return rows
 
 

@@ -13,6 +13,7 @@ from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.families import find_family
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing.trust import OF_TRAINING, vet_code
+from axiomrl.storage.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -73,9 +74,9 @@ def asked_for(given: Config) -> Config:
                 f"--config {given.config} is neither a file nor one of the presets "
                 f"({', '.join(preset_names())}){nearest(given.config, preset_names())}"
             )
-        if given.no_code:
+        if given.no_code or RunFolder(file.parent).is_run:
             written = Config.stored(read_stored_settings(file))
-            vet_code(written, [name for name in OF_TRAINING if name not in settings], file, no_code=True)
+            vet_code(written, [name for name in OF_TRAINING if name not in settings], file, given.no_code)
         settings = Config.stored(read_settings(file, given)).replace(**settings).given() | {"config": None}
     for name in settings.keys() & {"env", "encoder", "algo", "extra_loss", "eval_env"}:
         settings[name] = settings[name] and anchored(settings[name])

@@ -13,7 +13,7 @@ from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing import layering
 from axiomrl.experiment.preparing.trust import OF_TRAINING, vet_code
 from axiomrl.shared.counters import RECENT_EPISODES
-from axiomrl.storage.changes import OF_THE_TASK, Change, changes_between, task_began
+from axiomrl.storage.changes import OF_THE_TASK, Change, changes_between, changes_of_code, task_began
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.evaluations import Evaluations
 from axiomrl.storage.folder import RunFolder, read_lines, status_of
@@ -105,10 +105,13 @@ def _typed(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def announced_changes(checkpoint: Checkpoint, config: Config, asked: Config) -> list[Change]:
-    """Prints them. Placement that was worked out afresh is left out."""
+def announced_changes(
+    checkpoint: Checkpoint, config: Config, asked: Config, marks: dict[str, str]
+) -> list[Change]:
+    """Prints them. Placement that was worked out afresh is left out. `marks` are its code's fingerprints."""
     unasked = PlacementSettings.model_fields.keys() - asked.model_fields_set
     found = changes_between(checkpoint.config, config, checkpoint.counters.steps)
+    found += changes_of_code(checkpoint.fingerprints, marks, checkpoint.counters.steps)
     if changes := [each for each in found if each["setting"] not in unasked]:
         texts = (
             f"{each['setting']} from {json.dumps(each['old'])} to {json.dumps(each['new'])}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
+from axiomrl.config.describing import fingerprints
 from axiomrl.config.extras import load_feature
 from axiomrl.config.imports import being_imported, import_object
 from axiomrl.config.settings import Config
@@ -112,8 +113,9 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     if not existed:
         cleanup.enter_context(folder.locked())
     hold = Hold(folder, cleanup)
-    changes = (*resumed.changes, *announced_changes(resumed, config, asked)) if resumed else ()
-    job = TrainingJob(config, source.policy_map, hold.folder, changes)
+    marks = fingerprints(config)
+    changes = (*resumed.changes, *announced_changes(resumed, config, asked, marks)) if resumed else ()
+    job = TrainingJob(config, source.policy_map, hold.folder, changes, marks)
     blueprint = replace(blueprint, gateway=cluster.gateway(blueprint, job)) if cluster else blueprint
     start = resumed or job.first_checkpoint(origin, dataset)
     if not resumed:

@@ -1,8 +1,10 @@
 """Runs a sweep's trials side by side. All that it knows is on disk, so a second start goes on from there."""
 
+import errno
 import json
 import logging
 import math
+import os
 import time
 from collections import Counter
 from contextlib import closing
@@ -22,6 +24,7 @@ from axiomrl.storage.folder import RunFolder, write_atomically
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
+NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 MOST_FRUITLESS_STARTS = 3  # of a run that is stopped from outside each time, before it gets any further
 
 
@@ -70,6 +73,8 @@ class Scheduler:
             if not self._open:
                 return
             time.sleep(POLL_SECONDS)
+            if not self._folder.exists():
+                raise RunError(f"{self._folder} was moved or deleted. Give its new place as `dir` to go on.")
             for trial in list(self._open.values()):
                 self._review(trial)
 
@@ -105,6 +110,8 @@ class Scheduler:
     def _failure_or_restart(self, run: SeedRun) -> str:
         """Why a run that has ended early failed. One that was preempted or killed waits to resume instead."""
         if failure := run.failure_since(self._log_sizes[run]):
+            if any(cause in failure for cause in NO_ROOM):  # no fault of the trial's, which stays open
+                raise RunError(f"{run.dir}: {failure}. Make room, and the sweep goes on from there.")
             return failure
         self._stops[place := (run, len(run.reports))] += 1
         if self._stops[place] >= MOST_FRUITLESS_STARTS:
