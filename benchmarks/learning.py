@@ -77,6 +77,11 @@ DEFAULTS = {
     "probe-recall-gru": probe("Recall", "--rnn", "gru"),
     "probe-recall-lstm": probe("Recall", "--rnn", "lstm"),
     "probe-recall-none": replace(probe("Recall"), target=0.5, ceiling=True),
+    **{
+        f"awkward-{name.lower()}": Row(f"tests.awkward_envs:{name}", 500_000, 9.5, algos=APPO, seeds=(1,))
+        for name in ("EarlyPenalty", "FarRay", "Orders")
+    },
+    "awkward-lottery": Row("tests.awkward_envs:Lottery", 500_000, 17, algos=("dqn",), seeds=(1,)),
 }
 PUBLISHED = {
     "cartpole": Row("CartPole-v1", 500_000, 490, 6),

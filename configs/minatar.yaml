@@ -1,17 +1,17 @@
 extends: default
 total_steps: 2e7
 num_envs: 512
-rollout: 32
+rollout: 64
 encoder: minatar
 critic: shared
 normalize_obs: false
-gae_lambda: 0.9
-entropy_weight: 0.01
-lr: 2e-3
+gae_lambda: 0.95
+entropy_weight: 0.03
+lr: 3e-3
 by_algo:
   appo: &clipped
     epochs: 2
-    minibatches: 16
+    minibatches: 32
   ppo: *clipped
   dqn:
     total_steps: 5e6

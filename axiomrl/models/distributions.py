@@ -14,7 +14,7 @@ from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI
 from axiomrl.models.layers import initialized, joined, project
 
 # Of the first noise of an integer with no bound. Narrow noise is lost in rounding, and leaves no gradient.
-OPEN_COUNT_WIDTH = 8
+OPEN_COUNT_WIDTH = 4
 
 
 class Categorical(nn.Module):
