@@ -39,7 +39,7 @@ def learning_table(names: list[str]) -> str:
         row = ROWS[name]
         what = " ".join(
             [
-                row.env.removeprefix("tests.probes:"),
+                row.env.rpartition(":")[2],
                 *(f"`{each}`" for each in [" ".join(row.settings)] if each),
             ]
         )

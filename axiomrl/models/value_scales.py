@@ -70,6 +70,7 @@ class RewardUnit(nn.Module):
         if self._legacy:
             return rewards
         peak = self._established()[0]
+        peak = torch.where(peak > 0, peak, math.inf)  # an algorithm may have stored rows of its own
         limit = torch.where(rewards.abs() > GLITCH * peak, peak, (ABSURD + count) * peak)
         return rewards.clamp(-limit, limit) / self.size
 
@@ -85,14 +86,12 @@ class RewardUnit(nn.Module):
         sizes = torch.where(valid, rewards, 0).abs().double()
         began, steps, seen = self.counts.double()
         is_over = (steps >= PERIOD_GROWTH * began) & (seen > 0)
-        self.periods.copy_(
-            torch.where(is_over, nn.functional.pad(self.periods[:-1], (0, 0, 1, 0)), self.periods)
-        )
+        moved_on = nn.functional.pad(self.periods[:-1], (0, 0, 1, 0))
+        self.periods.copy_(torch.where(is_over, moved_on, self.periods))
         (peak, mean), earlier = self.periods[0].double(), seen * ~is_over
         seen = earlier + sizes.count_nonzero()
-        self.periods[0] = torch.stack(
-            [peak.maximum(sizes.amax()), (mean * earlier + sizes.sum()) / seen.clamp(min=1)]
-        )
+        mean = (mean * earlier + sizes.sum()) / seen.clamp(min=1)
+        self.periods[0] = torch.stack([peak.maximum(sizes.amax()), mean])
         self.counts.copy_(torch.stack([torch.where(is_over, steps, began), steps + valid.sum(), seen]))
         self.largest.copy_(self.largest.maximum(self.periods[0, 0]))
 

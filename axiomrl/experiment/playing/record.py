@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-import torch
 
 from axiomrl.config.extras import load_feature
 from axiomrl.envs.batch import LONGEST_EPISODE, close_quietly
@@ -46,7 +45,6 @@ def record(
         checkpoint.check_fits(config.env, source.policy_map)
     agents = [Agent(trained_policy(checkpoint)) for checkpoint in checkpoints]
     seed_globals(seed)
-    torch.manual_seed(seed)
 
     def played(env: gym.Env) -> Iterator[Recording]:
         for number in range(episodes):
