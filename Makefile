@@ -15,7 +15,7 @@ test: .venv/dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 thorough: .venv/jax
-	$(BIN)/pytest -m thorough $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m thorough $(ARGS)
 
 # Depends on no venv, since it must install nothing. To rehearse: make gpu ARGS="--device cpu --shrink 64"
 gpu:

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -14,6 +16,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+cases_seen = Counter()
+
+
+def pytest_itemcollected(item):
+    if marker := item.get_closest_marker("thorough_after"):
+        cases_seen[item.function] += 1
+        if cases_seen[item.function] > marker.args[0]:
+            item.add_marker(pytest.mark.thorough)
 
 
 def pytest_runtest_setup(item):

@@ -102,7 +102,7 @@ def _resumes(run, settings):
 
 def _networks_in(state):
     """Without the running statistics and the exploration, which move at any rate."""
-    moving = ("inputs.", "returns.", "head.exploration")
+    moving = ("inputs.", "returns.", "reward_unit.", "head.exploration")
     tensors = state["policy"] | state.get("private", {})
     return {name: each for name, each in tensors.items() if not name.startswith(moving)}
 

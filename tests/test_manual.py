@@ -28,7 +28,7 @@ OTHERS_FLAGS = {
     "--address",
     "--generate",
 }
-OTHERS_FLAGS |= {"--exclude", "--nodes", "--ntasks-per-node", "--block"}
+OTHERS_FLAGS |= {"--exclude", "--nodes", "--ntasks-per-node", "--block", "--constraint"}
 OTHERS_FLAGS |= {"--only", "--timed-seconds", "--peers", "--minutes", "--shrink", "--probe-size"}
 SHORT = "--total-steps 12_000 --max-seconds 3"
 MAZE = """

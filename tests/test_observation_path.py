@@ -11,6 +11,7 @@ import torch
 from tests.running import ROOT, train_serially
 
 WIDTH = 37  # which no other array has
+NOT_ROWS = (64, 2)  # the first sizes of a layer's weight, and of the normaliser's two largest values
 
 
 class Wide(gym.Env):
@@ -29,7 +30,7 @@ def holds_observations(value):
     if isinstance(value, dict | list | tuple):
         return any(map(holds_observations, value.values() if isinstance(value, dict) else value))
     is_array = isinstance(value, np.ndarray | torch.Tensor) and value.ndim > 1
-    return is_array and value.shape[-1] == WIDTH and value.shape[0] != 64  # that is a layer's weight
+    return is_array and value.shape[-1] == WIDTH and value.shape[0] not in NOT_ROWS
 
 
 class Tracer:

@@ -5,11 +5,13 @@ import subprocess
 from pathlib import Path
 
 import imageio.v2 as imageio
+import pytest
 
 from tests.commands import axiomrl_command
 from tests.running import BIN, ROOT
 
 
+@pytest.mark.thorough
 def test_the_tutorials_commands_work_as_written(capfd):
     environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
     for language, text in re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text()):

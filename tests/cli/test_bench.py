@@ -4,12 +4,15 @@ import subprocess
 from itertools import pairwise
 from pathlib import Path
 
+import pytest
+
 import axiomrl
 from axiomrl.cli.flags import as_flags, parse_flags
 from axiomrl.config.settings import Config
 from tests.running import BIN, ROOT, SMALL
 
 
+@pytest.mark.thorough
 def test_bench_blames_a_slow_env_and_gives_a_command_with_the_same_learning_settings(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     asked = ["--env", "tests.toy_envs:Sleepy", "--num-envs", "4", "--rollout", "16", "--run-dir", "my run"]

@@ -64,6 +64,7 @@ def test_a_mistake_gives_a_short_message_and_exit_2(flags, message):
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.thorough
 def test_an_env_in_a_file_trains_and_is_evaluated_from_another_folder():
     Path("my énvs").mkdir()
     Path("my énvs/quiz.py").write_text(
@@ -83,6 +84,7 @@ def test_eval_of_a_folder_that_is_no_run_gives_one_line():
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
 
 
+@pytest.mark.thorough
 def test_check_exits_1_on_a_fault_and_0_without():
     faulty = call(
         "axiomrl", "check", "tests.probes:Faulty", "--env-kwargs", '{"fault": "nan"}', "--steps", "2000"

@@ -40,18 +40,21 @@ def test_an_absurd_flag_is_refused_before_any_env_is_made(flags, message, monkey
     assert not list(Path().iterdir())
 
 
+@pytest.mark.thorough
 def test_timeouts_beyond_any_clock_mean_never(launch):
     flags = [f"--{kind}-timeout=1e12" for kind in ("step", "start", "update", "outage")]
     run = launch(*flags, "--num-envs", 2, "--total-steps", 200, "--eval-every", 200, "--max-seconds", 1e300)
     assert run.wait() == 0 and "warning" not in run.output, run.output
 
 
+@pytest.mark.thorough
 def test_a_reader_that_leaves_early_causes_no_traceback():
     command = f"'{BIN}/axiomrl' eval '{STORED}' --episodes 1 | true"
     assert not subprocess.run(command, shell=True, capture_output=True, timeout=PATIENCE, check=True).stderr
 
 
 @pytest.mark.parametrize("content", [b"", b"\0" * 9, b"caf\xe9", b"[1]", b"{}", b'{"steps": "x"}'], ids=repr)
+@pytest.mark.thorough_after(2)
 def test_any_file_of_a_run_may_be_damaged(content):
     first = train_serially(algo="dqn", save_replay=True, eval_every=200, eval_episodes=1, run_dir="whole")
     files = [file.relative_to("whole") for file in Path("whole").rglob("*") if file.is_file()]

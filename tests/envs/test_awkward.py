@@ -97,6 +97,7 @@ def test_a_prize_counts_in_full_however_large_if_it_recurs():
 
 
 @pytest.mark.parametrize("prize", [10, 100])
+@pytest.mark.thorough_after(1)
 def test_replays_values_are_means(prize):
     settings = REPLAY | {"gamma": 0, "total_steps": 16_000, "exploration_share": 5, "batch_size": 256}
     train_serially(env=envs.Lottery, env_kwargs={"prize": prize}, **settings)
@@ -308,6 +309,7 @@ def test_a_module_that_trains_as_it_is_imported_is_named():
         train_serially(env="script.py:Cue")
 
 
+@pytest.mark.thorough
 def test_a_module_that_computes_as_it_is_imported_does_not_hang_its_workers(launch):
     """Its threads do not outlive a fork, and this env waits for one."""
     Path("pooled.py").write_text(
@@ -335,6 +337,7 @@ def test_a_module_that_computes_as_it_is_imported_does_not_hang_its_workers(laun
         ("Gives", {"env_kwargs": {"what": "fractions", "dtype": "uint8"}}, "has the dtype float32"),
     ],
 )
+@pytest.mark.thorough_after(2)
 def test_check_finds_each_careless_habit(env, settings, fault):
     faults = check_thoroughly(Config(env=f"tests.awkward_envs:{env}", **settings), 33).faults
     assert any(fault in each for each in faults.values()) if fault else not faults

@@ -28,6 +28,7 @@ def test_the_best_checkpoint_is_that_of_the_best_evaluation_and_evaluating_chang
     assert torch.equal(weights_of("run"), weights_of("unwatched"))
 
 
+@pytest.mark.thorough
 def test_training_goes_on_while_an_evaluation_is_held_up_and_stops_at_its_return():
     class Waits(Paid):
         def step(self, action):
@@ -53,6 +54,7 @@ def test_training_goes_on_while_an_evaluation_is_held_up_and_stops_at_its_return
 
 
 @pytest.mark.parametrize("serial", [True, False])
+@pytest.mark.thorough
 def test_an_evaluation_that_fails_does_not_cost_the_run(serial, caplog):
     settings = {
         "env": Paid,

@@ -59,6 +59,7 @@ def served(file):
 
 @pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
 @pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.thorough_after(2)
 def test_exported_and_live_actions_agree_on_1000_observations(name, suffix):
     (observations, actions, _), (policy, checkpoint) = POLICIES[name], opinionated(name)
     model = export(checkpoint, file := Path("policy").with_suffix(suffix))

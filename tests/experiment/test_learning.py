@@ -37,6 +37,7 @@ def in_mode(env, mode):
     "name",
     ["Quiz", "OffsetActions", "NestedObservation", "GridActions", "BoundedActions", "SparseMask", "HasChild"],
 )
+@pytest.mark.thorough_after(3)
 def test_each_quiz_is_learned(name):
     assert greedy_score(f"tests.probes:{name}", total_steps=25_000 if "Bounded" in name else 10_000) >= 0.9
 
@@ -58,6 +59,7 @@ def test_each_algorithm_learns(algo):
     ],
     ids=lambda settings: str(settings.get("env_kwargs", settings["env"])),
 )
+@pytest.mark.thorough_after(2)
 def test_other_kinds_of_env_are_learned(settings):
     assert greedy_score(**settings) >= 0.9
 
@@ -70,6 +72,7 @@ def test_a_mask_from_info_is_obeyed_also_with_recurrence(env):
 
 
 @pytest.mark.parametrize("rnn", ["gru", "lstm"])
+@pytest.mark.thorough_after(1)
 def test_recall_is_learned_with_memory(rnn):
     small = {"rnn_size": 32, "hidden": 32, "critic": "shared", "num_envs": 64, "minibatches": 2, "lr": 0.01}
     assert greedy_score("tests.probes:Recall", rnn=rnn, total_steps=40_000, **small) >= 0.9
@@ -89,6 +92,7 @@ def test_recall_is_not_learned_without_memory():
     ],
     ids=["appo", "ppo", "raw returns", "same-step"],
 )
+@pytest.mark.thorough_after(1)
 def test_a_time_limit_bootstraps_from_the_true_final_observation(settings):
     run = axiomrl.train(
         **QUICK | {"env": "tests.probes:TimeLimited", "gamma": 0.9, "total_steps": 15_000} | settings
@@ -96,6 +100,7 @@ def test_a_time_limit_bootstraps_from_the_true_final_observation(settings):
     assert axiomrl.load(run.dir).value(np.ones(1)) == pytest.approx(10, abs=0.5)
 
 
+@pytest.mark.thorough
 def test_cartpole_is_solved_on_default_settings():
     run = axiomrl.train(serial=True, device="cpu")
     assert fmean(each.episode_return for each in evaluate(open_checkpoint(run.dir), 32)) >= 475

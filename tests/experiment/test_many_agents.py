@@ -134,6 +134,7 @@ def test_what_cannot_work_is_refused_by_name_before_a_folder_is_made(settings, m
     assert not Path("run").exists()
 
 
+@pytest.mark.thorough
 def test_a_deterministic_run_of_several_policies_replays_serially():
     settings = {
         "deterministic": True,

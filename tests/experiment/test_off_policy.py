@@ -54,6 +54,7 @@ def test_the_value_bootstraps_through_a_time_limit(settings):
     assert axiomrl.load(run.dir).value([1]) == pytest.approx(10, abs=0.5)
 
 
+@pytest.mark.thorough
 def test_dqn_learns_among_masked_actions_and_exports():
     train_serially(**QUICK, algo="dqn", env="tests.probes:SparseMask", total_steps=3000, gamma=0, n_step=1)
     assert greedy_return() > 0.9
@@ -69,6 +70,7 @@ def test_it_learns_actions_within_uneven_bounds(algo, lr):
     assert greedy_return() > 0.85
 
 
+@pytest.mark.thorough
 def test_the_replay_ratio_holds_with_any_workers_and_a_deterministic_run_replays():
     settings = QUICK | {
         "algo": "sac",

@@ -19,6 +19,7 @@ def no_display(monkeypatch):
 
 
 @pytest.mark.parametrize("file", ["-a film.mp4", "film.gif"])
+@pytest.mark.thorough
 def test_a_video_has_a_frame_for_each_observation_with_no_display(file, capsys):
     train_serially(vectorize="native", total_steps=1)
     axiomrl_command("play", "run", f"--video={file}")

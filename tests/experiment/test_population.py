@@ -119,6 +119,7 @@ def test_members_take_the_gpus_in_turn(monkeypatch):
     assert member_device("cuda:1", 2) == "cuda:1"
 
 
+@pytest.mark.thorough
 def test_a_population_of_several_policies_survives_the_death_of_a_worker_and_of_the_learner(launch):
     flags = (
         "--env",

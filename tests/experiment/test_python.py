@@ -47,6 +47,7 @@ print(run.status, run.episode_return)
 """
 
 
+@pytest.mark.thorough
 def test_a_lambda_trains_in_workers_under_a_curriculum_and_its_run_opens_in_another_process():
     assert subprocess.check_output([sys.executable], input=CELL, text=True) == "finished 30.0\n"
     assert [episode.episode_return for episode in evaluate(open_checkpoint("run"), 2)] == [21, 21]

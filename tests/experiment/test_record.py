@@ -121,6 +121,7 @@ def test_a_config_file_that_was_cut_off_is_named():
 
 
 @pytest.mark.parametrize("evaluating", [{}, {"eval_every": 200}])
+@pytest.mark.thorough_after(1)
 def test_best_follows_a_new_task_and_the_old_tasks_is_kept(evaluating, capsys):
     first = train_serially(env=Paid, env_kwargs={"wage": 5}, **evaluating)
     axiomrl.train(run_dir="run", total_steps=1000, env_kwargs={"wage": 2})
@@ -131,6 +132,7 @@ def test_best_follows_a_new_task_and_the_old_tasks_is_kept(evaluating, capsys):
 
 
 @pytest.mark.parametrize("way", ["lambda", "file"])
+@pytest.mark.thorough
 def test_other_code_under_the_same_name_is_a_new_task(way, launch):
     for steps, wage in ((200, 5), (400, 5), (1400, 2)):
         Path("env.py").write_text(f"from tests.toy_envs import Paid  # {steps}\nmake = lambda: Paid({wage})")
@@ -188,6 +190,7 @@ class Raises(axiomrl.Callback):
         ([{"env": Paid, "callbacks": Raises(wage)} for wage in (1, 2)], [(0, 1), (0, 1)]),
     ],
 )
+@pytest.mark.thorough_after(1)
 def test_compare_keeps_arms_apart_that_differ_only_in_python(arms, seeds, capsys):
     for number, (arm, own) in enumerate(zip(arms, seeds, strict=True)):
         for seed in own:
@@ -217,6 +220,7 @@ def test_a_new_run_overwrites_nothing_of_anothers(file):
 
 
 @pytest.mark.parametrize("accident", ["rename", "delete"])
+@pytest.mark.thorough_after(1)
 def test_a_run_keeps_its_work_and_spares_the_next_when_its_folder_goes(accident):
     def strike(run, metrics):
         if not Path("struck").exists():

@@ -29,6 +29,7 @@ def pretender(monkeypatch):
     return (launcher := Pretender())
 
 
+@pytest.mark.thorough
 def test_a_run_that_is_preempted_resumes_even_beside_a_file_named_as_a_standard_module(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     Path("random.py").write_text("raise ImportError")

@@ -27,6 +27,7 @@ def runs_find_the_test_envs(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
 
+@pytest.mark.thorough
 def test_a_sweep_killed_half_way_finishes_past_a_failed_trial_and_repeats_nothing():
     arguments = [{"wage": 2}, {"wage": 3}, {"breaks_on_step": True}]
     Path("wages.yaml").write_text(
@@ -159,6 +160,7 @@ def test_runs_get_disjoint_shares_of_the_granted_cpus(monkeypatch):
     assert sorted(shares) == [[10, 11], [12, 13], [14, 15]]
 
 
+@pytest.mark.thorough
 def test_a_preempted_submitit_job_saves_is_requeued_and_resumes(tmp_path):
     class Preempting(SlurmLauncher):
         def start(self, run):

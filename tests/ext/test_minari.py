@@ -67,6 +67,7 @@ def test_minari_opens_a_recording_whose_episodes_replay_in_its_env():
     assert minari.load_dataset("pole/ours-v0").total_episodes == 3
 
 
+@pytest.mark.thorough
 def test_a_dataset_from_minaris_own_collector_is_cloned_and_carried_into_appo():
     env = minari.DataCollector(gym.make("CartPole-v1", max_episode_steps=100))
     for seed in range(5):

@@ -14,6 +14,7 @@ from tests.running import latest_checkpoint, metrics_of, train_serially
 TICTACTOE = "pettingzoo.classic.tictactoe_v3:env"
 
 
+@pytest.mark.thorough
 def test_self_play_on_its_preset_soon_beats_chance_at_tic_tac_toe(capsys):
     axiomrl.train(env=TICTACTOE, self_play=True, serial=True, total_steps=12_000, num_envs=16, run_dir="run")
     assert yaml.safe_load(Path("run/config.yaml").read_text())["gamma"] == 1

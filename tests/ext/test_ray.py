@@ -11,7 +11,8 @@ from axiomrl_ext.ray.shipping import own_code
 from tests.running import ROOT, isolated
 
 
-@pytest.mark.parametrize("scene", ["nodes_come_and_go", "a_private_ray", "nobody_home"])
+@pytest.mark.parametrize("scene", ["a_private_ray", "nodes_come_and_go", "nobody_home"])
+@pytest.mark.thorough_after(1)
 def test_on_a_real_ray(scene):
     command = isolated(sys.executable, "-m", "tests.ext.ray_scenes", scene)
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 import torch
 
 import axiomrl
@@ -24,6 +25,7 @@ def weights(name, **settings):
     return weights_of(name)
 
 
+@pytest.mark.thorough
 def test_processes_and_serial_mode_give_the_same_bits_one_version_behind():
     serial = weights("serial", serial=True)
     assert torch.equal(weights("central", inference="central"), serial)

@@ -16,6 +16,7 @@ SMALL = ("--num-workers", 1, "--num-envs", 8, "--rollout", 8, "--epochs", 1, "--
 QUIZ = (*SMALL, "--env", "tests.probes:Quiz", "--inference", "central", "--lr", 0.03, "--total-steps", 8000)
 
 
+@pytest.mark.thorough
 def test_an_update_or_an_inference_call_that_spins_is_a_fault_like_any_other(launch):
     flags = ("--encoder", "tests.torch_parts:Spins", "--total-steps", "1e12", "--update-timeout", 4)
     run = launch(*SMALL, *flags).wait_for_progress()
@@ -67,6 +68,7 @@ def test_a_run_learns_with_graphs_in_inference_and_in_the_learner(launch):
     assert metrics_of(run.dir)[-1]["episode_return"] > 0.8
 
 
+@pytest.mark.thorough
 def test_a_crash_in_a_capture_is_told_in_one_line_and_the_run_goes_on_eagerly(launch):
     run = launch(*QUIZ, "--encoder", "tests.torch_parts:CrashesInCapture")
     assert run.wait() == 0 and run.output.count("without CUDA graphs") == 1, run.output

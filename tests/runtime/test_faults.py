@@ -34,6 +34,7 @@ def noting_closes():
         ("hang", r"(?s)probes.py.* in step.*env \d \(worker \d\) hung for over 3 s"),
     ],
 )
+@pytest.mark.thorough_after(1)
 def test_a_failing_env_is_rebuilt_and_named(launch, fault, message):
     # ppo waits for every worker, so the run cannot finish without the one that failed.
     quick = ("--algo", "ppo", "--epochs", 1, "--minibatches", 1, "--total-steps", 1200, "--step-timeout", 3)
@@ -68,6 +69,7 @@ def test_killed_children_are_replaced_and_the_curve_stays_whole(launch):
     assert run.processes() == []
 
 
+@pytest.mark.thorough
 def test_a_wedged_queue_is_rebuilt(launch):
     run = launch(*IDLING, "--env", "tests.runtime.wedging:WedgesTheQueue").wait_for_progress()
     Path("wedge").touch()
@@ -87,6 +89,7 @@ def test_too_many_recoveries_end_the_run_with_the_envs_traceback(launch):
     assert run.processes() == []
 
 
+@pytest.mark.thorough
 def test_a_worker_that_cannot_start_ends_the_run(launch):
     run = launch("--env", "tests.toy_envs:FailsToStart", "--env-kwargs", '{"good": 3}', *ENDLESS)
     assert run.wait() == 1
@@ -107,6 +110,7 @@ def test_an_env_that_crashes_or_hangs_as_it_is_made_gives_its_traceback(launch, 
     assert run.processes() == []
 
 
+@pytest.mark.thorough
 def test_a_serial_stop_saves_although_an_env_will_not_close_and_no_output_can_be_written(launch):
     to_full_disk = ["sh", "-c", 'exec "$@" > /dev/full 2>&1', "sh"]
     run = launch(
@@ -133,6 +137,7 @@ def test_a_nan_gradient_is_named_and_reaches_no_checkpoint(launch):
 @pytest.mark.parametrize(
     ("number", "kill"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, None), (signal.SIGUSR1, os.kill)]
 )
+@pytest.mark.thorough_after(1)
 def test_a_stop_signal_saves_closes_the_envs_and_leaves_nothing(launch, number, kill):
     run = launch(*noting_closes(), *IDLING).wait_for_progress()
     if kill:
@@ -148,6 +153,7 @@ def test_a_stop_signal_saves_closes_the_envs_and_leaves_nothing(launch, number, 
 
 
 @pytest.mark.parametrize("placement", [TWO_WORKERS, ["--serial"]], ids=["processes", "serial"])
+@pytest.mark.thorough_after(1)
 def test_a_stop_signal_does_not_wait_for_a_hung_env(launch, placement):
     run = launch("--env", "tests.toy_envs:Sleepy", "--env-kwargs", '{"seconds": 3600}', *placement)
     wait_until(Path("stepping").exists)
@@ -156,6 +162,7 @@ def test_a_stop_signal_does_not_wait_for_a_hung_env(launch, placement):
     assert run.processes() == []
 
 
+@pytest.mark.thorough
 def test_a_killed_runner_leaves_nothing_and_its_folder_is_locked_only_while_it_lives(launch):
     shared_memory = set(Path("/dev/shm").iterdir())
     run = launch(*noting_closes(), *IDLING).wait_for_progress()

@@ -44,6 +44,7 @@ def test_two_learners_make_the_update_of_one_on_the_joined_batch():
     torch.testing.assert_close(first, alone, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.thorough
 def test_a_run_learns_and_outlives_a_rank(launch):
     flags = (
         "--env",

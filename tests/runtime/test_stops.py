@@ -25,6 +25,7 @@ axiomrl.train(env="tests.awkward_envs:Remote", num_envs=4, num_workers=1, device
 """
 
 
+@pytest.mark.thorough
 def test_a_hang_up_saves(launch):
     run = launch("--env", "tests.awkward_envs:Remote", *ENDLESS).wait_for_progress()
     run.process.send_signal(signal.SIGHUP)
@@ -34,15 +35,9 @@ def test_a_hang_up_saves(launch):
     )
 
 
-@pytest.mark.parametrize(
-    ("what", "mode"),
-    [
-        ("callback", "processes"),
-        ("pipe", "serial"),
-        pytest.param("callback", "serial", marks=pytest.mark.thorough),
-        pytest.param("pipe", "processes", marks=pytest.mark.thorough),
-    ],
-)
+@pytest.mark.parametrize("mode", ["serial", "processes"])
+@pytest.mark.parametrize("what", ["pipe", "callback"])
+@pytest.mark.thorough_after(1)
 def test_a_stop_saves_past_a_callback_that_blocks_or_a_pipe_that_is_full(what, mode):
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     with subprocess.Popen(

@@ -48,6 +48,7 @@ def test_one_simulator_serves_the_probe_training_and_evaluation_and_saves_on_a_s
         ),
     ],
 )
+@pytest.mark.thorough_after(1)
 def test_a_failing_simulator_is_named_and_built_anew(launch, fault, message):
     Path("once").touch()
     run = launch(*simulator(fault=fault, marker="once"), *SMALL, "--step-timeout", 3)
@@ -73,6 +74,7 @@ def test_a_start_that_never_ends_is_named(launch):
     assert run.processes() == []
 
 
+@pytest.mark.thorough
 def test_each_learner_has_a_simulator_with_its_share_of_the_envs(launch):
     run = launch(*simulator("OlderNames"), *SMALL, "--learners", 2)
     assert run.wait() == 0, run.output
@@ -90,6 +92,7 @@ def test_a_deterministic_run_repeats_in_one_process():
     assert weights_of("apart").equal(weights_of("again"))
 
 
+@pytest.mark.thorough
 def test_bench_builds_one_simulator_and_gives_a_command(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     command = [

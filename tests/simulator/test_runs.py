@@ -35,6 +35,7 @@ def evaluated(capsys, *flags):
 
 
 @pytest.mark.parametrize("env", STAND_INS)
+@pytest.mark.thorough_after(1)
 def test_a_stand_in_is_built_once_and_learned_with_its_numbers_logged(env, caplog, capsys):
     settings = QUICK | {"gamma": 0.9, "total_steps": 30_000, "eval_every": 20_000, "eval_episodes": 40}
     run = train_serially(env=env, env_kwargs={"built": "built"}, **settings)
