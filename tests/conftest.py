@@ -33,8 +33,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
-    """Runs, and the logs that simulators leave, go here."""
+    """Runs, and the logs that simulators leave, go here. Compiled updates go beside it."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AXIOMRL_CACHE", f"{tmp_path}-cache")
     torch.manual_seed(0)
 
 

@@ -100,8 +100,10 @@ class LearningSettings(Settings):
     """Gradient steps per pass over a batch."""
     epochs: Few = 2
     """Passes over a batch."""
+    optimizer: Annotated[Literal["adam", "muon"], AnyCase] = "adam"
+    """muon takes over the matrices of the encoders and cores, and leaves the other weights to Adam."""
     lr: Positive = 1e-3
-    """Adam's learning rate."""
+    """The learning rate."""
     lr_schedule: Annotated[Literal["constant", "linear", "kl"], AnyCase] = "linear"
     """linear falls to 0 at total_steps; kl steers towards kl_target."""
     kl_target: Positive = 0.01
@@ -226,6 +228,8 @@ class PlacementSettings(Settings):
     """fp32 is exact. auto takes tf32 on a GPU, and bf16 for the Nature CNN where the hardware has it."""
     cuda_graphs: Annotated[bool | None, Clearable] = None
     """Run inference and updates as CUDA graphs, or fail. By default they are used wherever they work."""
+    compile: Annotated[bool | None, Clearable] = None
+    """Compile an on-policy update for the CPU first, or fail. By default it is done in the background."""
     replay_device: Annotated[Literal["auto", "learner", "cpu"], AnyCase] = "auto"
     """Where a replay or a dataset lies. auto takes the learner's GPU, unless it would fill most of it."""
     pin_cpus: bool = True

@@ -53,13 +53,13 @@ class Snapshot:
         )
 
 
-def results_agree(found: Any, wanted: Any) -> bool:
+def results_agree(
+    found: Any, wanted: Any, of_size: float = OF_RESULT, least: float = LEAST_IN_RESULT
+) -> bool:
     """Whether two nests of tensors and plain values are the same, but for rounding."""
     ours, theirs = tree_leaves(found), tree_leaves(wanted)
     return len(ours) == len(theirs) and all(
-        _gap(one, other) <= OF_RESULT * _gap(other) + LEAST_IN_RESULT
-        if isinstance(one, Tensor)
-        else one == other
+        _gap(one, other) <= of_size * _gap(other) + least if isinstance(one, Tensor) else one == other
         for one, other in zip(ours, theirs, strict=True)
     )
 

@@ -13,9 +13,9 @@ MOST_STEPS, MOST_SECONDS = 1000, 0.5
 SHORTEST_WAIT = 0.05  # seconds in all; less may be a file that is read once
 
 
-def pace_of(source: EnvSource, env: Any) -> Pace:
-    """Steps that env of the source at random, and closes it. Raises if the env does."""
-    with closing(source.random_steps([env].pop)) as steps:
+def pace_of(source: EnvSource, envs: int, env: Any) -> Pace:
+    """Steps that env of the source at random, and closes it. It holds that many `envs`. Raises if it does."""
+    with closing(source.random_steps([env].pop, envs)) as steps:
         next(steps)  # which may set things up
         began, others_before, waited, count = perf_counter(), _descendants_seconds(), 0.0, 0
         while count < MOST_STEPS and perf_counter() - began < MOST_SECONDS:
@@ -25,8 +25,9 @@ def pace_of(source: EnvSource, env: Any) -> Pace:
             if _sleeps() > sleeps:  # or a busy machine would pass for an env that waits
                 waited += perf_counter() - process_time() - idle
         spent, waited = perf_counter() - began, waited - (_descendants_seconds() - others_before)
-    waited = waited if waited > SHORTEST_WAIT else 0
-    return Pace((spent - waited) / count, waited / count)
+    if waited < SHORTEST_WAIT or source.maker.native:  # which waits once for all its envs
+        waited = 0
+    return Pace((spent - waited) / count / envs, waited / count)
 
 
 def _sleeps() -> int:

@@ -91,15 +91,19 @@ class EnvSource:
         pair: Pair | None = None,
         make: Callable[[], Any] | None = None,
     ) -> EnvBatch:
-        """Those envs of the run, as a worker steps them. `make` gives single envs in the maker's place."""
-        make = make or self.maker.single
+        """Those envs of the run, as a worker steps them. `make` gives envs in the maker's place."""
+        single = make or self.maker.single
         if self.policy_map.agents:
-            return AgentEnvs(make, self.policy_map, self.has_state, envs, seeds, pair, running)
+            return AgentEnvs(single, self.policy_map, self.has_state, envs, seeds, pair, running)
         layout = self.policy_map.layouts[0]
         if self.autoreset is None:
-            return LoopedEnvs(make, layout, envs, seeds, stagger, running)
+            return LoopedEnvs(single, layout, envs, seeds, stagger, running)
         return ADAPTERS[self.autoreset](
-            lambda seed: self.maker.vector(len(envs), seed, threads), layout, envs, seeds, running
+            lambda seed: make() if make else self.maker.vector(len(envs), seed, threads),
+            layout,
+            envs,
+            seeds,
+            running,
         )
 
     def random_steps(

@@ -42,7 +42,7 @@ class Traits(NamedTuple):
 def start_simulator(maker: EnvMaker, config: Config, count: int, device: str) -> tuple[Traits, Any]:
     """Makes a vector env at its full size, since a simulator may be made only once.
 
-    Returns its traits, and the env itself if it steps tensors. Any other is closed.
+    Returns its traits, and the env itself, whether or not it steps tensors.
     """
     starts_threads = load_counting_threads(maker)
     with _explaining_arguments(maker):
@@ -50,8 +50,6 @@ def start_simulator(maker: EnvMaker, config: Config, count: int, device: str) ->
     with ExitStack() as cleanup:
         cleanup.callback(close_quietly, env)
         traits = traits_of(env, maker, config)._replace(starts_threads=starts_threads)
-        if not traits.steps_tensors:
-            return traits, None
         cleanup.pop_all()
     return traits, env
 

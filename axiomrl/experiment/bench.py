@@ -15,7 +15,7 @@ import torch
 
 from axiomrl import linux
 from axiomrl.config.files import read_stored_settings
-from axiomrl.config.settings import Config, PlacementSettings
+from axiomrl.config.settings import Config, PlacementSettings, flag
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import LiveRun, Metrics
 from axiomrl.experiment.preparing import layering
@@ -117,17 +117,25 @@ def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:
     counts = [usual] if asked.num_workers else [usual, usual // 2, cpus, 2 * usual]
     most = automatic.num_envs // automatic.population
     counts = [count for count in counts if (asked.inference_workers or 1) <= count <= most]
-    rivals: list[tuple[int, str, int | None]]
-    rivals = [(count, automatic.inference, asked.inference_workers) for count in counts]
+    chosen = {name: getattr(automatic, name) for name in PLACED}
+    rivals: list[dict[str, Any]] = [{"num_workers": count} for count in counts]
     if not asked.inference_workers:
         if automatic.inference == "central" and 2 * (automatic.inference_workers or 1) <= usual:
-            rivals.insert(2, (usual, "central", 2 * (automatic.inference_workers or 1)))
+            rivals.insert(2, {"inference_workers": 2 * (automatic.inference_workers or 1)})
         # A CUDA context in every worker would fill the GPU's memory.
         if asked.inference == "auto" and automatic.device == "cpu" and not asked.inference_devices:
-            other = "central" if automatic.inference == "local" else "local"
-            rivals[1:1] = [(usual, other, None)]
-            rivals += [(count, other, None) for count in counts]
-    return [dict(zip(PLACED, rival, strict=False)) for rival in dict.fromkeys(rivals)]
+            other = {"inference": "central" if automatic.inference == "local" else "local"}
+            rivals[1:1] = [other]
+            rivals += [other | {"num_workers": count} for count in counts]
+    threads = automatic.learner_threads or 1
+    if (
+        not (asked.learner_threads or asked.deterministic)
+        and automatic.device == "cpu"
+        and 2 * threads <= cpus
+    ):
+        rivals.insert(2, {"learner_threads": 2 * threads})
+    chosen["inference_workers"] = asked.inference_workers  # or else it follows from the workers
+    return list({tuple((chosen | rival).values()): chosen | rival for rival in rivals}.values())
 
 
 @contextmanager
@@ -151,7 +159,7 @@ def _time(training: Training, seconds: float) -> Trial:
             if len(reports) > 1 and metrics["seconds"] - reports[0]["seconds"] >= seconds - 1:
                 run.stop()
 
-    where = f"--num-workers {config.num_workers} --inference {config.inference}"
+    where = " ".join(f"{flag(name)} {value}" for name in PLACED if (value := getattr(config, name)))
     log.info("Timing %s...", "the simulator" if config.simulator else where)
     training.run(note)
     if training.interruption.signal:

@@ -37,13 +37,13 @@ SEED_STRIDE = 1_000_003  # between a run's policies, so that none starts as one 
 
 def new_policy(network: type[Policy], layout: Layout, settings: ModelSettings, seed: int = 0) -> Policy:
     """One whose first weights depend on the seed alone."""
-    with _seeded(seed):
+    with apart(seed):
         return network(layout, settings)
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """What is built here is the same for the same seed, and leaves no trace on the caller's random state."""
+def apart(seed: int) -> Iterator[None]:
+    """Runs a block on one thread and from that seed, and leaves no trace on the caller's random state."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # orthogonal initialisation rounds differently with more
     try:
@@ -89,7 +89,7 @@ class TrainingJob:
             policy = self.make_policy(index)
             if lent:
                 policy.load_state_dict(lent[index % len(lent)]["policy"])
-            with _seeded(self._seed(index) + 1):
+            with apart(self._seed(index) + 1):
                 algorithm = self.algorithm(policy, self.config)
             if dataset and isinstance(algorithm, Offline):
                 algorithm.replay = dataset

@@ -13,7 +13,8 @@ from axiomrl import SettingsError, linux
 from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.source import EnvSource, Pace
-from axiomrl.experiment.preparing import placement
+from axiomrl.experiment.preparing import blueprint, placement, probing
+from axiomrl.experiment.preparing.costs import Costs
 from axiomrl.experiment.preparing.probing import probe
 from benchmarks.paced_envs import Paced
 from tests.runtime.recording import by_env, record
@@ -146,3 +147,41 @@ def test_a_fault_while_it_is_timed_does_not_stop_the_start(fault):
     with ExitStack() as cleanup:
         source, _ = probe(Config(env=lambda: type("Broken", (Paced,), {"step": fault})(0)), cleanup)
     assert source.pace is None and source.policy_map.layouts[0].actions.choice_sizes == (2,)
+
+
+@pytest.mark.parametrize(
+    ("cpus", "costs", "settings", "expected"),
+    [
+        (2, Costs(800, 200, 600), {}, (2, 1)),
+        (2, Costs(800, 200, 9000), {}, (1, 2)),
+        (32, Costs(800, 200, 600), {}, (20, 12)),
+        (32, Costs(800, 200, 600), {"learner_threads": 2}, (7, 2)),
+        (32, Costs(800, 200, 600), {"algo": "ppo"}, (32, 32)),
+        (32, Costs(800, 200, 600), {"num_envs": 16}, (8, 12)),
+        (32, Costs(5000, 1, 4), {"env": "CartPole-v1"}, (31, 1)),
+        (32, Costs(7, 1, 4), {"env": "CartPole-v1"}, (4, 1)),
+        (32, Costs(7, 1, 40), {"env": "CartPole-v1", "hidden": 512}, (4, 8)),
+    ],
+)
+def test_cpus_are_shared_by_what_sampling_and_learning_cost(cpus, costs, settings, expected, monkeypatch):
+    monkeypatch.setattr(linux, "granted_cpus", lambda: cpus)
+    monkeypatch.setattr(blueprint, "time_costs", lambda *_: costs)
+    config = Config(**{"env": "tests.toy_envs:Pixels", "device": "cpu"} | settings)
+    source = replace(EnvSource.probe(config), pace=Pace(costs.env, 0))
+    made = blueprint.blueprint_of(config, source, find_algorithm(config.algo), set())
+    assert (len(made.plan.workers), made.config.learner_threads) == expected
+    assert (made.config.num_envs, made.config.batch_size) == (config.num_envs, config.num_envs * 64)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"rnn": "lstm"}, {"env": "tests.toy_envs:Pixels"}, {"vectorize": "native", "rollout": 1}],
+    ids=str,
+)
+def test_timing_the_start_says_what_it_chose_and_leaves_the_random_state(settings, caplog, monkeypatch):
+    monkeypatch.setattr(probing, "QUICK_START_SECONDS", 600)
+    config, before = Config(device="cpu", **settings), torch.get_rng_state()
+    with ExitStack() as cleanup, caplog.at_level("INFO", "axiomrl"), torch.no_grad():
+        made = blueprint.blueprint_of(config, probe(config, cleanup)[0], find_algorithm("appo"), set())
+    assert f"to learn from. So --num-workers {made.config.num_workers} " in caplog.text
+    assert torch.equal(torch.get_rng_state(), before)

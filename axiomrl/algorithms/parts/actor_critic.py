@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from axiomrl.algorithms.parts.base import Algorithm
+from axiomrl.algorithms.parts.compiling import fastest
 from axiomrl.algorithms.parts.losses import kl_estimate
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import Targets, clip_rewards
 from axiomrl.config.imports import import_object
 from axiomrl.config.settings import Config
 from axiomrl.device.collectives import summed
+from axiomrl.device.compiled import Function
 from axiomrl.device.graphs import Graphed
 from axiomrl.device.masked import masked_mean, share_of_mean, standardized
 from axiomrl.models.encoders import turn_dropout_off
@@ -43,6 +45,7 @@ class ActorCritic(Algorithm):
         self._loss_weights = torch.tensor(list(weights.values()), dtype=torch.float32, device=device)
         self._statistics = (*weights, "kl", "gradient_norm")
         self._should_stop: Callable[[], bool] = bool
+        self._by_shape: dict[torch.Size, Function] = {}
 
     @abstractmethod
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
@@ -74,8 +77,10 @@ class ActorCritic(Algorithm):
         if settings.normalize_returns and isinstance(self.policy.returns, ReturnNormalizer):
             rewards = clip_rewards(batch["reward"], settings.reward_clip)
             self.policy.returns.bound(rewards, batch["valid"], settings.gamma)
-        for minibatch, output in self._evaluated_minibatches(dict(batch)):
-            measured.append(self._descend(minibatch, output))
+        for minibatch in self._minibatches(dict(batch)):
+            means, loss, *gradients = self._fastest_gradients(minibatch)
+            norm = self.optimizer.apply(loss, gradients)
+            measured.append(torch.cat([*summed(means), norm.unsqueeze(0)]))
             if self._should_stop():
                 break
         # Last, so that the ratios above compare policies that normalise alike.
@@ -123,21 +128,18 @@ class ActorCritic(Algorithm):
             statistics |= {name: values.mean() for name, values in own.items()}
         return list(statistics), torch.stack([each.to(self.device) for each in statistics.values()])
 
-    def _evaluated_minibatches(self, batch: Tensors) -> Iterator[tuple[Tensors, PolicyOutput]]:
-        """Each minibatch, with its targets added, and the training forward pass over it."""
+    def _minibatches(self, batch: Tensors) -> Iterator[Tensors]:
+        """Those that are shuffled come with their targets."""
         count, orders = self.settings.minibatches, batch.pop("orders", None)
-        if orders is None:  # so targets need no forward pass of their own
-            for minibatch in side_by_side(batch, count):
-                output = self.policy(minibatch)
-                yield self._with_targets(minibatch, output), output
+        if orders is None:
+            yield from side_by_side(batch, count)
             return
         batch = self._with_targets(
             batch, self._evaluate_in_pieces(batch, min(count, batch["valid"].shape[1]))
         )
         split = whole_trajectories if self.policy.state_size else single_rows
         for order in orders:
-            for minibatch in split(batch, count, order):
-                yield minibatch, self.policy(minibatch)
+            yield from split(batch, count, order)
 
     @torch.no_grad()
     def _evaluate_in_pieces(self, batch: Tensors, count: int) -> PolicyOutput:
@@ -160,8 +162,19 @@ class ActorCritic(Algorithm):
             scaled = (advantages - masked_mean(advantages, valid)) / normalizer.std
         return batch | {"return": normalizer(returns), "advantage": scaled}
 
-    def _descend(self, minibatch: Tensors, output: PolicyOutput) -> Tensor:
-        """One gradient step. Returns the statistics."""
+    def _fastest_gradients(self, minibatch: Tensors) -> list[Tensor]:
+        shape = minibatch["valid"].shape
+        if shape not in self._by_shape:
+            self._by_shape[shape] = fastest(
+                self, self._gradients, lambda: self.retuned()._gradients, minibatch
+            )
+        return self._by_shape[shape](minibatch)
+
+    def _gradients(self, minibatch: Tensors) -> list[Tensor]:
+        """The statistics, the loss, and its gradient by each parameter."""
+        output = self.policy(minibatch)
+        if "return" not in minibatch:  # whole trajectories, whose targets need no forward pass of their own
+            minibatch = self._with_targets(minibatch, output)
         valid, log_ratio = minibatch["valid"], _log_ratio(minibatch, output)
         per_row = torch.stack(
             [
@@ -173,8 +186,8 @@ class ActorCritic(Algorithm):
             ]
         )
         means = share_of_mean(per_row, valid)
-        norm = self.optimizer.step(means[:-1].dot(self._loss_weights))
-        return torch.cat([*summed(means.detach()), norm.unsqueeze(0)])
+        loss = means[:-1].dot(self._loss_weights)
+        return [means.detach(), loss.detach(), *self.optimizer.gradients(loss)]
 
     def _extra_terms(self, minibatch: Tensors, output: PolicyOutput) -> list[Tensor]:
         if self._extra_loss is None:

@@ -1,11 +1,14 @@
-"""Adam with gradient clipping and a learning-rate schedule, none of which makes the host wait."""
+"""Adam or Muon, with gradient clipping and a learning-rate schedule, none of which makes the host wait."""
 
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from axiomrl.algorithms.parts.muon import hidden_matrices, muon_step
 from axiomrl.config.settings import Config
 from axiomrl.device.collectives import summed
 
@@ -22,6 +25,9 @@ class Optimizer:
         self._means = [torch.zeros_like(each) for each in self._parameters]
         self._squares = [torch.zeros_like(each) for each in self._parameters]
         self._counts = [torch.zeros((), device=device) for _ in self._parameters]
+        matrices = hidden_matrices(model) if settings.optimizer == "muon" else set()
+        self._of_muon = [each in matrices for each in self._parameters]  # whose momenta are the means
+        self._of_adam = [not each for each in self._of_muon]
         # A CUDA graph would keep a plain number as it was at the capture.
         self.lr_tensor = torch.zeros((), device=device)
         self._kl_factor, self.lr = 1.0, settings.lr
@@ -62,7 +68,14 @@ class Optimizer:
         If that is not finite, nothing has changed. Nor has it at 0, as with no valid row, when momentum
         alone would move the weights.
         """
-        own = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        return self.apply(loss, self.gradients(loss))
+
+    def gradients(self, loss: Tensor) -> Sequence[Tensor]:
+        """The first half of `step`: one for each parameter."""
+        return torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+
+    def apply(self, loss: Tensor, own: Sequence[Tensor]) -> Tensor:
+        """The second half of `step`."""
         loss, *gradients = summed(loss, *own)
         gradients = [
             # The fused kernel pairs elements by their place in memory.
@@ -71,12 +84,17 @@ class Optimizer:
         ]
         with torch.no_grad():
             norm = torch.linalg.vector_norm(torch.stack([*torch._foreach_norm(gradients), loss - loss]))
+            excess, is_skipped = (norm / self._settings.max_grad_norm).clamp(min=1), (norm / norm).isnan()
+            lists = self._parameters, gradients, self._means, self._squares, self._counts
+            if any(self._of_muon):
+                weights, slopes, momenta = (list(compress(each, self._of_muon)) for each in lists[:3])
+                muon_step(weights, slopes, momenta, torch.where(is_skipped, 0, 1 / excess), self.lr_tensor)
+            weights, slopes, means, squares, counts = (list(compress(each, self._of_adam)) for each in lists)
             adam(
-                self._parameters, gradients, self._means, self._squares, [], self._counts,
+                weights, slopes, means, squares, [], counts,
                 fused=True, lr=self.lr if norm.is_meta else self.lr_tensor,  # meta has no such kernel
                 beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0, amsgrad=False, maximize=False,
-                grad_scale=(norm / self._settings.max_grad_norm).clamp(min=1),
-                found_inf=(norm / norm).isnan().float(),
+                grad_scale=excess, found_inf=is_skipped.float(),
             )  # fmt: skip
         self.steps += 1
         return norm
@@ -89,6 +107,8 @@ class Optimizer:
         saved = state["means"] + state["squares"] + state["counts"]
         for own, value in zip(self.tensors, saved, strict=True):
             own.copy_(value)
+        for mean, count in compress(zip(self._means, self._counts, strict=True), self._of_adam):
+            mean.mul_(count > 0)  # Muon's momentum, with no squares to match, would give Adam a huge step
         if self._settings.lr_schedule == "kl":
             self._kl_factor = state["kl_factor"]
         self.steps = state["steps"]

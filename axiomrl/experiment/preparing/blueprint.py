@@ -7,6 +7,8 @@ from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.source import EnvSource
 from axiomrl.experiment.preparing import limits, placement
+from axiomrl.experiment.preparing.balance import balanced, can_balance
+from axiomrl.experiment.preparing.costs import time_costs
 from axiomrl.experiment.preparing.refusals import check_extra_fields
 from axiomrl.models.encoders import BATCH_NORM, DROPOUT, layers_in_training
 from axiomrl.models.flat import FlatWeights
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], asked: set[str]) -> Blueprint:
     """`asked` are the settings that the user gave."""
+    threads = config.learner_threads
     config, plan = placement.resolve(config, source, algorithm, asked)
     limits.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
     policy_map = source.policy_map
@@ -35,6 +38,11 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
         Replay.size_in_bytes(each, rows, config.frame_stack, extra_fields[0]) for each in replayed
     )
     config = config.replace(replay_device=placement.replay_device(config, replay_bytes))
+    in_numpy = placement.acts_in_numpy(config, policy_map)
+    if can_balance(config, source, algorithm):
+        costs = time_costs(config, source, policies[0], in_numpy)
+        config = balanced(config, costs, algorithm.synchronous, policy_map.has_images, threads)
+        plan = placement.plan_of(config, source, algorithm)
     on_host = config.device == "cpu" or config.replay_device == "cpu"
     blueprint = Blueprint(
         config,
@@ -42,9 +50,7 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
         source,
         state_size=policies[0].state_size,
         weight_shapes=tuple(FlatWeights(policy).shapes for policy in policies) * policy_map.members,
-        make_numpy_policy=partial(NumpyPolicy, config)
-        if placement.acts_in_numpy(config, policy_map)
-        else None,
+        make_numpy_policy=partial(NumpyPolicy, config) if in_numpy else None,
         learner_bytes=replay_bytes if on_host and not config.dataset else 0,
         extra_fields=extra_fields[0],
     )

@@ -43,6 +43,7 @@ FOLLOWS = {
     ),
     "inference_devices": ("device",),
     "cuda_graphs": ("device",),
+    "compile": ("device",),
     "replay_device": ("device", "replay_size", "dataset"),
     "learner_threads": ("serial", "simulator", "learners", "ray", "num_workers", "device"),
     "max_policy_lag": ("ray", "num_envs", "rollout", "batch_size"),

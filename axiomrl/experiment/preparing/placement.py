@@ -58,15 +58,12 @@ def resolve(
     )
     refusals.check_placement(config)
     config = config.replace(inference_workers=_inference_workers(config, source.policy_map))
-    rows = config.num_envs * config.rollout
     if algorithm.learns_from == "rollouts":
         limits.check_batch_size(config, algorithm.synchronous)
         config = config.replace(minibatches=_minibatches(config, source.policy_map, "minibatches" in asked))
-        rows = config.batch_size or rows
     else:
         limits.check_replay_size(config, source.columns_per_env)
-    own_cpus = linux.own_cpus() if cpus > FEW_CPUS else ()
-    plan = Plan.of(config, source.columns_per_env, algorithm.synchronous, cpus, own_cpus, rows)
+    plan = plan_of(config, source, algorithm)
     limits.check_learners(config, plan, source.policy_map)
     if config.max_policy_lag is None:
         config = config.replace(
@@ -75,6 +72,14 @@ def resolve(
     if config.simulator:
         return config, plan.for_simulators(config.learners)
     return (config.replace(**left_to_nodes), plan.for_gateway()) if config.ray else (config, plan)
+
+
+def plan_of(config: Config, source: EnvSource, algorithm: type[Algorithm]) -> Plan:
+    """For workers on this machine, once their number is known."""
+    cpus = linux.granted_cpus()
+    own_cpus = linux.own_cpus() if cpus > FEW_CPUS else ()
+    rows = 0 if algorithm.learns_from == "rollouts" else config.num_envs * config.rollout
+    return Plan.of(config, source.columns_per_env, algorithm.synchronous, cpus, own_cpus, rows)
 
 
 def simulator_envs(config: Config) -> int:
@@ -155,7 +160,7 @@ def _precision(config: Config, policy_map: PolicyMap) -> str:
         return usual
     if config.precision == "auto":
         # The one network whose scores were checked in bf16. A small MLP would gain nothing.
-        checked = policy_map.has_images and config.encoder in ("auto", "nature")
+        checked = policy_map.has_images and config.encoder in ("auto", "nature") and not config.compile
         return "bf16" if checked and all(map(has_bf16, devices)) else usual
     if config.precision == "bf16" and not all(map(has_bf16, devices)):
         log.warning("This hardware has no bf16. Its rounding is imitated, which is slower than fp32.")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from axiomrl.config.settings import Config
@@ -22,6 +23,8 @@ from axiomrl.simulator.torch_state import adopt_torch_state
 from axiomrl.sources.simulator import simulator_device
 
 log = logging.getLogger(__name__)
+
+QUICK_START_SECONDS = 1.5  # a vector env that took longer is not timed, since that resets it again
 
 
 def probe(config: Config, cleanup: ExitStack, agent_order: Iterable[str] = ()) -> tuple[EnvSource, Any]:
@@ -53,15 +56,21 @@ def _for_workers(maker: EnvMaker, config: Config) -> EnvSource:
         raise SettingsError(
             f"{config.env} runs only as the learner's simulator: not with --no-simulator, --ray or a Sampler"
         )
-    is_placed = config.num_workers or config.serial or config.deterministic or config.ray or config.dataset
-    if is_placed or maker.native:  # a vector env waits once for all its envs
+    if _is_placed(config) or maker.may_step_tensors:
         return EnvSource.of(maker, config, partial(_call, config))
     start = partial(open_one, maker, config)
     with closing(Probe(start, f"starting {config.env}", config.step_timeout, "--step-timeout", {})) as probe:
-        source = EnvSource.with_traits(maker, config, probe.answer())
-        with suppress(RunError):  # training will meet that fault too, and recover from it or report it
-            return replace(source, pace=probe.ask(partial(pace_of, source)))
-        return source
+        return _timed(EnvSource.with_traits(maker, config, probe.answer()), probe, 1)
+
+
+def _is_placed(config: Config) -> bool:
+    return bool(config.num_workers or config.serial or config.deterministic or config.ray or config.dataset)
+
+
+def _timed(source: EnvSource, probe: Probe, envs: int) -> EnvSource:
+    with suppress(RunError):  # training will meet that fault too, and recover from it or report it
+        return replace(source, pace=probe.ask(partial(pace_of, source, envs)))
+    return source
 
 
 def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[EnvSource, Any]:
@@ -69,10 +78,17 @@ def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[
     start = partial(start_simulator, maker, config, count, simulator_device(placement.device_of(config)))
     try:
         with ExitStack() as own:
+            began = monotonic()
             traits, simulator = _start(config, maker, start, own)
+            source = EnvSource.with_traits(maker, config, traits)
             if traits.steps_tensors:
                 cleanup.push(own.pop_all())
-                return EnvSource.with_traits(maker, config, traits), simulator
+                return source, simulator
+            if not _is_placed(config) and monotonic() - began < QUICK_START_SECONDS:
+                source = _timed(source, simulator, count)
+            elif not config.serial:
+                with suppress(RunError):
+                    simulator.ask(close_quietly)
     except SettingsError:
         raise
     except Exception:
@@ -83,7 +99,7 @@ def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[
                 if not traits.steps_tensors:
                     return EnvSource.with_traits(maker, config, traits), None
         raise
-    return EnvSource.with_traits(maker, config, traits), None
+    return source, None
 
 
 def _start(
@@ -92,7 +108,7 @@ def _start(
     if config.serial:
         with PrivateGlobals(config.seed % 2**32).active():
             traits, env = start()
-        if env is not None:
+        if traits.steps_tensors:
             adopt_torch_state()
         cleanup.callback(close_quietly, env)
         return traits, env

@@ -1,6 +1,7 @@
 """The settings that do not go together, each refused by name before anything starts."""
 
 from axiomrl.algorithms.parts.base import Algorithm, Source, find_algorithm
+from axiomrl.algorithms.parts.compiling import obstacles
 from axiomrl.config.settings import Config, flag
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.envs.layout import Fields
@@ -52,6 +53,7 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
         "--simulator": bool(config.simulator),
     }
     _refuse_beside("--ray", bool(config.ray), in_use)
+    _refuse_beside("--compile", bool(config.compile), obstacles(algorithm, config))
 
 
 def _refuse_beside(feature: str, is_on: bool, others: dict[str, bool]) -> None:
@@ -95,6 +97,8 @@ def check_placement(config: Config) -> None:
     """What depends on the devices and workers, once those are worked out."""
     if config.cuda_graphs and "cpu" in (config.device, *config.inference_devices):
         raise SettingsError("--cuda-graphs needs the learner and inference on a GPU")
+    if config.compile and config.device != "cpu":
+        raise SettingsError("--compile is for a learner on a CPU; on a GPU, the update is a CUDA graph")
     if config.inference == "local" and (config.inference_workers or 1) > 1 and not config.serial:
         raise SettingsError(
             "--inference-workers counts central processes; leave it out with --inference local"

@@ -1,0 +1,55 @@
+"""Muon (Jordan et al. 2024): momentum that is made orthogonal, so that every direction of a layer learns."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from axiomrl.models.policy import Trunk
+
+MOMENTUM = 0.9
+NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+STEP_SIZE = 0.6  # a weight's typical move, in learning rates; Adam's is about 0.2
+LAYERS = (nn.Linear, nn.Conv2d, nn.RNNCellBase)
+
+
+def hidden_matrices(model: nn.Module) -> set[Tensor]:
+    """The weights of its encoders and cores. Heads, biases and embeddings are left to Adam."""
+    trunks = [each for each in model.modules() if isinstance(each, Trunk)]
+    layers = [each for trunk in trunks for each in trunk.modules() if isinstance(each, LAYERS)]
+    return {each for layer in layers for each in layer.parameters() if each.ndim > 1}
+
+
+@torch.no_grad()
+def muon_step(
+    weights: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    momenta: Sequence[Tensor],
+    scale: Tensor,
+    lr: Tensor,
+) -> None:
+    """With Nesterov momentum, of gradients times `scale`. If that is 0, nothing changes."""
+    moves, by_shape = (scale > 0).float(), defaultdict(list)
+    for weight, gradient, momentum in zip(weights, gradients, momenta, strict=True):
+        clipped = (gradient * scale).nan_to_num_(0)
+        ahead = clipped.lerp_(momentum.lerp_(clipped, (1 - MOMENTUM) * moves), MOMENTUM).flatten(1)
+        by_shape[ahead.shape].append((weight, ahead))
+    for shape, pairs in by_shape.items():  # together, since small products cost little more than their call
+        directions = orthogonalized(torch.stack([ahead for _, ahead in pairs]))
+        directions *= lr * moves * (STEP_SIZE * max(shape) ** 0.5)
+        for (weight, _), direction in zip(pairs, directions, strict=True):
+            weight.sub_(direction.reshape(weight.shape))
+
+
+def orthogonalized(matrices: Tensor) -> Tensor:
+    """Matrices [K, M, N] with the same singular vectors, and singular values near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalized(matrices.mT).mT
+    linear, cubic, quintic = NEWTON_SCHULZ
+    matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
+    for _ in range(ITERATIONS):
+        gram = matrices @ matrices.mT
+        factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrices = torch.baddbmm(matrices, factor, matrices, beta=linear)
+    return matrices
