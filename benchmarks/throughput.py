@@ -38,6 +38,7 @@ CONTESTS = {
     "pong": Contest("pong", {"sf": BATCHED, "sb3": ("2",), "puffer": ("0", "2")}, bf16=True),
     "vector": Contest("vector", {"sf": SERIAL, "puffer": ("0", "2")}),
     "recurrent": Contest("recurrent", {"sf": BATCHED}),
+    "lstm": Contest("lstm", {"sf": BATCHED}),
     "cartpole-central": Contest(
         "cartpole", {"sf": BATCHED}, ("--inference", "central", "--num-workers", "2")
     ),
@@ -68,7 +69,7 @@ def flags_for(work: Workload) -> list[object]:
         "vectorize": "native" if work.vector or work.pixels else "loop",
     }
     if work.rnn:
-        settings |= {"rnn": "gru", "rnn_size": work.rnn}
+        settings |= {"rnn": work.core, "rnn_size": work.rnn}
     if work.env == "CartPole-v1":  # unnormalised returns would drown the actor in a shared trunk
         settings |= {"lr": 2e-3, "value_weight": 0.002, "gae_lambda": 0.95}
     return [*as_flags(settings)]
