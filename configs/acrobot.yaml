@@ -1,5 +1,5 @@
 # Every step costs 1, so noise that lasts is paid for, and a short trace is enough.
-extends: default
+extends: base
 by_algo:
   appo: &clipped
     rollout: 32

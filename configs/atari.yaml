@@ -1,4 +1,4 @@
-extends: default
+extends: base
 total_steps: 5e6
 frame_skip: 4
 frame_stack: 4

@@ -1,4 +1,4 @@
-extends: default
+extends: base
 total_steps: 1e6
 gamma: 0.999  # with a shorter horizon, the lander hovers
 gae_lambda: 0.98

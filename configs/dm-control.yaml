@@ -1,4 +1,4 @@
-extends: default
+extends: base
 total_steps: 1e7
 num_envs: 256
 rollout: 32
@@ -6,13 +6,14 @@ hidden: [128, 128]
 activation: elu
 gamma: 0.995
 gae_lambda: 0.95
-entropy_weight: 0.01  # with less, exploration can die out before a swing-up is found
+entropy_weight: 0.025  # with less, exploration can die out, and a solved task be unlearned
 initial_std: 1
 std_speed: 1
 lr: 1e-3
 by_algo:
   appo: &clipped
-    epochs: 4
+    optimizer: muon
+    epochs: 2
     minibatches: 8
   ppo: *clipped
   sac: &replayed

@@ -1,4 +1,4 @@
-extends: default
+extends: base
 total_steps: 2e7
 num_envs: 512
 rollout: 64

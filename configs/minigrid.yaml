@@ -1,4 +1,4 @@
-extends: default
+extends: base
 total_steps: 1e6
 critic: shared
 rollout: 32

@@ -1,5 +1,5 @@
 # Episodes last 25 steps, and a move pays off within a few. Tuned on simple_spread.
-extends: default
+extends: base
 total_steps: 1.2e6
 num_envs: 32
 rollout: 26

@@ -11,6 +11,7 @@ initial_std: 0.4
 lr: 7e-4
 by_algo:
   appo: &clipped
+    optimizer: adam
     epochs: 2
     minibatches: 8
     clip: 0.2

@@ -1,4 +1,4 @@
-extends: default
+extends: base
 total_steps: 1e6
 rollout: 32
 gamma: 0.995  # at 0.99, the walkers learn to lunge and fall
@@ -9,7 +9,10 @@ std_speed: 1
 lr: 6e-4
 by_algo:
   appo:
-    epochs: 4
+    optimizer: muon
+    gamma: 0.997
+    gae_lambda: 0.93
+    epochs: 6
     minibatches: 8
     clip: 0.25
   ppo:

@@ -1,5 +1,5 @@
 # For thousands of envs on a GPU, with the settings that are usual for a legged robot.
-extends: default
+extends: base
 total_steps: 1e8
 num_envs: 4096
 rollout: 24

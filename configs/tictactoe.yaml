@@ -1,4 +1,4 @@
-extends: default
+extends: base
 total_steps: 3e5
 rollout: 32
 gamma: 1

@@ -1,4 +1,4 @@
-extends: default
+extends: base
 frame_skip: 4
 critic: shared
 gae_lambda: 0.95

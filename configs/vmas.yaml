@@ -1,4 +1,4 @@
-extends: default
+extends: base
 total_steps: 1e7
 num_envs: 512
 rollout: 32

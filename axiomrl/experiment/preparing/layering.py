@@ -104,7 +104,7 @@ def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
 
 
 def for_resumed_run(asked: Config, stored: Config) -> Config:
-    preset = Config.stored(_named_preset(asked, stored.algo)).given()
+    preset = Config.stored(_named_preset(asked, stored.algo, stored.legacy)).given()
     # The run's model may have come from elsewhere than the preset, and the same command must resume it.
     settings = {name: value for name, value in preset.items() if name not in ModelSettings.model_fields}
     settings |= asked.given()
@@ -120,12 +120,12 @@ def for_resumed_run(asked: Config, stored: Config) -> Config:
     return Config.stored(stored.model_dump(exclude=dropped) | settings)
 
 
-def _named_preset(asked: Config, algo: str) -> dict[str, Any]:
-    return _preset(asked.config, algo) if asked.config else {}
+def _named_preset(asked: Config, algo: str, legacy: bool = False) -> dict[str, Any]:
+    return _preset(asked.config, algo, legacy) if asked.config else {}
 
 
-def _preset(name: str, algo: str) -> dict[str, Any]:
-    return read_preset(name, _algorithm(algo).preset)
+def _preset(name: str, algo: str, legacy: bool = False) -> dict[str, Any]:
+    return read_preset(name, _algorithm(algo).preset, legacy)
 
 
 def _algorithm(name: str) -> Any:

@@ -1,0 +1,47 @@
+# For an env of no known family. The settings' own defaults suit appo and ppo.
+by_algo:
+  impala: &one_pass  # without a clipped objective, a batch is safe to use only once
+    epochs: 1
+    minibatches: 4
+    gae_lambda: 1
+    entropy_weight: 0.003
+    lr: 2e-3
+  a2c: *one_pass
+  dqn:
+    num_envs: 16
+    rollout: 16
+    batch_size: 128
+    replay_ratio: 0.0625
+    replay_size: 500_000  # a replay that drops its early failures lets the policy make them again
+    learning_starts: 5000
+    n_step: 10
+    target_rate: 0.005
+    hidden: [128, 128]
+    activation: relu
+    max_grad_norm: 10
+  sac: &continuous
+    total_steps: 20_000
+    num_envs: 4
+    rollout: 8
+    batch_size: 128
+    gamma: 0.98
+    hidden: [64, 64]
+    activation: relu
+    normalize_obs: false
+    lr: 2e-3
+    lr_schedule: constant
+    max_grad_norm: 1000
+  td3:
+    <<: *continuous
+    initial_std: 0.1
+  bc: &offline
+    total_steps: 5e6
+    batch_size: 256
+    hidden: [128, 128]
+    activation: relu
+    std_speed: 1
+    max_grad_norm: 1000
+  iql:
+    <<: *offline
+    total_steps: 1e7
+    lr: 5e-4

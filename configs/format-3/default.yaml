@@ -1,0 +1,2 @@
+# This folder keeps the presets that have changed since format 3, for the runs that were stored in it.
+extends: base

@@ -1,0 +1,38 @@
+extends: default
+total_steps: 1e6
+rollout: 32
+gamma: 0.995  # at 0.99, the walkers learn to lunge and fall
+gae_lambda: 0.97
+entropy_weight: 0
+initial_std: 0.6
+std_speed: 1
+lr: 6e-4
+by_algo:
+  appo:
+    epochs: 4
+    minibatches: 8
+    clip: 0.25
+  ppo:
+    epochs: 5
+    minibatches: 8
+    clip: 0.25
+    lr: 1e-3
+  sac: &replayed  # a quarter of the papers' cost for each step; mujoco-long has their settings
+    num_envs: 4
+    rollout: 8
+    batch_size: 256
+    learning_starts: 5000
+    replay_ratio: 0.5
+    gamma: 0.99
+    hidden: [128, 128]
+    lr: 1e-3
+  td3:
+    <<: *replayed
+    initial_std: 0.1
+  bc:
+    total_steps: 5e6
+    lr: 1e-3
+  iql:
+    total_steps: 1e7
+    gamma: 0.99
+    lr: 5e-4
