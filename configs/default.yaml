@@ -2,5 +2,5 @@
 extends: base
 by_algo:
   appo:
-    optimizer: muon
+    optimizer: auto
     gae_lambda: 0.95

@@ -12,7 +12,7 @@ std_speed: 1
 lr: 1e-3
 by_algo:
   appo: &clipped
-    optimizer: muon
+    optimizer: auto
     epochs: 2
     minibatches: 8
   ppo: *clipped

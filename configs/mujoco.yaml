@@ -9,7 +9,7 @@ std_speed: 1
 lr: 6e-4
 by_algo:
   appo:
-    optimizer: muon
+    optimizer: auto
     gamma: 0.997
     gae_lambda: 0.93
     epochs: 6

@@ -100,8 +100,8 @@ class LearningSettings(Settings):
     """Gradient steps per pass over a batch."""
     epochs: Few = 2
     """Passes over a batch."""
-    optimizer: Annotated[Literal["adam", "muon"], AnyCase] = "adam"
-    """muon takes over the matrices of the encoders and cores, and leaves the other weights to Adam."""
+    optimizer: Annotated[Literal["adam", "muon", "auto"], AnyCase] = "adam"
+    """muon takes over the encoders' and cores' matrices. auto is muon for our MLPs up to 128 wide."""
     lr: Positive = 1e-3
     """The learning rate."""
     lr_schedule: Annotated[Literal["constant", "linear", "kl"], AnyCase] = "linear"

@@ -76,3 +76,15 @@ def test_adam_takes_over_from_muon_with_a_step_of_its_usual_size():
     later.load_state_dict(earlier.state_dict())
     later.step(pull(policy, 1))
     assert (flat_parameters(policy) - before).abs().max() < 1.1 * SETTINGS.lr
+
+
+@pytest.mark.parametrize(
+    ("settings", "matrices"),
+    [
+        ({"hidden": (128, 128), "rnn": "lstm"}, 8),
+        ({"hidden": (256, 256)}, 0),
+        ({"observations": spaces.Box(0, 255, (12, 12, 3), "uint8"), "encoder": "minatar"}, 0),
+    ],
+)
+def test_auto_takes_it_only_for_small_dense_networks(settings, matrices):
+    assert len(muon.muon_matrices(make_policy(**settings), "auto")) == matrices

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import axiomrl
+from axiomrl.experiment.preparing import layering
 from tests.commands import axiomrl_command
 from tests.released import program
 from tests.running import ROOT, latest_checkpoint, metrics_of
@@ -55,3 +56,9 @@ def test_a_stored_run_acts_as_it_did_and_resumes_with_all_of_its_state(name, cap
 def test_its_subclasses_train_and_their_overrides_are_called(name, metric, least, most):
     run = axiomrl.train(**program.SMALL | program.RUNS[name], run_dir="run")
     assert least <= metrics_of(run.dir)[-1][metric] <= most
+
+
+@pytest.mark.parametrize(("preset", "gamma", "lam"), [("mujoco", 0.995, 0.97), ("default", 0.99, 0.99)])
+def test_a_preset_that_is_named_again_is_as_that_release_had_it(preset, gamma, lam):
+    config = layering.for_resumed_run(axiomrl.Config(config=preset), axiomrl.Config(legacy=True))
+    assert (config.optimizer, config.gamma, config.gae_lambda) == ("adam", gamma, lam)

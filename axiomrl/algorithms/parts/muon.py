@@ -6,19 +6,25 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from axiomrl.models.encoders import UserEncoder
 from axiomrl.models.policy import Trunk
 
 MOMENTUM = 0.9
 NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 STEP_SIZE = 0.6  # a weight's typical move, in learning rates; Adam's is about 0.2
+WIDEST = 128  # for `auto`; on a CPU, a wider layer's step costs more than its gradient
 LAYERS = (nn.Linear, nn.Conv2d, nn.RNNCellBase)
 
 
-def hidden_matrices(model: nn.Module) -> set[Tensor]:
-    """The weights of its encoders and cores. Heads, biases and embeddings are left to Adam."""
+def muon_matrices(model: nn.Module, optimizer: str) -> set[Tensor]:
+    """With that `--optimizer`: the weights of its encoders and cores, or none."""
     trunks = [each for each in model.modules() if isinstance(each, Trunk)]
-    layers = [each for trunk in trunks for each in trunk.modules() if isinstance(each, LAYERS)]
-    return {each for layer in layers for each in layer.parameters() if each.ndim > 1}
+    modules = [each for trunk in trunks for each in trunk.modules()]
+    layers = [each for each in modules if isinstance(each, LAYERS)]
+    matrices = {each for layer in layers for each in layer.parameters() if each.ndim > 1}
+    is_small = all(each.ndim == 2 and min(each.shape) <= WIDEST for each in matrices)
+    is_ours = not any(isinstance(each, UserEncoder) for each in modules)
+    return matrices if optimizer == "muon" or (optimizer == "auto" and is_small and is_ours) else set()
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from axiomrl.algorithms.parts.muon import hidden_matrices, muon_step
+from axiomrl.algorithms.parts.muon import muon_matrices, muon_step
 from axiomrl.config.settings import Config
 from axiomrl.device.collectives import summed
 
@@ -25,7 +25,7 @@ class Optimizer:
         self._means = [torch.zeros_like(each) for each in self._parameters]
         self._squares = [torch.zeros_like(each) for each in self._parameters]
         self._counts = [torch.zeros((), device=device) for _ in self._parameters]
-        matrices = hidden_matrices(model) if settings.optimizer == "muon" else set()
+        matrices = muon_matrices(model, settings.optimizer)
         self._of_muon = [each in matrices for each in self._parameters]  # whose momenta are the means
         self._of_adam = [not each for each in self._of_muon]
         # A CUDA graph would keep a plain number as it was at the capture.
