@@ -27,6 +27,9 @@ Rates = dict[str, float]  # steps a second, by the name of the work
 
 def time_flags(name: str, flags: list[object]) -> Rates:
     """Of a whole run."""
+    if "--optimizer" in flags and "optimizer:" not in Path("axiomrl/config/settings.py").read_text():
+        at = flags.index("--optimizer")  # an earlier commit may know only Adam
+        flags = flags[:at] + flags[at + 2 :]
     return {name: time_training(flags, SECONDS)["steps_per_second"]}
 
 

@@ -111,7 +111,7 @@ def settings_for(work: Workload, device: str) -> dict[str, Any]:
     }
     if work.algo == "sac":
         return settings | SAC
-    settings |= {"minibatches": work.minibatches, "epochs": work.epochs}
+    settings |= {"minibatches": work.minibatches, "epochs": work.epochs, "optimizer": "adam"}
     settings |= {"critic": "shared", "normalize_returns": work.normalize}
     if work.rnn:
         settings |= {"rnn": work.rnn, "rnn_size": RNN_SIZE}
