@@ -165,9 +165,8 @@ class ActorCritic(Algorithm):
     def _fastest_gradients(self, minibatch: Tensors) -> list[Tensor]:
         shape = minibatch["valid"].shape
         if shape not in self._by_shape:
-            self._by_shape[shape] = fastest(
-                self, self._gradients, lambda: self.retuned()._gradients, minibatch
-            )
+            fields: dict[str, object] = {name: (each.shape, each.dtype) for name, each in minibatch.items()}
+            self._by_shape[shape] = fastest(self, self._gradients, lambda: self.retuned()._gradients, fields)
         return self._by_shape[shape](minibatch)
 
     def _gradients(self, minibatch: Tensors) -> list[Tensor]:
