@@ -21,7 +21,7 @@ def muon_matrices(model: nn.Module, optimizer: str) -> set[Tensor]:
     trunks = [each for each in model.modules() if isinstance(each, Trunk)]
     modules = [each for trunk in trunks for each in trunk.modules()]
     layers = [each for each in modules if isinstance(each, LAYERS)]
-    matrices = {each for layer in layers for each in layer.parameters() if each.ndim > 1}
+    matrices: set[Tensor] = {each for layer in layers for each in layer.parameters() if each.ndim > 1}
     is_small = all(each.ndim == 2 and min(each.shape) <= WIDEST for each in matrices)
     is_ours = not any(isinstance(each, UserEncoder) for each in modules)
     return matrices if optimizer == "muon" or (optimizer == "auto" and is_small and is_ours) else set()
