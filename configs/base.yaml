@@ -1,5 +1,5 @@
 # What every preset starts from. The settings' own defaults suit appo and ppo.
-optimizer: adam  # so that a named preset does not keep the default one's
+optimizer: adam  # so that a named preset does not keep the family's
 by_algo:
   impala: &one_pass  # without a clipped objective, a batch is safe to use only once
     epochs: 1

@@ -2,5 +2,5 @@
 extends: base
 by_algo:
   appo:
-    optimizer: auto
-    gae_lambda: 0.95
+    activation: relu  # with tanh, Pendulum is learned slowly
+    gae_lambda: 0.98

@@ -10,6 +10,7 @@ lr: 6e-4
 by_algo:
   appo:
     optimizer: auto
+    activation: relu
     gamma: 0.997
     gae_lambda: 0.93
     epochs: 6
