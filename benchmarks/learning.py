@@ -81,6 +81,7 @@ DEFAULTS = {
         f"awkward-{name.lower()}": Row(f"tests.awkward_envs:{name}", 500_000, 9.5, algos=APPO, seeds=(1,))
         for name in ("EarlyPenalty", "FarRay", "Orders")
     },
+    "pendulum-default": Row("Pendulum-v1", 500_000, -180, algos=APPO),
     "awkward-lottery": Row("tests.awkward_envs:Lottery", 500_000, 17, algos=("dqn",), seeds=(1,)),
 }
 PUBLISHED = {
