@@ -18,6 +18,7 @@ from tests.running import ROOT, SMALL, latest_checkpoint, metrics_of, train_seri
 
 ALGO = "predictive.py:Predictive"
 QUICK = {"algo": ALGO, "env": "tests.probes:Quiz", "lr": 0.05, "epochs": 1, "minibatches": 1}
+QUICK |= {"activation": "tanh"}  # which bears so high a rate
 
 
 @pytest.fixture(autouse=True)

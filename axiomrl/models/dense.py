@@ -47,6 +47,8 @@ class Dense(nn.Linear):
         super().__init__(inputs, outputs)
         self.activation, self.is_tuned = activation, True
         initialized(self)
+        if activation == "relu":  # a constant observation is normalised to zeros, where ReLU has no gradient
+            nn.init.constant_(self.bias, 0.01)
 
     def forward(self, values: Tensor) -> Tensor:
         if self.is_tuned:

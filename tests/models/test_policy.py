@@ -6,6 +6,7 @@ from torch.distributions import Categorical, Normal
 from torch.testing import assert_close
 
 from axiomrl.errors import SettingsError
+from axiomrl.models.dense import Dense
 from axiomrl.models.flat import FlatWeights
 from axiomrl.models.inputs import Normalizer
 from axiomrl.models.layers import project
@@ -151,3 +152,10 @@ def test_the_normalizer_has_the_moments_of_all_valid_rows():
         normalizer.update(piece, flags)
     assert_close(normalizer.mean, values[valid].mean(0))
     assert_close(normalizer.std, values[valid].std(0, correction=0), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
+def test_an_observation_of_zeros_reaches_every_bias(activation):
+    layers = torch.nn.Sequential(Dense(3, 16, activation), Dense(16, 16, activation))
+    layers(torch.zeros(2, 3)).sum().backward()
+    assert layers[0].bias.grad.count_nonzero() == 16

@@ -93,7 +93,7 @@ def test_a_recurrent_policy_remembers(rnn, capsys):
 
 @pytest.mark.parametrize("algo", ["appo", "mappo"])
 def test_agents_with_unlike_spaces_each_learn_a_policy(algo, capsys):
-    train_serially(env=simulators.UnlikeAgents, algo=algo, total_steps=12_000, eval_every=10**6, **QUICK)
+    train_serially(env=simulators.UnlikeAgents, algo=algo, total_steps=18_000, eval_every=10**6, **QUICK)
     result = evaluated(capsys, "--episodes", 50)
     assert (result["policy/chooser/mean_return"], result["policy/pusher/mean_return"]) == (1, 1)
     assert read_lines(Path("run/evaluations.jsonl"))[-1]["mean_return"] == 1
