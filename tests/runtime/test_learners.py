@@ -1,16 +1,20 @@
 """Several learners, over Gloo."""
 
+import json
 import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 import axiomrl
 from axiomrl.device import collectives
+from axiomrl.runtime.processes.host import ProcessHost
 from tests.batches import acted_batch, make_algorithm
-from tests.running import ROOT, metrics_of
+from tests.running import ROOT, metrics_of, train_serially, wait_until
 
 CASES = [
     {"algo": "appo", "minibatches": 2, "epochs": 1},
@@ -88,3 +92,21 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     collectives.join("meeting", rank, 2, on_gpus=False)
     torch.save(updated(slice(rank, None, 2)), f"{rank}.pt")
+
+
+@pytest.mark.thorough
+def test_a_rank_that_ends_before_the_runner_has_seen_the_stop_is_no_fault(monkeypatch):
+    def late_poll(host):
+        if metrics_of("run") and not stopped:
+            stopped.append(signal.raise_signal(signal.SIGINT))
+            wait_until(
+                lambda: any(each.name == "rank1" and each.has_ended for each in host._sampling._children)
+            )
+        return poll(host)
+
+    poll, stopped = ProcessHost.poll, []
+    monkeypatch.setattr(ProcessHost, "poll", late_poll)
+    with pytest.raises(KeyboardInterrupt):
+        train_serially(serial=False, learners=2, num_workers=1, total_steps=10**9)
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert (summary["status"], summary["restarts"]) == ("interrupted", 0)

@@ -103,7 +103,9 @@ class SamplingHost:
 
     def _child_ended(self, child: Child) -> Fault | None:
         code = child.process.wait()
-        if code == REPORTED_FAILURE or (code == 0 and child in self._finishing):
+        if code == REPORTED_FAILURE or (
+            code == 0 and (child in self._finishing or self._telemetry.stopping())
+        ):
             return None
         cause, rows = f"the {child.name} process {describe_ending(code)}", self._telemetry["workers"]
         in_simulator = (rows[:, PID] == child.process.pid) & (rows[:, RUNNING_ENV] != NO_ENV)
@@ -114,7 +116,7 @@ class SamplingHost:
         return Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True)
 
     def _worker_ended(self, ended: WorkerEnded) -> Fault | None:
-        if ended.exit_code == REPORTED_FAILURE:
+        if ended.exit_code == REPORTED_FAILURE or (ended.exit_code == 0 and self._telemetry.stopping()):
             return None
         worker, plan = f"worker {ended.worker}", self._pipeline.plan
         if ended.running_env == ALL_ENVS:
