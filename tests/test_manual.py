@@ -30,7 +30,7 @@ OTHERS_FLAGS = {
 }
 OTHERS_FLAGS |= {"--exclude", "--nodes", "--ntasks-per-node", "--block", "--constraint"}
 OTHERS_FLAGS |= {"--only", "--timed-seconds", "--peers", "--minutes", "--shrink", "--probe-size"}
-SHORT = "--total-steps 12_000 --max-seconds 3"
+SHORT = "--total-steps 12_000"
 MAZE = """
 import gymnasium as gym
 
@@ -124,7 +124,8 @@ def train(line):
     if "--help" in line:
         assert "--total-steps" in run(line)
         return
-    (folder,) = runs_made_by(f"{line} {SHORT}")
+    limit = "" if "playground:" in line else "--max-seconds 3"  # its first step compiles for longer
+    (folder,) = runs_made_by(f"{line} {SHORT} {limit}")
     stored = yaml.safe_load((folder / "config.yaml").read_text())
     for flag, value in pairwise(shlex.split(line)):
         if flag == "--run-dir":
