@@ -124,7 +124,7 @@ def train(line):
     if "--help" in line:
         assert "--total-steps" in run(line)
         return
-    limit = "" if "playground:" in line else "--max-seconds 3"  # its first step compiles for longer
+    limit = "" if re.search("pgx:|playground:", line) else "--max-seconds 3"  # JAX compiles for longer
     (folder,) = runs_made_by(f"{line} {SHORT} {limit}")
     stored = yaml.safe_load((folder / "config.yaml").read_text())
     for flag, value in pairwise(shlex.split(line)):

@@ -14,7 +14,6 @@ from benchmarks.gpu.machine import Machine
 from benchmarks.gpu.probes import DATASET
 from benchmarks.gpu.training import RUN, arm_settings, train
 
-EPISODES = 200
 # Several checks run at once, so none may claim CPUs for itself.
 PLACEMENT = {"num_workers": 2, "pin_cpus": False, "learner_threads": 1}
 
@@ -28,6 +27,7 @@ class Check:
     needs: tuple[str, ...] = ()
     then: Callable[[Shell, Machine, dict], None] | None = None  # is given the run's summary
     eval_flags: tuple[str, ...] = ()
+    episodes: int = 200
 
 
 def run_check(check: Check, arm: str | None, machine: Machine, shell: Shell) -> Result:
@@ -43,7 +43,7 @@ def run_check(check: Check, arm: str | None, machine: Machine, shell: Shell) -> 
         raise Failed(f"{summary['status']} at {summary['steps']:,} steps")
     if check.then:
         check.then(shell, machine, summary)
-    evaluate = axiomrl_command("eval", RUN, "--json", "--episodes", EPISODES, *check.eval_flags)
+    evaluate = axiomrl_command("eval", RUN, "--json", "--episodes", check.episodes, *check.eval_flags)
     reached = shell.ask(evaluate, NO_GPU)["mean_return"]
     if not reached >= check.least:
         raise Failed(f"return {reached:.2f}, below {check.least}")
@@ -136,6 +136,8 @@ FEATURES = {
     "export to .onnx": Check(QUIZ | SERIAL, needs=ONNX, then=partial(_exports, "policy.onnx")),
     "simulator": Check(POINT | {"eval_every": 20_000}, 42),
     "simulator with replay": Check(REPLAY | POINT_FROM_REPLAY, 35),
-    "simulator with recurrence": Check(RECALL | {"env": "tests.simulators:Recall", "rnn": "gru"}),
+    "simulator with recurrence": Check(  # most envs' first episode shows no cue, so it plays many
+        RECALL | {"env": "tests.simulators:Recall", "rnn": "gru"}, episodes=2000
+    ),
     "two learners": Check(QUIZ | {"learners": 2, "cuda_graphs": False}),
 }
