@@ -12,7 +12,7 @@ from benchmarks.tables import ranged, table
 from benchmarks.time_to_score import RACES
 
 CHART = ROOT / "docs" / "speed.png"
-TARGETS = {"cartpole": 2.5, "cheetah": 2.5, "pong": 2.5, "vector": 3, "recurrent": 3.5}
+TARGETS = {"cartpole": 3, "cheetah": 2.75, "pong": 3, "vector": 3.5, "recurrent": 6, "lstm": 4}
 NAMES = {"axiomrl": "AxiomRL", "sf": "Sample Factory", "sb3": "SB3", "puffer": "PufferLib"}
 
 
@@ -26,8 +26,16 @@ def medians(contest: str, key: str = "steps_per_second") -> dict[str, float]:
 
 
 def ratio_cells(contest: str, target: float) -> list[str]:
-    ratio = read(f"speed/{contest}")["ratio"]
-    return [f"**{ratio:.2f}**", f"{target:g}{'' if ratio >= target else ', missed'}"]
+    """The ratio of the medians, and the range of that of each round to the same peer."""
+    result, rates = read(f"speed/{contest}"), medians(contest)
+    ratio, runs = result["ratio"], result["runs"]
+    rival = max(rates.keys() - {"axiomrl", "envs only"}, key=rates.__getitem__)
+    rounds = zip(runs["axiomrl"], runs[rival], strict=True)
+    ratios = [ours["steps_per_second"] / theirs["steps_per_second"] for ours, theirs in rounds]
+    return [
+        f"**{ratio:.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
+        f"{target:g}{'' if ratio >= target else ', missed'}",
+    ]
 
 
 def throughput_table() -> str:
@@ -46,7 +54,7 @@ def throughput_table() -> str:
 
 
 def precision_table() -> str:
-    rates = medians("pong")
+    rates = medians("pong-bf16")
     plain, short = rates["axiomrl"], rates["axiomrl in bf16"]
     cells = ["pong", f"{plain:,.0f}", f"{short:,.0f}", f"**{short / plain:.2f}**"]
     return table(["workload", "float32", "bf16", "ratio"], [cells])

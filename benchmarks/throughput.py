@@ -27,7 +27,7 @@ class Contest:
     peers: dict[str, tuple[str, ...]]  # the fastest arguments found for each on two cores
     flags: tuple[str, ...] = ()
     weigh: bool = False  # also measure memory, and the time to the first update
-    bf16: bool = False  # also time ours in bf16
+    bf16: bool = False  # time ours in bf16 beside float32, in place of the peers
 
 
 BATCHED = ("--batched_sampling=True",)
@@ -35,7 +35,8 @@ SERIAL = (*BATCHED, "--serial_mode=True", "--async_rl=False", "--num_workers=1",
 CONTESTS = {
     "cartpole": Contest("cartpole", {"sf": BATCHED, "sb3": ("2",), "puffer": ("0", "2")}),
     "cheetah": Contest("cheetah", {"sf": SERIAL, "sb3": ("2",), "puffer": ("0", "1")}),
-    "pong": Contest("pong", {"sf": BATCHED, "sb3": ("2",), "puffer": ("0", "2")}, bf16=True),
+    "pong": Contest("pong", {"sf": BATCHED, "sb3": ("2",), "puffer": ("0", "2")}),
+    "pong-bf16": Contest("pong", {}, bf16=True),
     "vector": Contest("vector", {"sf": SERIAL, "puffer": ("0", "2")}),
     "recurrent": Contest("recurrent", {"sf": BATCHED}),
     "lstm": Contest("lstm", {"sf": BATCHED}),
@@ -141,7 +142,7 @@ def hold(name: str, venvs: Path, rounds: int) -> None:
     fill_compile_cache([*flags_for(WORKLOADS[contest.workload]), *contest.flags])
     if contest.bf16:
         timers["axiomrl in bf16"] = partial(time_ours, replace(contest, flags=("--precision", "bf16")))
-    if not contest.flags:
+    elif not contest.flags:
         timers["envs only"] = lambda: {"steps_per_second": env_only_rate(WORKLOADS[contest.workload])}
     runs: dict[str, list[dict[str, float]]] = {trainer: [] for trainer in timers}
     for _ in range(rounds):
@@ -149,5 +150,6 @@ def hold(name: str, venvs: Path, rounds: int) -> None:
             runs[trainer].append(timer())
             print(name, trainer, runs[trainer][-1], flush=True)
     rates = {trainer: median(run["steps_per_second"] for run in done) for trainer, done in runs.items()}
-    ratio = rates["axiomrl"] / max(rates[peer] for peer in contest.peers)
+    ours, rivals = ("axiomrl in bf16", ["axiomrl"]) if contest.bf16 else ("axiomrl", [*contest.peers])
+    ratio = rates[ours] / max(rates[rival] for rival in rivals)
     record(f"speed/{name}", {"ratio": round(ratio, 2), "runs": runs})
