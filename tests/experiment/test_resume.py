@@ -32,7 +32,7 @@ def test_a_resume_continues_steps_optimiser_rate_and_normalisers():
     second = resume(total_steps=first.steps + 1)
     state = latest_checkpoint("run")["algorithms"][0]
     assert second.steps > first.steps and second.seconds > first.seconds
-    assert max(state["optimizer"]["counts"]) == second.gradient_steps > first.gradient_steps
+    assert state["optimizer"]["counts"][0] == second.gradient_steps > first.gradient_steps
     assert state["policy"]["inputs.0.normalizer.count"] == state["policy"]["returns.count"] == second.steps
     assert metrics_of("run")[-1]["lr"] == pytest.approx(
         1e-5 * 1.5 ** latest_checkpoint("run")["tally"]["version"] / 1.5

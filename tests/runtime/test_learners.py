@@ -87,13 +87,6 @@ def test_what_cannot_be_shared_is_refused(settings, message):
         axiomrl.train(learners=2, device="cpu", **settings)
 
 
-if __name__ == "__main__":
-    rank = int(sys.argv[1])
-    torch.set_num_threads(1)
-    collectives.join("meeting", rank, 2, on_gpus=False)
-    torch.save(updated(slice(rank, None, 2)), f"{rank}.pt")
-
-
 @pytest.mark.thorough
 def test_a_rank_that_ends_before_the_runner_has_seen_the_stop_is_no_fault(monkeypatch):
     def late_poll(host):
@@ -110,3 +103,10 @@ def test_a_rank_that_ends_before_the_runner_has_seen_the_stop_is_no_fault(monkey
         train_serially(serial=False, learners=2, num_workers=1, total_steps=10**9)
     summary = json.loads(Path("run/summary.json").read_text())
     assert (summary["status"], summary["restarts"]) == ("interrupted", 0)
+
+
+if __name__ == "__main__":
+    rank = int(sys.argv[1])
+    torch.set_num_threads(1)
+    collectives.join("meeting", rank, 2, on_gpus=False)
+    torch.save(updated(slice(rank, None, 2)), f"{rank}.pt")
