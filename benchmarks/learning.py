@@ -92,6 +92,9 @@ PUBLISHED = {
     "hopper": Row("Hopper-v4", 1_000_000, 2383, 272),
     "walker": Row("Walker2d-v4", 1_000_000, 2288, 572),
     "halfcheetah-10m": Row("HalfCheetah-v4", 10_000_000, 6263, algos=APPO, greedy=True, preset="mujoco-long"),
+    "ant-10m": Row("Ant-v4", 10_000_000, 5876, algos=APPO, seeds=(1,), preset="mujoco-long"),
+    "humanoid-10m": Row("Humanoid-v4", 10_000_000, 5439, algos=APPO, seeds=(1,), preset="mujoco-long"),
+    "pong": Row("PongNoFrameskip-v4", 2_000_000, 19, algos=APPO, seeds=(1,), flags=FP32),
     "halfcheetah-server": Row(
         "HalfCheetah-v4", 10_000_000, 3000, algos=APPO, seeds=(1,), within=True,
         preset="mujoco-server", flags=("--num-workers", "32"),

@@ -25,6 +25,7 @@ def main() -> None:
         "precision": report_speed.precision_table(),
         "central": report_speed.central_table(),
         "to-score": report_speed.to_score_table(),
+        "placement": report_speed.placement_table(),
         "scale": report_speed.scale_table(),
         "ceiling": report_speed.ceiling_table(),
         "against": report_speed.against_table(),

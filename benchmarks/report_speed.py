@@ -77,19 +77,23 @@ def central_table() -> str:
 
 
 def to_score_table() -> str:
+    def shown(seconds: float | None) -> str:
+        return f"{seconds:,.1f} s" if seconds else "never"
+
     rows = []
     for result in (read(f"to-score/{name}") for name in RACES):
-        limit, seconds = result["limit"], result["seconds"]
-        middle = {trainer: median(each or math.inf for each in own) for trainer, own in seconds.items()}
-        ours, rival = middle["axiomrl"], min(middle["sf"], middle["sb3"])
-        rows.append(
-            [
-                f"{result['env']} {result['score']}",
-                *(f"over {limit:.0f} s" if math.isinf(each) else f"{each:.1f} s" for each in middle.values()),
-                f"**over {limit / ours:.1f}**" if math.isinf(rival) else f"**{rival / ours:.2f}**",
-            ]
-        )
-    return table(["score", "AxiomRL", "Sample Factory", "SB3", "times sooner"], rows)
+        own, (sf,), (sb3,) = result["seconds"].values()
+        ours = median(each or math.inf for each in own)
+        ratios = " and ".join(f"**{each / ours:.1f}**" if each else "none" for each in (sf, sb3))
+        by_seed = f"{shown(ours)} ({', '.join(map(shown, own))})"
+        rows.append([f"{result['env']} {result['score']}", by_seed, shown(sf), shown(sb3), ratios])
+    return table(["score", "AxiomRL (by seed)", "Sample Factory", "SB3", "times sooner"], rows)
+
+
+def placement_table() -> str:
+    results = {file.stem: read(f"placement/{file.stem}") for file in sorted((RESULTS / "placement").iterdir())}
+    rows = [[name, f"`{each['best']}`", ranged(each["ratios"])] for name, each in results.items()]
+    return table(["workload", "the best of the search", "the automatic placement's share of its speed"], rows)
 
 
 def scale_table() -> str:

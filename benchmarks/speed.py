@@ -23,7 +23,7 @@ PARTS = {
 }
 
 
-def main(parts: tuple[str, ...] = tuple(PARTS), /, rounds: int = 3, venvs: Path = VENVS) -> None:
+def main(parts: tuple[str, ...] = tuple(PARTS), /, rounds: int = 5, venvs: Path = VENVS) -> None:
     """Args:
     parts: Which to run.
     rounds: Runs of each trainer; the median counts.

@@ -9,12 +9,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
 
 from benchmarks.common import PEER_ENVIRONMENT, PEERS, axiomrl_run, read_metrics, record
 
 RACES = {"cartpole": ("CartPole-v1", 475), "cheetah": ("HalfCheetah-v4", 1400), "hopper": ("Hopper-v4", 2000)}
-PATIENCE = 2.6  # times our median; a peer is then stopped, and its time is a lower bound
+MOST_SECONDS = 1800
 POLL_SECONDS = 0.2
 
 
@@ -42,21 +41,17 @@ def time_ours(env: str, score: float, seed: int, *flags: object) -> float:
         return seconds_until(reached, command, math.inf)
 
 
-def time_peer(peer: str, env: str, score: float, seed: int, limit: float, venvs: Path) -> float:
+def time_peer(peer: str, env: str, score: float, seed: int, venvs: Path) -> float:
     with tempfile.TemporaryDirectory() as folder:
         mark = Path(folder) / "reached"
         command = [venvs / peer / "bin" / "python", PEERS / f"score_{peer}.py", env, seed, score, mark]
-        return seconds_until(mark.exists, [*map(str, command)], limit, cwd=folder, env=PEER_ENVIRONMENT)
+        return seconds_until(mark.exists, [*map(str, command)], MOST_SECONDS, cwd=folder, env=PEER_ENVIRONMENT)
 
 
 def race(name: str, venvs: Path, rounds: int) -> None:
-    (env, score), seeds = RACES[name], range(1, rounds + 1)
-    times = {"axiomrl": [time_ours(env, score, seed) for seed in seeds], "sf": [], "sb3": []}
-    limit = PATIENCE * median(times["axiomrl"])
-    for seed in seeds:
-        for peer in ("sf", "sb3"):
-            if 2 * times[peer].count(math.inf) <= rounds:  # or else its median is settled
-                times[peer].append(time_peer(peer, env, score, seed, limit, venvs))
-                print(name, times, flush=True)
+    """We run a seed for each round. The peers take minutes, so they run seed 1."""
+    env, score = RACES[name]
+    times = {"axiomrl": [time_ours(env, score, seed) for seed in range(1, rounds + 1)]}
+    times |= {peer: [time_peer(peer, env, score, 1, venvs)] for peer in ("sf", "sb3")}
     finite = {trainer: [None if math.isinf(each) else each for each in own] for trainer, own in times.items()}
-    record(f"to-score/{name}", {"env": env, "score": score, "limit": round(limit, 1), "seconds": finite})
+    record(f"to-score/{name}", {"env": env, "score": score, "seconds": finite})
