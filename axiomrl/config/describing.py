@@ -35,7 +35,7 @@ def describe_code(config: Config, callbacks: Iterable[Any]) -> dict[str, str]:
 def fingerprints(config: Config) -> dict[str, str]:
     """For each setting that is an object or names a file: a mark that changes with what that code does."""
     found = {}
-    for name in ("env", "wrappers", "eval_env", "encoder", "algo", "extra_loss"):
+    for name in ("env", "wrappers", "eval_env", "encoder", "critic_encoder", "algo", "extra_loss"):
         given = getattr(config, name) or ()
         if described := "".join(map(_described, given if isinstance(given, tuple) else [given])):
             found[name] = f"{zlib.crc32(described.encode(errors='replace')):08x}"

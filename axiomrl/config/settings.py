@@ -13,6 +13,7 @@ from axiomrl.config.types import (
     BUILT_IN_ALGORITHMS,
     AlgorithmName,
     AnyCase,
+    AsTyped,
     Clearable,
     Count,
     Few,
@@ -161,13 +162,25 @@ class ModelSettings(Settings):
     """The network. A run keeps these for life."""
 
     encoder: Importable = "auto"
-    """For image parts: nature (which auto picks), resnet, minatar or mlp. Or your own, as module:Class."""
+    """nature (auto), resnet, minatar or mlp for images, set for entities, or your own as file.py:Class."""
+    encoder_kwargs: JsonObject = {}
+    """A JSON object for the constructor of your own encoder, or of set."""
+    raw_keys: Annotated[tuple[str, ...], OneOrMany] = ()
+    """Observation keys that reach the encoder as they are: not normalised, scaled or one-hot coded."""
+    history: Annotated[int, Field(ge=1, le=1000), AsTyped] = 1
+    """The network sees this many of the latest observations, stacked along a new first axis."""
     hidden: Annotated[tuple[Width, ...], OneOrMany] = (64, 64)
     """The MLP's layer sizes."""
     activation: Annotated[Literal["tanh", "relu", "elu"], AnyCase] = "tanh"
     """The MLP's activation."""
     critic: Annotated[Literal["shared", "separate", "central"], AnyCase] = "separate"
     """Whether the critic shares the actor's encoder and core. A central one sees all agents."""
+    critic_hidden: Annotated[Annotated[tuple[Width, ...], OneOrMany] | None, Clearable] = None
+    """The layer sizes of the critic's MLP: by default those of hidden."""
+    critic_encoder: Annotated[Importable | None, Clearable] = None
+    """The critic's encoder: by default of the actor's kind."""
+    critic_encoder_kwargs: JsonObject = {}
+    """A JSON object for its constructor. Without critic_encoder, it goes on top of encoder_kwargs."""
     critic_keys: Annotated[tuple[str, ...], OneOrMany] = ()
     """Observation keys that only the critic sees; nested ones as outer.inner."""
     policies: JsonObject = {}
@@ -186,6 +199,20 @@ class ModelSettings(Settings):
     """Have the critic predict returns normalised by their running mean and deviation."""
     legacy: bool = False
     """Scale values and read the env as in format 3. The runs that were stored in it have this."""
+
+    def of_critic(self) -> Self:
+        """A copy whose encoder, encoder_kwargs and hidden are the critic's."""
+        inherited = {} if self.critic_encoder else self.encoder_kwargs
+        changes = {
+            "encoder": self.critic_encoder or self.encoder,
+            "encoder_kwargs": inherited | self.critic_encoder_kwargs,
+            "hidden": self.hidden if self.critic_hidden is None else self.critic_hidden,
+        }
+        return self.model_copy(update=changes)
+
+    def has_plain_encoders(self) -> bool:
+        """Whether its encoders are our MLP and CNNs alone, whose cost and weights are known."""
+        return not any(":" in each or each == "set" for each in (self.encoder, self.critic_encoder or ""))
 
 
 class ManyPolicySettings(Settings):

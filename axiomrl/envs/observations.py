@@ -29,6 +29,27 @@ class ObservationPart:
     starts: tuple[int, ...] = ()
     root: str = "observation"  # or GLOBAL_STATE
     is_flags: bool = dataclasses.field(default=False, compare=False)  # its values are 0 and 1 alone
+    history: int = 1  # above 1, the first axis of `shape` holds so many frames, oldest first
+
+    @property
+    def frame(self) -> tuple[int, ...]:
+        """The shape that the env gives it."""
+        return self.shape[1:] if self.history > 1 else self.shape
+
+    def stacked(self, history: int) -> "ObservationPart":
+        """This part with so many frames. At 1 it is as the env gives it."""
+        elements = len(self.sizes) // self.history
+        return dataclasses.replace(
+            self,
+            shape=(history, *self.frame) if history > 1 else self.frame,
+            sizes=self.sizes[:elements] * history,
+            starts=self.starts[:elements] * history,
+            history=history,
+        )
+
+    def with_slots(self, slots: int) -> "ObservationPart":
+        """With another length of the first axis of a frame."""
+        return dataclasses.replace(self.stacked(1), shape=(slots, *self.frame[1:])).stacked(self.history)
 
     @cached_property
     def field(self) -> str:

@@ -33,6 +33,7 @@ class TwinCritics(nn.Module):
 
     def __init__(self, policy: Policy, settings: ModelSettings) -> None:
         super().__init__()
+        settings = settings.of_critic()
         self.trunk = Trunk(policy.all_inputs, settings.model_copy(update={"hidden": ()}))
         sizes = list(pairwise((self.trunk.size + policy.layout.actions.size, *settings.hidden, 1)))
         self.weights = nn.ParameterList(_uniform((2, before, after), before) for before, after in sizes)

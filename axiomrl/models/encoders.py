@@ -1,18 +1,21 @@
 """Networks from prepared observation parts to one vector of features."""
 
+import inspect
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from axiomrl.config.imports import import_object
 from axiomrl.config.settings import ModelSettings
+from axiomrl.envs.observations import ObservationPart
 from axiomrl.errors import SettingsError
 from axiomrl.models.dense import MLP, Dense
-from axiomrl.models.inputs import Input
+from axiomrl.models.inputs import EntityInput, ImageInput, Input, RawInput
 from axiomrl.models.layers import initialized, joined
 
 Shape = tuple[int, ...]
@@ -79,12 +82,17 @@ IMAGE_NETWORKS = {
 class PartEncoder(nn.Module):
     """A convolutional network for each image, and one MLP for all other parts together."""
 
-    def __init__(self, inputs: list[Input], settings: ModelSettings) -> None:
+    def __init__(self, inputs: list[Input], settings: ModelSettings, further: int = 0) -> None:
+        """The MLP also takes so many `further` features, which `forward` is then given."""
         super().__init__()
         self._image_keys, self._flat_keys, self.images = [], [], nn.ModuleList()
-        image_network, flat_size = IMAGE_NETWORKS[settings.encoder], 0
+        image_network, flat_size = IMAGE_NETWORKS.get(settings.encoder, nature_cnn), further
         for each in inputs:
-            if each.part.kind == "image" and image_network:
+            if each.part.kind == "image" and image_network and isinstance(each, RawInput):
+                raise SettingsError(
+                    f"--raw-keys names the image {each.part.field}, which needs your own encoder"
+                )
+            if isinstance(each, ImageInput) and image_network:
                 self._image_keys.append(each.part.key)
                 self.images.append(image_network(each.shape))
             else:
@@ -92,22 +100,73 @@ class PartEncoder(nn.Module):
                 flat_size += math.prod(each.shape)
         self.mlp = MLP(flat_size, settings.hidden, settings.activation) if flat_size else None
 
-    def forward(self, parts: dict[str, Tensor]) -> Tensor:
+    def forward(self, parts: dict[str, Tensor], *further: Tensor) -> Tensor:
         features = [self.images[index](parts[key]) for index, key in enumerate(self._image_keys)]
         if self.mlp is not None:
-            flat = [_flat(parts[key]) for key in self._flat_keys]
+            flat = [*(_floats(parts[key]) for key in self._flat_keys), *further]
             features.append(self.mlp(torch.cat(flat, 1) if len(flat) > 1 else flat[0]))
         return joined(features)
+
+
+class SetEncoder(nn.Module):
+    """Deep Sets (Zaheer et al. 2017): one MLP for every entity, then the mean and the maximum over those present.
+
+    That MLP also sees the flat parts, so that it can tell where an entity is from the agent.
+    """
+
+    def __init__(
+        self, inputs: list[Input], settings: ModelSettings, masks: Any = None, size: int = 64
+    ) -> None:
+        """`size` is the width of that MLP. `masks` has been read by now: see `entity_sets`."""
+        super().__init__()
+        if type(size) is not int or not 1 <= size <= 100_000:
+            raise SettingsError(
+                f"the set encoder's size must be a whole number from 1 to 100000, not {size!r}"
+            )
+        self._sets = [each for each in inputs if isinstance(each, EntityInput)]
+        of_sets = [part for each in self._sets for part in (each.part, each.presence)]
+        if any(
+            isinstance(part, ObservationPart) and all(each.part != part for each in inputs)
+            for part in of_sets
+        ):
+            raise SettingsError("--critic-keys hides the mask of a set that the actor sees")
+        others = [each for each in inputs if each.part not in of_sets]
+        context = [each for each in others if each.part.kind != "image"]
+        self._context_keys, context_size = (
+            [each.part.key for each in context],
+            sum(math.prod(each.shape) for each in context),
+        )
+        self.entities = nn.ModuleList(
+            MLP(each.shape[-1] + context_size, (size, size), "relu") for each in self._sets
+        )
+        self.rest = PartEncoder(others, settings, sum(2 * size * each.part.history for each in self._sets))
+
+    def forward(self, parts: dict[str, Tensor]) -> Tensor:
+        context, pooled = [_floats(parts[key]) for key in self._context_keys], []
+        for source, network in zip(self._sets, self.entities, strict=True):
+            entities = parts[source.part.key]
+            flags = parts[source.presence.key] if isinstance(source.presence, ObservationPart) else None
+            filled = source.filled(entities, flags).unsqueeze(-1)
+            each_slot = [
+                each[:, *[None] * (entities.ndim - 2)].expand(*entities.shape[:-1], -1) for each in context
+            ]
+            seen = torch.cat([entities * filled, *each_slot], -1)
+            # A ReLU's output is never below 0, so an empty slot cannot raise the maximum.
+            features = network(seen.flatten(0, -2)).view(*seen.shape[:-1], -1) * filled
+            pooled += [_flat(features.sum(-2) / filled.sum(-2).clamp(min=1)), _flat(features.amax(-2))]
+        return self.rest(parts, *pooled)
 
 
 class UserEncoder(nn.Module):
     """The user's network: given one shape and one tensor, or dicts of them where there are several parts."""
 
-    def __init__(self, inputs: list[Input], path: str) -> None:
+    def __init__(self, inputs: list[Input], path: str, kwargs: dict[str, Any]) -> None:
         super().__init__()
         shapes = {each.part.key: each.shape for each in inputs}
         self._keys = list(shapes)
-        self.network = import_object(path)(shapes if len(shapes) > 1 else inputs[0].shape)
+        self.network = _built(
+            path, import_object(path), [shapes if len(shapes) > 1 else inputs[0].shape], kwargs
+        )
         if not isinstance(self.network, nn.Module):
             raise SettingsError(f"the encoder {path} must be a torch.nn.Module")
 
@@ -120,17 +179,37 @@ def make_encoder(inputs: list[Input], settings: ModelSettings) -> tuple[nn.Modul
     """The encoder, and how many features it gives."""
     encoder: nn.Module
     if settings.encoder in IMAGE_NETWORKS:
+        if settings.encoder_kwargs:
+            raise SettingsError(
+                f"--encoder {settings.encoder} takes no kwargs; they are for set, or your own"
+            )
         encoder = PartEncoder(inputs, settings)
+    elif settings.encoder == "set":
+        encoder = _built("set", SetEncoder, [inputs, settings], settings.encoder_kwargs)
     elif ":" in settings.encoder:
-        encoder = UserEncoder(inputs, settings.encoder)
+        encoder = UserEncoder(inputs, settings.encoder, settings.encoder_kwargs)
     else:
         names = ", ".join(IMAGE_NETWORKS)
         raise SettingsError(
-            f"unknown encoder {settings.encoder!r}; use {names}, module:Class or file.py:Class"
+            f"unknown encoder {settings.encoder!r}; use {names}, set, module:Class or file.py:Class"
         )
     with torch.no_grad(), in_eval_mode(encoder):
-        features = encoder({each.part.key: torch.zeros(2, *each.shape) for each in inputs})
+        features = encoder({each.part.key: _blank(each) for each in inputs})
     return encoder, features.shape[1]
+
+
+def _built(name: str, make: Any, arguments: list[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        inspect.signature(make).bind(*arguments, **kwargs)
+    except TypeError as error:
+        raise SettingsError(f"the encoder {name} does not fit its kwargs {kwargs}: {error}") from None
+    return make(*arguments, **kwargs)
+
+
+def _blank(source: Input) -> Tensor:
+    if isinstance(source, RawInput):
+        return torch.from_numpy(source.part.blank[None].repeat(2, 0))
+    return torch.zeros(2, *source.shape)
 
 
 @contextmanager
@@ -159,3 +238,7 @@ def turn_dropout_off(network: nn.Module) -> None:
 
 def _flat(batch: Tensor) -> Tensor:
     return batch if batch.ndim == 2 else batch.reshape(batch.shape[0], -1)
+
+
+def _floats(batch: Tensor) -> Tensor:
+    return _flat(batch if batch.is_floating_point() else batch.float())

@@ -5,9 +5,13 @@ import math
 import torch
 from torch import Tensor, nn
 
+from axiomrl.config.settings import ModelSettings
 from axiomrl.device.collectives import largest, summed
+from axiomrl.device.staging import Tensors
+from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import ObservationPart, image_axes
 from axiomrl.models.constants import NORMALIZED_LIMIT
+from axiomrl.models.keys import entity_sets, parts_named
 
 SMALLEST_STD = 1e-4
 # A deviation is at least this share of its mean, which hides float32's rounding, and at least this much.
@@ -130,6 +134,10 @@ class Input(nn.Module):
     def forward(self, raw: Tensor) -> Tensor:
         return self._normalized(raw.float())
 
+    def counted(self, batch: Tensors) -> Tensor:
+        """Flags the values of its part in a batch that statistics are taken of."""
+        return batch["valid"]
+
     def observe(self, raw: Tensor, valid: Tensor) -> None:
         """Updates the normaliser from trajectories [T + 1, B, ...]."""
         if self.normalizer is not None:
@@ -189,6 +197,63 @@ class OneHotInput(Input):
     def forward(self, raw: Tensor) -> Tensor:
         places = raw.reshape(-1, len(self.part.sizes)) + self.offsets
         return torch.zeros(places.shape[0], *self.shape, device=raw.device).scatter_(1, places, 1.0)
+
+
+class RawInput(Input):
+    """Gives the part as it is stored."""
+
+    def __init__(self, part: ObservationPart) -> None:
+        super().__init__(part, part.shape, None)
+
+    def forward(self, raw: Tensor) -> Tensor:
+        return raw
+
+
+class EntityInput(Input):
+    """Gives [N, slots, features], normalised by statistics that all filled slots share."""
+
+    def __init__(
+        self, entities: ObservationPart, presence: ObservationPart | int | None, normalize: bool
+    ) -> None:
+        super().__init__(
+            entities, entities.shape, ObservationNormalizer(entities.shape[-1:]) if normalize else None
+        )
+        self.presence = presence
+
+    def forward(self, raw: Tensor) -> Tensor:
+        values = super().forward(raw)
+        if not isinstance(self.presence, int):
+            return values
+        is_presence = torch.arange(raw.shape[-1], device=raw.device) == self.presence % raw.shape[-1]
+        return torch.where(is_presence, raw.float(), values)
+
+    def filled(self, entities: Tensor, flags: Tensor | None) -> Tensor:
+        """Which slots [..., slots] hold an entity. `flags` are the values of `presence`, if that is a part."""
+        if flags is not None:
+            return flags != 0
+        if isinstance(self.presence, int):
+            return entities[..., self.presence] != 0
+        return torch.ones_like(entities[..., 0], dtype=torch.bool)
+
+    def counted(self, batch: Tensors) -> Tensor:
+        flags = batch[self.presence.field] if isinstance(self.presence, ObservationPart) else None
+        filled, valid = self.filled(batch[self.part.field], flags), batch["valid"]
+        return filled & valid.view(*valid.shape, *[1] * (filled.ndim - valid.ndim))
+
+
+def make_inputs(layout: Layout, settings: ModelSettings) -> list[Input]:
+    """One for each part of the observation."""
+    sets = dict(entity_sets(layout, settings))
+    raw = parts_named(layout, settings.raw_keys, "raw_keys")
+    inputs: list[Input] = []
+    for part in layout.observations:
+        if part in sets:
+            inputs.append(EntityInput(part, sets[part], settings.normalize_obs and part not in raw))
+        elif part in raw or part in sets.values():
+            inputs.append(RawInput(part))
+        else:
+            inputs.append(make_input(part, settings.normalize_obs, settings.legacy))
+    return inputs
 
 
 def make_input(part: ObservationPart, normalize: bool, legacy: bool = True) -> Input:

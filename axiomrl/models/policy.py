@@ -12,11 +12,11 @@ from axiomrl.device.staging import Tensors
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.cores import CORES
-from axiomrl.models.critic_keys import critic_only_parts
 from axiomrl.models.dense import use_plain_layers
 from axiomrl.models.distributions import ActionHead
 from axiomrl.models.encoders import make_encoder
-from axiomrl.models.inputs import Input, Normalizer, make_input
+from axiomrl.models.inputs import Input, Normalizer, make_inputs
+from axiomrl.models.keys import critic_only_parts
 from axiomrl.models.layers import initialized, joined, project
 from axiomrl.models.value_scales import ReturnNormalizer
 
@@ -74,9 +74,7 @@ class Policy(nn.Module, ABC):
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__()
         self.layout = layout
-        self.all_inputs = [
-            make_input(part, settings.normalize_obs, settings.legacy) for part in layout.observations
-        ]
+        self.all_inputs = make_inputs(layout, settings)
         self.inputs = nn.ModuleList(self.all_inputs)
         self.critic_only = critic_only_parts(layout, settings)
         self.actor_inputs = [each for each in self.all_inputs if each.part not in self.critic_only]
@@ -106,7 +104,7 @@ class Policy(nn.Module, ABC):
     def observe(self, batch: Tensors) -> None:
         """Updates the observation normalisers from a batch's valid rows."""
         for each in self.all_inputs:
-            each.observe(batch[each.part.field], batch["valid"])
+            each.observe(batch[each.part.field], each.counted(batch))
 
     def prepare(self, rows: Tensors) -> Tensors:
         """The observation's parts as a trunk takes them."""
@@ -132,7 +130,9 @@ class ActorCriticPolicy(Policy):
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
         self.critic = (
-            Trunk(self.all_inputs, settings, self.state_size) if settings.critic != "shared" else None
+            Trunk(self.all_inputs, settings.of_critic(), self.state_size)
+            if settings.critic != "shared"
+            else None
         )
         self.head = ActionHead(self.actor.size, layout.actions, settings)
         self.value_head = initialized(nn.Linear((self.critic or self.actor).size, 1), gain=1)

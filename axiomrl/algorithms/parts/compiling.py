@@ -17,6 +17,7 @@ def obstacles(algorithm: type[Algorithm], settings: Config) -> dict[str, bool]:
     return {
         f"--algo {settings.algo}": not is_ours,
         f"--encoder {settings.encoder}": ":" in settings.encoder,
+        f"--critic-encoder {settings.critic_encoder}": ":" in (settings.critic_encoder or ""),
         "--extra-loss": bool(settings.extra_loss),
         "--deterministic": settings.deterministic,
         "--learners": settings.learners > 1,

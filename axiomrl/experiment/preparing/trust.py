@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 OF_ENVS = ("env", "wrappers")
 # A dataset names an env of its own, and a cluster sends back pickles.
-OF_TRAINING = (*OF_ENVS, "encoder", "algo", "extra_loss", "eval_env", "dataset", "ray")
+OF_TRAINING = (*OF_ENVS, "encoder", "critic_encoder", "algo", "extra_loss", "eval_env", "dataset", "ray")
 OUR_ALGORITHMS = {
     f"axiomrl.algorithms{module}:{name.upper()}"
     for name in BUILT_IN_ALGORITHMS

@@ -12,8 +12,8 @@ from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.layout import Arrays, Layout
 from axiomrl.envs.observations import ObservationPart
 from axiomrl.models.constants import NORMALIZED_LIMIT
-from axiomrl.models.critic_keys import critic_only_parts
 from axiomrl.models.gru_step import gru_step
+from axiomrl.models.keys import critic_only_parts, parts_named
 from axiomrl.models.numpy_policy.heads import Array, Dense, heads_of, stacked
 
 Acted = tuple[Array, Array, Array | None]  # as a Decision: actions, log-probabilities and the next state
@@ -26,18 +26,22 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def has_numpy_policy(layout: Layout, settings: ModelSettings) -> bool:
-    return ":" not in settings.encoder and not layout.has_images
+    return settings.has_plain_encoders() and not layout.has_images
 
 
 class NumpyPolicy:
     """Keeps views of `weights`, so it follows what is written to them."""
 
     def __init__(self, settings: ModelSettings, layout: Layout, weights: Arrays) -> None:
-        inputs = [_Input(part, weights, f"inputs.{index}") for index, part in enumerate(layout.observations)]
+        raw = parts_named(layout, settings.raw_keys, "raw_keys")
+        inputs = [
+            _Input(part, weights, f"inputs.{index}", part in raw)
+            for index, part in enumerate(layout.observations)
+        ]
         hidden = critic_only_parts(layout, settings)
         self._actor = _Trunk([each for each in inputs if each.part not in hidden], settings, weights, "actor")
         remembers = settings.critic != "shared" and settings.rnn != "none"
-        self._critic = _Trunk(inputs, settings, weights, "critic") if remembers else None
+        self._critic = _Trunk(inputs, settings.of_critic(), weights, "critic") if remembers else None
         self._heads = heads_of(layout, settings, weights)
 
     def act(self, rows: Arrays, rng: np.random.Generator) -> Acted:
@@ -57,8 +61,8 @@ class NumpyPolicy:
 
 
 class _Input:
-    def __init__(self, part: ObservationPart, weights: Arrays, name: str) -> None:
-        self.part = part
+    def __init__(self, part: ObservationPart, weights: Arrays, name: str, is_raw: bool) -> None:
+        self.part, self._is_coded = part, bool(part.sizes) and not is_raw
         moments = (f"{name}.normalizer.{moment}" for moment in ("mean", "std"))
         self._moments = [weights[moment].reshape(-1) for moment in moments if moment in weights]
         self._offsets = np.cumsum(part.sizes) - part.sizes - part.starts
@@ -66,7 +70,7 @@ class _Input:
     def __call__(self, rows: Arrays) -> Array:
         raw = rows[self.part.field]
         raw = raw.reshape(len(raw), -1)
-        if self.part.sizes:
+        if self._is_coded:
             codes = np.zeros((sum(self.part.sizes), len(raw)), np.float32)
             codes[(raw + self._offsets).T, np.arange(len(raw))] = 1
             return codes

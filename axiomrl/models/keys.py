@@ -1,0 +1,96 @@
+"""The observation parts that settings name by their keys. It needs no torch."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from axiomrl.config.settings import ModelSettings
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.observations import ObservationPart
+from axiomrl.errors import SettingsError, nearest
+
+WHOLE = "observation"  # names all parts, and so the one of a space that has no keys
+
+
+class EntitySet(NamedTuple):
+    """A part [slots, features], and what says which slots are filled: a part [slots], a column, or nothing."""
+
+    entities: ObservationPart
+    presence: ObservationPart | int | None
+
+
+def parts_named(layout: Layout, keys: Iterable[str], setting: str) -> list[ObservationPart]:
+    """The parts at or below those keys."""
+    found: list[ObservationPart] = []
+    for key in keys:
+        matches = [part for part in layout.observations if f"{part.key}.".startswith(f"{key}.")]
+        if not matches and key != WHOLE:
+            known = [part.key or WHOLE for part in layout.observations]
+            raise SettingsError(f"{setting}: {key!r} is not among the keys {known}{nearest(key, known)}")
+        found += matches or layout.own_parts
+    return found
+
+
+def critic_only_parts(layout: Layout, settings: ModelSettings) -> list[ObservationPart]:
+    """Those that the actor must not see."""
+    found = [*layout.global_parts, *parts_named(layout, settings.critic_keys, "critic_keys")]
+    if found and settings.critic == "shared":
+        raise SettingsError("--critic-keys needs --critic separate, or the actor would see them too")
+    if set(found) == set(layout.observations):
+        raise SettingsError("--critic-keys must leave the actor something to see")
+    return found
+
+
+def entity_sets(layout: Layout, settings: ModelSettings) -> list[EntitySet]:
+    """Those that a set encoder reads: as its `masks` name them, or else each part with two axes."""
+    users = [each for each in (settings, settings.of_critic()) if each.encoder == "set"]
+    if not users:
+        return []
+    masks = users[0].encoder_kwargs.get("masks") or users[-1].encoder_kwargs.get("masks")
+    if masks is None:
+        tables = [part for part in layout.observations if part.kind == "vector" and len(part.frame) == 2]
+        if not tables:
+            raise SettingsError("--encoder set needs a Box of the shape [slots, features] in the observation")
+        return [EntitySet(part, _presence_of(part, layout)) for part in tables]
+    if not isinstance(masks, dict):
+        raise SettingsError('masks must map entities to their presence, as in {"coins": "coin_present"}')
+    return [_named_set(layout, key, mask) for key, mask in masks.items()]
+
+
+def with_any_slots(layout: Layout, settings: ModelSettings) -> Layout:
+    """For comparing: layouts that one network can serve are equal, however many slots their sets have."""
+    varying = {part for each in entity_sets(layout, settings) for part in each}
+    parts = (part.with_slots(0) if part in varying else part for part in layout.observations)
+    return replace(layout, observations=tuple(parts))
+
+
+def _presence_of(entities: ObservationPart, layout: Layout) -> ObservationPart:
+    fitting = [
+        part for part in layout.observations if part.kind == "vector" and part.frame == entities.frame[:1]
+    ]
+    flags = [part for part in fitting if part.is_flags or "mask" in part.key or "presen" in part.key]
+    stem = entities.key.rpartition(".")[0] or entities.key.removesuffix("s")
+    for candidates in (flags, [part for part in flags if part.key.startswith(stem)]):
+        if len(candidates) == 1:
+            return candidates[0]
+    raise SettingsError(
+        f"--encoder set cannot tell which slots of {entities.field} are filled. Say so with --encoder-kwargs "
+        f"""'{{"masks": {{"{entities.key or WHOLE}": MASK}}}}', where MASK is a key, the number of a column, """
+        "or null if all are"
+    )
+
+
+def _named_set(layout: Layout, key: str, mask: Any) -> EntitySet:
+    entities, *others = parts_named(layout, [key], "masks")
+    if others or entities.sizes or len(entities.frame) != 2:
+        raise SettingsError(f"masks: {key!r} must be a Box of the shape [slots, features]")
+    slots, features = entities.frame
+    if mask is None or (type(mask) is int and -features <= mask < features):
+        return EntitySet(entities, mask)
+    if isinstance(mask, str):
+        presence, *others = parts_named(layout, [mask], "masks")
+        if not others and not presence.sizes and presence.frame == (slots,):
+            return EntitySet(entities, presence)
+    raise SettingsError(
+        f"masks: {mask!r} must be the key of {slots} flags, or one of the {features} columns of {key!r}"
+    )
