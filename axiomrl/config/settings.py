@@ -84,6 +84,8 @@ class EnvSettings(Settings):
     """When a vector env that does not declare it starts an episode after another."""
     stagger: bool = True
     """Cut one early episode of each env short, so that they do not run in lockstep."""
+    sum_info: Annotated[tuple[str, ...], OneOrMany] = ()
+    """Keys of the step's info, or patterns such as reward_*, to add up over each episode as info/KEY/sum."""
     frame_skip: Count = 1
     """Frames that the env simulates per step. Only scales the frames shown."""
     frame_stack: Few = 1

@@ -16,9 +16,9 @@ from axiomrl.envs.batch import (
     Episode,
     Outcome,
     close_quietly,
-    numbers_in,
 )
 from axiomrl.envs.games import Game, Sight, game_of
+from axiomrl.envs.infos import add_terms, numbers_in
 from axiomrl.envs.layout import Arrays, write_checked
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.spaces import pick
@@ -42,6 +42,7 @@ class _Match:
     length: int = 0
     movers: list[int] = field(default_factory=list)
     returns: dict[int, float] = field(default_factory=dict)  # of each agent that has appeared
+    terms: dict[int, dict[str, float]] = field(default_factory=dict)  # each agent's sums of its info
     last_infos: list[dict[str, float]] = field(default_factory=list)
 
 
@@ -160,10 +161,12 @@ class AgentEnvs(EnvBatch):
                 self._layouts[role].write(self._rows[role], column, observation, info)
             self.observed[column], self._rewards[column] = True, reward
             match.returns[agent] = match.returns.get(agent, 0.0) + reward
+            if self.summed and match.length:
+                add_terms(match.terms.setdefault(agent, {}), info, self.summed)
             if left:
                 self._final.append(column)
                 self._terminated += [column] if terminated else []
-                match.last_infos.append(numbers_in(info))
+                match.last_infos.append(numbers_in(info) | match.terms.get(agent, {}))
             else:
                 match.movers.append(agent)
         if self.layout.global_parts:

@@ -4,11 +4,8 @@ An episode's final observation gets a row of its own, marked `final`. That row's
 column's next row starts a new episode, unless it too is marked `final`: then the column is idle.
 """
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from contextlib import suppress
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +58,7 @@ class EnvBatch(ABC):
     """`envs` are this batch's numbers among all of the run's envs."""
 
     columns_per_env = 1
+    summed: tuple[str, ...] = ()  # patterns of the info's keys to add up over each episode
 
     def __init__(self, layout: Layout, envs: range, running: memoryview | None = None) -> None:
         self.layout, self.envs = layout, envs
@@ -121,16 +119,3 @@ def close_quietly(env: Any) -> None:
     forget_instance(env)
     with suppress(Exception, SystemExit):
         env.close()
-
-
-def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
-    """The finite numbers in one env's info, with nested keys joined by slashes."""
-    numbers: dict[str, float] = {}
-    for key, value in info.items():
-        if isinstance(value, Mapping):
-            numbers |= numbers_in(value, f"{prefix}{key}/")
-            continue
-        number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
-        if isinstance(number, Real) and math.isfinite(number):
-            numbers[f"{prefix}{key}"] = float(number)
-    return numbers

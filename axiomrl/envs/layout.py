@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -60,6 +60,15 @@ class Layout:
         return rows | {
             name: np.ones((count, *self.fields[name][0]), bool) for name in self.fields.keys() - rows
         }
+
+    @property
+    def history(self) -> int:
+        """How many frames each part holds."""
+        return self.observations[0].history
+
+    def stacked(self, history: int) -> "Layout":
+        """With so many frames of each part. At 1 it is as the env gives them."""
+        return replace(self, observations=tuple(part.stacked(history) for part in self.observations))
 
     @property
     def has_images(self) -> bool:

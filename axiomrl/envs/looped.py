@@ -18,8 +18,8 @@ from axiomrl.envs.batch import (
     Episode,
     Outcome,
     close_quietly,
-    numbers_in,
 )
+from axiomrl.envs.infos import add_terms, numbers_in
 from axiomrl.envs.layout import Arrays, Layout
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.errors import EnvError
@@ -51,6 +51,7 @@ class LoopedEnvs(EnvBatch):
         self._ended: list[int] = []
         self._just_cut: list[int] = []
         self._returns = [0.0] * len(envs)
+        self._terms: list[dict[str, float]] = [{} for _ in envs]
         self._episode_starts = [0] * len(envs)
         self._built_at = [0] * len(envs)
         self._unstaggered = set(range(len(envs)) if stagger else ())
@@ -74,7 +75,7 @@ class LoopedEnvs(EnvBatch):
         # In plain Python where it can be: with few envs, each NumPy call costs as much as a simple env.
         self.steps += 1
         first_env, running, returns = self.envs.start, self.running, self._returns
-        resetting = set(self._ended)
+        resetting, summed = set(self._ended), self.summed
         plain: Any = rows[self._plain_field] if self._plain_field else None
         decoded, rewards = self.layout.actions.one_by_one(actions), [0.0] * len(returns)
         endings, errors, shape, dtype = [], {}, self._plain_shape, self._plain_dtype
@@ -84,15 +85,18 @@ class LoopedEnvs(EnvBatch):
                 if column in resetting:
                     observation, info = env.reset()
                     self._episode_starts[column], returns[column] = self.steps, 0.0
+                    self._terms[column].clear()
                 else:
                     observation, reward, terminated, truncated, info = env.step(decoded[column])
                     if type(reward) is not float:
                         reward = float(reward) if type(reward) in SCALARS else _as_reward(reward)
                     rewards[column] = reward
                     returns[column] += reward
+                    if summed:
+                        add_terms(self._terms[column], info, summed)
                     if terminated or truncated:
                         _check_flags(terminated, truncated)
-                        endings.append((column, terminated, numbers_in(info)))
+                        endings.append((column, terminated, numbers_in(info) | self._terms[column]))
                 if (
                     type(observation) is ndarray
                     and observation.dtype is dtype
@@ -140,7 +144,7 @@ class LoopedEnvs(EnvBatch):
             raise
         self.running[0] = NO_ENV
         self._episode_starts[column] = self._built_at[column] = self.steps
-        self._returns[column] = 0
+        self._returns[column], self._terms[column] = 0, {}
         return env
 
     def _end_episode(self, column: int, info: dict[str, float]) -> Episode:

@@ -5,7 +5,7 @@ policy for every role, and every `members`-th env. An env's agents lie in neighb
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -84,6 +84,24 @@ class PolicyMap:
     @property
     def has_images(self) -> bool:
         return any(layout.has_images for layout in self.layouts)
+
+    @property
+    def history(self) -> int:
+        """How many frames each part of an observation holds."""
+        return self.layouts[0].history
+
+    def changed(self, change: Callable[[Layout], Layout]) -> "PolicyMap":
+        """With that done to each role's layout."""
+        return replace(self, roles={name: change(layout) for name, layout in self.roles.items()})
+
+    def stacked(self, history: int) -> "PolicyMap":
+        """With so many frames of each part. At 1 it is as the env gives them."""
+        return self.changed(lambda layout: layout.stacked(history))
+
+    @cached_property
+    def stacked_fields(self) -> list[str]:
+        """Those of `fields` whose rows begin with an axis of frames."""
+        return [name for name, field in self.stacked(1).fields.items() if field != self.fields[name]]
 
     def role_named(self, name: str | None) -> int:
         """By its own name or an agent's."""

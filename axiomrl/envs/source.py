@@ -13,6 +13,7 @@ from gymnasium.vector import AutoresetMode
 from axiomrl.config.settings import Config
 from axiomrl.envs.agents import AgentEnvs, Pair
 from axiomrl.envs.batch import EnvBatch, Outcome
+from axiomrl.envs.history import HistoryEnvs
 from axiomrl.envs.layout import Arrays
 from axiomrl.envs.looped import LoopedEnvs
 from axiomrl.envs.maker import EnvMaker
@@ -92,19 +93,22 @@ class EnvSource:
         make: Callable[[], Any] | None = None,
     ) -> EnvBatch:
         """Those envs of the run, as a worker steps them. `make` gives envs in the maker's place."""
-        single = make or self.maker.single
-        if self.policy_map.agents:
-            return AgentEnvs(single, self.policy_map, self.has_state, envs, seeds, pair, running)
-        layout = self.policy_map.layouts[0]
-        if self.autoreset is None:
-            return LoopedEnvs(single, layout, envs, seeds, stagger, running)
-        return ADAPTERS[self.autoreset](
-            lambda seed: make() if make else self.maker.vector(len(envs), seed, threads),
-            layout,
-            envs,
-            seeds,
-            running,
-        )
+        single, policy_map = make or self.maker.single, self.policy_map.stacked(1)
+        batch: EnvBatch
+        if policy_map.agents:
+            batch = AgentEnvs(single, policy_map, self.has_state, envs, seeds, pair, running)
+        elif self.autoreset is None:
+            batch = LoopedEnvs(single, policy_map.layouts[0], envs, seeds, stagger, running)
+        else:
+            batch = ADAPTERS[self.autoreset](
+                lambda seed: make() if make else self.maker.vector(len(envs), seed, threads),
+                policy_map.layouts[0],
+                envs,
+                seeds,
+                running,
+            )
+        batch.summed = self.maker.summed
+        return HistoryEnvs(batch, self.policy_map) if self.policy_map.history > 1 else batch
 
     def random_steps(
         self, make: Callable[[], Any] | None = None, count: int = 1

@@ -95,6 +95,11 @@ def _explaining_arguments(maker: EnvMaker) -> Iterator[None]:
 
 def traits_of(env: Any, maker: EnvMaker, config: Config) -> Traits:
     """Resets the env."""
+    traits = _own_traits(env, maker, config)
+    return traits._replace(policy_map=traits.policy_map.stacked(config.history))
+
+
+def _own_traits(env: Any, maker: EnvMaker, config: Config) -> Traits:
     name, central_critic = maker.family.name, config.critic == "central"
     if wrapper := wrapper_with_statistics(env):
         log.warning("%s", RUNNING_STATISTICS.format(wrapper))

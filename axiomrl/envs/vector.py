@@ -1,5 +1,6 @@
 """Steps a Gymnasium vector env."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -15,8 +16,8 @@ from axiomrl.envs.batch import (
     EnvFault,
     Episode,
     Outcome,
-    numbers_in,
 )
+from axiomrl.envs.infos import batched_terms, info_of, numbers_in
 from axiomrl.envs.layout import Arrays, Layout, as_numpy
 from axiomrl.envs.spaces import pick
 from axiomrl.envs.tensors import as_tensors_like
@@ -57,6 +58,7 @@ class VectorEnvs(EnvBatch):
         observation, info = self._env.reset(seed=seed)
         self.running[0] = NO_ENV
         self._first_observed = pick(observation, self.layout.observations[0].path)
+        self._terms: dict[str, np.ndarray] = defaultdict(partial(np.zeros, len(self.envs)))
         self.steps = self._returns[:] = self._episode_starts[:] = 0
         return self._write_first(rows, observation, info)
 
@@ -106,6 +108,8 @@ class VectorEnvs(EnvBatch):
             if len(values) != len(self.envs):
                 raise EnvError(f"{name} has {len(values)} values, but there are {len(self.envs)} envs")
         self._returns += reward
+        if self.summed:
+            self._add_terms(info, np.logical_or(terminated, truncated))
         return (
             observation,
             reward,
@@ -114,6 +118,21 @@ class VectorEnvs(EnvBatch):
             info,
         )
 
+    def _add_terms(self, info: Mapping[str, Any], ended: np.ndarray) -> None:
+        counts = self._episode_starts != self.steps  # a step that only resets is no step of an episode
+        if isinstance(final_info := info.get("final_info"), Mapping):
+            counts &= ~ended
+            for name, terms in batched_terms(final_info, self.summed):
+                self._terms[name] += terms * ended
+        for name, terms in batched_terms(info, self.summed):
+            self._terms[name] += terms * counts
+
+    def _take_terms(self, index: int) -> dict[str, float]:
+        totals = {}
+        for name, terms in self._terms.items():
+            totals[name], terms[index] = float(terms[index]), 0
+        return totals
+
     def _end_episodes(self, ended: np.ndarray, info: Mapping[str, Any], next_start: int) -> list[Episode]:
         if not len(ended):
             return []
@@ -121,20 +140,10 @@ class VectorEnvs(EnvBatch):
         self._returns[ended], self._episode_starts[ended] = 0, next_start
         return [
             Episode(
-                episode_return, length, numbers_in(info_of(info, index)) if info else {}, self.envs[index]
+                episode_return,
+                length,
+                (numbers_in(info_of(info, index)) if info else {}) | self._take_terms(index),
+                self.envs[index],
             )
             for index, episode_return, length in zip(ended.tolist(), returns, lengths, strict=True)
         ]
-
-
-def info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """One env's share of a vector env's info. `_key` says which envs gave `key`."""
-    own = {}
-    for key, values in info.items():
-        if str(key).startswith("_") or (f"_{key}" in info and not info[f"_{key}"][index]):
-            continue
-        if isinstance(values, Mapping):
-            own[key] = info_of(values, index)
-        elif getattr(values, "ndim", 0) == 1 and index < len(values):
-            own[key] = as_numpy(values)[index]
-    return own

@@ -4,6 +4,7 @@ Each is given the outputs of its `layer`, and masks and actions, with the rows l
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,14 @@ from axiomrl.models.layers import initialized, joined, project
 OPEN_COUNT_WIDTH = 4
 
 
+class Distribution(NamedTuple):
+    """Of an action row. What the action space does not have is None."""
+
+    probabilities: Tensor | None = None  # [N, options of all choices]
+    mean: Tensor | None = None  # [N, values], before they are bounded
+    std: Tensor | None = None
+
+
 class Categorical(nn.Module):
     """Independent categorical choices, padded to the widest."""
 
@@ -26,6 +35,7 @@ class Categorical(nn.Module):
     def __init__(self, features: int, sizes: tuple[int, ...]) -> None:
         super().__init__()
         self.size, self._widest, self._even = len(sizes), max(sizes), len(set(sizes)) == 1
+        self._sizes = sizes
         self.logits = initialized(nn.Linear(features, sum(sizes)), gain=0.01)
         counts, options = torch.tensor(sizes).unsqueeze(1), torch.arange(max(sizes))
         places = (counts.cumsum(0) - counts + options).masked_fill(options >= counts, 0)
@@ -53,6 +63,11 @@ class Categorical(nn.Module):
         log_probs = self._log_probs(logits, mask)
         log_prob = log_probs.gather(1, action.long().unsqueeze(1)).sum((0, 1))
         return log_prob, -(log_probs.exp() * log_probs).sum((0, 1))
+
+    def probabilities(self, logits: Tensor, mask: Tensor | None) -> Tensor:
+        """[options of all choices, N]."""
+        padded = self._log_probs(logits, mask).exp()
+        return joined([padded[choice, :size] for choice, size in enumerate(self._sizes)], 0)
 
     def _log_probs(self, logits: Tensor, mask: Tensor | None) -> Tensor:
         """[choices, options, N]."""
@@ -127,6 +142,16 @@ class ActionHead(nn.Module):
             *(part.act(outputs, _rows_last(mask), noise, greedy) for part, outputs in pieces), strict=True
         )
         return joined(list(actions), 0).t(), _total(log_probs)
+
+    def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
+        """What `act` samples from."""
+        found = Distribution()
+        for part, outputs in zip(self._parts, project(features, self.layers), strict=True):
+            if isinstance(part, Categorical):
+                found = found._replace(probabilities=part.probabilities(outputs, _rows_last(mask)).t())
+            else:
+                found = found._replace(mean=outputs.t(), std=part.log_std.exp().expand_as(outputs.t()))
+        return found
 
     def judge(self, outputs: Sequence[Tensor], mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probabilities [N] of given actions, and the entropies, from the projections by `layers`."""

@@ -109,7 +109,7 @@ class PartEncoder(nn.Module):
 
 
 class SetEncoder(nn.Module):
-    """Deep Sets (Zaheer et al. 2017): one MLP for every entity, then the mean and the maximum over those present.
+    """Deep Sets (Zaheer et al. 2017): an MLP for each entity, then the mean and maximum of those present.
 
     That MLP also sees the flat parts, so that it can tell where an entity is from the agent.
     """

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI, LOG_STD_RANGE
+from axiomrl.models.distributions import Distribution
 from axiomrl.models.layers import initialized
 
 
@@ -46,6 +47,14 @@ class DuelingHead(Explorer):
             action = self._exploring(action, random, noise)
         return action, torch.zeros_like(action[:, 0])
 
+    def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
+        """What `act` samples from: epsilon-greedy."""
+        values = self(features)
+        allowed = torch.ones_like(values) if mask is None else mask.float()
+        greedy = torch.zeros_like(values).scatter(1, best_allowed(values, mask), 1.0)
+        random = allowed / allowed.sum(1, keepdim=True).clamp(min=1)
+        return Distribution(greedy + self.exploration * (random - greedy))
+
 
 def best_allowed(values: Tensor, mask: Tensor | None) -> Tensor:
     """The option [N, 1] of the highest value."""
@@ -78,6 +87,11 @@ class SquashedHead(BoundedHead):
     def forward(self, features: Tensor) -> Tensor:
         return self.moments(features).chunk(2, 1)[0].tanh()
 
+    def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
+        """The Gaussian whose tanh is the action."""
+        mean, log_std = self.moments(features).chunk(2, 1)
+        return Distribution(mean=mean, std=log_std.clamp(*LOG_STD_RANGE).exp())
+
     def sample(self, features: Tensor, noise: torch.Generator | None = None) -> tuple[Tensor, ...]:
         """Actions that a gradient passes through, and their log-probabilities [N]."""
         mean, log_std = self.moments(features).chunk(2, 1)
@@ -99,6 +113,11 @@ class DeterministicHead(BoundedHead):
 
     def forward(self, features: Tensor) -> Tensor:
         return self.centre(features).tanh()
+
+    def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
+        """The greedy action, and the noise around it."""
+        action = self(features)
+        return Distribution(mean=action, std=torch.full_like(action, self._std))
 
     def sample(self, features: Tensor, noise: torch.Generator | None = None) -> tuple[Tensor, ...]:
         action = self(features)

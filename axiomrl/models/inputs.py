@@ -228,7 +228,7 @@ class EntityInput(Input):
         return torch.where(is_presence, raw.float(), values)
 
     def filled(self, entities: Tensor, flags: Tensor | None) -> Tensor:
-        """Which slots [..., slots] hold an entity. `flags` are the values of `presence`, if that is a part."""
+        """Which slots [..., slots] hold an entity. `flags` are those of `presence`, if it is a part."""
         if flags is not None:
             return flags != 0
         if isinstance(self.presence, int):

@@ -13,7 +13,7 @@ WHOLE = "observation"  # names all parts, and so the one of a space that has no 
 
 
 class EntitySet(NamedTuple):
-    """A part [slots, features], and what says which slots are filled: a part [slots], a column, or nothing."""
+    """A part [slots, features], and what flags the filled slots: a part [slots], a column, or nothing."""
 
     entities: ObservationPart
     presence: ObservationPart | int | None
@@ -75,8 +75,8 @@ def _presence_of(entities: ObservationPart, layout: Layout) -> ObservationPart:
             return candidates[0]
     raise SettingsError(
         f"--encoder set cannot tell which slots of {entities.field} are filled. Say so with --encoder-kwargs "
-        f"""'{{"masks": {{"{entities.key or WHOLE}": MASK}}}}', where MASK is a key, the number of a column, """
-        "or null if all are"
+        f"""'{{"masks": {{"{entities.key or WHOLE}": MASK}}}}', where MASK is a key, the number of a """
+        "column, or null if all are"
     )
 
 

@@ -13,7 +13,7 @@ from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.cores import CORES
 from axiomrl.models.dense import use_plain_layers
-from axiomrl.models.distributions import ActionHead
+from axiomrl.models.distributions import ActionHead, Distribution
 from axiomrl.models.encoders import make_encoder
 from axiomrl.models.inputs import Input, Normalizer, make_inputs
 from axiomrl.models.keys import critic_only_parts
@@ -73,7 +73,7 @@ class Policy(nn.Module, ABC):
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__()
-        self.layout = layout
+        self.layout, self.settings = layout, settings
         self.all_inputs = make_inputs(layout, settings)
         self.inputs = nn.ModuleList(self.all_inputs)
         self.critic_only = critic_only_parts(layout, settings)
@@ -100,6 +100,10 @@ class Policy(nn.Module, ABC):
             state = joined([state, *self._further_states(parts, rows)])
             state = state.masked_fill(rows["final"].unsqueeze(-1), 0)
         return Decision(action, log_prob, state)
+
+    def distribution(self, rows: Tensors) -> Distribution:
+        """What `act` would sample from."""
+        return self.head.distribution(self.actor.step(self.prepare(rows), rows)[0], rows.get(MASK_KEY))
 
     def observe(self, batch: Tensors) -> None:
         """Updates the observation normalisers from a batch's valid rows."""

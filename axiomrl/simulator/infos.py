@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from axiomrl.envs.infos import is_summed
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.simulator.arrays import as_tensor
 
@@ -19,16 +20,24 @@ Group = tuple[bool, tuple[str, ...], torch.device]  # whether there is one for e
 class Infos:
     """Scalars under `log` and `final_info`, and each env's numbers in that, or else in the info itself."""
 
-    def __init__(self, envs: int) -> None:
-        self._envs = envs
+    def __init__(self, envs: int, summed: tuple[str, ...] = ()) -> None:
+        self._envs, self._summed = envs, summed
+        self._terms: dict[str, Tensor] = {}  # the sums so far of the episodes under way
         self._steps: dict[Group, list[tuple[int, Tensor]]] = defaultdict(list)
+
+    def restart(self) -> None:
+        """Every env begins an episode."""
+        self._terms.clear()
 
     def clear(self) -> None:
         """Begins a rollout."""
         self._steps.clear()
 
-    def add(self, step: int, info: Mapping[str, Any]) -> None:
-        """Copies that step's numbers, with one operation for each device that they lie on."""
+    def add(self, step: int, info: Mapping[str, Any], ended: Tensor, was_reset: Tensor | None = None) -> None:
+        """Copies that step's numbers, with one operation for each device that they lie on.
+
+        The flags [N] are of the envs whose episodes it ended, and of those that it only reset.
+        """
         scalars = {name: each.mean() if each.ndim else each for name, each in _numbers(info.get("log"))}
         found = dict(_numbers(info.get("final_info", info)))
         shapes = (self._envs,), (self._envs, 1)
@@ -36,7 +45,18 @@ class Infos:
         if "final_info" in info:
             scalars |= {name: each for name, each in found.items() if not each.ndim}
         self._keep(step, False, scalars)
-        self._keep(step, True, per_env)
+        self._keep(step, True, per_env | (self._added_up(info, ended, was_reset) if self._summed else {}))
+
+    def of_episode(self, step: int, env: int) -> dict[str, float]:
+        """The numbers of the episode that ended there."""
+        found = {
+            name: number
+            for (is_per_env, names, _), noted in self._steps.items()
+            for at, values in noted
+            if at == step
+            for name, number in zip(names, (values[:, env] if is_per_env else values).tolist(), strict=True)
+        }
+        return {name: number for name, number in found.items() if math.isfinite(number)}
 
     def sums(self, counted: Tensor) -> tuple[dict[str, float], dict[str, int]]:
         """Of each number over the episodes that end where `counted` [T, N] says, and how many those were.
@@ -59,6 +79,21 @@ class Infos:
                     sums[name] += total
                     counts[name] += count
         return dict(sums), dict(counts)
+
+    def _added_up(
+        self, info: Mapping[str, Any], ended: Tensor, was_reset: Tensor | None
+    ) -> dict[str, Tensor]:
+        counts = torch.ones_like(ended) if was_reset is None else ~was_reset
+        sources = (
+            [(info, counts)] if "final_info" not in info else [(info, ~ended), (info["final_info"], ended)]
+        )
+        for source, counted in sources:
+            for key, values in _numbers(source):
+                if is_summed(key, self._summed):
+                    terms = values.flatten().to(ended.device).nan_to_num(0, 0, 0) * counted
+                    self._terms[f"{key}/sum"] = terms + self._terms.get(f"{key}/sum", 0)
+        totals, self._terms = self._terms, {name: each * ~ended for name, each in self._terms.items()}
+        return totals
 
     def _keep(self, step: int, is_per_env: bool, numbers: dict[str, Tensor]) -> None:
         for device in {each.device for each in numbers.values()}:

@@ -36,5 +36,6 @@ def play_episodes(
                     role: fmean(total for total, own in zip(returns, roles, strict=True) if own == role)
                     for role in set(roles)
                 }
-                played.append(Episode(fmean(returns), int(totals.lengths[step, env]), {}, env, by_role))
+                length, info = int(totals.lengths[step, env]), rollouts.infos.of_episode(step, env)
+                played.append(Episode(fmean(returns), length, info, env, by_role))
     return played

@@ -35,7 +35,14 @@ class Rollouts:
     """
 
     def __init__(
-        self, env: Any, autoreset: AutoresetMode, acting: Acting, steps: int, calls: Calls, meters: Meters
+        self,
+        env: Any,
+        autoreset: AutoresetMode,
+        acting: Acting,
+        steps: int,
+        calls: Calls,
+        meters: Meters,
+        summed: tuple[str, ...] = (),
     ) -> None:
         self._env, self._autoreset, self._acting, self._calls, self._meters = (
             env,
@@ -67,11 +74,14 @@ class Rollouts:
         state = {"state": self._state} if size else {}
         observed = [{name: each[row] for name, each in self._observed.items()} for row in range(rows)]
         self._losses = Losses()
-        self._writers = [RowWriter(policy_map, row, self._losses) for row in observed]
+        self._stacks = [self._observed[name] for name in policy_map.stacked_fields]
+        newest = [row | {name: row[name][:, -1] for name in policy_map.stacked_fields} for row in observed]
+        of_frames = policy_map.stacked(1)
+        self._writers = [RowWriter(of_frames, row, self._losses) for row in newest]
         self._inputs = [row | state for row in observed[:steps]]
         self._outputs = [{name: each[row] for name, each in decided.items()} | state for row in range(steps)]
         self.rewards = decided["reward"].view(steps + 1, envs, -1)
-        self.episodes, self.infos = Episodes(envs, columns // envs, device), Infos(envs)
+        self.episodes, self.infos = Episodes(envs, columns // envs, device), Infos(envs, summed)
         self.has_finals: list[bool] = []  # one for each step of this rollout so far
 
     def reset(self, seed: int) -> None:
@@ -83,7 +93,10 @@ class Rollouts:
             self._convert = converter_for(pick(observation, (*self._agents[:1], *first_path)))
         for each in (self.ended, self.terminated, self._state):
             each.zero_()
+        for stacks in self._stacks:
+            stacks[self.steps, :, :-1] = stacks[self.steps, :, -1:]
         self.episodes.restart()
+        self.infos.restart()
         self.has_finals = []
 
     def collect(self, should_pause: Callable[[], bool] = bool) -> Totals | None:
@@ -133,11 +146,20 @@ class Rollouts:
             copy_flags(self.terminated[row + 1], terminated, "terminated")
             copy_flags(ended, truncated, "truncated")
             ended |= self.terminated[row + 1]
-            self.infos.add(row, info)
+            self.infos.add(row, info, ended, self.ended[row] if self.resets_next_step else None)
             self.has_finals.append(self._observe(row, observation, info))
+        if self._state.shape[1] or self._stacks:
+            self._carry_memory(row, self.ended[row] if self.resets_next_step else ended)
+
+    def _carry_memory(self, row: int, starts_anew: Tensor) -> None:
+        """Gives the rows after that one their earlier frames, and clears the state of new episodes."""
         if self._state.shape[1]:
-            starts_anew = self.ended[row] if self.resets_next_step else ended
             self._state.view(self.envs, -1).masked_fill_(starts_anew[:, None], 0)
+        for stacks in self._stacks:
+            is_first = self.by_column(starts_anew[None]).view(-1, *[1] * (stacks.ndim - 2))
+            stacks[row + 1, :, :-1] = torch.where(is_first, stacks[row + 1, :, -1:], stacks[row, :, 1:])
+            if self.has_finals[row]:
+                stacks[self.steps + 1 + row, :, :-1] = stacks[row, :, 1:]
 
     def _observe(self, row: int, observation: Any, info: Mapping[str, Any]) -> bool:
         """Writes what that step showed. Returns whether final observations were among it."""

@@ -10,6 +10,7 @@ from axiomrl import linux
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
+from axiomrl.envs.history import stacked_episode
 from axiomrl.envs.layout import Arrays, Layout
 from axiomrl.errors import SettingsError
 from axiomrl.replay.store import Replay
@@ -26,7 +27,7 @@ def dataset_rows(config: Config) -> int:
 def read_dataset(config: Config, layout: Layout, device: str = "cpu") -> Replay:
     """The run's dataset, as a replay on that device."""
     dataset = load_feature("datasets")(config.dataset)
-    stored = Layout.of(dataset.spaces[0], dataset.spaces[1], {})
+    stored = Layout.of(dataset.spaces[0], dataset.spaces[1], {}).stacked(layout.history)
     if {*stored.observations, *stored.actions.parts} != {*layout.observations, *layout.actions.parts}:
         raise SettingsError(f"the spaces of the dataset {config.dataset} differ from those of {config.env}")
     needed = Replay.size_in_bytes(layout, dataset.rows, config.frame_stack)
@@ -62,9 +63,10 @@ def _in_runs(dataset: Any, layout: Layout, name: str) -> Iterator[list[Arrays]]:
 
 def _rows_of(episode: Any, layout: Layout) -> Arrays:
     count = len(episode.rewards) + 1
-    rows, final = layout.empty_rows(count), np.arange(count) == count - 1
-    layout.write(rows, slice(None), episode.observations, episode.infos or {})
-    return rows | {
+    frames = layout.stacked(1)
+    rows, final = frames.empty_rows(count), np.arange(count) == count - 1
+    frames.write(rows, slice(None), episode.observations, episode.infos or {})
+    return stacked_episode(rows, layout) | {
         "action": np.pad(layout.actions.encode(episode.actions), ((0, 1), (0, 0))),
         "reward": np.append(episode.rewards, 0),
         "final": final,

@@ -26,6 +26,10 @@ class Run:
     learners: int = 1
     node_steps: dict[str, int] = field(default_factory=dict)  # those of this machine are under "local"
 
+    def __fspath__(self) -> str:
+        """So that it goes wherever its folder's path does."""
+        return str(self.dir)
+
 
 def standing_at(folder: RunFolder, checkpoint: Checkpoint | None) -> Run:
     """A start that has not got beyond this checkpoint, and so has failed unless it does."""

@@ -1,29 +1,28 @@
-"""A trained policy, for use one observation at a time."""
+"""A trained policy, for use outside of training."""
 
 import os
-import warnings
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from axiomrl.algorithms.parts.base import find_algorithm
-from axiomrl.envs.layout import Arrays, as_numpy, write_checked
-from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY
-from axiomrl.envs.spaces import pick
-from axiomrl.errors import EnvError
+from axiomrl.envs.layout import as_numpy
+from axiomrl.experiment.playing.given_rows import Given, read_observation, with_mask
 from axiomrl.experiment.preparing.trust import vet_code
 from axiomrl.models.action_values import POLICIES
+from axiomrl.models.decoder import DistributionDecoder
+from axiomrl.models.history import History
 from axiomrl.models.policy import Policy, Tensors
-from axiomrl.models.stateful import StatefulPolicy
 from axiomrl.runtime.job import new_policy
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
+from axiomrl.storage.summary import Run
 
 
 def load(
-    run: str | os.PathLike[str],
+    run: Run | str | os.PathLike[str],
     best: bool = False,
     policy: str | None = None,
     member: int | None = None,
@@ -36,17 +35,21 @@ def load(
 
     A run with its own encoder or policy runs its author's code, and says so. With `no_code` it is refused.
     """
-    checkpoint = open_checkpoint(Path(run), best).of_member(member)
+    run = Path(run)
+    checkpoint = open_checkpoint(run, best).of_member(member)
     vet_code(checkpoint.config, settings_of_policies(checkpoint), run, no_code)
     return Agent(trained_policy(checkpoint, checkpoint.policy_map.role_named(policy)))
 
 
 def settings_of_policies(checkpoint: Checkpoint) -> list[str]:
     """Those whose code `trained_policy` may run."""
-    return ["encoder"] + ["algo"] * any(state["kind"] not in POLICIES for state in checkpoint.algorithms)
+    return ["encoder", "critic_encoder"] + ["algo"] * any(
+        state["kind"] not in POLICIES for state in checkpoint.algorithms
+    )
 
 
 def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:
+    """That policy of the checkpoint, fit to act."""
     state = checkpoint.algorithms[index]
     # With one of our networks, a user's algorithm need not be there to be imported.
     network = POLICIES.get(state["kind"]) or find_algorithm(checkpoint.config.algo).network
@@ -55,67 +58,81 @@ def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:
     return policy.eval().requires_grad_(False)
 
 
+class Normal(NamedTuple):
+    """A Gaussian in the env's units. Its samples are clipped to the bounds, or by sac squashed into them."""
+
+    mean: np.ndarray
+    std: np.ndarray
+
+
 class Agent:
-    """Takes the env's raw observations. Made by `load`."""
+    """A trained policy that takes the env's raw observations. Made by `load`.
+
+    Each method takes one observation, or a batch as a vector env gives it, and answers in kind. With `rnn` or
+    `history` it remembers each row's episode: `act` moves that memory on, and `reset` clears it.
+    """
 
     def __init__(self, policy: Policy) -> None:
         self._policy, self._layout = policy, policy.layout
-        self._stateful = StatefulPolicy(policy, 1)
+        self._memory: Tensor | None = None  # [rows, size]: the recurrent state, then the history's
 
-    def reset(self) -> None:
-        """Starts a new episode: clears the recurrent state."""
-        self._stateful.clear()
+    @property
+    def policy(self) -> Policy:
+        """The torch module, on the CPU and with gradients off. Its `actor.encoder` gives the features."""
+        return self._policy
+
+    def reset(self, done: Any = None) -> None:
+        """Starts a new episode in every row, or in those that `done` flags or lists."""
+        if done is None:
+            self._memory = None
+        elif self._memory is not None and self._memory.shape[1]:
+            rows = np.asarray(as_numpy(done))
+            self._memory[torch.from_numpy(np.atleast_1d(rows if rows.dtype.kind in "iu" else rows != 0))] = 0
 
     def act(self, observation: Any, mask: Any = None, stochastic: bool = False) -> Any:
         """An action of the env's space: the likeliest, or a sample. `mask` flags the legal options."""
-        rows = self._rows(observation, needs_critic=False)
-        if mask is None and self._layout.mask_source == "observation":
-            mask = observation[MASK_KEY]
-        if mask is None and self._layout.mask_source:
-            warnings.warn(
-                "This policy was trained with a mask, and without mask= it may act illegally.", stacklevel=2
-            )
-        if mask is not None:
-            masked = replace(self._layout, mask_source="info")
-            rows[MASK_KEY] = masked.empty_rows(1)[MASK_KEY]
-            masked.write_mask(rows, 0, mask)
-        action = self._stateful.act(_tensors(rows), greedy=not stochastic)
-        return self._layout.actions.one_by_one(action.numpy())[0]
+        given = with_mask(read_observation(self._policy, observation, False), observation, mask)
+        rows, past = self._remembering(given)
+        action, _, state = self._policy.act(rows, greedy=not stochastic)
+        self._memory = torch.cat([rows["state"] if state is None else state, past], 1).detach()
+        actions, chosen = self._layout.actions, action.detach().numpy()
+        return actions.batched(chosen) if given.is_batch else actions.one_by_one(chosen)[0]
 
-    def value(self, observation: Any, global_state: Any = None) -> float:
-        """The discounted return that the critic expects. With recurrence, ask before `act`.
+    def probabilities(self, observation: Any, mask: Any = None) -> Any:
+        """What `act` samples from, nested as the action space is. With memory, ask before `act`.
+
+        Choices give an array whose last axis has their options, and a Box gives a `Normal`.
+        """
+        given = with_mask(read_observation(self._policy, observation, False), observation, mask)
+        distribution = self._policy.distribution(self._remembering(given)[0])
+        parts = [
+            [each.detach().numpy()[slice(None) if given.is_batch else 0] for each in part]
+            for part in DistributionDecoder(self._layout.actions)(distribution)
+        ]
+        return self._layout.actions.nested([Normal(*each) if len(each) == 2 else each[0] for each in parts])
+
+    def value(self, observation: Any, global_state: Any = None) -> Any:
+        """The discounted return that the critic expects. With memory, ask before `act`.
 
         A central critic also needs the env's `state()`, or else each agent's observation by its name.
         """
-        rows = self._rows(observation, needs_critic=True, global_state=global_state)
-        return self._policy.value(self._stateful.with_state(_tensors(rows))).item()
+        given = read_observation(self._policy, observation, True, global_state)
+        values = self._policy.value(self._remembering(given)[0]).detach()
+        return values.numpy() if given.is_batch else values.item()
 
-    def _rows(self, observation: Any, needs_critic: bool, global_state: Any = None) -> Arrays:
-        rows = {}
-        for part in self._layout.observations:
-            try:
-                found = pick(global_state if part.root == GLOBAL_STATE else observation, part.path)
-            except (KeyError, IndexError, TypeError):
-                found = None
-            if found is None and (needs_critic or part not in self._policy.critic_only):
-                raise ValueError(f"{part.field} is missing")
-            rows[part.field] = part.blank[None]
-            if found is not None:
-                _write(rows[part.field], np.asarray(as_numpy(found)), part.field)
-        finite = {name: np.nan_to_num(each, nan=np.nan) for name, each in rows.items()}  # infinity is clipped
-        for error in self._layout.bad_values(finite, []).values():
-            raise ValueError(f"the policy cannot take {error}")
-        return rows
-
-
-def _write(row: np.ndarray, values: np.ndarray, name: str) -> None:
-    if values.shape != row.shape[1:]:
-        raise ValueError(f"{name} must have the shape {row.shape[1:]}, not {values.shape}")
-    try:
-        write_checked(row, 0, values, name)
-    except EnvError as error:
-        raise ValueError(str(error)) from None
-
-
-def _tensors(rows: Arrays) -> Tensors:
-    return {name: torch.from_numpy(array) for name, array in rows.items()}
+    def _remembering(self, given: Given) -> tuple[Tensors, Tensor]:
+        """The rows as the policy takes them, and the history's next state."""
+        history, recurrent = History(given.layout.observations), self._policy.state_size
+        memory = torch.zeros(given.rows, recurrent + history.size)
+        if self._memory is not None and self._memory.shape[1]:
+            if self._memory.shape != memory.shape:
+                raise ValueError(
+                    f"this agent remembers {len(self._memory)} episodes; call reset() before the number of "
+                    "rows or of slots changes"
+                )
+            memory = self._memory
+        rows, past = history.push(given.frames, memory[:, recurrent:])
+        return rows | {
+            "state": memory[:, :recurrent],
+            "final": torch.zeros(given.rows, dtype=torch.bool),
+        }, past

@@ -52,7 +52,7 @@ def evaluate_on_simulator(
         policies = [trained_policy(checkpoint, role).to(device) for role in range(len(policy_map.roles))]
         acting = Acting(policy_map, policies, envs * len(roles), greedy=not stochastic)
         assert traits.autoreset
-        rollouts = Rollouts(env, traits.autoreset, acting, 1, Calls(), Meters())
+        rollouts = Rollouts(env, traits.autoreset, acting, 1, Calls(), Meters(), maker.summed)
 
         def show() -> bool:
             watch(env)

@@ -48,7 +48,7 @@ def record(
 
     def played(env: gym.Env) -> Iterator[Recording]:
         for number in range(episodes):
-            agent, layout = agents[number % len(agents)], source.policy_map.layouts[0]
+            agent, layout = agents[number % len(agents)], source.policy_map.layouts[0].stacked(1)
             yield (episode := _play(env, layout, agent, stochastic, None if number else seed))
             returns.append(sum(episode.rewards))
 

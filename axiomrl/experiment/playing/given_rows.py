@@ -1,0 +1,100 @@
+"""Checks the observations that a user gives an agent, and lays them out as rows."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from axiomrl.envs.layout import Layout, as_numpy, write_checked
+from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY, ObservationPart
+from axiomrl.envs.spaces import pick
+from axiomrl.errors import EnvError
+from axiomrl.models.keys import entity_sets
+from axiomrl.models.policy import Policy, Tensors
+
+
+class Given(NamedTuple):
+    """Single frames [rows, ...], and the layout that they have, with as many slots as they have."""
+
+    frames: Tensors
+    layout: Layout
+    rows: int
+    is_batch: bool
+
+
+def read_observation(policy: Policy, observation: Any, needs_critic: bool, global_state: Any = None) -> Given:
+    """One observation, or a batch. What only the critic sees may be left out, unless it is needed."""
+    found = {}
+    for part in policy.layout.observations:
+        try:
+            values = _picked(global_state if part.root == GLOBAL_STATE else observation, part.path)
+        except (KeyError, IndexError, TypeError):
+            values = None
+        if values is not None:
+            found[part] = np.asarray(as_numpy(values))
+        elif needs_critic or part not in policy.critic_only:
+            raise ValueError(f"{part.field} is missing")
+    first = next(iter(found))
+    batch = found[first].shape[:1] if found[first].ndim == len(first.frame) + 1 else ()
+    layout = _with_given_slots(policy, found, len(batch))
+    of_frames, count = layout.stacked(1), batch[0] if batch else 1
+    if not count:
+        raise ValueError("the batch has no rows")
+    rows = {part.field: part.blank[None].repeat(count, 0) for part in of_frames.observations}
+    for trained, part in zip(policy.layout.observations, of_frames.observations, strict=True):
+        if trained in found:
+            _write(rows[part.field], found[trained], (*batch, *part.shape), part.field)
+    finite = {name: np.nan_to_num(each, nan=np.nan) for name, each in rows.items()}  # infinity is clipped
+    for error in of_frames.bad_values(finite, []).values():
+        raise ValueError(f"the policy cannot take {error}")
+    return Given({name: torch.from_numpy(each) for name, each in rows.items()}, layout, count, bool(batch))
+
+
+def with_mask(given: Given, observation: Any, mask: Any) -> Given:
+    """With that mask, or else the observation's own."""
+    if mask is None and given.layout.mask_source == "observation":
+        mask = _picked(observation, (MASK_KEY,))
+    if mask is None:
+        if given.layout.mask_source:
+            warnings.warn(
+                "This policy was trained with a mask, and without mask= it may act illegally.", stacklevel=3
+            )
+        return given
+    flags = np.ones((given.rows, sum(given.layout.actions.choice_sizes)), bool)
+    given.layout.write_mask({MASK_KEY: flags}, slice(None) if given.is_batch else 0, mask)
+    return given._replace(frames=given.frames | {MASK_KEY: torch.from_numpy(flags)})
+
+
+def _picked(observation: Any, path: tuple[Any, ...]) -> Any:
+    """A batch of dicts may also be a list of them."""
+    if (
+        path
+        and isinstance(path[0], str)
+        and isinstance(observation, list)
+        and isinstance(observation[0], Mapping)
+    ):
+        return np.stack([as_numpy(pick(each, path)) for each in observation])
+    return pick(observation, path)
+
+
+def _with_given_slots(policy: Policy, found: dict[ObservationPart, np.ndarray], axis: int) -> Layout:
+    slots = {
+        part: found[each.entities].shape[axis]
+        for each in entity_sets(policy.layout, policy.settings)
+        if each.entities in found and found[each.entities].ndim == axis + 2
+        for part in each
+    }
+    parts = (part.with_slots(slots[part]) if part in slots else part for part in policy.layout.observations)
+    return replace(policy.layout, observations=tuple(parts)) if slots else policy.layout
+
+
+def _write(rows: np.ndarray, values: np.ndarray, shape: tuple[int, ...], name: str) -> None:
+    if values.shape != shape:
+        raise ValueError(f"{name} must have the shape {shape}, not {values.shape}")
+    try:
+        write_checked(rows, slice(None), values.reshape(rows.shape), name)
+    except EnvError as error:
+        raise ValueError(str(error)) from None
