@@ -14,20 +14,27 @@ from axiomrl.experiment.playing.export import Served
 from axiomrl.models.deployed import Deployed
 
 
-def write(deployed: Deployed, example: tuple[Tensor, ...], shapes: Any, file: Path) -> Served:
+def write(
+    deployed: Deployed, example: tuple[Tensor, ...], shapes: Any, file: Path, description: str
+) -> Served:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the operators of absent packages
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
+        program = torch.onnx.export(
             deployed,
             example,
-            file,
             input_names=deployed.input_names,
             output_names=deployed.output_names,
             dynamic_shapes=shapes,
             dynamo=True,
-            external_data=False,
             verbose=False,
         )
+    assert program
+    model = program.model
+    for node in model.graph.all_nodes():
+        node.metadata_props.clear()  # their stack traces name this machine's files
+    model.graph.metadata_props.clear()
+    model.metadata_props["axiomrl.json"] = description
+    program.save(file, external_data=False)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])

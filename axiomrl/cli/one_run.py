@@ -110,6 +110,8 @@ def export_run(
     policy: str = "",
     member: int | None = None,
     no_code: NoCode = False,
+    value: bool = False,
+    distribution: bool = False,
 ) -> int:
     """Writes a run's greedy policy as a file that needs no AxiomRL, and checks it.
 
@@ -120,6 +122,8 @@ def export_run(
         policy: One of several, or an agent that it plays. Otherwise each gets a file, with its name added.
         member: Of a population, in place of its best.
         no_code: Refuse any code that the run names, and that this command does not.
+        value: Also give the critic's value. The file then takes what only the critic sees, too.
+        distribution: Also give the probabilities of choices, and the mean and std of Box actions.
     """
     checkpoint = _open(run, best, member, no_code, env=None)
     from axiomrl.experiment.playing.export import CHECKED_BATCHES, export
@@ -130,7 +134,7 @@ def export_run(
     else:
         files = {role: output.with_stem(f"{output.stem}-{name}") for role, name in enumerate(roles)}
     for role, file in files.items():
-        deployed = export(checkpoint, file, role)
+        deployed = export(checkpoint, file, role, value, distribution)
         print(f"Wrote {file}, which acts as the live policy does on {sum(CHECKED_BATCHES)} observations.")
         print(f"Inputs: {', '.join(deployed.input_names)}. Outputs: {', '.join(deployed.output_names)}.")
     return 0

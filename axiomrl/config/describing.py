@@ -10,8 +10,10 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from axiomrl.config.imports import stand_in
 from axiomrl.config.python_objects import PickledObject
 from axiomrl.config.settings import Config
+from axiomrl.config.user_code import NAMING_CODE, paths_in
 
 PLAIN = (bool, int, float, str, type(None))
 
@@ -35,9 +37,8 @@ def describe_code(config: Config, callbacks: Iterable[Any]) -> dict[str, str]:
 def fingerprints(config: Config) -> dict[str, str]:
     """For each setting that is an object or names a file: a mark that changes with what that code does."""
     found = {}
-    for name in ("env", "wrappers", "eval_env", "encoder", "critic_encoder", "algo", "extra_loss"):
-        given = getattr(config, name) or ()
-        if described := "".join(map(_described, given if isinstance(given, tuple) else [given])):
+    for name in NAMING_CODE:
+        if described := "".join(map(_described, paths_in(getattr(config, name)))):
             found[name] = f"{zlib.crc32(described.encode(errors='replace')):08x}"
     return found
 
@@ -45,7 +46,7 @@ def fingerprints(config: Config) -> dict[str, str]:
 def _described(path: str) -> str:
     if isinstance(path, PickledObject):
         return _code_of(path.object) + _values_of(path.object)
-    file = Path(path.rpartition(":")[0])
+    file = Path(stand_in(path.rpartition(":")[0]))
     return ast.dump(ast.parse(file.read_bytes())) if file.suffix == ".py" and file.is_file() else ""
 
 

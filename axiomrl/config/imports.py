@@ -1,7 +1,9 @@
 """Finds what an import path in a setting names."""
 
 import importlib
+import importlib.machinery
 import importlib.util
+import json
 import os
 import sys
 import sysconfig
@@ -16,6 +18,7 @@ from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.errors import SettingsError, nearest
 
 SHIPPED_CODE = "AXIOMRL_SHIPPED_CODE"  # on another machine: the folder that holds the user's files
+KEPT_CODE = "AXIOMRL_KEPT_CODE"  # JSON: a run's copy of each file or package that was not found
 # What import paths have named in the user's script. No child imports that, so each is sent these.
 taken_from_script: dict[str, Any] = {}
 being_imported: list[str] = []  # for a setting, at this moment
@@ -58,14 +61,42 @@ def import_module(where: str) -> ModuleType:
 def _import(where: str) -> ModuleType:
     if where.endswith(".py"):
         shipped = os.environ.get(SHIPPED_CODE)
-        return _import_file(Path(shipped, Path(where).name) if shipped else expanded(where).resolve())
+        return _import_file(
+            Path(shipped, Path(where).name) if shipped else expanded(stand_in(where)).resolve()
+        )
     _search(Path.cwd())
+    if (top := where.partition(".")[0]) != stand_in(top):
+        _search(Path(stand_in(top)))
     try:
         return importlib.import_module(where)
     except ModuleNotFoundError as error:
         raise SettingsError(
             f"cannot import {where}: {error}. Install it, or add its folder to PYTHONPATH"
         ) from None
+
+
+def stand_in(where: str) -> str:
+    """The copy of a file that is gone, or the folder with the copy of a package. Otherwise `where` itself."""
+    copy = json.loads(os.environ.get(KEPT_CODE, "{}")).get(where)
+    is_gone = copy and not (Path(where).exists() if where.endswith(".py") else find_package(where))
+    return copy if is_gone else where
+
+
+def add_stand_ins(copies: dict[str, str]) -> None:
+    """For this process and those that it starts."""
+    os.environ[KEPT_CODE] = json.dumps(json.loads(os.environ.get(KEPT_CODE, "{}")) | copies)
+
+
+def find_package(name: str) -> Path | None:
+    """The folder or the file of a top-level module, without importing it."""
+    _search(Path.cwd())
+    spec = importlib.machinery.PathFinder.find_spec(name) or (
+        name not in sys.modules and importlib.util.find_spec(name)
+    )
+    place = spec and next(
+        iter(spec.submodule_search_locations or ()), spec.origin if spec.has_location else None
+    )
+    return Path(place) if place else None
 
 
 def anchored(path: str) -> str:

@@ -61,6 +61,10 @@ class RunSettings(Settings):
     """The seed of everything."""
     init_from: PathText | None = None
     """A run whose latest weights this new run starts from."""
+    init_parts: Annotated[tuple[str, ...], OneOrMany] = ()
+    """Take only what fits of these: all, actor, critic, encoder, normalizers, or the names of modules."""
+    reopen_exploration: bool = False
+    """Give those weights the noise of initial_std again, and flatten their choices."""
     no_code: bool = False
     """Refuse any code that a run or a config file names, and that this command does not."""
     wandb: Annotated[str | None, Clearable] = None

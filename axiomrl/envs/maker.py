@@ -28,6 +28,7 @@ class EnvMaker:
     native: bool
     legacy: bool = False  # as that setting
     agent_order: tuple[str, ...] = ()  # that of a run's weights, for an env whose own varies
+    summed: tuple[str, ...] = ()  # the setting sum_info
 
     @classmethod
     def of(
@@ -37,7 +38,7 @@ class EnvMaker:
         family = family.as_in_format_3() if settings.legacy else family
         if draws:
             family.draw()
-        maker = cls(family, settings.wrappers, False, settings.legacy, tuple(agent_order))
+        maker = cls(family, settings.wrappers, False, settings.legacy, tuple(agent_order), settings.sum_info)
         maker.load()
         if settings.vectorize == "native" and not family.can_vectorize():
             raise SettingsError(

@@ -144,10 +144,6 @@ class PolicyMap:
         is_same = self.agents.keys() == other.agents.keys()
         return replace(self, agents={name: self.agents[name] for name in other.agents}) if is_same else self
 
-    def acts_like(self, other: "PolicyMap") -> bool:
-        """Whether the policies of one can play the envs of the other, which may have more agents."""
-        return self._seen_by_roles == other._seen_by_roles
-
     @property
     def _seen_by_roles(self) -> list[Layout]:
         return [replace(layout, observations=layout.own_parts) for layout in self.roles.values()]

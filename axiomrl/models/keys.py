@@ -1,7 +1,6 @@
 """The observation parts that settings name by their keys. It needs no torch."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from axiomrl.config.settings import ModelSettings
@@ -55,13 +54,6 @@ def entity_sets(layout: Layout, settings: ModelSettings) -> list[EntitySet]:
     if not isinstance(masks, dict):
         raise SettingsError('masks must map entities to their presence, as in {"coins": "coin_present"}')
     return [_named_set(layout, key, mask) for key, mask in masks.items()]
-
-
-def with_any_slots(layout: Layout, settings: ModelSettings) -> Layout:
-    """For comparing: layouts that one network can serve are equal, however many slots their sets have."""
-    varying = {part for each in entity_sets(layout, settings) for part in each}
-    parts = (part.with_slots(0) if part in varying else part for part in layout.observations)
-    return replace(layout, observations=tuple(parts))
 
 
 def _presence_of(entities: ObservationPart, layout: Layout) -> ObservationPart:

@@ -97,7 +97,7 @@ class Policy(nn.Module, ABC):
         features, state = self.actor.step(parts, rows)
         action, log_prob = self.head.act(features, rows.get(MASK_KEY), noise, greedy)
         if state is not None:
-            state = joined([state, *self._further_states(parts, rows)])
+            state = joined([state, *self.further_states(parts, rows)])
             state = state.masked_fill(rows["final"].unsqueeze(-1), 0)
         return Decision(action, log_prob, state)
 
@@ -124,7 +124,8 @@ class Policy(nn.Module, ABC):
             }
         return {name: each.to(next(self.parameters()).device) for name, each in rows.items()}
 
-    def _further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
+    def further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
+        """The next states of any recurrent cores beside the actor's."""
         return []
 
 
@@ -176,5 +177,5 @@ class ActorCriticPolicy(Policy):
         log_prob, entropy = self.head.judge(outputs, rows.get(MASK_KEY), rows["action"])
         return PolicyOutput(*(each.reshape(batch["final"].shape) for each in (log_prob, entropy, value)))
 
-    def _further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
+    def further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
         return [self.critic.step(parts, rows)[1]] if self.critic else []

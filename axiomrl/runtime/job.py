@@ -21,6 +21,7 @@ from axiomrl.learner.multi_policy import MultiPolicyTrainer
 from axiomrl.learner.pbt import PBT, Population
 from axiomrl.learner.self_play import SelfPlay
 from axiomrl.learner.trainer import PolicyTrainer, Trainer
+from axiomrl.models.lending import lend_parts, reopen_exploration
 from axiomrl.models.policy import Policy
 from axiomrl.replay.store import Replay
 from axiomrl.shared.counters import Counters
@@ -28,6 +29,7 @@ from axiomrl.shared.opponents import Opponents
 from axiomrl.storage.changes import Change
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.folder import RunFolder, write_atomically, write_lines
+from axiomrl.storage.kept_code import Snapshot, keep_code
 from axiomrl.storage.replay_files import load_replay, save_replay
 
 log = logging.getLogger(__name__)
@@ -63,6 +65,7 @@ class TrainingJob:
     folder: RunFolder
     changes: tuple[Change, ...] = ()
     fingerprints: dict[str, str] = field(default_factory=dict)
+    code: Snapshot = field(default_factory=Snapshot)
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
@@ -84,11 +87,9 @@ class TrainingJob:
 
     def first_checkpoint(self, origin: Checkpoint | None, dataset: Replay | None) -> Checkpoint:
         """`origin` lends each member the weights of its best one."""
-        algorithms, lent = [], origin.of_member().algorithms if origin else []
+        algorithms, lender = [], origin.of_member() if origin else None
         for index in range(len(self.policy_map.names)):
-            policy = self.make_policy(index)
-            if lent:
-                policy.load_state_dict(lent[index % len(lent)]["policy"])
+            policy = self._lent_policy(index, lender) if lender else self.make_policy(index)
             with apart(self._seed(index) + 1):
                 algorithm = self.algorithm(policy, self.config)
             if dataset and isinstance(algorithm, Offline):
@@ -96,7 +97,9 @@ class TrainingJob:
                 algorithm.survey()
             algorithms.append(algorithm.state_dict())
         state = asdict(Population.drawn(self.config)) if self.policy_map.members > 1 else {}
-        return Checkpoint(self.config, self.policy_map, Counters(), algorithms, state, (), self.fingerprints)
+        return Checkpoint(
+            self.config, self.policy_map, Counters(), algorithms, state, (), self.fingerprints, self.code.kept
+        )
 
     def restore(self, config: Config, opponents: Opponents | None) -> tuple[Trainer, Counters]:
         """From the newest whole checkpoint, on the device. `config` is the run's, as it is placed now."""
@@ -136,6 +139,7 @@ class TrainingJob:
             trainer.state_dict(),
             self.changes,
             self.fingerprints,
+            self.code.kept,
         )
         self.save_settings()
         self.checkpoints.save(checkpoint)
@@ -149,9 +153,21 @@ class TrainingJob:
         """Once for each start, since the user may edit config.yaml for the next one."""
         if self.folder.config not in self._written or not self.folder.config.exists():
             write_atomically(self.folder.config, as_yaml(lasting_settings(self.config)).encode())
+            keep_code(self.code, self.folder)
             if self.changes or self.folder.changes.exists():
                 write_lines(self.folder.changes, [dict(each) for each in self.changes])
             self._written.add(self.folder.config)
+
+    def _lent_policy(self, index: int, lender: Checkpoint) -> Policy:
+        policy, role = self.make_policy(index), index % len(lender.algorithms)
+        weights = lender.algorithms[role]["policy"]
+        if self.config.init_parts:
+            lend_parts(policy, weights, lender.policy_map.layouts[role], self.config.init_parts)
+        else:
+            policy.load_state_dict(weights)
+        if self.config.reopen_exploration:
+            reopen_exploration(policy, self.make_policy(index))
+        return policy
 
     @cached_property
     def _written(self) -> set[Path]:

@@ -106,8 +106,11 @@ class SimulatorSource:
             return self._pipeline.patience(running).retrying(build)
 
     def _rollouts_of(self, acting: Acting, steps: int) -> Rollouts:
-        assert self._pipeline.source.autoreset
-        return Rollouts(self._env, self._pipeline.source.autoreset, acting, steps, self._calls, self._meters)
+        source = self._pipeline.source
+        assert source.autoreset
+        return Rollouts(
+            self._env, source.autoreset, acting, steps, self._calls, self._meters, source.maker.summed
+        )
 
     def _prepare(self) -> None:
         """What is done to the simulator between two rollouts."""

@@ -21,9 +21,11 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.policy_map import SHARED, PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import Population
+from axiomrl.models.fitting import differences
 from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
+from axiomrl.storage.kept_code import Kept, recall_code
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ class Checkpoint:
     trainer: dict[str, Any]  # the state of PBT or of self-play
     changes: tuple[Change, ...] = ()
     fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)  # of the code that it names
+    code: tuple[Kept, ...] = ()  # the run's copy of that code
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -79,7 +82,7 @@ class Checkpoint:
         policy_map = TypeAdapter(PolicyMap).validate_python(data["roster"])
         counters = TypeAdapter(Counters).validate_python(data["tally"])
         config = Config.stored(with_pickles(with_current_names(data["config"]), data.get("objects", {})))
-        history = tuple(data.get("changes", ())), data.get("fingerprints", {})
+        history = tuple(data.get("changes", ())), data.get("fingerprints", {}), tuple(data.get("code", ()))
         return cls(config, policy_map, counters, data["algorithms"], data["coach"], *history)
 
     @property
@@ -103,11 +106,11 @@ class Checkpoint:
         )
 
     def check_fits(self, env: str, policy_map: PolicyMap, critics_too: bool = False) -> None:
-        critics_differ = list(policy_map.roles.values()) != list(self.policy_map.roles.values())
-        if not policy_map.acts_like(self.policy_map) or (critics_too and critics_differ):
+        """Raises SettingsError, with what differs, unless its policies can play that env."""
+        if found := differences(self.policy_map, policy_map, self.config, critics_too):
             raise SettingsError(
-                f"the spaces of {env} differ from those that the weights were trained on; "
-                "check the env, its arguments and its wrappers"
+                f"the spaces of {env} differ from those that the weights were trained on: {found}. "
+                "Check the env, its arguments and its wrappers."
             )
 
     def to_bytes(self) -> bytes:
@@ -121,6 +124,7 @@ class Checkpoint:
             "coach": self.trainer,
             "changes": list(self.changes),
             "fingerprints": self.fingerprints,
+            "code": list(self.code),
         }
         torch.save(data, buffer := io.BytesIO())
         return buffer.getvalue()
@@ -209,10 +213,18 @@ class Checkpoints:
 
 
 def open_checkpoint(run: str | Path, best: bool = False) -> Checkpoint:
-    """The latest or the best checkpoint of a run's folder, or the one in a given file."""
+    """The latest or the best checkpoint of a run's folder, or the one in a given file.
+
+    From then on, the run's copies stand in for any of its code that is gone.
+    """
     folder = RunFolder(run)
-    if folder.path.is_file():
-        return Checkpoint.read(folder.path)
+    is_file = folder.path.is_file()
+    checkpoint = Checkpoint.read(folder.path) if is_file else _of_run(folder, best)
+    recall_code(checkpoint.code, RunFolder(folder.path.parent.parent) if is_file else folder)
+    return checkpoint
+
+
+def _of_run(folder: RunFolder, best: bool) -> Checkpoint:
     if not folder.checkpoints.is_dir():
         raise SettingsError(f"{folder.path} is not a run: it has no checkpoints folder")
     checkpoints = Checkpoints(folder)

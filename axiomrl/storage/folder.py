@@ -38,6 +38,8 @@ class RunFolder:
         self.evaluations = self.path / "evaluations.jsonl"
         self.changes = self.path / "changes.jsonl"
         self.code = self.path / "code.json"
+        self.kept_code = self.path / "code"
+        self.provenance = self.path / "provenance.jsonl"
         self.population = self.path / "population.json"
         self.replay = self.path / "replay"
         self.unevaluated = self.path / "unevaluated"
@@ -54,6 +56,7 @@ class RunFolder:
             self.evaluations,
             self.changes,
             self.code,
+            self.provenance,
             self.population,
         ]
         files += [*self.checkpoints.glob("best*.pt"), *self.replay.glob("*"), *self.unevaluated.glob("*")]

@@ -5,7 +5,7 @@ import site
 import sysconfig
 from pathlib import Path
 
-from axiomrl.config.imports import import_module
+from axiomrl.config.imports import import_module, stand_in
 from axiomrl.config.python_objects import NO_MODULE
 from axiomrl.config.settings import Config
 
@@ -16,8 +16,9 @@ def own_code(config: Config) -> list[Path]:
     """Of each module in the settings that pip did not install: its package, or it and its neighbours."""
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     found: list[Path] = []
-    for path in (config.env, config.encoder, config.algo, *config.wrappers):
+    for path in (config.env, config.encoder, config.critic_encoder or "", config.algo, *config.wrappers):
         where = path.rpartition(":" if ":" in path or path not in config.wrappers else ".")[0]
+        where = stand_in(where) if where.endswith(".py") else where
         top = where if where.endswith(".py") else where.partition(".")[0]
         if not top or top in (NO_MODULE, *OURS):
             continue

@@ -1,20 +1,25 @@
 """Writes a policy to a file that runs without AxiomRL, and checks that file against the live policy."""
 
+import json
+import math
 import warnings
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from axiomrl.config.extras import load_feature
+from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.agent import trained_policy
 from axiomrl.models.deployed import Deployed
 from axiomrl.models.inputs import Input
+from axiomrl.models.keys import entity_sets
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.storage.checkpoints import Checkpoint
 from axiomrl.storage.folder import replacing
@@ -22,23 +27,30 @@ from axiomrl.storage.folder import replacing
 Served = Callable[[list[np.ndarray]], list[np.ndarray]]
 CHECKED_BATCHES = (1, 2, 29, 224)
 LARGEST_BATCH = 2**31 - 1  # torch 2.6 needs a bound
+MOST_SLOTS = 2**20
 TOLERANCE = 1e-3
 MOST_TIES = 2  # rows in which two options are so close that rounding picks the other
 
 
-def export(checkpoint: Checkpoint, output: Path, index: int = 0) -> Deployed:
+def export(
+    checkpoint: Checkpoint, output: Path, index: int = 0, value: bool = False, distribution: bool = False
+) -> Deployed:
     """If the check fails, `output` stays as it was."""
     suffix = output.suffix.lower()
     if suffix not in (".onnx", ".pt2"):
         raise SettingsError(f"--output must end in .onnx or .pt2, not {output.name}")
     write = load_feature("onnx") if suffix == ".onnx" else _write_pt2
-    policy, deployed = trained_policy(checkpoint, index), Deployed(trained_policy(checkpoint, index)).eval()
+    policy = trained_policy(checkpoint, index)
+    deployed = Deployed(trained_policy(checkpoint, index), value, distribution).eval()
     with replacing(output) as draft, torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        example = tuple(_inputs(deployed, _made_up_rows(policy, 3)))
-        any_batch = {0: torch.export.Dim("batch", min=1, max=LARGEST_BATCH)}
+        example, axes = (
+            tuple(_inputs(deployed, _made_up_rows(policy, deployed, 3))),
+            _free_axes(policy, deployed),
+        )
+        description = json.dumps(_described(checkpoint, policy.layout, deployed, example, axes))
         try:
-            served = write(deployed, example, ((any_batch,) * len(example),), draft)
+            served = write(deployed, example, (axes,), draft, description)
         except RuntimeError as error:  # as a user's encoder can cause
             raise RunError(f"torch could not export this network: {error}") from error
         if sum(_differing_rows(policy, deployed, served, size) for size in CHECKED_BATCHES) > MOST_TIES:
@@ -48,22 +60,84 @@ def export(checkpoint: Checkpoint, output: Path, index: int = 0) -> Deployed:
     return deployed
 
 
-def _write_pt2(deployed: Deployed, example: tuple[Tensor, ...], shapes: Any, file: Path) -> Served:
+def _free_axes(policy: Policy, deployed: Deployed) -> tuple[dict[int, Any], ...]:
+    """Of each input: the batch, and the slots of a set, unless a history's size depends on them."""
+    batch = torch.export.Dim("batch", min=1, max=LARGEST_BATCH)
+    axes = {field: {0: batch} for field in deployed.fields}
+    for number, each in enumerate(entity_sets(policy.layout, policy.settings)):
+        slots = torch.export.Dim(f"slots_{number}", min=1, max=MOST_SLOTS)
+        for part in deployed.parts:
+            if part in each and part.history == 1 and part.shape[0] > 1:
+                slots = axes[part.field].setdefault(1, slots)
+    return tuple(axes.values())
+
+
+def _described(
+    checkpoint: Checkpoint, layout: Layout, deployed: Deployed, example: tuple[Tensor, ...], axes: Any
+) -> dict[str, Any]:
+    """What a file says of itself. A size of None is free."""
+    actions = {}
+    for name, part in zip(deployed.output_names, layout.actions.parts, strict=False):
+        bounds = {"low": part.low, "high": part.high}
+        limits = (
+            {"options": part.sizes, "first": part.starts}
+            if part.sizes
+            else {
+                end: [each if math.isfinite(each) else None for each in values]
+                for end, values in bounds.items()
+            }
+        )
+        actions[name] = {"shape": [None, *part.shape], "dtype": part.dtype, **limits}
+    inputs = {
+        name: {
+            "shape": [None if axis in free else size for axis, size in enumerate(tensor.shape)],
+            "dtype": str(tensor.numpy().dtype),
+        }
+        for name, tensor, free in zip(deployed.input_names, example, axes, strict=True)
+    }
+    for name, seen in zip(inputs, deployed.parts, strict=False):
+        if (frame := seen.stacked(1)).sizes:
+            inputs[name] |= {"options": list(frame.sizes), "first": list(frame.starts)}
+    config = checkpoint.config
+    return {
+        "env": Path(config.env).name if ".py:" in config.env else config.env,
+        "algo": config.algo.rpartition(":")[2],
+        "steps": checkpoint.counters.steps,
+        "inputs": inputs,
+        "actions": actions,
+        "outputs": deployed.output_names,
+    }
+
+
+def _write_pt2(
+    deployed: Deployed, example: tuple[Tensor, ...], shapes: Any, file: Path, description: str
+) -> Served:
     # Its warning about channels-last weights concerns GPUs alone.
     with file.open("wb") as stream, warnings.catch_warnings(action="ignore"):
-        torch.export.save(torch.export.export(deployed, example, dynamic_shapes=shapes), stream)
+        program = torch.export.export(deployed, example, dynamic_shapes=shapes)
+        for module in program.graph_module.modules():
+            for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+                node.meta.pop("stack_trace", None)  # which names this machine's files
+        torch.export.save(program, stream, extra_files={"axiomrl.json": description})
     with file.open("rb") as stream:
-        module = torch.export.load(stream).module()
-    return lambda inputs: [each.numpy() for each in module(*map(torch.from_numpy, inputs))]
+        served = torch.export.load(stream).module()
+    return lambda inputs: [each.numpy() for each in served(*map(torch.from_numpy, inputs))]
 
 
 def _differing_rows(policy: Policy, deployed: Deployed, served: Served, size: int) -> int:
-    rows = _made_up_rows(policy, size)
-    action, _, state = policy.act(rows, greedy=True)
-    live = policy.layout.actions.decode(action.numpy())
-    live += [] if state is None else [state[:, : deployed.state_size].numpy()]
+    given = _made_up_rows(policy, deployed, size)
+    rows, past = deployed.remembering(given)
+    blank = policy.blank_rows(size)  # for what only the critic sees and remembers
+    state = nn.functional.pad(rows["state"], (0, policy.state_size - deployed.recurrent_size))
+    rows = blank | rows | {"state": state}
+    action, _, next_state = policy.act(rows, greedy=True)
+    states = ([] if next_state is None else [next_state[:, : deployed.recurrent_size]]) + past
+    further = [torch.cat(states, 1)] if states else []
+    further += [policy.value(rows)] if deployed.with_critic else []
+    further += chain(*deployed.distribution(policy.distribution(rows))) if deployed.distribution else []
+    live = [*policy.layout.actions.decode(action.numpy()), *(each.numpy() for each in further)]
     agrees = np.ones(size, bool)
-    for ours, theirs in zip(live, served([each.numpy() for each in _inputs(deployed, rows)]), strict=True):
+    for ours, theirs in zip(live, served([each.numpy() for each in _inputs(deployed, given)]), strict=True):
         if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
             return max(size, MOST_TIES + 1)
         agrees &= np.isclose(ours, theirs, TOLERANCE, TOLERANCE).reshape(size, -1).all(1)
@@ -71,20 +145,23 @@ def _differing_rows(policy: Policy, deployed: Deployed, served: Served, size: in
 
 
 def _inputs(deployed: Deployed, rows: Tensors) -> list[Tensor]:
-    own = rows | {"state": rows["state"][:, : deployed.state_size].clone()}
-    return [own[field] for field in deployed.fields]
+    return [rows[field] for field in deployed.fields]
 
 
-def _made_up_rows(policy: Policy, size: int) -> Tensors:
+def _made_up_rows(policy: Policy, deployed: Deployed, size: int) -> Tensors:
     """No env is needed, so that a policy can be exported where its simulator is not installed."""
-    rows = {each.part.field: _made_up(each, size) for each in policy.all_inputs}
+    rows = {
+        each.part.field: _made_up(each, size) for each in policy.all_inputs if each.part in deployed.parts
+    }
+    state = 2 * torch.rand(size, deployed.recurrent_size) - 1
+    if deployed.history.size:
+        earlier = [each[:, :-1].reshape(size, -1).float() for each in rows.values()]
+        state = torch.cat([state, *earlier, torch.rand(size, 1).round()], 1)
+        rows = {name: each[:, -1].clone() for name, each in rows.items()}
     if policy.layout.mask_source:
         draws = [torch.rand(size, options) for options in policy.layout.actions.choice_sizes]
         rows[MASK_KEY] = torch.cat([each >= each.amax(1, keepdim=True) / 2 for each in draws], 1)
-    return rows | {
-        "state": 2 * torch.rand(size, policy.state_size) - 1,
-        "final": torch.zeros(size, dtype=torch.bool),
-    }
+    return rows | {"state": state}
 
 
 def _made_up(source: Input, size: int) -> Tensor:
@@ -93,6 +170,8 @@ def _made_up(source: Input, size: int) -> Tensor:
     if part.sizes:
         drawn = (torch.rand(size, len(part.sizes)) * torch.tensor(part.sizes)).long()
         return (drawn + torch.tensor(part.starts)).view(shape)
+    if part.is_flags:
+        return torch.rand(shape).round().to(dtype)
     if part.kind == "image":
         return (
             (torch.rand(shape) * (part.scale or 1)).round(decimals=0 if dtype is torch.uint8 else 6).to(dtype)

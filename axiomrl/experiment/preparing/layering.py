@@ -10,6 +10,7 @@ from axiomrl.config.imports import anchored
 from axiomrl.config.paths import expanded
 from axiomrl.config.presets import preset_names, read_preset
 from axiomrl.config.settings import Config, ModelSettings
+from axiomrl.config.user_code import NAMING_CODE, with_each_path
 from axiomrl.envs.families import find_family
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing.trust import OF_TRAINING, vet_code
@@ -79,10 +80,8 @@ def asked_for(given: Config) -> Config:
             written = Config.stored(read_stored_settings(file))
             vet_code(written, [name for name in OF_TRAINING if name not in settings], file, given.no_code)
         settings = Config.stored(read_settings(file, given)).replace(**settings).given() | {"config": None}
-    for name in settings.keys() & {"env", "encoder", "algo", "extra_loss", "eval_env"}:
-        settings[name] = settings[name] and anchored(settings[name])
-    if "wrappers" in settings:
-        settings["wrappers"] = [anchored(wrapper) for wrapper in settings["wrappers"]]
+    for name in settings.keys() & NAMING_CODE:
+        settings[name] = with_each_path(settings[name], anchored)
     return Config.stored(settings)
 
 
@@ -98,7 +97,10 @@ def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
     family = find_family(asked.env, {}).preset
     log.info("Preset: %s.", asked.config or family)
     settings = _preset(family, asked.algo) | _named_preset(asked, asked.algo) | inherited | asked.given()
-    if asked.critic_keys and "critic" not in asked.model_fields_set:
+    has_own_critic = (
+        asked.critic_keys or asked.critic_encoder or asked.critic_encoder_kwargs or asked.critic_hidden
+    )
+    if has_own_critic and settings.get("critic") != "central" and "critic" not in asked.model_fields_set:
         settings["critic"] = "separate"
     return Config(**settings)
 

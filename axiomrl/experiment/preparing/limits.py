@@ -52,7 +52,10 @@ def has_kernels(device: str) -> bool:
 def check_sizes(config: Config) -> None:
     """Before any env or network is made: even with the smallest spaces, what was asked for must fit."""
     rows = max((config.rollout + 1) * config.num_envs, config.batch_size or 0)
-    weights = sum(map(math.prod, pairwise(config.hidden))) + (config.rnn != "none") * 3 * config.rnn_size**2
+    weights = (
+        max(sum(map(math.prod, pairwise(each))) for each in (config.hidden, config.critic_hidden or ()))
+        + (config.rnn != "none") * 3 * config.rnn_size**2
+    )
     _check_memory(SMALLEST_ROW_BYTES * rows + WEIGHT_BYTES * weights * config.population)
 
 

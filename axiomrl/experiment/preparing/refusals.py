@@ -34,6 +34,12 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
         raise SettingsError(f"--dataset is for --algo {_those_that_learn_from('dataset')}, not {config.algo}")
     if (config.eval_env or config.eval_env_kwargs) and not config.eval_every:
         raise SettingsError("--eval-env and --eval-env-kwargs need --eval-every")
+    if (config.init_parts or config.reopen_exploration) and not config.init_from:
+        raise SettingsError("--init-parts and --reopen-exploration need --init-from")
+    if config.history > 1 and config.frame_stack > 1:
+        raise SettingsError(
+            "--history and --frame-stack do not go together: this env stacks its frames itself"
+        )
     if config.dataset and algorithm.has_extra_fields():
         raise SettingsError(f"--algo {config.algo} has extra fields, which a dataset does not hold")
     in_use = {

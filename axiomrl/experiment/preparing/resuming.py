@@ -9,6 +9,7 @@ from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.files import read_mapping, read_stored_settings
 from axiomrl.config.own_settings import settings_of
 from axiomrl.config.settings import Config, ModelSettings, PlacementSettings, flag, own_fields
+from axiomrl.config.user_code import NAMING_CODE
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing import layering
 from axiomrl.experiment.preparing.trust import OF_TRAINING, vet_code
@@ -17,6 +18,7 @@ from axiomrl.storage.changes import OF_THE_TASK, Change, changes_between, change
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.evaluations import Evaluations
 from axiomrl.storage.folder import RunFolder, read_lines, status_of
+from axiomrl.storage.kept_code import recall_code
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,10 @@ def resume_point(folder: RunFolder, asked: Config) -> Checkpoint | None:
         checkpoint.config.env == asked.env and asked.given().keys() > {"run_dir"}
     )
     has_trained = checkpoint.counters.steps or read_lines(folder.metrics)
-    return None if names_a_run and status_of(folder) == "failed" and not has_trained else checkpoint
+    if names_a_run and status_of(folder) == "failed" and not has_trained:
+        return None
+    recall_code(checkpoint.code, folder)
+    return checkpoint
 
 
 def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> Config:
@@ -86,7 +91,7 @@ def refuse_changes(config: Config, earlier: Config, names: tuple[str, ...], advi
     """Raises SettingsError, with that advice, for the first of those settings that differs."""
     for name in names:
         now, then = getattr(config, name), getattr(earlier, name)
-        if now != then and not (name in ("env", "encoder", "algo") and _has_moved(then, now)):
+        if now != then and not (name in NAMING_CODE and now and then and _has_moved(then, now)):
             raise SettingsError(
                 f"{name} cannot change: the weights were trained with {flag(name)} {_typed(then)}, "
                 f"not {_typed(now)}. {advice}"

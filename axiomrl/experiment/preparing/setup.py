@@ -30,12 +30,14 @@ from axiomrl.experiment.preparing.resuming import (
 from axiomrl.experiment.preparing.trust import vet_code
 from axiomrl.learner.pbt import Population
 from axiomrl.models.action_values import QPolicy
+from axiomrl.models.fitting import differences
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.datasets import read_dataset
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.holding import Hold
+from axiomrl.storage.kept_code import snapshot_of
 from axiomrl.storage.summary import standing_at, write_summary
 
 log = logging.getLogger(__name__)
@@ -81,7 +83,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     if resumed:
         log.info("Resuming from step %s.", f"{resumed.counters.steps:,}")
     algorithm = find_algorithm(config.algo)
-    config = _fitted(config, algorithm, asked, origin)
+    config = _fitted(config, algorithm, asked, origin if resumed or not config.init_parts else None)
     limits.check_sizes(config)
     if config.extra_loss:
         import_object(config.extra_loss)
@@ -101,7 +103,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         check_settings(config := config.replace(simulator=True), algorithm)
         config = config if origin else _with_critic_group(config, algorithm, source.policy_map)
     check_combination(config, algorithm, source.policy_map)
-    if origin:
+    if origin and (resumed or not config.init_parts):
         origin.check_fits(config.env, source.policy_map, critics_too=True)
     blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
     config = blueprint.config
@@ -115,7 +117,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     hold = Hold(folder, cleanup)
     marks = fingerprints(config)
     changes = (*resumed.changes, *announced_changes(resumed, config, asked, marks)) if resumed else ()
-    job = TrainingJob(config, source.policy_map, hold.folder, changes, marks)
+    job = TrainingJob(config, source.policy_map, hold.folder, changes, marks, snapshot_of(config))
     blueprint = replace(blueprint, gateway=cluster.gateway(blueprint, job)) if cluster else blueprint
     start = resumed or job.first_checkpoint(origin, dataset)
     if not resumed:
@@ -135,7 +137,7 @@ def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: C
     if origin and origin.algorithms[0]["kind"] != algorithm.network.kind:
         raise SettingsError(
             f"--algo {config.algo} has another kind of network than {origin.config.algo}, "
-            "so it cannot start from those weights"
+            "so it cannot start from those weights. --init-parts takes what fits."
         )
     return config
 
@@ -161,17 +163,27 @@ def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
     asked = layering.with_env_of_dataset(asked)
     if origin is None:
         return layering.for_new_run(asked, {}).completed()
-    vet_code(origin.config, {"encoder"} - asked.model_fields_set, asked.init_from, asked.no_code)
+    vet_code(
+        origin.config, {"encoder", "critic_encoder"} - asked.model_fields_set, asked.init_from, asked.no_code
+    )
     inherited = (*MODEL_SETTINGS, *lifelong_own(asked.algo, origin))
+    for name in {"encoder", "critic_encoder"} & asked.model_fields_set if asked.init_parts else ():
+        if getattr(asked, name) != getattr(origin.config, name):  # its kwargs were for another class
+            inherited = tuple(each for each in inherited if each != f"{name}_kwargs")
     config = layering.for_new_run(asked, origin.config.model_dump(include=set(inherited))).completed()
-    refuse_changes(config, origin.config, inherited, "Leave it out to use --init-from.")
+    # The noise is stored in units of std_speed, so that may change only if the noise starts afresh.
+    free = {"initial_std", "std_speed"} if config.reopen_exploration else set()
+    fixed = {"std_speed", "legacy"} if config.init_parts else set(inherited)
+    advice = "Leave it out, or take what fits with --init-parts all; other noise needs --reopen-exploration."
+    refuse_changes(config, origin.config, tuple(name for name in inherited if name in fixed - free), advice)
     return config
 
 
 def _check_evaluation(config: Config, source: EnvSource) -> None:
     if not (config.eval_env or config.eval_env_kwargs):
         return
-    if not probe_only(other := on_evaluation_env(config), source.policy_map.agents).policy_map.acts_like(
-        source.policy_map
-    ):
-        raise SettingsError(f"the spaces of the evaluation env {other.env} differ from those of {config.env}")
+    other, own = on_evaluation_env(config), source.policy_map
+    if found := differences(own, probe_only(other, own.agents).policy_map, config):
+        raise SettingsError(
+            f"the spaces of the evaluation env {other.env} differ from those of {config.env}: {found}"
+        )

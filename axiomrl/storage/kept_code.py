@@ -1,0 +1,121 @@
+"""A run's copy of the user's code, and its record of the versions that it was trained with."""
+
+import ast
+import hashlib
+import json
+import logging
+import platform
+import subprocess
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
+
+from axiomrl.config.imports import add_stand_ins, find_package, stand_in
+from axiomrl.config.settings import Config
+from axiomrl.config.user_code import named_code
+from axiomrl.storage.folder import RunFolder, read_lines, write_atomically, write_lines
+
+log = logging.getLogger(__name__)
+
+GIT_SECONDS = 5
+
+
+class Kept(TypedDict):
+    """The user's files of one folder, as a checkpoint lists them."""
+
+    copy: str  # their folder in the run's code/, which is named after their content
+    named: list[str]  # the files and packages that the settings name
+    sha256: dict[str, str]  # by their paths in that folder
+
+
+class Snapshot(NamedTuple):
+    """The user's code as it is when a run starts."""
+
+    kept: tuple[Kept, ...] = ()
+    contents: tuple[tuple[str, bytes], ...] = ()  # by their paths in code/
+    git: tuple[dict[str, Any] | None, ...] = ()  # of each folder
+
+
+def snapshot_of(config: Config) -> Snapshot:
+    """Reads the files that those settings name, and all that they import from beside them."""
+    named, snapshot = list(named_code(config)), Snapshot()
+    for root in dict.fromkeys(each.root for each in named):
+        own = [each for each in named if each.root == root]
+        files = {
+            str(file.relative_to(root)): file.read_bytes() for each in own for file in sorted(each.files)
+        }
+        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
+        copy = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:8]
+        snapshot = Snapshot(
+            (*snapshot.kept, Kept(copy=copy, named=sorted({each.where for each in own}), sha256=hashes)),
+            (*snapshot.contents, *((f"{copy}/{name}", content) for name, content in files.items())),
+            (*snapshot.git, _git_state(root)),
+        )
+    return snapshot
+
+
+def keep_code(snapshot: Snapshot, folder: RunFolder) -> None:
+    """Writes the copies, and adds a line to provenance.jsonl if anything differs from the last start."""
+    for name, content in snapshot.contents:
+        if not (file := folder.kept_code / name).exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(file, content)
+    code = [{**kept, "git": git} for kept, git in zip(snapshot.kept, snapshot.git, strict=True)]
+    packages = {each.name: each.version for each in reversed(list(metadata.distributions())) if each.name}
+    line = {"code": code, "python": platform.python_version(), "packages": dict(sorted(packages.items()))}
+    if (lines := read_lines(folder.provenance))[-1:] != [line]:
+        write_lines(folder.provenance, [*lines, line])
+
+
+def recall_code(code: tuple[Kept, ...], folder: RunFolder) -> None:
+    """Has the run's copies stand in for what is gone, and warns of what has changed."""
+    for kept in code:
+        copy = folder.kept_code / kept["copy"]
+        roots = set()
+        for where in kept["named"]:
+            is_file = where.endswith(".py")
+            if copy.is_dir():
+                add_stand_ins({where: str(copy / Path(where).name if is_file else copy)})
+            if stand_in(where) != where:
+                roots.add(copy)
+            elif place := Path(where) if is_file else find_package(where):
+                roots.add(place.parent)
+        if copy in roots:
+            log.info("Using the run's copy of its code, in %s.", copy)
+        for root in roots:
+            if changed := [
+                name for name, mark in kept["sha256"].items() if _differs(root / name, mark, copy / name)
+            ]:
+                log.warning(
+                    "%s in %s changed after these weights were trained, and is used as it is now.%s",
+                    ", ".join(changed),
+                    root,
+                    f" The code of then is in {copy}." * (copy.is_dir() and root != copy),
+                )
+
+
+def _differs(file: Path, sha256: str, copy: Path) -> bool:
+    """Comments and layout do not count. A file that is gone is named by its import."""
+    if not file.is_file() or hashlib.sha256(content := file.read_bytes()).hexdigest() == sha256:
+        return False
+    with suppress(SyntaxError, OSError):
+        return file == copy or ast.dump(ast.parse(content)) != ast.dump(ast.parse(copy.read_bytes()))
+    return True
+
+
+def _git_state(root: Path) -> dict[str, Any] | None:
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
+    try:
+        done = subprocess.run(
+            command, cwd=root, capture_output=True, check=True, timeout=GIT_SECONDS, errors="replace"
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    lines = done.stdout.splitlines()
+    headers = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
+    return {
+        "commit": headers["branch.oid"],
+        "branch": headers["branch.head"],
+        "dirty": len(lines) > len(headers),
+    }
