@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from axiomrl.config.settings import Config
     from axiomrl.envs.families import EnvFamily
     from axiomrl.errors import RunError, SettingsError
-    from axiomrl.experiment.callbacks import Callback, LiveRun
+    from axiomrl.experiment.callbacks import Callback
+    from axiomrl.experiment.live_run import LiveRun
     from axiomrl.experiment.playing.agent import Agent, load
     from axiomrl.experiment.sampler import Sampler
     from axiomrl.experiment.training import train
@@ -37,7 +38,7 @@ _HOMES = {
     "Callback": "experiment.callbacks",
     "Config": "config.settings",
     "EnvFamily": "envs.families",
-    "LiveRun": "experiment.callbacks",
+    "LiveRun": "experiment.live_run",
     "Run": "storage.summary",
     "RunError": "errors",
     "Sampler": "experiment.sampler",

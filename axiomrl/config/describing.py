@@ -13,7 +13,7 @@ from typing import Any
 from axiomrl.config.imports import stand_in
 from axiomrl.config.python_objects import PickledObject
 from axiomrl.config.settings import Config
-from axiomrl.config.user_code import NAMING_CODE, paths_in
+from axiomrl.config.user_code import naming_code, paths_in
 
 PLAIN = (bool, int, float, str, type(None))
 
@@ -22,7 +22,7 @@ def describe_code(config: Config, callbacks: Iterable[Any]) -> dict[str, str]:
     """`code` is the same for the same functions and arguments, in any process. `values` is what they hold."""
     objects = [("callback", each) for each in callbacks]
     for name, given in config.given().items():
-        listed = given if isinstance(given, tuple) else [given]
+        listed = given if isinstance(given, tuple) else [getattr(given, "text", given)]
         objects += [(name, each.object) for each in listed if isinstance(each, PickledObject)]
     return (
         {
@@ -37,7 +37,7 @@ def describe_code(config: Config, callbacks: Iterable[Any]) -> dict[str, str]:
 def fingerprints(config: Config) -> dict[str, str]:
     """For each setting that is an object or names a file: a mark that changes with what that code does."""
     found = {}
-    for name in NAMING_CODE:
+    for name in naming_code(config):
         if described := "".join(map(_described, paths_in(getattr(config, name)))):
             found[name] = f"{zlib.crc32(described.encode(errors='replace')):08x}"
     return found

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from axiomrl.config.schedules import Scheduled
 from axiomrl.config.types import AsTyped, Number
 
 Value = TypeVar("Value", bool, int, float, str)
@@ -17,7 +18,8 @@ class Setting(Generic[Value]):
     """As an attribute of an algorithm's class, it becomes a flag, a key in files and a setting for sweeps.
 
     On an instance, the attribute is the run's value. It has the type of `default`, and lies from `low` to
-    `high`. A run keeps a `lifelong` one, as it does its network's sizes. PBT may vary a `tunable` one.
+    `high`. A run keeps a `lifelong` one, as it does its network's sizes. PBT may vary a `tunable` one,
+    and if that is a float, so may a schedule or a callback.
     """
 
     default: Value
@@ -56,6 +58,10 @@ def model_of(algorithm: Any) -> type[BaseModel]:
     for name, each in settings_of(algorithm).items():
         kind: Any = type(each.default)
         field = Field(each.default, description=each.help, ge=each.low, le=each.high)
-        fields[name] = {int: Annotated[int, AsTyped], float: Number}.get(kind, kind), field
+        if kind is float and each.tunable:  # its bounds must come before what lets a schedule through
+            bounded = Annotated[Number, Field(ge=each.low, le=each.high), Scheduled]
+            fields[name] = bounded, Field(each.default, description=each.help)
+        else:
+            fields[name] = {int: Annotated[int, AsTyped], float: Number}.get(kind, kind), field
     config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
     return create_model("OwnSettings", __config__=config, **fields)

@@ -64,6 +64,6 @@ def with_pickles(settings: dict[str, Any], pickles: dict[str, bytes]) -> dict[st
 
 def _places(settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
-        yield name, value
+        yield name, getattr(value, "text", value)  # that of a schedule
         if isinstance(value, tuple):
             yield from ((f"{name}.{index}", each) for index, each in enumerate(value))

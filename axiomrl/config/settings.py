@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, SerializationInfo, ValidationError, model_serializer
 from pydantic.fields import FieldInfo
 
 from axiomrl.config.imports import import_algorithm
 from axiomrl.config.own_settings import model_of
+from axiomrl.config.schedules import Schedule, Scheduled
 from axiomrl.config.types import (
     BUILT_IN_ALGORITHMS,
     AlgorithmName,
@@ -67,6 +68,8 @@ class RunSettings(Settings):
     """Give those weights the noise of initial_std again, and flatten their choices."""
     no_code: bool = False
     """Refuse any code that a run or a config file names, and that this command does not."""
+    callbacks: Annotated[tuple[Importable, ...], OneOrMany] = ()
+    """Callback classes, or functions that are called with each report, as file.py:name."""
     wandb: Annotated[str | None, Clearable] = None
     """Also log to this Weights & Biases project."""
 
@@ -97,7 +100,7 @@ class EnvSettings(Settings):
 
 
 class LearningSettings(Settings):
-    """The update."""
+    """The update. Each X also takes a schedule, such as 0.01..0 or file.py:function."""
 
     rollout: Many = 64
     """Rows per trajectory."""
@@ -109,27 +112,29 @@ class LearningSettings(Settings):
     """Passes over a batch."""
     optimizer: Annotated[Literal["adam", "muon", "auto"], AnyCase] = "adam"
     """muon takes over the encoders' and cores' matrices. auto is muon for our MLPs up to 128 wide."""
-    lr: Positive = 1e-3
+    lr: Annotated[Positive, Scheduled] = 1e-3
     """The learning rate."""
     lr_schedule: Annotated[Literal["constant", "linear", "kl"], AnyCase] = "linear"
     """linear falls to 0 at total_steps; kl steers towards kl_target."""
-    kl_target: Positive = 0.01
+    kl_target: Annotated[Positive, Scheduled] = 0.01
     """The KL divergence from the acting policy that the kl schedule aims for."""
-    gamma: Fraction = 0.99
+    kl_stop: Annotated[Positive | None, Clearable, Scheduled] = None
+    """End an update's epochs once the KL divergence from the acting policy is above this."""
+    gamma: Annotated[Fraction, Scheduled] = 0.99
     """The discount."""
-    gae_lambda: Fraction = 0.99
+    gae_lambda: Annotated[Fraction, Scheduled] = 0.99
     """The lambda of GAE and of V-trace."""
-    clip: Positive = 0.2
+    clip: Annotated[Positive, Scheduled] = 0.2
     """How far appo and ppo let the probability ratio move."""
-    entropy_weight: Weight = 0.01
+    entropy_weight: Annotated[Weight, Scheduled] = 0.01
     """The weight of the entropy bonus."""
-    value_weight: Weight = 0.5
+    value_weight: Annotated[Weight, Scheduled] = 0.5
     """The weight of the value loss."""
     extra_loss: Annotated[Importable | None, Clearable] = None
     """A function whose result is added to the loss, as module:function or file.py:function."""
-    max_grad_norm: Positive = 1.0
+    max_grad_norm: Annotated[Positive, Scheduled] = 1.0
     """Longer gradients are scaled down to this norm."""
-    reward_clip: Annotated[Positive | None, Clearable] = None
+    reward_clip: Annotated[Positive | None, Clearable, Scheduled] = None
     """Learn from rewards clipped to this size. Reported returns stay the env's own."""
     max_policy_lag: Annotated[Whole | None, Clearable] = None
     """Mask rows acted more than this many batches ago: by default 4 times what the slots hold."""
@@ -140,7 +145,7 @@ class ReplaySettings(Settings):
 
     replay_size: Count = 1_000_000
     """Rows that the replay holds."""
-    replay_ratio: Annotated[Positive, Field(le=10_000)] = 1
+    replay_ratio: Annotated[Positive, Field(le=10_000), Scheduled] = 1
     """Gradient steps per env step."""
     learning_starts: Whole = 1000
     """Steps of random actions before the first gradient step."""
@@ -148,19 +153,19 @@ class ReplaySettings(Settings):
     """Rewards to sum before a value is bootstrapped."""
     prioritized: bool = False
     """Draw rows with large errors more often."""
-    target_rate: Annotated[Positive, Field(le=1)] = 0.005
+    target_rate: Annotated[Positive, Field(le=1), Scheduled] = 0.005
     """Tau of Polyak averaging: how far a target network moves at each gradient step."""
     exploration_share: Positive = 0.2
     """The share of the run over which dqn's random actions become rare."""
-    final_exploration: Fraction = 0.02
+    final_exploration: Annotated[Fraction, Scheduled] = 0.02
     """Their chance from then on."""
     save_replay: bool = False
     """Keep the replay in the run's folder, so that a resume need not fill it again."""
     dataset: Annotated[str | None, Clearable] = None
     """The Minari dataset that bc or iql learns from."""
-    expectile: Fraction = 0.7
+    expectile: Annotated[Fraction, Scheduled] = 0.7
     """iql values a state by this expectile of its actions' values."""
-    advantage_scale: Weight = 3
+    advantage_scale: Annotated[Weight, Scheduled] = 3
     """How strongly iql prefers the better actions. At 0 it clones them all."""
 
 
@@ -294,6 +299,12 @@ class EvaluationSettings(Settings):
     """Another env with the same spaces, to evaluate on."""
     eval_env_kwargs: JsonObject = {}
     """A JSON object for its constructor, on top of env_kwargs."""
+    eval_envs: JsonObject = {}
+    """Further envs to evaluate on: names to kwargs on top of env_kwargs, in which "env" names another."""
+    eval_metric: str = "mean_return"
+    """What picks best.pt: a key of evaluations.jsonl, with a - before it if less is better."""
+    eval_target: Annotated[Number | None, Clearable] = None
+    """Stop once eval_metric is this good."""
 
 
 class SurvivalSettings(Settings):
@@ -381,6 +392,17 @@ class Config(
         assert self.model_extra is not None
         return self.model_extra
 
+    @property
+    def schedules(self) -> dict[str, Schedule]:
+        """The settings that have one."""
+        return {name: value for name, value in self if isinstance(value, Schedule)}
+
+    @model_serializer(mode="wrap")
+    def _with_schedules(self, dump: Any, how: SerializationInfo) -> Any:
+        dumped = dump(self)
+        kept = {name: each for name, each in self.schedules.items() if name in dumped}
+        return dumped | {name: str(each) if how.mode_is_json() else each for name, each in kept.items()}
+
     def given(self) -> dict[str, Any]:
         """The settings that were passed, as against defaulted."""
         return self.model_dump(exclude_unset=True)
@@ -408,7 +430,8 @@ class Config(
         if not own:  # and so there is no need to import the algorithm, and torch with it
             return {}
         try:
-            return model_of(import_algorithm(self.algo))(**own).model_dump(exclude_unset=True)
+            checked = model_of(import_algorithm(self.algo))(**own)
+            return {name: value for name, value in checked if name in own}
         except ValidationError as error:
             raise SettingsError(explain(error, list(own_fields(self.algo)))) from None
 
@@ -417,7 +440,7 @@ def own_fields(algo: str) -> dict[str, FieldInfo]:
     """The settings that an algorithm declares. It is imported to find them."""
     fields = model_of(import_algorithm(algo)).model_fields
     for name in fields:
-        if name in Config.model_fields or hasattr(Config, name) or name in ("callbacks", "help"):
+        if name in Config.model_fields or hasattr(Config, name) or name == "help":
             raise SettingsError(f"--algo {algo} declares the setting {name!r}, but that name is taken")
     return fields
 

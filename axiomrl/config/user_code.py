@@ -10,9 +10,20 @@ from typing import Any, NamedTuple
 
 from axiomrl.config.imports import find_package, stand_in
 from axiomrl.config.python_objects import NO_MODULE, PickledObject
+from axiomrl.config.schedules import Schedule
 from axiomrl.config.settings import Config
 
-NAMING_CODE = ("env", "wrappers", "eval_env", "encoder", "critic_encoder", "algo", "extra_loss")
+NAMING_CODE = (
+    "env",
+    "wrappers",
+    "eval_env",
+    "encoder",
+    "critic_encoder",
+    "algo",
+    "extra_loss",
+    "callbacks",
+    "eval_envs",
+)
 NOT_THE_USERS = ("axiomrl", "axiomrl_ext", "__main__", NO_MODULE)
 
 
@@ -24,20 +35,41 @@ class Named(NamedTuple):
     files: set[Path]  # it, and all that it imports from there
 
 
+def naming_code(config: Config) -> list[str]:
+    """Its settings that can name code."""
+    return [*NAMING_CODE, *config.schedules]
+
+
 def paths_in(value: Any) -> list[str]:
     """The import paths in the value of a setting that names code."""
-    return list(value) if isinstance(value, tuple | list) else [value] * bool(value)
+    paths: list[str] = []
+
+    def note(path: str) -> str:
+        paths.append(path)
+        return path
+
+    with_each_path(value, note)
+    return paths
 
 
 def with_each_path(value: Any, change: Callable[[str], str]) -> Any:
     """That value with each of them changed."""
+    if isinstance(value, Schedule):
+        return value if value.points else Schedule(change(value.text))
+    if isinstance(value, dict):  # eval_envs
+        named = {
+            name: each
+            for name, each in value.items()
+            if isinstance(each, dict) and isinstance(each.get("env"), str)
+        }
+        return value | {name: each | {"env": change(each["env"])} for name, each in named.items()}
     return [change(each) for each in value] if isinstance(value, tuple | list) else value and change(value)
 
 
 def named_code(config: Config) -> Iterator[Named]:
     """What its settings name, apart from what pip has installed."""
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    for name in NAMING_CODE:
+    for name in naming_code(config):
         for path in paths_in(getattr(config, name)):
             is_dotted = ":" not in path and name in ("wrappers", "extra_loss", "callbacks")
             where = path.rpartition("." if is_dotted else ":")[0]

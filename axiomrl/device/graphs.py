@@ -64,6 +64,10 @@ class Graphed:
                 return graph.run(tensors)
         return self._function(inputs, *arguments)
 
+    def forget(self) -> None:
+        """Has the next call capture afresh, since the function has changed."""
+        self._graphs.clear()
+
     def _add_graph(self, key: Hashable, inputs: Any, arguments: tuple[Hashable, ...]) -> "_Graph | None":
         """Leaves the state as it was."""
         own = tree_map_only(Tensor, lambda each: each.to(self._device, copy=True), inputs)

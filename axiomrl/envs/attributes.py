@@ -26,6 +26,16 @@ def set_attributes(env: Any, attributes: dict[str, Any]) -> None:
             _warn_once(type(layer).__name__, name)
 
 
+def get_attribute(env: Any, name: str) -> Any:
+    """From where `set_attributes` would put it. A tensor comes to the CPU."""
+    layer = next((each for each in layers_of(env) if _owns(each, name)), None)
+    core = getattr(env, "unwrapped", env)
+    if layer is None and not hasattr(core, "get_attr"):
+        raise AttributeError(f"{type(core).__name__} and its wrappers have no attribute {name!r}")
+    value = core.get_attr(name)[0] if layer is None else getattr(layer, name)
+    return value.detach().cpu() if hasattr(value, "detach") else value
+
+
 def layers_of(env: Any) -> Iterator[Any]:
     """The env's wrappers from the outside in, and then the env itself."""
     with suppress(AttributeError):

@@ -1,45 +1,42 @@
 """What a user's code sees of a run while it trains, and what it may change."""
 
 from collections.abc import Callable
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from axiomrl.config.settings import Config
-from axiomrl.shared.counters import RECENT_EPISODES
-from axiomrl.shared.mailbox import Mailbox
+from axiomrl.config.imports import import_object
+from axiomrl.errors import SettingsError
+from axiomrl.experiment.live_run import LiveRun
+from axiomrl.shared.counters import RECENT_EPISODES, Tally, add_to_tally, has_crossed
+from axiomrl.storage.evaluations import score_of
 
 Metrics = dict[str, Any]
 
 
-class LiveRun:
-    """A run's `dir`, its resolved `config` and its `steps` so far. In `on_end`, `status` is the summary's."""
-
-    def __init__(self, folder: Path, config: Config, steps: int, mailbox: Mailbox) -> None:
-        self.dir, self.config, self.steps, self.stopping = folder, config, steps, False
-        self.status = "running"
-        self._mailbox, self._numbers = mailbox, count()
-        self._attributes: dict[str, tuple[int, Any]] = {}
-
-    def stop(self) -> None:
-        """Has the run save and finish."""
-        self.stopping = True
-
-    def set_env_attr(self, name: str, value: Any) -> None:
-        """Sets it on every training env before that env's next rollout, and on any that is rebuilt."""
-        attributes = self._attributes | {name: (next(self._numbers), value)}
-        self._mailbox.put(attributes)
-        self._attributes = attributes
-
-
 class Callback:
-    """Override any of these. They are called in the process and thread that called `train`."""
+    """Override any of these. They are called in the process and thread that called `train`.
+
+    Set `every_steps` to have `on_steps` called, and `every_episodes` for `on_episodes`.
+    """
+
+    every_steps: int | None = None
+    every_episodes: int | None = None
 
     def on_start(self, run: LiveRun) -> None:
         """Before any env is made, also when a run resumes."""
 
     def on_report(self, run: LiveRun, metrics: Metrics) -> None:
         """With each line of metrics.jsonl."""
+
+    def on_steps(self, run: LiveRun) -> None:
+        """After each update that passes a multiple of `every_steps`."""
+
+    def on_episodes(self, run: LiveRun, episodes: Metrics) -> None:
+        """Once at least `every_episodes` new ones have ended, with their number and their means.
+
+        The keys are `episodes`, `episode_return`, `episode_length` and `info/KEY`. If this sets an env
+        attribute, later calls count only episodes that began after the envs had it.
+        """
 
     def on_checkpoint(self, run: LiveRun, path: Path) -> None:
         """Copy the file if you want to keep it: later ones replace it."""
@@ -64,7 +61,65 @@ class Reports(Callback):
         self._function(run, metrics)
 
 
+def as_callback(given: Any) -> Callback:
+    """From a Callback or a function, or the import path of either or of a Callback class."""
+    found = import_object(given) if isinstance(given, str) else given
+    if isinstance(given, str) and isinstance(found, type) and issubclass(found, Callback):
+        found = found()
+    if isinstance(found, type) or not (isinstance(found, Callback) or callable(found)):
+        raise SettingsError("each callback must be a function, or an instance of axiomrl.Callback")
+    return found if isinstance(found, Callback) else Reports(found)
+
+
+class Triggers:
+    """Counts the steps and the episodes for one callback."""
+
+    def __init__(self, callback: Callback, steps: int) -> None:
+        self._callback, self._steps = callback, steps
+        self._tally: Tally = {}
+        self._oldest = 0  # the number of the env attribute that an episode must have begun with
+
+    @staticmethod
+    def are_needed(callback: Callback) -> bool:
+        """Raises SettingsError for a hook that would never be called."""
+        needed = False
+        for unit in ("steps", "episodes"):
+            every, hook = getattr(callback, f"every_{unit}"), f"on_{unit}"
+            if getattr(type(callback), hook) is not getattr(Callback, hook):
+                needed = True
+                if not isinstance(every, int | float) or not every >= 1:
+                    raise SettingsError(
+                        f"{type(callback).__name__} has {hook}, so its every_{unit} must be 1 or more"
+                    )
+        return needed
+
+    def __call__(self, run: LiveRun, tallies: dict[int, Tally]) -> None:
+        """After an update."""
+        callback, before, self._steps = self._callback, self._steps, run.steps
+        if has_crossed(before, run.steps, callback.every_steps):
+            callback.on_steps(run)
+        for began, tally in tallies.items():
+            add_to_tally(self._tally, tally if began >= self._oldest else {})
+        ended = self._tally.get("episode_return", (0, 0))[1]
+        if callback.every_episodes and ended >= callback.every_episodes:
+            means = {name: total / count for name, (total, count) in self._tally.items()}
+            self._tally, newest = {}, run._orders.newest
+            callback.on_episodes(run, {"episodes": ended, **means})
+            self._oldest = run._orders.newest if run._orders.newest > newest else self._oldest
+
+
+class StopAtScore(Callback):
+    """What `--eval-target` does."""
+
+    def on_evaluation(self, run: LiveRun, result: Metrics) -> None:
+        metric = run.config.eval_metric
+        if score_of(result, metric) >= score_of({metric.removeprefix("-"): run.config.eval_target}, metric):
+            run.stop()
+
+
 class StopAtReturn(Callback):
+    """What `--target-return` does."""
+
     def __init__(self, target: float) -> None:
         self._target = target
 

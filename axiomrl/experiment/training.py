@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -13,20 +13,22 @@ from typing import Any
 from axiomrl.config.describing import describe_code
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
-from axiomrl.errors import SettingsError
-from axiomrl.experiment.callbacks import Callback, LiveRun, OnReport, Reports, StopAtReturn
-from axiomrl.experiment.playing.evaluator import Evaluator
+from axiomrl.experiment.callbacks import Callback, OnReport, StopAtReturn, StopAtScore, Triggers, as_callback
+from axiomrl.experiment.live_run import LiveRun
+from axiomrl.experiment.notebook import notebook_progress
+from axiomrl.experiment.playing.evaluator import Evaluator, in_brief
 from axiomrl.experiment.preparing.layering import combined
 from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.experiment.signals import Interruption
 from axiomrl.runtime.runner import Runner
 from axiomrl.runtime.serial import StuckError
-from axiomrl.shared.mailbox import Mailbox
-from axiomrl.shared.messages import Evaluated, News, Report, Started
+from axiomrl.shared.messages import Evaluated, News, Report, Started, Updated
+from axiomrl.shared.orders import OrderBox
 from axiomrl.storage.checkpoints import Checkpoints
 from axiomrl.storage.evaluations import Evaluations
 from axiomrl.storage.folder import RunFolder, status_of, write_atomically
 from axiomrl.storage.metrics import MetricsLog
+from axiomrl.storage.steering import save_steering
 from axiomrl.storage.summary import Run, standing_at, write_summary, write_trace
 
 log = logging.getLogger(__name__)
@@ -36,20 +38,30 @@ EVALUATION_POLL_SECONDS = 0.05
 
 def train(
     config: Config | str | os.PathLike[str] | None = None,
-    callbacks: Iterable[Callback | OnReport] | Callback | OnReport = (),
+    callbacks: Iterable[Callback | OnReport | str] | Callback | OnReport | str = (),
     **settings: Any,
 ) -> Run:
     """Trains until `total_steps`, `max_seconds` or `target_return`, or resumes the run in `run_dir`.
 
     `config` is a Config, a preset's name or a file; `settings` override it. A function among `callbacks` is
-    called as `Callback.on_report` is. Raises SettingsError if the run cannot start, and RunError if it fails.
+    called as `Callback.on_report` is, and an import path goes to the setting of that name.
+
+    Raises SettingsError if the run cannot start, and RunError if it fails.
     A stop signal, or an exception in a callback, takes its usual effect once the run is saved.
     """
-    listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
-    if any(isinstance(each, type) or not (isinstance(each, Callback) or callable(each)) for each in listed):
-        raise SettingsError("each callback must be a function, or an instance of axiomrl.Callback")
+    listed = (
+        list(callbacks) if isinstance(callbacks, Iterable) and not isinstance(callbacks, str) else [callbacks]
+    )
+    if paths := [each for each in listed if isinstance(each, str)]:
+        settings, listed = (
+            settings | {"callbacks": paths},
+            [each for each in listed if not isinstance(each, str)],
+        )
+    for each in listed:
+        Triggers.are_needed(as_callback(each))
     with Training(combined(config, settings)) as training:
         training.describe_code(listed)
+        listed += notebook_progress(training.config)
         run = training.run(*listed)
     if training.interruption.signal:
         signal.raise_signal(training.interruption.signal)
@@ -73,10 +85,14 @@ class Training(ExitStack):
         if self._evaluator:
             self.callback(self._evaluator.close)
 
-        self._env_attributes = Mailbox()
-        self._live = LiveRun(self._hold.path, config, self.latest.steps, self._env_attributes)
+        self._orders = OrderBox()
+        self._live = LiveRun(self._hold.path, config, self.latest.steps, self._orders, setup.steered)
+        self._saved_steps = self.latest.steps
         self._runner: Runner | None = None
-        self._callbacks: list[Callback] = [load_feature("wandb")()] if config.wandb else []
+        self._wandb = load_feature("wandb")() if config.wandb else None
+        self._callbacks: list[Callback] = [self._wandb] if self._wandb else []
+        self._callbacks += setup.callbacks + [StopAtScore()] * (config.eval_target is not None)
+        self._triggers: dict[int, Triggers] = {}  # by the ids of their callbacks
         if config.target_return is not None:
             self._callbacks.append(StopAtReturn(config.target_return))
         self._error: Exception | None = None
@@ -89,7 +105,10 @@ class Training(ExitStack):
 
     def run(self, *callbacks: Callback | OnReport) -> Run:
         """Trains, and writes the summary however that ends."""
-        self._callbacks += [each if isinstance(each, Callback) else Reports(each) for each in callbacks]
+        self._callbacks += map(as_callback, callbacks)
+        following = filter(Triggers.are_needed, self._callbacks)
+        self._triggers = {id(each): Triggers(each, self.latest.steps) for each in following}
+        self._live._order(follows_updates=bool(self._triggers))
         with self.interruption.listening(self.config.serial, self._ask_to_stop):
             try:
                 self._tell("on_start")
@@ -102,6 +121,9 @@ class Training(ExitStack):
             finally:
                 self._write_outcome()
                 self._tell("on_end")
+                self._metrics.amend(self._live._take_logged())
+                if self.setup.planned and self._saved_steps > self.setup.start.counters.steps:
+                    self._save_steering()
         if self._error:
             raise self._error
         return self.latest
@@ -124,8 +146,9 @@ class Training(ExitStack):
     def _train(self) -> None:
         setup = self.setup
         if setup.planned:
-            shared = (self.latest.steps, self._env_attributes, setup.simulator)
+            shared = (self.latest.steps, self._orders, setup.simulator)
             self._runner = Runner(setup.planned, setup.job, self._observe, self._should_stop, *shared)
+            self._live._prompt_envs = self._runner.prompt_envs
             self._runner.run()
         if self._evaluator and not (self.interruption() or self._error):
             self._evaluator.offer(self.latest.steps, last=True)
@@ -149,9 +172,15 @@ class Training(ExitStack):
             if self.config.dataset:  # it has no episodes but those of its evaluations
                 event.metrics["episode_return"] = self.latest.episode_return
                 totals = totals._replace(episode_return=self.latest.episode_return)
+            event.metrics.update(self._live._take_logged())
             self._metrics.write(event.metrics)
             self.latest = replace(self.latest, **totals._asdict())
-            self._tell("on_report", event.metrics)
+            self._tell_of_report(event.metrics)
+        elif isinstance(event, Updated):
+            self._live.steps = event.steps
+            for callback in self._callbacks.copy():
+                if triggers := self._triggers.get(id(callback)):
+                    self._call(callback, triggers, event.tallies)
         elif isinstance(event, Evaluated):
             assert self._evaluator
             self._evaluator.record(event.steps, event.episodes)
@@ -159,36 +188,54 @@ class Training(ExitStack):
             if self._evaluator:
                 self._evaluator.offer(event.steps)
             self._tell("on_checkpoint", Checkpoints(RunFolder(self._hold.path)).of_step(event.steps))
+            self._saved_steps = event.steps
+            self._save_steering()
         self._take_evaluations()
 
     def _start_from(self, steps: int) -> None:
         """Takes the record back to the checkpoint that the learner has loaded."""
         self._metrics.continue_from(steps)
         with suppress(OSError):  # a full disk is named by the metrics
-            Evaluations(self._hold.folder, self.setup.job.changes).go_back_to(steps)
+            Evaluations(self._hold.folder, self.setup.job.changes, self.config.eval_metric).go_back_to(steps)
         if self._evaluator:
             self._evaluator.start_from(steps)
 
     def _take_evaluations(self) -> None:
         for result in self._evaluator.results() if self._evaluator and not self.interruption() else ():
-            log.info(
-                "Evaluation at step %s: return %s.", f"{result['steps']:,}", f"{result['mean_return']:,.2f}"
-            )
-            self._metrics.add_scalars(int(result["steps"]), {"eval_return": result["mean_return"]})
+            log.info("Evaluation at step %s: %s.", f"{result['steps']:,}", in_brief(result, self.config))
+            further = {f"eval/{name}": each for name, each in result.items() if "/" in name}
+            self._metrics.add_scalars(int(result["steps"]), {"eval_return": result["mean_return"], **further})
             if self.config.dataset:
                 self.latest = replace(self.latest, episode_return=result["mean_return"])
             self._tell("on_evaluation", result)
 
-    def _tell(self, hook: str, *what: Any) -> None:
-        """The first exception stops the run, and is raised once that is saved."""
+    def _save_steering(self) -> None:
+        try:
+            save_steering(self._hold.folder, self._saved_steps, self._live._steered())
+        except Exception as error:  # a full disk, or a state that cannot be pickled
+            log.warning("Could not save what callbacks have set, and run.state: %s.", error)
+
+    def _tell_of_report(self, metrics: dict[str, Any]) -> None:
+        """What a callback logs goes into that line, and on to the callbacks after it."""
         self._live.steps, self._live.dir = self.latest.steps, self._hold.path
-        for callback in list(self._callbacks):
-            try:
-                with self.interruption.in_callback():
-                    getattr(callback, hook)(self._live, *what)
-            except StuckError:
-                log.warning("Leaving out a callback that holds the stop up.")
-                self._callbacks.remove(callback)
-            except Exception as error:
-                self._error = self._error or error
-                self._live.stop()
+        for callback in sorted(self._callbacks, key=lambda each: each is self._wandb):
+            self._call(callback, callback.on_report, metrics)
+            metrics.update(logged := self._live._take_logged())
+            self._metrics.amend(logged)
+
+    def _tell(self, hook: str, *what: Any) -> None:
+        self._live.steps, self._live.dir = self.latest.steps, self._hold.path
+        for callback in self._callbacks.copy():
+            self._call(callback, getattr(callback, hook), *what)
+
+    def _call(self, callback: Callback, hook: Callable[..., object], *what: Any) -> None:
+        """The first exception stops the run, and is raised once that is saved."""
+        try:
+            with self.interruption.in_callback():
+                hook(self._live, *what)
+        except StuckError:
+            log.warning("Leaving out a callback that holds the stop up.")
+            self._callbacks.remove(callback)
+        except Exception as error:
+            self._error = self._error or error
+            self._live.stop()

@@ -23,7 +23,7 @@ class Learner:
         trainer, progress = self._trainer, self.progress
         with progress.meter:
             before = trainer.gradient_steps
-            measured = trainer.update(batch.tensors, progress.share, progress.should_stop)
+            measured = trainer.update(batch.tensors, progress.begin_update(), progress.should_stop)
             progress.count(batch.steps, trainer.gradient_steps - before)
             trainer.after_update(batch.episodes, progress.counters)
             self._source.publish(progress.counters.version, trainer.weights)

@@ -19,7 +19,7 @@ class OfflineLearner:
         trainer, progress = self._trainer, self.progress
         with progress.meter:
             before = trainer.gradient_steps
-            measured = trainer.update(self._dataset, progress.share, progress.should_stop)
+            measured = trainer.update(self._dataset, progress.begin_update(), progress.should_stop)
             made = trainer.gradient_steps - before
             progress.count(made * self._rows, made)
             statistics = trainer.review(measured)

@@ -9,6 +9,7 @@ import numpy as np
 from axiomrl.config.files import spelled_keys
 from axiomrl.config.imports import import_algorithm
 from axiomrl.config.own_settings import settings_of
+from axiomrl.config.schedules import Schedule
 from axiomrl.config.settings import Config, LearningSettings
 from axiomrl.errors import SettingsError, nearest
 
@@ -57,8 +58,12 @@ class Range:
 def ranges_of(config: Config) -> list[Range]:
     around = {name: getattr(config, name) for name in ("lr", "entropy_weight")}
     usual = {
-        name: [value / DEFAULT_SPREAD, value * DEFAULT_SPREAD] for name, value in around.items() if value
+        name: [value / DEFAULT_SPREAD, value * DEFAULT_SPREAD]
+        for name, value in around.items()
+        if value and name not in config.schedules
     }
+    for name in config.schedules.keys() & spelled_keys(config.population_ranges).keys():
+        raise SettingsError(f"population_ranges: {name} has a schedule, so members cannot vary it")
     try:
         return [
             _range(config.algo, *pair) for pair in spelled_keys(config.population_ranges or usual).items()
@@ -74,4 +79,6 @@ def _range(algo: str, name: str, ends: Any) -> Range:
     if not (isinstance(ends, list) and len(ends) == 2):
         raise ValueError(f"{name} must be [lowest, highest], not {ends!r}")
     low, high = sorted(getattr(Config(algo=algo, **{name: end}), name) for end in ends)
+    if isinstance(low, Schedule) or isinstance(high, Schedule):
+        raise ValueError(f"the ends of {name} must be numbers, not {ends!r}")
     return Range(name, low, high, isinstance(low, int))

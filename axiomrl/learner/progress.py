@@ -8,7 +8,7 @@ from typing import NamedTuple
 from axiomrl.config.settings import Config
 from axiomrl.learner.reports import Reporter
 from axiomrl.shared.counters import Counters, EpisodeSummary, has_crossed
-from axiomrl.shared.messages import Event, Fault, Finished, Saved, Started
+from axiomrl.shared.messages import Event, Fault, Finished, Saved, Started, Updated
 from axiomrl.shared.telemetry import Meter, Telemetry
 
 log = logging.getLogger(__name__)
@@ -22,6 +22,8 @@ class Hooks(NamedTuple):
     stopping: Callable[[], bool]  # whether to stop between two updates
     interrupting: Callable[[], bool]  # whether to cut an update short
     evaluate: Callable[[int], object] = id  # is told the steps of each checkpoint, once that is announced
+    steer: Callable[[float], dict[str, float]] = lambda _: {}  # is told the share of the run before an update
+    is_followed: Callable[[], bool] = bool  # whether to announce every update
 
 
 class Progress:
@@ -41,12 +43,18 @@ class Progress:
         self._reporter = Reporter(counters, telemetry, config.frame_skip)
         self._saved_at, self._steps_before = monotonic(), counters.steps
         self._first_version = counters.version
+        self._steered: dict[str, float] = {}
         hooks.emit(Started(counters.totals))
 
     @property
     def share(self) -> float:
         """Of the run's steps, that have been made."""
         return self.counters.steps / self._config.total_steps
+
+    def begin_update(self) -> float:
+        """Brings the settings up to date, and returns `share`."""
+        self._steered = self._hooks.steer(self.share)
+        return self.share
 
     @property
     def done(self) -> bool:
@@ -84,6 +92,9 @@ class Progress:
             cause = f"the loss or its gradient was NaN or infinite {where}"
             self._hooks.emit(Fault(cause, "Those gradient steps were skipped."))
         self._reporter.record(statistics)
+        if self._hooks.is_followed():
+            tallies, self.counters.episodes.tallies = self.counters.episodes.tallies, {}
+            self._hooks.emit(Updated(self.counters.steps, tallies))
         if self._checkpoint_is_due():
             self._save_if_possible()
         elif self._reporter.due:
@@ -124,4 +135,4 @@ class Progress:
 
     def _report(self) -> None:
         if self._reporter.has_news:
-            self._hooks.emit(self._reporter.report(self._metrics()))
+            self._hooks.emit(self._reporter.report(self._metrics() | self._steered))

@@ -164,6 +164,10 @@ class ActorCriticPolicy(Policy):
 
     def forward(self, batch: Tensors) -> PolicyOutput:
         """Evaluates rows [T, B, ...]. With recurrence, they are trajectories from the state in row 0."""
+        return self.with_features(batch)[0]
+
+    def with_features(self, batch: Tensors) -> tuple[PolicyOutput, Tensor]:
+        """As `forward`, and also what the actor's head is given, [T, B, size]."""
         rows = {name: batch[name].flatten(0, 1) for name in (*self.layout.fields, "action")}
         parts = self.prepare(rows)
         features = self.actor.unroll(parts, batch)
@@ -175,7 +179,10 @@ class ActorCriticPolicy(Policy):
         else:
             *outputs, value = project(features, [*self.head.layers, self.value_head])
         log_prob, entropy = self.head.judge(outputs, rows.get(MASK_KEY), rows["action"])
-        return PolicyOutput(*(each.reshape(batch["final"].shape) for each in (log_prob, entropy, value)))
+        shape = batch["final"].shape
+        return PolicyOutput(
+            *(each.reshape(shape) for each in (log_prob, entropy, value))
+        ), features.unflatten(0, shape)
 
     def further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
         return [self.critic.step(parts, rows)[1]] if self.critic else []

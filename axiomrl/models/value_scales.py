@@ -34,7 +34,9 @@ class ReturnNormalizer(Normalizer):
         """Narrows it to what recent rewards allow, and then forgets its past. Rewards of 0 tell nothing."""
         top = largest(torch.where(valid, rewards, 0).abs().amax())
         self.peak.copy_(torch.where(top > 0, torch.maximum(top, PEAK_DECAY * self.peak), self.peak))
-        limit = torch.where(self.peak > 0, self.peak / max(1 - gamma, 1 / LONGEST_HORIZON), math.inf)
+        limit = torch.where(
+            self.peak > 0, (self.peak / (1 - gamma)).minimum(self.peak * LONGEST_HORIZON), math.inf
+        )
         self.count *= torch.maximum(self.mean.abs(), self.std) <= SLACK * limit
         self.mean.clamp_(-SLACK * limit, SLACK * limit)
         self.std.clamp_(max=SLACK * limit)

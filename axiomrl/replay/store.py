@@ -134,7 +134,7 @@ class Replay:
         """
         rings, places = self.rings, self._priorities.draw(uniform)
         reward, at = rings["reward"][places], rings["next"][places]
-        discount = torch.full_like(reward, gamma)
+        discount = torch.ones_like(reward).mul_(gamma)
         for _ in range(n_step - 1):
             following = rings["next"][at]
             moves = following != NO_NEXT

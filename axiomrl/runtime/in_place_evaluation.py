@@ -11,7 +11,9 @@ from axiomrl.storage.checkpoints import Checkpoint
 
 def evaluates_in_learner(config: Config) -> bool:
     """Another env is evaluated as usual, in a process of its own."""
-    return bool(config.simulator and config.eval_every) and not (config.eval_env or config.eval_env_kwargs)
+    return bool(config.simulator and config.eval_every) and not (
+        config.eval_env or config.eval_env_kwargs or config.eval_envs
+    )
 
 
 class InPlaceEvaluation:

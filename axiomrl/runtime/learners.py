@@ -9,11 +9,13 @@ import torch
 from axiomrl.learner.loop import Learner
 from axiomrl.learner.offline import OfflineLearner
 from axiomrl.learner.progress import Hooks, Progress
+from axiomrl.learner.steering import Steering
 from axiomrl.runtime.in_place_evaluation import InPlaceEvaluation, evaluates_in_learner
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.messages import Event
+from axiomrl.shared.orders import OrderReader
 from axiomrl.sources.base import BatchSource
 from axiomrl.sources.simulator import SimulatorSource
 from axiomrl.storage.datasets import read_dataset
@@ -37,6 +39,10 @@ def build_learner(
     # Several learners could not agree on a moment to stop at.
     interrupting = stopping if config.learners == 1 else bool
     hooks = Hooks(emit, bool if rank else partial(job.save, trainer, counters), stopping, interrupting)
+    reader = OrderReader(pipeline.orders)
+    hooks = hooks._replace(
+        steer=Steering(config, trainer, reader), is_followed=lambda: reader.orders.follows_updates
+    )
     if config.simulator:
         seed_globals(pipeline.seed(Stream.GLOBALS, rank))
         policies = [each.policy for each in trainer.algorithms]

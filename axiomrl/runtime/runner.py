@@ -11,8 +11,8 @@ from axiomrl.runtime.serial import SerialHost
 from axiomrl.runtime.supervisor import Host, Supervisor
 from axiomrl.runtime.trace import trace_of
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
-from axiomrl.shared.mailbox import Mailbox
 from axiomrl.shared.messages import Finished, News, Saved
+from axiomrl.shared.orders import OrderBox
 
 
 class Runner:
@@ -29,7 +29,7 @@ class Runner:
         observe: Callable[[News], None],
         interrupted: Callable[[], bool],
         steps: int,
-        env_attributes: Mailbox | None = None,
+        orders: OrderBox | None = None,
         simulator: Any = None,
     ) -> None:
         self._simulator = simulator
@@ -39,7 +39,7 @@ class Runner:
             observe,
             interrupted,
         )
-        self._supervisor = Supervisor(blueprint, self._make_host, (steps,), env_attributes)
+        self._supervisor = Supervisor(blueprint, self._make_host, (steps,), orders)
         self.recoveries, self._saved_steps = self._supervisor.recoveries, steps
         self._deadline: float | None = None
         self._finished = False
@@ -63,6 +63,17 @@ class Runner:
         """Has the learner save at once, whatever this thread is doing. A signal handler calls it."""
         if self._supervisor.host:
             self._supervisor.pipeline.telemetry.ask_to_stop()
+
+    def prompt_envs(self) -> bool:
+        """Has the first env look at its orders. Returns False if none is there to answer."""
+        host, config = self._supervisor.host, self._config
+        if config.ray or config.dataset or host is None:
+            return False
+        if isinstance(host, ProcessHost):
+            return host.prompt_envs(bool(config.simulator))
+        if (orders := self._supervisor.pipeline.orders) and orders.attend:
+            orders.attend()
+        return False
 
     def _make_host(self, pipeline: Pipeline, starting_up: bool) -> Host:
         simulator, self._simulator = self._simulator, None  # a later pipeline builds its own

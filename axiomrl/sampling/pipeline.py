@@ -16,9 +16,9 @@ from axiomrl.envs.outages import Patience
 from axiomrl.envs.source import EnvSource
 from axiomrl.models.numpy_policy.policy import NumpyPolicy
 from axiomrl.sampling.plan import Plan
-from axiomrl.shared.mailbox import Mailbox
 from axiomrl.shared.memory import block_size, stacked
 from axiomrl.shared.opponents import Opponents
+from axiomrl.shared.orders import OrderBox
 from axiomrl.shared.slots import Slots, trajectory_fields
 from axiomrl.shared.telemetry import Telemetry
 from axiomrl.shared.weights import Weights
@@ -90,7 +90,7 @@ class Pipeline:
         self,
         blueprint: Blueprint,
         salt: tuple[int, ...] = (),
-        env_attributes: Mailbox | None = None,
+        orders: OrderBox | None = None,
         is_rebuilt: bool = False,
     ) -> None:
         self.config, self.plan, self.source = blueprint.config, blueprint.plan, blueprint.source
@@ -104,7 +104,7 @@ class Pipeline:
         self.telemetry = Telemetry(
             len(plan.workers), plan.inferences, max(plan.stagings, config.learners), config.profile
         )
-        self.env_attributes = env_attributes  # name: (how many were set before it, value)
+        self.orders = orders
         self._salt, self._is_rebuilt = salt, is_rebuilt
 
     @property

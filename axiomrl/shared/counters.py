@@ -8,11 +8,28 @@ from axiomrl.envs.batch import Episode
 from axiomrl.envs.policy_map import PolicyMap
 
 RECENT_EPISODES = 100
+Tally = dict[str, tuple[float, int]]  # a metric's sum over some episodes, and over how many
 
 
 def has_crossed(before: int, now: int, every: int | None) -> bool:
     """Whether a multiple of `every` steps lies after `before`, and no later than `now`."""
     return every is not None and before // every < now // every
+
+
+def add_to_tally(tally: Tally, more: Tally) -> None:
+    """Adds the episodes of `more`."""
+    for name, (total, count) in more.items():
+        before = tally.get(name, (0.0, 0))
+        tally[name] = before[0] + total, before[1] + count
+
+
+def tally_of(episode: Episode) -> Tally:
+    """Of that one alone."""
+    own = {"episode_return": episode.episode_return, "episode_length": episode.length}
+    return {
+        name: (value, 1)
+        for name, value in (own | {f"info/{key}": each for key, each in episode.info.items()}).items()
+    }
 
 
 @dataclass
@@ -26,6 +43,7 @@ class EpisodeSummary:
     info_counts: dict[str, int] = field(default_factory=dict)
     policies: dict[str, "EpisodeSummary"] = field(default_factory=dict)  # where there are several
     games: dict[int, tuple[int, float]] = field(default_factory=dict)  # opponent: count, sum of scores
+    tallies: dict[int, Tally] = field(default_factory=dict)  # by the newest env attribute as they began
 
     @classmethod
     def of(cls, episodes: list[Episode]) -> "EpisodeSummary":
@@ -58,6 +76,8 @@ class EpisodeSummary:
         """Leaves out the games, which are of use only while they are fresh."""
         for name, own in later.policies.items():
             self.policies.setdefault(name, EpisodeSummary()).add(own)
+        for began, tally in later.tallies.items():
+            add_to_tally(self.tallies.setdefault(began, {}), tally)
         self.count += later.count
         self.returns = (self.returns + later.returns)[-RECENT_EPISODES:]
         self.lengths = (self.lengths + later.lengths)[-RECENT_EPISODES:]

@@ -37,19 +37,3 @@ class Mailbox:
         content = self._block["content"].tobytes()
         memory_fence()
         return (stamp, pickle.loads(content)) if self._block["stamp"].item() == stamp else None
-
-
-class AttributeReader:
-    """Of a mailbox that holds env attributes, as name: (how many were set before it, value)."""
-
-    def __init__(self, mailbox: Mailbox | None) -> None:
-        self._mailbox, self._stamp, self._newest = mailbox, 0, -1
-
-    def fresh(self) -> dict[str, Any]:
-        """Those that were set since the last call."""
-        if not (self._mailbox and (news := self._mailbox.news(self._stamp))):
-            return {}
-        self._stamp, numbered = news
-        fresh = {name: value for name, (at, value) in numbered.items() if at > self._newest}
-        self._newest = max(at for at, _ in numbered.values())
-        return fresh

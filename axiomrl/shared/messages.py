@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from axiomrl.envs.batch import Episode
 from axiomrl.errors import EnvError, RunError, SettingsError
-from axiomrl.shared.counters import EpisodeSummary, Totals
+from axiomrl.shared.counters import EpisodeSummary, Tally, Totals
 
 MAX_TRACEBACK_CHARS = 16_000  # so that a fault fits one datagram
 PIPELINE_REBUILT = "The pipeline is being rebuilt from the newest checkpoint."
@@ -48,6 +48,14 @@ class Started:
 class Report:
     totals: Totals
     metrics: dict[str, Any]  # one line of metrics.jsonl
+
+
+@dataclass(frozen=True)
+class Updated:
+    """The learner has made an update. It says so only if a callback counts steps or episodes."""
+
+    steps: int
+    tallies: dict[int, Tally]  # of the episodes in its batch, as an EpisodeSummary has them
 
 
 @dataclass(frozen=True)
@@ -109,5 +117,5 @@ class FaultError(RunError):
         self.fault = fault
 
 
-News = Started | Report | Saved | Evaluated
+News = Started | Updated | Report | Saved | Evaluated
 Event = News | Finished | Fault

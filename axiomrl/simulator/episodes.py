@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from axiomrl.envs.policy_map import PolicyMap
-from axiomrl.shared.counters import RECENT_EPISODES, EpisodeSummary
+from axiomrl.shared.counters import RECENT_EPISODES, EpisodeSummary, Tally
 from axiomrl.simulator.infos import Infos
 
 
@@ -59,6 +59,24 @@ def summarize(totals: Totals, infos: Infos, policy_map: PolicyMap) -> EpisodeSum
         agents = [place for place, own in enumerate(roles) if own == role]
         summary.policies[name] = _summary(totals, infos, totals.whole & (member_of_env == member), agents)
     return summary
+
+
+def tallies_of(totals: Totals, infos: Infos, began: Tensor, now: int) -> dict[int, Tally]:
+    """Of the rollout's episodes, by the number of the newest env attribute as they began.
+
+    `began` [N] has that of the episodes under way before the rollout, and is brought up to date.
+    """
+    numbers = torch.where(totals.whole.cumsum(0) == 1, began, now)
+    began.masked_fill_(totals.whole.any(0), now)
+    tallies = {}
+    for number in numbers[totals.whole].unique().tolist():
+        counted = totals.whole & (numbers == number)
+        (sums, counts), count = infos.sums(counted), int(counted.sum())
+        tallies[number] = {
+            "episode_return": (float(totals.returns.mean(2)[counted].sum()), count),
+            "episode_length": (float(totals.lengths[counted].sum()), count),
+        } | {f"info/{key}": (total, counts[key]) for key, total in sums.items()}
+    return tallies
 
 
 def _summary(totals: Totals, infos: Infos, counted: Tensor, agents: slice | list[int]) -> EpisodeSummary:

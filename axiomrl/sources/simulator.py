@@ -15,11 +15,11 @@ from axiomrl.envs.batch import Episode, close_quietly
 from axiomrl.models.policy import Policy
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.counters import EpisodeSummary
-from axiomrl.shared.mailbox import AttributeReader
+from axiomrl.shared.orders import OrderReader
 from axiomrl.shared.telemetry import READY
 from axiomrl.simulator.acting import Acting
 from axiomrl.simulator.calls import Calls
-from axiomrl.simulator.episodes import Totals, summarize
+from axiomrl.simulator.episodes import Totals, summarize, tallies_of
 from axiomrl.simulator.playing import ROLLOUT, play_episodes
 from axiomrl.simulator.rollouts import Meters, Rollouts
 from axiomrl.simulator.stagger import Stagger
@@ -51,7 +51,12 @@ class SimulatorSource:
         acting = Acting(source.policy_map, policies, columns, config.cuda_graphs, algorithm)
         self._rollouts = self._rollouts_of(acting, config.rollout)
         self._trajectories = Trajectories(self._rollouts, pipeline.plan.batch_columns // config.learners)
-        self._stagger, self._attributes = Stagger(self._env), AttributeReader(pipeline.env_attributes)
+        self._stagger, self._orders = Stagger(self._env), OrderReader(pipeline.orders)
+        if pipeline.orders and config.serial:
+            pipeline.orders.attend = self._take_orders
+        self._began = torch.zeros(
+            self._envs, dtype=torch.int64, device=acting.device
+        )  # as `tallies_of` takes it
         self._episodes: list[EpisodeSummary] = []
         self._version, self._needs_reset = 0, True
 
@@ -85,6 +90,8 @@ class SimulatorSource:
 
     def close(self) -> None:
         """Closes the simulator."""
+        if not self._rank:  # callbacks may yet ask, about the last report
+            self._orders.answer(self._env, anyway=True)
         close_quietly(self._env)
 
     def evaluate(self, policies: Sequence[Policy], should_stop: Callable[[], bool]) -> list[Episode]:
@@ -116,9 +123,10 @@ class SimulatorSource:
         """What is done to the simulator between two rollouts."""
         if self._rollouts.is_under_way and not self._needs_reset:
             return
-        with self._calls.calling():
-            set_attributes(self._env, self._attributes.fresh())
+        self._take_orders()
+        self._rollout_began = self._orders.applied
         if self._needs_reset:
+            self._began.fill_(self._rollout_began)
             self._needs_reset = False
             self._rollouts.reset(self._next_seed())
             if self._pipeline.config.stagger:
@@ -127,9 +135,17 @@ class SimulatorSource:
             if (moved := self._stagger.apply()) is not None:
                 self._rollouts.episodes.cut(moved)
 
+    def _take_orders(self) -> None:
+        with self._calls.calling():
+            set_attributes(self._env, self._orders.fresh_attributes())
+            if not self._rank:
+                self._orders.answer(self._env)
+
     def _take(self, totals: Totals) -> None:
         rollouts = self._rollouts
         self._episodes.append(summarize(totals, rollouts.infos, self._pipeline.source.policy_map))
+        if self._orders.orders.follows_updates:
+            self._episodes[-1].tallies = tallies_of(totals, rollouts.infos, self._began, self._rollout_began)
         if self._stagger.is_due:
             self._stagger.note_lengths(totals.lengths * (totals.whole & ~rollouts.terminated[1:]))
         self._trajectories.add(totals.lengths, self._version)

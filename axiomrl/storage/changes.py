@@ -9,7 +9,7 @@ from axiomrl.config.settings import Config
 # A score from before a change of one of these says nothing beside one from after it.
 OF_THE_TASK = {"env_kwargs", "wrappers", "dataset"}
 OF_ITS_CODE = {"code of env", "code of wrappers"}
-OF_EVALUATION = {"eval_env", "eval_env_kwargs", "code of eval_env"}
+OF_EVALUATION = {"eval_env", "eval_env_kwargs", "code of eval_env", "eval_envs", "code of eval_envs"}
 
 
 class Change(TypedDict):

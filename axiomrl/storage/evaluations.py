@@ -1,8 +1,9 @@
 """A run's evaluations, and the best.pt that they choose."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.checkpoints import Checkpoints
@@ -11,10 +12,17 @@ from axiomrl.storage.folder import RunFolder, read_lines, write_atomically, writ
 Result = dict[str, float]
 
 
+def score_of(result: Mapping[str, Any], metric: str) -> float:
+    """Higher is better, so a metric with a - before it is negated. One that is missing is the worst."""
+    value = result.get(metric.removeprefix("-"))
+    return -math.inf if value is None else -value if metric.startswith("-") else value
+
+
 class Evaluations:
     """Only the scores on the run's present task count. After a change of it, a line says `task_began`."""
 
-    def __init__(self, folder: RunFolder, changes: Sequence[Change]) -> None:
+    def __init__(self, folder: RunFolder, changes: Sequence[Change], metric: str = "mean_return") -> None:
+        self._metric = metric
         self._folder, self.checkpoints = folder, Checkpoints(folder)
         began = task_began(changes, evaluated=True)
         self._mark = {"task_began": began} if began >= 0 else {}
@@ -23,7 +31,9 @@ class Evaluations:
         """By steps."""
         lines = (line for line in read_lines(self._folder.evaluations) if "mean_return" in line)
         own = self._mark.get("task_began")
-        return {line["steps"]: line["mean_return"] for line in lines if line.get("task_began") == own}
+        return {
+            line["steps"]: score_of(line, self._metric) for line in lines if line.get("task_began") == own
+        }
 
     def waiting(self) -> list[Path]:
         """The copies of the checkpoints that are still to be evaluated, the oldest first."""

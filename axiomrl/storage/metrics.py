@@ -21,10 +21,14 @@ class MetricsLog:
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._events, self._warned = folder, None, False
+        self._last: tuple[int, dict[str, Any]] | None = (
+            None  # where the latest line begins, and what it holds
+        )
 
     def continue_from(self, steps: int) -> None:
         """Drops what lies beyond these steps, since the weights that it describes are gone."""
         self.close()
+        self._last = None
         with self._surviving_a_full_disk():
             with self._folder.metrics.open("ab+") as file:
                 file.seek(0)
@@ -35,14 +39,26 @@ class MetricsLog:
             self._add_event(step=steps + 1 if steps else 0, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, metrics: dict[str, Any]) -> None:
-        with self._surviving_a_full_disk():
+        """Adds a line."""
+        self._put(metrics, None)
+        self.add_scalars(metrics["steps"], _known(metrics))
+
+    def amend(self, more: dict[str, Any]) -> None:
+        """Adds to the latest line, if this start has written one."""
+        if more and self._last:
+            start, metrics = self._last
+            self._put(metrics | more, start)
+            self.add_scalars(metrics["steps"], _known(more))
+
+    def _put(self, metrics: dict[str, Any], start: int | None) -> None:
+        self._last = None
+        with self._surviving_a_full_disk(), self._folder.metrics.open("ab", buffering=0) as file:
             line = json.dumps(metrics).encode() + b"\n"
-            with self._folder.metrics.open("ab", buffering=0) as file:
-                length = file.tell()
-                if file.write(line) != len(line):
-                    file.truncate(length)
-        known = {name: value for name, value in metrics.items() if value is not None and name != "steps"}
-        self.add_scalars(metrics["steps"], known)
+            length = file.tell() if start is None else file.truncate(min(start, file.tell()))
+            if file.write(line) == len(line):
+                self._last = length, dict(metrics)
+            else:
+                file.truncate(length)
 
     def add_scalars(self, steps: int, scalars: dict[str, float]) -> None:
         """To TensorBoard alone."""
@@ -79,3 +95,7 @@ def _length_up_to(lines: Iterator[bytes], steps: int) -> int:
         if line.endswith(b"\n") and (parsed := parsed_line(line)) and parsed["steps"] <= steps:
             kept = length
     return kept
+
+
+def _known(metrics: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if value is not None and name != "steps"}

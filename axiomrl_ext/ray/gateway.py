@@ -63,7 +63,7 @@ class Dispatcher:
         self._failures: Counter[str] = Counter()  # since its last delivery
         self._started = count()
         self._version = -1
-        self._attributes: tuple[int, Any] = (0, None)
+        self._orders: tuple[int, Any] = (0, None)
         self._census_due = 0.0
         self._empty_since: float | None = None
 
@@ -134,12 +134,12 @@ class Dispatcher:
             log.info("Node %s joins, with %g CPUs.", name, cpus)
 
     def _ask(self, node: _Sampling) -> None:
-        weights, mailbox = self._pipeline.weights, self._pipeline.env_attributes
+        weights, mailbox = self._pipeline.weights, self._pipeline.orders
         if weights.latest != self._version:
             self._version = weights.read(weights.latest, values := np.empty(weights.size, np.float32))
             self._weights = ray.put(values)
-        self._attributes = (mailbox and mailbox.news(self._attributes[0])) or self._attributes
-        node.request = node.actor.sample.remote(self._version, self._weights, self._attributes[1])
+        self._orders = (mailbox and mailbox.news(self._orders[0])) or self._orders
+        node.request = node.actor.sample.remote(self._version, self._weights, self._orders[1])
 
     def _take_delivery(self) -> None:
         if not self._nodes:

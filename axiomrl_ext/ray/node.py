@@ -16,7 +16,7 @@ import numpy as np
 from axiomrl.config.imports import SHIPPED_CODE, taken_from_script
 from axiomrl.envs.layout import Arrays
 from axiomrl.shared.counters import EpisodeSummary
-from axiomrl.shared.mailbox import Mailbox
+from axiomrl.shared.orders import OrderBox
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class Node:
         script, blueprint, job = pickle.loads(orders)
         vars(sys.modules["__main__"]).update(script)
         taken_from_script.update(script)
-        self._attributes, self._busy = Mailbox(), dict[str, float]()
-        self._sampler = BatchSampler(_placed_here(blueprint, columns, cpus), job, salt, self._attributes)
+        self._orders, self._busy = OrderBox(), dict[str, float]()
+        self._sampler = BatchSampler(_placed_here(blueprint, columns, cpus), job, salt, self._orders)
 
-    def sample(self, version: int, weights: np.ndarray, env_attributes: Any) -> Delivery:
-        if env_attributes:
-            self._attributes.put(env_attributes)
+    def sample(self, version: int, weights: np.ndarray, orders: Any) -> Delivery:
+        if orders:
+            self._orders.put(orders)
         batch, episodes = self._sampler.next_batch(version, weights), EpisodeSummary()
         for each in batch.episodes:
             episodes.add(each)

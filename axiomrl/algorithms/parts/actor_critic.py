@@ -10,10 +10,12 @@ from torch import Tensor
 
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.algorithms.parts.compiling import fastest
+from axiomrl.algorithms.parts.diagnostics import diagnose
+from axiomrl.algorithms.parts.extra_loss import ExtraLoss
 from axiomrl.algorithms.parts.losses import kl_estimate
+from axiomrl.algorithms.parts.minibatches import side_by_side, single_rows, whole_trajectories
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import Targets, clip_rewards
-from axiomrl.config.imports import import_object
 from axiomrl.config.settings import Config
 from axiomrl.device.collectives import summed
 from axiomrl.device.compiled import Function
@@ -36,14 +38,13 @@ class ActorCritic(Algorithm):
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
         turn_dropout_off(policy)  # its noise would be taken for a change of the policy
-        self.optimizer = Optimizer(policy, settings)
+        self.optimizer = Optimizer(policy, self.settings)
         device = self.device
         self._shuffler = torch.Generator(device if device.type == "cuda" else "cpu")
-        self._extra_loss = import_object(settings.extra_loss) if settings.extra_loss else None
-        weights = {"policy_loss": 1, "value_loss": settings.value_weight, "entropy": -settings.entropy_weight}
-        weights |= {"extra_loss": 1} if self._extra_loss else {}
-        self._loss_weights = torch.tensor(list(weights.values()), dtype=torch.float32, device=device)
-        self._statistics = (*weights, "kl", "gradient_norm")
+        self._extra_loss = ExtraLoss(settings.extra_loss) if settings.extra_loss else None
+        self._extra_names: list[str] = []
+        weights = [1, self.settings.value_weight, -self.settings.entropy_weight]
+        self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=device)
         self._should_stop: Callable[[], bool] = bool
         self._by_shape: dict[torch.Size, Function] = {}
 
@@ -73,21 +74,55 @@ class ActorCritic(Algorithm):
 
         An override can change the batch first, or train networks of its own with `descend`.
         """
-        measured, settings = [], self.settings
+        settings = self.settings
         if settings.normalize_returns and isinstance(self.policy.returns, ReturnNormalizer):
             rewards = clip_rewards(batch["reward"], settings.reward_clip)
             self.policy.returns.bound(rewards, batch["valid"], settings.gamma)
-        for minibatch in self._minibatches(dict(batch)):
-            means, loss, *gradients = self._fastest_gradients(minibatch)
-            norm = self.optimizer.apply(loss, gradients)
-            measured.append(torch.cat([*summed(means), norm.unsqueeze(0)]))
-            if self._should_stop():
-                break
+        statistics = self._epochs(dict(batch))
         # Last, so that the ratios above compare policies that normalise alike.
         self.policy.observe(batch)
+        if gaussian := getattr(self.policy.head, "gaussian", None):
+            statistics["action_std"] = gaussian.log_std.detach().exp().mean()
+        return statistics
+
+    def _epochs(self, batch: Tensors) -> Tensors:
+        """Makes the gradient steps, and returns the means of their statistics."""
+        measured: list[Tensor] = []
+        seen, kl_stop = [], self.settings.kl_stop
+        goes_on = [torch.ones((), device=self.device)]  # under kl_stop: 1 for each step that counts
+        for minibatch in self._minibatches(batch):
+            means, rows, loss, *gradients = self._fastest_gradients(minibatch)
+            (means,) = summed(means)
+            if kl_stop is not None and measured:
+                goes_on.append(goes_on[-1] * ~(means[-1] > kl_stop))
+                if self.device.type == "cpu" and not self._graphed_update.is_on and not goes_on[-1]:
+                    break
+                gradients = list(
+                    torch._foreach_mul(gradients, goes_on[-1])
+                )  # a gradient of 0 changes nothing
+            norm = self.optimizer.apply(loss, gradients)
+            measured.append(torch.cat([means, norm.unsqueeze(0)]))
+            seen.append(rows)
+            if self._should_stop():
+                break
         by_step = torch.stack(measured)
-        skipped = (~by_step[:, -1].isfinite()).sum().float()
-        return dict(zip(self._statistics, by_step.mean(0), strict=True)) | {"skipped_steps": skipped}
+        statistics = {"skipped_steps": (~by_step[:, -1].isfinite()).sum().float()}
+        means = by_step.mean(0)
+        if kl_stop is not None:
+            counted = torch.stack(goes_on[: len(by_step)])
+            means = counted @ by_step / counted.sum()
+            statistics["epochs_made"] = counted.sum() / self.settings.minibatches
+        names = ("policy_loss", "value_loss", "entropy", *self._extra_names, "kl", "gradient_norm")
+        diagnosed = diagnose(seen, self.settings.minibatches, self.settings.clip)
+        return dict(zip(names, means, strict=True)) | statistics | diagnosed
+
+    def _use_settings(self, settings: Config) -> None:
+        super()._use_settings(settings)
+        self.optimizer.settings = settings
+
+    def _forget_recordings(self) -> None:
+        super()._forget_recordings()
+        self._by_shape.clear()
 
     def review(self, statistics: dict[str, float]) -> None:
         self.optimizer.adapt(statistics["kl"])
@@ -115,7 +150,7 @@ class ActorCritic(Algorithm):
 
     @cached_property
     def _graphed_update(self) -> Graphed:
-        code = [self, self.policy, self._private, *filter(None, [self._extra_loss])]
+        code = [self, self.policy, self._private, *([self._extra_loss.function] if self._extra_loss else [])]
         return self._graphed(
             self._measured_update, "the update", [self.optimizer, *self._optimizers], [], code
         )
@@ -166,57 +201,55 @@ class ActorCritic(Algorithm):
         shape = minibatch["valid"].shape
         if shape not in self._by_shape:
             fields: dict[str, object] = {name: (each.shape, each.dtype) for name, each in minibatch.items()}
-            self._by_shape[shape] = fastest(self, self._gradients, lambda: self.retuned()._gradients, fields)
+            self._by_shape[shape] = fastest(self, self._gradients, self._twin, fields, self._steered)
         return self._by_shape[shape](minibatch)
 
+    def _twin(self) -> Function:
+        """`_gradients` of an equal algorithm that has nothing to it that a pickle could not hold."""
+        twin = type(self)(self.policy, self.settings.model_copy(update=dict.fromkeys(self._steered, 1.0)))
+        twin._steered, twin.settings = self._steered, self.settings
+        return twin._gradients
+
     def _gradients(self, minibatch: Tensors) -> list[Tensor]:
-        """The statistics, the loss, and its gradient by each parameter."""
-        output = self.policy(minibatch)
+        """The statistics, what `diagnose` takes, the loss, and its gradient by each parameter."""
+        extra = self._extra_loss
+        output, features = (
+            self.policy.with_features(minibatch)
+            if extra and extra.takes_features
+            else (self.policy(minibatch), None)
+        )
         if "return" not in minibatch:  # whole trajectories, whose targets need no forward pass of their own
             minibatch = self._with_targets(minibatch, output)
         valid, log_ratio = minibatch["valid"], _log_ratio(minibatch, output)
+        terms = extra.terms(self.policy, minibatch, output, features) if extra else {}
+        self._extra_names = self._extra_names or list(terms)
+        if terms.keys() != set(self._extra_names):
+            raise ValueError(
+                f"the extra loss must always give the same terms, not {list(terms)} after {self._extra_names}"
+            )
         per_row = torch.stack(
             [
                 -self.objective(log_ratio, minibatch["advantage"]),
                 0.5 * (output.value - minibatch["return"]).square(),
                 output.entropy,
-                *self._extra_terms(minibatch, output),
+                *(terms[name] for name in self._extra_names),
                 kl_estimate(log_ratio.detach()),
             ]
         )
         means = share_of_mean(per_row, valid)
-        loss = means[:-1].dot(self._loss_weights)
-        return [means.detach(), loss.detach(), *self.optimizer.gradients(loss)]
+        loss = means[:3].dot(self._weights_now())
+        loss = loss + means[3:-1].sum() if terms else loss
+        rows = torch.stack([log_ratio.detach(), output.value.detach(), minibatch["return"], valid])
+        return [means.detach(), rows, loss.detach(), *self.optimizer.gradients(loss)]
 
-    def _extra_terms(self, minibatch: Tensors, output: PolicyOutput) -> list[Tensor]:
-        if self._extra_loss is None:
-            return []
-        term, rows = self._extra_loss(self.policy, minibatch, output), output.value.shape
-        if not isinstance(term, Tensor) or term.shape not in ((), rows):
-            found = tuple(term.shape) if isinstance(term, Tensor) else type(term).__name__
-            raise ValueError(f"the extra loss must be a scalar tensor or one of {tuple(rows)}, not {found}")
-        return [term.expand(rows)]
+    def _weights_now(self) -> Tensor:
+        """Of the policy's loss, the value's and the entropy."""
+        if not self._steered.keys() & {"value_weight", "entropy_weight"}:
+            return self._loss_weights
+        one = self._loss_weights[0]
+        return torch.stack([one, one * self.settings.value_weight, -one * self.settings.entropy_weight])
 
 
 def _log_ratio(batch: Tensors, output: PolicyOutput) -> Tensor:
     """Of the current policy to the one that acted; 0 on rows that are not valid."""
     return torch.where(batch["valid"], output.log_prob - batch["log_prob"], 0).clamp(max=LOG_RATIO_LIMIT)
-
-
-def side_by_side(batch: Tensors, count: int) -> Iterator[Tensors]:
-    """Minibatches [T + 1, B / count, ...] of neighbouring columns, which take no copy."""
-    for pieces in zip(*(values.tensor_split(count, 1) for values in batch.values()), strict=True):
-        yield dict(zip(batch, pieces, strict=True))
-
-
-def whole_trajectories(batch: Tensors, count: int, order: Tensor) -> Iterator[Tensors]:
-    """Minibatches [T + 1, B / count, ...], for an order of the B columns."""
-    for columns in order.tensor_split(count):
-        yield {name: values.index_select(1, columns) for name, values in batch.items()}
-
-
-def single_rows(batch: Tensors, count: int, order: Tensor) -> Iterator[Tensors]:
-    """Minibatches [1, T * B / count, ...], for an order of rows that leaves out the last."""
-    flat = {name: values[:-1].flatten(0, 1) for name, values in batch.items()}
-    for rows in order.tensor_split(count):
-        yield {name: values.index_select(0, rows).unsqueeze(0) for name, values in flat.items()}

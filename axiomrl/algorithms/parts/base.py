@@ -13,12 +13,14 @@ from torch import Tensor, nn
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.config.imports import import_algorithm
 from axiomrl.config.settings import Config
+from axiomrl.config.steerable import scheduled_values
 from axiomrl.device.graphs import CHECKED_REPLAYS, Graphed
 from axiomrl.envs.layout import Fields, Layout
 from axiomrl.errors import SettingsError
 from axiomrl.models.policy import ActorCriticPolicy, Decision, Policy, Tensors
 
 Source = Literal["rollouts", "replay", "dataset"]
+READ_BY_THE_HOST = {"lr", "kl_target", "replay_ratio", "final_exploration"}
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -35,8 +37,10 @@ class Algorithm(ABC):
     network: ClassVar[type[Policy]] = ActorCriticPolicy
 
     def __init__(self, policy: Any, settings: Config) -> None:
-        self.policy, self.settings = policy, settings
+        self.policy, self._given = policy, settings
         self.device = next(policy.parameters()).device
+        self.settings = _at_the_start(settings)
+        self._steered: Tensors = {}  # settings that a graph or compiled code must read afresh each time
         self._optimizers: list[Optimizer] = []
         self._private = nn.ModuleList()  # networks that the policy does not hold
         self._followed: list[Tensor] = []
@@ -113,7 +117,12 @@ class Algorithm(ABC):
     @torch.no_grad()
     def move_targets(self) -> None:
         """Makes one step of Polyak averaging for every target network, with `--target-rate` as tau."""
-        torch._foreach_lerp_(self._following, self._followed, self.settings.target_rate)
+        rate: Any = self.settings.target_rate
+        torch._foreach_lerp_(
+            self._following,
+            self._followed,
+            [rate] * len(self._followed) if isinstance(rate, Tensor) else rate,
+        )
 
     def descend(self, optimizer: Optimizer, loss: Tensor, **statistics: Tensor) -> None:
         """Makes one gradient step on a scalar loss. The means of the statistics are reported by name."""
@@ -121,9 +130,30 @@ class Algorithm(ABC):
         for name, value in statistics.items():
             self._measured[name].append(value.detach())
 
+    def steer(self, values: dict[str, float]) -> None:
+        """Changes settings between two updates. In `settings`, those that the device reads become tensors."""
+        on_device = {name: value for name, value in values.items() if name not in READ_BY_THE_HOST}
+        if new := on_device.keys() - self._steered.keys():
+            self._steered |= {name: torch.zeros((), device=self.device) for name in sorted(new)}
+            self._forget_recordings()
+        for name, value in on_device.items():
+            self._steered[name].fill_(value)
+        self._use_settings(self.settings.model_copy(update=values | self._steered))
+
+    def _use_settings(self, settings: Config) -> None:
+        self.settings = settings
+        for optimizer in self._optimizers:
+            optimizer.settings = settings
+
+    def _forget_recordings(self) -> None:
+        """Drops its graphs, which hold the settings as they were."""
+        for each in vars(self).values():
+            if isinstance(each, Graphed):
+                each.forget()
+
     def retuned(self, **settings: Any) -> Self:
         """One that trains the same policy with other settings, and has yet to be given a state."""
-        return type(self)(self.policy, self.settings.replace(**settings))
+        return type(self)(self.policy, self._given.replace(**settings))
 
     def state_dict(self) -> dict[str, Any]:
         """All that a checkpoint keeps of it."""
@@ -162,6 +192,14 @@ class Algorithm(ABC):
         measured = {name: torch.stack(values) for name, values in self._measured.items()}
         self._measured.clear()
         return measured
+
+
+def _at_the_start(settings: Config) -> Config:
+    """With a plain number for each schedule. One for lr takes the place of the linear fall."""
+    values: dict[str, Any] = scheduled_values(settings, 0)
+    if "lr" in values and settings.lr_schedule == "linear":
+        values["lr_schedule"] = "constant"
+    return settings.model_copy(update=values) if values else settings
 
 
 def find_algorithm(name: str) -> type[Algorithm]:

@@ -6,8 +6,17 @@ from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config, LearningSettings, ModelSettings
 from axiomrl.device.compiled import Compiled, Function
 from axiomrl.device.graphs import OUR_CODE
+from axiomrl.device.staging import Tensors
 
-OF_THE_OPTIMIZER = {"optimizer", "lr", "lr_schedule", "kl_target", "max_grad_norm", "max_policy_lag"}
+OF_THE_OPTIMIZER = {
+    "optimizer",
+    "lr",
+    "lr_schedule",
+    "kl_target",
+    "kl_stop",
+    "max_grad_norm",
+    "max_policy_lag",
+}
 IN_THE_LOSS = {*ModelSettings.model_fields, *LearningSettings.model_fields} - OF_THE_OPTIMIZER
 
 
@@ -27,14 +36,26 @@ def obstacles(algorithm: type[Algorithm], settings: Config) -> dict[str, bool]:
 
 
 def fastest(
-    algorithm: Algorithm, gradients: Function, twin: Callable[[], Function], fields: dict[str, object]
+    algorithm: Algorithm,
+    gradients: Function,
+    twin: Callable[[], Function],
+    fields: dict[str, object],
+    steered: Tensors,
 ) -> Function:
-    """For minibatches with such `fields`. A serial run repeats exactly, so it compiles only if asked."""
+    """For minibatches with such `fields`, and settings of which some are `steered`.
+
+    A serial run repeats exactly, so it compiles only if asked.
+    """
     settings, policy = algorithm.settings, algorithm.policy
     is_wanted = not settings.serial if settings.compile is None else settings.compile
     if not is_wanted or algorithm.device.type != "cpu" or any(obstacles(type(algorithm), settings).values()):
         return gradients
-    identity = repr((type(algorithm), settings.model_dump(include=IN_THE_LOSS), policy.layout, fields))
+    fixed = settings.model_dump(include=IN_THE_LOSS - steered.keys())
+    identity = repr((type(algorithm), fixed, [*steered], policy.layout, fields))
     return Compiled(
-        gradients, twin, [*policy.parameters(), *policy.buffers()], identity, bool(settings.compile)
+        gradients,
+        twin,
+        [*policy.parameters(), *policy.buffers(), *steered.values()],
+        identity,
+        bool(settings.compile),
     )

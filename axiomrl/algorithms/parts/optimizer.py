@@ -19,7 +19,7 @@ class Optimizer:
     """Calls torch's fused Adam as a function: the class imports torch's compiler, which doubles start-up."""
 
     def __init__(self, model: nn.Module, settings: Config) -> None:
-        self._settings = settings
+        self.settings = settings
         self._parameters: list[Tensor] = [each for each in model.parameters() if each.requires_grad]
         device = self._parameters[0].device
         self._means = [torch.zeros_like(each) for each in self._parameters]
@@ -50,16 +50,16 @@ class Optimizer:
 
     def schedule(self, progress: float) -> None:
         """Sets the rate for an update that starts at this share of the run."""
-        remaining = max(0.0, 1 - progress) if self._settings.lr_schedule == "linear" else 1.0
-        self.lr = self._settings.lr * self._kl_factor * remaining
+        remaining = max(0.0, 1 - progress) if self.settings.lr_schedule == "linear" else 1.0
+        self.lr = self.settings.lr * self._kl_factor * remaining
 
     def adapt(self, kl: float) -> None:
         """Steers the kl schedule by the divergence that an update reached."""
-        if self._settings.lr_schedule != "kl":
+        if self.settings.lr_schedule != "kl":
             return
-        if kl > 2 * self._settings.kl_target:
+        if kl > 2 * self.settings.kl_target:
             self._kl_factor = max(self._kl_factor / KL_STEP, LOWEST_KL_FACTOR)
-        elif kl < self._settings.kl_target / 2:
+        elif kl < self.settings.kl_target / 2:
             self._kl_factor = min(self._kl_factor * KL_STEP, HIGHEST_KL_FACTOR)
 
     def step(self, loss: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ class Optimizer:
         ]
         with torch.no_grad():
             norm = torch.linalg.vector_norm(torch.stack([*torch._foreach_norm(gradients), loss - loss]))
-            excess, is_skipped = (norm / self._settings.max_grad_norm).clamp(min=1), (norm / norm).isnan()
+            excess, is_skipped = (norm / self.settings.max_grad_norm).clamp(min=1), (norm / norm).isnan()
             lists = self._parameters, gradients, self._means, self._squares, self._counts
             if any(self._of_muon):
                 weights, slopes, momenta = (list(compress(each, self._of_muon)) for each in lists[:3])
@@ -109,6 +109,6 @@ class Optimizer:
             own.copy_(value)
         for mean, count in compress(zip(self._means, self._counts, strict=True), self._of_adam):
             mean.mul_(count > 0)  # Muon's momentum, with no squares to match, would give Adam a huge step
-        if self._settings.lr_schedule == "kl":
+        if self.settings.lr_schedule == "kl":
             self._kl_factor = state["kl_factor"]
         self.steps = state["steps"]

@@ -18,7 +18,7 @@ class Targets(NamedTuple):
 
 def clip_rewards(rewards: Tensor, limit: float | None) -> Tensor:
     """Applies `--reward-clip`, if it is given."""
-    return rewards.clamp(-limit, limit) if limit else rewards
+    return rewards if limit is None else rewards.clamp(-limit, limit)
 
 
 def gae(rewards: Tensor, values: Tensor, valid: Tensor, gamma: float, lam: float) -> Targets:

@@ -1,6 +1,7 @@
 """Plays whole episodes with a run's policies, among themselves or against an opponent."""
 
 import itertools
+import re
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -35,7 +36,21 @@ def on_evaluation_env(config: Config) -> Config:
     )
 
 
+def evaluation_envs(config: Config) -> dict[str, Config]:
+    """The settings of each env that a run is evaluated on, by name. That of the first is empty."""
+    found = {"": on_evaluation_env(config)}
+    for name, kwargs in config.eval_envs.items():
+        if not re.fullmatch(r"\w[\w.-]*", name) or name in ("info", "policy") or not isinstance(kwargs, dict):
+            raise SettingsError(
+                f'--eval-envs maps names to kwargs, as {{"hard": {{"level": 3}}}} does; {name!r} does not fit'
+            )
+        own = dict(kwargs)
+        found[name] = on_evaluation_env(config.replace(eval_env=own.pop("env", None), eval_env_kwargs=own))
+    return found
+
+
 def summed_up(played: list[Episode], checkpoint: Checkpoint) -> dict[str, float]:
+    """An `info/KEY` is the mean over the episodes whose last info had it."""
     returns = [episode.episode_return for episode in played]
     result = {
         "mean_return": fmean(returns),
@@ -45,6 +60,9 @@ def summed_up(played: list[Episode], checkpoint: Checkpoint) -> dict[str, float]
         "steps": checkpoint.counters.steps,
         "seconds": checkpoint.counters.seconds,
     }
+    for key in dict.fromkeys(key for episode in played for key in episode.info):
+        name = f"info/{key}".encode(errors="backslashreplace").decode()
+        result[name] = fmean(episode.info[key] for episode in played if key in episode.info)
     if played[0].opponent:
         for name, score in {"win_rate": 1, "loss_rate": 0}.items():
             result[name] = fmean(episode.score == score for episode in played)

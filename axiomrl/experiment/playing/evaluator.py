@@ -16,7 +16,7 @@ import torch
 from axiomrl import linux
 from axiomrl.config.settings import Config
 from axiomrl.envs.batch import Episode
-from axiomrl.experiment.playing.evaluation import Opponent, evaluate, on_evaluation_env, summed_up
+from axiomrl.experiment.playing.evaluation import Opponent, evaluate, evaluation_envs, summed_up
 from axiomrl.runtime.in_place_evaluation import evaluates_in_learner
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.processes.channels import Inbox, Notices
@@ -40,7 +40,10 @@ class Evaluator:
 
     def __init__(self, job: TrainingJob, steps: int) -> None:
         self._config, self._offered = job.config, steps
-        self._evaluations, self._unevaluated = Evaluations(job.folder, job.changes), job.folder.unevaluated
+        self._evaluations, self._unevaluated = (
+            Evaluations(job.folder, job.changes, job.config.eval_metric),
+            job.folder.unevaluated,
+        )
         self._inbox, self._notices = Inbox(), Notices()
         self._child: Child | None = None
         self._has_skipped = False
@@ -156,14 +159,36 @@ def _serve(evaluations: Evaluations, config: Config, inbox: Inbox, notices: Noti
 def _work_off(evaluations: Evaluations, config: Config, beat: Callable[[object], object]) -> Iterator[Result]:
     while waiting := evaluations.waiting():
         if (steps := int((file := waiting[0]).stem)) not in evaluations.scores():
-            checkpoint = replace(Checkpoint.read(file), config=on_evaluation_env(config)).of_member()
-            beat(None)
-            # Against itself, a policy scores the same however good it is.
-            opponent: Opponent = "random" if config.self_play else None
-            played = evaluate(
-                checkpoint, config.eval_episodes, False, config.seed % 2**32, beat, opponent=opponent
-            )
-            evaluations.add(result := summed_up(played, checkpoint))
+            evaluations.add(result := _on_every_env(Checkpoint.read(file), config, beat))
             yield result
         evaluations.keep_if_best(steps, file.read_bytes())
         file.unlink()
+
+
+def _on_every_env(trained: Checkpoint, config: Config, beat: Callable[[object], object]) -> Result:
+    # Against itself, a policy scores the same however good it is.
+    opponent: Opponent = "random" if config.self_play else None
+    result: Result = {}
+    for name, settings in evaluation_envs(config).items():
+        checkpoint = replace(trained, config=settings).of_member()
+        beat(None)
+        played = evaluate(
+            checkpoint, config.eval_episodes, False, config.seed % 2**32, beat, opponent=opponent
+        )
+        own = summed_up(played, checkpoint)
+        result |= (
+            {f"{name}/{key}": own[key] for key in own if key not in ("steps", "seconds")} if name else own
+        )
+    return result
+
+
+def in_brief(result: Result, config: Config) -> str:
+    """The returns, and the metric that picks the best."""
+    metric = config.eval_metric.removeprefix("-")
+    shown = {"return": "mean_return"} | {name: f"{name}/mean_return" for name in config.eval_envs}
+    shown |= {} if metric in shown.values() else {metric: metric}
+    if metric not in result:
+        log.warning(
+            "--eval-metric %s is none of %s, so best.pt is merely the latest.", metric, ", ".join(result)
+        )
+    return ", ".join(f"{label} {result[key]:,.2f}" for label, key in shown.items() if key in result)

@@ -10,10 +10,10 @@ from axiomrl.config.imports import anchored
 from axiomrl.config.paths import expanded
 from axiomrl.config.presets import preset_names, read_preset
 from axiomrl.config.settings import Config, ModelSettings
-from axiomrl.config.user_code import NAMING_CODE, with_each_path
+from axiomrl.config.user_code import naming_code, with_each_path
 from axiomrl.envs.families import find_family
 from axiomrl.errors import SettingsError, nearest
-from axiomrl.experiment.preparing.trust import OF_TRAINING, vet_code
+from axiomrl.experiment.preparing.trust import of_training, vet_code
 from axiomrl.storage.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -78,9 +78,11 @@ def asked_for(given: Config) -> Config:
             )
         if given.no_code or RunFolder(file.parent).is_run:
             written = Config.stored(read_stored_settings(file))
-            vet_code(written, [name for name in OF_TRAINING if name not in settings], file, given.no_code)
+            vet_code(
+                written, [name for name in of_training(written) if name not in settings], file, given.no_code
+            )
         settings = Config.stored(read_settings(file, given)).replace(**settings).given() | {"config": None}
-    for name in settings.keys() & NAMING_CODE:
+    for name in settings.keys() & naming_code(Config.stored(settings)):
         settings[name] = with_each_path(settings[name], anchored)
     return Config.stored(settings)
 

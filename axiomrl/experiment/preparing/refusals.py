@@ -1,5 +1,7 @@
 """The settings that do not go together, each refused by name before anything starts."""
 
+import re
+
 from axiomrl.algorithms.parts.base import Algorithm, Source, find_algorithm
 from axiomrl.algorithms.parts.compiling import obstacles
 from axiomrl.config.settings import Config, flag
@@ -9,6 +11,7 @@ from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.shared.slots import trajectory_fields
 
+EVALUATED = ("mean_return", "std_return", "mean_length", "win_rate", "loss_rate")
 ADDED_LATER = (
     "valid",
     "column",
@@ -34,6 +37,18 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
         raise SettingsError(f"--dataset is for --algo {_those_that_learn_from('dataset')}, not {config.algo}")
     if (config.eval_env or config.eval_env_kwargs) and not config.eval_every:
         raise SettingsError("--eval-env and --eval-env-kwargs need --eval-every")
+    if (
+        config.eval_envs or config.eval_target is not None or config.eval_metric != "mean_return"
+    ) and not config.eval_every:
+        raise SettingsError("--eval-envs, --eval-metric and --eval-target need --eval-every")
+    envs = "|".join(["", *(re.escape(f"{name}/") for name in config.eval_envs)])
+    if not re.fullmatch(rf"-?({envs})({'|'.join(EVALUATED)}|(info|policy)/.+)", config.eval_metric):
+        raise SettingsError(
+            f"--eval-metric {config.eval_metric} is none of {', '.join(EVALUATED)} and info/KEY, "
+            "with or without the NAME/ of one of --eval-envs before it"
+        )
+    if config.dataset and "reward_clip" in config.schedules:
+        raise SettingsError("--reward-clip takes no schedule with --dataset, whose rewards are clipped once")
     if (config.init_parts or config.reopen_exploration) and not config.init_from:
         raise SettingsError("--init-parts and --reopen-exploration need --init-from")
     if config.history > 1 and config.frame_stack > 1:

@@ -12,11 +12,11 @@ from axiomrl.config.settings import Config, ModelSettings, PlacementSettings, fl
 from axiomrl.config.user_code import NAMING_CODE
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing import layering
-from axiomrl.experiment.preparing.trust import OF_TRAINING, vet_code
+from axiomrl.experiment.preparing.trust import of_training, vet_code
 from axiomrl.shared.counters import RECENT_EPISODES
 from axiomrl.storage.changes import OF_THE_TASK, Change, changes_between, changes_of_code, task_began
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
-from axiomrl.storage.evaluations import Evaluations
+from axiomrl.storage.evaluations import Evaluations, score_of
 from axiomrl.storage.folder import RunFolder, read_lines, status_of
 from axiomrl.storage.kept_code import recall_code
 
@@ -48,7 +48,7 @@ def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> 
     """What was asked for, over the edits of config.yaml, over the checkpoint's, if it may change."""
     then = checkpoint.config
     stored = Config.stored(then.model_dump() | _edits(folder, then))
-    unnamed = [name for name in OF_TRAINING if name not in asked.model_fields_set]
+    unnamed = [name for name in of_training(stored) if name not in asked.model_fields_set]
     vet_code(stored, unnamed, folder.path, asked.no_code)
     stored = stored.replace(algo=asked.algo) if asked.no_code and "algo" in asked.model_fields_set else stored
     config = layering.for_resumed_run(asked, stored)
@@ -131,9 +131,19 @@ def why_it_is_over(folder: RunFolder, checkpoint: Checkpoint, config: Config) ->
     steps, target = checkpoint.counters.steps, config.target_return
     if steps >= config.total_steps:
         return f"This run already has its {config.total_steps:,} steps; raise --total-steps to go on."
-    if target is None or status_of(folder) != "finished":
+    if status_of(folder) != "finished":
         return ""
     changes = [*checkpoint.changes, *changes_between(checkpoint.config, config, steps)]
+    if config.eval_target is not None:
+        metric = config.eval_metric.removeprefix("-")
+        enough = score_of({metric: config.eval_target}, config.eval_metric)
+        if any(
+            at <= steps and score >= enough
+            for at, score in Evaluations(folder, changes, config.eval_metric).scores().items()
+        ):
+            return f"This run has reached its {metric} of {config.eval_target:g}; change or clear --eval-target to go on."
+    if target is None:
+        return ""
     if config.eval_every:
         scores = Evaluations(folder, changes).scores()
     else:

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
@@ -10,10 +10,12 @@ from axiomrl.config.describing import fingerprints
 from axiomrl.config.extras import load_feature
 from axiomrl.config.imports import being_imported, import_object
 from axiomrl.config.settings import Config
+from axiomrl.config.steerable import scheduled_values, steerable
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
-from axiomrl.experiment.playing.evaluation import on_evaluation_env
+from axiomrl.experiment.callbacks import Callback, Triggers, as_callback
+from axiomrl.experiment.playing.evaluation import evaluation_envs
 from axiomrl.experiment.preparing import layering, limits
 from axiomrl.experiment.preparing.blueprint import blueprint_of
 from axiomrl.experiment.preparing.probing import probe, probe_only
@@ -28,6 +30,7 @@ from axiomrl.experiment.preparing.resuming import (
     why_it_is_over,
 )
 from axiomrl.experiment.preparing.trust import vet_code
+from axiomrl.experiment.preparing.unused import warn_of_unused
 from axiomrl.learner.pbt import Population
 from axiomrl.models.action_values import QPolicy
 from axiomrl.models.fitting import differences
@@ -38,6 +41,7 @@ from axiomrl.storage.datasets import read_dataset
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.holding import Hold
 from axiomrl.storage.kept_code import snapshot_of
+from axiomrl.storage.steering import Steered, load_steering
 from axiomrl.storage.summary import standing_at, write_summary
 
 log = logging.getLogger(__name__)
@@ -52,6 +56,8 @@ class Setup:
     job: TrainingJob
     start: Checkpoint
     simulator: Any = None  # as a Runner takes it
+    callbacks: list[Callback] = field(default_factory=list)  # those that the settings name
+    steered: Steered = field(default_factory=lambda: Steered({}, {}, {}))
 
     @property
     def blueprint(self) -> Blueprint:
@@ -77,9 +83,8 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     if folder and resumed and (reason := why_it_is_over(folder, resumed, config)):
         log.warning("%s", reason)
         hold, stored = Hold(folder, cleanup), resumed.config.replace(serial=config.serial, wandb=None)
-        return Setup(
-            hold, None, TrainingJob(stored, resumed.policy_map, hold.folder, resumed.changes), resumed
-        )
+        job = TrainingJob(stored, resumed.policy_map, hold.folder, resumed.changes)
+        return Setup(hold, None, job, resumed, steered=_steered_so_far(folder, resumed, config))
     if resumed:
         log.info("Resuming from step %s.", f"{resumed.counters.steps:,}")
     algorithm = find_algorithm(config.algo)
@@ -87,6 +92,11 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     limits.check_sizes(config)
     if config.extra_loss:
         import_object(config.extra_loss)
+    for progress in (0, 1):  # refuses a function whose values do not fit
+        scheduled_values(config, progress)
+    callbacks = [as_callback(path) for path in config.callbacks]
+    for callback in callbacks:
+        Triggers.are_needed(callback)
     if config.wandb:
         load_feature("wandb")
     cluster = load_feature("ray")(config.ray) if config.ray else None
@@ -105,6 +115,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     check_combination(config, algorithm, source.policy_map)
     if origin and (resumed or not config.init_parts):
         origin.check_fits(config.env, source.policy_map, critics_too=True)
+    warn_of_unused(config, asked, resumed.config if resumed else None, algorithm, source.policy_map)
     blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
     config = blueprint.config
     if config.population > 1:
@@ -126,7 +137,19 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
             job.save_settings()
         except OSError as error:
             raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
-    return Setup(hold, blueprint, job, start, simulator)
+    steered = _steered_so_far(folder, resumed, config) if resumed else Steered({}, {}, {})
+    return Setup(hold, blueprint, job, start, simulator, callbacks, steered)
+
+
+def _steered_so_far(folder: RunFolder, resumed: Checkpoint, config: Config) -> Steered:
+    """A setting that this start changes wins over the value that a callback gave it."""
+    steered = load_steering(folder, resumed.counters.steps, config.no_code)
+    kept = {
+        name: value
+        for name, value in steered.settings.items()
+        if getattr(config, name, None) == getattr(resumed.config, name) and name in steerable(config.algo)
+    }
+    return steered._replace(settings=kept)
 
 
 def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: Checkpoint | None) -> Config:
@@ -180,10 +203,10 @@ def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
 
 
 def _check_evaluation(config: Config, source: EnvSource) -> None:
-    if not (config.eval_env or config.eval_env_kwargs):
-        return
-    other, own = on_evaluation_env(config), source.policy_map
-    if found := differences(own, probe_only(other, own.agents).policy_map, config):
-        raise SettingsError(
-            f"the spaces of the evaluation env {other.env} differ from those of {config.env}: {found}"
-        )
+    own = source.policy_map
+    for name, other in evaluation_envs(config).items():
+        is_another = name or config.eval_env or config.eval_env_kwargs
+        if is_another and (found := differences(own, probe_only(other, own.agents).policy_map, config)):
+            raise SettingsError(
+                f"the spaces of the evaluation env {name or other.env} differ from those of {config.env}: {found}"
+            )

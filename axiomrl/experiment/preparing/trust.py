@@ -5,14 +5,13 @@ from collections.abc import Iterable
 
 from axiomrl.config.settings import Config, flag
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
+from axiomrl.config.user_code import naming_code, paths_in
 from axiomrl.envs.families import CallableFamily, EnvFamily, find_family
 from axiomrl.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
 OF_ENVS = ("env", "wrappers")
-# A dataset names an env of its own, and a cluster sends back pickles.
-OF_TRAINING = (*OF_ENVS, "encoder", "critic_encoder", "algo", "extra_loss", "eval_env", "dataset", "ray")
 OUR_ALGORITHMS = {
     f"axiomrl.algorithms{module}:{name.upper()}"
     for name in BUILT_IN_ALGORITHMS
@@ -20,12 +19,17 @@ OUR_ALGORITHMS = {
 }
 
 
+def of_training(config: Config) -> list[str]:
+    """The settings whose code training runs. A dataset names an env, and a cluster sends back pickles."""
+    return [*naming_code(config), "dataset", "ray"]
+
+
 def vet_code(config: Config, names: Iterable[str], whose: object, no_code: bool) -> None:
     """Says in one line what code those settings are about to run, or with `no_code` refuses it."""
     found = [
         f"{flag(name)} {each!r}"
         for name in names
-        for each in (config.wrappers if name == "wrappers" else [getattr(config, name)])
+        for each in paths_in(getattr(config, name))
         if each and not _is_ours(name, each)
     ]
     if found and no_code:
@@ -36,11 +40,11 @@ def vet_code(config: Config, names: Iterable[str], whose: object, no_code: bool)
 
 def _is_ours(name: str, value: str) -> bool:
     """A path that merely starts in this package is not, since its attributes lead to any other."""
-    if type(value) is not str or name in ("wrappers", "extra_loss", "dataset", "ray"):
+    if type(value) is not str or name in ("wrappers", "extra_loss", "callbacks", "dataset", "ray"):
         return type(value) is str and (name, value) == ("ray", "local")
     if ":" not in value:  # a built-in name, or a registered id
         return True
-    if name in ("env", "eval_env"):
+    if name in ("env", "eval_env", "eval_envs"):
         family = find_family(value, {})
         return not (isinstance(family, CallableFamily) or type(family) is EnvFamily)
     return name == "algo" and value in OUR_ALGORITHMS

@@ -54,6 +54,13 @@ class ProcessHost:
             self._events.close()
         return [*self._events.drain(), *faults]
 
+    def prompt_envs(self, are_the_learners: bool) -> bool:
+        """Wakes the first worker. Returns False if the envs have gone with the learner."""
+        if are_the_learners:
+            return self._learner.process.poll() is None
+        self._sampling.channels.inboxes[0].wake()
+        return True
+
     def stop(self) -> list[Event]:
         fatal = self._sampling.stop()
         if self._learner.was_killed:

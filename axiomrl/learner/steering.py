@@ -1,0 +1,36 @@
+"""Gives the algorithms the values of their schedules, and those that callbacks have set."""
+
+import torch
+
+from axiomrl.config.settings import Config
+from axiomrl.config.steerable import scheduled_values, steerable
+from axiomrl.device.collectives import from_first_rank
+from axiomrl.learner.trainer import Trainer
+from axiomrl.shared.orders import OrderReader
+
+
+class Steering:
+    """A value from a callback takes the place of that setting's schedule."""
+
+    def __init__(self, config: Config, trainer: Trainer, reader: OrderReader) -> None:
+        self._config, self._trainer, self._reader = config, trainer, reader
+        self._has_schedules = bool(config.schedules)
+
+    def __call__(self, progress: float) -> dict[str, float]:
+        """Before an update at that share of the run. Returns the values, as metrics."""
+        values = (
+            scheduled_values(self._config, progress) if self._has_schedules else {}
+        ) | self._reader.orders.settings
+        if (
+            self._config.learners > 1
+        ):  # each may have looked at another moment, and their weights must not part
+            names = list(steerable(self._config.algo))
+            own = torch.tensor([values.get(name, torch.nan) for name in names], dtype=torch.float64)
+            values = {
+                name: each.item()
+                for name, each in zip(names, from_first_rank(own), strict=True)
+                if not each.isnan()
+            }
+        for algorithm in self._trainer.algorithms if values else ():
+            algorithm.steer(values)
+        return {f"setting/{name}": value for name, value in values.items()}
