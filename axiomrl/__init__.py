@@ -15,9 +15,12 @@ if TYPE_CHECKING:
     from axiomrl.experiment.callbacks import Callback
     from axiomrl.experiment.live_run import LiveRun
     from axiomrl.experiment.playing.agent import Agent, load
+    from axiomrl.experiment.playing.scoring import evaluate
+    from axiomrl.experiment.plotting import plot
     from axiomrl.experiment.sampler import Sampler
     from axiomrl.experiment.training import train
     from axiomrl.storage.summary import Run
+    from axiomrl.storage.tables import read_metrics
 
 __all__ = [
     "Agent",
@@ -29,7 +32,10 @@ __all__ = [
     "RunError",
     "Sampler",
     "SettingsError",
+    "evaluate",
     "load",
+    "plot",
+    "read_metrics",
     "train",
 ]
 
@@ -43,7 +49,10 @@ _HOMES = {
     "RunError": "errors",
     "Sampler": "experiment.sampler",
     "SettingsError": "errors",
+    "evaluate": "experiment.playing.scoring",
     "load": "experiment.playing.agent",
+    "plot": "experiment.plotting",
+    "read_metrics": "storage.tables",
     "train": "experiment.training",
 }
 

@@ -62,9 +62,8 @@ class Search:
         trial = self._cut_off.pop(0) if self._cut_off else self._study.ask()
         self._running[trial.number] = trial
         self._rungs[trial.number] = len(self._study.trials[trial.number].intermediate_values)
-        return trial.number, {
-            name: _suggest(self._spec, trial, name, among) for name, among in self._spec.search.items()
-        }
+        searched = (self._spec.points | self._spec.search).items()
+        return trial.number, {name: _suggest(self._spec, trial, name, among) for name, among in searched}
 
     def prunes(self, trial: Trial) -> bool:
         return self._spec.prune and self._report(trial) and self._running[trial.number].should_prune()

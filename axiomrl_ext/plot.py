@@ -1,5 +1,6 @@
 """Draws learning curves: a panel for each env, and a line with a confidence band for each setting."""
 
+import io
 import math
 from itertools import cycle, product
 from pathlib import Path
@@ -17,6 +18,7 @@ from scipy import stats
 from axiomrl.errors import SettingsError
 from axiomrl.storage.curves import Curve, by_setting, grouped
 from axiomrl.storage.folder import replacing
+from axiomrl.storage.tables import Rows, write_csv
 
 POINTS, CONFIDENCE, MOST_COLUMNS = 200, 0.95, 3
 # Okabe and Ito's, which stay apart for the colour-blind.
@@ -34,24 +36,37 @@ STYLE: Any = {
 }
 
 
-def plot(curves: list[Curve], output: Path, metric: str, against: str) -> None:
-    if output.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise SettingsError(f"--output must be a picture, such as .png, .pdf or .svg, not {output.name}")
-    with matplotlib.rc_context(STYLE), replacing(output) as draft:
-        draw(curves, metric, against).savefig(draft, dpi=200, bbox_inches="tight")
+def plot(
+    curves: list[Curve], output: Path | None, metric: str, against: str, kind: str = "ci", ax: Any = None
+) -> Figure:
+    """Draws them, with that `kind` of band, and writes any `output`."""
+    suffix = output.suffix[1:].lower() if output else "png"
+    if suffix not in ("csv", *FigureCanvasBase.get_supported_filetypes()):
+        raise SettingsError(
+            f"--output must be a picture, such as .png, .pdf or .svg, or a .csv file, not {output}"
+        )
+    with matplotlib.rc_context(STYLE):
+        figure = draw(curves, metric, against, kind, ax)
+        if output and suffix == "csv":
+            write_csv(output, _rows(curves, against, kind))
+        elif output:
+            with replacing(output) as draft:
+                figure.savefig(draft, dpi=200, bbox_inches="tight")
+    return figure
 
 
-def draw(curves: list[Curve], metric: str, against: str) -> Figure:
+def draw(curves: list[Curve], metric: str, against: str, kind: str = "ci", ax: Any = None) -> Figure:
+    """With a panel for each env: those in `ax`, or those of a new figure."""
     envs, groups = list(grouped(curves, lambda curve: curve.env)), by_setting(curves)
-    columns = min(len(envs), MOST_COLUMNS)
-    rows = math.ceil(len(envs) / columns)
-    figure = Figure((4.4 * columns, 3.1 * rows), layout="constrained")
-    panels = {env: figure.add_subplot(rows, columns, place) for place, env in enumerate(envs, 1)}
+    given = _new_panels(len(envs)) if ax is None else list(np.ravel(ax))
+    if len(given) < len(envs):
+        raise SettingsError(f"the runs are of {len(envs)} envs, so ax must hold that many axes")
+    panels, figure = dict(zip(envs, given, strict=False)), given[0].figure
     keys = []
     for (label, own), (dashes, colour) in zip(groups.items(), cycle(product(("-", "--", ":"), COLOURS))):
         by_env = grouped(own, lambda curve: curve.env)
         for env, seeds in by_env.items():
-            _draw_setting(panels[env], seeds, against, colour, dashes)
+            _draw_setting(panels[env], seeds, against, kind, colour, dashes)
         counts = "/".join(map(str, sorted({len(seeds) for seeds in by_env.values()})))
         keys.append(
             Line2D([], [], color=colour, ls=dashes, label=f"{label} ({counts} seed{'s' * (counts != '1')})")
@@ -60,12 +75,40 @@ def draw(curves: list[Curve], metric: str, against: str) -> Figure:
         axes.set(title=env.rpartition(":")[2], ylabel=AXIS_NAMES.get(metric, metric))
         axes.set(xlabel="Steps" if against == "steps" else "Training time (s)", xlim=(0, None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.legend(handles=keys, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    if ax is None:
+        figure.legend(handles=keys, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    else:
+        given[0].legend(handles=[*given[0].get_legend_handles_labels()[0], *keys], frameon=False)
     return figure
 
 
-def band(seeds: list[Curve], against: str) -> tuple[np.ndarray, ...]:
-    """The grid, the mean, half of Student's interval for it, and how many runs reach each point."""
+def _new_panels(count: int) -> list[Any]:
+    columns = min(count, MOST_COLUMNS)
+    rows = math.ceil(count / columns)
+    figure = _Figure((4.4 * columns, 3.1 * rows), layout="constrained")
+    return [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """For a notebook, which shows only pyplot's figures by itself."""
+        self.savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
+        return picture.getvalue()
+
+
+def _rows(curves: list[Curve], against: str, kind: str) -> Rows:
+    names = (against, "mean", "low", "high", "seeds")
+    return [
+        {"label": label, "env": env}
+        | {name: None if math.isnan(each) else each for name, each in zip(names, point, strict=True)}
+        for label, own in by_setting(curves).items()
+        for env, seeds in grouped(own, lambda curve: curve.env).items()
+        for point in zip(*(each.tolist() for each in band(seeds, against, kind)), strict=True)
+    ]
+
+
+def band(seeds: list[Curve], against: str, kind: str = "ci") -> tuple[np.ndarray, ...]:
+    """The grid, the mean, the band's lower and upper edge, and how many runs reach each point."""
     lines = [(getattr(curve, against), curve.values) for curve in seeds]
     ends = [x[-1] for x, _ in lines]
     # From where every run has begun, or from the end of one that is over by then.
@@ -75,13 +118,16 @@ def band(seeds: list[Curve], against: str) -> tuple[np.ndarray, ...]:
     grid = np.union1d(longest[longest > start][:: math.ceil(len(longest) / POINTS)], [start, *ends])
     values = np.ma.masked_invalid([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in lines])
     counts = values.count(0)
-    error = values.std(0, ddof=1) / np.sqrt(counts) * stats.t.ppf((1 + CONFIDENCE) / 2, counts - 1)
-    return grid, values.mean(0).filled(np.nan), error.filled(np.nan), counts
+    mean, std = values.mean(0), values.std(0, ddof=1)
+    students = std / np.sqrt(counts) * stats.t.ppf((1 + CONFIDENCE) / 2, counts - 1)
+    error = {"ci": students, "std": std}.get(kind, np.nan)
+    edges = (values.min(0), values.max(0)) if kind == "range" else (mean - error, mean + error)
+    return grid, *(each.filled(np.nan) for each in (mean, *edges)), counts
 
 
-def _draw_setting(axes: Axes, seeds: list[Curve], against: str, colour: str, dashes: str) -> None:
+def _draw_setting(axes: Axes, seeds: list[Curve], against: str, kind: str, colour: str, dashes: str) -> None:
     """Where some seeds have ended, the line is faint and has no band, since it is another average."""
-    grid, mean, error, counts = band(seeds, against)
+    grid, mean, low, high, counts = band(seeds, against, kind)
     whole = counts == len(seeds)
     marker = "o" if len(grid) == 1 else ""
     axes.plot(grid, mean, color=colour, ls=dashes, lw=1, alpha=0.45, marker=marker)
@@ -90,7 +136,5 @@ def _draw_setting(axes: Axes, seeds: list[Curve], against: str, colour: str, das
     lowest, highest = min(curve.values.min() for curve in seeds), max(curve.values.max() for curve in seeds)
     axes.update_datalim([(grid[0], lowest), (grid[0], highest)])
     limits = axes.dataLim.frozen()
-    axes.fill_between(
-        grid[whole], (mean - error)[whole], (mean + error)[whole], color=colour, alpha=0.16, lw=0
-    )
+    axes.fill_between(grid[whole], low[whole], high[whole], color=colour, alpha=0.16, lw=0)
     axes.dataLim.set(limits)

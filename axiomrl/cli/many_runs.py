@@ -51,20 +51,25 @@ def plot_runs(
     x: Literal["steps", "time"] = "steps",
     metric: str = "episode_return",
     no_code: NoCode = False,
+    labels: tuple[str, ...] = (),
+    smooth: int = 1,
+    band: Literal["ci", "std", "range", "none"] = "ci",
 ) -> int:
-    """Draws learning curves, with the seeds of one setting as their mean and its 95% confidence band.
+    """Draws learning curves, with the seeds of one setting as their mean and a band.
 
     Args:
         runs: Runs, or folders of runs.
-        output: The picture: .png, .pdf or .svg.
+        output: A .png, .pdf or .svg picture, or a .csv file of the lines' numbers.
         x: What to draw against.
-        metric: A key of metrics.jsonl, or eval_return.
+        metric: A key of metrics.jsonl, eval_return, or eval/KEY for a key of evaluations.jsonl.
         no_code: Changes nothing, since this never runs a run's code.
+        labels: A name for each of the runs or folders.
+        smooth: How many points of a run to average.
+        band: The mean's 95% confidence interval, the seeds' standard deviation, or their range.
     """
-    from axiomrl.storage.curves import read_curves
+    from axiomrl.experiment.plotting import plot
 
-    curves = read_curves(runs, metric)
-    load_feature("plot")(curves, output, metric, "seconds" if x == "time" else x)
+    plot(runs, output, metric=metric, x=x, labels=labels, smooth=smooth, band=band)
     print(f"Wrote {output}.")
     return 0
 
@@ -82,7 +87,7 @@ def compare_runs(
 
     Args:
         runs: Runs, or folders of runs.
-        metric: A key of metrics.jsonl, or eval_return.
+        metric: A key of metrics.jsonl, eval_return, or eval/KEY for a key of evaluations.jsonl.
         steps: Where to take the scores: by default as far as all runs of an env have come.
         normalize: Scale each env's scores, from 0 for its worst run to 1 for its best.
         json: Print one JSON object.

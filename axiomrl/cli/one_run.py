@@ -3,21 +3,18 @@
 import json as json_format
 import sys
 from contextlib import redirect_stdout
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from axiomrl.cli.flags import NoCode
+from axiomrl.config.episodes import check_episodes
 from axiomrl.config.extras import load_feature
 from axiomrl.errors import SettingsError
 
 if TYPE_CHECKING:
-    from axiomrl.experiment.playing.evaluation import Opponent
     from axiomrl.storage.checkpoints import Checkpoint
-
-MOST_EPISODES = 100_000_000
 
 
 def evaluate_run(
@@ -32,11 +29,13 @@ def evaluate_run(
     member: int | None = None,
     json: bool = False,
     no_code: NoCode = False,
+    env_kwargs: str = "{}",
+    csv: Path | None = None,
 ) -> int:
-    """Plays episodes with a run's policy, and prints their mean return.
+    """Plays episodes with a run's policy, and prints their mean return and the means of their last infos.
 
     Args:
-        run: A run's folder, or a checkpoint file.
+        run: A run's folder, a checkpoint file, or a folder of runs.
         episodes: How many to play.
         stochastic: Sample actions, instead of taking the likeliest.
         best: Take the best checkpoint, instead of the latest.
@@ -44,21 +43,22 @@ def evaluate_run(
         env: Another env with the same spaces, or the new place of the env's file.
         opponent: random, or a run, to play the other side. The sides take turns.
         member: Of a population, in place of its best.
-        json: Print one JSON object.
+        json: Print one JSON object, or for a folder a list of them.
         no_code: Refuse any code that the run names, and that this command does not.
+        env_kwargs: A JSON object for the env's constructor, on top of the run's own.
+        csv: A file to write, with one row for each episode.
     """
-    checkpoint = _open(run, best, member, no_code, env, episodes, seed)
-    from axiomrl.experiment.playing.evaluation import evaluate, summed_up
+    check_episodes(episodes, seed)
+    _use_one_thread()
+    from axiomrl.experiment.playing.scoring import evaluate
 
     with redirect_stdout(sys.stderr):  # what an env prints must not mix with the result
-        result = summed_up(
-            evaluate(checkpoint, episodes, stochastic, seed, opponent=_opponent(opponent, no_code)),
-            checkpoint,
-        )
-    plain = "Return {mean_return:,.2f} +/- {std_return:,.2f} over {episodes} episodes, after {steps:,} steps."
-    plain += " Won {win_rate:.1%}, lost {loss_rate:.1%}." * bool(opponent)
-    roles = [f"{name.split('/')[1]}: {value:,.2f}" for name, value in result.items() if "/" in name]
-    print(json_format.dumps(result) if json else "\n".join([plain.format(**result), *roles]))
+        result = evaluate(
+            run, episodes, stochastic=stochastic, best=best, seed=seed, env=env, env_kwargs=env_kwargs,
+            opponent=opponent, member=member, csv=csv, no_code=no_code,
+        )  # fmt: skip
+    results = result if isinstance(result, list) else [result]
+    print(json_format.dumps(result) if json else "\n".join(map(_in_words, results)))
     return 0
 
 
@@ -74,6 +74,7 @@ def play_run(
     opponent: str = "",
     member: int | None = None,
     no_code: NoCode = False,
+    env_kwargs: str = "{}",
 ) -> int:
     """Shows a run's policy in a window, or films it.
 
@@ -88,14 +89,17 @@ def play_run(
         opponent: random, or a run, to play the other side. The sides take turns.
         member: Of a population, in place of its best.
         no_code: Refuse any code that the run names, and that this command does not.
+        env_kwargs: A JSON object for the env's constructor, on top of the run's own.
     """
     if video and video.suffix.lower() not in (".mp4", ".gif"):
         raise SettingsError(f"--video must end in .mp4 or .gif, not {video.name}")
-    checkpoint = _open(run, best, member, no_code, env, episodes, seed)
+    check_episodes(episodes, seed)
+    checkpoint = _open(run, best, member, no_code, env, env_kwargs)
+    from axiomrl.experiment.playing.opening import open_opponent
     from axiomrl.experiment.playing.play import play
 
     screen = partial(load_feature("video"), video) if video else load_feature("window")
-    for episode in play(checkpoint, screen, episodes, stochastic, seed, _opponent(opponent, no_code)):
+    for episode in play(checkpoint, screen, episodes, stochastic, seed, open_opponent(opponent, no_code)):
         print(f"Return {episode.episode_return:,.2f} in {episode.length:,} steps.")
     if video:
         print(f"Wrote {video}.")
@@ -165,7 +169,8 @@ def record_runs(
     """
     if not runs:
         raise SettingsError("name at least one run")
-    checkpoints = [_open(run, best, member, no_code, "", episodes, seed) for run in runs]
+    check_episodes(episodes, seed)
+    checkpoints = [_open(run, best, member, no_code, "") for run in runs]
     from axiomrl.experiment.playing.record import record
 
     returns = record(checkpoints, dataset, episodes, stochastic, seed)
@@ -173,36 +178,28 @@ def record_runs(
     return 0
 
 
-def _opponent(name: str, no_code: bool) -> "Opponent":
-    if name.lower() == "random":
-        return "random"
-    return _open(Path(name), False, None, no_code, env=None) if name else None
-
-
 def _open(
-    run: Path,
-    best: bool,
-    member: int | None,
-    no_code: bool,
-    env: str | None,
-    episodes: int = 1,
-    seed: int = 0,
+    run: Path, best: bool, member: int | None, no_code: bool, env: str | None, env_kwargs: str = "{}"
 ) -> "Checkpoint":
-    """`env` is another than the run's own, or empty for that, or None if no env will be made."""
-    if not (1 <= episodes <= MOST_EPISODES and 0 <= seed < 2**32):
-        raise SettingsError(
-            f"--episodes must be from 1 to {MOST_EPISODES:,}, and --seed from 0 to 4294967295"
-        )
+    _use_one_thread()
+    from axiomrl.experiment.playing.opening import open_run
+
+    return open_run(run, best, member, no_code, env, env_kwargs)
+
+
+def _use_one_thread() -> None:
     import torch
 
-    from axiomrl.experiment.playing.agent import settings_of_policies
-    from axiomrl.experiment.playing.evaluation import on_evaluation_env
-    from axiomrl.experiment.preparing.trust import OF_ENVS, vet_code
-    from axiomrl.storage.checkpoints import open_checkpoint
-
     torch.set_num_threads(1)  # the batches are small, and a run may be training beside this
-    checkpoint = open_checkpoint(run, best).of_member(member)
-    of_envs = [] if env is None else [name for name in OF_ENVS if not (env and name == "env")]
-    vet_code(checkpoint.config, [*of_envs, *settings_of_policies(checkpoint)], run, no_code)
-    config = checkpoint.config.replace(eval_env=env or None, eval_env_kwargs={})
-    return replace(checkpoint, config=on_evaluation_env(config))
+
+
+def _in_words(result: dict[str, Any]) -> str:
+    plain = "Return {mean_return:,.2f} +/- {std_return:,.2f} over {episodes} episodes, after {steps:,} steps."
+    plain += " Won {win_rate:.1%}, lost {loss_rate:.1%}." * ("win_rate" in result)
+    lines = [("{label}, seed {seed}: " * ("run" in result) + plain).format(**result)]
+    for name, value in result.items():
+        if name.startswith("policy/"):
+            lines.append(f"{name.split('/')[1]}: {value:,.2f}")
+        elif name.startswith("info/"):
+            lines.append(f"  {name}: {value:,.4g}")
+    return "\n".join(lines)

@@ -64,10 +64,12 @@ def lasting_settings(config: Config) -> dict[str, Any]:
 
 
 def spelled_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
-    """As settings are spelled. Raises ValueError if two become the same."""
-    pairs = [
-        (str(key).strip().lstrip("-").replace("-", "_").lower(), value) for key, value in mapping.items()
-    ]
+    """As settings are spelled. Raises ValueError if two become the same.
+
+    What follows a dot is a key of the user's, and stays as it is.
+    """
+    split = ((str(key).strip().lstrip("-").partition("."), value) for key, value in mapping.items())
+    pairs = [(name.replace("-", "_").lower() + dot + inner, value) for (name, dot, inner), value in split]
     if ("hidden", None) in pairs:
         raise ValueError("hidden has no value; give its layers' sizes, or [] for none")
     return refuse_repeats(pairs)

@@ -1,4 +1,4 @@
-"""Settings whose values change over a run: 0.01..0, 0.2..0.2@0.5..0.1, or a function of the run's progress."""
+"""Values that change over a run: 0.01..0, 0.2..0.2@0.5..0.1, or a function of the run's progress."""
 
 import math
 import sys

@@ -60,6 +60,8 @@ class RunSettings(Settings):
     """Stop at this return: of an evaluation if there are any, or else of the last 100 episodes."""
     seed: Whole = 0
     """The seed of everything."""
+    label: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    """What legends and tables call this run's arm of an experiment."""
     init_from: PathText | None = None
     """A run whose latest weights this new run starts from."""
     init_parts: Annotated[tuple[str, ...], OneOrMany] = ()

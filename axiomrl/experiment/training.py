@@ -61,7 +61,7 @@ def train(
         Triggers.are_needed(as_callback(each))
     with Training(combined(config, settings)) as training:
         training.describe_code(listed)
-        listed += notebook_progress(training.config)
+        listed += notebook_progress()
         run = training.run(*listed)
     if training.interruption.signal:
         signal.raise_signal(training.interruption.signal)

@@ -4,15 +4,17 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from axiomrl.config.files import read_stored_settings
+from axiomrl.config.dotted import value_at
+from axiomrl.config.files import lasting_settings, read_stored_settings
 from axiomrl.config.paths import expanded
+from axiomrl.config.schedules import Schedule
 from axiomrl.config.settings import Config, EvaluationSettings, PlacementSettings, SurvivalSettings
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.storage.folder import RunFolder, read_json, read_lines
@@ -27,6 +29,7 @@ MINOR_SETTINGS = {
     "vectorize",
     "max_policy_lag",
     "wandb",
+    "sum_info",
     "values",
     "opponent_every",
     "population_every",
@@ -45,11 +48,17 @@ class Curve:
     def env(self) -> str:
         return self.settings["env"]
 
+    def smoothed(self, count: int) -> "Curve":
+        """With each value the mean of the latest `count`, or of all so far."""
+        ends, sums = np.arange(1, len(self.values) + 1), np.append(0, self.values.cumsum())
+        starts = (ends - min(count, len(ends))).clip(0)
+        return replace(self, values=(sums[ends] - sums[starts]) / (ends - starts)) if count > 1 else self
+
 
 def points(run: Path, metric: str) -> np.ndarray:
-    """Rows of steps, seconds and value. `eval_return` is the evaluations' mean return."""
-    folder = RunFolder(run)
-    file, key = (folder.evaluations, "mean_return") if metric == "eval_return" else (folder.metrics, metric)
+    """Rows of steps, seconds and value. `eval/KEY` is the evaluations' KEY, and `eval_return` their return."""
+    folder, name = RunFolder(run), "eval/mean_return" if metric == "eval_return" else metric
+    file, key = folder.evaluations if name.startswith("eval/") else folder.metrics, name.removeprefix("eval/")
     lines = (
         line
         for line in read_lines(file)
@@ -59,14 +68,60 @@ def points(run: Path, metric: str) -> np.ndarray:
     return np.array([(steps, *found[steps]) for steps in sorted(found)]).reshape(-1, 3)
 
 
-def read_curves(paths: Iterable[Path], metric: str) -> list[Curve]:
-    """Each path is a run, or a folder with runs somewhere in it. Runs with no point yet are left out."""
-    runs = list(dict.fromkeys(run for path in paths for run in _runs_in(expanded(path))))
-    if not runs:
+def metrics_in(run: Path) -> set[str]:
+    """The names that `points` finds there."""
+    folder = RunFolder(run)
+    return {key for line in read_lines(folder.metrics) for key in line} | {
+        f"eval/{key}" for line in read_lines(folder.evaluations) for key in line
+    }
+
+
+def find_runs(paths: Iterable[Path]) -> list[Path]:
+    """Each path is a run, or a folder with runs somewhere in it."""
+    if not (runs := list(dict.fromkeys(run for path in paths for run in _runs_in(expanded(path))))):
         raise SettingsError("name at least one run")
-    curves = [Curve(run, _settings_of(RunFolder(run)), *points(run, metric).T) for run in runs]
+    return runs
+
+
+def describe_runs(runs: Sequence[Path]) -> dict[Path, dict[str, Any]]:
+    """The columns that tell them apart in a table: run, label, env, seed, and the settings that differ."""
+    curves = [Curve(run, _settings_of(RunFolder(run)), *np.empty((3, 0))) for run in runs]
+    labels = {curve.dir: label for label, own in by_setting(curves).items() for curve in own}
+    names = [
+        name
+        for name in dict.fromkeys(name for curve in curves for name in curve.settings)
+        if name not in MINOR_SETTINGS
+    ]
+    varied = [
+        name for name in names if len({_values(curve, [name]) for curve in curves}) > 1 and name != "label"
+    ]
+    return {
+        curve.dir: {
+            "run": str(curve.dir),
+            "label": labels[curve.dir],
+            "env": curve.env,
+            "seed": curve.settings.get("seed"),
+        }
+        | {f"config/{name}": curve.settings.get(name) for name in varied if name not in ("env", "seed")}
+        for curve in curves
+    }
+
+
+def read_curves(paths: Sequence[Path], metric: str, labels: Sequence[str] = ()) -> list[Curve]:
+    """Of the runs in those paths, which `labels` name one by one. Runs with no point yet are left out."""
+    runs = find_runs(paths)
+    if labels and len(labels) != len(paths):
+        raise SettingsError(
+            f"there are {len(labels)} labels for {len(paths)} runs or folders; give one for each"
+        )
+    named = {
+        run: {"label": label} for path, label in zip(paths, labels, strict=False) for run in find_runs([path])
+    }
+    curves = [
+        Curve(run, _settings_of(RunFolder(run)) | named.get(run, {}), *points(run, metric).T) for run in runs
+    ]
     if not any(len(curve.steps) for curve in curves):
-        known = {key for run in runs for line in read_lines(RunFolder(run).metrics)[-1:] for key in line}
+        known = set().union(*map(metrics_in, runs))
         raise SettingsError(f"no run has a value of {metric} yet{nearest(metric, [*known - {metric}])}")
     for curve in curves:
         if not len(curve.steps):
@@ -80,7 +135,7 @@ def by_setting(curves: Sequence[Curve]) -> dict[str, list[Curve]]:
         name for name in dict.fromkeys(name for curve in curves for name in curve.settings) if name != "seed"
     ]
     major = [name for name in names if name not in MINOR_SETTINGS]
-    shown: list[str] = []
+    shown = ["label"] if any(curve.settings.get("label") for curve in curves) else []
     for own in grouped(curves, lambda curve: curve.env).values():
         _extend_until_apart(shown, major, own)
         for alike in grouped(own, lambda curve: _values(curve, major)).values():
@@ -111,10 +166,13 @@ def _settings_of(folder: RunFolder) -> dict[str, Any]:
         if line.get("setting") not in MINOR_SETTINGS
     ]
     code = read_json(folder.code, dict[str, str]) if folder.code.exists() else {}
-    usual = Config(legacy=True).model_dump(include={"autoreset", "stagger", "legacy"})  # which format 3 lacks
+    usual = lasting_settings(Config(legacy=True))  # for those that an earlier release lacked
+    trial = folder.path.parent / "trial.json"
+    varied = read_json(trial, dict[str, Any]).get("params", {}) if trial.exists() else ()
     return (
-        settings
-        | {name: settings.get(name, each) for name, each in usual.items()}
+        {name: value_at(settings, name) for name in varied if "." in name}
+        | {name: str(each) if isinstance(each, Schedule) else each for name, each in settings.items()}
+        | {name: each for name, each in usual.items() if name not in settings}
         | code
         | ({"earlier": "; ".join(changes)} if changes else {})
     )
@@ -146,9 +204,10 @@ def _label(curve: Curve, names: list[str]) -> str:
     def spelled(name: str) -> str:
         value = curve.settings.get(name)
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        return text if name == "algo" else f"{name}={text}"
+        return text if name in ("algo", "label") else f"{name}={text}"
 
-    return ", ".join(map(spelled, names))
+    named = [name for name in names if name != "label" or curve.settings.get(name)]
+    return ", ".join(map(spelled, named or ["algo"]))
 
 
 def _sort_key(curve: Curve, names: list[str]) -> list[tuple[float, str]]:

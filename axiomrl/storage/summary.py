@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from axiomrl.storage.checkpoints import Checkpoint
-from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
+from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, read_lines, write_atomically
+from axiomrl.storage.sparkline import curve_html
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,21 @@ class Run:
     restarts: int = 0
     learners: int = 1
     node_steps: dict[str, int] = field(default_factory=dict)  # those of this machine are under "local"
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The lines of its metrics.jsonl, which `pandas.DataFrame` takes."""
+        return read_lines(RunFolder(self.dir).metrics)
+
+    @property
+    def evaluations(self) -> list[dict[str, Any]]:
+        """The lines of its evaluations.jsonl."""
+        return read_lines(RunFolder(self.dir).evaluations)
+
+    def _repr_html_(self) -> str:
+        return curve_html(
+            f"{self.dir.name}: {self.status} at {self.steps:,} steps, in {self.seconds:,.0f} s", self.metrics
+        )
 
     def __fspath__(self) -> str:
         """So that it goes wherever its folder's path does."""

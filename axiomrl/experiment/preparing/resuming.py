@@ -141,7 +141,7 @@ def why_it_is_over(folder: RunFolder, checkpoint: Checkpoint, config: Config) ->
             at <= steps and score >= enough
             for at, score in Evaluations(folder, changes, config.eval_metric).scores().items()
         ):
-            return f"This run has reached its {metric} of {config.eval_target:g}; change or clear --eval-target to go on."
+            return f"This run has reached its {metric}; change or clear --eval-target to go on."
     if target is None:
         return ""
     if config.eval_every:

@@ -208,5 +208,6 @@ def _check_evaluation(config: Config, source: EnvSource) -> None:
         is_another = name or config.eval_env or config.eval_env_kwargs
         if is_another and (found := differences(own, probe_only(other, own.agents).policy_map, config)):
             raise SettingsError(
-                f"the spaces of the evaluation env {name or other.env} differ from those of {config.env}: {found}"
+                f"the spaces of the evaluation env {name or other.env} differ from those of "
+                f"{config.env}: {found}"
             )

@@ -25,7 +25,9 @@ class Grid:
     def __init__(self, spec: Spec, folder: Path) -> None:
         self._earlier = Trial.all_in(folder)
         self._numbers = count(max((trial.number + 1 for trial in self._earlier), default=0))
-        self._points = (dict(zip(spec.grid, values, strict=True)) for values in product(*spec.grid.values()))
+        self._points = (
+            dict(zip(spec.points, values, strict=True)) for values in product(*spec.points.values())
+        )
 
     def ask(self) -> tuple[int, dict[str, Any]] | None:
         if (params := next(self._points, None)) is None:

@@ -24,7 +24,7 @@ def record_or_check(spec: Spec, folder: RunFolder) -> None:
     file = folder.path / "sweep.json"
     if folder.is_run:
         raise SettingsError(f"{folder.path} is a run; give the sweep another `dir`")
-    record = spec.model_dump(mode="json", include=FIXED) | {"files": _named_files(spec)}
+    record = spec.model_dump(mode="json", include={*FIXED, "variants"}) | {"files": _named_files(spec)}
     earlier = read_json(file, dict[str, Any]) if file.exists() else None
     if earlier is None:
         for own in (each for pattern in OWN_FILES for each in folder.path.glob(pattern)):
@@ -34,8 +34,13 @@ def record_or_check(spec: Spec, folder: RunFolder) -> None:
     else:
         record["files"] = _checked_files(earlier.get("files", {}), record["files"], folder)
         _check_fixed(earlier, record, folder)
+        record["variants"] = _checked_variants(
+            earlier.get("variants", {}), record["variants"], bool(spec.search), folder
+        )
     record = {"format_version": FORMAT_VERSION} | record
-    if earlier is None or any(earlier.get(name) != record[name] for name in ("metric", "files")):
+    if earlier is None or any(
+        earlier.get(name, {}) != record[name] for name in ("metric", "files", "variants")
+    ):
         write_atomically(file, json.dumps(record, indent=2).encode())
 
 
@@ -43,6 +48,7 @@ def _named_files(spec: Spec) -> dict[str, Any]:
     """What each config file that it names holds."""
     varied = (spec.grid | spec.search).get("config")
     names = [spec.settings.get("config"), *(varied if isinstance(varied, list) else [])]
+    names += [each.get("config") for each in spec.variants.values()]
     files = {name: expanded(name) for name in names if name}
     held = {name: read_mapping(file) for name, file in files.items() if file.is_file()}
     return json.loads(json.dumps(held, default=str))
@@ -55,6 +61,19 @@ def _checked_files(earlier: dict[str, Any], now: dict[str, Any], folder: RunFold
                 f"{name} has another {key} than when the sweep in {folder.path} began; "
                 "change it back, or give another `dir`"
             )
+    return earlier | now
+
+
+def _checked_variants(
+    earlier: dict[str, Any], now: dict[str, Any], is_search: bool, folder: RunFolder
+) -> dict[str, Any]:
+    """A grid may gain and lose variants, but a name keeps its meaning."""
+    if any(earlier[name] != now[name] for name in earlier.keys() & now.keys()) or (
+        is_search and earlier != now
+    ):
+        raise SettingsError(
+            f"the sweep in {folder.path} has other `variants`; change them back, or give another `dir`"
+        )
     return earlier | now
 
 

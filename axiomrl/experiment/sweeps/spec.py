@@ -2,17 +2,20 @@
 
 import math
 from difflib import get_close_matches
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError, model_validator
 
+from axiomrl.config.dotted import undotted, with_dotted
 from axiomrl.config.files import read_mapping, spelled_keys
 from axiomrl.config.settings import Config, Settings
 from axiomrl.config.types import BUILT_IN_ALGORITHMS, Count, OneOrMany, PathText, Whole
 from axiomrl.errors import SettingsError, nearest
 
 MOST_TRIALS = 100_000
+VARIANT = "variant"  # among a trial's params
 USUAL_METRICS = ["episode_return", "episode_length", "eval_return", "steps_per_second", "frames_per_second"]
 OWN_SETTINGS = {"seed": "seeds", "run_dir": "dir"}
 Options = Annotated[list[Any], Field(min_length=1)]
@@ -49,6 +52,7 @@ class Spec(BaseModel):
     dir: PathText
     settings: dict[str, Any] = {}
     seeds: Annotated[tuple[Whole, ...], OneOrMany, Field(min_length=1)] = (0,)
+    variants: dict[str, dict[str, Any]] = {}
     grid: dict[str, Options] = {}
     search: dict[str, Among] = {}
     trials: Annotated[Count, Field(le=MOST_TRIALS)] = 20
@@ -69,9 +73,9 @@ class Spec(BaseModel):
         for name, options in self.grid.items():
             if len(set(map(repr, options))) < len(options):
                 raise ValueError(f"the grid has a value of {name} twice")
-        if math.prod(map(len, self.grid.values())) > MOST_TRIALS:
+        if math.prod(map(len, self.points.values())) > MOST_TRIALS:
             raise ValueError(f"the grid has more than {MOST_TRIALS:,} points")
-        for name in OWN_SETTINGS.keys() & {*self.settings, *self.grid, *self.search}:
+        for name in OWN_SETTINGS.keys() & self._named:
             raise ValueError(
                 f"a sweep sets each run's {name}; give `{OWN_SETTINGS[name]}` at the top of the file"
             )
@@ -79,9 +83,27 @@ class Spec(BaseModel):
             for value in (values.low, values.high) if isinstance(values, Range) else values:
                 if not isinstance(self.checked(name, value), int | float) and isinstance(values, Range):
                     raise ValueError(f"{name} is not one number, so it takes a list of options, and no range")
+        for variant, settings in self.variants.items():
+            for name in settings.keys() & {*self.grid, *self.search}:
+                raise ValueError(f"{name} is varied, so the variant {variant} cannot set it")
         self._check_metric()
         self.checked("seed", 0)
         return self
+
+    @property
+    def points(self) -> dict[str, list[Any]]:
+        """The grid, with the variants as its first axis."""
+        return ({VARIANT: list(self.variants)} if self.variants else {}) | self.grid
+
+    @property
+    def _named(self) -> set[str]:
+        return {*self.settings, *self.grid, *self.search}.union(*self.variants.values())
+
+    def settings_of(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Those of a trial, some of which may have dotted keys. A variant's name is its label."""
+        own = dict(params)
+        variant = own.pop(VARIANT) if self.variants else None
+        return self.settings | ({} if variant is None else {"label": variant, **self.variants[variant]}) | own
 
     def _check_metric(self) -> None:
         """Catches a slip in one of the usual names. Any other is looked for once a run has reported."""
@@ -94,25 +116,35 @@ class Spec(BaseModel):
             and get_close_matches(self.metric, USUAL_METRICS, cutoff=0.85)
         ):
             raise ValueError(f"no run has the metric {self.metric!r}{nearest(self.metric, USUAL_METRICS)}")
-        named = {*self.settings, *self.grid, *self.search}
-        if self.metric == "eval_return" and not named & {"eval_every", "dataset", "config"}:
+        if self.metric == "eval_return" and not self._named & {"eval_every", "dataset", "config"}:
             raise ValueError("the metric eval_return needs eval_every among the settings")
 
     def checked(self, name: str, value: Any) -> Any:
         """A value of a setting, as a run would take it. An algorithm's own must suit each that is tried."""
         algos = self.grid.get("algo") or self.search.get("algo")
         varied = [{"algo": each} for each in algos] if isinstance(algos, list) else [{}]
-        return [getattr(Config(**self.settings | each | {name: value}), name) for each in varied][-1]
+        for each, variant in product(varied, self.variants.values() or [{}]):
+            settings = self.settings | variant | each | {name: value}
+            config = Config(**undotted(settings))
+            config.replace(**with_dotted(config.given(), settings))
+        return value if "." in name else getattr(config, name)
 
 
 def read_spec(file: Path) -> Spec:
     if not (written := read_mapping(file)):
-        raise SettingsError(f"{file}: it is empty; a sweep needs `settings`, and a `grid` or a `search`")
+        raise SettingsError(
+            f"{file}: it is empty; a sweep needs `settings`, and `variants`, a `grid` or a `search`"
+        )
     mapping: dict[str, Any] = {"dir": f"runs/{file.stem}"} | written
     try:
         for part in ("settings", "grid", "search"):
             if isinstance(mapping.get(part), dict):
                 mapping[part] = spelled_keys(mapping[part])
+        if isinstance(variants := mapping.get("variants"), dict):
+            mapping["variants"] = {
+                str(name): spelled_keys(each or {}) if isinstance(each or {}, dict) else each
+                for name, each in variants.items()
+            }
         return Spec(**mapping)
     except ValidationError as error:
         problem = error.errors()[0]

@@ -18,7 +18,7 @@ from axiomrl.experiment.sweeps.launcher import Launcher, LocalLauncher
 from axiomrl.experiment.sweeps.record import no_value_of, record_or_check
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.trials import SeedRun, State, Trial
-from axiomrl.storage.curves import points
+from axiomrl.storage.curves import metrics_in, points
 from axiomrl.storage.folder import RunFolder, write_atomically
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def sweep(spec: Spec) -> list[Trial]:
     """Returns every trial, the best first, and writes the best one's settings to best.yaml."""
     search = load_feature("optuna") if spec.search else None
     folder = RunFolder(spec.dir)
-    trials = spec.trials if search else math.prod(map(len, spec.grid.values()))
+    trials = spec.trials if search else math.prod(map(len, spec.points.values()))
     launcher: Launcher = (
         LocalLauncher(spec, trials * len(spec.seeds))
         if spec.submitit is None
@@ -81,7 +81,7 @@ class Scheduler:
     def _open_next(self) -> bool:
         if (asked := self._strategy.ask()) is None:
             return False
-        trial = Trial.open(self._folder, *asked, self._spec.settings)
+        trial = Trial.open(self._folder, *asked, self._spec.settings_of(asked[1]))
         if trial.state == "running":
             self._open[trial.dir] = trial
             self._waiting += [run for run in self._runs(trial) if not run.has_finished]
@@ -122,7 +122,7 @@ class Scheduler:
 
     def _refuse_unknown_metric(self, run: SeedRun) -> None:
         """Before more is trained in vain. The trial stays open, to be scored once the name is mended."""
-        metric, known = self._spec.metric, {name for report in run.reports for name in report}
+        metric, known = self._spec.metric, metrics_in(run.dir)
         has_scores = any(trial.state == "finished" for trial in Trial.all_in(self._folder))
         if metric not in {*known, "eval_return"} and not has_scores:
             raise SettingsError(

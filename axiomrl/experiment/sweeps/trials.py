@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from axiomrl.config.dotted import undotted, with_dotted
 from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config
 from axiomrl.experiment.preparing.layering import standalone
@@ -36,11 +37,11 @@ class Trial:
 
     @classmethod
     def open(cls, sweep: Path, number: int, params: dict[str, Any], settings: dict[str, Any]) -> "Trial":
-        """The one of that number, which is made if it is new."""
+        """The one of that number, which is made with those settings if it is new."""
         trial = cls(sweep / f"trial-{number}", number=number, params=params)
         if (trial.dir / "trial.json").exists():
             return cls.read(trial.dir)
-        content = as_yaml(standalone(Config(**settings | params)))
+        content = as_yaml(with_dotted(standalone(Config(**undotted(settings))), settings))
         trial.dir.mkdir(exist_ok=True)
         write_atomically(trial.settings_file, content.encode())
         trial.save()

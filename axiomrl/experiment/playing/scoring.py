@@ -1,0 +1,71 @@
+"""Evaluates stored runs: what `axiomrl.evaluate` and the eval command do."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from axiomrl.config.episodes import check_episodes
+from axiomrl.config.paths import expanded
+from axiomrl.errors import SettingsError
+from axiomrl.experiment.playing import evaluation
+from axiomrl.experiment.playing.opening import open_opponent, open_run
+from axiomrl.sampling.global_random import PrivateGlobals
+from axiomrl.storage.curves import describe_runs, find_runs
+from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.tables import Rows, Where, as_paths, write_csv
+
+
+def evaluate(
+    run: Where | Iterable[Where],
+    episodes: int = 10,
+    *,
+    stochastic: bool = False,
+    best: bool = False,
+    seed: int = 0,
+    env: Any = None,
+    env_kwargs: dict[str, Any] | str | None = None,
+    opponent: Where = "",
+    member: int | None = None,
+    csv: Where | None = None,
+    no_code: bool = False,
+) -> Any:
+    """Plays episodes with a run's policy. Returns `mean_return`, `info/KEY` and the like, as a dict.
+
+    For a folder of runs, or several, it returns a list of those dicts, each with the columns that
+    `read_metrics` tells runs apart by. The arguments are the flags of `axiomrl eval`: `env_kwargs` go on top of
+    the run's own, and `csv` is a file to write with one row for each episode.
+    """
+    check_episodes(episodes, seed)
+    if csv and not expanded(Path(csv)).parent.is_dir():
+        raise SettingsError(f"cannot write {csv}: there is no such folder")
+    paths = as_paths(run)
+    is_one = isinstance(run, str | os.PathLike) and not _holds_runs(paths[0])
+    runs = {paths[0]: {}} if is_one else describe_runs(find_runs(paths))
+    results: Rows = []
+    rows: Rows = []
+    for path, columns in runs.items():
+        checkpoint = open_run(path, best, member, no_code, env or "", env_kwargs)
+        with PrivateGlobals(seed).active():
+            played = evaluation.evaluate(
+                checkpoint, episodes, stochastic, seed, opponent=open_opponent(os.fspath(opponent), no_code)
+            )
+        results.append(columns | evaluation.summed_up(played, checkpoint))
+        for number, episode in enumerate(played if csv else ()):
+            own = {
+                "steps": checkpoint.counters.steps,
+                "episode": number,
+                "return": episode.episode_return,
+                "length": episode.length,
+            }
+            rows.append(columns | own | {f"info/{key}": value for key, value in episode.info.items()})
+    if csv:
+        write_csv(csv, rows)
+    return results[0] if is_one else results
+
+
+def _holds_runs(path: Path) -> bool:
+    folder = RunFolder(path)
+    return (
+        folder.path.is_dir() and not folder.checkpoints.is_dir() and any(folder.path.glob("*/**/config.yaml"))
+    )

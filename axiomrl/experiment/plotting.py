@@ -1,0 +1,44 @@
+"""Draws learning curves: what `axiomrl.plot` and the plot command do."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from axiomrl.config.extras import load_feature
+from axiomrl.errors import SettingsError
+from axiomrl.storage.curves import read_curves
+from axiomrl.storage.tables import Where, as_paths
+
+Band = Literal["ci", "std", "range", "none"]
+
+
+def plot(
+    runs: Where | Iterable[Where],
+    output: Where | None = None,
+    *,
+    metric: str = "episode_return",
+    x: Literal["steps", "time"] = "steps",
+    labels: Sequence[str] = (),
+    smooth: int = 1,
+    band: Band = "ci",
+    ax: Any = None,
+) -> Any:
+    """Draws runs, or folders of runs, with the seeds of one setting as their mean. Returns the figure.
+
+    `output` is a picture to write, or a .csv file for the lines' numbers. `labels` has a name for each of
+    `runs`, and `smooth` is how many points of a run to average. The `band` is the mean's 95% confidence
+    interval, the seeds' deviation, or their range. `ax` is a matplotlib Axes to draw on, or one for each env.
+    """
+    if (
+        band not in get_args(Band)
+        or x not in ("steps", "time")
+        or not (isinstance(smooth, int) and smooth >= 1)
+    ):
+        raise SettingsError(
+            f"band must be one of {', '.join(get_args(Band))}, x steps or time, and smooth 1 or more"
+        )
+    curves = read_curves(as_paths(runs), metric, [labels] if isinstance(labels, str) else labels)
+    smoothed = [curve.smoothed(smooth) for curve in curves]
+    return load_feature("plot")(
+        smoothed, output and Path(output), metric, "seconds" if x == "time" else x, band, ax
+    )
