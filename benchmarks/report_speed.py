@@ -91,7 +91,8 @@ def to_score_table() -> str:
 
 
 def placement_table() -> str:
-    results = {file.stem: read(f"placement/{file.stem}") for file in sorted((RESULTS / "placement").iterdir())}
+    files = sorted((RESULTS / "placement").iterdir())
+    results = {file.stem: read(f"placement/{file.stem}") for file in files}
     rows = [[name, f"`{each['best']}`", ranged(each["ratios"])] for name, each in results.items()]
     return table(["workload", "the best of the search", "the automatic placement's share of its speed"], rows)
 

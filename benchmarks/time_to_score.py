@@ -45,7 +45,9 @@ def time_peer(peer: str, env: str, score: float, seed: int, venvs: Path) -> floa
     with tempfile.TemporaryDirectory() as folder:
         mark = Path(folder) / "reached"
         command = [venvs / peer / "bin" / "python", PEERS / f"score_{peer}.py", env, seed, score, mark]
-        return seconds_until(mark.exists, [*map(str, command)], MOST_SECONDS, cwd=folder, env=PEER_ENVIRONMENT)
+        return seconds_until(
+            mark.exists, [*map(str, command)], MOST_SECONDS, cwd=folder, env=PEER_ENVIRONMENT
+        )
 
 
 def race(name: str, venvs: Path, rounds: int) -> None:

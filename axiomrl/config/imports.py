@@ -93,10 +93,9 @@ def find_package(name: str) -> Path | None:
     spec = importlib.machinery.PathFinder.find_spec(name) or (
         name not in sys.modules and importlib.util.find_spec(name)
     )
-    place = spec and next(
-        iter(spec.submodule_search_locations or ()), spec.origin if spec.has_location else None
-    )
-    return Path(place) if place else None
+    if not spec or not (spec.submodule_search_locations or spec.has_location):
+        return None
+    return Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
 
 
 def anchored(path: str) -> str:

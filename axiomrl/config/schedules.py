@@ -47,7 +47,7 @@ class Schedule(float):
 
     def between_points(self, progress: float) -> float:
         """Its value at that share of the run."""
-        return float(np.interp(progress, *zip(*self.points, strict=True)))
+        return float(np.interp(progress, [at for at, _ in self.points], [value for _, value in self.points]))
 
 
 def _points_in(text: str) -> tuple[tuple[float, float], ...]:
@@ -60,7 +60,9 @@ def _points_in(text: str) -> tuple[tuple[float, float], ...]:
     if "..." in text:  # 1...5 could end at 5 or at .5
         raise ValueError(SYNTAX)
     known = sorted(({0: 0.0, len(words) - 1: 1.0} | given).items())
-    shares = np.interp(range(len(words)), *zip(*known, strict=True)).tolist()
+    shares = np.interp(
+        range(len(words)), [place for place, _ in known], [share for _, share in known]
+    ).tolist()
     if not all(map(math.isfinite, values)) or not all(
         0 <= early <= late <= 1 for early, late in pairwise(shares)
     ):

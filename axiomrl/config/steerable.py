@@ -1,7 +1,7 @@
 """The settings that may change while a run trains, and their values along the way."""
 
 from functools import cache
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,9 +16,7 @@ def steerable(algo: str) -> dict[str, TypeAdapter[Any]]:
     """What checks each, by its name."""
     fields = (Config.model_fields | own_fields(algo)).items()
     return {
-        name: TypeAdapter(Annotated[each.annotation, *each.metadata])
-        for name, each in fields
-        if Scheduled in each.metadata
+        name: TypeAdapter(each.rebuild_annotation()) for name, each in fields if Scheduled in each.metadata
     }
 
 
@@ -26,7 +24,7 @@ def checked_value(algo: str, name: str, value: Any) -> float:
     """As a float. Raises SettingsError unless that setting can take it now."""
     if name not in (known := steerable(algo)):
         raise SettingsError(
-            f"{name!r} cannot change while a run trains; {', '.join(known)} can{nearest(name, known)}"
+            f"{name!r} cannot change while a run trains; {', '.join(known)} can{nearest(name, [*known])}"
         )
     value = value.item() if getattr(value, "shape", None) == () else value
     try:

@@ -19,7 +19,7 @@ from axiomrl.config.settings import Config, PlacementSettings, flag
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import LiveRun, Metrics
 from axiomrl.experiment.preparing import layering
-from axiomrl.experiment.preparing.trust import OF_TRAINING, vet_code
+from axiomrl.experiment.preparing.trust import of_training, vet_code
 from axiomrl.experiment.training import Training
 from axiomrl.runtime.bottleneck import ADVICE, bottleneck
 from axiomrl.runtime.component_timing import time_components
@@ -105,7 +105,12 @@ def _asked(given: Config) -> Config:
         for name, each in read_stored_settings(file).items()
         if name not in PlacementSettings.model_fields
     }
-    vet_code(Config.stored(stored), set(OF_TRAINING) - asked.given().keys(), asked.run_dir, asked.no_code)
+    vet_code(
+        Config.stored(stored),
+        set(of_training(Config.stored(stored))) - asked.given().keys(),
+        asked.run_dir,
+        asked.no_code,
+    )
     return Config.stored(stored).replace(**{"init_from": None} | asked.given())
 
 

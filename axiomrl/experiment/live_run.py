@@ -41,7 +41,7 @@ class LiveRun:
         """Has the run save and finish."""
         self.stopping = True
 
-    def log(self, /, **metrics: float) -> None:
+    def log(self, /, **metrics: Any) -> None:
         """Adds numbers to the metrics: to this line in `on_report`, and otherwise to the next."""
         for name, given in metrics.items():
             value = given.item() if getattr(given, "shape", None) in ((), (1,)) else given

@@ -49,7 +49,7 @@ def train(
     Raises SettingsError if the run cannot start, and RunError if it fails.
     A stop signal, or an exception in a callback, takes its usual effect once the run is saved.
     """
-    listed = (
+    listed: list[Any] = (
         list(callbacks) if isinstance(callbacks, Iterable) and not isinstance(callbacks, str) else [callbacks]
     )
     if paths := [each for each in listed if isinstance(each, str)]:

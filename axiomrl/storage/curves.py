@@ -56,7 +56,7 @@ class Curve:
 
 
 def points(run: Path, metric: str) -> np.ndarray:
-    """Rows of steps, seconds and value. `eval/KEY` is the evaluations' KEY, and `eval_return` their return."""
+    """Rows of steps, seconds and value. `eval/KEY` and `eval_return` are of the evaluations."""
     folder, name = RunFolder(run), "eval/mean_return" if metric == "eval_return" else metric
     file, key = folder.evaluations if name.startswith("eval/") else folder.metrics, name.removeprefix("eval/")
     lines = (

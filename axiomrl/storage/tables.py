@@ -38,7 +38,7 @@ def write_csv(file: Where, rows: Rows) -> None:
         replacing(Path(file)) as draft,
         draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream,
     ):
-        lines = [names, *([row.get(name) for name in names] for row in rows)]
+        lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
         csv.writer(stream).writerows([_as_text(cell) for cell in line] for line in lines)
 
 

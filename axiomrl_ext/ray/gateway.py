@@ -63,7 +63,7 @@ class Dispatcher:
         self._failures: Counter[str] = Counter()  # since its last delivery
         self._started = count()
         self._version = -1
-        self._orders: tuple[int, Any] = (0, None)
+        self._env_orders: tuple[int, Any] = (0, None)
         self._census_due = 0.0
         self._empty_since: float | None = None
 
@@ -138,8 +138,8 @@ class Dispatcher:
         if weights.latest != self._version:
             self._version = weights.read(weights.latest, values := np.empty(weights.size, np.float32))
             self._weights = ray.put(values)
-        self._orders = (mailbox and mailbox.news(self._orders[0])) or self._orders
-        node.request = node.actor.sample.remote(self._version, self._weights, self._orders[1])
+        self._env_orders = (mailbox and mailbox.news(self._env_orders[0])) or self._env_orders
+        node.request = node.actor.sample.remote(self._version, self._weights, self._env_orders[1])
 
     def _take_delivery(self) -> None:
         if not self._nodes:

@@ -33,8 +33,8 @@ def evaluate(
     """Plays episodes with a run's policy. Returns `mean_return`, `info/KEY` and the like, as a dict.
 
     For a folder of runs, or several, it returns a list of those dicts, each with the columns that
-    `read_metrics` tells runs apart by. The arguments are the flags of `axiomrl eval`: `env_kwargs` go on top of
-    the run's own, and `csv` is a file to write with one row for each episode.
+    `read_metrics` tells runs apart by. The arguments are the flags of `axiomrl eval`: `env_kwargs` go on top
+    of the run's own, and `csv` is a file to write with one row for each episode.
     """
     check_episodes(episodes, seed)
     if csv and not expanded(Path(csv)).parent.is_dir():
