@@ -91,6 +91,9 @@ class _CopiesFinalObservation(gym.Wrapper[Any, Any, Any, Any]):
     def __getattr__(self, name: str) -> Any:
         return getattr(self.env, name)  # the vector env may reach into its envs
 
+    def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> Any:
+        return self.env.set_wrapper_attr(name, value, **options)  # since this one seems to have them all
+
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return deepcopy(observation) if truncated else observation, reward, terminated, truncated, info

@@ -139,8 +139,8 @@ def test_a_run_starts_from_the_parts_that_fit(caplog):
     first = axiomrl.load(train_serially(run_dir="first")).policy
     still = {"init_from": "first", "lr": 1e-12, "total_steps": 32, "seed": 1}
     second = axiomrl.load(train_serially(env="Acrobot-v1", init_parts="actor", **still)).policy
-    assert torch.allclose(second.actor.encoder.mlp[2].weight, first.actor.encoder.mlp[2].weight)
-    assert not torch.allclose(second.critic.encoder.mlp[2].weight, first.critic.encoder.mlp[2].weight)
+    assert torch.allclose(second.actor.encoder.mlp[-1].weight, first.actor.encoder.mlp[-1].weight)
+    assert not torch.allclose(second.critic.encoder.mlp[-1].weight, first.critic.encoder.mlp[-1].weight)
     assert (
         "actor.encoder.mlp.0 ([64, 6], not [64, 4])" in caplog.text and "Not asked for: critic" in caplog.text
     )

@@ -82,7 +82,8 @@ def test_a_named_envs_metric_picks_the_best_and_stops_the_run():
 
 
 SWEEP = """
-settings: {env: "tests.controls.envs:Clock", env_kwargs: {length: 3}, serial: true, total_steps: 64, num_envs: 2}
+settings: {env: "tests.controls.envs:Clock", env_kwargs: {length: 3}, serial: true, total_steps: 64,
+  num_envs: 2}
 variants: {Plain: , With history: {history: 2}}
 grid: {env_kwargs.level: [1, 2]}
 """
@@ -90,7 +91,7 @@ grid: {env_kwargs.level: [1, 2]}
 
 def test_variants_and_dotted_keys_reach_the_runs_and_their_names_the_tables(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    Path("arms.yaml").write_text(SWEEP.replace("Plain: ,", "Plain: {},"))
+    Path("arms.yaml").write_text(SWEEP)
     axiomrl_command("sweep", "arms.yaml")
     rows = axiomrl.read_metrics("runs/arms")
     assert {

@@ -95,7 +95,7 @@ def test_schedules_survive_a_resume_until_a_number_replaces_them():
     assert began == pytest.approx(second["steps"] / 1000, abs=0.04) and second["steps"] >= 200
     assert second["setting/clip"] == pytest.approx(0.4 * (1 - began))
     assert "setting/clip" not in axiomrl.train(run_dir="run", clip=0.4, callbacks=StopsAt()).metrics[-1]
-    with pytest.raises(SettingsError, match="--no-code refuses.*--lr"):
+    with pytest.raises(SettingsError, match=r"--no-code refuses.*--lr"):
         axiomrl.train(run_dir="run", no_code=True)
 
 
