@@ -11,9 +11,10 @@ from typing import Any
 
 # For each module of the first release: "name" or "old name:new name", and the module that has it now.
 MOVED: dict[str, dict[str, str]] = {
+    "algorithms.parts.actor_critic": {"ActorCritic LOG_RATIO_LIMIT": "algorithms.parts.on_policy"},
     "algorithms.parts.losses": {"masked_mean share_of_mean standardized": "device.masked"},
     "algorithms.parts.minibatches": {
-        "side_by_side single_rows whole_trajectories": "algorithms.parts.actor_critic"
+        "side_by_side single_rows whole_trajectories": "algorithms.parts.on_policy"
     },
     "buffers": {},
     "buffers.replay": {"Replay Transitions": "replay.store"},

@@ -20,6 +20,26 @@ by_algo:
     hidden: [128, 128]
     activation: relu
     max_grad_norm: 1000  # clipping would discount a rare large reward
+  rainbow:
+    prioritized: true
+    n_step: 3
+  pqn:
+    num_envs: 64
+    rollout: 32
+    epochs: 2
+    minibatches: 8
+    hidden: [128, 128]
+    activation: relu
+    layer_norm: true
+    gae_lambda: 0.95
+    exploration_share: 0.1
+    lr: 1e-3
+    max_grad_norm: 10
+  dagger:
+    rollout: 16
+    epochs: 4
+    initial_std: 0.1
+    lr: 2e-3
   sac: &continuous
     total_steps: 20_000
     num_envs: 4
@@ -35,6 +55,20 @@ by_algo:
   td3:
     <<: *continuous
     initial_std: 0.1
+  crossq:
+    critic_hidden: [128, 128]
+  fasttd3:
+    total_steps: 300_000
+    num_envs: 64
+    rollout: 4
+    batch_size: 512
+    replay_ratio: 0.03125
+    learning_starts: 5000
+    hidden: [128, 128]
+    initial_std: 0.4
+    target_noise: 0.001
+    target_rate: 0.1
+    lr: 1e-3
   bc: &offline
     total_steps: 5e6
     batch_size: 256

@@ -28,3 +28,7 @@ by_algo:
   td3:
     <<: *replayed
     initial_std: 0.2
+  fasttd3:
+    activation: relu
+    initial_std: 0.4
+    normalize_obs: true

@@ -22,3 +22,13 @@ by_algo:
     replay_size: 200_000
     n_step: 3
     lr: 5e-4
+  rainbow:
+    value_limit: 100
+  pqn:
+    total_steps: 1e7
+    num_envs: 128
+    rollout: 32
+    minibatches: 32
+    gae_lambda: 0.65
+    final_exploration: 0.05
+    lr: 5e-4

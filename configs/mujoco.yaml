@@ -40,3 +40,18 @@ by_algo:
     total_steps: 1e7
     gamma: 0.99
     lr: 5e-4
+  crossq:
+    replay_ratio: 1
+    critic_hidden: [256, 256]
+  fasttd3:
+    num_envs: 64
+    rollout: 4
+    batch_size: 512
+    replay_ratio: 0.0625
+    initial_std: 0.4
+    normalize_obs: true
+  dagger:
+    total_steps: 200_000
+    rollout: 16
+    initial_std: 0.1
+    lr: 2e-3

@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import minari
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ from tests.simulators import EitherSimulator
 from tests.toy_envs import EitherActions
 from tests.toy_games import EitherTeam
 
-NEED_BOX = ("sac", "td3", "iql")
+NEED_BOX = ("sac", "crossq", "td3", "fasttd3", "iql")
 QUICK = SMALL | {
     "total_steps": 200,
     "hidden": 8,
@@ -42,14 +43,18 @@ IN_PROCESSES = {"serial": False, "num_workers": 2}
 def settings_for(algo, feature):
     """The plainest that the algorithm takes, apart from the feature."""
     box = feature == "Box actions" or (algo in NEED_BOX and feature not in ("Discrete actions", "masks"))
-    many = feature in ("many agents", "several policies", "--self-play")
-    many |= algo == "mappo" and feature != "one agent"
+    many = feature in ("many agents", "several policies", "--self-play", "--team-reward 0.5")
+    many |= algo in ("mappo", "qmix") and feature != "one agent"
     kwargs = {"box": box, "masked": feature == "masks"}
     settings = QUICK | {"algo": algo, "env": EitherTeam if many else EitherActions, "env_kwargs": kwargs}
     if feature == "--simulator":
         settings |= {"env": EitherSimulator, "env_kwargs": kwargs | {"agents": ["left", "right"] * many}}
     if find_algorithm(algo).learns_from == "dataset":
         settings |= {"dataset": _recorded(kwargs), "batch_size": 8, "eval_every": 10**6, "eval_episodes": 1}
+    if algo == "dagger":
+        settings["teacher"] = partial(_taught_action, **kwargs)
+    if feature == "--hindsight" and not many:
+        settings["wrappers"] = WithGoals
     if feature == "several policies":
         settings["policies"] = {"left": "one", "right": "other"}
     if feature in TWO_POLICIES:  # each gets half of the steps
@@ -72,6 +77,40 @@ def _best_action(box, masked):
     return 1 if box or masked else 2
 
 
+def _taught_action(observation, box, masked):
+    return np.ones(1) if box else _best_action(box, masked)
+
+
+class WithGoals(gym.Wrapper):
+    """Whose goals change no reward, as long as the action is shown as the one that was achieved."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        goal = gym.spaces.Box(-9, 9, (1,))
+        self.observation_space = gym.spaces.Dict(
+            observation=env.observation_space, achieved_goal=goal, desired_goal=goal
+        )
+
+    def reset(self, **options):
+        observation, info = self.env.reset(**options)
+        return _with_goals(observation), info
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        return _with_goals(observation, reward), reward, *rest
+
+    def compute_reward(self, achieved, desired, info):
+        return achieved[..., 0]
+
+
+def _with_goals(observation, achieved=0):
+    return {
+        "observation": observation,
+        "achieved_goal": np.float32([achieved]),
+        "desired_goal": np.zeros(1, np.float32),
+    }
+
+
 def _greedy_actions(settings):
     """A row for each policy and member, with a column for each of OBSERVATIONS."""
     mask, actions = [1, 1, 0] if settings["env_kwargs"]["masked"] else None, []
@@ -80,7 +119,15 @@ def _greedy_actions(settings):
             agent = axiomrl.load("run", policy=policy, member=member)
             for observation in OBSERVATIONS:
                 agent.reset()
-                actions.append(float(np.sum(agent.act(observation, mask))))
+                actions.append(
+                    float(
+                        np.sum(
+                            agent.act(
+                                _with_goals(observation) if "wrappers" in settings else observation, mask
+                            )
+                        )
+                    )
+                )
     return np.reshape(actions, (-1, len(OBSERVATIONS)))
 
 
@@ -102,7 +149,7 @@ def _resumes(run, settings):
 
 def _networks_in(state):
     """Without the running statistics and the exploration, which move at any rate."""
-    moving = ("inputs.", "returns.", "reward_unit.", "head.exploration")
+    moving = ("inputs.", "returns.", "reward_unit.", "head.exploration", "critics.norms.")
     tensors = state["policy"] | state.get("private", {})
     return {name: each for name, each in tensors.items() if not name.startswith(moving)}
 

@@ -2,13 +2,14 @@
 
 from torch import Tensor
 
-from axiomrl.algorithms.parts.actor_critic import ActorCritic
+from axiomrl.algorithms.parts.on_policy import ActorCritic
 from axiomrl.algorithms.parts.returns import Targets, gae
 
 
 class A2C(ActorCritic):
     preset = "a2c"
     synchronous = True
+    unread = ActorCritic.unread | {"clip"}
 
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
         return gae(rewards, values, valid, self.settings.gamma, self.settings.gae_lambda)

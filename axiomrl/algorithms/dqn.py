@@ -1,10 +1,14 @@
 """DQN (Mnih et al. 2015), with double Q-learning (van Hasselt et al. 2016) and a dueling head."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
+from axiomrl.algorithms.parts.base import OF_EPSILON
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.off_policy import OffPolicy
+from axiomrl.algorithms.parts.q_learning import epsilon, has_no_critic, needs_one_choice
 from axiomrl.config.settings import Config
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY
@@ -13,7 +17,9 @@ from axiomrl.models.explorers import best_allowed
 
 
 class DQN(OffPolicy):
-    preset, network = "dqn", QPolicy
+    preset: ClassVar[str | tuple[str, ...]] = "dqn"
+    network = QPolicy
+    unread = OffPolicy.unread - OF_EPSILON
 
     def __init__(self, policy: QPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
@@ -22,15 +28,10 @@ class DQN(OffPolicy):
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
-        if layout.actions.continuous_size or len(layout.actions.choice_sizes) != 1:
-            return "needs one Discrete action; try --algo sac for Box actions, or appo for any"
-        if settings.critic_keys or settings.critic == "central":
-            return "has no critic for --critic-keys or --critic central"
-        return super().refusal(layout, settings)
+        return needs_one_choice(layout) or has_no_critic(settings) or super().refusal(layout, settings)
 
     def exploration(self, progress: float) -> float:
-        left = max(0, 1 - progress / self.settings.exploration_share)
-        return self.settings.final_exploration + left * (1 - self.settings.final_exploration)
+        return epsilon(self.settings, progress)
 
     def learn(self, batch: Minibatch) -> Tensor:
         with torch.no_grad():

@@ -2,14 +2,15 @@
 
 from torch import Tensor
 
-from axiomrl.algorithms.parts.actor_critic import ActorCritic
 from axiomrl.algorithms.parts.losses import truncated_objective
+from axiomrl.algorithms.parts.on_policy import ActorCritic
 from axiomrl.algorithms.parts.returns import Targets, vtrace
 
 
 class IMPALA(ActorCritic):
     preset = "impala"
     synchronous = False
+    unread = ActorCritic.unread | {"clip"}
 
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
         return vtrace(rewards, values, valid, log_ratio, self.settings.gamma, self.settings.gae_lambda)

@@ -19,6 +19,7 @@ HIGHEST_WEIGHT = 100
 
 class IQL(Offline):
     preset = "iql"
+    unread = Offline.unread - {"expectile", "advantage_scale"}
     requires: ClassVar[dict[str, Any]] = Offline.requires | {"critic": "separate"}
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:

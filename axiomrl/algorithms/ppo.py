@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from axiomrl.algorithms.parts.actor_critic import ActorCritic
 from axiomrl.algorithms.parts.losses import clipped_objective
+from axiomrl.algorithms.parts.on_policy import ActorCritic
 from axiomrl.algorithms.parts.returns import Targets, gae
 
 

@@ -1,5 +1,7 @@
 """TD3 (Fujimoto et al. 2018): twin critics, a delayed actor, and noise on the target's action."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +16,8 @@ TARGET_NOISE, TARGET_NOISE_LIMIT, ACTOR_DELAY = 0.2, 0.5, 2
 
 
 class TD3(OffPolicy):
-    preset, network = "td3", DeterministicPolicy
+    preset: ClassVar[str | tuple[str, ...]] = "td3"
+    network = DeterministicPolicy
     target_noise = Setting(
         TARGET_NOISE, "The deviation of the noise on a target's action.", low=0, tunable=True
     )
@@ -43,14 +46,22 @@ class TD3(OffPolicy):
             action = self.target_actor(next_parts) + noise.clamp(
                 -self.target_noise_clip, self.target_noise_clip
             )
-            next_value = self.target(self.target.trunk(next_parts), action.clamp(-1, 1)).amin(0)
-            target = batch.reward + batch.discount * next_value
+            next_features = self.target.trunk(next_parts)
         parts = self.policy.prepare(batch.rows)
         features = critics.trunk(parts)
-        errors = self.fit_critics(self.critic_optimizer, batch, features, target)
+        errors = self.fit(batch, features, next_features, action.clamp(-1, 1))
 
         if self.gradient_steps % self.actor_delay == 0:
-            policy_loss = -critics.judge(features, self.actor(parts))[0].mean()
+            policy_loss = -self.worth(critics.judge(features, self.actor(parts))).mean()
             self.descend(self.actor_optimizer, policy_loss, policy_loss=policy_loss)
             self.move_targets()
         return errors
+
+    def fit(self, batch: Minibatch, features: Tensor, next_features: Tensor, next_action: Tensor) -> Tensor:
+        """Makes a step of the critics. Returns their errors [N]."""
+        target = batch.reward + batch.discount * self.target(next_features, next_action).amin(0)
+        return self.fit_critics(self.critic_optimizer, batch, features, target)
+
+    def worth(self, values: Tensor) -> Tensor:
+        """What the actor maximises, of the critics' values [2, N]."""
+        return values[0]

@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
+from types import SimpleNamespace
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
@@ -65,3 +66,10 @@ def model_of(algorithm: Any) -> type[BaseModel]:
             fields[name] = {int: Annotated[int, AsTyped], float: Number}.get(kind, kind), field
     config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
     return create_model("OwnSettings", __config__=config, **fields)
+
+
+def own_values(algorithm: Any, settings: Any) -> Any:
+    """A run's values of that class's settings, as attributes: for its network, which has no algorithm yet."""
+    return SimpleNamespace(
+        **{name: getattr(settings, name, each.default) for name, each in settings_of(algorithm).items()}
+    )

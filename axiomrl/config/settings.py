@@ -14,6 +14,7 @@ from axiomrl.config.types import (
     BUILT_IN_ALGORITHMS,
     AlgorithmName,
     AnyCase,
+    AsPath,
     AsTyped,
     Clearable,
     Count,
@@ -138,6 +139,12 @@ class LearningSettings(Settings):
     """Longer gradients are scaled down to this norm."""
     reward_clip: Annotated[Positive | None, Clearable, Scheduled] = None
     """Learn from rewards clipped to this size. Reported returns stay the env's own."""
+    curiosity: Annotated[Literal["none", "rnd"], AnyCase, NullIsNone] = "none"
+    """Add a reward for new observations to an on-policy algorithm's. Reported returns stay the env's own."""
+    curiosity_weight: Annotated[Weight, Scheduled] = 0.01
+    """The mean size of that reward, in the env's units."""
+    teacher: Annotated[Importable | None, Clearable, AsPath] = None
+    """What dagger imitates: a run, or a function from an observation to an action as file.py:function."""
     max_policy_lag: Annotated[Whole | None, Clearable] = None
     """Mask rows acted more than this many batches ago: by default 4 times what the slots hold."""
 
@@ -155,10 +162,14 @@ class ReplaySettings(Settings):
     """Rewards to sum before a value is bootstrapped."""
     prioritized: bool = False
     """Draw rows with large errors more often."""
+    hindsight: bool = False
+    """Also learn as if a goal that was reached later had been the wanted one. The env has compute_reward."""
+    hindsight_share: Fraction = 0.8
+    """The share of rows whose goal is replaced."""
     target_rate: Annotated[Positive, Field(le=1), Scheduled] = 0.005
     """Tau of Polyak averaging: how far a target network moves at each gradient step."""
     exploration_share: Positive = 0.2
-    """The share of the run over which dqn's random actions become rare."""
+    """The share of the run over which the random actions of Q-learning become rare."""
     final_exploration: Annotated[Fraction, Scheduled] = 0.02
     """Their chance from then on."""
     save_replay: bool = False
@@ -186,6 +197,8 @@ class ModelSettings(Settings):
     """The MLP's layer sizes."""
     activation: Annotated[Literal["tanh", "relu", "elu"], AnyCase] = "tanh"
     """The MLP's activation."""
+    layer_norm: bool = False
+    """Normalise each layer of our MLPs and CNNs, before its activation."""
     critic: Annotated[Literal["shared", "separate", "central"], AnyCase] = "separate"
     """Whether the critic shares the actor's encoder and core. A central one sees all agents."""
     critic_hidden: Annotated[Annotated[tuple[Width, ...], OneOrMany] | None, Clearable] = None
@@ -229,8 +242,12 @@ class ModelSettings(Settings):
 
 
 class ManyPolicySettings(Settings):
-    """Self-play and populations."""
+    """Teams, self-play and populations."""
 
+    team_reward: Fraction = 0
+    """The share of each agent's reward that is its team's mean. Reported returns stay the env's own."""
+    lockstep: bool = False
+    """Give every agent a row at every step, also while it is absent, as qmix needs."""
     self_play: bool = False
     """Also play against frozen past versions, and most often those that win."""
     keep_opponents: Few = 10

@@ -23,6 +23,7 @@ NAMING_CODE = (
     "extra_loss",
     "callbacks",
     "eval_envs",
+    "teacher",
 )
 NOT_THE_USERS = ("axiomrl", "axiomrl_ext", "__main__", NO_MODULE)
 

@@ -22,6 +22,7 @@ from axiomrl.envs.infos import add_terms, numbers_in
 from axiomrl.envs.layout import Arrays, write_checked
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.spaces import pick
+from axiomrl.envs.teams import ALONE, Teamwork
 
 
 class Pairing(NamedTuple):
@@ -43,6 +44,7 @@ class _Match:
     movers: list[int] = field(default_factory=list)
     returns: dict[int, float] = field(default_factory=dict)  # of each agent that has appeared
     terms: dict[int, dict[str, float]] = field(default_factory=dict)  # each agent's sums of its info
+    owed: dict[int, float] = field(default_factory=dict)  # to each agent in play, of its team's rewards
     last_infos: list[dict[str, float]] = field(default_factory=list)
 
 
@@ -58,7 +60,9 @@ class AgentEnvs(EnvBatch):
         seeds: np.random.Generator,
         pair: Pair | None = None,
         running: memoryview | None = None,
+        teamwork: Teamwork = ALONE,
     ) -> None:
+        self._teamwork, self._teams = teamwork, teamwork.teams(policy_map)
         self.columns_per_env = len(policy_map.agents)
         super().__init__(policy_map.layouts[0], envs, running)
         self._make, self._policy_map, self._has_state, self._seeds = make, policy_map, has_state, seeds
@@ -111,6 +115,9 @@ class AgentEnvs(EnvBatch):
         else:
             self.patience.note_step()
         broken = [index * width + agent for index in errors for agent in range(width)]
+        if self._teamwork.lockstep:  # an absent agent idles
+            self._final += np.flatnonzero(~self.observed).tolist()
+            self.observed[:] = True
         return Outcome(self._rewards, self._final, self._terminated, episodes, faults, broken)
 
     def _decoded(self, actions: np.ndarray) -> dict[int, Any]:
@@ -169,8 +176,21 @@ class AgentEnvs(EnvBatch):
                 match.last_infos.append(numbers_in(info) | match.terms.get(agent, {}))
             else:
                 match.movers.append(agent)
+        if self._teamwork.share:
+            self._share_rewards(match, first, sights)
         if self.layout.global_parts:
             self._write_global_state(index)
+
+    def _share_rewards(self, match: _Match, first: int, sights: list[Sight]) -> None:
+        """Among those in play. One that waits for its turn is paid when it is next shown something."""
+        share, teams, owed = self._teamwork.share, self._teams, match.owed
+        for agent, _, _, reward, *_ in sights:
+            mates = [each for each in owed if teams[each] == teams[agent]] if reward and agent in owed else []
+            for mate in mates:
+                owed[mate] += share * reward / len(mates)
+        for agent, _, _, reward, left, _ in sights:
+            self._rewards[first + agent] = (1 - share) * reward + owed.pop(agent, 0)
+            owed |= {} if left else {agent: 0.0}
 
     def _write_global_state(self, index: int) -> None:
         game = self._games[index]

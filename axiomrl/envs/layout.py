@@ -36,6 +36,8 @@ class Layout:
     mask_source: Literal["observation", "info"] | None = None
     # For a run of format 3, which goes on with a warning where another is refused.
     is_lenient: bool = field(default=False, compare=False)
+    agents: int = field(default=1, compare=False)  # of an env, that share its policy
+    is_alone: bool = field(default=True, compare=False)  # whether that is the env's only policy
 
     @classmethod
     def of(cls, observations: spaces.Space, actions: spaces.Space, first_info: Mapping[str, Any]) -> "Layout":

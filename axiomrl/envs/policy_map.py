@@ -45,6 +45,8 @@ class PolicyMap:
                 raise SettingsError(
                     f"--policies: {agent} cannot share {named[agent]!r}, whose other agents' spaces differ"
                 )
+        for name, layout in roles.items():
+            roles[name] = replace(layout, agents=list(named.values()).count(name), is_alone=len(roles) == 1)
         return cls(roles, {agent: list(roles).index(named[agent]) for agent in layouts})
 
     @cached_property

@@ -19,6 +19,7 @@ from axiomrl.envs.looped import LoopedEnvs
 from axiomrl.envs.maker import EnvMaker
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.same_step import ManualResetVectorEnvs, SameStepVectorEnvs
+from axiomrl.envs.teams import ALONE, Teamwork
 from axiomrl.envs.traits import Traits, inspect_one
 from axiomrl.envs.vector import VectorEnvs
 from axiomrl.errors import SettingsError
@@ -48,7 +49,9 @@ class EnvSource:
     has_state: bool = False
     is_simulator: bool = False
     starts_threads: bool = False
+    has_goals: bool = False
     pace: Pace | None = None  # if it was timed
+    teamwork: Teamwork = ALONE
 
     @classmethod
     def probe(cls, config: Config, workers: int = 1, call: Call = operator.call) -> "EnvSource":
@@ -68,7 +71,12 @@ class EnvSource:
     @classmethod
     def with_traits(cls, maker: EnvMaker, config: Config, traits: Traits) -> "EnvSource":
         """One that steps tensors is taken as a simulator."""
-        return cls(maker, replace(traits.policy_map, members=config.population), *traits[1:])
+        return cls(
+            maker,
+            replace(traits.policy_map, members=config.population),
+            *traits[1:],
+            teamwork=Teamwork(config.team_reward, config.self_play, config.lockstep),
+        )
 
     @property
     def mostly_waits(self) -> bool:
@@ -96,7 +104,7 @@ class EnvSource:
         single, policy_map = make or self.maker.single, self.policy_map.stacked(1)
         batch: EnvBatch
         if policy_map.agents:
-            batch = AgentEnvs(single, policy_map, self.has_state, envs, seeds, pair, running)
+            batch = AgentEnvs(single, policy_map, self.has_state, envs, seeds, pair, running, self.teamwork)
         elif self.autoreset is None:
             batch = LoopedEnvs(single, policy_map.layouts[0], envs, seeds, stagger, running)
         else:

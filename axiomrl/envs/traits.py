@@ -11,6 +11,7 @@ import psutil
 from gymnasium.vector import AutoresetMode
 
 from axiomrl.config.settings import Config
+from axiomrl.envs.attributes import layers_of
 from axiomrl.envs.autoreset import autoreset_mode
 from axiomrl.envs.batch import close_quietly
 from axiomrl.envs.doubts import doubts_about
@@ -37,6 +38,7 @@ class Traits(NamedTuple):
     has_state: bool = False  # whether a central critic sees the env's state(), or all observations
     steps_tensors: bool = False
     starts_threads: bool = False  # as it is imported, which a fork would leave behind
+    has_goals: bool = False  # whether it has compute_reward
 
 
 def start_simulator(maker: EnvMaker, config: Config, count: int, device: str) -> tuple[Traits, Any]:
@@ -96,7 +98,8 @@ def _explaining_arguments(maker: EnvMaker) -> Iterator[None]:
 def traits_of(env: Any, maker: EnvMaker, config: Config) -> Traits:
     """Resets the env."""
     traits = _own_traits(env, maker, config)
-    return traits._replace(policy_map=traits.policy_map.stacked(config.history))
+    has_goals = any("compute_reward" in dir(each) for each in layers_of(env))
+    return traits._replace(policy_map=traits.policy_map.stacked(config.history), has_goals=has_goals)
 
 
 def _own_traits(env: Any, maker: EnvMaker, config: Config) -> Traits:
@@ -104,6 +107,10 @@ def _own_traits(env: Any, maker: EnvMaker, config: Config) -> Traits:
     if wrapper := wrapper_with_statistics(env):
         log.warning("%s", RUNNING_STATISTICS.format(wrapper))
     if has_agents(env):
+        if config.lockstep and hasattr(env, "agent_iter"):
+            raise SettingsError(
+                f"--algo qmix and --lockstep need agents that move at once, but those of {name} take turns"
+            )
         layouts, has_state, sights = (game := game_of(env, maker.agent_order)).layouts(central_critic)
         layouts = {agent: replace(each, is_lenient=maker.legacy) for agent, each in layouts.items()}
         for agent, observation, info, *_ in sights[:1]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,24 +25,29 @@ class QPolicy(Policy):
         self.reward_unit = RewardUnit(settings.legacy)
 
     def value(self, rows: Tensors) -> Tensor:
-        values = self.head(self.actor(self.prepare(rows)))
+        values = self.head(self.actor.step(self.prepare(rows), rows)[0])
         return self.reward_unit.restore(values.gather(1, best_allowed(values, rows.get(MASK_KEY))).squeeze(1))
+
+    def forward(self, batch: Tensors) -> Tensor:
+        """The action values [T, B, options] of rows [T, B, ...], in the units of `reward_unit`."""
+        parts = self.prepare({name: batch[name].flatten(0, 1) for name in self.layout.fields})
+        return self.head(self.actor.unroll(parts, batch)).unflatten(0, batch["final"].shape)
 
 
 class TwinCritics(nn.Module):
     """Two MLPs on a state and an action, whose layers run as one batched product. They share any CNN."""
 
-    def __init__(self, policy: Policy, settings: ModelSettings) -> None:
+    def __init__(self, policy: Policy, settings: ModelSettings, outputs: int = 1) -> None:
         super().__init__()
         settings = settings.of_critic()
         self.trunk = Trunk(policy.all_inputs, settings.model_copy(update={"hidden": ()}))
-        sizes = list(pairwise((self.trunk.size + policy.layout.actions.size, *settings.hidden, 1)))
+        sizes = list(pairwise((self.trunk.size + policy.layout.actions.size, *settings.hidden, outputs)))
         self.weights = nn.ParameterList(_uniform((2, before, after), before) for before, after in sizes)
         self.biases = nn.ParameterList(_uniform((2, 1, after), before) for before, after in sizes)
         self._activation = settings.activation
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        """The values [2, N], from the features of `trunk`."""
+        """The values [2, N], or [2, N, outputs] where there are several, from the features of `trunk`."""
         return self._values(features, action, self.weights.parameters(), self.biases.parameters())
 
     def judge(self, features: Tensor, action: Tensor) -> Tensor:
@@ -57,6 +63,8 @@ class TwinCritics(nn.Module):
         for weight, bias in hidden:
             values = dense(values, weight.mT, bias, self._activation)
         weight, bias = last
+        if weight.shape[2] > 1:
+            return torch.baddbmm(bias, values, weight)
         return (values * weight.mT).sum(2) + bias.squeeze(2)  # a product with one column is slower
 
 
@@ -66,9 +74,15 @@ def _uniform(shape: tuple[int, ...], inputs: int) -> Tensor:
 
 
 class BoundedPolicy(Policy):
+    """An actor of Box actions from -1 to 1, with twin critics."""
+
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
-        self.critics, self.reward_unit = TwinCritics(self, settings), RewardUnit(settings.legacy)
+        self.critics, self.reward_unit = self.make_critics(settings), RewardUnit(settings.legacy)
+
+    def make_critics(self, settings: ModelSettings) -> Any:
+        """A module that is used as TwinCritics are."""
+        return TwinCritics(self, settings)
 
     def value(self, rows: Tensors) -> Tensor:
         parts = self.prepare(rows)

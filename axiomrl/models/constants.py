@@ -7,3 +7,4 @@ NORMALIZED_LIMIT = 10
 FORBIDDEN_LOGIT = -1e9
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 LOG_STD_RANGE = (-20, 2)  # of a squashed Gaussian
+NORM_EPSILON = 1e-5  # under a layer norm's root

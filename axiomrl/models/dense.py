@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl import linux
+from axiomrl.models.constants import NORM_EPSILON
 from axiomrl.models.layers import initialized
 
 # By the make, and not by a timing, so that a deterministic run always rounds alike.
@@ -63,11 +64,25 @@ def use_plain_layers(model: nn.Module) -> None:
             module.is_tuned = False
 
 
+class NormedDense(nn.Linear):
+    """A linear layer, a layer norm (Ba et al. 2016), and then the activation."""
+
+    def __init__(self, inputs: int, outputs: int, activation: str) -> None:
+        super().__init__(inputs, outputs)
+        self.activation, self.norm = activation, nn.LayerNorm(outputs, NORM_EPSILON)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ACTIVATIONS[self.activation](self.norm(super().forward(values)))
+
+
 class MLP(nn.Sequential):
-    def __init__(self, inputs: int, hidden: tuple[int, ...], activation: str) -> None:
+    def __init__(
+        self, inputs: int, hidden: tuple[int, ...], activation: str, layer_norm: bool = False
+    ) -> None:
         super().__init__()
+        layer = NormedDense if layer_norm else Dense
         for depth, sizes in enumerate(pairwise((inputs, *hidden))):
-            self.add_module(str(2 * depth), Dense(*sizes, activation))  # as checkpoints name them
+            self.add_module(str(2 * depth), layer(*sizes, activation))  # as checkpoints name them
 
 
 def dense(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:

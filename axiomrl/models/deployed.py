@@ -30,7 +30,7 @@ class Deployed(nn.Module):
 
         self.parts = [each.part for each in self._inputs]
         self.history = History(self.parts)
-        self.recurrent_size = policy.state_size if value else policy.actor.span.stop
+        self.recurrent_size = policy.state_size if value and policy.actor.core else policy.actor.span.stop
         self.state_size = self.recurrent_size + self.history.size
         extras = [MASK_KEY] * bool(layout.mask_source) + ["state"] * bool(self.state_size)
         self.fields = [part.field for part in self.parts] + extras  # of a slot, one for each input

@@ -14,7 +14,7 @@ from axiomrl.config.imports import import_object
 from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.observations import ObservationPart
 from axiomrl.errors import SettingsError
-from axiomrl.models.dense import MLP, Dense
+from axiomrl.models.dense import MLP, Dense, NormedDense
 from axiomrl.models.inputs import EntityInput, ImageInput, Input, RawInput
 from axiomrl.models.layers import initialized, joined
 
@@ -70,6 +70,23 @@ def _with_dense_layer(layers: nn.Sequential, shape: Shape, size: int) -> nn.Sequ
     return layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+class ChannelNorm(nn.LayerNorm):
+    """A layer norm over each pixel's channels."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        return super().forward(image.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+def _with_layer_norms(network: nn.Sequential) -> nn.Sequential:
+    layers = nn.Sequential()
+    for layer in network:
+        layers.append(
+            NormedDense(layer.in_features, layer.out_features, "relu") if isinstance(layer, Dense) else layer
+        )
+        layers.extend([ChannelNorm(layer.out_channels)] if isinstance(layer, nn.Conv2d) else [])
+    return layers
+
+
 IMAGE_NETWORKS = {
     "auto": nature_cnn,
     "nature": nature_cnn,
@@ -94,11 +111,14 @@ class PartEncoder(nn.Module):
                 )
             if isinstance(each, ImageInput) and image_network:
                 self._image_keys.append(each.part.key)
-                self.images.append(image_network(each.shape))
+                network = image_network(each.shape)
+                self.images.append(_with_layer_norms(network) if settings.layer_norm else network)
             else:
                 self._flat_keys.append(each.part.key)
                 flat_size += math.prod(each.shape)
-        self.mlp = MLP(flat_size, settings.hidden, settings.activation) if flat_size else None
+        self.mlp = (
+            MLP(flat_size, settings.hidden, settings.activation, settings.layer_norm) if flat_size else None
+        )
 
     def forward(self, parts: dict[str, Tensor], *further: Tensor) -> Tensor:
         features = [self.images[index](parts[key]) for index, key in enumerate(self._image_keys)]

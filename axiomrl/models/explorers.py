@@ -26,21 +26,17 @@ class Explorer(nn.Module):
         return torch.where(draws < self.exploration, random, action)
 
 
-class DuelingHead(Explorer):
-    """Action values as a state's value plus centred advantages (Wang et al. 2016, eq. 9)."""
+class ValueHead(Explorer):
+    """Calling it gives the action values [N, options], and it takes the best."""
 
-    def __init__(self, features: int, options: int) -> None:
-        super().__init__()
-        self.dueling = initialized(nn.Linear(features, options + 1), gain=0.1)  # the value comes last
-
-    def forward(self, features: Tensor) -> Tensor:
-        advantages, value = self.dueling(features).tensor_split([-1], 1)
-        return advantages + (value - advantages.mean(1, keepdim=True))
+    def explored_values(self, features: Tensor, noise: torch.Generator | None) -> Tensor:
+        """Those that it goes by while it samples."""
+        return self(features)
 
     def act(
         self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
-        values = self(features)
+        values = self(features) if greedy else self.explored_values(features, noise)
         action = best_allowed(values, mask).float()
         if not greedy:
             random = best_allowed(torch.empty_like(values).uniform_(generator=noise), mask).float()
@@ -56,6 +52,18 @@ class DuelingHead(Explorer):
         return Distribution(greedy + self.exploration * (random - greedy))
 
 
+class DuelingHead(ValueHead):
+    """Action values as a state's value plus centred advantages (Wang et al. 2016, eq. 9)."""
+
+    def __init__(self, features: int, options: int) -> None:
+        super().__init__()
+        self.dueling = initialized(nn.Linear(features, options + 1), gain=0.1)  # the value comes last
+
+    def forward(self, features: Tensor) -> Tensor:
+        advantages, value = self.dueling(features).tensor_split([-1], 1)
+        return advantages + (value - advantages.mean(1, keepdim=True))
+
+
 def best_allowed(values: Tensor, mask: Tensor | None) -> Tensor:
     """The option [N, 1] of the highest value."""
     return (values if mask is None else values.masked_fill(~mask, FORBIDDEN_LOGIT)).argmax(1, keepdim=True)
@@ -68,9 +76,11 @@ class BoundedHead(Explorer, ABC):
         self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
         action = self(features) if greedy else self.sample(features, noise)[0]
-        if not greedy:
-            action = self._exploring(action, torch.empty_like(action).uniform_(-1, 1, generator=noise), noise)
-        return action, torch.zeros_like(action[:, 0])
+        return action if greedy else self.or_random(action, noise), torch.zeros_like(action[:, 0])
+
+    def or_random(self, action: Tensor, noise: torch.Generator | None) -> Tensor:
+        """Those actions, with the share `exploration` of them replaced by random ones."""
+        return self._exploring(action, torch.empty_like(action).uniform_(-1, 1, generator=noise), noise)
 
     @abstractmethod
     def sample(self, features: Tensor, noise: torch.Generator | None = None) -> tuple[Tensor, ...]:

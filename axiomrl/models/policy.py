@@ -69,6 +69,7 @@ class Policy(nn.Module, ABC):
     """An actor: inputs, a trunk and a head. Each kind adds its head, and what it values states with."""
 
     kind: ClassVar[str]  # as a checkpoint names it
+    acts_as_its_base: ClassVar[bool] = False  # a subclass that sets this can act in NumPy too
     head: Any  # has `act`, as ActionHead does
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:

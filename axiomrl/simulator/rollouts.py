@@ -68,7 +68,7 @@ class Rollouts:
         }
         self.fields = self._observed | decided
         self.ended, self.terminated = torch.zeros(2, steps + 1, envs, dtype=torch.bool, device=device)
-        size = acting.policies[0].state_size
+        size, self.is_recurrent = acting.policies[0].state_size, acting.policies[0].actor.core is not None
         self._state, self.first_state = torch.zeros(2, columns, size, device=device)
 
         state = {"state": self._state} if size else {}

@@ -15,7 +15,8 @@ GROWTH = 4  # on a GPU, of the rows that are added: each size of batch needs a g
 class Trajectories:
     """Gives batches of `width` columns. Usually that is one rollout, which then is not copied to a queue."""
 
-    def __init__(self, rollouts: Rollouts, width: int) -> None:
+    def __init__(self, rollouts: Rollouts, width: int, team_reward: float = 0) -> None:
+        self._team_reward = team_reward
         self._rollouts, self._width = rollouts, width
         self._queued: Tensors = {}
         self._versions = np.zeros(0, np.int64)  # that acted in each queued column
@@ -36,6 +37,9 @@ class Trajectories:
             "terminated": rollouts.by_column(rollouts.terminated),
             "column": torch.arange(columns, device=lengths.device)[None],
         }
+        if self._team_reward:
+            own = rollouts.rewards
+            fresh["reward"] = own.lerp(own.mean(2, keepdim=True), self._team_reward).flatten(1)
         fresh |= {"state": rollouts.first_state[None]} if rollouts.first_state.shape[1] else {}
         fresh |= (
             {} if rollouts.resets_next_step else {"final_row": rollouts.by_column(self._final_rows(lengths))}
@@ -59,7 +63,9 @@ class Trajectories:
         else:
             final_row, steps = fields.pop("final_row"), ended[1:].numel()
             spare = self._spare_rows(ended[1:] & (final_row >= 0))
-            batch = with_final_rows(fields, ended[1:], final_row, spare, pad_at_end="state" in of_columns)
+            batch = with_final_rows(
+                fields, ended[1:], final_row, spare, pad_at_end=self._rollouts.is_recurrent
+            )
         valid = torch.nn.functional.pad(~batch["final"][:-1], (0, 0, 0, 1))
         return batch | of_columns | {"valid": valid}, versions, steps
 

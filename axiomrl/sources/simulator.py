@@ -50,7 +50,9 @@ class SimulatorSource:
         columns = self._envs * source.columns_per_env
         acting = Acting(source.policy_map, policies, columns, config.cuda_graphs, algorithm)
         self._rollouts = self._rollouts_of(acting, config.rollout)
-        self._trajectories = Trajectories(self._rollouts, pipeline.plan.batch_columns // config.learners)
+        self._trajectories = Trajectories(
+            self._rollouts, pipeline.plan.batch_columns // config.learners, config.team_reward
+        )
         self._stagger, self._orders = Stagger(self._env), OrderReader(pipeline.orders)
         if pipeline.orders and config.serial:
             pipeline.orders.attend = self._take_orders

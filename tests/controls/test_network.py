@@ -123,7 +123,7 @@ def test_workers_act_as_the_learner_with_raw_parts_and_another_critic():
             "--critic-hidden has no effect: there is no separate critic",
         ),
         ({"rnn_size": 8}, "--rnn-size has no effect: there is no --rnn"),
-        ({"n_step": 3}, "--n-step has no effect: appo has no replay"),
+        ({"n_step": 3}, "--n-step has no effect: appo has no use for that"),
         ({"algo": "dqn", "clip": 0.1}, "--clip has no effect"),
         ({"encoder": "resnet"}, "the observation has no image"),
         ({"hidden": [8], "critic_hidden": [4], "clip": 0.1}, None),

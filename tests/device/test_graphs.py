@@ -30,6 +30,11 @@ CASES = {
     "td3": REPLAY | BOX | {"prioritized": True},
     "bc": REPLAY,
     "iql": REPLAY | BOX,
+    "pqn": {"rnn": "gru", "layer_norm": True, "minibatches": 2, "curiosity": "rnd"},
+    "dagger": BOX | {"teacher": lambda observation: observation[:2], "minibatches": 2},
+    "rainbow": REPLAY | {"prioritized": True},
+    "crossq": REPLAY | BOX | {"renorm_after": 4, "actor_delay": 2},
+    "fasttd3": REPLAY | BOX,
 }
 
 

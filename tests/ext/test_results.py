@@ -89,10 +89,10 @@ def test_seeds_of_one_setting_are_grouped_under_what_tells_the_groups_apart(runs
 def test_the_band_is_students_interval_and_the_mean_goes_on_with_the_longer_runs():
     for seed, returns in enumerate([[0, 1], [0, 2, 5], [0, 6, 7]]):
         make_run(returns, seed=seed)
-    grid, mean, error, counts = band(read_curves([Path("runs")], "episode_return"), "steps")
+    grid, mean, low, high, counts = band(read_curves([Path("runs")], "episode_return"), "steps")
     (at,) = np.flatnonzero(grid == 200)
     expected = stats.ttest_1samp([1, 2, 6], 0).confidence_interval()
-    assert (mean[at] - error[at], mean[at] + error[at]) == pytest.approx(expected)
+    assert (low[at], high[at]) == pytest.approx(expected)
     assert (counts[at], counts[-1], mean[-1]) == (3, 2, 6)
 
 

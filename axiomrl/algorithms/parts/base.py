@@ -20,6 +20,9 @@ from axiomrl.errors import SettingsError
 from axiomrl.models.policy import ActorCriticPolicy, Decision, Policy, Tensors
 
 Source = Literal["rollouts", "replay", "dataset"]
+OPTIONAL = ("curiosity", "hindsight", "teacher")  # which only some algorithms take
+OF_AN_ACTOR_CRITIC = frozenset({"clip", "entropy_weight", "value_weight", "kl_stop"})
+OF_EPSILON = frozenset({"exploration_share", "final_exploration"})
 READ_BY_THE_HOST = {"lr", "kl_target", "replay_ratio", "final_exploration"}
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -30,10 +33,13 @@ class Algorithm(ABC):
     A subclass outside this package runs as a CUDA graph only if it sets `capturable = True` itself.
     """
 
-    preset: ClassVar[str] = "appo"  # the algorithm whose part of a preset applies
+    preset: ClassVar[str | tuple[str, ...]] = "appo"  # the algorithms whose parts of a preset apply, in turn
     learns_from: ClassVar[Source] = "rollouts"
     synchronous: ClassVar[bool] = False  # whether every batch must come from the current policy
     requires: ClassVar[dict[str, Any]] = {}  # settings that it cannot do without
+    takes: ClassVar[frozenset[str]] = frozenset()  # of the OPTIONAL settings
+    unread: ClassVar[frozenset[str]] = frozenset()  # settings that have no effect on it
+    compiles: ClassVar[bool] = False  # whether `--compile` applies
     network: ClassVar[type[Policy]] = ActorCriticPolicy
 
     def __init__(self, policy: Any, settings: Config) -> None:
@@ -99,12 +105,13 @@ class Algorithm(ABC):
         self._private.append(module.to(self.device))
         return module
 
-    def optimizer_of(self, *modules: nn.Module) -> Optimizer:
+    def optimizer_of(self, *modules: nn.Module, momentum: float = 0.9) -> Optimizer:
         """Returns an Adam optimizer for these modules, which is checkpointed and follows `--lr-schedule`.
 
         From replay, the first one that is made is the one whose steps are reported as `gradient_steps`.
+        `momentum` is Adam's first beta.
         """
-        self._optimizers.append(Optimizer(nn.ModuleList(modules), self.settings))
+        self._optimizers.append(Optimizer(nn.ModuleList(modules), self.settings, momentum))
         return self._optimizers[-1]
 
     def target_of(self, module: Module) -> Module:

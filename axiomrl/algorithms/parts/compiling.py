@@ -22,7 +22,7 @@ IN_THE_LOSS = {*ModelSettings.model_fields, *LearningSettings.model_fields} - OF
 
 def obstacles(algorithm: type[Algorithm], settings: Config) -> dict[str, bool]:
     """Flags, and whether each rules compiling out. A user's code may hold state that no compiler sees."""
-    is_ours = algorithm.__module__.startswith(OUR_CODE) and algorithm.learns_from == "rollouts"
+    is_ours = algorithm.__module__.startswith(OUR_CODE) and algorithm.compiles
     return {
         f"--algo {settings.algo}": not is_ours,
         f"--encoder {settings.encoder}": ":" in settings.encoder,

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from axiomrl.algorithms.parts.base import Algorithm
+from axiomrl.algorithms.parts.base import OF_AN_ACTOR_CRITIC, OF_EPSILON, Algorithm
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
-from axiomrl.envs.layout import Layout
 from axiomrl.models.policy import Tensors
 from axiomrl.replay.store import Replay
 
@@ -37,6 +36,11 @@ class FromReplay(Algorithm):
     """Learns in blocks of gradient steps. A block, with its sampling, is one CUDA graph."""
 
     requires: ClassVar[dict[str, Any]] = {"rnn": "none", "extra_loss": None}
+    unread = (
+        OF_AN_ACTOR_CRITIC
+        | OF_EPSILON
+        | {"minibatches", "epochs", "gae_lambda", "expectile", "advantage_scale"}
+    )
     replay: Replay
 
     def __init__(self, policy: Any, settings: Config) -> None:
@@ -44,10 +48,6 @@ class FromReplay(Algorithm):
         self._rows = settings.batch_size or 1  # in a minibatch
         self._row_bytes = sum(rows.nbytes for rows in policy.layout.empty_rows(1).values())
         self._zero = torch.zeros((), device=self.device)
-
-    @classmethod
-    def refusal(cls, layout: Layout, settings: Config) -> str:
-        return "has no divergence for --lr-schedule kl to steer by" if settings.lr_schedule == "kl" else ""
 
     @abstractmethod
     def learn(self, batch: Minibatch) -> Tensor:
@@ -94,7 +94,7 @@ class FromReplay(Algorithm):
 
     def _run_block(self, uniform: Tensor, correction: Tensor) -> Measured:
         phase = self.gradient_steps % self.steps_per_cycle  # a graph holds what `learn` does at one phase
-        if self._replay_is_here:
+        if self._draws_in_graph:
             return self._graphed_block((uniform, correction), phase)
         places, drawn = self._draw_block(uniform, correction)
         errors, measured = self._graphed_block(tree_map(lambda each: each.to(self.device), drawn), phase)
@@ -107,10 +107,14 @@ class FromReplay(Algorithm):
         """A replay that is too large for the device is sampled on the host, outside the graph."""
         return self.replay.device.type == self.device.type
 
+    @property
+    def _draws_in_graph(self) -> bool:
+        return self._replay_is_here
+
     @cached_property
     def _graphed_block(self) -> Graphed:
-        function = self._draw_and_learn if self._replay_is_here else self._learn_in_turn
-        changes = self.replay.priority_state if self._replay_is_here and self.settings.prioritized else []
+        function = self._draw_and_learn if self._draws_in_graph else self._learn_in_turn
+        changes = self.replay.priority_state if self._draws_in_graph and self.settings.prioritized else []
         return self._graphed(
             function, "the update", self._optimizers, changes, [self, self.policy, self._private]
         )
@@ -123,7 +127,8 @@ class FromReplay(Algorithm):
         return measured
 
     def _draw_block(self, uniform: Tensor, correction: Tensor) -> tuple[Tensor, Minibatch]:
-        places, *drawn = self.replay.sample(uniform, self.settings.n_step, self.settings.gamma)
+        gamma = self.settings.gamma if self._replay_is_here else float(self.settings.gamma)
+        places, *drawn = self.replay.sample(uniform, self.settings.n_step, gamma)
         priorities = self.replay.priorities_of(places)
         weights = (priorities / priorities.min()) ** -correction if self.settings.prioritized else priorities
         return places, Minibatch._make([*drawn, weights])

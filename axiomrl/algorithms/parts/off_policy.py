@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from axiomrl.algorithms.parts.from_replay import FromReplay, Measured, Minibatch
+from axiomrl.algorithms.parts.hindsight import Hindsight, needs_goals
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.settings import Config
@@ -29,6 +30,7 @@ class OffPolicy(FromReplay):
     """Adds each batch of trajectories to its `replay`, and learns from that. A subclass gives `learn`."""
 
     learns_from = "replay"
+    takes = frozenset({"hindsight"})
 
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
@@ -53,6 +55,10 @@ class OffPolicy(FromReplay):
             device,
             extra,
         )
+
+    @classmethod
+    def refusal(cls, layout: Layout, settings: Config) -> str:
+        return needs_goals(layout) if settings.hindsight else ""
 
     def exploration(self, progress: float) -> float:
         """Epsilon: the chance of a random action at this share of the run, once learning has begun."""
@@ -109,6 +115,22 @@ class OffPolicy(FromReplay):
     def _steps_on_host(self) -> Tensor:
         steps = torch.zeros((), dtype=torch.int64, pin_memory=self.replay.device.type == "cuda")
         return steps.copy_(self.replay.step_count)
+
+    @property
+    def _draws_in_graph(self) -> bool:
+        return self._replay_is_here and not self.settings.hindsight
+
+    @cached_property
+    def _hindsight(self) -> Hindsight:
+        return Hindsight.of(self._given)
+
+    def _draw_block(self, uniform: Tensor, correction: Tensor) -> tuple[Tensor, Minibatch]:
+        places, drawn = super()._draw_block(uniform, correction)
+        if self.settings.hindsight:
+            drawn = self._hindsight.relabelled(
+                self.replay, places, drawn, self.settings, torch.rand_like(uniform)
+            )
+        return places, drawn
 
     def _learn_in_turn(self, drawn: Minibatch, phase: int) -> tuple[Any, Measured]:
         reward = self._unit(drawn.reward, self.settings.n_step)

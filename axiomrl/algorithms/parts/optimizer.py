@@ -18,8 +18,8 @@ KL_STEP, LOWEST_KL_FACTOR, HIGHEST_KL_FACTOR = 1.5, 0.01, 30.0
 class Optimizer:
     """Calls torch's fused Adam as a function: the class imports torch's compiler, which doubles start-up."""
 
-    def __init__(self, model: nn.Module, settings: Config) -> None:
-        self.settings = settings
+    def __init__(self, model: nn.Module, settings: Config, momentum: float = 0.9) -> None:
+        self.settings, self._momentum = settings, momentum
         self._parameters: list[Tensor] = [each for each in model.parameters() if each.requires_grad]
         device = self._parameters[0].device
         self._means = [torch.zeros_like(each) for each in self._parameters]
@@ -93,8 +93,8 @@ class Optimizer:
             adam(
                 weights, slopes, means, squares, [], counts,
                 fused=True, lr=self.lr if norm.is_meta else self.lr_tensor,  # meta has no such kernel
-                beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0, amsgrad=False, maximize=False,
-                grad_scale=excess, found_inf=is_skipped.float(),
+                beta1=self._momentum, beta2=0.999, eps=1e-5, weight_decay=0, amsgrad=False,
+                maximize=False,                grad_scale=excess, found_inf=is_skipped.float(),
             )  # fmt: skip
         self.steps += 1
         return norm

@@ -124,7 +124,7 @@ class Agent:
         """The rows as the policy takes them, and the history's next state."""
         history, recurrent = History(given.layout.observations), self._policy.state_size
         memory = torch.zeros(given.rows, recurrent + history.size)
-        if self._memory is not None and self._memory.shape[1]:
+        if self._memory is not None and self._memory.any():
             if self._memory.shape != memory.shape:
                 raise ValueError(
                     f"this agent remembers {len(self._memory)} episodes; call reset() before the number of "

@@ -74,7 +74,7 @@ def summed_up(played: list[Episode], checkpoint: Checkpoint) -> dict[str, float]
 
 def for_acting(config: Config) -> Config:
     """Envs need not make the global state that only a critic sees."""
-    return config.replace(critic="separate")
+    return config.replace(critic="separate", lockstep=False)
 
 
 @failures_of("playing")

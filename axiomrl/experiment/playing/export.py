@@ -131,7 +131,11 @@ def _differing_rows(policy: Policy, deployed: Deployed, served: Served, size: in
     state = nn.functional.pad(rows["state"], (0, policy.state_size - deployed.recurrent_size))
     rows = blank | rows | {"state": state}
     action, _, next_state = policy.act(rows, greedy=True)
-    states = ([] if next_state is None else [next_state[:, : deployed.recurrent_size]]) + past
+    states = (
+        [next_state[:, : deployed.recurrent_size]]
+        if next_state is not None and deployed.recurrent_size
+        else []
+    ) + past
     further = [torch.cat(states, 1)] if states else []
     further += [policy.value(rows)] if deployed.with_critic else []
     further += chain(*deployed.distribution(policy.distribution(rows))) if deployed.distribution else []

@@ -84,6 +84,8 @@ def asked_for(given: Config) -> Config:
         settings = Config.stored(read_settings(file, given)).replace(**settings).given() | {"config": None}
     for name in settings.keys() & naming_code(Config.stored(settings)):
         settings[name] = with_each_path(settings[name], anchored)
+    if settings.get("teacher") and expanded(settings["teacher"]).exists():
+        settings["teacher"] = str(expanded(settings["teacher"]).resolve())
     return Config.stored(settings)
 
 

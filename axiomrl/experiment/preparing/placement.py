@@ -125,7 +125,10 @@ def acts_in_numpy(config: Config, policy_map: PolicyMap) -> bool:
     """Whether inference runs the NumPy policy, and so needs no torch."""
     on_cpu = set(config.inference_devices or [config.device]) == {"cpu"}
     algorithm = find_algorithm(config.algo)
-    is_ours = algorithm.network in POLICIES.values() and not algorithm.has_extra_fields()
+    is_known = algorithm.network in POLICIES.values() or vars(algorithm.network).get(
+        "acts_as_its_base", False
+    )
+    is_ours = is_known and not algorithm.has_extra_fields()
     all_have_one = is_ours and all(has_numpy_policy(each, config) for each in policy_map.layouts)
     return on_cpu and config.precision != "bf16" and all_have_one and not config.simulator
 

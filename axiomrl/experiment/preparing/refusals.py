@@ -2,7 +2,7 @@
 
 import re
 
-from axiomrl.algorithms.parts.base import Algorithm, Source, find_algorithm
+from axiomrl.algorithms.parts.base import OPTIONAL, Algorithm, Source, find_algorithm
 from axiomrl.algorithms.parts.compiling import obstacles
 from axiomrl.config.settings import Config, flag
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
@@ -31,6 +31,12 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
         if (given := getattr(config, name)) != value:
             needs = f"needs {flag(name)} {value}, not {given}" if value else f"does not take {flag(name)}"
             raise SettingsError(f"--algo {config.algo} {needs}")
+    for name in OPTIONAL:
+        if getattr(config, name) != Config.model_fields[name].default and name not in algorithm.takes:
+            takers = ", ".join(each for each in BUILT_IN_ALGORITHMS if name in find_algorithm(each).takes)
+            raise SettingsError(f"--algo {config.algo} does not take {flag(name)}, which is for {takers}")
+    if config.lr_schedule == "kl" and "kl_stop" in algorithm.unread:
+        raise SettingsError(f"--algo {config.algo} has no divergence for --lr-schedule kl to steer by")
     if algorithm.learns_from == "dataset" and not config.dataset:
         raise SettingsError(f"--algo {config.algo} needs --dataset; `axiomrl record` makes one")
     if config.dataset and algorithm.learns_from != "dataset":
@@ -74,6 +80,11 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
         "--simulator": bool(config.simulator),
     }
     _refuse_beside("--ray", bool(config.ray), in_use)
+    _refuse_beside(
+        "--hindsight",
+        config.hindsight,
+        {"--history": config.history > 1, "--simulator": bool(config.simulator)},
+    )
     _refuse_beside("--compile", bool(config.compile), obstacles(algorithm, config))
 
 
@@ -93,6 +104,7 @@ def check_combination(config: Config, algorithm: type[Algorithm], policy_map: Po
     refusals: dict[str, object] = {
         f"{central} is for PettingZoo envs, {alone}": config.critic == "central" and not policy_map.agents,
         f"--policies is for PettingZoo envs, {alone}": config.policies and not policy_map.agents,
+        f"--team-reward is for PettingZoo envs, {alone}": config.team_reward and not policy_map.agents,
         f"--self-play needs two sides, {alone}": config.self_play and len(policy_map.agents) < 2,
         "--self-play and --population do not go together: members that play themselves cannot be ranked": (
             config.self_play and config.population > 1

@@ -23,7 +23,16 @@ from axiomrl.storage.kept_code import recall_code
 log = logging.getLogger(__name__)
 
 MODEL_SETTINGS = tuple(ModelSettings.model_fields)
-LIFELONG_SETTINGS = ("algo", "env", "init_from", "population", "self_play", "frame_stack", *MODEL_SETTINGS)
+LIFELONG_SETTINGS = (
+    "algo",
+    "env",
+    "init_from",
+    "population",
+    "self_play",
+    "frame_stack",
+    "curiosity",
+    *MODEL_SETTINGS,
+)
 FIRST_STORED, LAST_STORED = "algo", "max_restarts"  # in config.yaml
 
 
@@ -65,7 +74,7 @@ def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> 
         refuse_changes(config, then, tuple(population.members[0].settings), own)
     if config.save_replay and any(folder.replay.glob("*")):
         kept = f"The saved replay would keep the old rows; remove {folder.replay} first."
-        refuse_changes(config, then, ("reward_clip", *sorted(OF_THE_TASK)), kept)
+        refuse_changes(config, then, ("reward_clip", "team_reward", *sorted(OF_THE_TASK)), kept)
     return config
 
 

@@ -112,6 +112,8 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     if source.is_simulator:
         check_settings(config := config.replace(simulator=True), algorithm)
         config = config if origin else _with_critic_group(config, algorithm, source.policy_map)
+    if config.hindsight and not source.has_goals:
+        raise SettingsError(f"--hindsight needs an env with compute_reward, which {config.env} does not have")
     check_combination(config, algorithm, source.policy_map)
     if origin and (resumed or not config.init_parts):
         origin.check_fits(config.env, source.policy_map, critics_too=True)

@@ -4,18 +4,15 @@ import logging
 from collections.abc import Iterator
 
 from axiomrl.algorithms.parts.base import Algorithm
-from axiomrl.config.settings import Config, ReplaySettings, flag
+from axiomrl.config.settings import Config, flag
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.models.action_values import BoundedPolicy, SquashedPolicy
+from axiomrl.models.policy import ActorCriticPolicy
 
 log = logging.getLogger(__name__)
 
-OF_ROLLOUTS = ("minibatches", "epochs", "gae_lambda", "clip", "entropy_weight", "value_weight", "kl_stop")
 OF_THE_CRITIC = ("critic_hidden", "critic_encoder", "critic_encoder_kwargs")
-OF_ONE_ALGORITHM = {
-    "dqn": ("exploration_share", "final_exploration"),
-    "iql": ("expectile", "advantage_scale"),
-}
 
 
 def warn_of_unused(
@@ -45,11 +42,13 @@ def _unused(
     config: Config, algorithm: type[Algorithm], policy_map: PolicyMap
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     if config.algo in BUILT_IN_ALGORITHMS:  # a user's may read any setting
-        yield from _by_the_algorithm(config, algorithm)
+        yield tuple(sorted(algorithm.unread)), f"{config.algo} has no use for that"
         yield from _by_the_network(config, algorithm, policy_map)
     features = {
         "--rnn": (config.rnn != "none", ("rnn_size",)),
         "--lr-schedule kl": (config.lr_schedule == "kl", ("kl_target",)),
+        "--curiosity": (config.curiosity != "none", ("curiosity_weight",)),
+        "--hindsight": (config.hindsight, ("hindsight_share",)),
         "--eval-every": (config.eval_every, ("eval_episodes",)),
         "--self-play": (config.self_play, ("keep_opponents", "opponent_every", "opponent_share")),
         "--population": (
@@ -62,24 +61,14 @@ def _unused(
     )
 
 
-def _by_the_algorithm(config: Config, algorithm: type[Algorithm]) -> Iterator[tuple[tuple[str, ...], str]]:
-    if algorithm.learns_from == "rollouts":
-        yield tuple(ReplaySettings.model_fields), f"{config.algo} has no replay"
-    else:
-        yield OF_ROLLOUTS, f"{config.algo} learns from replay"
-    for owner, names in OF_ONE_ALGORITHM.items():
-        if config.algo != owner:
-            yield names, f"that is for {owner}"
-    if config.algo in ("a2c", "impala"):
-        yield ("clip",), f"{config.algo} does not clip its ratios"
-
-
 def _by_the_network(
     config: Config, algorithm: type[Algorithm], policy_map: PolicyMap
 ) -> Iterator[tuple[tuple[str, ...], str]]:
-    kind, critic = algorithm.network.kind, config.of_critic()
-    has_twins = kind in ("squashed", "noisy") or config.algo == "iql"  # whose MLPs follow any encoder
-    has_critic = has_twins or (kind == "actor-critic" and config.critic != "shared")
+    network, critic = algorithm.network, config.of_critic()
+    has_twins = (
+        issubclass(network, BoundedPolicy) or "expectile" not in algorithm.unread
+    )  # whose MLPs follow any encoder
+    has_critic = has_twins or (issubclass(network, ActorCriticPolicy) and config.critic != "shared")
     parts = [part for layout in policy_map.layouts for part in layout.observations]
 
     def has_mlp(encoder: str) -> bool:
@@ -98,5 +87,5 @@ def _by_the_network(
         yield ("encoder",), "the observation has no image"
     if not any(layout.actions.continuous_size for layout in policy_map.layouts):
         yield ("initial_std", "std_speed"), "there are no Box actions"
-    elif kind == "squashed":
+    elif issubclass(network, SquashedPolicy):
         yield ("initial_std", "std_speed"), f"{config.algo} learns its noise for each state"

@@ -7,7 +7,7 @@ import numpy as np
 from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.layout import Arrays, Layout
 from axiomrl.envs.observations import MASK_KEY
-from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI, LOG_STD_RANGE
+from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI, LOG_STD_RANGE, NORM_EPSILON
 
 Array = np.ndarray
 
@@ -32,10 +32,19 @@ class Dense:
     def __init__(self, weights: Arrays, layer: str, suffix: str = "") -> None:
         self._weight = weights[f"{layer}.weight{suffix}"]
         self._bias = weights[f"{layer}.bias{suffix}"][:, None]
+        self._norm = [
+            weights[name][:, None]
+            for name in (f"{layer}.norm.weight", f"{layer}.norm.bias")
+            if name in weights
+        ]
 
     def __call__(self, inputs: Array) -> Array:
         outputs = self._weight.dot(inputs)
         outputs += self._bias
+        if self._norm:
+            outputs -= np.add.reduce(outputs) / len(outputs)
+            outputs /= np.sqrt(np.add.reduce(outputs * outputs) / len(outputs) + NORM_EPSILON)
+            return outputs * self._norm[0] + self._norm[1]
         return outputs
 
 

@@ -1,4 +1,4 @@
-"""The update that the on-policy algorithms share. Each of them supplies its targets and its objective."""
+"""The update that the on-policy algorithms share, and the actor-critic that most of them are."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -10,13 +10,13 @@ from torch import Tensor
 
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.algorithms.parts.compiling import fastest
+from axiomrl.algorithms.parts.curiosity import Curiosity
 from axiomrl.algorithms.parts.diagnostics import diagnose
 from axiomrl.algorithms.parts.extra_loss import ExtraLoss
 from axiomrl.algorithms.parts.losses import kl_estimate
-from axiomrl.algorithms.parts.minibatches import side_by_side, single_rows, whole_trajectories
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import Targets, clip_rewards
-from axiomrl.config.settings import Config
+from axiomrl.config.settings import Config, ReplaySettings
 from axiomrl.device.collectives import summed
 from axiomrl.device.compiled import Function
 from axiomrl.device.graphs import Graphed
@@ -28,33 +28,23 @@ from axiomrl.models.value_scales import ReturnNormalizer
 LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
 
 
-class ActorCritic(Algorithm):
-    """Learns from each batch of trajectories once. A subclass gives `targets` and `objective`."""
+class OnPolicy(Algorithm):
+    """Learns from each batch of trajectories as it comes. A subclass gives `update_on_device`."""
 
-    policy: ActorCriticPolicy
-    # Standardising blows noise up once a task is solved. Only a clipped objective can bear that.
-    standardizes_advantages: ClassVar[bool] = False
+    takes = frozenset({"curiosity"})
+    unread = frozenset(ReplaySettings.model_fields)
 
-    def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
+    def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
         turn_dropout_off(policy)  # its noise would be taken for a change of the policy
         self.optimizer = Optimizer(policy, self.settings)
-        device = self.device
-        self._shuffler = torch.Generator(device if device.type == "cuda" else "cpu")
-        self._extra_loss = ExtraLoss(settings.extra_loss) if settings.extra_loss else None
-        self._extra_names: list[str] = []
-        weights = [1, self.settings.value_weight, -self.settings.entropy_weight]
-        self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=device)
+        self._shuffler = torch.Generator(self.device if self.device.type == "cuda" else "cpu")
         self._should_stop: Callable[[], bool] = bool
-        self._by_shape: dict[torch.Size, Function] = {}
+        self._curiosity = Curiosity(self) if settings.curiosity != "none" else None
 
     @abstractmethod
-    def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
-        """What the critic should predict, and the advantages, under the conventions of returns.py."""
-
-    @abstractmethod
-    def objective(self, log_ratio: Tensor, advantages: Tensor) -> Tensor:
-        """What the actor maximises, per row."""
+    def update_on_device(self, batch: Tensors) -> Tensors:
+        """All that an update does on the device, and so all that its CUDA graph holds. Returns statistics."""
 
     @property
     def gradient_steps(self) -> int:
@@ -69,11 +59,86 @@ class ActorCritic(Algorithm):
         names, values = self._graphed_update(batch)
         return dict(zip(names, values.clone(), strict=True))
 
-    def update_on_device(self, batch: Tensors) -> Tensors:
-        """All that an update does on the device, and so all that its CUDA graph holds. Returns statistics.
+    def shuffled(self, batch: Tensors) -> Iterator[Tensors]:
+        """The minibatches of every epoch: of whole trajectories if the policy is recurrent, else of rows."""
+        fields = {name: each for name, each in batch.items() if name != "orders"}
+        split = whole_trajectories if self.policy.state_size else single_rows
+        for order in batch["orders"]:
+            yield from split(fields, min(self.settings.minibatches, len(order)), order)
+            if self._should_stop():
+                return
 
-        An override can change the batch first, or train networks of its own with `descend`.
-        """
+    def _use_settings(self, settings: Config) -> None:
+        super()._use_settings(settings)
+        self.optimizer.settings = settings
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.optimizer.load_state_dict(state["optimizer"])
+
+    def _orders(self, valid: Tensor) -> Tensors:
+        """How each epoch shuffles."""
+        epochs, (rows, columns) = self.settings.epochs, valid.shape
+        shuffler = self._shuffler.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
+        acted = min(rows - 1, self.settings.rollout)  # a simulator's final rows come on top of these
+        size = columns if self.policy.state_size else acted * columns
+        shuffles = [torch.randperm(size, generator=shuffler, device=shuffler.device) for _ in range(epochs)]
+        orders = torch.stack(shuffles).to(valid.device)
+        if acted < rows - 1 and not self.policy.state_size:  # so they take no part in a gradient's pass
+            orders = (~valid[:-1]).flatten().byte().argsort(stable=True)[orders]
+        return {"orders": orders}
+
+    @cached_property
+    def _graphed_update(self) -> Graphed:
+        code = [self, self.policy, self._private, *self._further_code()]
+        return self._graphed(
+            self._measured_update, "the update", [self.optimizer, *self._optimizers], [], code
+        )
+
+    def _further_code(self) -> list[object]:
+        """Of the user's, that the update runs."""
+        return []
+
+    def _measured_update(self, batch: Tensors) -> tuple[list[str], Tensor]:
+        batch = self._curiosity.rewarded(batch) if self._curiosity else batch
+        statistics = {"skipped_steps": 0 * self.optimizer.lr_tensor} | self.update_on_device(batch)
+        statistics["lr"] = self.optimizer.lr_tensor
+        if own := self._take_measured():
+            skipped = (~own.pop("gradient_norm").isfinite()).sum()
+            statistics["skipped_steps"] = statistics["skipped_steps"] + skipped
+            statistics |= {name: values.mean() for name, values in own.items()}
+        return list(statistics), torch.stack([each.to(self.device) for each in statistics.values()])
+
+
+class ActorCritic(OnPolicy):
+    """Learns from each batch of trajectories once. A subclass gives `targets` and `objective`."""
+
+    policy: ActorCriticPolicy
+    compiles = True
+    # Standardising blows noise up once a task is solved. Only a clipped objective can bear that.
+    standardizes_advantages: ClassVar[bool] = False
+
+    def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
+        super().__init__(policy, settings)
+        self._extra_loss = ExtraLoss(settings.extra_loss) if settings.extra_loss else None
+        self._extra_names: list[str] = []
+        weights = [1, self.settings.value_weight, -self.settings.entropy_weight]
+        self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=self.device)
+        self._by_shape: dict[torch.Size, Function] = {}
+
+    @abstractmethod
+    def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
+        """What the critic should predict, and the advantages, under the conventions of returns.py."""
+
+    @abstractmethod
+    def objective(self, log_ratio: Tensor, advantages: Tensor) -> Tensor:
+        """What the actor maximises, per row."""
+
+    def update_on_device(self, batch: Tensors) -> Tensors:
+        """An override can change the batch first, or train networks of its own with `descend`."""
         settings = self.settings
         if settings.normalize_returns and isinstance(self.policy.returns, ReturnNormalizer):
             rewards = clip_rewards(batch["reward"], settings.reward_clip)
@@ -116,10 +181,6 @@ class ActorCritic(Algorithm):
         diagnosed = diagnose(seen, self.settings.minibatches, self.settings.clip)
         return dict(zip(names, means, strict=True)) | statistics | diagnosed
 
-    def _use_settings(self, settings: Config) -> None:
-        super()._use_settings(settings)
-        self.optimizer.settings = settings
-
     def _forget_recordings(self) -> None:
         super()._forget_recordings()
         self._by_shape.clear()
@@ -127,41 +188,13 @@ class ActorCritic(Algorithm):
     def review(self, statistics: dict[str, float]) -> None:
         self.optimizer.adapt(statistics["kl"])
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"optimizer": self.optimizer.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.optimizer.load_state_dict(state["optimizer"])
+    def _further_code(self) -> list[object]:
+        return [self._extra_loss.function] if self._extra_loss else []
 
     def _orders(self, valid: Tensor) -> Tensors:
-        """How each epoch shuffles, unless one pass sees each trajectory once and whole."""
-        epochs, (rows, columns) = self.settings.epochs, valid.shape
-        if epochs == 1 and self.settings.minibatches <= columns:
-            return {}
-        shuffler = self._shuffler.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
-        acted = min(rows - 1, self.settings.rollout)  # a simulator's final rows come on top of these
-        size = columns if self.policy.state_size else acted * columns
-        shuffles = [torch.randperm(size, generator=shuffler, device=shuffler.device) for _ in range(epochs)]
-        orders = torch.stack(shuffles).to(valid.device)
-        if acted < rows - 1 and not self.policy.state_size:  # so they take no part in a gradient's pass
-            orders = (~valid[:-1]).flatten().byte().argsort(stable=True)[orders]
-        return {"orders": orders}
-
-    @cached_property
-    def _graphed_update(self) -> Graphed:
-        code = [self, self.policy, self._private, *([self._extra_loss.function] if self._extra_loss else [])]
-        return self._graphed(
-            self._measured_update, "the update", [self.optimizer, *self._optimizers], [], code
-        )
-
-    def _measured_update(self, batch: Tensors) -> tuple[list[str], Tensor]:
-        statistics = self.update_on_device(batch) | {"lr": self.optimizer.lr_tensor}
-        if own := self._take_measured():
-            skipped = (~own.pop("gradient_norm").isfinite()).sum()
-            statistics["skipped_steps"] = statistics["skipped_steps"] + skipped
-            statistics |= {name: values.mean() for name, values in own.items()}
-        return list(statistics), torch.stack([each.to(self.device) for each in statistics.values()])
+        """There are none if one pass sees each trajectory once and whole."""
+        is_one_pass = self.settings.epochs == 1 and self.settings.minibatches <= valid.shape[1]
+        return {} if is_one_pass else super()._orders(valid)
 
     def _minibatches(self, batch: Tensors) -> Iterator[Tensors]:
         """Those that are shuffled come with their targets."""
@@ -172,9 +205,7 @@ class ActorCritic(Algorithm):
         batch = self._with_targets(
             batch, self._evaluate_in_pieces(batch, min(count, batch["valid"].shape[1]))
         )
-        split = whole_trajectories if self.policy.state_size else single_rows
-        for order in orders:
-            yield from split(batch, count, order)
+        yield from self.shuffled(batch | {"orders": orders})
 
     @torch.no_grad()
     def _evaluate_in_pieces(self, batch: Tensors, count: int) -> PolicyOutput:
@@ -253,3 +284,22 @@ class ActorCritic(Algorithm):
 def _log_ratio(batch: Tensors, output: PolicyOutput) -> Tensor:
     """Of the current policy to the one that acted; 0 on rows that are not valid."""
     return torch.where(batch["valid"], output.log_prob - batch["log_prob"], 0).clamp(max=LOG_RATIO_LIMIT)
+
+
+def side_by_side(batch: Tensors, count: int) -> Iterator[Tensors]:
+    """Minibatches [T + 1, B / count, ...] of neighbouring columns, which take no copy."""
+    for pieces in zip(*(values.tensor_split(count, 1) for values in batch.values()), strict=True):
+        yield dict(zip(batch, pieces, strict=True))
+
+
+def whole_trajectories(batch: Tensors, count: int, order: Tensor) -> Iterator[Tensors]:
+    """Minibatches [T + 1, B / count, ...], for an order of the B columns."""
+    for columns in order.tensor_split(count):
+        yield {name: values.index_select(1, columns) for name, values in batch.items()}
+
+
+def single_rows(batch: Tensors, count: int, order: Tensor) -> Iterator[Tensors]:
+    """Minibatches [1, T * B / count, ...], for an order of rows that leaves out the last."""
+    flat = {name: values[:-1].flatten(0, 1) for name, values in batch.items()}
+    for rows in order.tensor_split(count):
+        yield {name: values.index_select(0, rows).unsqueeze(0) for name, values in flat.items()}

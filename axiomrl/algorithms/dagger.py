@@ -1,0 +1,77 @@
+"""DAgger (Ross et al. 2011): the student acts, and learns what its teacher would have done there."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from axiomrl.algorithms.parts.base import OF_AN_ACTOR_CRITIC
+from axiomrl.algorithms.parts.on_policy import OnPolicy
+from axiomrl.algorithms.parts.teachers import Teacher, teacher_of
+from axiomrl.config.settings import Config
+from axiomrl.device.collectives import summed
+from axiomrl.device.masked import share_of_mean
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.observations import MASK_KEY
+from axiomrl.models.layers import project
+from axiomrl.models.policy import ActorCriticPolicy, Tensors
+
+
+class DAGGER(OnPolicy):
+    """Learns from each batch as it comes, so that a student can be recurrent. Its critic stays untrained."""
+
+    policy: ActorCriticPolicy
+    preset, synchronous = "dagger", True
+    requires: ClassVar[dict[str, Any]] = {"extra_loss": None}
+    takes = frozenset({"teacher"})
+    unread = OnPolicy.unread | OF_AN_ACTOR_CRITIC | {"gamma", "gae_lambda", "reward_clip"}
+
+    def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
+        super().__init__(policy, settings)
+        boxes = [part.bounds for part in policy.layout.actions.parts if not part.sizes]
+        ends = [
+            (np.stack([low, high]) - centre) / np.where(radius, radius, 1)
+            for centre, radius, low, high in boxes
+        ]
+        self._lowest, self._highest = torch.tensor(
+            np.hstack([np.zeros((2, 0)), *ends]), device=self.device
+        ).float()
+
+    @classmethod
+    def refusal(cls, layout: Layout, settings: Config) -> str:
+        if not settings.teacher:
+            return "needs a --teacher: a run, or a function as file.py:function"
+        teacher_of(settings, layout)
+        return ""
+
+    @cached_property
+    def teacher(self) -> Teacher:  # not `settings.teacher`, which is its path
+        """Opened on first use."""
+        return teacher_of(self.settings, self.policy.layout, self.device)
+
+    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+        return super().update(batch | {"action": self.teacher(batch)}, progress, should_stop)
+
+    def update_on_device(self, batch: Tensors) -> Tensors:
+        for minibatch in self.shuffled(batch):
+            loss = share_of_mean(self.losses(minibatch), minibatch["valid"])
+            self.descend(self.optimizer, loss, policy_loss=summed(loss)[0])
+        self.policy.observe(batch)
+        return {}
+
+    def losses(self, minibatch: Tensors) -> Tensor:
+        """For each row: the cross-entropy of the teacher's choices, and the squared error of Box actions."""
+        policy, choices = self.policy, len(self.policy.layout.actions.choice_sizes)
+        rows = {name: minibatch[name].flatten(0, 1) for name in (*policy.layout.fields, "action", "valid")}
+        outputs = project(policy.actor.unroll(policy.prepare(rows), minibatch), policy.head.layers)
+        labels, losses = (rows["action"] * rows["valid"][:, None]).t(), []
+        if choices:
+            mask = rows[MASK_KEY].t() if MASK_KEY in rows else None
+            losses.append(-policy.head.choices.judge(outputs[0], mask, labels[:choices])[0])
+        if len(self._lowest):  # what lies beyond a bound acts as the bound does
+            wanted = labels[choices:].clamp(self._lowest[:, None], self._highest[:, None])
+            losses.append((outputs[-1] - wanted).square().sum(0))
+        return torch.stack(losses).sum(0).view_as(minibatch["valid"])

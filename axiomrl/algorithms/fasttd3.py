@@ -1,0 +1,83 @@
+"""FastTD3 (Seo et al. 2025): TD3 for many envs, with large batches and critics that learn distributions."""
+
+import torch
+from torch import Tensor
+
+from axiomrl.algorithms.parts.from_replay import Minibatch
+from axiomrl.algorithms.td3 import TD3
+from axiomrl.config.own_settings import Setting, own_values
+from axiomrl.config.settings import ModelSettings
+from axiomrl.envs.layout import Layout
+from axiomrl.models.action_values import DeterministicPolicy, TwinCritics
+from axiomrl.models.atoms import Atoms
+from axiomrl.models.policy import Decision, Policy, Tensors
+
+
+class DistributionalCritics(TwinCritics):
+    """Calling them gives the means of their distributions."""
+
+    def __init__(self, policy: Policy, settings: ModelSettings) -> None:
+        own = own_values(FASTTD3, settings)
+        super().__init__(policy, settings, own.atoms)
+        self.atoms = Atoms(own.atoms, own.value_limit, own.even_atoms)
+
+    def logits(self, features: Tensor, action: Tensor) -> Tensor:
+        """[2, N, atoms]."""
+        return super().forward(features, action)
+
+    def forward(self, features: Tensor, action: Tensor) -> Tensor:
+        return self.atoms.mean(self.logits(features, action))
+
+    def judge(self, features: Tensor, action: Tensor) -> Tensor:
+        return self.atoms.mean(super().judge(features, action))
+
+
+class MixedNoisePolicy(DeterministicPolicy):
+    """Each episode explores with noise of a size of its own, up to `initial_std`. Its state is that size."""
+
+    kind = "mixed-noise"
+
+    def __init__(self, layout: Layout, settings: ModelSettings) -> None:
+        super().__init__(layout, settings)
+        self.state_size = 1
+        self._stds = sorted([own_values(FASTTD3, settings).least_std, settings.initial_std])
+
+    def make_critics(self, settings: ModelSettings) -> DistributionalCritics:
+        return DistributionalCritics(self, settings)
+
+    def act(self, rows: Tensors, noise: torch.Generator | None = None, greedy: bool = False) -> Decision:
+        action, std = self.head(self.actor(self.prepare(rows))), rows["state"]
+        if not greedy:
+            std = torch.where(std > 0, std, torch.empty_like(std).uniform_(*self._stds, generator=noise))
+            action = torch.addcmul(action, std, torch.empty_like(action).normal_(generator=noise)).clamp(
+                -1, 1
+            )
+            action = self.head.or_random(action, noise)
+        return Decision(action, torch.zeros_like(action[:, 0]), std.masked_fill(rows["final"][:, None], 0))
+
+
+class FASTTD3(TD3):
+    """Both critics learn the distribution of the target critic that expects less."""
+
+    preset, network = ("td3", "fasttd3"), MixedNoisePolicy
+    atoms = Setting(101, "Atoms of a critic's distribution of returns.", low=2, high=1001, lifelong=True)
+    value_limit = Setting(1e4, "The largest size of return that the atoms hold.", low=1e-6, lifelong=True)
+    even_atoms = Setting(
+        False, "Space them evenly, as the paper does, and not more closely near 0.", lifelong=True
+    )
+    least_std = Setting(0.01, "The least noise that an episode explores with.", low=1e-6, lifelong=True)
+
+    def fit(self, batch: Minibatch, features: Tensor, next_features: Tensor, next_action: Tensor) -> Tensor:
+        critics = self.policy.critics
+        with torch.no_grad():
+            both = critics.atoms.probabilities(self.target.logits(next_features, next_action))
+            means = both @ critics.atoms.support
+            lower = torch.where((means[0] <= means[1])[:, None], both[0], both[1])
+            target = critics.atoms.backed_up(lower, batch.reward, batch.discount)
+        losses = -(target * critics.atoms.log_probs(critics.logits(features, batch.action))).sum(2).mean(0)
+        loss = (batch.weight * losses).mean()
+        self.descend(self.critic_optimizer, loss, value_loss=loss, value=means.amin(0).mean())
+        return losses
+
+    def worth(self, values: Tensor) -> Tensor:
+        return values.amin(0)

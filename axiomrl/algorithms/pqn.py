@@ -1,0 +1,81 @@
+"""PQN (Gallici et al. 2025): Q(lambda) over many envs, kept stable by layer norm alone."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from axiomrl.algorithms.parts.base import OF_AN_ACTOR_CRITIC, OF_EPSILON
+from axiomrl.algorithms.parts.on_policy import OnPolicy, side_by_side
+from axiomrl.algorithms.parts.q_learning import epsilon, has_no_critic, needs_one_choice
+from axiomrl.algorithms.parts.returns import clip_rewards, gae
+from axiomrl.config.settings import Config
+from axiomrl.device.masked import share_of_mean
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.observations import MASK_KEY
+from axiomrl.models.action_values import QPolicy
+from axiomrl.models.constants import FORBIDDEN_LOGIT
+from axiomrl.models.policy import Tensors
+
+
+class PQN(OnPolicy):
+    """Fits the values of the actions taken to lambda-returns, with no replay and no target network."""
+
+    policy: QPolicy
+    preset: ClassVar[str | tuple[str, ...]] = "pqn"
+    network, synchronous = QPolicy, True
+    requires: ClassVar[dict[str, Any]] = {"extra_loss": None, "learners": 1}
+    unread = OnPolicy.unread - OF_EPSILON | OF_AN_ACTOR_CRITIC
+    _furthest = 0.0  # share of the run; raising --total-steps must not bring exploration back
+
+    @classmethod
+    def refusal(cls, layout: Layout, settings: Config) -> str:
+        return needs_one_choice(layout) or has_no_critic(settings)
+
+    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+        statistics = super().update(batch, progress, should_stop)
+        self._furthest = max(self._furthest, progress)
+        exploration = self.policy.head.exploration.fill_(epsilon(self.settings, self._furthest))
+        return statistics | {"exploration": exploration.clone()}
+
+    def update_on_device(self, batch: Tensors) -> Tensors:
+        policy, unit = self.policy, self.policy.reward_unit
+        rewards = clip_rewards(batch["reward"], self.settings.reward_clip)
+        unit.observe(rewards, batch["valid"], self.settings.learning_starts)
+        for minibatch in self.shuffled(self.with_returns(batch | {"reward": unit(rewards, 1)})):
+            errors = self.predicted(minibatch) - minibatch["return"]
+            loss, value = share_of_mean(
+                torch.stack([0.5 * errors.square(), minibatch["return"]]), minibatch["valid"]
+            )
+            self.descend(self.optimizer, loss, value_loss=loss, value=value)
+        policy.observe(batch)
+        return {}
+
+    def predicted(self, minibatch: Tensors) -> Tensor:
+        """The values [T, B] of the actions that were taken."""
+        actions = minibatch["action"].long() * ~minibatch["final"][..., None]
+        return self.policy(minibatch).gather(2, actions).squeeze(2)
+
+    @torch.no_grad()
+    def with_returns(self, batch: Tensors) -> Tensors:
+        """Peng's Q(lambda) is the lambda-return of each state's best value."""
+        best = self.best_values(batch).masked_fill_(batch["terminated"], 0)
+        targets = gae(batch["reward"], best, batch["valid"], self.settings.gamma, self.settings.gae_lambda)
+        return batch | {"return": targets.returns}
+
+    def best_values(self, batch: Tensors) -> Tensor:
+        """Of the legal actions, [T + 1, B]. It needs no more memory than a minibatch does."""
+        rows = {name: each for name, each in batch.items() if name != "orders"}
+        pieces = side_by_side(rows, min(self.settings.minibatches, batch["valid"].shape[1]))
+        values = torch.cat([self.policy(piece) for piece in pieces], 1)
+        if MASK_KEY in batch:  # a final row may allow nothing
+            values.masked_fill_(~batch[MASK_KEY] & batch[MASK_KEY].any(2, keepdim=True), FORBIDDEN_LOGIT)
+        return values.amax(2)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"furthest": self._furthest}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._furthest = state["furthest"]

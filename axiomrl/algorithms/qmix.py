@@ -1,0 +1,96 @@
+"""QMIX (Rashid et al. 2018): a team's value rises with each agent's, so each can act greedily by itself."""
+
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from axiomrl.algorithms.parts.q_learning import needs_one_choice
+from axiomrl.algorithms.parts.returns import gae
+from axiomrl.algorithms.pqn import PQN
+from axiomrl.config.own_settings import Setting, own_values
+from axiomrl.config.settings import Config, ModelSettings
+from axiomrl.envs.layout import Layout
+from axiomrl.models.action_values import QPolicy
+from axiomrl.models.policy import Tensors
+
+HYPER_WIDTH = 64
+
+
+class Mixer(nn.Module):
+    """Two layers whose weights come from the state, and are never negative."""
+
+    def __init__(self, state_size: int, agents: int, width: int) -> None:
+        super().__init__()
+        self.first, self.second, self.value = (
+            nn.Sequential(nn.Linear(state_size, HYPER_WIDTH), nn.ReLU(), nn.Linear(HYPER_WIDTH, outputs))
+            for outputs in (agents * width, width, 1)
+        )
+        self.bias = nn.Linear(state_size, width)
+
+    def forward(self, utilities: Tensor, state: Tensor) -> Tensor:
+        """The team's values [N], from its agents' [N, agents]."""
+        weights = self.first(state).abs().unflatten(1, (utilities.shape[1], -1))
+        hidden = nn.functional.elu((utilities[..., None] * weights).sum(1) + self.bias(state))
+        return (hidden * self.second(state).abs()).sum(1) + self.value(state).squeeze(1)
+
+
+class MixedPolicy(QPolicy):
+    """Its `value` is an agent's utility, which ranks its actions but is no return."""
+
+    kind, acts_as_its_base = "mixed", True
+
+    def __init__(self, layout: Layout, settings: ModelSettings) -> None:
+        super().__init__(layout, settings)
+        self._state_inputs = self.all_inputs[len(layout.own_parts) :]
+        size = sum(math.prod(each.shape) for each in self._state_inputs)
+        self.mixer = Mixer(size, layout.agents, own_values(QMIX, settings).mixing_size)
+
+    def mixed(self, utilities: Tensor, teams: Tensors) -> Tensor:
+        """The values [T, envs] of utilities [T, envs, agents], in the state that those rows show."""
+        parts = (each(teams[each.part.field][:, :, 0].flatten(0, 1)) for each in self._state_inputs)
+        state = torch.cat([each.reshape(len(each), -1).float() for each in parts], 1)
+        return self.mixer(utilities.flatten(0, 1), state).view(utilities.shape[:2])
+
+
+class QMIX(PQN):
+    """Learns the agents' mean reward, as PQN does. Its rows are [T, envs, agents, ...]."""
+
+    policy: MixedPolicy
+    preset, network = ("pqn", "qmix"), MixedPolicy
+    requires: ClassVar[dict[str, Any]] = PQN.requires | {
+        "critic": "central",
+        "lockstep": True,
+        "self_play": False,
+    }
+    mixing_size = Setting(32, "The width of the mixing network.", low=1, high=10_000, lifelong=True)
+
+    @classmethod
+    def refusal(cls, layout: Layout, settings: Config) -> str:
+        if not layout.global_parts:
+            return "is for teams, but this env has one agent"
+        return needs_one_choice(layout) or ("" if layout.is_alone else "needs all agents to share one policy")
+
+    def predicted(self, minibatch: Tensors) -> Tensor:
+        """An agent that is absent adds nothing."""
+        by_agent = {name: each.flatten(1, 2) for name, each in minibatch.items() if each.ndim > 2}
+        utilities = super().predicted(by_agent).view_as(minibatch["final"])
+        return self.policy.mixed(utilities * ~minibatch["final"], minibatch)
+
+    @torch.no_grad()
+    def with_returns(self, batch: Tensors) -> Tensors:
+        """A team goes on while any agent does. At a time limit, it is valued by those that were cut off."""
+        rows = {name: each for name, each in batch.items() if name != "orders"} | {
+            "best": self.best_values(batch)
+        }
+        teams = {name: each.unflatten(1, (-1, self.policy.layout.agents)) for name, each in rows.items()}
+        acted, present = teams["valid"], ~teams["final"]
+        counted = torch.where(present.any(2, keepdim=True), present, acted.roll(1, 0) & ~teams["terminated"])
+        values = self.policy.mixed(teams.pop("best") * counted, teams) * counted.any(2)
+        reward, valid = torch.where(acted, teams["reward"], 0).mean(2), acted.any(2)
+        returns = gae(reward, values, valid, self.settings.gamma, self.settings.gae_lambda).returns
+        return teams | {"valid": valid, "return": returns, "orders": batch["orders"]}
+
+    def _orders(self, valid: Tensor) -> Tensors:
+        return super()._orders(valid.unflatten(1, (-1, self.policy.layout.agents)).any(2))

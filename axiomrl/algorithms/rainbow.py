@@ -1,0 +1,135 @@
+"""Rainbow (Hessel et al. 2018): DQN with six additions, each of which can be switched off."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from axiomrl.algorithms.dqn import DQN
+from axiomrl.algorithms.parts.from_replay import Minibatch
+from axiomrl.config.own_settings import Setting, own_values
+from axiomrl.config.settings import ModelSettings
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.observations import MASK_KEY
+from axiomrl.models.action_values import QPolicy
+from axiomrl.models.atoms import Atoms
+from axiomrl.models.explorers import ValueHead, best_allowed
+from axiomrl.models.layers import initialized
+
+FIRST_NOISE = 0.5
+
+
+class NoisyLinear(nn.Linear):
+    """Weights with factorised noise of a learned size (Fortunato et al. 2018), drawn afresh for each row."""
+
+    def __init__(self, inputs: int, outputs: int, is_noisy: bool) -> None:
+        super().__init__(inputs, outputs)
+        self.spread = nn.Linear(inputs, outputs) if is_noisy else None
+        for parameter in self.spread.parameters() if self.spread else ():
+            nn.init.constant_(parameter, FIRST_NOISE / inputs**0.5)
+
+    def sample(self, values: Tensor, noise: torch.Generator | None) -> Tensor:
+        """Calling the layer itself gives the mean."""
+        outputs = self(values)
+        if self.spread is None:
+            return outputs
+        before, after = (torch.empty_like(each).normal_(generator=noise) for each in (values, outputs))
+        before, after = (each.abs().sqrt_().copysign_(each) for each in (before, after))
+        return torch.addcmul(outputs, self.spread(values * before), after)
+
+
+class RainbowHead(ValueHead):
+    """Gives each action's distribution of returns, or with one atom its value alone."""
+
+    def __init__(self, features: int, options: int, settings: ModelSettings) -> None:
+        super().__init__()
+        own = own_values(RAINBOW, settings)
+        self._dueling, self._shape = (
+            own.dueling,
+            (options + own.dueling, own.atoms),
+        )  # the state's value comes last
+        self.atoms = Atoms(own.atoms, own.value_limit, own.even_atoms) if own.atoms > 1 else None
+        self.hidden = NoisyLinear(features, features, own.noisy)
+        self.last = initialized(NoisyLinear(features, self._shape[0] * own.atoms, own.noisy), gain=0.1)
+
+    def outputs(self, features: Tensor, noisy: bool = False, noise: torch.Generator | None = None) -> Tensor:
+        """[N, options, atoms]: logits, or the values."""
+        hidden = (self.hidden.sample(features, noise) if noisy else self.hidden(features)).relu()
+        outputs = (self.last.sample(hidden, noise) if noisy else self.last(hidden)).unflatten(1, self._shape)
+        if not self._dueling:
+            return outputs
+        advantages, value = outputs.tensor_split([-1], 1)
+        return advantages + (value - advantages.mean(1, keepdim=True))
+
+    def means(self, outputs: Tensor) -> Tensor:
+        """The values that such outputs stand for."""
+        return self.atoms.mean(outputs) if self.atoms else outputs.squeeze(-1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.means(self.outputs(features))
+
+    def explored_values(self, features: Tensor, noise: torch.Generator | None) -> Tensor:
+        return self.means(self.outputs(features, True, noise))
+
+
+class RainbowPolicy(QPolicy):
+    """Action values through a `RainbowHead`."""
+
+    kind = "rainbow"
+
+    def __init__(self, layout: Layout, settings: ModelSettings) -> None:
+        super().__init__(layout, settings)
+        self.head = RainbowHead(self.actor.size, layout.actions.choice_sizes[0], settings)
+
+
+class RAINBOW(DQN):
+    """`--n-step 1` and `--no-prioritized` switch those two off. With atoms alone, it is C51."""
+
+    preset, network = ("dqn", "rainbow"), RainbowPolicy
+    atoms = Setting(
+        51,
+        "Atoms of a distribution of returns; with 1, only the mean is learned.",
+        low=1,
+        high=1001,
+        lifelong=True,
+    )
+    value_limit = Setting(1e4, "The largest size of return that the atoms hold.", low=1e-6, lifelong=True)
+    even_atoms = Setting(
+        False, "Space them evenly, as the papers do, and not more closely near 0.", lifelong=True
+    )
+    noisy = Setting(
+        True, "Explore by learned noise in the weights, and not by random actions.", lifelong=True
+    )
+    dueling = Setting(True, "Learn a state's value and its advantages apart.", lifelong=True)
+    double = Setting(True, "Choose the next action with the current network, and not the target one.")
+
+    def exploration(self, progress: float) -> float:
+        return 0 if self.noisy else super().exploration(progress)
+
+    def learn(self, batch: Minibatch) -> Tensor:
+        target_head: Any = self.target[1]
+        policy, head, target_trunk = self.policy, self.policy.head, self.target[0]
+        with torch.no_grad():
+            next_parts = policy.prepare(batch.next_rows)
+            ahead = target_head.outputs(target_trunk(next_parts))
+            values = head(policy.actor(next_parts)) if self.double else head.means(ahead)
+            ahead = _of_actions(ahead, best_allowed(values, batch.next_rows.get(MASK_KEY)))
+        taken = _of_actions(
+            head.outputs(policy.actor(policy.prepare(batch.rows)), noisy=True), batch.action.long()
+        )
+        if head.atoms:
+            target = head.atoms.backed_up(head.atoms.probabilities(ahead), batch.reward, batch.discount)
+            losses = errors = (
+                torch.xlogy(target, target.clamp(min=1e-30)) - target * head.atoms.log_probs(taken)
+            ).sum(1)
+        else:
+            errors = taken[:, 0] - batch.reward - batch.discount * ahead[:, 0]
+            losses = 0.5 * errors.square()
+        loss = (batch.weight * losses).mean()
+        self.descend(self.optimizer, loss, value_loss=loss, value=head.means(ahead).mean())
+        self.move_targets()
+        return errors
+
+
+def _of_actions(outputs: Tensor, actions: Tensor) -> Tensor:
+    return outputs.gather(1, actions[..., None].expand(-1, -1, outputs.shape[2])).squeeze(1)
