@@ -58,9 +58,17 @@ def hardware() -> str:
     return f"{linux.granted_cpus()} CPUs of {linux.processor_name()}"
 
 
+def provenance() -> dict[str, str]:
+    """What every result is kept with."""
+    head = subprocess.run(
+        ["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, capture_output=True, text=True, check=False
+    )
+    return {"commit": head.stdout.strip(), "hardware": hardware()}
+
+
 def record(name: str, result: dict[str, object]) -> None:
-    """Prints a result, and keeps it under results/ with the hardware that gave it."""
-    text = json.dumps({"hardware": hardware()} | result, indent=1)
+    """Prints a result, and keeps it under results/ with the commit and the hardware that gave it."""
+    text = json.dumps(provenance() | result, indent=1)
     print(text)
     file = RESULTS / f"{name}.json"
     file.parent.mkdir(parents=True, exist_ok=True)

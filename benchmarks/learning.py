@@ -16,7 +16,7 @@ from pathlib import Path
 
 import tyro
 
-from benchmarks.common import RESULTS, WORK, axiomrl_run, greedy_return, read_metrics
+from benchmarks.common import RESULTS, WORK, axiomrl_run, greedy_return, provenance, read_metrics
 
 CURVE_POINTS = 50
 FULL_WINDOW = 100  # episodes
@@ -166,7 +166,7 @@ def main(rows: tuple[str, ...] = tuple(ROWS), /, placement: str = "", work: Path
                     where = [] if row.is_placed else shlex.split(placement)
                     train(row, run, ["--algo", algo, "--seed", str(seed), *where])
                     file.parent.mkdir(parents=True, exist_ok=True)
-                    file.write_text(json.dumps(measure(row, run)) + "\n")
+                    file.write_text(json.dumps(provenance() | measure(row, run)) + "\n")
 
 
 if __name__ == "__main__":

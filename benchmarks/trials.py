@@ -13,7 +13,7 @@ from typing import Any
 
 import tyro
 
-from benchmarks.common import RESULTS, VENVS, WORK, axiomrl_run
+from benchmarks.common import RESULTS, VENVS, WORK, axiomrl_run, provenance
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Suite:
                         Attempt(name, seed, work / self.name, placement, venvs)
                     )
                     file.parent.mkdir(parents=True, exist_ok=True)
-                    file.write_text(json.dumps(result) + "\n")
+                    file.write_text(json.dumps(provenance() | result) + "\n")
 
     def _file(self, trial: str, seed: int) -> Path:
         return RESULTS / self.name / f"{trial}-{seed}.json"

@@ -14,3 +14,10 @@ by_algo:
     replay_size: 100_000
     exploration_share: 0.3
     normalize_obs: false
+  pqn:
+    num_envs: 32
+    minibatches: 4
+    hidden: [64, 64]
+    gae_lambda: 0.9
+    exploration_share: 0.12
+    lr: 2e-3

@@ -41,6 +41,7 @@ by_algo:
     gamma: 0.99
     lr: 5e-4
   crossq:
+    batch_size: 128
     replay_ratio: 1
     critic_hidden: [256, 256]
   fasttd3:

@@ -51,6 +51,8 @@ def settings_for(algo, feature):
         settings |= {"env": EitherSimulator, "env_kwargs": kwargs | {"agents": ["left", "right"] * many}}
     if find_algorithm(algo).learns_from == "dataset":
         settings |= {"dataset": _recorded(kwargs), "batch_size": 8, "eval_every": 10**6, "eval_episodes": 1}
+    if algo == "crossq":  # or its actor would get only ten steps
+        settings["actor_delay"] = 1
     if algo == "dagger":
         settings["teacher"] = partial(_taught_action, **kwargs)
     if feature == "--hindsight" and not many:

@@ -44,18 +44,22 @@ class BatchRenorm(nn.Module):
         if not learning:
             scale = self.weight * (self.variance + NORM_EPSILON).rsqrt()
             return torch.addcmul(self.bias - self.mean * scale, values, scale)
-        normal, mean, inverse_std = torch.native_batch_norm(
-            values, None, None, None, None, True, 0, NORM_EPSILON
-        )
         with torch.no_grad():
+            mean = values.mean(0)
+            variance = (values - mean).square_().mean(0)  # several times as fast as `var` down a column
             running, is_warm = (self.variance + NORM_EPSILON).rsqrt(), self.batches >= self._warm_up
-            scale = torch.where(is_warm, (running / inverse_std).clamp(1 / MOST_SCALE, MOST_SCALE), 1)
+            scale = (
+                ((variance + NORM_EPSILON).sqrt() * running)
+                .clamp(1 / MOST_SCALE, MOST_SCALE)
+                .where(is_warm, 1)
+            )
             shift = ((mean - self.mean) * running).clamp(-MOST_SHIFT, MOST_SHIFT) * is_warm
-            rate = (1 / (self.batches + 1)).clamp(min=NORM_RATE) * mean.isfinite().all()
+            rate = (1 / (self.batches + 1)).clamp(min=NORM_RATE) * variance.isfinite().all()
             self.mean.lerp_(mean.nan_to_num(), rate)
-            self.variance.lerp_((inverse_std**-2 - NORM_EPSILON).nan_to_num(), rate)
+            self.variance.lerp_(variance.nan_to_num(), rate)
             self.batches += 1
-        return torch.addcmul(self.bias + self.weight * shift, normal, self.weight * scale)
+        weight, bias = self.weight * scale, self.bias + self.weight * shift
+        return nn.functional.batch_norm(values, None, None, weight, bias, training=True, eps=NORM_EPSILON)
 
 
 class RenormedCritics(nn.Module):

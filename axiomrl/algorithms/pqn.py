@@ -10,21 +10,36 @@ from axiomrl.algorithms.parts.base import OF_AN_ACTOR_CRITIC, OF_EPSILON
 from axiomrl.algorithms.parts.on_policy import OnPolicy, side_by_side
 from axiomrl.algorithms.parts.q_learning import epsilon, has_no_critic, needs_one_choice
 from axiomrl.algorithms.parts.returns import clip_rewards, gae
-from axiomrl.config.settings import Config
+from axiomrl.config.settings import Config, ModelSettings
+from axiomrl.device.collectives import summed
 from axiomrl.device.masked import share_of_mean
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.action_values import QPolicy
 from axiomrl.models.constants import FORBIDDEN_LOGIT
 from axiomrl.models.policy import Tensors
+from axiomrl.models.value_scales import ReturnNormalizer
+
+
+class StandardizedQPolicy(QPolicy):
+    """Its action values are standardised by the running statistics of their targets."""
+
+    kind, acts_as_its_base = "standardized-action-values", True
+
+    def __init__(self, layout: Layout, settings: ModelSettings) -> None:
+        super().__init__(layout, settings)
+        self.returns = ReturnNormalizer()
+
+    def value(self, rows: Tensors) -> Tensor:
+        return self.returns.restore(super().value(rows))
 
 
 class PQN(OnPolicy):
     """Fits the values of the actions taken to lambda-returns, with no replay and no target network."""
 
-    policy: QPolicy
+    policy: StandardizedQPolicy
     preset: ClassVar[str | tuple[str, ...]] = "pqn"
-    network, synchronous = QPolicy, True
+    network, synchronous = StandardizedQPolicy, True
     requires: ClassVar[dict[str, Any]] = {"extra_loss": None, "learners": 1}
     unread = OnPolicy.unread - OF_EPSILON | OF_AN_ACTOR_CRITIC
     _furthest = 0.0  # share of the run; raising --total-steps must not bring exploration back
@@ -40,27 +55,29 @@ class PQN(OnPolicy):
         return statistics | {"exploration": exploration.clone()}
 
     def update_on_device(self, batch: Tensors) -> Tensors:
-        policy, unit = self.policy, self.policy.reward_unit
-        rewards = clip_rewards(batch["reward"], self.settings.reward_clip)
-        unit.observe(rewards, batch["valid"], self.settings.learning_starts)
-        for minibatch in self.shuffled(self.with_returns(batch | {"reward": unit(rewards, 1)})):
+        policy, settings = self.policy, self.settings
+        rewards = clip_rewards(batch["reward"], settings.reward_clip)
+        if settings.normalize_returns:
+            policy.returns.bound(rewards, batch["valid"], settings.gamma)
+        rows = self.with_returns(batch | {"reward": rewards})
+        if settings.normalize_returns:
+            policy.returns.update(rows["return"], rows["valid"])
+        for minibatch in self.shuffled(rows | {"return": policy.returns(rows["return"])}):
             errors = self.predicted(minibatch) - minibatch["return"]
-            loss, value = share_of_mean(
-                torch.stack([0.5 * errors.square(), minibatch["return"]]), minibatch["valid"]
-            )
-            self.descend(self.optimizer, loss, value_loss=loss, value=value)
+            loss = share_of_mean(0.5 * errors.square(), minibatch["valid"])
+            self.descend(self.optimizer, loss, value_loss=summed(loss)[0])
         policy.observe(batch)
         return {}
 
     def predicted(self, minibatch: Tensors) -> Tensor:
-        """The values [T, B] of the actions that were taken."""
+        """The standardised values [T, B] of the actions that were taken."""
         actions = minibatch["action"].long() * ~minibatch["final"][..., None]
         return self.policy(minibatch).gather(2, actions).squeeze(2)
 
     @torch.no_grad()
     def with_returns(self, batch: Tensors) -> Tensors:
         """Peng's Q(lambda) is the lambda-return of each state's best value."""
-        best = self.best_values(batch).masked_fill_(batch["terminated"], 0)
+        best = self.policy.returns.restore(self.best_values(batch)).masked_fill_(batch["terminated"], 0)
         targets = gae(batch["reward"], best, batch["valid"], self.settings.gamma, self.settings.gae_lambda)
         return batch | {"return": targets.returns}
 

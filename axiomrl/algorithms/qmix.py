@@ -8,11 +8,10 @@ from torch import Tensor, nn
 
 from axiomrl.algorithms.parts.q_learning import needs_one_choice
 from axiomrl.algorithms.parts.returns import gae
-from axiomrl.algorithms.pqn import PQN
+from axiomrl.algorithms.pqn import PQN, StandardizedQPolicy
 from axiomrl.config.own_settings import Setting, own_values
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.layout import Layout
-from axiomrl.models.action_values import QPolicy
 from axiomrl.models.policy import Tensors
 
 HYPER_WIDTH = 64
@@ -36,7 +35,7 @@ class Mixer(nn.Module):
         return (hidden * self.second(state).abs()).sum(1) + self.value(state).squeeze(1)
 
 
-class MixedPolicy(QPolicy):
+class MixedPolicy(StandardizedQPolicy):
     """Its `value` is an agent's utility, which ranks its actions but is no return."""
 
     kind, acts_as_its_base = "mixed", True
@@ -87,7 +86,9 @@ class QMIX(PQN):
         teams = {name: each.unflatten(1, (-1, self.policy.layout.agents)) for name, each in rows.items()}
         acted, present = teams["valid"], ~teams["final"]
         counted = torch.where(present.any(2, keepdim=True), present, acted.roll(1, 0) & ~teams["terminated"])
-        values = self.policy.mixed(teams.pop("best") * counted, teams) * counted.any(2)
+        values = self.policy.returns.restore(
+            self.policy.mixed(teams.pop("best") * counted, teams)
+        ) * counted.any(2)
         reward, valid = torch.where(acted, teams["reward"], 0).mean(2), acted.any(2)
         returns = gae(reward, values, valid, self.settings.gamma, self.settings.gae_lambda).returns
         return teams | {"valid": valid, "return": returns, "orders": batch["orders"]}

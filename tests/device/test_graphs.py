@@ -42,7 +42,7 @@ def trained(algo, device, cuda_graphs, **settings):
     """Its state and its statistics after four updates, each with a new batch and a new rate."""
     torch.manual_seed(0)
     algorithm = make_algorithm(algo, device=device, cuda_graphs=cuda_graphs, **CASES[algo] | settings)
-    actor = make_policy(network=algorithm.network, **CASES[algo])
+    actor = make_policy(network=algorithm.network, algo=algo, **CASES[algo])
     dataset, results = Replay(actor.layout, 100, device=device), []
     for progress in (0, 0.3, 0.6, 0.9):
         batch = acted_batch(actor, rollout=4, columns=4, ending=0.2 * (algorithm.learns_from == "rollouts"))

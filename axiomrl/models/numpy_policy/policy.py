@@ -40,7 +40,7 @@ class NumpyPolicy:
         ]
         hidden = critic_only_parts(layout, settings)
         self._actor = _Trunk([each for each in inputs if each.part not in hidden], settings, weights, "actor")
-        remembers = settings.critic != "shared" and settings.rnn != "none"
+        remembers = "critic.core.cell.bias_ih" in weights
         self._critic = _Trunk(inputs, settings.of_critic(), weights, "critic") if remembers else None
         self._heads = heads_of(layout, settings, weights)
 
