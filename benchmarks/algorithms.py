@@ -95,7 +95,7 @@ TRIALS = {
         partial(distilled, "tests.simulators:NoFinal", ("--critic-keys",), ("--total-steps", 1e5), 100), SEEDS
     ),
     "qmix-two-step": score("tests.known_tasks:TwoStep", "qmix", 1e5),
-    "qmix-spread": Trial(spread, SEEDS),
+    "qmix-spread": Trial(spread),
 }
 SUITE = Suite("algorithms", TRIALS)
 

@@ -23,12 +23,16 @@ by_algo:
     n_step: 3
     lr: 5e-4
   rainbow:
+    num_envs: 64
+    batch_size: 128
+    replay_ratio: 0.03125
+    target_rate: 0.02
     value_limit: 100
   pqn:
     total_steps: 1e7
     num_envs: 128
     rollout: 32
-    minibatches: 32
+    minibatches: 16
     gae_lambda: 0.65
     final_exploration: 0.05
-    lr: 5e-4
+    lr: 1e-3

@@ -14,3 +14,10 @@ by_algo:
     epochs: 4
     minibatches: 4
   ppo: *clipped
+  qmix:
+    total_steps: 5e6
+    epochs: 3
+    minibatches: 4
+    gae_lambda: 0.6
+    final_exploration: 0.05
+    lr: 1e-3

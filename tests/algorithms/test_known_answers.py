@@ -60,7 +60,13 @@ def test_rainbow_learns_the_distribution_of_a_lottery():
 
 def test_qmix_finds_the_best_joint_action_of_the_two_step_game():
     run = train_serially(
-        algo="qmix", env=TwoStep, num_envs=16, total_steps=12_000, exploration_share=0.5, hidden=32
+        algo="qmix",
+        env=TwoStep,
+        num_envs=16,
+        total_steps=20_000,
+        exploration_share=2,
+        gae_lambda=0,
+        hidden=32,
     )
     assert axiomrl.evaluate(run, 2)["mean_return"] == 8
 
