@@ -98,6 +98,7 @@ def granted_cpus() -> int:
 
 
 def allowed_cpus() -> list[int]:
+    """The numbers of the CPUs that this process may run on."""
     return sorted(os.sched_getaffinity(0))
 
 
@@ -108,6 +109,7 @@ def own_cpus() -> list[int]:
 
 
 def pin_to(cpus: Iterable[int]) -> None:
+    """Keeps this process on those CPUs, if it may use them."""
     with suppress(OSError):  # the grant may have shrunk since the run began
         os.sched_setaffinity(0, cpus)
 

@@ -34,6 +34,8 @@ ENV_SETTINGS = {"env", "env_kwargs", "wrappers", "frame_skip", "frame_stack"}
 
 
 class Dataset:
+    """The Minari dataset with that id."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         try:
@@ -50,6 +52,7 @@ class Dataset:
         self.rows = int(self.stored.total_steps + self.stored.total_episodes)
 
     def env_settings(self) -> dict[str, Any]:
+        """The settings that make its env."""
         if own := self.stored.storage.metadata.get(OWN_METADATA):
             return own
         try:
@@ -118,6 +121,7 @@ def _layout_of(observations: gym.Space, actions: gym.Space) -> set[object]:
 
 
 def env_of(dataset: str, render_mode: str | None = None) -> gym.Env:
+    """The env that a dataset names for its evaluation."""
     drawing = {"render_mode": render_mode} if render_mode else {}
     return Dataset(dataset).stored.recover_environment(eval_env=True, **drawing)
 

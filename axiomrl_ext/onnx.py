@@ -17,6 +17,7 @@ from axiomrl.models.deployed import Deployed
 def write(
     deployed: Deployed, example: tuple[Tensor, ...], shapes: Any, file: Path, description: str
 ) -> Served:
+    """Writes the file, with that description, and returns a function that runs it."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the operators of absent packages
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(

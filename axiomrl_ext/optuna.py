@@ -56,6 +56,7 @@ class Search:
         self._rungs: dict[int, int] = {}  # how many have been reported
 
     def ask(self) -> tuple[int, dict[str, Any]] | None:
+        """The number and the params of the next trial, those that were cut off first."""
         if not self._cut_off and self._count >= self._spec.trials:
             return None
         self._count += not self._cut_off
@@ -66,9 +67,11 @@ class Search:
         return trial.number, {name: _suggest(self._spec, trial, name, among) for name, among in searched}
 
     def prunes(self, trial: Trial) -> bool:
+        """Whether a running trial is too poor to go on."""
         return self._spec.prune and self._report(trial) and self._running[trial.number].should_prune()
 
     def tell(self, trial: Trial) -> None:
+        """Gives the study the outcome of a trial that has ended."""
         self._report(trial)
         self._study.tell(self._running.pop(trial.number), trial.score, STATES[trial.state])
 

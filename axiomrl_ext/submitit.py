@@ -76,6 +76,7 @@ class SlurmLauncher:
         self._answers: dict[str, tuple[float, bool | None]] = {}  # squeue's latest for each job, and when
 
     def start(self, run: SeedRun) -> None:
+        """Submits it, unless a job from an earlier start of the sweep still has it."""
         id_file = run.dir.with_suffix(".job")
         if id_file.exists():
             self._jobs[run] = self._found(id_file.read_text())
@@ -90,9 +91,11 @@ class SlurmLauncher:
         id_file.write_text(self._jobs[run].job_id)
 
     def has_ended(self, run: SeedRun) -> bool:
+        """Whether its job is over."""
         return self._is_over(self._jobs[run])
 
     def cancel(self, run: SeedRun) -> None:
+        """Cancels its job."""
         self._jobs[run].cancel(check=False)
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ SHORTEST_GIF_FRAME_MS = 20  # browsers slow shorter ones down
 
 @contextmanager
 def video(file: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
+    """Gives a function that adds a frame [height, width, 3] to an MP4 or a GIF."""
     with replacing(file) as draft:
         if file.suffix.lower() == ".gif":
             with imageio.get_writer(draft, duration=max(SHORTEST_GIF_FRAME_MS, 1000 / fps), loop=0) as writer:

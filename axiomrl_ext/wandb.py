@@ -11,6 +11,8 @@ from axiomrl.experiment.callbacks import Callback, LiveRun, Metrics
 
 
 class WandB(Callback):
+    """Logs a run's settings, reports and evaluations to Weights & Biases."""
+
     _run: Any = None
 
     def on_start(self, run: LiveRun) -> None:

@@ -5,7 +5,6 @@ python -m benchmarks.many [TRIAL ...] [--placement='--num-workers 1']
 
 import json
 from collections.abc import Callable
-from functools import partial
 from itertools import permutations
 from pathlib import Path
 from statistics import fmean, stdev
@@ -87,8 +86,8 @@ def spread(attempt: Attempt) -> dict[str, Any]:
     return scores | {"steps": read_summary(run)["steps"]}
 
 
-def zombies(attempt: Attempt, flags: tuple[str, ...] = ()) -> dict[str, Any]:
-    run = attempt.train("--env", ZOMBIES, *flags)
+def zombies(attempt: Attempt) -> dict[str, Any]:
+    run = attempt.train("--env", ZOMBIES)
     teams = {"random": at_random, "appo": trained(run), "sampling": trained(run, stochastic=True)}
     scores = {name: play(ZOMBIES, team, ZOMBIE_EPISODES) for name, team in teams.items()}
     return scores | {"steps": read_summary(run)["steps"]}
@@ -116,8 +115,7 @@ SUITE = Suite(
     {
         "spread": Trial(spread, seeds=(1, 2, 3)),
         **{name: Trial(self_play) for name in GAMES},
-        "zombies": Trial(zombies),
-        "zombies-team": Trial(partial(zombies, flags=("--wrappers", "benchmarks.team_reward:TeamReward"))),
+        "zombies": Trial(zombies, seeds=(1, 2, 3)),
         "population": Trial(population, seeds=(1, 2, 3)),
     },
 )

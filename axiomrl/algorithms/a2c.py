@@ -7,6 +7,8 @@ from axiomrl.algorithms.parts.returns import Targets, gae
 
 
 class A2C(ActorCritic):
+    """Advantage actor-critic: one policy-gradient pass over each batch, with GAE."""
+
     preset = "a2c"
     synchronous = True
     unread = ActorCritic.unread | {"clip"}

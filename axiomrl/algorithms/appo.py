@@ -8,6 +8,8 @@ from axiomrl.algorithms.parts.returns import Targets, vtrace
 
 
 class APPO(ActorCritic):
+    """PPO that samples while it learns. V-trace corrects its targets for the policy's lag."""
+
     preset = "appo"
     synchronous = False
     standardizes_advantages = True

@@ -17,6 +17,8 @@ from axiomrl.models.explorers import best_allowed
 
 
 class DQN(OffPolicy):
+    """Double, dueling DQN with n-step returns and an epsilon-greedy policy."""
+
     preset: ClassVar[str | tuple[str, ...]] = "dqn"
     network = QPolicy
     unread = OffPolicy.unread - OF_EPSILON

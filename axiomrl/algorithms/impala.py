@@ -8,6 +8,10 @@ from axiomrl.algorithms.parts.returns import Targets, vtrace
 
 
 class IMPALA(ActorCritic):
+    """The policy gradient with truncated importance weights and V-trace targets. It samples while it
+    learns.
+    """
+
     preset = "impala"
     synchronous = False
     unread = ActorCritic.unread | {"clip"}

@@ -18,6 +18,10 @@ HIGHEST_WEIGHT = 100
 
 
 class IQL(Offline):
+    """Implicit Q-learning: clones a dataset's actions, weighted by their advantages under expectile
+    values.
+    """
+
     preset = "iql"
     unread = Offline.unread - {"expectile", "advantage_scale"}
     requires: ClassVar[dict[str, Any]] = Offline.requires | {"critic": "separate"}

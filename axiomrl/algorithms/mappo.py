@@ -6,4 +6,6 @@ from axiomrl.algorithms.ppo import PPO
 
 
 class MAPPO(PPO):
+    """PPO with a central critic, which sees the env's state or all agents' observations."""
+
     requires: ClassVar[dict[str, Any]] = {"critic": "central"}

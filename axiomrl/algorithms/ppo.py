@@ -8,6 +8,10 @@ from axiomrl.algorithms.parts.returns import Targets, gae
 
 
 class PPO(ActorCritic):
+    """Proximal policy optimisation: several clipped passes over each batch, with GAE. Sampling waits
+    for it.
+    """
+
     preset = "ppo"
     synchronous = True
     standardizes_advantages = True

@@ -11,6 +11,8 @@ from axiomrl.models.action_values import SquashedPolicy
 
 
 class SAC(OffPolicy):
+    """Soft actor-critic, with twin critics and a temperature that is tuned to an entropy target."""
+
     preset, network = "sac", SquashedPolicy
 
     def __init__(self, policy: SquashedPolicy, settings: Config) -> None:

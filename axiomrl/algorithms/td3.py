@@ -16,6 +16,8 @@ TARGET_NOISE, TARGET_NOISE_LIMIT, ACTOR_DELAY = 0.2, 0.5, 2
 
 
 class TD3(OffPolicy):
+    """A deterministic actor with twin critics, noise on the target's actions, and delayed actor steps."""
+
     preset: ClassVar[str | tuple[str, ...]] = "td3"
     network = DeterministicPolicy
     target_noise = Setting(

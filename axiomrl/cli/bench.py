@@ -27,6 +27,7 @@ class Options:
 
 
 def run_bench(arguments: Sequence[str]) -> int:
+    """Runs `axiomrl bench` with those words, and returns its exit code."""
     given, parsed = parse_with({"bench": Options}, "axiomrl bench", ABOUT, arguments)
     if not 0 < parsed.bench.seconds <= 3600:
         raise SettingsError("--seconds must be above 0, and 3600 at most")

@@ -26,6 +26,7 @@ WHOLE_NUMBER = tyro.constructors.PrimitiveConstructorSpec[int](
 
 
 def main() -> None:
+    """The entry point of `axiomrl`."""
     run_command(_dispatch)
 
 

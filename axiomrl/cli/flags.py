@@ -24,6 +24,7 @@ lists the other commands."""
 
 
 def parse_flags(arguments: Sequence[str] | None = None) -> Config:
+    """The settings that those words give, or else the command line. Exits on --help or an unknown flag."""
     return parse_with({}, "axiomrl-run", DESCRIPTION, arguments)[0]
 
 
@@ -135,6 +136,7 @@ def is_switch(field: FieldInfo) -> bool:
 
 
 def placeholder(field: FieldInfo) -> str:
+    """What --help shows in place of that setting's value."""
     if get_origin(field.annotation) is Literal:
         return "{" + ",".join(get_args(field.annotation)) + "}"
     kinds = {"dict": "JSON", "int": "N", "float": "X"}
@@ -143,6 +145,7 @@ def placeholder(field: FieldInfo) -> str:
 
 
 def default_text(field: FieldInfo) -> str:
+    """That setting's default as it would be typed, or empty if it has none."""
     if (default := field.default) in (None, (), {}):
         return ""
     if isinstance(default, tuple):

@@ -12,6 +12,7 @@ log = logging.getLogger("axiomrl")
 
 
 def main() -> None:
+    """The entry point of `axiomrl-run`."""
     run_command(lambda: _train(parse_flags()))
 
 

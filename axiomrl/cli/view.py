@@ -46,6 +46,7 @@ def progress_view(config: Config, seconds_before: float) -> Iterator[Callable[[M
 
 
 def panel(config: Config, metrics: Metrics, seconds_before: float) -> Panel:
+    """The terminal's view of one report. `seconds_before` were trained in earlier starts."""
     table = Table.grid(padding=(0, 2))
     table.add_column(style="dim")
     steps, left = metrics["steps"], _time_left(config, metrics, seconds_before)
@@ -91,6 +92,7 @@ class _PlainLines:
 
 
 def return_text(episode_return: float | None) -> str:
+    """A return as it is shown: a dash until an episode has ended."""
     return "-" if episode_return is None else f"{episode_return:,.2f}"
 
 

@@ -9,6 +9,7 @@ ENTRY_POINT_GROUP = "axiomrl.features"
 
 
 def load_feature(name: str) -> Any:
+    """What pyproject.toml registers under that name. Raises SettingsError if its extra is missing."""
     (entry,) = entry_points(group=ENTRY_POINT_GROUP, name=name)
     try:
         return entry.load()
@@ -17,6 +18,7 @@ def load_feature(name: str) -> Any:
 
 
 def missing_extra(what: str, extra: str) -> SettingsError:
+    """The error that says how to install the extra that `what` needs."""
     return SettingsError(
         f"{what} needs the {extra} extra. In AxiomRL's folder, run: pip install '.[{extra}]'"
     )

@@ -55,6 +55,7 @@ def read_stored_settings(path: Path) -> dict[str, Any]:
 
 
 def with_current_names(stored: dict[str, Any]) -> dict[str, Any]:
+    """Those settings, with any that were renamed under their present names."""
     return refuse_repeats([(FORMER_NAMES.get(name, name), value) for name, value in stored.items()])
 
 

@@ -14,6 +14,7 @@ _FOLDER = Path(str(files("axiomrl_configs")))
 
 
 def preset_names() -> list[str]:
+    """Those that `--config` takes, in order."""
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 

@@ -28,6 +28,7 @@ class PickledObject(str):
 
     @cached_property
     def object(self) -> Any:
+        """The object itself. Unpickling it runs its author's code."""
         try:
             return pickle.loads(self.pickled)
         except Exception as error:
@@ -48,6 +49,7 @@ def path_of(value: Any) -> str:
 
 
 def pickles_in(settings: dict[str, Any]) -> dict[str, bytes]:
+    """The pickles among those settings, by their places. `with_pickles` puts them back."""
     return {place: each.pickled for place, each in _places(settings) if isinstance(each, PickledObject)}
 
 

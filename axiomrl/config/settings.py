@@ -40,6 +40,8 @@ Device = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$"), AnyCase]
 
 
 class Settings(BaseModel):
+    """A group of settings, which is frozen and refuses unknown names."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
@@ -141,7 +143,7 @@ class LearningSettings(Settings):
     """Learn from rewards clipped to this size. Reported returns stay the env's own."""
     curiosity: Annotated[Literal["none", "rnd"], AnyCase, NullIsNone] = "none"
     """Add a reward for new observations to an on-policy algorithm's. Reported returns stay the env's own."""
-    curiosity_weight: Annotated[Weight, Scheduled] = 0.01
+    curiosity_weight: Annotated[Weight, Scheduled] = 0.003
     """The mean size of that reward, in the env's units."""
     teacher: Annotated[Importable | None, Clearable, AsPath] = None
     """What dagger imitates: a run, or a function from an observation to an action as file.py:function."""

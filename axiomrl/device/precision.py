@@ -42,6 +42,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def in_bf16(device: torch.device) -> AbstractContextManager[Any]:
+    """A context in which that device computes in bfloat16, where autocast allows."""
     # Without the cache of cast weights, which a CUDA graph could not refresh.
     return (
         torch.autocast(device.type, torch.bfloat16, cache_enabled=False) if has_bf16(device) else Rounding()

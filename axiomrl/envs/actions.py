@@ -54,6 +54,7 @@ class ActionPart:
 
     @property
     def is_bounded(self) -> bool:
+        """Whether every element has a range that the policy's -1 to 1 can be mapped to."""
         return all(high - low <= WIDEST_SCALED_RANGE for low, high in zip(self.low, self.high, strict=True))
 
     @property
@@ -74,11 +75,14 @@ class ActionPart:
 
 @dataclass(frozen=True)
 class ActionLayout:
+    """An action space as one flat row of floats: all choices first, and then all Box values."""
+
     parts: tuple[ActionPart, ...]
     nest: Any  # the space's Dicts and Tuples as dicts and lists, with an index into `parts` at each leaf
 
     @classmethod
     def of(cls, space: spaces.Space) -> "ActionLayout":
+        """Raises SettingsError for a space that cannot be handled."""
         parts = tuple(_part(path, leaf) for path, leaf in leaves(space))
         if not parts:
             raise SettingsError(f"the action space {space} is empty")
@@ -86,14 +90,17 @@ class ActionLayout:
 
     @cached_property
     def choice_sizes(self) -> tuple[int, ...]:
+        """How many options each choice has."""
         return tuple(size for part in self.parts for size in part.sizes)
 
     @cached_property
     def continuous_size(self) -> int:
+        """How many Box values a row holds."""
         return sum(len(part.low) for part in self.parts)
 
     @property
     def size(self) -> int:
+        """The length of a row."""
         return len(self.choice_sizes) + self.continuous_size
 
     def batched(self, rows: np.ndarray) -> Any:
@@ -133,6 +140,7 @@ class ActionLayout:
 
     @cached_property
     def spans(self) -> list[tuple[ActionPart, slice]]:
+        """Each part, and where it lies in a row."""
         spans, offsets = [], {True: 0, False: len(self.choice_sizes)}
         for part in self.parts:
             is_choice = bool(part.sizes)

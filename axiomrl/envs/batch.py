@@ -23,6 +23,8 @@ LONGEST_EPISODE = 200_000  # steps that an evaluation waits for one to end
 
 
 class Episode(NamedTuple):
+    """One that has ended. `info` has the numbers of its last info, and `env` is its env's number."""
+
     episode_return: float  # with many agents, the mean of those that no opponent played
     length: int
     info: dict[str, float]
@@ -80,6 +82,7 @@ class EnvBatch(ABC):
         """Applies a row of actions and writes the next row of observations."""
 
     def close(self) -> None:
+        """Closes every env, whatever any of them raises."""
         for env in self.instances:
             close_quietly(env)
 

@@ -32,6 +32,8 @@ VECTOR_ENVS = 4
 
 @dataclass
 class Findings:
+    """What `axiomrl check` has learned of an env."""
+
     facts: list[str] = field(default_factory=list)
     faults: dict[str, str] = field(default_factory=dict)  # the first of each kind
     is_simulator: bool = False

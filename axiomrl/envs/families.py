@@ -61,12 +61,15 @@ class EnvFamily:
         return self
 
     def can_loop(self) -> bool:
+        """Whether `make` can give a single env."""
         return self._spec().entry_point is not None
 
     def can_vectorize(self) -> bool:
+        """Whether `make_vector` can give the env's own vector implementation."""
         return self._spec().vector_entry_point is not None
 
     def make(self) -> gym.Env:
+        """A single env, before the user's wrappers."""
         return self._make_with()
 
     def finish(self, env: gym.Env) -> gym.Env:
@@ -168,6 +171,7 @@ class SimulatorFamily(EnvFamily):
 
 
 def find_family(env: str, kwargs: dict[str, Any]) -> EnvFamily:
+    """The first family that knows this env, set up with those kwargs."""
     plugged_in = _plugged_in()
     # These go first, since their ids also look like import paths.
     first = [family for family in plugged_in if issubclass(family, CallableFamily | SimulatorFamily)]

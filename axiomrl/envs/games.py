@@ -26,6 +26,7 @@ class Sight(NamedTuple):
 
 
 def has_agents(env: Any) -> bool:
+    """Whether it is a PettingZoo env, whose spaces are functions of an agent."""
     return callable(getattr(env, "observation_space", None))
 
 
@@ -45,6 +46,8 @@ def game_of(env: Any, order: Iterable[str] = ()) -> "Game":
 
 
 class Game(ABC):
+    """One interface to PettingZoo's parallel and turn-based envs. Agents are known by their places."""
+
     is_lenient = False  # as a Layout can be
 
     def __init__(self, env: Any, agents: list[Any]) -> None:
@@ -52,7 +55,8 @@ class Game(ABC):
         self._places = {agent: place for place, agent in enumerate(self.agents)}
 
     @abstractmethod
-    def reset(self, seed: int | None = None) -> list[Sight]: ...
+    def reset(self, seed: int | None = None) -> list[Sight]:
+        """Starts an episode, and returns what the first agents to move are shown."""
 
     @abstractmethod
     def step(self, actions: dict[int, Any]) -> list[Sight]:
@@ -97,6 +101,8 @@ class Game(ABC):
 
 
 class ParallelGame(Game):
+    """A game in which all agents move at once."""
+
     def reset(self, seed: int | None = None) -> list[Sight]:
         self._observations, infos = self.env.reset(seed=seed)
         return [

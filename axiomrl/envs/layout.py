@@ -41,6 +41,7 @@ class Layout:
 
     @classmethod
     def of(cls, observations: spaces.Space, actions: spaces.Space, first_info: Mapping[str, Any]) -> "Layout":
+        """For those spaces. `first_info`, of a reset, tells whether masks come in the info."""
         parts, action_layout = observation_parts(observations), ActionLayout.of(actions)
         if not action_layout.choice_sizes:
             return cls(parts, action_layout)
@@ -74,14 +75,17 @@ class Layout:
 
     @property
     def has_images(self) -> bool:
+        """Whether any part goes to a convolutional network."""
         return any(part.kind == "image" for part in self.observations)
 
     @cached_property
     def own_parts(self) -> tuple[ObservationPart, ...]:
+        """The parts of the agent's own observation."""
         return tuple(part for part in self.observations if part.root != GLOBAL_STATE)
 
     @cached_property
     def global_parts(self) -> tuple[ObservationPart, ...]:
+        """The parts that only a central critic sees."""
         return self.observations[len(self.own_parts) :]
 
     def random_actions(self, rows: Arrays, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -34,6 +34,9 @@ class EnvMaker:
     def of(
         cls, settings: Config, workers: int = 1, draws: bool = False, agent_order: Iterable[str] = ()
     ) -> "EnvMaker":
+        """For so many `workers`. With `draws`, its envs can render. Raises SettingsError if there is
+        no such env.
+        """
         family = find_family(settings.env, dict(settings.env_kwargs))
         family = family.as_in_format_3() if settings.legacy else family
         if draws:
@@ -61,6 +64,7 @@ class EnvMaker:
             import_object(wrapper)
 
     def single(self) -> gym.Env:
+        """One wrapped env."""
         with self._own_kwargs():
             env = self.family.make()
         if isinstance(env, VectorEnv):
@@ -72,6 +76,7 @@ class EnvMaker:
         return self._ready(self.family.finish(self._wrap(env)))
 
     def vector(self, count: int, seed: int, threads: int) -> VectorEnv:
+        """A wrapped vector env of `count` envs, which may use so many threads."""
         with self._own_kwargs():
             return self._ready(self._wrap(self.family.make_vector(count, seed, threads)))
 

@@ -82,10 +82,12 @@ def observation_parts(space: spaces.Space, depth: int = 1) -> tuple[ObservationP
 
 
 def text_parts(space: spaces.Space) -> list[str]:
+    """The names of the parts that no network sees because they are text."""
     return [spell("observation", path) for path, leaf in leaves(space) if is_text(leaf)]
 
 
 def is_text(space: spaces.Space) -> bool:
+    """Whether that space holds strings."""
     # MiniGrid's mission has a space class of its own, known by its string dtype.
     return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind in "US")
 

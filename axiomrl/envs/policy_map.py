@@ -20,12 +20,15 @@ Rows = TypeVar("Rows")
 
 @dataclass(frozen=True)
 class PolicyMap:
+    """The layout of each role, and the role of each agent."""
+
     roles: dict[str, Layout]
     agents: dict[str, int]  # the role of each; empty for a single-agent env
     members: int = 1
 
     @classmethod
     def single(cls, layout: Layout) -> "PolicyMap":
+        """For an env with one agent."""
         return cls({SHARED: layout}, {})
 
     @classmethod
@@ -85,6 +88,7 @@ class PolicyMap:
 
     @property
     def has_images(self) -> bool:
+        """Whether any role sees an image."""
         return any(layout.has_images for layout in self.layouts)
 
     @property
@@ -119,9 +123,11 @@ class PolicyMap:
 
     @property
     def action_size(self) -> int:
+        """The length of a row that holds any role's action."""
         return max(layout.actions.size for layout in self.layouts)
 
     def empty_rows(self, count: int) -> Arrays:
+        """Arrays for all of `fields`, with values that lie in their spaces."""
         return {
             self._stored_as(role, name): rows
             for role, layout in enumerate(self.roles.values())

@@ -23,6 +23,7 @@ def leaves(space: spaces.Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, s
 
 
 def pick(value: Any, path: KeyPath) -> Any:
+    """What lies at that path in nested dicts and tuples."""
     for key in path:
         value = value[key]
     return value
@@ -44,6 +45,7 @@ def choices(space: spaces.Space) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 
 def unsupported(root: str, path: KeyPath, space: spaces.Space) -> SettingsError:
+    """The error for a space that cannot be handled, which says what to do."""
     return SettingsError(
         f"{spell(root, path)} is a {type(space).__name__} space, which cannot be handled. Use --wrappers to "
         "turn it into Box, Discrete, MultiDiscrete or MultiBinary spaces, in any nest of Dict and Tuple."

@@ -51,6 +51,8 @@ class _StoppedError(RunError):
 
 @dataclass(frozen=True)
 class Trial:
+    """The speed of one placement, and how busy each stage was."""
+
     placement: dict[str, Any]
     steps_per_second: float
     frames_per_second: float
@@ -60,6 +62,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Findings:
+    """All that `axiomrl bench` has measured."""
+
     hardware: str
     alone: dict[str, float]  # steps a second of one worker's envs, one inference and the learner
     trials: list[Trial]  # the fastest first
@@ -67,6 +71,7 @@ class Findings:
 
     @property
     def advice(self) -> str:
+        """What would relieve the fastest trial's bottleneck."""
         return ADVICE[self.trials[0].bottleneck]
 
 

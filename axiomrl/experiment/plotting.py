@@ -23,11 +23,17 @@ def plot(
     band: Band = "ci",
     ax: Any = None,
 ) -> Any:
-    """Draws runs, or folders of runs, with the seeds of one setting as their mean. Returns the figure.
+    """Draws learning curves, with the seeds of one setting as their mean. Returns the matplotlib figure.
 
-    `output` is a picture to write, or a .csv file for the lines' numbers. `labels` has a name for each of
-    `runs`, and `smooth` is how many points of a run to average. The `band` is the mean's 95% confidence
-    interval, the seeds' deviation, or their range. `ax` is a matplotlib Axes to draw on, or one for each env.
+    Args:
+        runs: A run or a folder of runs, or a list of those.
+        output: A picture to write, or a .csv file for the lines' numbers.
+        metric: A key of metrics.jsonl, `eval_return`, or `eval/KEY`.
+        x: What to draw against.
+        labels: A name for each of `runs`.
+        smooth: How many points of a run to average.
+        band: The mean's 95% confidence interval, the seeds' deviation, their range, or none.
+        ax: An Axes to draw on, or one for each env.
     """
     if (
         band not in get_args(Band)

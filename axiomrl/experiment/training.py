@@ -41,13 +41,21 @@ def train(
     callbacks: Iterable[Callback | OnReport | str] | Callback | OnReport | str = (),
     **settings: Any,
 ) -> Run:
-    """Trains until `total_steps`, `max_seconds` or `target_return`, or resumes the run in `run_dir`.
+    """Trains until `total_steps`, `max_seconds` or a target, or resumes the run in `run_dir`.
 
-    `config` is a Config, a preset's name or a file; `settings` override it. A function among `callbacks` is
-    called as `Callback.on_report` is, and an import path goes to the setting of that name.
-
-    Raises SettingsError if the run cannot start, and RunError if it fails.
     A stop signal, or an exception in a callback, takes its usual effect once the run is saved.
+
+    Args:
+        config: A Config, a preset's name, or a YAML or JSON file of settings.
+        callbacks: Callbacks, functions that are called as `Callback.on_report` is, or import paths of either.
+        **settings: Any of `Config`, such as `env="CartPole-v1"`. They override `config`.
+
+    Returns:
+        How the run stands, with its folder.
+
+    Raises:
+        SettingsError: If the run cannot start.
+        RunError: If it fails on the way.
     """
     listed: list[Any] = (
         list(callbacks) if isinstance(callbacks, Iterable) and not isinstance(callbacks, str) else [callbacks]

@@ -23,16 +23,20 @@ EPISODES_CARRIED = 20  # from before a ranking into the next, which would otherw
 
 @dataclass
 class Member:
+    """One member of a population: its settings over time, and its recent scores."""
+
     # Its weights' whole past: from which step they were in which member, with which settings.
     schedule: list[dict[str, Any]]
     recent: list[float] = field(default_factory=list)  # values of the metric
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The values that it trains with now."""
         return self.schedule[-1]["settings"]
 
     @property
     def score(self) -> float | None:
+        """The mean of its recent values, or None if it has none."""
         return fmean(self.recent) if self.recent else None
 
 
@@ -46,6 +50,7 @@ class Population:
 
     @classmethod
     def drawn(cls, config: Config) -> "Population":
+        """A new one, with settings drawn from the ranges. Raises SettingsError for a bad range or metric."""
         metric = config.population_metric.removeprefix("-")
         if metric not in ("episode_return", "episode_length") and not metric.startswith("info/"):
             raise SettingsError(
@@ -57,6 +62,7 @@ class Population:
 
     @classmethod
     def load(cls, state: dict[str, Any]) -> "Population":
+        """From the state in a checkpoint."""
         return cls([Member(**each) for each in state["members"]], state["changes"], state["ranked_at"])
 
     def ranking(self, metric: str) -> list[int]:

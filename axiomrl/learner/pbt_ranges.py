@@ -30,9 +30,11 @@ class Range:
     is_whole: bool = False
 
     def draw(self, rng: np.random.Generator) -> float:
+        """A first value."""
         return self._value(rng.random())
 
     def perturb(self, value: float, rng: np.random.Generator) -> float:
+        """That value, moved up or down within the range."""
         low, high, now = map(self._scaled, (self.low, self.high, min(max(value, self.low), self.high)))
         share = (now - low) / ((high - low) or 1) + rng.choice([-PERTURBATION, PERTURBATION])
         return self._value(1 - abs(1 - abs(share)))  # reflected at the ends
@@ -56,6 +58,7 @@ class Range:
 
 
 def ranges_of(config: Config) -> list[Range]:
+    """Those that were given, or else ones around lr and entropy_weight."""
     around = {name: getattr(config, name) for name in ("lr", "entropy_weight")}
     usual = {
         name: [value / DEFAULT_SPREAD, value * DEFAULT_SPREAD]

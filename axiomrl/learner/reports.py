@@ -13,6 +13,8 @@ REPORT_SECONDS = 1.0
 
 
 class Reporter:
+    """Sums the updates since the last report up in a line of metrics."""
+
     def __init__(self, counters: Counters, telemetry: Telemetry, frame_skip: int) -> None:
         self._counters, self._telemetry, self._frame_skip = counters, telemetry, frame_skip
         self._max_lag = 0
@@ -28,10 +30,12 @@ class Reporter:
 
     @property
     def has_news(self) -> bool:
+        """Whether steps were made since the last report."""
         return self._counters.steps > self._steps
 
     @property
     def due(self) -> bool:
+        """Whether it is time for another."""
         return self.has_news and monotonic() - self._time >= REPORT_SECONDS
 
     def report(self, further: dict[str, float]) -> Report:

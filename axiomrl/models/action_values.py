@@ -17,6 +17,8 @@ from axiomrl.models.value_scales import RewardUnit
 
 
 class QPolicy(Policy):
+    """Gives a value for each option of one Discrete action, and takes the best."""
+
     kind = "action-values"
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
@@ -91,6 +93,8 @@ class BoundedPolicy(Policy):
 
 
 class SquashedPolicy(BoundedPolicy):
+    """SAC's: a Gaussian that tanh squashes into the bounds."""
+
     kind = "squashed"
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
@@ -99,6 +103,8 @@ class SquashedPolicy(BoundedPolicy):
 
 
 class DeterministicPolicy(BoundedPolicy):
+    """TD3's: one action for each state, with noise while it explores."""
+
     kind = "noisy"
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:

@@ -8,6 +8,8 @@ from axiomrl.models.lstm_pass import LSTMPass
 
 
 class Core(nn.Module):
+    """A recurrent layer, whose whole state is one vector of `state_size` for each column."""
+
     state_size: int
 
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -25,6 +27,8 @@ class Core(nn.Module):
 
 
 class GRU(Core):
+    """A gated recurrent unit, whose state is its output."""
+
     def __init__(self, features: int, size: int) -> None:
         super().__init__()
         self.cell, self.state_size = nn.GRUCell(features, size), size
@@ -40,6 +44,8 @@ class GRU(Core):
 
 
 class LSTM(Core):
+    """A long short-term memory, whose state is its output and then its cell."""
+
     def __init__(self, features: int, size: int) -> None:
         super().__init__()
         self.cell, self.state_size = nn.LSTMCell(features, size), 2 * size

@@ -76,6 +76,8 @@ class NormedDense(nn.Linear):
 
 
 class MLP(nn.Sequential):
+    """A layer with its activation for each of the `hidden` sizes."""
+
     def __init__(
         self, inputs: int, hidden: tuple[int, ...], activation: str, layer_norm: bool = False
     ) -> None:

@@ -44,11 +44,13 @@ class Categorical(nn.Module):
 
     @property
     def layer(self) -> nn.Linear:
+        """What gives its logits."""
         return self.logits
 
     def act(
         self, logits: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
+        """The options [choices, N] that are drawn, or the likeliest, and their log-probabilities [N]."""
         log_probs = self._log_probs(logits, mask)
         # The first of exponential clocks that run at these rates to ring is a fair sample.
         scores = (
@@ -60,6 +62,7 @@ class Categorical(nn.Module):
         return chosen.squeeze(1).float(), log_probs.gather(1, chosen).sum((0, 1))
 
     def judge(self, logits: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probabilities [N] of those actions, and the entropies [N]."""
         log_probs = self._log_probs(logits, mask)
         log_prob = log_probs.gather(1, action.long().unsqueeze(1)).sum((0, 1))
         return log_prob, -(log_probs.exp() * log_probs).sum((0, 1))
@@ -94,20 +97,24 @@ class Gaussian(nn.Module):
 
     @property
     def layer(self) -> nn.Linear:
+        """What gives its means."""
         return self.mean
 
     @property
     def log_std(self) -> Tensor:
+        """The logarithm of each value's deviation."""
         return self._speed * self.scaled_log_std
 
     def act(
         self, mean: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
+        """The values [size, N] that are drawn, or the means, and their log-probabilities [N]."""
         log_std = self.log_std.unsqueeze(1)
         deviations = torch.zeros_like(mean) if greedy else torch.empty_like(mean).normal_(generator=noise)
         return torch.addcmul(mean, deviations, log_std.exp()), self._log_prob(deviations, log_std.sum())
 
     def judge(self, mean: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probabilities [N] of those actions, and the entropies [N]."""
         log_std = self.log_std.unsqueeze(1)
         log_volume = log_std.sum()
         log_prob = self._log_prob((mean - action) / log_std.exp(), log_volume)

@@ -47,6 +47,8 @@ def minatar_cnn(shape: Shape) -> nn.Sequential:
 
 
 class Residual(nn.Sequential):
+    """Two convolutions, whose output is added to their input."""
+
     def __init__(self, channels: int) -> None:
         first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
         super().__init__(nn.ReLU(), first, nn.ReLU(inplace=True), second)

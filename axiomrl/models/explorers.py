@@ -15,6 +15,8 @@ from axiomrl.models.layers import initialized
 
 
 class Explorer(nn.Module):
+    """A head that takes a uniformly random action with the chance `exploration`, which is epsilon."""
+
     exploration: Tensor
 
     def __init__(self) -> None:
@@ -36,6 +38,7 @@ class ValueHead(Explorer):
     def act(
         self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
+        """Actions [N, 1], and zeros in place of log-probabilities."""
         values = self(features) if greedy else self.explored_values(features, noise)
         action = best_allowed(values, mask).float()
         if not greedy:
@@ -75,6 +78,7 @@ class BoundedHead(Explorer, ABC):
     def act(
         self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
+        """Actions [N, size], and zeros in place of log-probabilities."""
         action = self(features) if greedy else self.sample(features, noise)[0]
         return action if greedy else self.or_random(action, noise), torch.zeros_like(action[:, 0])
 

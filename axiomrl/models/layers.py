@@ -29,4 +29,5 @@ def project(features: Tensor, layers: list[nn.Linear]) -> tuple[Tensor, ...]:
 
 
 def joined(tensors: list[Tensor], axis: int = -1) -> Tensor:
+    """As `torch.cat`, but one tensor is not copied."""
     return tensors[0] if len(tensors) == 1 else torch.cat(tensors, axis)

@@ -22,6 +22,8 @@ from axiomrl.models.value_scales import ReturnNormalizer
 
 
 class Decision(NamedTuple):
+    """What a policy does with N rows."""
+
     action: Tensor  # [N, action size]
     log_prob: Tensor  # [N]
     state: Tensor | None  # [N, state size], for the next row
@@ -47,10 +49,12 @@ class Trunk(nn.Module):
         self.bf16 = False
 
     def step(self, parts: Tensors, rows: Tensors) -> tuple[Tensor, Tensor | None]:
+        """The features [N, size] of one step, and the core's next state if there is a core."""
         features = self(parts)
         return (features, None) if self.core is None else self.core(features, rows["state"][:, self.span])
 
     def unroll(self, parts: Tensors, batch: Tensors) -> Tensor:
+        """The features [T x B, size] of trajectories, whose `parts` are flattened likewise."""
         features, final = self(parts), batch["final"]
         if self.core is None:
             return features
@@ -87,6 +91,7 @@ class Policy(nn.Module, ABC):
         """The values [N] of rows [N, ...], in units of reward."""
 
     def use_bf16(self) -> None:
+        """Has its encoders compute in bfloat16."""
         use_plain_layers(self)
         for module in self.modules():
             if isinstance(module, Trunk):
@@ -131,6 +136,8 @@ class Policy(nn.Module, ABC):
 
 
 class ActorCriticPolicy(Policy):
+    """A distribution over actions, and a critic of states that may share the actor's trunk."""
+
     kind = "actor-critic"
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
@@ -153,6 +160,7 @@ class ActorCriticPolicy(Policy):
         return self.returns.restore(self.normalized_value(self.prepare(rows), rows))
 
     def normalized_value(self, parts: Tensors, rows: Tensors) -> Tensor:
+        """The values [N], in the units of `returns`."""
         value = self.value_head((self.critic or self.actor).step(parts, rows)[0])
         if self.own_value_head:
             value = value + self.own_value_head(self.actor.step(parts, rows)[0])

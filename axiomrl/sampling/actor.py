@@ -13,9 +13,12 @@ from axiomrl.shared.memory import stacked
 
 
 class Actor(Protocol):
+    """Runs one policy's forward pass for inference, in NumPy or in torch."""
+
     weights: np.ndarray  # where a new version is written
 
-    def use_weights(self) -> None: ...
+    def use_weights(self) -> None:
+        """Comes after `weights` was written to."""
 
     def rng(self, seed: int) -> Any:
         """A source of randomness for `act`."""
@@ -32,6 +35,8 @@ MakeActor = Callable[[Pipeline, int, Fields, int, str], Actor]
 
 
 class NumpyActor:
+    """An `Actor` that needs no torch."""
+
     def __init__(self, pipeline: Pipeline, policy: int, fields: Fields, most: int, device: str) -> None:
         assert pipeline.make_numpy_policy
         self.weights = np.zeros(pipeline.weight_counts[policy], np.float32)
@@ -47,10 +52,13 @@ class NumpyActor:
         """The policy reads them where they are."""
 
     def rng(self, seed: int) -> np.random.Generator:
+        """A source of randomness for `act`."""
         return np.random.default_rng(seed)
 
     def inputs(self, count: int) -> Arrays:
+        """Where that many rows are written."""
         return {name: array[:count] for name, array in self._rows.items()}
 
     def act(self, count: int, rng: np.random.Generator) -> Acted:
+        """On the rows that were last written to `inputs`."""
         return self._policy.act(self.inputs(count), rng)

@@ -34,6 +34,7 @@ class PrivateGlobals:
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        """Makes them the process's states for the length of a block."""
         outside = _swap(self._states)
         try:
             yield

@@ -42,24 +42,29 @@ class Group:
         ]
 
     def reset(self) -> None:
+        """Builds its envs, whose first observations will begin its first slot."""
         idle = self.envs.reset({name: self._first_row[name] for name in self._observed})
         self._first_row["final"][idle] = True
 
     @property
     def can_begin_slot(self) -> bool:
+        """Whether it is waiting, and has been granted a slot."""
         return self.slot is None and self._slots.may_fill(self.index, self.number)
 
     @property
     def request(self) -> Request:
+        """For the actions of its present row."""
         return Request(self.index, self.number, self.row)
 
     def begin_slot(self) -> None:
+        """Starts the next one from the row that the last one ended with."""
         self.slot, self.row = self._slots.view(self.index, self.number), 0
         for name, values in self._first_row.items():
             self.slot[name][0] = values
         self.slot["final"][1:] = self.slot["terminated"][1:] = False
 
     def step(self) -> list[EnvFault]:
+        """Applies the present row's actions, and moves on. Returns the envs that had to be rebuilt."""
         slot, row = self.slot, self.row
         assert slot is not None
         actions, observations, rewards = self._row_views[self.number % self._slots.per_group][row]

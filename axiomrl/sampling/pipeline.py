@@ -55,10 +55,12 @@ class Blueprint:
 
     @property
     def weight_counts(self) -> list[int]:
+        """How many numbers each policy has."""
         return [sum(map(math.prod, shapes.values())) for shapes in self.weight_shapes]
 
     @property
     def fields(self) -> Fields:
+        """What one row of a slot holds."""
         return (
             trajectory_fields(self.source.policy_map, self.state_size, self.config.self_play)
             | self.extra_fields
@@ -66,6 +68,7 @@ class Blueprint:
 
     @property
     def versions_kept(self) -> int:
+        """How many versions of the weights lie in shared memory at a time."""
         # A deterministic run acts on the version that a slot was granted with, until that slot is full.
         return self.plan.batches_held + 2 if self.config.deterministic else 3
 
@@ -140,5 +143,6 @@ class Pipeline:
         return Patience(seconds, is_replacement or self._is_rebuilt, sleep)
 
     def seed(self, stream: Stream, *whose: int) -> int:
+        """For that stream of one worker, group or learner. It differs with each start."""
         key = (stream, *self._salt, *whose)
         return int(np.random.SeedSequence(self.config.seed, spawn_key=key).generate_state(1)[0])

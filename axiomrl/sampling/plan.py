@@ -10,6 +10,8 @@ from axiomrl.config.settings import Config
 
 @dataclass(frozen=True)
 class Plan:
+    """How a run's envs are split into groups, and those among the workers."""
+
     workers: tuple[range, ...]  # the groups of each
     groups: tuple[range, ...]  # the envs of each
     widths: tuple[int, ...]  # the columns of each group
@@ -98,10 +100,12 @@ class Plan:
         return math.ceil(self.slots_per_group * sum(self.widths) / self.batch_columns)
 
     def groups_served_by(self, inference: int) -> list[int]:
+        """Those whose requests go to that inference."""
         return [group for groups in self.workers[inference :: self.inferences] for group in groups]
 
     @property
     def worker_of_group(self) -> list[int]:
+        """The worker of each group."""
         return [worker for worker, groups in enumerate(self.workers) for _ in groups]
 
 

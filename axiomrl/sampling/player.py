@@ -27,6 +27,7 @@ class Player:
         self._next_states = cells["state"][slots.column_count :] if "state" in cells else None
 
     def act(self, cells: np.ndarray, version: int, rng: Any, adjacent: bool = False) -> None:
+        """Fills those cells of the slots with the decisions of that version of the weights."""
         if version != self._asked:
             self._asked, self._version = version, self._weights.read(version, self.actor.weights, self._start)
             self.actor.use_weights()

@@ -47,6 +47,7 @@ class RolloutWorker:
             )
 
     def start(self) -> None:
+        """Builds its envs."""
         self._set_attributes()
         for group in self._groups.values():
             self._episode_began |= dict.fromkeys(group.envs.envs, self._orders.applied)
@@ -78,6 +79,7 @@ class RolloutWorker:
             return None
 
     def close(self) -> None:
+        """Closes its envs."""
         for group in self._groups.values():
             group.envs.close()
 
@@ -114,4 +116,5 @@ def _pairings(pipeline: Pipeline, rng: np.random.Generator) -> Pair | None:
 
 
 def name_envs(envs: range) -> str:
+    """As a message calls them."""
     return f"env {envs[0]}" if len(envs) == 1 else f"the vector env of envs {envs[0]} to {envs[-1]}"

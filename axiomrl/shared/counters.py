@@ -47,6 +47,7 @@ class EpisodeSummary:
 
     @classmethod
     def of(cls, episodes: list[Episode]) -> "EpisodeSummary":
+        """Of those episodes, taken together."""
         recent = episodes[-RECENT_EPISODES:]
         summary = cls(
             len(episodes), [each.episode_return for each in recent], [each.length for each in recent]
@@ -58,6 +59,7 @@ class EpisodeSummary:
 
     @classmethod
     def by_policy(cls, episodes: list[Episode], policy_map: PolicyMap) -> "EpisodeSummary":
+        """The same, with a summary for each policy, and the games against each opponent."""
         summary, roles = cls.of(episodes), len(policy_map.roles)
         for episode in episodes if policy_map.agents else ():
             if episode.opponent:
@@ -85,10 +87,12 @@ class EpisodeSummary:
 
     @property
     def mean_return(self) -> float | None:
+        """Of the most recent, or None before the first."""
         return fmean(self.returns) if self.returns else None
 
     @property
     def mean_length(self) -> float | None:
+        """Of the most recent, or None before the first."""
         return fmean(self.lengths) if self.lengths else None
 
     def take_info_means(self) -> dict[str, float]:
@@ -115,6 +119,8 @@ class Totals(NamedTuple):
 
 @dataclass
 class Counters:
+    """How far a run has come. A checkpoint keeps them."""
+
     steps: int = 0
     stale_steps: int = 0  # of those, masked for their lag
     gradient_steps: int = 0
@@ -125,6 +131,7 @@ class Counters:
 
     @property
     def totals(self) -> Totals:
+        """Those that the run's summary shows."""
         local = self.steps - sum(self.node_steps.values())
         by_node = self.node_steps | ({"local": local} if local > 0 else {})
         return Totals(self.steps, self.gradient_steps, self.seconds, self.episodes.mean_return, by_node)

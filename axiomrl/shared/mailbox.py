@@ -19,6 +19,7 @@ class Mailbox:
         self._block = SharedBlock({"stamp": ((1,), "int64"), "content": ((CAPACITY,), "uint8")})
 
     def put(self, value: Any) -> None:
+        """Replaces its value. Raises ValueError if that is too large."""
         content = cloudpickle.dumps(value)
         if len(content) > CAPACITY:
             raise ValueError(f"that would take {len(content):,} bytes, and {CAPACITY:,} is the most")

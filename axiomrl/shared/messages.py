@@ -46,6 +46,8 @@ class Started:
 
 @dataclass(frozen=True)
 class Report:
+    """The learner's metrics, about once a second."""
+
     totals: Totals
     metrics: dict[str, Any]  # one line of metrics.jsonl
 
@@ -91,6 +93,7 @@ class Fault:
 
     @property
     def in_full(self) -> str:
+        """The cause, and then the traceback."""
         return f"{self.cause}\n{self.trace}"
 
     @property

@@ -8,6 +8,8 @@ from axiomrl.shared.weights import Weights
 
 
 class Opponents:
+    """The weights of self-play's frozen versions, and the chance of meeting each."""
+
     def __init__(self, size: int, kept: int) -> None:
         self.weights = Weights(size, kept)
         self._block = SharedBlock({"numbers": ((kept,), "int64"), "chances": ((kept,), "float64")})

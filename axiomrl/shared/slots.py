@@ -66,13 +66,16 @@ class Slots:
 
     @property
     def arrays(self) -> Arrays:
+        """Each field of all slots, as [rollout + 1, all columns, ...]."""
         return self._rows.arrays
 
     def columns(self, group: int, number: int) -> slice:
+        """Those of the slot that the group fills as its `number`-th."""
         start = number % self.per_group * self._ring_stride + self._offsets[group]
         return slice(start, start + self.widths[group])
 
     def view(self, group: int, number: int) -> Arrays:
+        """That slot's part of `arrays`."""
         columns = self.columns(group, number)
         return {name: array[:, columns] for name, array in self.arrays.items()}
 
@@ -101,4 +104,5 @@ class Slots:
         return count
 
     def version_at_grant(self, group: int, number: int) -> int:
+        """Of the weights that were newest as that slot was granted."""
         return int(self.turns["version"][group, number % self.per_group])

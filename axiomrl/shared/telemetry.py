@@ -67,6 +67,7 @@ class Telemetry:
         return self._block[f"{stage} spans"]
 
     def meter(self, stage: str, index: int = 0) -> Meter:
+        """What that process of that stage times its work with."""
         return Meter(self[stage][index], self.spans(stage)[index])
 
     def claim(self, stage: str, index: int) -> None:
@@ -83,6 +84,7 @@ class Telemetry:
         }
 
     def laps(self) -> int:
+        """A count that rises for as long as any stage gets work done."""
         return sum(int(self[stage][:, LAPS].sum()) for stage in STAGES)
 
     def is_capturing(self) -> bool:
@@ -90,7 +92,9 @@ class Telemetry:
         return any(self[stage][:, CAPTURING].any() for stage in STAGES)
 
     def ask_to_stop(self) -> None:
+        """Has the learner save and finish."""
         self._block["stop"][0] = True
 
     def stopping(self) -> bool:
+        """Whether that was asked."""
         return self._block["stop"].item()

@@ -20,9 +20,11 @@ class Weights:
 
     @property
     def latest(self) -> int:
+        """The newest version that was published."""
         return self._block["latest"].item()
 
     def publish(self, version: int, values: np.ndarray) -> None:
+        """Writes that version over the oldest. No reader takes one that is half written."""
         place = version % self.kept
         self._block["stamps"][place] = _BEING_WRITTEN
         memory_fence()

@@ -34,11 +34,15 @@ OUR_NAMES = r"((step|milestone|best)-\d+|best)\.pt"
 
 
 class DamagedCheckpointError(SettingsError):
+    """A file is one of our checkpoints, but not whole."""
+
     pass
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
+    """All that a run needs to go on from one step, or to act."""
+
     config: Config
     policy_map: PolicyMap
     counters: Counters
@@ -50,6 +54,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
+        """From a file of any format so far. It runs no code, and needs no GPU."""
         content = io.BytesIO(path.read_bytes())
         try:
             if zipfile.ZipFile(content).testzip():  # torch.load does not look at the checksums
@@ -87,6 +92,7 @@ class Checkpoint:
 
     @property
     def population(self) -> Population | None:
+        """None unless the run has one."""
         return Population.load(self.trainer) if self.policy_map.members > 1 else None
 
     def of_member(self, member: int | None = None) -> "Checkpoint":
@@ -114,6 +120,7 @@ class Checkpoint:
             )
 
     def to_bytes(self) -> bytes:
+        """The content of its file."""
         data = {
             "format_version": FORMAT_VERSION,
             "config": lasting_settings(self.config),
@@ -139,6 +146,7 @@ class Checkpoints:
         self._best_score: float | None = None
 
     def of_step(self, steps: int) -> Path:
+        """The file for those steps, whether or not it is there."""
         return self._folder / f"step-{steps}.pt"
 
     def numbered(self, kinds: str = "step|milestone") -> list[tuple[int, Path]]:
@@ -189,6 +197,7 @@ class Checkpoints:
         log.info("best.pt %s, so it is kept as %s.", why, kept.name)
 
     def save(self, checkpoint: Checkpoint) -> None:
+        """Writes it, drops the oldest, and makes it a milestone or the best if it is one."""
         content, steps, config = checkpoint.to_bytes(), checkpoint.counters.steps, checkpoint.config
         self._folder.mkdir(exist_ok=True)
         write_atomically(self.of_step(steps), content)

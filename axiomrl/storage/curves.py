@@ -38,6 +38,8 @@ MINOR_SETTINGS = {
 
 @dataclass(frozen=True)
 class Curve:
+    """One run's values of one metric, with the settings that tell it from other runs."""
+
     dir: Path
     settings: dict[str, Any]
     steps: np.ndarray
@@ -46,6 +48,7 @@ class Curve:
 
     @property
     def env(self) -> str:
+        """The one that it was trained on."""
         return self.settings["env"]
 
     def smoothed(self, count: int) -> "Curve":
@@ -149,6 +152,7 @@ def by_setting(curves: Sequence[Curve]) -> dict[str, list[Curve]]:
 
 
 def grouped(curves: Iterable[Curve], key: Callable[[Curve], str]) -> dict[str, list[Curve]]:
+    """Those curves by their keys."""
     groups = defaultdict(list)
     for curve in curves:
         groups[key(curve)].append(curve)

@@ -69,6 +69,7 @@ class RunFolder:
 
     @property
     def is_run(self) -> bool:
+        """Whether a run has begun in it."""
         return self.config.is_file() and (self.checkpoints.is_dir() or self.metrics.is_file())
 
     @classmethod
@@ -166,6 +167,7 @@ def replacing(output: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """The file is then whole, or as it was."""
     with writing_atomically(path) as file:
         file.write(content)
 

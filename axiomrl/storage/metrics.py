@@ -67,6 +67,7 @@ class MetricsLog:
             self._add_event(step=steps, summary=Summary(value=values))
 
     def close(self) -> None:
+        """Closes TensorBoard's file."""
         events, self._events = self._events, None
         if events:
             with suppress(OSError):

@@ -15,7 +15,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Run:
-    """A run's folder, and the fields of its summary.json."""
+    """How a run stands: its folder, and the fields of its summary.json. It goes wherever a path does.
+
+    Attributes:
+        dir: Its folder.
+        status: How its latest start ended.
+        steps: Agent steps, over all starts.
+        gradient_steps: Over all starts.
+        seconds: Of training, over all starts.
+        episode_return: The mean of the last 100 training episodes, or None before the first.
+        restarts: Recoveries from faults in its latest start.
+        learners: Learner processes in that start.
+        node_steps: The steps that each machine sampled.
+    """
 
     dir: Path
     status: Literal["finished", "interrupted", "failed"] = "failed"
@@ -60,6 +72,7 @@ def write_summary(run: Run, folder: RunFolder) -> None:
 
 
 def write_trace(folder: RunFolder, trace: dict[str, Any]) -> None:
+    """Writes profile.json, and says how to open it."""
     _write_if_possible(folder.profile, json.dumps(trace))
     log.info("Open %s in Perfetto to see what each process did.", folder.profile.resolve())
 

@@ -4,6 +4,8 @@ from axiomrl.envs.families import EnvFamily
 
 
 class Acrobot(EnvFamily):
+    """`--env Acrobot-v1`."""
+
     preset = "acrobot"
 
     def matches(self) -> bool:

@@ -11,6 +11,8 @@ from axiomrl.envs.families import EnvFamily
 
 
 class MiniGrid(EnvFamily):
+    """Ids that begin with MiniGrid- or BabyAI-."""
+
     preset, extra, modules = "minigrid", "minigrid", ("minigrid",)
 
     def matches(self) -> bool:

@@ -11,10 +11,13 @@ from axiomrl.envs.families import EnvFamily
 
 
 def is_mujoco(name: str) -> bool:
+    """Whether that id is one of Gymnasium's MuJoCo envs."""
     return name in gym.registry and str(gym.registry[name].entry_point).startswith("gymnasium.envs.mujoco")
 
 
 class MuJoCo(EnvFamily):
+    """Gymnasium's MuJoCo envs, such as `--env Hopper-v4`."""
+
     preset, extra, modules = "mujoco", "mujoco", ("mujoco", "imageio", "gymnasium.envs.mujoco")
 
     def matches(self) -> bool:

@@ -4,10 +4,17 @@ from typing import Any
 
 from axiomrl.envs.families import CallableFamily, EnvFamily
 
-PRESETS = {"mpe2": "mpe", "tictactoe": "tictactoe", "connect_four": "connect-four"}
+PRESETS = {
+    "mpe2": "mpe",
+    "tictactoe": "tictactoe",
+    "connect_four": "connect-four",
+    "knights_archers": "zombies",
+}
 
 
 class PettingZoo(CallableFamily):
+    """`--env module:function`, for a module of PettingZoo or of mpe2."""
+
     extra, modules = "pettingzoo", ("pettingzoo", "mpe2")
 
     def __init__(self, env: str, kwargs: dict[str, Any]) -> None:

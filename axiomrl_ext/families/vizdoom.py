@@ -17,6 +17,8 @@ SHRINK = 2
 
 
 class ViZDoom(EnvFamily):
+    """Ids that begin with Vizdoom."""
+
     preset, extra, modules = "vizdoom", "vizdoom", ("vizdoom.gymnasium_wrapper",)
 
     def matches(self) -> bool:

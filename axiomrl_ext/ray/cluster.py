@@ -18,6 +18,8 @@ KNOCK_SECONDS = 10
 
 
 class Cluster:
+    """The Ray cluster at that address, which is checked as the run starts."""
+
     def __init__(self, address: str) -> None:
         if address in (PRIVATE, "auto"):
             return
@@ -33,6 +35,7 @@ class Cluster:
             ) from None
 
     def gateway(self, blueprint: Blueprint, job: TrainingJob) -> Gateway:
+        """The process that takes that run's trajectories from the nodes."""
         # As bytes, since the job would have the gateway load torch.
         orders = cloudpickle.dumps((taken_from_script, blueprint, job))
         environment = PRIVATE_ENVIRONMENT if blueprint.config.ray == PRIVATE else {}

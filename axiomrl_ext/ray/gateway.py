@@ -45,6 +45,7 @@ class _Sampling:
 def run_gateway(
     orders: bytes, code: list[Path], pipeline: Pipeline, channels: Channels, lifeline: Descriptor
 ) -> None:
+    """The gateway's main function. `code` is the user's, which the nodes are sent."""
     os.setpgid(0, 0)  # with a private Ray's processes, which end when this group is killed
     pipeline.telemetry["workers"][0, PID] = os.getpid()
     with (
@@ -56,6 +57,8 @@ def run_gateway(
 
 
 class Dispatcher:
+    """Keeps every node sampling, and writes what they deliver into the slots."""
+
     def __init__(self, orders: bytes, pipeline: Pipeline, channels: Channels) -> None:
         self._orders, self._pipeline, self._channels, self._slots = orders, pipeline, channels, pipeline.slots
         self._nodes: dict[str, _Sampling] = {}  # by Ray's id
@@ -68,6 +71,7 @@ class Dispatcher:
         self._empty_since: float | None = None
 
     def serve(self, lifeline: Descriptor) -> None:
+        """Until the lifeline closes."""
         inbox = self._channels.inboxes[0]
         watched: list[Any] = [lifeline, inbox]
         while True:

@@ -21,6 +21,8 @@ from axiomrl.shared.orders import OrderBox
 
 @dataclass(frozen=True)
 class Delivery:
+    """What a node sends back for one request."""
+
     arrays: Arrays  # a batch's
     steps: int
     episodes: EpisodeSummary
@@ -44,6 +46,7 @@ class Node:
         self._sampler = BatchSampler(_placed_here(blueprint, columns, cpus), job, salt, self._orders)
 
     def sample(self, version: int, weights: np.ndarray, orders: Any) -> Delivery:
+        """One batch with those weights, after the envs have been given any new `orders`."""
         if orders:
             self._orders.put(orders)
         batch, episodes = self._sampler.next_batch(version, weights), EpisodeSummary()

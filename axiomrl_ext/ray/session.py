@@ -24,6 +24,7 @@ PRIVATE_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OS
 
 @contextmanager
 def connected(address: str, code: list[Path], notices: Notices) -> Iterator[None]:
+    """Joins that cluster, or starts a private one, for the length of a block."""
     with TemporaryDirectory() as folder:
         gather(code, Path(folder))
         options: dict[str, Any] = {"runtime_env": {"working_dir": folder}} if code else {}

@@ -30,6 +30,7 @@ def own_code(config: Config) -> list[Path]:
 
 
 def gather(code: list[Path], folder: Path) -> None:
+    """Copies those files and packages into the folder."""
     for path in code:
         if path.is_dir():
             shutil.copytree(path, folder / path.name, ignore=shutil.ignore_patterns("__pycache__", ".*"))

@@ -81,7 +81,7 @@ def test_written_settings_read_back_the_same_and_text_stays_text():
 @pytest.mark.parametrize("preset", preset_names())
 @pytest.mark.parametrize("algo", ["appo", "impala", "ppo", "a2c"])
 def test_every_preset_is_valid_and_has_envs_for_32_workers(preset, algo):
-    columns_per_env = 2 if preset in ("mpe", "pettingzoo") else 1  # at least
+    columns_per_env = 2 if preset in ("mpe", "pettingzoo", "zombies") else 1  # at least
     wanted = 512 if preset.endswith("-server") else 64
     assert Config(**read_preset(preset, algo)).num_envs * columns_per_env >= wanted
 

@@ -100,10 +100,12 @@ class Optimizer:
         return norm
 
     def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint keeps: the moments, the steps and the factor of the kl schedule."""
         moments = {"means": self._means, "squares": self._squares, "counts": self._counts}
         return moments | {"kl_factor": self._kl_factor, "steps": self.steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Undoes `state_dict` in place, so that a CUDA graph sees it."""
         saved = state["means"] + state["squares"] + state["counts"]
         for own, value in zip(self.tensors, saved, strict=True):
             own.copy_(value)

@@ -12,6 +12,10 @@ from torch import Tensor
 
 
 class Targets(NamedTuple):
+    """What the critic should predict, and the actions' advantages. Both are [T + 1, B], in units of
+    reward.
+    """
+
     returns: Tensor
     advantages: Tensor
 

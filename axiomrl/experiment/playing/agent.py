@@ -28,12 +28,14 @@ def load(
     member: int | None = None,
     no_code: bool = False,
 ) -> "Agent":
-    """The agent of a run's latest or best checkpoint, or of a checkpoint file. Needs no env and no GPU.
+    """Returns a trained policy as an Agent. It needs no env and no GPU.
 
-    Where there are several policies, `policy` names one, or an agent that it plays. Of a population it takes
-    the best member, unless given another.
-
-    A run with its own encoder or policy runs its author's code, and says so. With `no_code` it is refused.
+    Args:
+        run: A Run, its folder, or a checkpoint file.
+        best: Take the best checkpoint, and not the latest.
+        policy: Where there are several, the name of one, or of an agent that it plays.
+        member: Of a population, in place of its best.
+        no_code: Refuse a run with an encoder or a policy of its own, whose code would otherwise be run.
     """
     run = Path(run)
     checkpoint = open_checkpoint(run, best).of_member(member)
@@ -90,7 +92,13 @@ class Agent:
             self._memory[torch.from_numpy(np.atleast_1d(rows if rows.dtype.kind in "iu" else rows != 0))] = 0
 
     def act(self, observation: Any, mask: Any = None, stochastic: bool = False) -> Any:
-        """An action of the env's space: the likeliest, or a sample. `mask` flags the legal options."""
+        """Returns an action of the env's space, or for a batch one of the batched space.
+
+        Args:
+            observation: As the env gives it. Parts that only the critic sees may be absent.
+            mask: A flag for each option, 1 where it is legal. By default the observation's own.
+            stochastic: Draw the action, and do not take the likeliest.
+        """
         given = with_mask(read_observation(self._policy, observation, False), observation, mask)
         rows, past = self._remembering(given)
         action, _, state = self._policy.act(rows, greedy=not stochastic)

@@ -102,6 +102,7 @@ class Evaluator:
         return [each for each in notices if isinstance(each, dict)]
 
     def close(self) -> None:
+        """Ends its process. Checkpoints that still wait are kept for the next start."""
         if self._child:
             if self._child.process.poll() is None:
                 kill_with_descendants(self._child.process.pid)

@@ -20,6 +20,8 @@ USUAL_FPS = 30
 
 
 class ScreenClosedError(RunError):
+    """The user has closed the window."""
+
     pass
 
 

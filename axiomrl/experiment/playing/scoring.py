@@ -30,11 +30,24 @@ def evaluate(
     csv: Where | None = None,
     no_code: bool = False,
 ) -> Any:
-    """Plays episodes with a run's policy. Returns `mean_return`, `info/KEY` and the like, as a dict.
+    """Plays episodes with a run's policy.
 
-    For a folder of runs, or several, it returns a list of those dicts, each with the columns that
-    `read_metrics` tells runs apart by. The arguments are the flags of `axiomrl eval`: `env_kwargs` go on top
-    of the run's own, and `csv` is a file to write with one row for each episode.
+    Args:
+        run: A Run, its folder or a checkpoint file; or a folder of runs, or a list of runs.
+        episodes: How many to play with each.
+        stochastic: Draw actions, and do not take the likeliest.
+        best: Take the best checkpoint, and not the latest.
+        seed: Of the envs and of the draws.
+        env: Another env with the same spaces.
+        env_kwargs: For the env's constructor, on top of the run's own.
+        opponent: "random", or a run, to play the other side.
+        member: Of a population, in place of its best.
+        csv: A file to write, with one row for each episode.
+        no_code: Refuse any code that the run names.
+
+    Returns:
+        A dict of `mean_return`, `std_return`, `mean_length`, `info/KEY` and more. For several runs, a list of
+        those, each with its `run`, `label`, `env` and `seed`.
     """
     check_episodes(episodes, seed)
     if csv and not expanded(Path(csv)).parent.is_dir():

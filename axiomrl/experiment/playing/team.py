@@ -32,6 +32,7 @@ class Team:
         self._rng, self._torch_rng = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
 
     def act(self, due: np.ndarray, final: Columns) -> None:
+        """Writes the actions of the columns that are `due`, and forgets the episodes of the `final` ones."""
         for policy in self._policies:
             policy.clear(final)
         for role, view in enumerate(self._views):

@@ -110,6 +110,7 @@ def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
 
 
 def for_resumed_run(asked: Config, stored: Config) -> Config:
+    """What was asked for, over the stored settings, less those that must be worked out afresh."""
     preset = Config.stored(_named_preset(asked, stored.algo, stored.legacy)).given()
     # The run's model may have come from elsewhere than the preset, and the same command must resume it.
     settings = {name: value for name, value in preset.items() if name not in ModelSettings.model_fields}

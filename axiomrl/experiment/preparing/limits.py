@@ -24,6 +24,7 @@ WEIGHT_BYTES = 32  # with its gradient, Adam's moments and the shared copies
 
 
 def check_device(flag: str, device: str, config: Config) -> None:
+    """Raises SettingsError, naming that flag, unless the run can use that device."""
     if device == "cpu":
         return
     if config.deterministic:
@@ -60,6 +61,7 @@ def check_sizes(config: Config) -> None:
 
 
 def check_batch_size(config: Config, synchronous: bool) -> None:
+    """A batch must hold whole trajectories, and for a synchronous algorithm one of every env."""
     rows = config.batch_size or 0
     unit = config.rollout * (config.num_envs if synchronous else config.population)
     if rows % unit:
@@ -73,11 +75,13 @@ def check_batch_size(config: Config, synchronous: bool) -> None:
 
 
 def check_replay_size(config: Config, columns_per_env: int) -> None:
+    """A replay must hold two trajectories of every env."""
     if config.replay_size < (least := 2 * (config.rollout + 1) * config.num_envs * columns_per_env):
         raise SettingsError(f"--replay-size must be {least} or more: two trajectories of every env")
 
 
 def check_learners(config: Config, plan: Plan, policy_map: PolicyMap) -> None:
+    """Each learner needs a device, and an equal share of a batch."""
     if (count := config.learners) == 1:
         return
     if config.device != "cpu" and (config.device != "cuda" or torch.cuda.device_count() < count):
@@ -92,6 +96,7 @@ def check_learners(config: Config, plan: Plan, policy_map: PolicyMap) -> None:
 
 
 def check_resources(blueprint: Blueprint) -> None:
+    """The run must fit the memory and the limit on open files."""
     _check_memory(blueprint.memory_needed)
     if not blueprint.config.serial and (count := len(blueprint.plan.workers)) > most_workers():
         raise SettingsError(

@@ -184,6 +184,7 @@ def _inference_workers(config: Config, policy_map: PolicyMap) -> int | None:
 
 
 def worker_count(config: Config, images: bool = False) -> int:
+    """The number that was asked for, or else one that suits the granted CPUs."""
     if config.dataset:  # none is started
         return 1
     if config.num_workers or (config.serial and not config.deterministic):

@@ -9,6 +9,8 @@ from axiomrl.experiment.sweeps.trials import Trial
 
 
 class Strategy(Protocol):
+    """Chooses a sweep's trials: a grid, or a search."""
+
     def ask(self) -> tuple[int, dict[str, Any]] | None:
         """The number and the params of the next trial, those of an earlier start first."""
 
@@ -30,13 +32,16 @@ class Grid:
         )
 
     def ask(self) -> tuple[int, dict[str, Any]] | None:
+        """The number and the params of the next point, or None after the last."""
         if (params := next(self._points, None)) is None:
             return None
         known = [trial.number for trial in self._earlier if trial.params == params]
         return known[0] if known else next(self._numbers), params
 
     def prunes(self, trial: Trial) -> bool:
+        """A grid runs every trial to its end."""
         return False
 
     def tell(self, trial: Trial) -> None:
+        """A grid's next trial does not depend on any score."""
         pass

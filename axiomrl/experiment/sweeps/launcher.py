@@ -15,14 +15,18 @@ SAVE_SECONDS = 15
 
 
 class Launcher(Protocol):
+    """Starts and watches a sweep's runs, on this machine or on a cluster."""
+
     capacity: int  # runs at a time
 
-    def start(self, run: SeedRun) -> None: ...
+    def start(self, run: SeedRun) -> None:
+        """Starts or resumes it."""
 
     def has_ended(self, run: SeedRun) -> bool:
         """Once it has, the run is forgotten."""
 
-    def cancel(self, run: SeedRun) -> None: ...
+    def cancel(self, run: SeedRun) -> None:
+        """Stops it for good."""
 
     def close(self) -> None:
         """The sweep is ending, perhaps before its runs."""
@@ -82,6 +86,7 @@ class LocalLauncher:
         self._running: dict[SeedRun, tuple[subprocess.Popen[bytes], int]] = {}
 
     def start(self, run: SeedRun) -> None:
+        """Starts or resumes it, on a free share of the CPUs and GPUs."""
         share, variables = self._free.pop(), {linux.SWEEPS_SHARE: str(self._each)}
         if len(self._gpus) > 1:
             variables["CUDA_VISIBLE_DEVICES"] = self._gpus[share % len(self._gpus)]
@@ -89,13 +94,16 @@ class LocalLauncher:
         self._running[run] = start_process(run, cpus, variables), share
 
     def has_ended(self, run: SeedRun) -> bool:
+        """Whether its process is gone, in which case its share is free again."""
         if ended := self._running[run][0].poll() is not None:
             self._free.append(self._running.pop(run)[1])
         return ended
 
     def cancel(self, run: SeedRun) -> None:
+        """Stops it, and frees its share."""
         stop_processes(self._running[run][0])
         self.has_ended(run)
 
     def close(self) -> None:
+        """Stops all that still run."""
         stop_processes(*(process for process, _ in self._running.values()))

@@ -22,6 +22,8 @@ Options = Annotated[list[Any], Field(min_length=1)]
 
 
 class Range(Settings):
+    """The values that a search may try for one number."""
+
     low: int | float
     high: int | float
     log: bool = False
@@ -47,6 +49,8 @@ Among = Annotated[
 
 
 class Spec(BaseModel):
+    """What a sweep file says. docs/experiments.md explains each key."""
+
     model_config = Settings.model_config
 
     dir: PathText
@@ -131,6 +135,7 @@ class Spec(BaseModel):
 
 
 def read_spec(file: Path) -> Spec:
+    """Raises SettingsError, with the key at fault, unless that file describes a sweep that can run."""
     if not (written := read_mapping(file)):
         raise SettingsError(
             f"{file}: it is empty; a sweep needs `settings`, and `variants`, a `grid` or a `search`"

@@ -55,6 +55,8 @@ def sweep(spec: Spec) -> list[Trial]:
 
 
 class Scheduler:
+    """Keeps the launcher full with the runs of the strategy's trials, and scores those as they end."""
+
     def __init__(self, spec: Spec, folder: Path, strategy: Strategy, launcher: Launcher) -> None:
         self._spec, self._folder, self._strategy, self._launcher = spec, folder, strategy, launcher
         self._open: dict[Path, Trial] = {}
@@ -64,6 +66,7 @@ class Scheduler:
         self._stops: Counter[tuple[SeedRun, int]] = Counter()  # by how many reports it had
 
     def run(self) -> None:
+        """Returns once every trial has ended."""
         while True:
             while len(self._running) < self._launcher.capacity and (self._waiting or self._open_next()):
                 if self._waiting:

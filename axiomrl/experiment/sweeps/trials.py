@@ -17,6 +17,8 @@ State = Literal["running", "finished", "pruned", "failed"]
 
 @dataclass
 class Trial:
+    """One choice of settings, which is run for every seed. trial.json holds its fields."""
+
     dir: Path = field(default_factory=Path)  # not stored, so that a sweep can be moved
     _: KW_ONLY
     number: int
@@ -28,10 +30,12 @@ class Trial:
 
     @classmethod
     def read(cls, folder: Path) -> "Trial":
+        """The one in that folder."""
         return replace(read_json(folder / "trial.json", cls), dir=folder)
 
     @classmethod
     def all_in(cls, sweep: Path) -> list["Trial"]:
+        """Those of that sweep, by their numbers."""
         trials = [cls.read(file.parent) for file in sweep.glob("trial-*/trial.json")]
         return sorted(trials, key=lambda trial: trial.number)
 
@@ -49,9 +53,11 @@ class Trial:
 
     @property
     def settings_file(self) -> Path:
+        """The config file of its runs."""
         return self.dir / "settings.yaml"
 
     def save(self) -> None:
+        """Writes trial.json."""
         record = {name: value for name, value in asdict(self).items() if name != "dir"}
         write_atomically(self.dir / "trial.json", json.dumps(record, indent=2).encode() + b"\n")
 
@@ -65,10 +71,12 @@ class SeedRun:
 
     @property
     def dir(self) -> Path:
+        """Its run folder."""
         return self.trial_dir / f"seed-{self.seed}"
 
     @property
     def log(self) -> Path:
+        """The file of what it has printed."""
         return self.dir.with_suffix(".log")
 
     @property

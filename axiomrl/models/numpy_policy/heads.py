@@ -13,11 +13,14 @@ Array = np.ndarray
 
 
 class Head(Protocol):
+    """Samples one kind of action from features [size, N]."""
+
     def sample(self, features: Array, rows: Arrays, rng: np.random.Generator) -> tuple[Array, Array]:
         """Actions, and their log-probabilities [N]."""
 
 
 def heads_of(layout: Layout, settings: ModelSettings, weights: Arrays) -> list[Head]:
+    """Those that such weights belong to, in the order of an action row."""
     if "head.dueling.weight" in weights:
         return [_Dueling(weights)]
     if "head.exploration" in weights:
@@ -29,6 +32,8 @@ def heads_of(layout: Layout, settings: ModelSettings, weights: Arrays) -> list[H
 
 
 class Dense:
+    """The linear layer of that name, with its layer norm if it has one."""
+
     def __init__(self, weights: Arrays, layer: str, suffix: str = "") -> None:
         self._weight = weights[f"{layer}.weight{suffix}"]
         self._bias = weights[f"{layer}.bias{suffix}"][:, None]
@@ -124,4 +129,5 @@ class _Bounded:
 
 
 def stacked(arrays: Any) -> Array:
+    """Those arrays end to end along the first axis. One is not copied."""
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

@@ -26,6 +26,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def has_numpy_policy(layout: Layout, settings: ModelSettings) -> bool:
+    """Whether `NumpyPolicy` can act for such a network."""
     return settings.has_plain_encoders() and not layout.has_images
 
 
@@ -45,6 +46,7 @@ class NumpyPolicy:
         self._heads = heads_of(layout, settings, weights)
 
     def act(self, rows: Arrays, rng: np.random.Generator) -> Acted:
+        """As `Policy.act`, always sampling."""
         features = self._actor.encode(rows)
         state = None
         if "state" in rows:

@@ -33,9 +33,11 @@ class Pipe:
         self._reader, self._writer = map(Descriptor, os.pipe())
 
     def fileno(self) -> int:
+        """The end to wait on."""
         return self._reader.number
 
     def send(self, *numbers: int) -> None:
+        """Writes one message, whole."""
         os.write(self._writer.number, struct.pack(self._format, *numbers))
 
     def receive(self) -> Iterator[tuple[int, ...]]:
@@ -51,6 +53,7 @@ class Inbox(Pipe):
         os.set_blocking(self._writer.number, False)
 
     def wake(self) -> None:
+        """Has its reader look around. It never blocks."""
         with suppress(BlockingIOError):  # a worker that never waits never reads, and needs no waking
             self.send(WAKE, 0)
 
@@ -83,6 +86,8 @@ class Notices:
 
 
 class Channels:
+    """The pipes and queues between a pipeline's processes."""
+
     def __init__(self, plan: Plan, central_inferences: int) -> None:
         # To each central inference: a Request and the worker's generation.
         self.requests = [Pipe(4) for _ in range(central_inferences)]
@@ -92,16 +97,19 @@ class Channels:
         self._full_slots = faster_fifo.Queue(2_000_000, loads=pickle.loads, dumps=pickle.dumps)
 
     def submit(self, full: FullSlot) -> None:
+        """Tells the learner of a full slot, and waits if its queue is full."""
         while True:
             with suppress(queue.Full):  # a wait in steps lets signal handlers run
                 return self._full_slots.put(full, timeout=0.5)
 
     def full_slots(self, timeout: float) -> list[FullSlot]:
+        """Those that were submitted, after waiting up to that many seconds for one."""
         try:
             return self._full_slots.get_many(block=timeout > 0, timeout=timeout)
         except queue.Empty:
             return []
 
     def wake(self, groups: Iterable[int]) -> None:
+        """Wakes the workers of those groups."""
         for inbox in {self.inbox_of_group[group] for group in groups}:
             inbox.wake()

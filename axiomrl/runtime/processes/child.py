@@ -36,6 +36,7 @@ def as_child(name: str, notices: Notices, remedy: str = "") -> Iterator[None]:
 
 
 def describe_ending(exit_code: int) -> str:
+    """How a process ended, in words that follow its name."""
     if exit_code >= 0:
         return f"exited with code {exit_code}"
     return f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"

@@ -16,7 +16,10 @@ _SIGNAL = "event"
 
 
 class Emitter(EventLoopObject):
+    """The learner's end of its events."""
+
     def send(self, event: Event) -> None:
+        """Passes it to the runner."""
         self.emit(_SIGNAL, event)
 
 
@@ -29,6 +32,8 @@ class _Receiver(EventLoopObject):
 
 
 class LearnerEvents:
+    """The runner's end of the learner's events. A thread receives them, so that the learner never waits."""
+
     def __init__(self) -> None:
         self._loop = EventLoop("runner")
         self.emitter, self._receiver = Emitter(self._loop, "learner"), _Receiver(self._loop, "receiver")
@@ -38,10 +43,12 @@ class LearnerEvents:
         self._thread = threading.Thread(target=self._listen, name="learner events", daemon=True)
 
     def start(self) -> None:
+        """Comes after the learner has been given its `emitter`."""
         self._receiver.deliver = self._arrived.put
         self._thread.start()
 
     def drain(self) -> list[Event]:
+        """Those that have arrived since the last call."""
         return [self._arrived.get() for _ in range(self._arrived.qsize())]
 
     def close(self) -> None:

@@ -27,6 +27,8 @@ WORKER_NICENESS = 5
 
 
 class WorkerEnded(NamedTuple):
+    """A worker has died. `running_env` is the env that it was in, if any."""
+
     worker: int
     exit_code: int
     running_env: int
@@ -49,6 +51,8 @@ def run_fork_server(
 
 
 class ForkServer:
+    """Forks the workers, so that they share what it has imported."""
+
     def __init__(self, pipeline: Pipeline, channels: Channels, make_actor: MakeActor | None) -> None:
         self._pipeline, self._channels, self._make_actor = pipeline, channels, make_actor
         self._rows = pipeline.telemetry["workers"]
@@ -56,6 +60,7 @@ class ForkServer:
         self._living: dict[int, int] = {}  # process id: index
 
     def tend(self, lifeline: Descriptor) -> None:
+        """Starts every worker, and replaces any that ends, until the lifeline closes."""
         for index in range(len(self._rows)):
             self._fork(index)
         while not wait([lifeline.number], TEND_SECONDS):
@@ -65,6 +70,7 @@ class ForkServer:
                 self._fork(notice.worker)
 
     def close(self) -> None:
+        """Has the workers close their envs, and kills any that takes too long."""
         for pid in self._living:
             os.kill(pid, CLOSE_SIGNAL)
         deadline = time.monotonic() + CLOSE_SECONDS

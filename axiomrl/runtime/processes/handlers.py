@@ -15,6 +15,7 @@ _replaced: dict[int, Any] = {}  # the handlers that were there before ours
 
 @contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Has that handler take those signals for the length of a block."""
     previous = {number: signal.signal(number, handler) for number in numbers}
     outermost = previous.keys() - _replaced.keys()
     _replaced.update({number: previous[number] for number in outermost})

@@ -49,6 +49,7 @@ class ProcessHost:
         self._events.start()
 
     def poll(self) -> list[Event]:
+        """What happened in the next moment."""
         faults = self._sampling.poll()
         if self._learner.process.poll() is not None:
             self._events.close()
@@ -62,6 +63,7 @@ class ProcessHost:
         return True
 
     def stop(self) -> list[Event]:
+        """Has the learner save if it can, ends every process, and returns the last events."""
         fatal = self._sampling.stop()
         if self._learner.was_killed:
             log.warning("The learner did not answer, so the newest checkpoint is an earlier one.")

@@ -17,6 +17,7 @@ LONGEST_PAUSE_SECONDS = 0.002
 def run_inference(
     pipeline: Pipeline, channels: Channels, make_actor: MakeActor, index: int, runner: int
 ) -> None:
+    """The main function of a central inference process."""
     linux.die_with_parent(runner)
     with as_child("inference", channels.notices):
         pipeline.telemetry.claim("inference", index)

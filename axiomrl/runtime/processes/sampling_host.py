@@ -67,6 +67,7 @@ class SamplingHost:
         self._finishing |= {child} if finishes else set()
 
     def poll(self, seconds: float = POLL_SECONDS) -> list[Fault]:
+        """Waits up to that long, and returns the faults that were reported or found."""
         self.channels.notices.wait(seconds)
         ended = [child for child in self._children if child.has_ended]
         faults = self._notices() + [fault for child in ended if (fault := self._child_ended(child))]

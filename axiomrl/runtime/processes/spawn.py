@@ -64,6 +64,7 @@ class Child:
         return self.process.returncode is not None or linux.has_exited(self.process.pid)
 
     def kill(self) -> None:
+        """Ends it at once, and waits until it is gone."""
         self.was_killed = self.process.poll() is None
         self.process.kill()
         self.process.wait()

@@ -43,6 +43,7 @@ class Watchdog:
         self._laps, self._quiet_seconds, self._cpu_seconds = -1, 0.0, 0.0
 
     def tick(self) -> None:
+        """Adds the time since the last call to whatever has not moved meanwhile."""
         now = monotonic()
         elapsed, self._last_tick = min(now - self._last_tick, LONGEST_TICK), now
         seen = self._telemetry["workers"][:, [RUNNING_ENV, LAPS, PID]]

@@ -26,6 +26,7 @@ class _Close(BaseException):
 def run_worker(
     pipeline: Pipeline, channels: Channels, make_actor: MakeActor | None, index: int, generation: int
 ) -> None:
+    """The main function of a worker. With `make_actor`, it does its own inference."""
     with (
         as_child(f"worker {index}", channels.notices, WORKER_REBUILT),
         suppress(_Close),
