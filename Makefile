@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # The extras are compiled as they are first used, which takes a fraction of compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test thorough lint gpu
+.PHONY: run test thorough lint site gpu
 
 # make run ARGS="--algo ppo --num-workers 8"
 run: .venv/core
@@ -26,6 +26,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: .venv/dev
+	$(BIN)/mkdocs build --strict
 
 .venv/core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""Rewrites the tables in docs/benchmarks.md, and its pictures, from benchmarks/results.
+"""Rewrites the tables in docs/, and their pictures, from benchmarks/results.
 
 python -m benchmarks.report
 """
@@ -6,6 +6,7 @@ python -m benchmarks.report
 import re
 
 from benchmarks import (
+    report_algorithms,
     report_cluster,
     report_learning,
     report_many,
@@ -16,7 +17,7 @@ from benchmarks import (
 from benchmarks.common import ROOT
 from benchmarks.learning import DEFAULTS, PUBLISHED, REPLAYED
 
-PAGE = ROOT / "docs" / "benchmarks.md"
+PAGES = [ROOT / "docs" / name for name in ("benchmarks.md", "scores.md", "cluster.md")]
 
 
 def main() -> None:
@@ -28,7 +29,7 @@ def main() -> None:
         "placement": report_speed.placement_table(),
         "scale": report_speed.scale_table(),
         "ceiling": report_speed.ceiling_table(),
-        "against": report_speed.against_table(),
+        "algorithms": report_algorithms.algorithms_table(),
         "simulators": report_simulators.scores_table(),
         "rsl-rl": report_simulators.rsl_rl_table(),
         "many": report_many.many_table(),
@@ -40,12 +41,14 @@ def main() -> None:
         "ray-learning": report_cluster.learning_table(),
         "ray-speed": report_cluster.speed_table(),
         "ray-costs": report_cluster.costs_table(),
-        "saturation": report_cluster.saturation_table(),
     }
-    text = PAGE.read_text()
-    for name, content in tables.items():
-        text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{content}\g<2>", text, count=1)
-    PAGE.write_text(text)
+    for page in PAGES:
+        text = page.read_text()
+        for name, content in tables.items():
+            text = re.sub(
+                rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{content}\g<2>", text, count=1
+            )
+        page.write_text(text)
     report_speed.draw_chart()
     report_learning.draw_curves()
 

@@ -8,10 +8,17 @@ import matplotlib.pyplot as plt
 from matplotlib.ticker import EngFormatter
 
 from benchmarks.common import ROOT
-from benchmarks.learning import PUBLISHED, ROWS, Row, result_file
+from benchmarks.learning import PUBLISHED, ROWS, result_file
 from benchmarks.tables import number, table
 
 CURVES = ROOT / "docs" / "learning.png"
+WITH_A_SOURCE = {"cartpole", "acrobot", "lunarlander", "halfcheetah", "hopper", "walker", "halfcheetah-10m"}
+WITH_A_SOURCE |= {
+    "ant-10m",
+    "humanoid-10m",
+    "cartpole-replay",
+    "acrobot-replay",
+}  # whose `target` is another's score
 COLOURS = {"appo": "#0072B2", "ppo": "#D55E00"}
 
 
@@ -24,15 +31,6 @@ def millions(steps: float) -> str:
     return f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k"
 
 
-def verdict(row: Row, scores: list[float]) -> str:
-    if len(scores) < len(row.seeds):
-        return f"**{len(scores)} of {len(row.seeds)} seeds run**"
-    mean = fmean(scores)
-    if row.ceiling or mean >= row.target:
-        return "met" if row.ceiling == (mean < row.target) else "**missed**"
-    return "tie" if mean >= row.target - row.tie else "**missed**"
-
-
 def learning_table(names: list[str]) -> str:
     rows = []
     for name in names:
@@ -43,7 +41,7 @@ def learning_table(names: list[str]) -> str:
                 *(f"`{each}`" for each in [" ".join(row.settings)] if each),
             ]
         )
-        target = f"{'under ' * row.ceiling}{row.target:,g}" + (f" ({row.tie:g})" if row.tie else "")
+        published = f"{row.target:,g}" + f" ({row.tie:g})" * bool(row.tie) if name in WITH_A_SOURCE else ""
         for algo in row.algos:
             runs = recorded(name, algo)
             scores = [run["score"] for run in runs]
@@ -51,8 +49,11 @@ def learning_table(names: list[str]) -> str:
             score += f" at {millions(fmean(run['steps'] for run in runs))}" if row.within and runs else ""
             seeds = ", ".join(map(number, scores)) if len(row.seeds) > 1 else ""
             budget = f"{'within ' * row.within}{millions(row.steps)}"
-            rows.append([what, algo, budget, target, score, seeds, verdict(row, scores)])
-    return table(["env", "algo", "steps", "target", "score", "by seed", ""], rows)
+            rows.append([what, algo, budget, score or "not measured", seeds, published])
+    width = 6 if any(row[-1] for row in rows) else 5
+    return table(
+        ["env", "algo", "steps", "score", "by seed", "published"][:width], [row[:width] for row in rows]
+    )
 
 
 def draw_curves() -> None:
@@ -68,7 +69,8 @@ def draw_curves() -> None:
                 axes.plot(
                     *zip(*run["curve"], strict=True), color=COLOURS[algo], lw=1, label=None if index else algo
                 )
-        axes.axhline(row.target, color="0.4", ls="--", lw=1, label="target")
+        if name in WITH_A_SOURCE:
+            axes.axhline(row.target, color="0.4", ls="--", lw=1, label="published")
         axes.set_title(f"{row.env} {row.preset or ' '.join(row.flags)}".strip(), fontsize=10)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)

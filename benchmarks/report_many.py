@@ -4,53 +4,43 @@ from statistics import fmean
 
 from benchmarks.many import SUITE
 from benchmarks.report_learning import millions
-from benchmarks.tables import Judged, judged_table, listed, number
-
-GAP_TO_CLOSE, MOST_LOSSES, FEWEST_WINS = 0.6, 0.02, 0.95
+from benchmarks.tables import number, scores, trial_table
 
 
-def spread(runs: list[dict]) -> Judged:
-    random, scripted, mappo = (fmean(run[team] for run in runs) for team in ("random", "scripted", "mappo"))
-    closed = (mappo - random) / (scripted - random)
-    scores = (
-        f"random {number(random)}, scripted {number(scripted)}, MAPPO {listed(run['mappo'] for run in runs)}"
-    )
-    return f"**{closed:.0%}** at {millions(runs[0]['steps'])}: {scores}", closed >= GAP_TO_CLOSE
+def gap_closed(score: float) -> str:
+    """Of the way from random to scripted play on simple_spread."""
+    random, scripted = (SUITE.recorded("spread")[0][team] for team in ("random", "scripted"))
+    return f"**{(score - random) / (scripted - random):.0%}** of the gap from random ({number(random)}) to scripted ({number(scripted)})"
 
 
-def games(run: dict) -> str:
+def spread(runs: list[dict]) -> str:
+    return f"{scores(runs, 'mappo')} at {millions(runs[0]['steps'])}: {gap_closed(fmean(run['mappo'] for run in runs))}"
+
+
+def games(runs: list[dict]) -> str:
+    (run,) = runs
     return f"wins {run['win_rate']:.1%} and loses {run['loss_rate']:.1%} at {millions(run['steps'])}"
 
 
-def zombies(runs: list[dict]) -> Judged:
-    ours, _, random = teams = [runs[0][team] for team in ("appo", "sampling", "random")]
-    shown = (f"{each['mean']:.2f} ± {each['error']:.2f}" for each in teams)
-    scores = "{} greedy and {} sampling, against {}".format(*shown)
-    beats = ours["mean"] - random["mean"] > 2 * (ours["error"] + random["error"])
-    return f"{scores} at {millions(runs[0]['steps'])}; {ours['early_deaths']} agents died mid-episode", beats
+def zombies(runs: list[dict]) -> str:
+    means = [{team: run[team]["mean"] for team in ("appo", "sampling")} for run in runs]
+    random = "{mean:.2f} ± {error:.2f}".format(**runs[0]["random"])
+    return f"{scores(means, 'appo')} greedy and {scores(means, 'sampling')} sampling at {millions(runs[0]['steps'])}; random play gets {random}"
 
 
-def population(runs: list[dict]) -> Judged:
-    bred, alone = ([run[kind]["greedy"] for run in runs] for kind in ("bred", "alone"))
-    text = f"**{number(fmean(bred))}** ({listed(bred)}) against {number(fmean(alone))} ({listed(alone)})"
-    return text, fmean(bred) > fmean(alone)
+def population(runs: list[dict]) -> str:
+    bred, alone = ([run[kind] for run in runs] for kind in ("bred", "alone"))
+    return f"{scores(bred)}; the same four left alone get {scores(alone)}"
 
 
 ROWS = {
-    "spread": ("MAPPO on simple_spread closes 60% of the gap", spread),
-    "tictactoe": (
-        "tic-tac-toe loses at most 2%",
-        lambda runs: (games(runs[0]), runs[0]["loss_rate"] <= MOST_LOSSES),
-    ),
-    "connect-four": (
-        "Connect Four wins at least 95%",
-        lambda runs: (games(runs[0]), runs[0]["win_rate"] >= FEWEST_WINS),
-    ),
-    "zombies": ("knights_archers_zombies beats random", zombies),
-    "zombies-team": ("the same, trained on a shared reward", zombies),
-    "population": ("a population of 4 on LunarLander beats the same four left alone", population),
+    "spread": ("`mappo` on simple_spread", spread),
+    "tictactoe": ("self-play at tic-tac-toe", games),
+    "connect-four": ("self-play at Connect Four", games),
+    "zombies": ("`appo` on knights_archers_zombies, with `--team-reward 1`", zombies),
+    "population": ("a population of 4 on LunarLander", population),
 }
 
 
 def many_table() -> str:
-    return judged_table(SUITE, ROWS)
+    return trial_table(SUITE, ROWS)

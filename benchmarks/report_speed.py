@@ -12,7 +12,7 @@ from benchmarks.tables import ranged, table
 from benchmarks.time_to_score import RACES
 
 CHART = ROOT / "docs" / "speed.png"
-TARGETS = {"cartpole": 3, "cheetah": 2.75, "pong": 3, "vector": 3.5, "recurrent": 6, "lstm": 4}
+WORKLOADS = ("cartpole", "cheetah", "pong", "vector", "recurrent", "lstm")
 NAMES = {"axiomrl": "AxiomRL", "sf": "Sample Factory", "sb3": "SB3", "puffer": "PufferLib"}
 
 
@@ -25,32 +25,29 @@ def medians(contest: str, key: str = "steps_per_second") -> dict[str, float]:
     return {trainer: median(run[key] for run in own) for trainer, own in runs.items() if key in own[0]}
 
 
-def ratio_cells(contest: str, target: float) -> list[str]:
+def ratio_cell(contest: str) -> str:
     """The ratio of the medians, and the range of that of each round to the same peer."""
     result, rates = read(f"speed/{contest}"), medians(contest)
     ratio, runs = result["ratio"], result["runs"]
     rival = max(rates.keys() - {"axiomrl", "envs only"}, key=rates.__getitem__)
     rounds = zip(runs["axiomrl"], runs[rival], strict=True)
     ratios = [ours["steps_per_second"] / theirs["steps_per_second"] for ours, theirs in rounds]
-    return [
-        f"**{ratio:.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
-        f"{target:g}{'' if ratio >= target else ', missed'}",
-    ]
+    return f"**{ratio:.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def throughput_table() -> str:
     rows = []
-    for name, target in TARGETS.items():
+    for name in WORKLOADS:
         rates = medians(name)
         rows.append(
             [
                 name,
                 *(f"{rates[trainer]:,.0f}" if trainer in rates else "" for trainer in NAMES),
-                *ratio_cells(name, target),
+                ratio_cell(name),
                 f"{rates['axiomrl'] / rates['envs only']:.0%}",
             ]
         )
-    return table(["workload", *NAMES.values(), "ratio", "target", "share of the env-only limit"], rows)
+    return table(["workload", *NAMES.values(), "ratio", "share of the env-only limit"], rows)
 
 
 def precision_table() -> str:
@@ -82,16 +79,25 @@ def to_score_table() -> str:
 
     rows = []
     for result in (read(f"to-score/{name}") for name in RACES):
-        own, (sf,), (sb3,) = result["seconds"].values()
+        own, (sf, *_), (sb3, *_) = result["seconds"].values()
+        unfinished = f"stopped at {result['limit']:,.0f} s" if "limit" in result else "never"
         ours = median(each or math.inf for each in own)
-        ratios = " and ".join(f"**{each / ours:.1f}**" if each else "none" for each in (sf, sb3))
+        ratios = " and ".join(f"**{each / ours:.1f}**" if each else "unknown" for each in (sf, sb3))
         by_seed = f"{shown(ours)} ({', '.join(map(shown, own))})"
-        rows.append([f"{result['env']} {result['score']}", by_seed, shown(sf), shown(sb3), ratios])
+        rows.append(
+            [
+                f"{result['env']} {result['score']}",
+                by_seed,
+                *(shown(each) if each else unfinished for each in (sf, sb3)),
+                ratios,
+            ]
+        )
     return table(["score", "AxiomRL (by seed)", "Sample Factory", "SB3", "times sooner"], rows)
 
 
 def placement_table() -> str:
-    files = sorted((RESULTS / "placement").iterdir())
+    if not (files := sorted(RESULTS.glob("placement/*.json"))):
+        return "It has not been measured yet.\n"
     results = {file.stem: read(f"placement/{file.stem}") for file in files}
     rows = [[name, f"`{each['best']}`", ranged(each["ratios"])] for name, each in results.items()]
     return table(["workload", "the best of the search", "the automatic placement's share of its speed"], rows)
@@ -126,8 +132,8 @@ def ceiling_table() -> str:
 
 
 def draw_chart() -> None:
-    figure, grid = plt.subplots(1, len(TARGETS), figsize=(13, 2.4), layout="constrained", sharey=True)
-    for name, axes in zip(TARGETS, grid, strict=True):
+    figure, grid = plt.subplots(1, len(WORKLOADS), figsize=(13, 2.4), layout="constrained", sharey=True)
+    for name, axes in zip(WORKLOADS, grid, strict=True):
         rates = medians(name)
         colours = ["#0072B2" if trainer == "axiomrl" else "0.7" for trainer in NAMES]
         bars = axes.barh(list(NAMES.values()), [rates.get(trainer, 0) for trainer in NAMES], color=colours)
@@ -140,13 +146,3 @@ def draw_chart() -> None:
     grid[0].invert_yaxis()
     figure.supxlabel("steps a second on two CPU cores, in float32", fontsize=10)
     figure.savefig(CHART, dpi=100)
-
-
-def against_table() -> str:
-    """Today's speed over that of the commit that benchmarks.against was given."""
-    rows = []
-    for file in sorted((RESULTS / "against").glob("*.json")):
-        for name, work in json.loads(file.read_text())["works"].items():
-            ratios = [now / before for now, before in zip(work["now"], work["before"], strict=True)]
-            rows.append([name, str(len(ratios)), ranged(ratios)])
-    return table(["workload", "rounds", "ratio"], rows)

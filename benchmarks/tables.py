@@ -1,11 +1,9 @@
 """Markdown tables."""
 
 from collections.abc import Callable, Iterable
-from statistics import median
+from statistics import fmean, median
 
 from benchmarks.trials import Suite
-
-Judged = tuple[str, bool]  # the result in words, and whether it meets the target
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -20,19 +18,23 @@ def listed(values: Iterable[float]) -> str:
     return ", ".join(map(number, values))
 
 
+def scores(runs: list[dict], key: str = "greedy") -> str:
+    """Their mean, and each seed's."""
+    return number(fmean(run[key] for run in runs)) + f" ({listed(run[key] for run in runs)})" * (
+        len(runs) > 1
+    )
+
+
 def ranged(ratios: list[float]) -> str:
     """Their median, and their range."""
     return f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def judged_table(suite: Suite, judges: dict[str, tuple[str, Callable[[list[dict]], Judged]]]) -> str:
-    """A row for each trial, from its target in words and the function that judges its recorded seeds."""
+def trial_table(suite: Suite, describers: dict[str, tuple[str, Callable[[list[dict]], str]]]) -> str:
+    """A row for each trial, from what it is and the function that puts its recorded seeds into words."""
     rows = []
-    for name, (target, judge) in judges.items():
+    for name, (what, describe) in describers.items():
         runs, wanted = suite.recorded(name), len(suite.trials[name].seeds)
-        text, is_met = judge(runs) if runs else ("", False)
-        verdict = "met" if is_met else "**missed**"
-        rows.append(
-            [target, text, verdict if len(runs) == wanted else f"**{len(runs)} of {wanted} seeds run**"]
-        )
-    return table(["target", "result", ""], rows)
+        partly = f"; {len(runs)} of {wanted} seeds" * (len(runs) < wanted)
+        rows.append([what, describe(runs) + partly if runs else "not measured"])
+    return table(["trial", "result"], rows)

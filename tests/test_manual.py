@@ -14,6 +14,8 @@ import pytest
 import yaml
 
 from axiomrl.cli.flags import parse_flags
+from axiomrl.config.settings import flag, own_fields
+from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from tests.running import BIN, ROOT, checkpoint_steps, isolated, weights_of
 from tests.surface import current
 
@@ -30,6 +32,8 @@ OTHERS_FLAGS = {
 }
 OTHERS_FLAGS |= {"--exclude", "--nodes", "--ntasks-per-node", "--block", "--constraint"}
 OTHERS_FLAGS |= {"--only", "--timed-seconds", "--peers", "--minutes", "--shrink", "--probe-size"}
+OTHERS_FLAGS |= {flag(name) for algo in BUILT_IN_ALGORITHMS for name in own_fields(algo)}
+OTHERS_FLAGS |= {"--no-noisy", "--no-double", "--no-dueling"}
 SHORT = "--total-steps 12_000"
 MAZE = """
 import gymnasium as gym
@@ -127,11 +131,11 @@ def train(line):
     limit = "" if re.search("pgx:|playground:", line) else "--max-seconds 3"  # JAX compiles for longer
     (folder,) = runs_made_by(f"{line} {SHORT} {limit}")
     stored = yaml.safe_load((folder / "config.yaml").read_text())
-    for flag, value in pairwise(shlex.split(line)):
-        if flag == "--run-dir":
+    for word, value in pairwise(shlex.split(line)):
+        if word == "--run-dir":
             assert folder == Path(value)
-        elif flag in ("--algo", "--env", "--rnn", "--seed", "--population", "--dataset", "--encoder"):
-            assert str(stored[flag[2:]]).endswith(value)  # a file is stored with its whole path
+        elif word in ("--algo", "--env", "--rnn", "--seed", "--population", "--dataset", "--encoder"):
+            assert str(stored[word[2:]]).endswith(value)  # a file is stored with its whole path
 
 
 def runs_made_by(line):

@@ -1,0 +1,27 @@
+site_name: AxiomRL
+site_dir: build/site
+theme: readthedocs
+exclude_docs: |
+  make_settings.py
+  __pycache__
+validation: {omitted_files: warn, anchors: warn}
+nav:
+  - index.md
+  - tutorial.md
+  - switching.md
+  - Training: [envs.md, simulators.md, algorithms.md, replay.md, agents.md, networks.md, steering.md, features.md]
+  - Running: [operations.md, experiments.md, python.md, speed.md, gpu.md, cluster.md]
+  - Reference: [settings.md, api.md]
+  - Measurements: [benchmarks.md, scores.md]
+  - Inside: [architecture.md, contributing.md]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            heading_level: 3
+            members_order: source
+            filters: ["!^_"]
