@@ -65,7 +65,7 @@ def main(commit: str, /, workload: tuple[str, ...] = tuple(TIMERS), rounds: int 
                 for side, place in [("before", Path(folder)), ("now", ROOT)][:: (-1) ** number]:
                     with chdir(place):  # Python finds the package here first
                         runs[side].append(TIMERS[name]())
-            record(f"against/{name}", {"commit": commit, "works": _compared(**runs)})
+            record(f"against/{name}", {"against": commit, "works": _compared(**runs)})
 
 
 def _compared(before: list[Rates], now: list[Rates]) -> dict[str, object]:

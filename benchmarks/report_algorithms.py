@@ -15,7 +15,8 @@ def race(runs: list[dict]) -> str:
         return f"{medians[algo]:.0f} s ({by_seed})"
 
     medians = {algo: median(run[algo] or math.inf for run in runs) for algo in ("pqn", "dqn")}
-    return f"{shown('pqn')}; `dqn` takes {shown('dqn')}, or **{medians['dqn'] / medians['pqn']:.1f}** times as long"
+    ratio = medians["dqn"] / medians["pqn"]
+    return f"{shown('pqn')}; `dqn` takes {shown('dqn')}, or **{ratio:.1f}** times as long"
 
 
 def beside(other: str, words: str, key: str = "greedy") -> Callable[[list[dict]], str]:

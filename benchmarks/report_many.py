@@ -10,11 +10,13 @@ from benchmarks.tables import number, scores, trial_table
 def gap_closed(score: float) -> str:
     """Of the way from random to scripted play on simple_spread."""
     random, scripted = (SUITE.recorded("spread")[0][team] for team in ("random", "scripted"))
-    return f"**{(score - random) / (scripted - random):.0%}** of the gap from random ({number(random)}) to scripted ({number(scripted)})"
+    share = (score - random) / (scripted - random)
+    return f"**{share:.0%}** of the gap from random ({number(random)}) to scripted ({number(scripted)})"
 
 
 def spread(runs: list[dict]) -> str:
-    return f"{scores(runs, 'mappo')} at {millions(runs[0]['steps'])}: {gap_closed(fmean(run['mappo'] for run in runs))}"
+    closed = gap_closed(fmean(run["mappo"] for run in runs))
+    return f"{scores(runs, 'mappo')} at {millions(runs[0]['steps'])}: {closed}"
 
 
 def games(runs: list[dict]) -> str:
@@ -25,7 +27,8 @@ def games(runs: list[dict]) -> str:
 def zombies(runs: list[dict]) -> str:
     means = [{team: run[team]["mean"] for team in ("appo", "sampling")} for run in runs]
     random = "{mean:.2f} ± {error:.2f}".format(**runs[0]["random"])
-    return f"{scores(means, 'appo')} greedy and {scores(means, 'sampling')} sampling at {millions(runs[0]['steps'])}; random play gets {random}"
+    ours = f"{scores(means, 'appo')} greedy and {scores(means, 'sampling')} sampling"
+    return f"{ours} at {millions(runs[0]['steps'])}; random play gets {random}"
 
 
 def population(runs: list[dict]) -> str:

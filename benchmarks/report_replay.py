@@ -17,7 +17,8 @@ ROWS = {
     "mixed": (
         "`iql` on the mixed dataset",
         lambda runs: (
-            f"{scores(runs, 'iql')}; d3rlpy's gets {scores(SUITE.recorded('mixed-d3rlpy'))}, and `bc` {scores(runs, 'bc')}"
+            f"{scores(runs, 'iql')}; d3rlpy's gets {scores(SUITE.recorded('mixed-d3rlpy'))}, "
+            f"and `bc` {scores(runs, 'bc')}"
         ),
     ),
 }

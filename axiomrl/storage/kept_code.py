@@ -6,8 +6,8 @@ import json
 import logging
 import platform
 import subprocess
+import sys
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
@@ -62,7 +62,9 @@ def keep_code(snapshot: Snapshot, folder: RunFolder) -> None:
             file.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(file, content)
     code = [{**kept, "git": git} for kept, git in zip(snapshot.kept, snapshot.git, strict=True)]
-    packages = {each.name: each.version for each in reversed(list(metadata.distributions())) if each.name}
+    # By their folders' names, since reading every package's metadata would add a noticeable time to a start.
+    installed = (each.stem for place in reversed(sys.path) for each in Path(place).glob("*.dist-info"))
+    packages = dict(each.partition("-")[::2] for each in installed)
     line = {"code": code, "python": platform.python_version(), "packages": dict(sorted(packages.items()))}
     if (lines := read_lines(folder.provenance))[-1:] != [line]:
         write_lines(folder.provenance, [*lines, line])

@@ -8,9 +8,11 @@ import torch
 from gymnasium import spaces
 from torch.testing import assert_close
 
-from axiomrl.algorithms import APPO, Offline
+from axiomrl.algorithms import APPO, QMIX, Offline
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import CAPTURES, Graphed, GraphError, not_opted_in
+from axiomrl.envs.games import with_global_state
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.models.flat import FlatWeights
 from axiomrl.replay.store import Replay
 from axiomrl.sampling.torch_actor import TorchActor
@@ -62,6 +64,40 @@ def test_every_algorithms_graph_gives_the_eager_weights_moments_and_statistics(a
     tolerance = {"atol": 1e-5, "rtol": 1e-4} if device == "cpu" else {"atol": 3e-4, "rtol": 0.02}
     assert_close(graphed, eager, **tolerance)
     assert graphed[2] >= 4
+
+
+@pytest.mark.parametrize("algo", ["appo", "td3"])
+def test_a_graph_follows_settings_that_change(algo, device):
+    def steered(cuda_graphs):
+        torch.manual_seed(0)
+        settings = CASES[algo] | {"kl_stop": 1e-4, "lr": 0.01}
+        algorithm, actor = (
+            make_algorithm(algo, device=device, cuda_graphs=cuda_graphs, **settings),
+            make_policy(**CASES[algo]),
+        )
+        for share in (None, 0.2, 0.9, 0.5):
+            algorithm.steer(
+                dict.fromkeys(["gamma", "clip", "entropy_weight", "target_rate"], share) if share else {}
+            )
+            batch = acted_batch(actor, rollout=4, columns=4, ending=0) | {"column": torch.arange(4)[None]}
+            algorithm.update({name: each.to(device) for name, each in batch.items()}, 0)
+        return algorithm.policy.state_dict()
+
+    assert_close(steered(True), steered(False), atol=3e-4, rtol=0.02)
+
+
+def test_qmix_trains_alike_with_a_graph(device):
+    def weights(cuda_graphs):
+        torch.manual_seed(0)
+        layouts = with_global_state(dict.fromkeys("ab", make_policy().layout), BOX["actions"])
+        config = Config(algo="qmix", critic="central", rnn="gru", minibatches=2, cuda_graphs=cuda_graphs)
+        policy = QMIX.network(PolicyMap.of(layouts, {}).layouts[0], config)
+        batches, algorithm = [acted_batch(policy) for _ in range(3)], QMIX(policy.to(device), config)
+        for batch in batches:
+            algorithm.update({name: each.to(device) for name, each in batch.items()}, 0)
+        return policy.state_dict()
+
+    assert_close(weights(True), weights(False), atol=3e-4, rtol=0.02)
 
 
 def test_gradient_steps_that_fill_no_block_are_carried_over(device):
