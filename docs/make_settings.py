@@ -14,7 +14,7 @@ INTRODUCTION = """# Settings
 <!-- Written by make_settings.py, from axiomrl/config/settings.py. -->
 
 Each is a flag, a key in a config file and an argument of `train`; [Operations](operations.md#settings)
-has the spellings. A switch also has a `--no-` form. The [presets](../configs) change some of
+has the spellings. A switch also has a `--no-` form. The presets in `configs/` change some of
 these defaults for a family of envs or an algorithm, and a run's `config.yaml` shows what it got.
 """
 

@@ -89,6 +89,9 @@ RECALL = {
 # fmt: on
 POINT = QUIZ | {"env": "tests.simulators:Undeclared", "rollout": 16, "gamma": 0.9, "total_steps": 40_000}
 POINT_FROM_REPLAY = {"algo": "sac", "env": "tests.simulators:OlderNames", "gamma": 0.9, "total_steps": 8000}
+BITS = {"env": "tests.known_tasks:BitFlip", "env_kwargs": {"bits": 5}, "gamma": 0.8, "total_steps": 5000}
+TWO_STEP = {"env": "tests.known_tasks:TwoStep", "gamma": 0.99}
+TAUGHT = {"env": "tests.simulators:NoFinal", "teacher": "benchmarks.gpu.probes:homing"}
 SERIAL = {"serial": True, "num_workers": 1}
 BOX = {"env": "tests.probes:BoundedActions"}  # ignoring the cue earns 0.56 at most
 PIXELS = QUIZ | {"env": "tests.toy_envs:Pixels", "critic": "shared", "lr": 3e-4, "total_steps": 4000}
@@ -102,7 +105,13 @@ MINARI = ("minari", "h5py", "PIL")
 ALGORITHMS = {
     **{algo: Check(QUIZ | {"algo": algo}) for algo in ("appo", "impala", "ppo", "a2c")},
     "mappo": Check(OPPOSITES | {"algo": "mappo"}, needs=("pettingzoo",)),
+    "pqn": Check(QUIZ | {"algo": "pqn"}),
+    "qmix": Check(QUIZ | TWO_STEP | {"algo": "qmix"}, 7, ("pettingzoo",)),
+    "dagger": Check(QUIZ | TAUGHT | {"algo": "dagger"}, 42),
     "dqn": Check(REPLAY),
+    "rainbow": Check(REPLAY | {"algo": "rainbow"}),
+    "crossq": Check(REPLAY | BOX | {"algo": "crossq", "actor_delay": 1, "critic_hidden": 32}, 0.75),
+    "fasttd3": Check(REPLAY | BOX | {"algo": "fasttd3", "lr": 3e-3, "total_steps": 6000}, 0.75),
     "sac": Check(REPLAY | BOX | {"algo": "sac", "lr": 0.03, "activation": "tanh"}, 0.75),
     "td3": Check(REPLAY | BOX | {"algo": "td3", "lr": 3e-3, "initial_std": 0.3}, 0.75),
     "bc": Check(OFFLINE | {"algo": "bc"}, needs=MINARI),
@@ -128,6 +137,10 @@ FEATURES = {
     ),
     "saved replay": Check(REPLAY | SERIAL | {"save_replay": True}, then=_resumes),
     "resuming": Check(QUIZ | SERIAL, then=_resumes),
+    "history": Check(RECALL | {"history": 8}),
+    "schedules and kl-stop": Check(QUIZ | {"clip": "0.3..0.1", "gamma": "0.3..0.6", "kl_stop": 0.05}),
+    "curiosity": Check(QUIZ | {"curiosity": "rnd"}),
+    "hindsight": Check(REPLAY | SERIAL | BITS | {"hindsight": True}, -2.5),
     "serial": Check(QUIZ | SERIAL),
     "local inference": Check(QUIZ | {"inference": "local"}),
     "central inference": Check(QUIZ | {"inference": "central", "inference_workers": 2}),

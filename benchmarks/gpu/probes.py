@@ -35,6 +35,12 @@ def stacked_quiz() -> gym.Env:
     return gym.wrappers.FrameStackObservation(LateQuiz(), 2)
 
 
+def homing(observation: dict) -> object:
+    """A teacher for the stand-in simulators, which steers to the origin and brakes."""
+    seen = observation["policy"]
+    return -4 * seen[..., :2] - 1.5 * seen[..., 2:]
+
+
 def write_dataset(algo: str) -> None:
     """bc gets right answers to clone. iql gets random ones, so it has to use the rewards."""
     import minari

@@ -56,6 +56,17 @@ def test_compiled_updates_leave_the_weights_and_statistics_of_eager_ones(setting
 
 
 @pytest.mark.thorough
+def test_compiled_code_follows_settings_that_change():
+    eager, fast = (make_algorithm(minibatches=2, epochs=1, compile=each) for each in (False, True))
+    fast.load_state_dict(eager.state_dict())
+    for share in (0.2, 0.9):
+        batch = acted_batch(eager.policy, rollout=4)
+        for algorithm in (eager, fast):
+            algorithm.steer(dict.fromkeys(["gamma", "clip", "entropy_weight"], share))
+        torch.testing.assert_close(fast.update(batch, 0), eager.update(batch, 0), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.thorough
 def test_a_machine_with_no_compiler_trains_on_and_says_so(monkeypatch, caplog):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setattr(compiled, "PATIENCE_SECONDS", 0)

@@ -47,7 +47,7 @@ def launches(monkeypatch):
 
 def on_meta(algo, **settings):
     algorithm = make_algorithm(algo, device="meta", **settings)
-    batch = acted_batch(make_policy(network=algorithm.network, **settings), rollout=4, columns=8)
+    batch = acted_batch(make_policy(network=algorithm.network, algo=algo, **settings), rollout=4, columns=8)
     batch |= {"column": torch.arange(8)[None]}
     return algorithm, {name: each.to("meta") for name, each in batch.items()}
 
@@ -98,6 +98,9 @@ def test_an_inference_call_is_one_upload_one_graph_and_one_download(launches, rn
         ),
         ("sac", {"actions": BOX, "reward_clip": 1}),
         ("td3", {"actions": BOX, "prioritized": True}),
+        ("rainbow", {"prioritized": True}),
+        ("crossq", {"actions": BOX, "actor_delay": 1}),
+        ("fasttd3", {"actions": BOX}),
         ("bc", {}),
         ("iql", {"actions": BOX}),
     ],
@@ -112,6 +115,16 @@ def test_an_eager_update_from_replay_never_waits_for_the_device(algo, settings):
         statistics = algorithm.update(batch, 0)
     assert all(each.is_meta for each in statistics.values())
     assert (host.waits, statistics["gradient_norm"].shape) == (0, ())
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings"), [("pqn", {"rnn": "gru"}), ("ppo", {"kl_stop": 0.1, "curiosity": "rnd"})]
+)
+def test_an_eager_on_policy_update_never_waits_for_the_device(algo, settings):
+    algorithm, batch = on_meta(algo, epochs=1, minibatches=2, **settings)
+    with Host() as host:
+        algorithm.steer({"gamma": 0.9, "clip": 0.1, "reward_clip": 1})
+        assert algorithm.update(batch, 0)["value_loss"].is_meta and not host.waits
 
 
 def test_a_replay_that_stays_on_the_host_is_sampled_there_and_learned_from_in_a_graph(launches):
