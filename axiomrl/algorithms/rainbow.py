@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.algorithms.dqn import DQN
+from axiomrl.algorithms.parts.base import OF_EPSILON
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.config.own_settings import Setting, own_values
-from axiomrl.config.settings import ModelSettings
+from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.action_values import QPolicy
@@ -102,6 +103,13 @@ class RAINBOW(DQN):
     )
     dueling = Setting(True, "Learn a state's value and its advantages apart.", lifelong=True)
     double = Setting(True, "Choose the next action with the current network, and not the target one.")
+
+    @classmethod
+    def unread_under(cls, settings: Config) -> dict[tuple[str, ...], str]:
+        own, unread = own_values(cls, settings), {}
+        if own.noisy:
+            unread[tuple(sorted(OF_EPSILON))] = "it explores by noisy weights, unless you add --no-noisy"
+        return unread | ({("value_limit", "even_atoms"): "there is one atom"} if own.atoms == 1 else {})
 
     def exploration(self, progress: float) -> float:
         return 0 if self.noisy else super().exploration(progress)

@@ -71,7 +71,7 @@ def _algorithm_of(flags: dict[str, Any]) -> str:
         return Config(algo=named).algo if named else ""
     from axiomrl.storage.checkpoints import open_checkpoint  # which alone holds a class that was pickled
 
-    config = open_checkpoint(flags["run_dir"]).config
+    config = open_checkpoint(flags["run_dir"], no_code=bool(flags.get("no_code"))).config
     if flags.get("no_code"):
         _refuse_others_algorithm(config, flags["run_dir"])
     return config.algo

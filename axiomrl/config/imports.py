@@ -21,6 +21,8 @@ SHIPPED_CODE = "AXIOMRL_SHIPPED_CODE"  # on another machine: the folder that hol
 KEPT_CODE = "AXIOMRL_KEPT_CODE"  # JSON: a run's copy of each file or package that was not found
 # What import paths have named in the user's script. No child imports that, so each is sent these.
 taken_from_script: dict[str, Any] = {}
+_in_use: dict[str, tuple[Path, str]] = {}  # the folder and the hash of each of the user's files, as last seen
+_searched: set[Path] = set()  # folders that were added to sys.path here
 being_imported: list[str] = []  # for a setting, at this moment
 
 
@@ -61,9 +63,8 @@ def import_module(where: str) -> ModuleType:
 def _import(where: str) -> ModuleType:
     if where.endswith(".py"):
         shipped = os.environ.get(SHIPPED_CODE)
-        return _import_file(
-            Path(shipped, Path(where).name) if shipped else expanded(stand_in(where)).resolve()
-        )
+        file = Path(shipped, Path(where).name) if shipped else expanded(stand_in(where)).resolve()
+        return _import_file(file, file if shipped else expanded(where).resolve())
     _search(Path.cwd())
     if (top := where.partition(".")[0]) != stand_in(top):
         _search(Path(stand_in(top)))
@@ -82,9 +83,29 @@ def stand_in(where: str) -> str:
     return copy if is_gone else where
 
 
-def add_stand_ins(copies: dict[str, str]) -> None:
-    """For this process and those that it starts."""
-    os.environ[KEPT_CODE] = json.dumps(json.loads(os.environ.get(KEPT_CODE, "{}")) | copies)
+def set_stand_in(where: str, copy: Path | None) -> None:
+    """For this process and those that it starts. An earlier copy of a package is no longer searched."""
+    copies = json.loads(os.environ.get(KEPT_CODE, "{}"))
+    if (earlier := copies.pop(where, None)) in sys.path:
+        sys.path.remove(earlier)
+    if copy or earlier:
+        os.environ[KEPT_CODE] = json.dumps(copies | ({where: str(copy)} if copy else {}))
+
+
+def refresh(root: Path, hashes: dict[str, str]) -> None:
+    """Has the next import read those files of that folder, as a new process would.
+
+    Otherwise a module would stay as it was before an edit, or as another run's file of the same name has it.
+    """
+    now = {name: (root, mark) for name, mark in hashes.items()}
+    if stale := {_in_use[name][0] for name in now if _in_use.get(name, now[name]) != now[name]}:
+        files = {str(folder / name) for folder in stale for name in now}
+        for name, module in list(sys.modules.items()):
+            if name != "__main__" and getattr(module, "__dict__", {}).get("__file__") in files:
+                del sys.modules[name]
+        sys.path[:] = [each for each in sys.path if Path(each) not in (stale - {root}) & _searched]
+        importlib.invalidate_caches()
+    _in_use.update(now)
 
 
 def find_package(name: str) -> Path | None:
@@ -104,10 +125,11 @@ def anchored(path: str) -> str:
     return f"{expanded(file).resolve()}{separator}{name}" if file.endswith(".py") else path
 
 
-def _import_file(file: Path) -> ModuleType:
+def _import_file(file: Path, original: Path) -> ModuleType:
+    """A copy gets the name of its `original`, by which pickles know its classes."""
     # The suffix keeps a file called, say, random.py apart from the module of that name.
-    name = f"{file.stem.replace('.', '_')}_{zlib.crc32(bytes(file)):08x}"
-    if name in sys.modules:
+    name = f"{file.stem.replace('.', '_')}_{zlib.crc32(bytes(original)):08x}"
+    if name in sys.modules and sys.modules[name].__file__ == str(file):
         return sys.modules[name]
     if not file.is_file():
         raise SettingsError(f"there is no file {file}")
@@ -126,5 +148,6 @@ def _import_file(file: Path) -> ModuleType:
 def _search(folder: Path) -> None:
     """Ahead of installed packages, one of which has a `tests` of its own, but behind the standard library."""
     if str(folder) not in sys.path:
+        _searched.add(folder)
         installed = sysconfig.get_path("purelib")
         sys.path.insert(sys.path.index(installed) if installed in sys.path else len(sys.path), str(folder))

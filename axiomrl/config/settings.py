@@ -166,7 +166,7 @@ class ReplaySettings(Settings):
     """Draw rows with large errors more often."""
     hindsight: bool = False
     """Also learn as if a goal that was reached later had been the wanted one. The env has compute_reward."""
-    hindsight_share: Fraction = 0.8
+    hindsight_share: Annotated[Fraction, Scheduled] = 0.8
     """The share of rows whose goal is replaced."""
     target_rate: Annotated[Positive, Field(le=1), Scheduled] = 0.005
     """Tau of Polyak averaging: how far a target network moves at each gradient step."""
@@ -200,7 +200,7 @@ class ModelSettings(Settings):
     activation: Annotated[Literal["tanh", "relu", "elu"], AnyCase] = "tanh"
     """The MLP's activation."""
     layer_norm: bool = False
-    """Normalise each layer of our MLPs and CNNs, before its activation."""
+    """Put a layer norm before the activations of our MLPs and CNNs, apart from those in residual blocks."""
     critic: Annotated[Literal["shared", "separate", "central"], AnyCase] = "separate"
     """Whether the critic shares the actor's encoder and core. A central one sees all agents."""
     critic_hidden: Annotated[Annotated[tuple[Width, ...], OneOrMany] | None, Clearable] = None

@@ -16,6 +16,9 @@ from axiomrl.shared.orders import OrderBox, Orders
 from axiomrl.storage.steering import Steered
 
 POLL_SECONDS = 0.002
+# What stops, sweeps and tables go by.
+RESERVED = {"steps", "frames", "seconds", "episodes", "episode_return", "episode_length", "gradient_steps"}
+RESERVED |= {"steps_per_second", "frames_per_second", "run", "label", "env", "seed"}
 NOT_GIVEN: Any = object()
 
 
@@ -45,9 +48,9 @@ class LiveRun:
         """Adds numbers to the metrics: to this line in `on_report`, and otherwise to the next."""
         for name, given in metrics.items():
             value = given.item() if getattr(given, "shape", None) in ((), (1,)) else given
-            if name in ("steps", "frames", "seconds") or not isinstance(value, Real):
+            if name in RESERVED or not isinstance(value, Real):
                 raise ValueError(
-                    f"cannot log {name}={given!r}: it must be a number, and not the run's steps or time"
+                    f"cannot log {name}={given!r}: it must be a number, under a name that no metric has"
                 )
             self._logged[name] = float(value) if math.isfinite(value) else None
 

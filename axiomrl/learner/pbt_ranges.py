@@ -65,6 +65,8 @@ def ranges_of(config: Config) -> list[Range]:
         for name, value in around.items()
         if value and name not in config.schedules
     }
+    if not (config.population_ranges or usual):
+        raise SettingsError("a population needs something to vary; give --population-ranges")
     for name in config.schedules.keys() & spelled_keys(config.population_ranges).keys():
         raise SettingsError(f"population_ranges: {name} has a schedule, so members cannot vary it")
     try:

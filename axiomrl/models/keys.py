@@ -62,7 +62,10 @@ def _presence_of(entities: ObservationPart, layout: Layout) -> ObservationPart:
     ]
     flags = [part for part in fitting if part.is_flags or "mask" in part.key or "presen" in part.key]
     stem = entities.key.rpartition(".")[0] or entities.key.removesuffix("s")
-    for candidates in (flags, [part for part in flags if part.key.startswith(stem)]):
+    rivals = [
+        part for part in layout.observations if len(part.frame) == 2 and part.frame[0] == entities.frame[0]
+    ]
+    for candidates in ([part for part in flags if part.key.startswith(stem)], flags * (len(rivals) == 1)):
         if len(candidates) == 1:
             return candidates[0]
     raise SettingsError(

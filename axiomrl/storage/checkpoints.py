@@ -221,15 +221,15 @@ class Checkpoints:
             self._best_score = score
 
 
-def open_checkpoint(run: str | Path, best: bool = False) -> Checkpoint:
+def open_checkpoint(run: str | Path, best: bool = False, no_code: bool = False) -> Checkpoint:
     """The latest or the best checkpoint of a run's folder, or the one in a given file.
 
-    From then on, the run's copies stand in for any of its code that is gone.
+    From then on, the run's copies stand in for any of its code that is gone, unless `no_code`.
     """
     folder = RunFolder(run)
     is_file = folder.path.is_file()
     checkpoint = Checkpoint.read(folder.path) if is_file else _of_run(folder, best)
-    recall_code(checkpoint.code, RunFolder(folder.path.parent.parent) if is_file else folder)
+    recall_code(checkpoint.code, RunFolder(folder.path.parent.parent) if is_file else folder, no_code)
     return checkpoint
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from axiomrl.config.imports import add_stand_ins, find_package, stand_in
+from axiomrl.config.imports import find_package, refresh, set_stand_in, stand_in
 from axiomrl.config.settings import Config
 from axiomrl.config.user_code import named_code
 from axiomrl.storage.folder import RunFolder, read_lines, write_atomically, write_lines
@@ -38,7 +38,10 @@ class Snapshot(NamedTuple):
 
 
 def snapshot_of(config: Config) -> Snapshot:
-    """Reads the files that those settings name, and all that they import from beside them."""
+    """Reads the files that those settings name, and all that they import from beside them.
+
+    Imports then give what it has read.
+    """
     named, snapshot = list(named_code(config)), Snapshot()
     for root in dict.fromkeys(each.root for each in named):
         own = [each for each in named if each.root == root]
@@ -46,6 +49,7 @@ def snapshot_of(config: Config) -> Snapshot:
             str(file.relative_to(root)): file.read_bytes() for each in own for file in sorted(each.files)
         }
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
+        refresh(root, hashes)
         copy = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:8]
         snapshot = Snapshot(
             (*snapshot.kept, Kept(copy=copy, named=sorted({each.where for each in own}), sha256=hashes)),
@@ -70,15 +74,15 @@ def keep_code(snapshot: Snapshot, folder: RunFolder) -> None:
         write_lines(folder.provenance, [*lines, line])
 
 
-def recall_code(code: tuple[Kept, ...], folder: RunFolder) -> None:
-    """Has the run's copies stand in for what is gone, and warns of what has changed."""
+def recall_code(code: tuple[Kept, ...], folder: RunFolder, no_code: bool = False) -> None:
+    """Has the run's copies stand in for what is gone, unless `no_code`, and warns of what has changed."""
     for kept in code:
-        copy = folder.kept_code / kept["copy"]
-        roots = set()
+        copy, roots = folder.kept_code / kept["copy"], set()
         for where in kept["named"]:
             is_file = where.endswith(".py")
-            if copy.is_dir():
-                add_stand_ins({where: str(copy / Path(where).name if is_file else copy)})
+            set_stand_in(
+                where, None if no_code or not copy.is_dir() else copy / Path(where).name if is_file else copy
+            )
             if stand_in(where) != where:
                 roots.add(copy)
             elif place := Path(where) if is_file else find_package(where):
@@ -86,9 +90,10 @@ def recall_code(code: tuple[Kept, ...], folder: RunFolder) -> None:
         if copy in roots:
             log.info("Using the run's copy of its code, in %s.", copy)
         for root in roots:
-            if changed := [
-                name for name, mark in kept["sha256"].items() if _differs(root / name, mark, copy / name)
-            ]:
+            hashes = {name: _hash(root / name) for name in kept["sha256"] if (root / name).is_file()}
+            refresh(root, hashes)
+            edited = (name for name, mark in hashes.items() if mark != kept["sha256"][name])
+            if changed := [name for name in edited if _differs(root / name, copy / name)]:
                 log.warning(
                     "%s in %s changed after these weights were trained, and is used as it is now.%s",
                     ", ".join(changed),
@@ -97,12 +102,16 @@ def recall_code(code: tuple[Kept, ...], folder: RunFolder) -> None:
                 )
 
 
-def _differs(file: Path, sha256: str, copy: Path) -> bool:
-    """Comments and layout do not count. A file that is gone is named by its import."""
-    if not file.is_file() or hashlib.sha256(content := file.read_bytes()).hexdigest() == sha256:
-        return False
+def _hash(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _differs(file: Path, copy: Path) -> bool:
+    """Comments and layout do not count."""
     with suppress(SyntaxError, OSError):
-        return file == copy or ast.dump(ast.parse(content)) != ast.dump(ast.parse(copy.read_bytes()))
+        return file == copy or ast.dump(ast.parse(file.read_bytes())) != ast.dump(
+            ast.parse(copy.read_bytes())
+        )
     return True
 
 

@@ -1,6 +1,7 @@
 """What callbacks have set, kept for each recent checkpoint, so that a resume goes on from the same."""
 
 import io
+import logging
 import pickle
 from typing import Any, NamedTuple
 
@@ -9,6 +10,10 @@ import cloudpickle
 from axiomrl.errors import SettingsError
 from axiomrl.storage.checkpoints import Checkpoints
 from axiomrl.storage.folder import RunFolder, write_atomically
+
+log = logging.getLogger(__name__)
+
+OF_ARRAYS = ("dtype", "ndarray", "scalar", "_frombuffer", "_reconstruct")  # what NumPy's own pickles call
 
 
 class Steered(NamedTuple):
@@ -37,7 +42,13 @@ def load_steering(folder: RunFolder, steps: int, no_code: bool) -> Steered:
         return Steered({}, {}, {})
     file = files[max(earlier)]
     try:
-        return Steered(*(_PlainData if no_code else pickle.Unpickler)(io.BytesIO(file.read_bytes())).load())
+        try:
+            return Steered(*_PlainData(io.BytesIO(content := file.read_bytes())).load())
+        except pickle.UnpicklingError:
+            if no_code:
+                raise
+        log.warning("Unpickling the objects in %s. --no-code would refuse them.", file)
+        return Steered(*pickle.loads(content))
     except Exception as error:
         raise SettingsError(
             f"cannot read what callbacks had set from {file}: {error}. Remove it to go on without that."
@@ -53,4 +64,6 @@ def _files(folder: RunFolder) -> dict[int, Any]:
 
 class _PlainData(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] == "numpy" and name in OF_ARRAYS:
+            return super().find_class(module, name)
         raise pickle.UnpicklingError(f"--no-code refuses the object {module}.{name} in it")

@@ -110,7 +110,9 @@ ALGORITHMS = {
     "dagger": Check(QUIZ | TAUGHT | {"algo": "dagger"}, 42),
     "dqn": Check(REPLAY),
     "rainbow": Check(REPLAY | {"algo": "rainbow"}),
-    "crossq": Check(REPLAY | BOX | {"algo": "crossq", "actor_delay": 1, "critic_hidden": 32}, 0.75),
+    "crossq": Check(
+        REPLAY | BOX | {"algo": "crossq", "actor_delay": 1, "critic_hidden": 32, "total_steps": 6000}, 0.75
+    ),
     "fasttd3": Check(REPLAY | BOX | {"algo": "fasttd3", "lr": 3e-3, "total_steps": 6000}, 0.75),
     "sac": Check(REPLAY | BOX | {"algo": "sac", "lr": 0.03, "activation": "tanh"}, 0.75),
     "td3": Check(REPLAY | BOX | {"algo": "td3", "lr": 3e-3, "initial_std": 0.3}, 0.75),
@@ -137,7 +139,7 @@ FEATURES = {
     ),
     "saved replay": Check(REPLAY | SERIAL | {"save_replay": True}, then=_resumes),
     "resuming": Check(QUIZ | SERIAL, then=_resumes),
-    "history": Check(RECALL | {"history": 8}),
+    "history": Check(RECALL | {"history": 10}),
     "schedules and kl-stop": Check(QUIZ | {"clip": "0.3..0.1", "gamma": "0.3..0.6", "kl_stop": 0.05}),
     "curiosity": Check(QUIZ | {"curiosity": "rnd"}),
     "hindsight": Check(REPLAY | SERIAL | BITS | {"hindsight": True}, -2.5),

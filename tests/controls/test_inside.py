@@ -21,7 +21,7 @@ def test_each_row_of_a_batch_is_an_agent_of_its_own():
     together, alone = axiomrl.load(run), [axiomrl.load(run) for _ in range(3)]
     for step, seen in enumerate(np.random.default_rng(0).normal(size=(6, 3, 3))):
         if step == 3:
-            together.reset(np.array([1]))
+            together.reset(torch.tensor([0, 1, 0]))
             alone[1].reset()
         assert together.value(seen) == pytest.approx(
             [each.value(row) for each, row in zip(alone, seen, strict=True)], rel=1e-4

@@ -5,11 +5,13 @@ import logging
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch import nn
 
 import axiomrl
 from axiomrl import SettingsError
 from axiomrl.algorithms import APPO
+from tests.batches import make_policy
 from tests.controls.envs import CLOCK, COINS, EVERY_SOURCE, without_velocities
 from tests.running import train_serially
 
@@ -154,3 +156,9 @@ def test_exploration_reopens_and_the_greedy_action_stays():
     after = axiomrl.load(train_serially(env="Pendulum-v1", init_from="first", **reopened))
     assert after.probabilities([1, 0, 0]).std == pytest.approx(2 * 0.8)
     assert torch.allclose(after.policy.head.gaussian.mean.weight, before.policy.head.gaussian.mean.weight)
+
+
+def test_a_set_never_takes_another_sets_mask():
+    table = spaces.Box(0, 1, (4, 2))
+    with pytest.raises(SettingsError, match=r'which slots of observation\["walls"\]'):
+        make_policy(spaces.Dict(coins=table, coin_mask=spaces.MultiBinary(4), walls=table), encoder="set")

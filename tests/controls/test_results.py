@@ -191,3 +191,49 @@ def test_a_moved_run_uses_its_copy_of_the_code_and_says_when_that_has_changed(mo
     monkeypatch.delenv("AXIOMRL_KEPT_CODE")
     done = subprocess.run([sys.executable, "-c", USE], capture_output=True, text=True, check=False)
     assert done.returncode == 0 and "changed" not in done.stderr, done.stderr
+
+
+PAYING = """
+import gymnasium as gym
+import pay
+
+def make():
+    return gym.wrappers.TransformReward(gym.make("CartPole-v1", max_episode_steps=1), lambda _: pay.PAY)
+"""
+
+
+@pytest.mark.parametrize("env", ["mine/paying.py:make", "paying:make"])
+def test_in_one_process_each_run_has_the_code_that_it_keeps(env, monkeypatch):
+    Path("mine").mkdir()
+    Path("mine/paying.py").write_text(PAYING)
+    monkeypatch.syspath_prepend("mine")
+    for pay in (1, 200):
+        Path("mine/pay.py").write_text(f"PAY = {pay}")
+        assert train_serially(env=env, run_dir=f"runs/{pay}").episode_return == pay
+    shutil.rmtree("mine")
+    assert [each["mean_return"] for each in axiomrl.evaluate("runs", 1)] == [1, 200]
+    for name in ("paying", "pay"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    with pytest.raises(SettingsError, match=r"there is no file|cannot import"):
+        axiomrl.evaluate("runs/1", 1, env=env, no_code=True)
+
+
+KEEPER = """
+import enum
+
+class Stage(enum.Enum):
+    FIRST = 1
+
+def keep(run, metrics):
+    run.log(was_kept=run.state.get("stage") is Stage.FIRST)
+    run.state["stage"] = Stage.FIRST
+"""
+
+
+def test_a_moved_run_gets_objects_of_its_own_classes_back(monkeypatch):
+    Path("keeper.py").write_text(KEEPER)
+    assert not train_serially(callbacks="keeper.py:keep", total_steps=1).metrics[-1]["was_kept"]
+    Path("keeper.py").unlink()
+    assert axiomrl.train(run_dir="run", total_steps=40).metrics[-1]["was_kept"]
+    with pytest.raises(SettingsError, match="--no-code refuses the object"):
+        axiomrl.train(run_dir="run", total_steps=400, callbacks=(), no_code=True)

@@ -182,3 +182,10 @@ def test_an_extra_loss_sees_the_features_and_names_its_terms():
         and last["extra_loss/small"] < first["extra_loss/small"] / 4
     )
     assert first["action_std"] == pytest.approx(0.3, rel=0.1)
+
+
+def test_numpys_numbers_are_plain_data_and_our_metrics_cannot_be_overwritten():
+    train_serially(**CLOCK, callbacks=lambda run, _: run.set_env_attr("level", np.float32(3)))
+    assert axiomrl.train(run_dir="run", env=CLOCK["env"], total_steps=900, no_code=True).episode_return == 3
+    with pytest.raises(ValueError, match="cannot log episode_return"):
+        train_serially(callbacks=lambda run, _: run.log(episode_return=1), run_dir="other")

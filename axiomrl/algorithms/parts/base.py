@@ -23,7 +23,7 @@ Source = Literal["rollouts", "replay", "dataset"]
 OPTIONAL = ("curiosity", "hindsight", "teacher")  # which only some algorithms take
 OF_AN_ACTOR_CRITIC = frozenset({"clip", "entropy_weight", "value_weight", "kl_stop"})
 OF_EPSILON = frozenset({"exploration_share", "final_exploration"})
-READ_BY_THE_HOST = {"lr", "kl_target", "replay_ratio", "final_exploration"}
+READ_BY_THE_HOST = {"lr", "kl_target", "replay_ratio", "final_exploration", "hindsight_share"}
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -57,6 +57,11 @@ class Algorithm(ABC):
     def refusal(cls, layout: Layout, settings: Config) -> str:
         """Why it cannot train such a policy, in words that follow its name; empty if it can."""
         return ""
+
+    @classmethod
+    def unread_under(cls, settings: Config) -> dict[tuple[str, ...], str]:
+        """Beside `unread`: the names of settings that these others leave with no effect, and why."""
+        return {}
 
     @classmethod
     def extra_fields(cls, policy: Any, rows: Tensors, decision: Decision) -> Tensors:

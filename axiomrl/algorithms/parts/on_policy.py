@@ -175,7 +175,7 @@ class ActorCritic(OnPolicy):
         means = by_step.mean(0)
         if kl_stop is not None:
             counted = torch.stack(goes_on[: len(by_step)])
-            means = counted @ by_step / counted.sum()
+            means = (counted[:, None] * by_step).sum(0) / counted.sum()
             statistics["epochs_made"] = counted.sum() / self.settings.minibatches
         names = ("policy_loss", "value_loss", "entropy", *self._extra_names, "kl", "gradient_norm")
         diagnosed = diagnose(seen, self.settings.minibatches, self.settings.clip)

@@ -38,7 +38,7 @@ def load(
         no_code: Refuse a run with an encoder or a policy of its own, whose code would otherwise be run.
     """
     run = Path(run)
-    checkpoint = open_checkpoint(run, best).of_member(member)
+    checkpoint = open_checkpoint(run, best, no_code).of_member(member)
     vet_code(checkpoint.config, settings_of_policies(checkpoint), run, no_code)
     return Agent(trained_policy(checkpoint, checkpoint.policy_map.role_named(policy)))
 
@@ -84,12 +84,15 @@ class Agent:
         return self._policy
 
     def reset(self, done: Any = None) -> None:
-        """Starts a new episode in every row, or in those that `done` flags or lists."""
+        """Starts a new episode in every row, or in those where `done`, with a flag for each, is true."""
         if done is None:
             self._memory = None
         elif self._memory is not None and self._memory.shape[1]:
-            rows = np.asarray(as_numpy(done))
-            self._memory[torch.from_numpy(np.atleast_1d(rows if rows.dtype.kind in "iu" else rows != 0))] = 0
+            if len(flags := np.ravel(as_numpy(done))) != len(self._memory):
+                raise ValueError(
+                    f"done must have a flag for each of the {len(self._memory)} rows, not {len(flags)}"
+                )
+            self._memory[torch.from_numpy(flags != 0)] = 0
 
     def act(self, observation: Any, mask: Any = None, stochastic: bool = False) -> Any:
         """Returns an action of the env's space, or for a batch one of the batched space.

@@ -15,7 +15,7 @@ def open_run(
     run: Path, best: bool, member: int | None, no_code: bool, env: Any, env_kwargs: Any = None
 ) -> Checkpoint:
     """`env` is another than the run's own, or empty for that, or None if no env will be made."""
-    checkpoint = open_checkpoint(run, best).of_member(member)
+    checkpoint = open_checkpoint(run, best, no_code).of_member(member)
     of_envs = [] if env is None else [name for name in OF_ENVS if not (env and name == "env")]
     vet_code(checkpoint.config, [*of_envs, *settings_of_policies(checkpoint)], run, no_code)
     given = Config(env_kwargs=env_kwargs).env_kwargs

@@ -49,7 +49,7 @@ def resume_point(folder: RunFolder, asked: Config) -> Checkpoint | None:
     has_trained = checkpoint.counters.steps or read_lines(folder.metrics)
     if names_a_run and status_of(folder) == "failed" and not has_trained:
         return None
-    recall_code(checkpoint.code, folder)
+    recall_code(checkpoint.code, folder, asked.no_code)
     return checkpoint
 
 

@@ -1,7 +1,7 @@
 """Gets a run ready, new or resumed. Everything that can be refused is refused before a file is written."""
 
 import logging
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.config.describing import fingerprints
 from axiomrl.config.extras import load_feature
 from axiomrl.config.imports import being_imported, import_object
-from axiomrl.config.settings import Config
+from axiomrl.config.settings import Config, flag
 from axiomrl.config.steerable import scheduled_values, steerable
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvSource
@@ -78,17 +78,27 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     if folder and existed:
         cleanup.enter_context(folder.locked())
     resumed = resume_point(folder, asked) if folder and existed else None
-    origin = resumed or (open_checkpoint(asked.init_from) if asked.init_from else None)
+    origin = resumed or (open_checkpoint(asked.init_from, no_code=asked.no_code) if asked.init_from else None)
     config = resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
     if folder and resumed and (reason := why_it_is_over(folder, resumed, config)):
         log.warning("%s", reason)
         hold, stored = Hold(folder, cleanup), resumed.config.replace(serial=config.serial, wandb=None)
         job = TrainingJob(stored, resumed.policy_map, hold.folder, resumed.changes)
-        return Setup(hold, None, job, resumed, steered=_steered_so_far(folder, resumed, config))
+        with suppress(SettingsError):  # its classes may be in files that nothing has imported
+            return Setup(
+                hold,
+                None,
+                job,
+                resumed,
+                steered=load_steering(folder, resumed.counters.steps, config.no_code),
+            )
+        return Setup(hold, None, job, resumed)
     if resumed:
         log.info("Resuming from step %s.", f"{resumed.counters.steps:,}")
+    whole = origin if resumed or not config.init_parts else None  # whose weights must all fit
+    code = snapshot_of(config)
     algorithm = find_algorithm(config.algo)
-    config = _fitted(config, algorithm, asked, origin if resumed or not config.init_parts else None)
+    config = _fitted(config, algorithm, asked, whole)
     limits.check_sizes(config)
     if config.extra_loss:
         import_object(config.extra_loss)
@@ -111,12 +121,12 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         raise
     if source.is_simulator:
         check_settings(config := config.replace(simulator=True), algorithm)
-        config = config if origin else _with_critic_group(config, algorithm, source.policy_map)
+        config = config if whole else _with_critic_group(config, asked, algorithm, source.policy_map)
     if config.hindsight and not source.has_goals:
         raise SettingsError(f"--hindsight needs an env with compute_reward, which {config.env} does not have")
     check_combination(config, algorithm, source.policy_map)
-    if origin and (resumed or not config.init_parts):
-        origin.check_fits(config.env, source.policy_map, critics_too=True)
+    if whole:
+        whole.check_fits(config.env, source.policy_map, critics_too=True)
     warn_of_unused(config, asked, resumed.config if resumed else None, algorithm, source.policy_map)
     blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
     config = blueprint.config
@@ -130,7 +140,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     hold = Hold(folder, cleanup)
     marks = fingerprints(config)
     changes = (*resumed.changes, *announced_changes(resumed, config, asked, marks)) if resumed else ()
-    job = TrainingJob(config, source.policy_map, hold.folder, changes, marks, snapshot_of(config))
+    job = TrainingJob(config, source.policy_map, hold.folder, changes, marks, code)
     blueprint = replace(blueprint, gateway=cluster.gateway(blueprint, job)) if cluster else blueprint
     start = resumed or job.first_checkpoint(origin, dataset)
     if not resumed:
@@ -151,6 +161,13 @@ def _steered_so_far(folder: RunFolder, resumed: Checkpoint, config: Config) -> S
         for name, value in steered.settings.items()
         if getattr(config, name, None) == getattr(resumed.config, name) and name in steerable(config.algo)
     }
+    for name, value in kept.items():
+        log.info(
+            "Going on with the %s of %g that a callback set; another value of %s would replace it.",
+            name,
+            value,
+            flag(name),
+        )
     return steered._replace(settings=kept)
 
 
@@ -167,11 +184,15 @@ def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: C
     return config
 
 
-def _with_critic_group(config: Config, algorithm: type[Algorithm], policy_map: PolicyMap) -> Config:
+def _with_critic_group(
+    config: Config, asked: Config, algorithm: type[Algorithm], policy_map: PolicyMap
+) -> Config:
     """Isaac Lab's convention: beside a `policy` group, a `critic` one holds what the actor must not see."""
     groups = [{part.path[:1] for part in layout.own_parts} for layout in policy_map.layouts]
-    if "critic_keys" in config.model_fields_set or not all(
-        {("policy",), ("critic",)} <= each for each in groups
+    if (
+        config.critic_keys
+        or "critic_keys" in asked.model_fields_set
+        or not all({("policy",), ("critic",)} <= each for each in groups)
     ):
         return config
     if config.critic == "shared" or issubclass(algorithm.network, QPolicy):

@@ -26,7 +26,7 @@ def warn_of_unused(
             for name in names
             if name in asked.model_fields_set
             and name not in seen
-            and getattr(asked, name) != getattr(usual, name)
+            and getattr(asked, name) != getattr(usual, name, None)
         ]
         if given:
             seen.update(given)
@@ -43,6 +43,7 @@ def _unused(
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     if config.algo in BUILT_IN_ALGORITHMS:  # a user's may read any setting
         yield tuple(sorted(algorithm.unread)), f"{config.algo} has no use for that"
+        yield from algorithm.unread_under(config).items()
         yield from _by_the_network(config, algorithm, policy_map)
     features = {
         "--rnn": (config.rnn != "none", ("rnn_size",)),
@@ -83,6 +84,10 @@ def _by_the_network(
         yield ("critic_hidden",), "the critic's encoder has no MLP of ours"
     if not has_mlp(config.encoder) and (not critic_has_mlp or config.critic_hidden is not None):
         yield ("hidden",) if critic_has_mlp else ("hidden", "activation"), "the encoder has no MLP of ours"
+    if all(":" in each for each in (config.encoder, critic.encoder)):
+        yield ("layer_norm",), "the encoder is your own"
+    if not issubclass(network, ActorCriticPolicy | SquashedPolicy):
+        yield ("reopen_exploration",), f"{config.algo} explores afresh in any new run"
     if not policy_map.has_images and config.encoder in ("nature", "resnet", "minatar"):
         yield ("encoder",), "the observation has no image"
     if not any(layout.actions.continuous_size for layout in policy_map.layouts):
