@@ -182,7 +182,8 @@ def test_a_moved_run_uses_its_copy_of_the_code_and_says_when_that_has_changed(mo
     axiomrl.load(run)
     assert "changed" not in caplog.text
     Path("home/helpers/sizes.py").write_text("WIDTH = 6\n")
-    axiomrl.load(run)
+    with pytest.raises(SettingsError, match="do not fit the network that its code builds now"):
+        axiomrl.load(run)
     assert "helpers/sizes.py in" in caplog.text and "changed after these weights were trained" in caplog.text
 
     shutil.rmtree("home")
@@ -236,4 +237,4 @@ def test_a_moved_run_gets_objects_of_its_own_classes_back(monkeypatch):
     Path("keeper.py").unlink()
     assert axiomrl.train(run_dir="run", total_steps=40).metrics[-1]["was_kept"]
     with pytest.raises(SettingsError, match="--no-code refuses the object"):
-        axiomrl.train(run_dir="run", total_steps=400, callbacks=(), no_code=True)
+        axiomrl.train(axiomrl.Config(callbacks=()), run_dir="run", total_steps=400, no_code=True)

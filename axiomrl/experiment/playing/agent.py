@@ -10,6 +10,7 @@ from torch import Tensor
 
 from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.envs.layout import as_numpy
+from axiomrl.errors import SettingsError
 from axiomrl.experiment.playing.given_rows import Given, read_observation, with_mask
 from axiomrl.experiment.preparing.trust import vet_code
 from axiomrl.models.action_values import POLICIES
@@ -56,7 +57,13 @@ def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:
     # With one of our networks, a user's algorithm need not be there to be imported.
     network = POLICIES.get(state["kind"]) or find_algorithm(checkpoint.config.algo).network
     policy = new_policy(network, checkpoint.policy_map.layouts[index], checkpoint.config)
-    policy.load_state_dict(state["policy"])
+    try:
+        policy.load_state_dict(state["policy"])
+    except RuntimeError as error:
+        first = str(error).splitlines()[:2][-1].strip()
+        raise SettingsError(
+            f"the run's weights do not fit the network that its code builds now: {first}"
+        ) from None
     return policy.eval().requires_grad_(False)
 
 
