@@ -133,7 +133,9 @@ def test_a_curriculum_never_sees_old_episodes_and_resumes_where_it_was(where):
     assert run.metrics[-1]["level"] == len(seen) and run.metrics[-1]["setting/entropy_weight"] == 0.25
     assert (
         "setting/entropy_weight"
-        not in axiomrl.train(run_dir="run", total_steps=2030, callbacks=(), entropy_weight=0.1).metrics[-1]
+        not in axiomrl.train(
+            Config(callbacks=()), run_dir="run", total_steps=run.steps + 1, entropy_weight=0.1
+        ).metrics[-1]
     )
 
 

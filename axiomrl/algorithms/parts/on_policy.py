@@ -107,8 +107,9 @@ class OnPolicy(Algorithm):
         statistics = {"skipped_steps": 0 * self.optimizer.lr_tensor} | self.update_on_device(batch)
         statistics["lr"] = self.optimizer.lr_tensor
         if own := self._take_measured():
-            skipped = (~own.pop("gradient_norm").isfinite()).sum()
-            statistics["skipped_steps"] = statistics["skipped_steps"] + skipped
+            norms = own.pop("gradient_norm")
+            statistics["skipped_steps"] = statistics["skipped_steps"] + (~norms.isfinite()).sum()
+            statistics.setdefault("gradient_norm", norms.mean())
             statistics |= {name: values.mean() for name, values in own.items()}
         return list(statistics), torch.stack([each.to(self.device) for each in statistics.values()])
 
