@@ -119,7 +119,7 @@ def _flag_type(field: FieldInfo) -> Any:
     described = tyro.conf.arg(help=field.description, help_behavior_hint=default and f"(default: {default})")
     if is_switch(field):
         return Annotated[bool | None, described]
-    many = get_origin(field.annotation) is tuple
+    many = _takes_many(field)
     as_typed = tyro.constructors.PrimitiveConstructorSpec[Any](
         nargs="*" if many else 1,
         metavar=placeholder(field),
@@ -128,6 +128,10 @@ def _flag_type(field: FieldInfo) -> Any:
         str_from_instance=lambda value: [str(value)],
     )
     return Annotated[Any, as_typed, described]
+
+
+def _takes_many(field: FieldInfo) -> bool:
+    return "tuple[" in str(field.annotation)  # also where it may be None
 
 
 def is_switch(field: FieldInfo) -> bool:
@@ -141,7 +145,7 @@ def placeholder(field: FieldInfo) -> str:
         return "{" + ",".join(get_args(field.annotation)) + "}"
     kinds = {"dict": "JSON", "int": "N", "float": "X"}
     word = next((word for kind, word in kinds.items() if kind in str(field.annotation)), "TEXT")
-    return word + " ..." * (get_origin(field.annotation) is tuple)
+    return word + " ..." * _takes_many(field)
 
 
 def default_text(field: FieldInfo) -> str:

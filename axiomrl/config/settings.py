@@ -24,6 +24,7 @@ from axiomrl.config.types import (
     Importable,
     JsonObject,
     Many,
+    ManyOrNone,
     NullIsNone,
     Number,
     OffIfNone,
@@ -203,7 +204,7 @@ class ModelSettings(Settings):
     """Put a layer norm before the activations of our MLPs and CNNs, apart from those in residual blocks."""
     critic: Annotated[Literal["shared", "separate", "central"], AnyCase] = "separate"
     """Whether the critic shares the actor's encoder and core. A central one sees all agents."""
-    critic_hidden: Annotated[Annotated[tuple[Width, ...], OneOrMany] | None, Clearable] = None
+    critic_hidden: Annotated[tuple[Width, ...] | None, ManyOrNone] = None
     """The layer sizes of the critic's MLP: by default those of hidden."""
     critic_encoder: Annotated[Importable | None, Clearable] = None
     """The critic's encoder: by default of the actor's kind."""

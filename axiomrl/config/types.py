@@ -81,6 +81,9 @@ NullIsNone = BeforeValidator(lambda value: "none" if value is None else value)
 Clearable = BeforeValidator(lambda value: None if _choice(value) in ("none", "auto") else value)
 OffIfNone = BeforeValidator(lambda value: None if _choice(value) == "none" else value)
 OneOrMany = BeforeValidator(_listed)
+ManyOrNone = BeforeValidator(
+    lambda value: None if value in (None, "none", "auto", ["none"], ["auto"]) else _listed(value)
+)
 AsTyped = BeforeValidator(_whole)
 NotBool = BeforeValidator(_number)
 

@@ -11,6 +11,7 @@ from torch import nn
 import axiomrl
 from axiomrl import SettingsError
 from axiomrl.algorithms import APPO
+from axiomrl.cli.flags import parse_flags
 from tests.batches import make_policy
 from tests.controls.envs import CLOCK, COINS, EVERY_SOURCE, without_velocities
 from tests.running import train_serially
@@ -162,3 +163,8 @@ def test_a_set_never_takes_another_sets_mask():
     table = spaces.Box(0, 1, (4, 2))
     with pytest.raises(SettingsError, match=r'which slots of observation\["walls"\]'):
         make_policy(spaces.Dict(coins=table, coin_mask=spaces.MultiBinary(4), walls=table), encoder="set")
+
+
+@pytest.mark.parametrize(("words", "sizes"), [("8 4", (8, 4)), ("8", (8,)), ("", ()), ("auto", None)])
+def test_the_critics_sizes_are_typed_as_the_actors_are(words, sizes):
+    assert parse_flags(f"--critic-hidden {words}".split()).critic_hidden == sizes
