@@ -3,9 +3,12 @@
 import torch
 from gymnasium import spaces
 
+from axiomrl.algorithms import QMIX
 from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.settings import Config
+from axiomrl.envs.games import with_global_state
 from axiomrl.envs.layout import Layout
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.models.policy import ActorCriticPolicy
 
 VECTOR, CHOICE = spaces.Box(-1, 1, (4,)), spaces.Discrete(3)
@@ -20,6 +23,13 @@ def make_algorithm(algo="appo", observations=VECTOR, actions=CHOICE, device="cpu
         observations, actions, network=find_algorithm(algo).network, algo=algo, **settings
     ).to(device)
     return find_algorithm(algo)(policy, Config(algo=algo, **settings))
+
+
+def make_qmix(device="cpu", **settings):
+    """For a team of two."""
+    layouts = with_global_state(dict.fromkeys("ab", make_policy().layout), VECTOR)
+    config = Config(algo="qmix", **QMIX.requires | settings)
+    return QMIX(QMIX.network(PolicyMap.of(layouts, {}).layouts[0], config).to(device), config)
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 import io
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.algorithms.sac import SAC
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from tests.algorithms.plain import BOX, random_minibatch
-from tests.batches import CHOICE, acted_batch, flat_parameters, make_algorithm
+from tests.batches import CHOICE, acted_batch, flat_parameters, make_algorithm, make_qmix
 from tests.running import train_serially
 
 SETTINGS = {"hidden": 8, "lr": 0.01, "target_rate": 0.1, "epochs": 2, "minibatches": 2}
@@ -30,9 +31,12 @@ def train(algorithm, actions, seeds):
 
 @pytest.mark.parametrize("algo", BUILT_IN_ALGORITHMS)
 def test_a_loaded_state_gives_the_same_weights_as_never_stopping(algo):
-    actions = CHOICE if algo == "dqn" else BOX
+    actions = CHOICE if algo in ("dqn", "rainbow", "pqn", "qmix") else BOX
     settings = SETTINGS | find_algorithm(algo).requires
-    unbroken, resumed = (make_algorithm(algo, actions=actions, **settings) for _ in range(2))
+    if algo == "dagger":
+        settings["teacher"] = lambda observation: observation[:2]
+    make = make_qmix if algo == "qmix" else partial(make_algorithm, algo, actions=actions)
+    unbroken, resumed = make(**settings), make(**settings)
     assert not flat_parameters(unbroken.policy).equal(flat_parameters(resumed.policy))
 
     train(unbroken, actions, range(3))  # an odd number, which leaves TD3 between two steps of its actor

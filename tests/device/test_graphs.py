@@ -8,16 +8,14 @@ import torch
 from gymnasium import spaces
 from torch.testing import assert_close
 
-from axiomrl.algorithms import APPO, QMIX, Offline
+from axiomrl.algorithms import APPO, Offline
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import CAPTURES, Graphed, GraphError, not_opted_in
-from axiomrl.envs.games import with_global_state
-from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.models.flat import FlatWeights
 from axiomrl.replay.store import Replay
 from axiomrl.sampling.torch_actor import TorchActor
 from tests.algorithms.test_update import RICH
-from tests.batches import acted_batch, make_algorithm, make_policy
+from tests.batches import acted_batch, make_algorithm, make_policy, make_qmix
 from tests.device import replaying
 
 BOX = {"actions": spaces.Box(-1, 1, (2,))}
@@ -70,7 +68,9 @@ def test_every_algorithms_graph_gives_the_eager_weights_moments_and_statistics(a
 def test_a_graph_follows_settings_that_change(algo, device):
     def steered(cuda_graphs):
         torch.manual_seed(0)
-        settings = CASES[algo] | {"kl_stop": 1e-4, "lr": 0.01}
+        # Unshuffled, since a graph counts the steps that kl_stop leaves out, and that count seeds a shuffle.
+        settings = CASES[algo] | {"kl_stop": 1e-4, "lr": 0.01, "epochs": 1, "minibatches": 4}
+        settings["normalize_returns"] = False
         algorithm, actor = (
             make_algorithm(algo, device=device, cuda_graphs=cuda_graphs, **settings),
             make_policy(**CASES[algo]),
@@ -89,13 +89,12 @@ def test_a_graph_follows_settings_that_change(algo, device):
 def test_qmix_trains_alike_with_a_graph(device):
     def weights(cuda_graphs):
         torch.manual_seed(0)
-        layouts = with_global_state(dict.fromkeys("ab", make_policy().layout), BOX["actions"])
-        config = Config(algo="qmix", critic="central", rnn="gru", minibatches=2, cuda_graphs=cuda_graphs)
-        policy = QMIX.network(PolicyMap.of(layouts, {}).layouts[0], config)
-        batches, algorithm = [acted_batch(policy) for _ in range(3)], QMIX(policy.to(device), config)
+        algorithm = make_qmix(device, rnn="gru", minibatches=2, cuda_graphs=cuda_graphs)
+        actor = make_qmix(rnn="gru").policy
+        batches = [acted_batch(actor) for _ in range(3)]
         for batch in batches:
             algorithm.update({name: each.to(device) for name, each in batch.items()}, 0)
-        return policy.state_dict()
+        return algorithm.policy.state_dict()
 
     assert_close(weights(True), weights(False), atol=3e-4, rtol=0.02)
 
