@@ -45,10 +45,8 @@ class RainbowHead(ValueHead):
     def __init__(self, features: int, options: int, settings: ModelSettings) -> None:
         super().__init__()
         own = own_values(RAINBOW, settings)
-        self._dueling, self._shape = (
-            own.dueling,
-            (options + own.dueling, own.atoms),
-        )  # the state's value comes last
+        self._dueling = own.dueling
+        self._shape = options + own.dueling, own.atoms  # the state's value comes last
         self.atoms = Atoms(own.atoms, own.value_limit, own.even_atoms) if own.atoms > 1 else None
         self.hidden = NoisyLinear(features, features, own.noisy)
         self.last = initialized(NoisyLinear(features, self._shape[0] * own.atoms, own.noisy), gain=0.1)

@@ -56,9 +56,8 @@ class SimulatorSource:
         self._stagger, self._orders = Stagger(self._env), OrderReader(pipeline.orders)
         if pipeline.orders and config.serial:
             pipeline.orders.attend = self._take_orders
-        self._began = torch.zeros(
-            self._envs, dtype=torch.int64, device=acting.device
-        )  # as `tallies_of` takes it
+        # For each env, the number of the newest attribute as its episode began.
+        self._began = torch.zeros(self._envs, dtype=torch.int64, device=acting.device)
         self._episodes: list[EpisodeSummary] = []
         self._version, self._needs_reset = 0, True
 

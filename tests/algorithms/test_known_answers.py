@@ -58,6 +58,7 @@ def test_rainbow_learns_the_distribution_of_a_lottery():
         assert found == pytest.approx([0, 0, 0, low, none, 0, high, 0, 0], abs=0.05)
 
 
+@pytest.mark.thorough
 def test_qmix_finds_the_best_joint_action_of_the_two_step_game():
     run = train_serially(
         algo="qmix",
@@ -100,6 +101,7 @@ def test_curiosity_leaves_the_reported_return_alone():
     assert line["episode_return"] == line["episode_length"] and line["curiosity_loss"] > 0
 
 
+@pytest.mark.thorough
 def test_a_smaller_recurrent_student_learns_from_a_run_that_saw_more():
     small = {"env": NoFinal, "num_envs": 64, "rollout": 16}
     teacher = train_serially(**small, critic_keys=[], total_steps=60_000, run_dir="teacher", lr=0.003)
@@ -114,6 +116,7 @@ def test_a_smaller_recurrent_student_learns_from_a_run_that_saw_more():
     )
 
 
+@pytest.mark.thorough
 def test_hindsight_solves_a_task_that_is_out_of_reach_without():
     usual = {
         "algo": "dqn",

@@ -163,9 +163,8 @@ class ActorCritic(OnPolicy):
                 goes_on.append(goes_on[-1] * ~(means[-1] > kl_stop))
                 if self.device.type == "cpu" and not self._graphed_update.is_on and not goes_on[-1]:
                     break
-                gradients = list(
-                    torch._foreach_mul(gradients, goes_on[-1])
-                )  # a gradient of 0 changes nothing
+                # A graph cannot stop halfway, but a gradient of 0 changes nothing.
+                gradients = list(torch._foreach_mul(gradients, goes_on[-1]))
             norm = self.optimizer.apply(loss, gradients)
             measured.append(torch.cat([means, norm.unsqueeze(0)]))
             seen.append(rows)

@@ -94,7 +94,7 @@ class Optimizer:
                 weights, slopes, means, squares, [], counts,
                 fused=True, lr=self.lr if norm.is_meta else self.lr_tensor,  # meta has no such kernel
                 beta1=self._momentum, beta2=0.999, eps=1e-5, weight_decay=0, amsgrad=False,
-                maximize=False,                grad_scale=excess, found_inf=is_skipped.float(),
+                maximize=False, grad_scale=excess, found_inf=is_skipped.float(),
             )  # fmt: skip
         self.steps += 1
         return norm

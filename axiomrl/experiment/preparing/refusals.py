@@ -12,17 +12,8 @@ from axiomrl.errors import SettingsError
 from axiomrl.shared.slots import trajectory_fields
 
 EVALUATED = ("mean_return", "std_return", "mean_length", "win_rate", "loss_rate")
-ADDED_LATER = (
-    "valid",
-    "column",
-    "orders",
-    "return",
-    "advantage",
-    "next",
-    "priority",
-    "ended",
-    "final_row",
-)  # to a row's fields
+# Fields that a row gets on its way to a gradient.
+ADDED_LATER = ("valid", "column", "orders", "return", "advantage", "next", "priority", "ended", "final_row")
 
 
 def check_settings(config: Config, algorithm: type[Algorithm]) -> None:

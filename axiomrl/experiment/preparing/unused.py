@@ -66,9 +66,8 @@ def _by_the_network(
     config: Config, algorithm: type[Algorithm], policy_map: PolicyMap
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     network, critic = algorithm.network, config.of_critic()
-    has_twins = (
-        issubclass(network, BoundedPolicy) or "expectile" not in algorithm.unread
-    )  # whose MLPs follow any encoder
+    # Twin critics have MLPs of their own, whatever the encoder is.
+    has_twins = issubclass(network, BoundedPolicy) or "expectile" not in algorithm.unread
     has_critic = has_twins or (issubclass(network, ActorCriticPolicy) and config.critic != "shared")
     parts = [part for layout in policy_map.layouts for part in layout.observations]
 
