@@ -5,5 +5,4 @@ gamma: 0.97
 epochs: 4
 hidden: [128, 128]
 activation: relu
-entropy_weight: 0.003
 lr_schedule: constant

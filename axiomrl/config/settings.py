@@ -144,7 +144,7 @@ class LearningSettings(Settings):
     """Learn from rewards clipped to this size. Reported returns stay the env's own."""
     curiosity: Annotated[Literal["none", "rnd"], AnyCase, NullIsNone] = "none"
     """Add a reward for new observations to an on-policy algorithm's. Reported returns stay the env's own."""
-    curiosity_weight: Annotated[Weight, Scheduled] = 0.003
+    curiosity_weight: Annotated[Weight, Scheduled] = 0.0005
     """The mean size of that reward, in the env's units."""
     teacher: Annotated[Importable | None, Clearable, AsPath] = None
     """What dagger imitates: a run, or a function from an observation to an action as file.py:function."""
