@@ -11,6 +11,7 @@ from axiomrl.envs.layout import Layout
 from axiomrl.models.action_values import DeterministicPolicy, TwinCritics
 from axiomrl.models.atoms import Atoms
 from axiomrl.models.policy import Decision, Policy, Tensors
+from axiomrl.models.value_scales import RewardUnit
 
 
 class DistributionalCritics(TwinCritics):
@@ -40,7 +41,10 @@ class MixedNoisePolicy(DeterministicPolicy):
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
         self.state_size = 1
-        self._stds = sorted([own_values(FASTTD3, settings).least_std, settings.initial_std])
+        own = own_values(FASTTD3, settings)
+        self._stds = sorted([own.least_std, settings.initial_std])
+        if own.even_atoms:  # their limit was chosen for the env's own units
+            self.reward_unit = RewardUnit(legacy=True)
 
     def make_critics(self, settings: ModelSettings) -> DistributionalCritics:
         return DistributionalCritics(self, settings)
@@ -61,7 +65,7 @@ class FASTTD3(TD3):
 
     preset, network = ("td3", "fasttd3"), MixedNoisePolicy
     atoms = Setting(101, "Atoms of a critic's distribution of returns.", low=2, high=1001, lifelong=True)
-    value_limit = Setting(1e4, "The largest size of return that the atoms hold.", low=1e-6, lifelong=True)
+    value_limit = Setting(1e6, "The largest size of return that the atoms hold.", low=1e-6, lifelong=True)
     even_atoms = Setting(
         False, "Space them evenly, as the paper does, and not more closely near 0.", lifelong=True
     )
@@ -74,9 +78,12 @@ class FASTTD3(TD3):
             means = both @ critics.atoms.support
             lower = torch.where((means[0] <= means[1])[:, None], both[0], both[1])
             target = critics.atoms.backed_up(lower, batch.reward, batch.discount)
+            clipped = critics.atoms.clipped_share(lower, batch.reward, batch.discount)
         losses = -(target * critics.atoms.log_probs(critics.logits(features, batch.action))).sum(2).mean(0)
         loss = (batch.weight * losses).mean()
-        self.descend(self.critic_optimizer, loss, value_loss=loss, value=means.amin(0).mean())
+        self.descend(
+            self.critic_optimizer, loss, value_loss=loss, value=means.amin(0).mean(), clipped_returns=clipped
+        )
         return losses
 
     def worth(self, values: Tensor) -> Tensor:

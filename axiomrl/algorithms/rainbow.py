@@ -16,6 +16,7 @@ from axiomrl.models.action_values import QPolicy
 from axiomrl.models.atoms import Atoms
 from axiomrl.models.explorers import ValueHead, best_allowed
 from axiomrl.models.layers import initialized
+from axiomrl.models.value_scales import RewardUnit
 
 FIRST_NOISE = 0.5
 
@@ -79,6 +80,8 @@ class RainbowPolicy(QPolicy):
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
         self.head = RainbowHead(self.actor.size, layout.actions.choice_sizes[0], settings)
+        if own_values(RAINBOW, settings).even_atoms:  # their limit was chosen for the env's own units
+            self.reward_unit = RewardUnit(legacy=True)
 
 
 class RAINBOW(DQN):
@@ -123,8 +126,13 @@ class RAINBOW(DQN):
         taken = _of_actions(
             head.outputs(policy.actor(policy.prepare(batch.rows)), noisy=True), batch.action.long()
         )
+        statistics = {"value": head.means(ahead).mean()}
         if head.atoms:
-            target = head.atoms.backed_up(head.atoms.probabilities(ahead), batch.reward, batch.discount)
+            backup = head.atoms.probabilities(ahead), batch.reward, batch.discount
+            target, statistics["clipped_returns"] = (
+                head.atoms.backed_up(*backup),
+                head.atoms.clipped_share(*backup),
+            )
             losses = errors = (
                 torch.xlogy(target, target.clamp(min=1e-30)) - target * head.atoms.log_probs(taken)
             ).sum(1)
@@ -132,7 +140,7 @@ class RAINBOW(DQN):
             errors = taken[:, 0] - batch.reward - batch.discount * ahead[:, 0]
             losses = 0.5 * errors.square()
         loss = (batch.weight * losses).mean()
-        self.descend(self.optimizer, loss, value_loss=loss, value=head.means(ahead).mean())
+        self.descend(self.optimizer, loss, value_loss=loss, **statistics)
         self.move_targets()
         return errors
 

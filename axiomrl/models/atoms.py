@@ -34,6 +34,11 @@ class Atoms(nn.Module):
         """The expected returns [...]."""
         return self.probabilities(logits) @ self.support
 
+    def clipped_share(self, probabilities: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
+        """How much of that probability `backed_up` finds past the last atoms, on average."""
+        values = torch.addcmul(reward[:, None], discount[:, None], self.support)
+        return (probabilities * (values.abs_() > self.support[-1])).sum() / len(reward)
+
     def backed_up(self, probabilities: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
         """Those of reward + discount x return, [N, atoms]. Each value is split between its two neighbours."""
         support = self.support

@@ -1,5 +1,6 @@
 """The further algorithms, through whole runs, on tasks whose answers are known."""
 
+import gymnasium as gym
 import pytest
 import torch
 
@@ -56,6 +57,47 @@ def test_rainbow_learns_the_distribution_of_a_lottery():
     low, none, high = Draw.CHANCES  # of -2, 0 and 4, which are discounted once
     for found in policy.head.atoms.probabilities(outputs[0]).tolist():
         assert found == pytest.approx([0, 0, 0, low, none, 0, high, 0, 0], abs=0.05)
+
+
+class Pittance(gym.Env):
+    """Pays 0.001 for ever, which is worth 0.002 with a gamma of 0.5."""
+
+    observation_space = gym.spaces.Discrete(1)
+
+    def __init__(self, box):
+        self.action_space = gym.spaces.Box(-1, 1, (1,)) if box else gym.spaces.Discrete(2)
+
+    def reset(self, **_):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 0.001, False, False, {}
+
+
+@pytest.mark.parametrize("algo", ["rainbow", "fasttd3"])
+@pytest.mark.parametrize(
+    ("atoms", "value"),
+    [
+        ({}, 0.002),
+        ({"even_atoms": True, "value_limit": 0.004}, 0.002),
+        ({"even_atoms": True, "value_limit": 0.0012}, 0.0012),
+    ],
+)
+def test_atoms_hold_small_returns_in_the_envs_units_or_say_that_they_cannot(algo, atoms, value, caplog):
+    quick = {"learning_starts": 200, "batch_size": 8, "replay_ratio": 0.125, "hidden": 8, "target_rate": 0.5}
+    run = train_serially(
+        algo=algo,
+        env=Pittance,
+        env_kwargs={"box": algo == "fasttd3"},
+        total_steps=2000,
+        gamma=0.5,
+        lr=0.03,
+        **quick,
+        **atoms,
+    )
+    assert axiomrl.load(run).value(0) == pytest.approx(value, rel=0.1)
+    assert run.metrics[-1]["value"] == pytest.approx(value, rel=0.3)  # the mean over the whole run
+    assert ("outgrown --value-limit" in caplog.text) == (value < 0.002)
 
 
 @pytest.mark.thorough

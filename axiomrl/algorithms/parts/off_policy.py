@@ -24,6 +24,7 @@ from axiomrl.models.value_scales import ABSURD, RewardUnit
 from axiomrl.replay.store import Replay
 
 log = logging.getLogger(__name__)
+MOST_CLIPPED = 0.02  # of a distribution of returns, without a warning
 
 
 class OffPolicy(FromReplay):
@@ -40,7 +41,8 @@ class OffPolicy(FromReplay):
         # A policy of the user's has its values in the env's units.
         own = RewardUnit(legacy=True).to(self.device)
         self._unit: RewardUnit = getattr(policy, "reward_unit", own)
-        self._absurd, self._has_warned = torch.zeros((), device=self.device), False
+        self._absurd = torch.zeros((), device=self.device)
+        self._warned: set[str] = set()
 
     @cached_property
     def replay(self) -> Replay:  # type: ignore[override]
@@ -84,12 +86,14 @@ class OffPolicy(FromReplay):
         }
 
     def review(self, statistics: dict[str, float]) -> None:
-        if statistics.pop("absurd_rewards", 0) and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "A reward was over %d times the size of those that recur. It counts as that much at most, "
-                "unless such rewards come to recur too.",
-                ABSURD,
+        if statistics.pop("absurd_rewards", 0):
+            self._warn_once(
+                f"A reward was over {ABSURD} times the size of those that recur. It counts as that much at "
+                "most, unless such rewards come to recur too."
+            )
+        if statistics.get("clipped_returns", 0) > MOST_CLIPPED:
+            self._warn_once(
+                "Returns have outgrown --value-limit, so better ones all look alike. Start again with more."
             )
 
     def fit_critics(self, optimizer: Optimizer, batch: Minibatch, features: Tensor, target: Tensor) -> Tensor:
@@ -110,6 +114,11 @@ class OffPolicy(FromReplay):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._owed, self._furthest = state["owed"], state.get("furthest", 0.0)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message)
 
     @cached_property
     def _steps_on_host(self) -> Tensor:
@@ -134,7 +143,10 @@ class OffPolicy(FromReplay):
 
     def _learn_in_turn(self, drawn: Minibatch, phase: int) -> tuple[Any, Measured]:
         reward = self._unit(drawn.reward, self.settings.n_step)
-        return super()._learn_in_turn(drawn._replace(reward=reward), phase)
+        errors, (sums, counts) = super()._learn_in_turn(drawn._replace(reward=reward), phase)
+        if "value" in sums:
+            sums["value"] = self._unit.restore(sums["value"])
+        return errors, (sums, counts)
 
     def _earn_steps(self) -> None:
         steps = int(self._steps_on_host)
