@@ -88,8 +88,8 @@ TRIALS = {
     "bits": score(BITS, "dqn", 1e5, "--n-step", 1),
     "fetch-hindsight": score(FETCH, "sac", 1.5e4, "--hindsight"),
     "fetch": score(FETCH, "sac", 1.5e4),
-    "sparse-rnd": score(SPARSE, "appo", 6e5, "--config", "minigrid-sparse", "--curiosity", "rnd"),
-    "sparse": score(SPARSE, "appo", 6e5, "--config", "minigrid-sparse"),
+    "sparse-rnd": score(SPARSE, "appo", 1e6, "--config", "minigrid-sparse", "--curiosity", "rnd"),
+    "sparse": score(SPARSE, "appo", 1e6, "--config", "minigrid-sparse"),
     "dagger-hopper": Trial(partial(distilled, "Hopper-v4", ("--algo", "ppo"), (), 20), SEEDS),
     "dagger-stand-in": Trial(
         partial(distilled, "tests.simulators:NoFinal", ("--critic-keys",), ("--total-steps", 1e5), 100), SEEDS

@@ -48,7 +48,7 @@ ROWS = {
         "success of `sac --hindsight` on FetchReach-v4 at 15k",
         beside("fetch", "without", "success"),
     ),
-    "sparse-rnd": ("`appo --curiosity rnd` on MiniGrid-MultiRoom-N4-S5 at 600k", beside("sparse", "without")),
+    "sparse-rnd": ("`appo --curiosity rnd` on MiniGrid-MultiRoom-N4-S5 at 1M", beside("sparse", "without")),
     "dagger-hopper": ("`dagger` on Hopper-v4 at 200k", taught),
     "dagger-stand-in": ("`dagger` at 100k, on a stand-in whose teacher saw the `critic` group", taught),
     "qmix-two-step": ("`qmix` on the two-step game, whose best is 8, at 100k", scores),

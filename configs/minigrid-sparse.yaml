@@ -1,6 +1,5 @@
 # For tasks whose goal random play never finds; add --curiosity rnd. Tuned on MultiRoom-N4-S5.
 extends: minigrid
-total_steps: 6e5
 gamma: 0.97
 epochs: 4
 hidden: [128, 128]
