@@ -83,7 +83,7 @@ TRIALS = {
     "crossq-walker": score("Walker2d-v4", "crossq", 6e4, episodes=20),
     "sac-walker": score("Walker2d-v4", "sac", 1e5, episodes=20),
     "fasttd3-stand-ins": Trial(on_a_stand_in, SEEDS),
-    "fasttd3-swingup": score("playground:CartpoleSwingup", "fasttd3", 5e5, episodes=32),
+    "fasttd3-swingup": score("playground:CartpoleSwingup", "fasttd3", 1e6, episodes=32),
     "bits-hindsight": score(BITS, "dqn", 1e5, "--n-step", 1, "--hindsight"),
     "bits": score(BITS, "dqn", 1e5, "--n-step", 1),
     "fetch-hindsight": score(FETCH, "sac", 1.5e4, "--hindsight"),

@@ -39,7 +39,7 @@ ROWS = {
     "crossq-cheetah": ("`crossq` on HalfCheetah-v4 at 60k", scores),
     "crossq-walker": ("`crossq` on Walker2d-v4 at 60k", beside("sac-walker", "`sac` at 100k")),
     "fasttd3-stand-ins": ("`fasttd3` on the stand-in simulators at 300k", scores),
-    "fasttd3-swingup": ("`fasttd3` on `playground:CartpoleSwingup` at 500k", scores),
+    "fasttd3-swingup": ("`fasttd3` on `playground:CartpoleSwingup` at 1M", scores),
     "bits-hindsight": (
         "success of `dqn --hindsight` at flipping 15 bits, at 100k",
         beside("bits", "without", "success"),
