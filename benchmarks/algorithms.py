@@ -77,7 +77,7 @@ def spread(attempt: Attempt) -> dict[str, Any]:
 TRIALS = {
     "race-cartpole": Trial(partial(race, "CartPole-v1", 475), SEEDS),
     "race-acrobot": Trial(partial(race, "Acrobot-v1", -95), SEEDS),
-    "pqn-asterix": score("pgx:minatar-asterix", "pqn", 1e7, seeds=(1,)),
+    "pqn-asterix": score("pgx:minatar-asterix", "pqn", 1e7),
     **{f"{algo}-breakout": score("pgx:minatar-breakout", algo, 1e6) for algo in ("rainbow", "dqn")},
     "crossq-cheetah": score("HalfCheetah-v4", "crossq", 6e4, episodes=20),
     "crossq-walker": score("Walker2d-v4", "crossq", 6e4, episodes=20),
