@@ -53,8 +53,8 @@ def settings_for(algo, feature):
         settings |= {"dataset": _recorded(kwargs), "batch_size": 8, "eval_every": 10**6, "eval_episodes": 1}
     if algo == "crossq":  # or its actor would get only ten steps
         settings["actor_delay"] = 1
-    if algo == "qmix":  # whose mixer overshoots at the common rate
-        settings["lr"] = 0.02
+    if algo == "qmix":  # whose mixer overshoots at the common rate, and so needs more steps
+        settings |= {"lr": 0.02, "total_steps": 600}
     if algo == "dagger":
         settings["teacher"] = partial(_taught_action, **kwargs)
     if feature == "--hindsight" and not many:

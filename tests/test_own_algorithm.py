@@ -49,9 +49,17 @@ def test_it_trains_in_processes_and_resumes_with_its_network_and_its_settings():
     with pytest.raises(axiomrl.SettingsError, match="probe_size cannot change"):
         axiomrl.train(run_dir="run", probe_size=6)
 
+    chances = axiomrl.load("run").probabilities([0, 0, 1])
     Path("predictive.py").unlink()
-    script = "import axiomrl, numpy; print(axiomrl.load('run').act(numpy.eye(3)[2]))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2\n"
+    script = "import axiomrl; print(axiomrl.load('run').probabilities([0, 0, 1]).tolist())"
+    assert json.loads(subprocess.check_output([sys.executable, "-c", script])) == pytest.approx(
+        chances, abs=1e-6
+    )
+
+
+def test_it_learns():
+    agent = axiomrl.load(train_serially(**QUICK | {"lr": 0.003}, total_steps=4000))
+    assert agent.act(torch.eye(3).numpy()).tolist() == [0, 1, 2]
 
 
 def test_its_setting_is_swept(monkeypatch):
