@@ -160,7 +160,8 @@ def _networks_in(state):
 
 def _repeats_in_processes(run, settings):
     axiomrl.train(**settings | IN_PROCESSES, run_dir="apart")
-    axiomrl.train("apart/config.yaml", serial=True, run_dir="again")
+    teacher = settings.get("teacher")  # an object, which a config file cannot hold
+    axiomrl.train("apart/config.yaml", serial=True, run_dir="again", teacher=teacher)
     assert weights_of("apart").equal(weights_of("again"))
 
 
