@@ -107,7 +107,8 @@ class EnvBatch(ABC):
             if isinstance(error, EnvError):
                 raise EnvError(f"env {self.envs[place]}: {error}") from error
         first = next(iter(errors.values()))
-        is_down = self.patience.has_worked and max(ages) <= 1 and not isinstance(first, BadValueError)
+        # An outage that begins within a step reaches the envs before it only in the next.
+        is_down = self.patience.has_worked and min(ages) <= 1 and not isinstance(first, BadValueError)
         if is_down:
             self.patience.wait(first)
         return not is_down
