@@ -33,13 +33,11 @@ def scored(run: Path, episodes: int = 100) -> dict[str, Any]:
     }
 
 
-def score(
-    env: str, algo: str, steps: float, *flags: object, episodes: int = 100, seeds: tuple[int, ...] = SEEDS
-) -> Trial:
+def score(env: str, algo: str, steps: float, *flags: object, episodes: int = 100) -> Trial:
     def measure(attempt: Attempt) -> dict[str, Any]:
         return scored(attempt.train("--env", env, "--algo", algo, "--total-steps", steps, *flags), episodes)
 
-    return Trial(measure, seeds)
+    return Trial(measure, SEEDS)
 
 
 def race(env: str, target: float, attempt: Attempt) -> dict[str, Any]:

@@ -129,10 +129,8 @@ class RAINBOW(DQN):
         statistics = {"value": head.means(ahead).mean()}
         if head.atoms:
             backup = head.atoms.probabilities(ahead), batch.reward, batch.discount
-            target, statistics["clipped_returns"] = (
-                head.atoms.backed_up(*backup),
-                head.atoms.clipped_share(*backup),
-            )
+            target = head.atoms.backed_up(*backup)
+            statistics["clipped_returns"] = head.atoms.clipped_share(*backup)
             losses = errors = (
                 torch.xlogy(target, target.clamp(min=1e-30)) - target * head.atoms.log_probs(taken)
             ).sum(1)
