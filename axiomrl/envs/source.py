@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -119,7 +119,10 @@ class EnvSource:
         return HistoryEnvs(batch, self.policy_map) if self.policy_map.history > 1 else batch
 
     def random_steps(
-        self, make: Callable[[], Any] | None = None, count: int = 1
+        self,
+        make: Callable[[], Any] | None = None,
+        count: int = 1,
+        around_step: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> Generator[tuple[Outcome, Arrays], None, None]:
         """What `count` envs give for random legal actions, from fixed seeds. Closing it closes them."""
         policy_map, rng = self.policy_map, np.random.default_rng(0)
@@ -132,4 +135,6 @@ class EnvSource:
                 for role, layout in enumerate(policy_map.layouts):
                     drawn = layout.random_actions(policy_map.view(role, rows), columns, rng)
                     actions[roles == role, : layout.actions.size] = drawn[roles == role]
-                yield envs.step(actions, rows), rows
+                with around_step():
+                    outcome = envs.step(actions, rows)
+                yield outcome, rows

@@ -8,14 +8,18 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from axiomrl import SettingsError, linux
 from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.settings import Config
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.pace import pace_of
 from axiomrl.envs.source import EnvSource, Pace
 from axiomrl.experiment.preparing import blueprint, placement, probing
 from axiomrl.experiment.preparing.costs import Costs
 from axiomrl.experiment.preparing.probing import probe
+from axiomrl.models.numpy_policy.policy import NumpyPolicy
 from benchmarks.paced_envs import Paced
 from tests.runtime.recording import by_env, record
 
@@ -140,6 +144,41 @@ def test_the_first_env_shows_whether_its_steps_wait(kwargs, waits):
     with ExitStack() as cleanup:
         source, _ = probe(Config(env="benchmarks.paced_envs:Paced", env_kwargs=kwargs), cleanup)
     assert source.pace and source.mostly_waits == waits
+
+
+def test_an_envs_pace_leaves_out_the_drawing_of_actions_and_a_busy_machine(monkeypatch):
+    clocks, draw = {"wall": 0.0, "cpu": 0.0}, Layout.random_actions
+
+    def after(wall, cpu, function):
+        def call(*arguments, **named):
+            clocks.update(wall=clocks["wall"] + wall, cpu=clocks["cpu"] + cpu)
+            return function(*arguments, **named)
+
+        return call
+
+    source = EnvSource.probe(Config(env="benchmarks.paced_envs:Paced", env_kwargs={"seconds": 0}))
+    monkeypatch.setattr("axiomrl.envs.pace.perf_counter", lambda: clocks["wall"])
+    monkeypatch.setattr("axiomrl.envs.pace.process_time", lambda: clocks["cpu"])
+    monkeypatch.setattr("axiomrl.envs.pace._sleeps", int)
+    monkeypatch.setattr(Layout, "random_actions", after(0.01, 0.01, draw))
+    for name in ("step", "reset"):
+        monkeypatch.setattr(Paced, name, after(0.004, 0.001, getattr(Paced, name)))
+    assert pace_of(source, 1, Paced(0)) == pytest.approx((0.001, 0))
+
+
+def test_acting_is_timed_on_one_thread_as_a_worker_acts(monkeypatch):
+    threads, act = set(), NumpyPolicy.act
+
+    def counting(*arguments):
+        threads.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return act(*arguments)
+
+    monkeypatch.setattr(NumpyPolicy, "act", counting)
+    config = Config(device="cpu")
+    with threadpool_limits(2, "blas"):
+        source = replace(EnvSource.probe(config), pace=Pace(1e-5, 0))
+        blueprint.blueprint_of(config, source, find_algorithm("appo"), set())
+    assert threads == {1}
 
 
 @pytest.mark.parametrize("fault", [lambda *_: 1 / 0, lambda *_: os._exit(3)], ids=["raises", "crashes"])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from axiomrl.algorithms.appo import APPO
 from axiomrl.config.settings import Config
@@ -35,7 +36,7 @@ def time_costs(config: Config, source: EnvSource, policy: Policy, in_numpy: bool
     policy, columns = deepcopy(policy), source.columns_per_env
     if config.precision == "bf16":
         policy.use_bf16()
-    with apart(config.seed), torch.inference_mode(False):
+    with apart(config.seed), threadpool_limits(1, "blas"), torch.inference_mode(False):
         acting = _seconds_a_row(
             partial(_acting, config, policy, in_numpy), columns * config.num_envs // config.num_workers
         )
