@@ -124,7 +124,7 @@ class _Layer(torch.autograd.Function):
 def _tuned(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
     if not _is_large(inputs, weight):  # as 2 sigmoid(2z) - 1, since torch.tanh costs twice the product
         affine = torch.addmm if inputs.ndim == 2 else torch.baddbmm
-        outputs = affine(bias, inputs, weight.mT, beta=2, alpha=2).sigmoid_()
+        outputs = affine(bias + bias, inputs, weight.mT, alpha=2).sigmoid_()
         return torch.add(_MINUS_ONE, outputs, alpha=2, out=outputs)
     if activation == "elu":
         return nn.functional.elu_(_with_onednn(inputs, weight, bias, "none"))
