@@ -104,10 +104,12 @@ def time_training(flags: list[object], seconds: float, weigh: bool = False) -> d
     }
 
 
-def fill_compile_cache(flags: list[object]) -> None:
+def fill_compile_cache(work: Workload, *flags: object) -> None:
     """A timed run is shorter than the compiler takes, so it is given what a long or a second run has."""
+    if work.rnn:  # which is not compiled by default
+        return
     with tempfile.TemporaryDirectory() as run:
-        command = axiomrl_run(*flags, "--compile", "--run-dir", run, "--total-steps", 1)
+        command = axiomrl_run(*flags_for(work), *flags, "--compile", "--run-dir", run, "--total-steps", 1)
         subprocess.run(command, check=True, capture_output=True)
 
 
@@ -139,7 +141,7 @@ def hold(name: str, venvs: Path, rounds: int) -> None:
     contest = CONTESTS[name]
     timers = {"axiomrl": partial(time_ours, contest)}
     timers |= {peer: partial(time_peer, contest, peer, venvs) for peer in contest.peers}
-    fill_compile_cache([*flags_for(WORKLOADS[contest.workload]), *contest.flags])
+    fill_compile_cache(WORKLOADS[contest.workload], *contest.flags)
     if contest.bf16:
         timers["axiomrl in bf16"] = partial(time_ours, replace(contest, flags=("--precision", "bf16")))
     elif not contest.flags:

@@ -144,6 +144,13 @@ def test_a_damaged_package_is_removed_and_the_eager_code_goes_on():
     assert not function._package.exists()
 
 
+@pytest.mark.parametrize(("rnn", "compiles"), [("none", True), ("gru", False), ("lstm", False)])
+def test_a_recurrent_update_is_not_compiled_unasked(rnn, compiles):
+    algorithm = make_algorithm(minibatches=2, rnn=rnn)
+    algorithm.update(acted_batch(algorithm.policy), 0)
+    assert {isinstance(each, Compiled) for each in algorithm._by_shape.values()} == {compiles}
+
+
 def test_the_cache_tells_losses_and_networks_apart_but_not_learning_rates():
     def package(**settings):
         algorithm = make_algorithm(minibatches=2, **settings)

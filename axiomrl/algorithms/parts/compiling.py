@@ -44,10 +44,11 @@ def fastest(
 ) -> Function:
     """For minibatches with such `fields`, and settings of which some are `steered`.
 
-    A serial run repeats exactly, so it compiles only if asked.
+    A serial run repeats exactly, so it compiles only if asked. So does a recurrent network, whose steps take
+    minutes to compile and then lose to our own pass.
     """
     settings, policy = algorithm.settings, algorithm.policy
-    is_wanted = not settings.serial if settings.compile is None else settings.compile
+    is_wanted = not (settings.serial or policy.state_size) if settings.compile is None else settings.compile
     if not is_wanted or algorithm.device.type != "cpu" or any(obstacles(type(algorithm), settings).values()):
         return gradients
     fixed = settings.model_dump(include=IN_THE_LOSS - steered.keys())
