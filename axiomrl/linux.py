@@ -123,9 +123,17 @@ def visible_gpus() -> list[str]:
 
 def processor_name() -> str:
     """Such as "AMD EPYC 9654", or else the architecture."""
+    return _of_processor("model name") or platform.machine()
+
+
+def has_avx512() -> bool:
+    """Whether the processor has 512-bit vector instructions."""
+    return "avx512f" in _of_processor("flags").split()
+
+
+def _of_processor(field: str) -> str:
     with Path("/proc/cpuinfo").open() as lines:
-        names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-        return next(names, platform.machine())
+        return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
 
 
 def available_memory() -> int:

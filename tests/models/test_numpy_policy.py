@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from axiomrl.config.settings import Config
 from axiomrl.models.action_values import DeterministicPolicy, QPolicy, SquashedPolicy
-from axiomrl.models.numpy_policy.policy import NumpyPolicy
+from axiomrl.models.numpy_policy.policy import ACTIVATIONS, FEWEST_FOR_EXP, NumpyPolicy
 from tests.batches import VECTOR, acted_batch, make_policy
 
 OBSERVATIONS = spaces.Dict(
@@ -54,6 +54,16 @@ def test_its_log_probabilities_and_state_are_those_of_the_policy(settings, choic
     batch["action"][0] = torch.from_numpy(action.astype(np.float32))
     assert_close(torch.from_numpy(log_prob), policy(batch).log_prob[0], atol=1e-3, rtol=0)
     assert_close(None if state is None else torch.from_numpy(state), policy.act(rows).state)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_quicker_tanh_is_exact_to_rounding_at_any_size(monkeypatch):
+    monkeypatch.setattr("axiomrl.models.numpy_policy.policy.TANH_IS_SLOW", True)
+    sizes = np.geomspace(1e-30, 3e38, FEWEST_FOR_EXP)
+    values = np.concatenate([sizes, -sizes, [0, np.inf, -np.inf, np.nan]], dtype=np.float32)
+    wanted = np.tanh(values.astype(np.float64))
+    assert ACTIVATIONS["tanh"](values) is values
+    np.testing.assert_allclose(values, wanted, atol=3e-7, rtol=0)
 
 
 def test_its_samples_follow_the_probabilities_the_mask_and_the_deviation():

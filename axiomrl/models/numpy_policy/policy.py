@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from axiomrl import linux
 from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.layout import Arrays, Layout
 from axiomrl.envs.observations import ObservationPart
@@ -18,8 +19,23 @@ from axiomrl.models.numpy_policy.heads import Array, Dense, heads_of, stacked
 
 Acted = tuple[Array, Array, Array | None]  # as a Decision: actions, log-probabilities and the next state
 LARGEST_EXPONENT = 80  # that float32 can take
+# Without AVX-512, NumPy's tanh gathers from a table, which AMD's CPUs are slow at.
+TANH_IS_SLOW = "AMD" in linux.processor_name() and not linux.has_avx512()
+FEWEST_FOR_EXP = 8192  # values, which pay for its further calls
+
+
+def _tanh(values: Array) -> Array:
+    """In place."""
+    if not TANH_IS_SLOW or values.size < FEWEST_FOR_EXP:
+        return np.tanh(values, values)
+    with np.errstate(over="ignore"):  # infinity gives 1
+        np.exp(np.add(values, values, values), values)
+    values += 1
+    return np.subtract(1, np.divide(2, values, values), values)
+
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": lambda values: np.tanh(values, values),
+    "tanh": _tanh,
     "relu": lambda values: np.maximum(values, 0, out=values),
     "elu": lambda values: np.maximum(values, np.exp(np.minimum(values, 0)) - 1, out=values),
 }
@@ -105,7 +121,7 @@ class _Trunk:
         output, recalled = state[:size], self._from_state(state[:size])
         if self._rnn == "gru":
             projections = gates.reshape(3, size, -1), recalled.reshape(3, size, -1)
-            output[:] = gru_step(*projections, output, _sigmoid, ACTIVATIONS["tanh"])
+            output[:] = gru_step(*projections, output, _sigmoid, _tanh)
         else:
             write, keep, fresh, show = (gates + recalled).reshape(4, size, -1)
             state[size:] = _sigmoid(keep) * state[size:] + _sigmoid(write) * np.tanh(fresh)
