@@ -13,7 +13,7 @@ from benchmarks.common import record
 from benchmarks.peers.workloads import WORKLOADS
 from benchmarks.throughput import flags_for, time_training
 
-SECONDS = 6
+SECONDS, SLOW_SECONDS = 6, 12  # the second is for work whose updates come a second or so apart
 PACED = {
     "waits-rarely": {"seconds": 0.2, "share": 0.01},
     "waits-5-ms": {"seconds": 0.005},
@@ -45,7 +45,8 @@ def main(workload: tuple[str, ...] = tuple(FLAGS)) -> None:
     for name in workload:
 
         def rate(placement: str, name: str = name) -> float:
-            return time_training([*FLAGS[name], *placement.split()], SECONDS)["steps_per_second"]
+            seconds = SLOW_SECONDS if name in (*PACED, "pong") else SECONDS
+            return time_training([*FLAGS[name], *placement.split()], seconds)["steps_per_second"]
 
         searched = {placement: rate(placement) for placement in rivals(name)}
         best = max(searched, key=searched.__getitem__)

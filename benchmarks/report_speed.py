@@ -7,6 +7,7 @@ from statistics import median
 import matplotlib.pyplot as plt
 from matplotlib.ticker import EngFormatter
 
+from benchmarks import placement
 from benchmarks.common import RESULTS, ROOT
 from benchmarks.tables import ranged, table
 from benchmarks.time_to_score import RACES
@@ -80,7 +81,6 @@ def to_score_table() -> str:
     rows = []
     for result in (read(f"to-score/{name}") for name in RACES):
         own, (sf, *_), (sb3, *_) = result["seconds"].values()
-        unfinished = f"stopped at {result['limit']:,.0f} s" if "limit" in result else "never"
         ours = median(each or math.inf for each in own)
         ratios = " and ".join(f"**{each / ours:.1f}**" if each else "unknown" for each in (sf, sb3))
         by_seed = f"{shown(ours)} ({', '.join(map(shown, own))})"
@@ -88,7 +88,8 @@ def to_score_table() -> str:
             [
                 f"{result['env']} {result['score']}",
                 by_seed,
-                *(shown(each) if each else unfinished for each in (sf, sb3)),
+                shown(sf),
+                shown(sb3),
                 ratios,
             ]
         )
@@ -96,9 +97,7 @@ def to_score_table() -> str:
 
 
 def placement_table() -> str:
-    if not (files := sorted(RESULTS.glob("placement/*.json"))):
-        return "It has not been measured yet.\n"
-    results = {file.stem: read(f"placement/{file.stem}") for file in files}
+    results = {name: read(f"placement/{name}") for name in placement.FLAGS}
     rows = [[name, f"`{each['best']}`", ranged(each["ratios"])] for name, each in results.items()]
     return table(["workload", "the best of the search", "the automatic placement's share of its speed"], rows)
 
