@@ -76,13 +76,14 @@ def central_table() -> str:
 
 def to_score_table() -> str:
     def shown(seconds: float | None) -> str:
-        return f"{seconds:,.1f} s" if seconds else "never"
+        return f"{seconds:,.1f} s" if seconds and math.isfinite(seconds) else "never"
 
     rows = []
     for result in (read(f"to-score/{name}") for name in RACES):
         own, (sf, *_), (sb3, *_) = result["seconds"].values()
         ours = median(each or math.inf for each in own)
         ratios = " and ".join(f"**{each / ours:.1f}**" if each else "unknown" for each in (sf, sb3))
+        ratios = ratios if math.isfinite(ours) else ""
         by_seed = f"{shown(ours)} ({', '.join(map(shown, own))})"
         rows.append(
             [
@@ -97,8 +98,13 @@ def to_score_table() -> str:
 
 
 def placement_table() -> str:
-    results = {name: read(f"placement/{name}") for name in placement.FLAGS}
-    rows = [[name, f"`{each['best']}`", ranged(each["ratios"])] for name, each in results.items()]
+    def cells(name: str) -> list[str]:
+        if not (RESULTS / f"placement/{name}.json").exists():
+            return ["", "not measured"]
+        result = read(f"placement/{name}")
+        return [f"`{result['best']}`", ranged(result["ratios"])]
+
+    rows = [[name, *cells(name)] for name in placement.FLAGS]
     return table(["workload", "the best of the search", "the automatic placement's share of its speed"], rows)
 
 
