@@ -131,7 +131,8 @@ def test_a_curriculum_never_sees_old_episodes_and_resumes_where_it_was(where):
         seen = eval(Path("seen").read_text())
         assert seen == [(level,) * 3 for level in range(len(seen))] and len(seen) > before
         before = len(seen)
-    assert run.metrics[-1]["level"] == len(seen) and run.metrics[-1]["setting/entropy_weight"] == 0.25
+    logged = [line["level"] for line in run.metrics if "level" in line]  # a line may have no promotion
+    assert logged[-1] == len(seen) and run.metrics[-1]["setting/entropy_weight"] == 0.25
     assert (
         "setting/entropy_weight"
         not in axiomrl.train(
