@@ -2,6 +2,7 @@
 
 import gc
 import logging
+from contextlib import ExitStack, closing
 
 from axiomrl import linux
 from axiomrl.cli.flags import parse_flags
@@ -13,19 +14,23 @@ log = logging.getLogger("axiomrl")
 
 def main() -> None:
     """The entry point of `axiomrl-run`."""
-    run_command(lambda: _train(parse_flags()))
+    with ExitStack() as cleanup:
+        run_command(lambda: _train(parse_flags(), cleanup))
 
 
-def _train(given: Config) -> int:
+def _train(given: Config, cleanup: ExitStack) -> int:
     # Not at the top: --help and a mistyped flag should not wait for torch.
     gc.disable()  # imports make no garbage, and searching them for it slows both the start and the exit
+    from axiomrl.runtime.processes.spare import Spare
+
+    spare = None if given.serial else cleanup.enter_context(closing(Spare()))
     from axiomrl.cli.view import progress_view, return_text
     from axiomrl.experiment.training import Training
 
     gc.freeze()
     gc.enable()
     linux.keep_freed_memory()
-    with Training(given) as training:
+    with Training(given, spare) as training:
         if training.setup.planned:
             log.info("%s\nRun folder: %s", _describe(training.config), training.latest.dir)
         with progress_view(training.config, training.latest.seconds) as show:

@@ -20,6 +20,7 @@ from axiomrl.experiment.playing.evaluator import Evaluator, in_brief
 from axiomrl.experiment.preparing.layering import combined
 from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.experiment.signals import Interruption
+from axiomrl.runtime.processes.spare import Spare
 from axiomrl.runtime.runner import Runner
 from axiomrl.runtime.serial import StuckError
 from axiomrl.shared.messages import Evaluated, News, Report, Started, Updated
@@ -77,14 +78,17 @@ def train(
 
 
 class Training(ExitStack):
-    """Holds the run's folder for as long as it is entered."""
+    """Holds the run's folder for as long as it is entered. A `spare` is closed at once if it is of no use."""
 
-    def __init__(self, given: Config) -> None:
+    def __init__(self, given: Config, spare: Spare | None = None) -> None:
         super().__init__()
         with ExitStack() as cleanup:
             self.setup = setup = set_up(given, cleanup)
             self.push(cleanup.pop_all())
         self.config = config = setup.job.config
+        self._spare = spare
+        if spare and (config.serial or setup.simulator is not None):
+            spare.close()
         self._hold, self.interruption = setup.hold, Interruption()
         self.latest = replace(standing_at(RunFolder(self._hold.path), setup.start), learners=config.learners)
         self._metrics = MetricsLog(self._hold.folder)
@@ -154,7 +158,7 @@ class Training(ExitStack):
     def _train(self) -> None:
         setup = self.setup
         if setup.planned:
-            shared = (self.latest.steps, self._orders, setup.simulator)
+            shared = (self.latest.steps, self._orders, setup.simulator, self._spare)
             self._runner = Runner(setup.planned, setup.job, self._observe, self._should_stop, *shared)
             self._live._prompt_envs = self._runner.prompt_envs
             self._runner.run()

@@ -7,6 +7,7 @@ from typing import Any
 from axiomrl.errors import RunError
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.processes.host import ProcessHost
+from axiomrl.runtime.processes.spare import Spare
 from axiomrl.runtime.serial import SerialHost
 from axiomrl.runtime.supervisor import Host, Supervisor
 from axiomrl.runtime.trace import trace_of
@@ -19,7 +20,7 @@ class Runner:
     """`steps` are those that the run has already.
 
     `simulator` is the one that was built to read its spaces: the env itself in a serial run, and otherwise
-    the probe that holds it.
+    the probe that holds it. Without one, a `spare` becomes the learner.
     """
 
     def __init__(
@@ -31,8 +32,9 @@ class Runner:
         steps: int,
         orders: OrderBox | None = None,
         simulator: Any = None,
+        spare: Spare | None = None,
     ) -> None:
-        self._simulator = simulator
+        self._simulator, self._spare = simulator, spare
         self._config, self._job, self._observe, self._interrupted = (
             blueprint.config,
             job,
@@ -76,10 +78,11 @@ class Runner:
         return False
 
     def _make_host(self, pipeline: Pipeline, starting_up: bool) -> Host:
-        simulator, self._simulator = self._simulator, None  # a later pipeline builds its own
+        simulator, spare = self._simulator, self._spare
+        self._simulator = self._spare = None  # a later pipeline starts its own
         if self._config.serial:
             return SerialHost(pipeline, self._job, self._should_stop, simulator)
-        return ProcessHost(pipeline, self._job, starting_up, simulator)
+        return ProcessHost(pipeline, self._job, starting_up, simulator or spare)
 
     def _should_stop(self) -> bool:
         return self._interrupted() or (self._deadline is not None and monotonic() >= self._deadline)

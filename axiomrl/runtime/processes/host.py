@@ -10,7 +10,8 @@ from axiomrl.runtime.processes.events import LearnerEvents
 from axiomrl.runtime.processes.isolated import Probe
 from axiomrl.runtime.processes.learner_process import run_learner
 from axiomrl.runtime.processes.sampling_host import SamplingHost
-from axiomrl.runtime.processes.spawn import Child
+from axiomrl.runtime.processes.spare import Spare
+from axiomrl.runtime.processes.spawn import LEARNER_ENVIRONMENT, Child
 from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.memory import Descriptor
 from axiomrl.shared.messages import Event
@@ -18,17 +19,13 @@ from axiomrl.shared.messages import Event
 log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 7.5  # that a stop waits for the learner; schedulers commonly allow ten
-ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}  # the learners share one machine
-# Some 50 µs, from one operation to the next. Threads that sleep in between halve a small network's speed.
-BRIEF_SPIN = {"GOMP_SPINCOUNT": "3000"}
-LEARNER_ENVIRONMENT = ON_LOOPBACK | BRIEF_SPIN
 
 
 class ProcessHost:
-    """A `probe` that holds a simulator becomes the first learner."""
+    """A `waiting` process becomes the first learner: a probe that holds a simulator, or a spare."""
 
     def __init__(
-        self, pipeline: Pipeline, job: TrainingJob, starting_up: bool, probe: Probe | None = None
+        self, pipeline: Pipeline, job: TrainingJob, starting_up: bool, waiting: Probe | Spare | None = None
     ) -> None:
         self._sampling, self._events = SamplingHost(pipeline, job, starting_up), LearnerEvents()
         arguments = (pipeline, self._sampling.channels, job, os.getpid(), self._events.emitter)
@@ -36,7 +33,7 @@ class ProcessHost:
         self._meeting = Descriptor(linux.anonymous_memory(0))
         meeting_file = f"/proc/{os.getpid()}/fd/{self._meeting.number}"
         start = partial(Child, environment=LEARNER_ENVIRONMENT)
-        self._learner = (probe.become if probe else start)(
+        self._learner = (waiting.become if waiting else start)(
             "learner", run_learner, (*arguments, 0, meeting_file)
         )
         others = [

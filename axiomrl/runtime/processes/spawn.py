@@ -28,6 +28,10 @@ from axiomrl.runtime.processes.handlers import STOP_SIGNALS, leaving_stops_to_th
 
 EXIT_POLL_SECONDS = 0.02
 MOST_DESCRIPTORS = 253  # that Linux passes in one message
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}  # the learners share one machine
+# Some 50 µs, from one operation to the next. Threads that sleep in between halve a small network's speed.
+BRIEF_SPIN = {"GOMP_SPINCOUNT": "3000"}
+LEARNER_ENVIRONMENT = ON_LOOPBACK | BRIEF_SPIN
 _renumbered: dict[int, int] = {}  # the sender's number of each descriptor that came in a message, and ours
 _BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import _boot; _boot()"
 
@@ -43,8 +47,6 @@ class Child:
         environment: Mapping[str, str],
     ) -> None:
         self.name, self.was_killed = name, False
-        # OpenMP's threads would spin between operations, on cores that other processes need.
-        environment = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1", **environment}
         with _call_in_file(function, arguments) as (file, descriptors):
             # The child inherits this mask, so no signal can end it before it has its handlers.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
@@ -53,7 +55,7 @@ class Child:
                     [sys.executable, "-c", _BOOT, f"axiomrl-{name}", str(file), *map(str, sys.path)],
                     pass_fds=[file, *descriptors],
                     stdin=subprocess.DEVNULL,
-                    env=os.environ | environment,
+                    env=environment_with(environment),
                 )
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -68,6 +70,12 @@ class Child:
         self.was_killed = self.process.poll() is None
         self.process.kill()
         self.process.wait()
+
+
+def environment_with(own: Mapping[str, str]) -> dict[str, str]:
+    """The variables of a child that is started now."""
+    # OpenMP's threads would spin between operations, on cores that other processes need.
+    return {**os.environ, "OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1", **own}
 
 
 def kill_with_descendants(pid: int) -> None:
