@@ -289,7 +289,8 @@ class PlacementSettings(Settings):
     cuda_graphs: Annotated[bool | None, Clearable] = None
     """Run inference and updates as CUDA graphs, or fail. By default they are used wherever they work."""
     compile: Annotated[bool | None, Clearable] = None
-    """Compile an on-policy update for the CPU first, or fail. By default it is done in the background."""
+    """Compile an on-policy update for the CPU first, or fail. By default it is done in the background, and
+    not at all for a serial run or a recurrent network."""
     replay_device: Annotated[Literal["auto", "learner", "cpu"], AnyCase] = "auto"
     """Where a replay or a dataset lies. auto takes the learner's GPU, unless it would fill most of it."""
     pin_cpus: bool = True

@@ -124,8 +124,8 @@ class _Trunk:
             output[:] = gru_step(*projections, output, _sigmoid, _tanh)
         else:
             write, keep, fresh, show = (gates + recalled).reshape(4, size, -1)
-            state[size:] = _sigmoid(keep) * state[size:] + _sigmoid(write) * np.tanh(fresh)
-            output[:] = _sigmoid(show) * np.tanh(state[size:])
+            state[size:] = _sigmoid(keep) * state[size:] + _sigmoid(write) * _tanh(fresh)
+            output[:] = _sigmoid(show) * _tanh(state[size:].copy())
         return output
 
 
