@@ -20,8 +20,9 @@ from benchmarks.learning import DEFAULTS, PUBLISHED, REPLAYED
 PAGES = [ROOT / "docs" / name for name in ("benchmarks.md", "scores.md", "cluster.md")]
 
 
-def main() -> None:
-    tables = {
+def all_tables() -> dict[str, str]:
+    """By the name that marks its place in the docs."""
+    return {
         "throughput": report_speed.throughput_table(),
         "precision": report_speed.precision_table(),
         "central": report_speed.central_table(),
@@ -42,6 +43,10 @@ def main() -> None:
         "ray-speed": report_cluster.speed_table(),
         "ray-costs": report_cluster.costs_table(),
     }
+
+
+def main() -> None:
+    tables = all_tables()
     for page in PAGES:
         text = page.read_text()
         for name, content in tables.items():

@@ -28,7 +28,7 @@ def scores_table() -> str:
             )
             algo, score = "mappo", f"{score}; greedy {ours}, and VMAS's heuristic {theirs}"
         rows.append([f"`{env}`", algo, millions(run["steps"]), score])
-    runs = list(SUITE.recorded("stand-ins")[0].values())
+    runs = [run for run in SUITE.recorded("stand-ins")[0].values() if isinstance(run, dict)]
     scores = listed(run["episode_return"] for run in runs)
     rows.append(["the three stand-ins", "appo", millions(runs[0]["steps"]), scores])
     return table(["env", "algo", "steps", "return"], rows)
