@@ -98,13 +98,8 @@ def to_score_table() -> str:
 
 
 def placement_table() -> str:
-    def cells(name: str) -> list[str]:
-        if not (RESULTS / f"placement/{name}.json").exists():
-            return ["", "not measured"]
-        result = read(f"placement/{name}")
-        return [f"`{result['best']}`", ranged(result["ratios"])]
-
-    rows = [[name, *cells(name)] for name in placement.FLAGS]
+    results = {name: read(f"placement/{name}") for name in placement.FLAGS}
+    rows = [[name, f"`{each['best']}`", ranged(each["ratios"])] for name, each in results.items()]
     return table(["workload", "the best of the search", "the automatic placement's share of its speed"], rows)
 
 
