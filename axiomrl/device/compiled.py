@@ -136,7 +136,7 @@ class _Compiler:
                 stdin=subprocess.PIPE,  # closes as this process ends, in whatever way, which ends that one
                 stdout=self._output,
                 stderr=subprocess.DEVNULL,
-                start_new_session=True,
+                process_group=0,  # not a session, to which Linux may give a full share despite its niceness
                 env=os.environ
                 | {
                     "PYTHONPATH": os.pathsep.join(sys.path),

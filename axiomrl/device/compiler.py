@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 import torch
 from torch import Tensor
@@ -27,9 +27,8 @@ def compile_to(package: Path, function: Function, state: list[Tensor], inputs: T
     tensors = (*state, *inputs.values())
     traced = make_fx(flat)(*tensors)  # which writes the backward pass out too
     exported = torch.export.export(traced, tuple(each.detach() for each in tensors))
-    with TemporaryDirectory(dir=package.parent) as folder:
-        made = torch._inductor.aoti_compile_and_package(exported, package_path=f"{folder}/{package.name}")
-        Path(made).replace(package)
+    partial = package.with_suffix(f".{uuid4().hex}.pt2")  # if a kill leaves it, it goes as an old one does
+    Path(torch._inductor.aoti_compile_and_package(exported, package_path=str(partial))).replace(package)
     for old in sorted(package.parent.glob("*.pt2"), key=os.path.getmtime)[:-MOST_PACKAGES]:
         old.unlink(missing_ok=True)
 

@@ -1,6 +1,7 @@
 """An update that is compiled for the CPU learns what the eager one does, and a run never depends on it."""
 
 import logging
+import os
 import subprocess
 import sys
 from copy import deepcopy
@@ -82,7 +83,7 @@ def test_a_machine_with_no_compiler_trains_on_and_says_so(monkeypatch, caplog):
 
 
 @pytest.mark.thorough
-def test_the_compiler_ends_with_a_learner_that_is_killed():
+def test_the_compiler_gives_way_to_its_learner_and_ends_with_one_that_is_killed():
     program = """if True:
         import sys
         from axiomrl.device import compiled
@@ -97,9 +98,11 @@ def test_the_compiler_ends_with_a_learner_that_is_killed():
     with subprocess.Popen([sys.executable, "-c", program], stdin=-1, stdout=-1) as learner:
         learner.stdout.readline()
         (compiler,) = psutil.Process(learner.pid).children()
+        # With autogroups, niceness counts only within a session.
+        assert (compiler.nice(), os.getsid(compiler.pid)) == (19, os.getsid(learner.pid))
         learner.kill()
     compiler.wait(60)
-    assert not list(compiled.cache_folder().glob("*.pt2"))
+    assert not list(compiled.cache_folder().iterdir())
 
 
 def test_code_that_gives_another_result_is_not_used(monkeypatch):
