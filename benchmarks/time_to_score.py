@@ -32,13 +32,14 @@ def seconds_until(reached: Callable[[], bool], command: list[str], limit: float,
 
 
 def time_ours(env: str, score: float, seed: int, *flags: object) -> float:
-    with tempfile.TemporaryDirectory() as run:
+    """As a first run, which finds no compiled update in the cache."""
+    with tempfile.TemporaryDirectory() as run, tempfile.TemporaryDirectory() as cache:
 
         def reached() -> bool:
             return any((line["episode_return"] or 0) >= score for line in read_metrics(Path(run)))
 
         command = axiomrl_run("--env", env, "--seed", seed, "--device", "cpu", "--run-dir", run, *flags)
-        return seconds_until(reached, command, math.inf)
+        return seconds_until(reached, command, math.inf, env=os.environ | {"AXIOMRL_CACHE": cache})
 
 
 def time_peer(peer: str, env: str, score: float, seed: int, venvs: Path) -> float:
