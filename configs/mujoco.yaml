@@ -12,7 +12,6 @@ by_algo:
     optimizer: auto
     activation: relu
     gamma: 0.997
-    gae_lambda: 0.95  # lower suits Walker2d, but more Hoppers then never stop lunging
     epochs: 6
     minibatches: 8
     clip: 0.25
