@@ -3,8 +3,6 @@
 python -m benchmarks.determinism
 """
 
-from statistics import median
-
 import tyro
 
 from benchmarks.common import record
@@ -26,8 +24,7 @@ def main(workers: tuple[int, ...] = (2, 32), rounds: int = 3) -> None:
             for flag, done in rates.items():
                 flags = [*flags_for(WORKLOADS["cartpole"]), "--num-workers", count, flag]
                 done.append(time_training(flags, SECONDS)["steps_per_second"])
-        share = median(rates["--deterministic"]) / median(rates["--no-deterministic"])
-        result[str(count)] = {"share_of_speed": round(share, 2), **rates}
+        result[str(count)] = rates
     record("determinism", {"workers": result})
 
 

@@ -30,6 +30,7 @@ def all_tables() -> dict[str, str]:
         "placement": report_speed.placement_table(),
         "scale": report_speed.scale_table(),
         "ceiling": report_speed.ceiling_table(),
+        "determinism": report_speed.determinism_table(),
         "algorithms": report_algorithms.algorithms_table(),
         "simulators": report_simulators.scores_table(),
         "rsl-rl": report_simulators.rsl_rl_table(),

@@ -131,6 +131,15 @@ def ceiling_table() -> str:
     return table(["processes", "µs per request", "ns per byte", "cap, 4 floats", "cap, 4×84×84"], rows)  # noqa: RUF001
 
 
+def determinism_table() -> str:
+    rows = []
+    for count, result in read("determinism")["workers"].items():
+        free, fixed = result["--no-deterministic"], result["--deterministic"]
+        shares = [kept / whole for kept, whole in zip(fixed, free, strict=True)]
+        rows.append([count, f"{median(free):,.0f}", f"{median(fixed):,.0f}", ranged(shares)])
+    return table(["workers", "steps a second", "with `--deterministic`", "share of the speed"], rows)
+
+
 def draw_chart() -> None:
     figure, grid = plt.subplots(1, len(WORKLOADS), figsize=(13, 2.4), layout="constrained", sharey=True)
     for name, axes in zip(WORKLOADS, grid, strict=True):
