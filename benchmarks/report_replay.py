@@ -12,7 +12,7 @@ ROWS = {
     ),
     "cloned": (
         "`bc` on Hopper-v4",
-        lambda runs: f"{scores(runs)}; its teacher gets {scores(runs[:1], 'teacher')}",
+        lambda runs: f"{scores(runs)}; its teachers get {scores(runs, 'teacher')}",
     ),
     "mixed": (
         "`iql` on the mixed dataset",
