@@ -105,7 +105,7 @@ def time_training(flags: list[object], seconds: float, weigh: bool = False) -> d
 
 
 def fill_compile_cache(work: Workload, *flags: object) -> None:
-    """A timed run is shorter than the compiler takes, so it is given what a long or a second run has."""
+    """A timed run is shorter than the compiler takes, so it is given what an earlier `--compile` leaves."""
     if work.rnn:  # which is not compiled by default
         return
     with tempfile.TemporaryDirectory() as run:

@@ -82,6 +82,9 @@ class Compiled:
                 return True
             if not self._required and self._spent < PATIENCE_SECONDS:
                 return False
+            # Even at the lowest priority it would hold up one of those threads, and the rest wait for that.
+            if not self._required and torch.get_num_threads() >= max(2, linux.granted_cpus()):
+                raise CompileError("the learner's threads leave no CPU for the compiler")
             if linux.available_memory() < 2 * COMPILER_BYTES:
                 raise CompileError("the compiler would take most of the free memory")
             packed = {name: each.contiguous() for name, each in inputs.items()}

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from copy import deepcopy
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -80,6 +81,29 @@ def test_a_machine_with_no_compiler_trains_on_and_says_so(monkeypatch, caplog):
         algorithm.update(batch, 0)
     assert algorithm.gradient_steps == 8
     assert "uncompiled" in caplog.text and "no-such-compiler" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("threads", "cpus", "required", "starts"),
+    [
+        (2, 2, False, False),
+        (8, 4, False, False),
+        (2, 3, False, True),
+        (1, 1, False, True),
+        (2, 2, True, True),
+    ],
+)
+def test_no_compiler_starts_unasked_beside_threads_that_fill_the_cpus(
+    threads, cpus, required, starts, monkeypatch
+):
+    compiler = Mock(**{"return_value.has_finished.return_value": False})
+    monkeypatch.setattr(compiled, "_Compiler", compiler)
+    monkeypatch.setattr(compiled, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(compiled.linux, "available_memory", lambda: 1 << 40)
+    monkeypatch.setattr(compiled.linux, "granted_cpus", lambda: cpus)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    (result,) = Compiled(doubled, lambda: doubled, (), "a test", required)(INPUTS)
+    assert (result.tolist(), compiler.called) == ([0, 2, 4], starts)
 
 
 @pytest.mark.thorough
