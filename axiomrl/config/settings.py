@@ -290,7 +290,7 @@ class PlacementSettings(Settings):
     """Run inference and updates as CUDA graphs, or fail. By default they are used wherever they work."""
     compile: Annotated[bool | None, Clearable] = None
     """Compile an on-policy update for the CPU first, or fail. By default it is done in the background, and
-    not at all for a serial run or a recurrent network."""
+    not at all for a serial run, a recurrent network, or a learner whose several threads fill the CPUs."""
     replay_device: Annotated[Literal["auto", "learner", "cpu"], AnyCase] = "auto"
     """Where a replay or a dataset lies. auto takes the learner's GPU, unless it would fill most of it."""
     pin_cpus: bool = True
