@@ -11,13 +11,22 @@ from torch.overrides import TorchFunctionMode
 
 from axiomrl.config.settings import PlacementSettings
 
+HAS_NEW_SWITCHES = hasattr(torch.backends, "fp32_precision")
+
 
 def use_precision(precision: str) -> None:
     """Has this process's GPU multiply float32 as TF32, unless the precision is fp32.
 
-    Both are set, since torch's own defaults are TF32 for convolutions, and exact for other products.
+    From 2.9 on, torch has an old and a new way to say so, and raises where the two disagree. A simulator
+    or a user's module may have used either, so both are set.
     """
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision != "fp32"
+    is_tf32 = precision != "fp32"
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cuda.matmul.allow_tf32 = is_tf32
+    torch.backends.cudnn.allow_tf32 = is_tf32
+    if HAS_NEW_SWITCHES:  # turning the old switch off would leave these to inherit cuDNN's own value
+        cudnn: Any = torch.backends.cudnn
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if is_tf32 else "ieee"
 
 
 @contextmanager
@@ -26,12 +35,37 @@ def using_precision(config: PlacementSettings) -> Iterator[None]:
     if {config.device, *config.inference_devices} == {"cpu"}:
         yield
         return
-    before = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+    new_values = [operation.fp32_precision for operation in _new_switches()]
+    matmul_precision, cudnn_allows_tf32 = _read_old_switches()
     use_precision(config.precision)
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = before
+        torch.set_float32_matmul_precision(matmul_precision)
+        torch.backends.cudnn.allow_tf32 = cudnn_allows_tf32
+        for operation, value in zip(_new_switches(), new_values, strict=True):
+            operation.fp32_precision = "none"  # inherits its backend's value, as it may have done before
+            if operation.fp32_precision != value:
+                operation.fp32_precision = value
+
+
+def _new_switches() -> list[Any]:
+    """What has an `fp32_precision` that the old switches also write. Before torch 2.9 nothing has."""
+    backends: Any = torch.backends
+    if not HAS_NEW_SWITCHES:
+        return []
+    return [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul]
+
+
+def _read_old_switches() -> tuple[str, bool]:
+    """The matmul precision and cuDNN's `allow_tf32`. It overwrites the new switches, to make them legible."""
+    for operation in _new_switches():
+        operation.fp32_precision = "ieee"
+    try:
+        cudnn_allows_tf32 = torch.backends.cudnn.allow_tf32
+    except RuntimeError:  # it disagrees with "ieee"
+        cudnn_allows_tf32 = True
+    return torch.get_float32_matmul_precision(), cudnn_allows_tf32
 
 
 def has_bf16(device: torch.device) -> bool:

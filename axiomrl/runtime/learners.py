@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from axiomrl.device.precision import use_precision
 from axiomrl.learner.loop import Learner
 from axiomrl.learner.offline import OfflineLearner
 from axiomrl.learner.progress import Hooks, Progress
@@ -49,6 +50,8 @@ def build_learner(
         source = stepped = SimulatorSource(pipeline, simulator, policies, job.algorithm, rank)
         if evaluates_in_learner(config) and not rank:
             hooks = hooks._replace(evaluate=InPlaceEvaluation(stepped, job, hooks, counters.steps))
+    if config.device != "cpu":  # again, since building a simulator or a user's network may have changed it
+        use_precision(config.precision)
     torch.manual_seed(pipeline.seed(Stream.LEARNER, *[rank] * bool(rank)))  # for noise and dropout
     progress = partial(Progress, counters, config, telemetry, telemetry.meter("learner", rank), hooks)
     if source:

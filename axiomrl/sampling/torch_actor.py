@@ -46,8 +46,9 @@ class TorchActor:
         self._fields, self._most, self._device = fields, most, torch.device(device)
         if not pipeline.config.serial:  # a serial run shares its process with the user's code
             torch.set_num_threads(1)
-            use_precision(pipeline.config.precision)
         self._policy = policy = maker.make_policy(index).to(device).eval().requires_grad_(False)
+        if self._device.type == "cuda" and not pipeline.config.serial:
+            use_precision(pipeline.config.precision)  # after the user's modules, which may set it too
         self._algorithm, self._extra = maker.algorithm, pipeline.extra_fields
         self._flat = FlatWeights(policy)
         self._incoming = torch.zeros(self._flat.size, pin_memory=self._device.type == "cuda")

@@ -10,6 +10,27 @@ from tests.batches import acted_batch, make_policy
 from tests.running import latest_checkpoint, train_serially
 
 PICTURE = spaces.Box(0, 255, (40, 40, 2), "uint8")
+OLD_SWITCHES = (
+    "torch.get_float32_matmul_precision()",
+    "torch.backends.cuda.matmul.allow_tf32",
+    "torch.backends.cudnn.allow_tf32",
+)
+NEW_SWITCHES = (
+    "torch.backends.cuda.matmul",
+    "torch.backends.cudnn.conv",
+    "torch.backends.cudnn.rnn",
+    "torch.backends.mkldnn.matmul",
+)
+USERS_CHOICES = (
+    "",
+    "torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.fp32_precision = 'tf32'",  # mjlab's
+    "torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.fp32_precision = 'ieee'",
+    "torch.backends.fp32_precision = 'tf32'",
+    "torch.backends.cudnn.conv.fp32_precision = 'ieee'",
+    "torch.backends.cuda.matmul.allow_tf32 = True; torch.backends.cudnn.allow_tf32 = False",
+    "torch.set_float32_matmul_precision('medium')",
+    "torch.set_float32_matmul_precision('high'); torch.backends.cuda.matmul.fp32_precision = 'ieee'",
+)
 
 
 def judged_with_gradient(policy, batch):
@@ -43,12 +64,40 @@ def test_auto_takes_bf16_only_for_convolutions_on_hardware_that_has_it(monkeypat
     assert latest_checkpoint(run.dir)["config"]["precision"] == expected
 
 
-@pytest.mark.parametrize(("asked", "is_tf32"), [("tf32", True), ("bf16", True), ("fp32", False)])
-def test_a_gpu_multiplies_in_tf32_unless_asked_for_fp32_and_the_users_choice_comes_back(asked, is_tf32):
-    def allowed():
-        return torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+def switches():
+    """Every way to ask torch about TF32. An old one raises where a new one disagrees with it."""
+    found = {}
+    for name in (*OLD_SWITCHES, *(f"{owner}.fp32_precision" for owner in NEW_SWITCHES)):
+        try:
+            found[name] = eval(name)
+        except RuntimeError:
+            found[name] = "raises"
+    return found
 
-    before = allowed()
+
+@pytest.fixture
+def torchs_defaults():
+    def reset():
+        torch.set_float32_matmul_precision("highest")
+        for owner in ("torch.backends", "torch.backends.cudnn", *NEW_SWITCHES):
+            eval(owner).fp32_precision = "none"
+        torch.backends.cudnn.allow_tf32 = True
+
+    reset()
+    yield
+    reset()
+
+
+@pytest.mark.parametrize("asked", ["tf32", "bf16", "fp32"])
+@pytest.mark.parametrize("users_choice", USERS_CHOICES)
+def test_a_gpu_multiplies_in_tf32_unless_asked_for_fp32_and_the_users_choice_comes_back(
+    asked, users_choice, torchs_defaults
+):
+    exec(users_choice)
+    before = switches()
+    is_tf32 = asked != "fp32"
+    old = ["high" if is_tf32 else "highest", is_tf32, is_tf32]
+    new = ["tf32" if is_tf32 else "ieee"] * 3 + ["ieee"]
     with precision.using_precision(axiomrl.Config(device="cuda", precision=asked)):
-        assert allowed() == (is_tf32, is_tf32)
-    assert allowed() == before
+        assert list(switches().values()) == old + new
+    assert switches() == before
