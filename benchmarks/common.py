@@ -19,6 +19,11 @@ PEER_ENVIRONMENT = os.environ | {"PATH": "/usr/bin:/bin"}  # PufferLib wants CUD
 GREEDY_EPISODES = 100
 
 
+def python_path() -> str:
+    """PYTHONPATH for a command that imports from the repository. It keeps what was there already."""
+    return os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
+
 def axiomrl_run(*flags: object) -> list[str]:
     return [sys.executable, "-m", "axiomrl.cli.run", *map(str, flags)]
 

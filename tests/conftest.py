@@ -5,6 +5,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from tests.running import Launcher
+from tests.simulated_cuda import plugin
 
 settings.register_profile(
     "seeded",
@@ -26,9 +27,21 @@ def pytest_itemcollected(item):
             item.add_marker(pytest.mark.thorough)
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+def pytest_configure(config):
+    plugin.register(config)
+
+
+@pytest.fixture
+def simulated(request):
+    """For a test marked `gpu` that asks what only the simulated device can tell."""
+    if not plugin.IS_ON_SIMULATED_DEVICE:
+        assert request.node.get_closest_marker("gpu"), "a test that takes `simulated` must be marked gpu"
+        pytest.skip("needs the simulated device, which cannot run beside a GPU")
+    from tests.simulated_cuda.inspector import Inspector
+
+    inspector = Inspector(request.getfixturevalue("device_log"))
+    yield inspector
+    inspector.close()
 
 
 @pytest.fixture(autouse=True)

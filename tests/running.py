@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import axiomrl
+from benchmarks.common import python_path
 from benchmarks.isolation import PREFIX
 
 ROOT = Path(__file__).parent.parent
@@ -74,7 +75,7 @@ class Launched:
                 [*prefix, BIN / "axiomrl-run", "--run-dir", self.dir, "--device", "cpu", *map(str, flags)],
                 stdout=log,
                 stderr=subprocess.STDOUT,
-                env=os.environ | {"PYTHONPATH": str(ROOT), "TEST_MARK": self._mark},
+                env=os.environ | {"PYTHONPATH": python_path(), "TEST_MARK": self._mark},
                 start_new_session=True,
             )
 

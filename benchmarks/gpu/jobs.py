@@ -19,7 +19,7 @@ from typing import Any, Literal
 
 import psutil
 
-from benchmarks.common import ROOT
+from benchmarks.common import python_path
 
 POLL_SECONDS = 0.1
 LOG_LINES_SHOWN = 25
@@ -65,7 +65,7 @@ class Shell:
         """Returns what the command printed. Once `until` holds, it is asked to stop with SIGTERM."""
         self._check_time()
         words = [*map(str, command)]
-        places = {"PYTHONPATH": str(ROOT), "MINARI_DATASETS_PATH": str(self.folder / "datasets")}
+        places = {"PYTHONPATH": python_path(), "MINARI_DATASETS_PATH": str(self.folder / "datasets")}
         with self._log.open("a") as log:
             print("$", shlex.join(words), file=log, flush=True)
             start = log.tell()

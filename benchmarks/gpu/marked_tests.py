@@ -15,7 +15,16 @@ def run_marked_tests(machine: Machine, shell: Shell) -> Result:
         return Result("not installed", missing)
     # Only their files, since the others import extras that may be missing.
     files = [file for file in sorted(ROOT.glob("tests/**/test_*.py")) if "mark.gpu" in file.read_text()]
-    options = ["-m", "gpu", "-q", "--tb=short", "--color=no", "-p", "no:cacheprovider", "--basetemp=scratch"]
+    options = [
+        "-m",
+        "gpu and not thorough",
+        "-q",
+        "--tb=short",
+        "--color=no",
+        "-p",
+        "no:cacheprovider",
+        "--basetemp=scratch",
+    ]
     counts = shell.run([sys.executable, "-m", "pytest", *options, *files]).strip().splitlines()[-1]
     if "passed" not in counts and not machine.is_rehearsal:
         raise Failed(counts)

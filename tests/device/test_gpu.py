@@ -53,6 +53,7 @@ def test_an_update_on_the_gpu_never_syncs_and_matches_the_cpu(rnn):
 
 
 @pytest.mark.gpu
+@pytest.mark.thorough
 @pytest.mark.parametrize(("env", "rnn"), [("toy_envs:Pixels", "none"), ("probes:Recall", "gru")])
 def test_a_run_on_the_gpu_learns_and_its_checkpoint_needs_none(env, rnn):
     run = axiomrl.train(env=f"tests.{env}", rnn=rnn, device="cuda", num_workers=4, total_steps=300_000)
