@@ -1,6 +1,7 @@
-"""Passes arrays between a simulator and torch. JAX's cross by DLPack, which copies nothing."""
+"""Passes arrays between a simulator and torch. JAX's cross by DLPack, and never go through the host."""
 
 import sys
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +11,31 @@ from torch import Tensor
 from axiomrl.envs.tensors import is_jax
 from axiomrl.errors import EnvError
 
+# Arrays of other libraries on a GPU, each with the event after which torch no longer reads it.
+_borrowed: deque[tuple[torch.cuda.Event, Any]] = deque()
+
 
 def as_tensor(value: Any) -> Tensor:
     """On the device where it lies."""
     if isinstance(value, Tensor):
         return value.detach() if value.requires_grad else value
-    return torch.from_dlpack(value) if is_jax(value) else torch.as_tensor(value)
+    tensor = torch.from_dlpack(value) if is_jax(value) else torch.as_tensor(value)
+    return _own_copy(tensor, value) if tensor.is_cuda else tensor
+
+
+def _own_copy(view: Tensor, array: Any) -> Tensor:
+    """A copy of another library's array on a GPU, made without a wait.
+
+    DLPack makes torch's stream wait for JAX's, but not the reverse. Once the array is dropped, JAX may reuse
+    its memory before the copy has run. So it is kept until then.
+    """
+    while _borrowed and _borrowed[0][0].query():
+        _borrowed.popleft()
+    copy = view.clone()
+    copied = torch.cuda.Event()
+    copied.record(torch.cuda.current_stream(view.device))
+    _borrowed.append((copied, (array, view)))
+    return copy
 
 
 def converter_for(observed: Any) -> Callable[[Tensor], Any]:
