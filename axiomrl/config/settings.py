@@ -279,7 +279,7 @@ class PlacementSettings(Settings):
     simulator: Annotated[bool | None, Clearable] = None
     """Step one batched simulator in the learner's process, with no workers: by default if it has tensors."""
     inference: Annotated[Literal["auto", "central", "local"], AnyCase] = "auto"
-    """Act in one batching process, or in each worker."""
+    """Act in one batching process, or in each worker, on its CPU."""
     inference_workers: Annotated[Few | None, Clearable] = None
     """Central inference processes: by default one, and on a GPU with images one for each 12 workers."""
     inference_devices: Annotated[tuple[Device, ...], OneOrMany] = ()
@@ -309,6 +309,12 @@ class PlacementSettings(Settings):
     """Give the same weights, to the bit, on every CPU run, with or without serial."""
     profile: bool = False
     """Write what every process did in the last seconds to profile.json, which Perfetto opens."""
+
+    @property
+    def acting_devices(self) -> tuple[str, ...]:
+        """Where the policy acts. Workers take their CPUs, since a CUDA context in each would fill a GPU."""
+        is_in_workers = self.inference == "local" and not (self.serial or self.simulator)
+        return self.inference_devices or ("cpu" if is_in_workers else self.device,)
 
 
 class EvaluationSettings(Settings):

@@ -2,6 +2,7 @@
 
 import torch
 
+from axiomrl.device.cuda import host_buffer, side_streams
 from axiomrl.envs.layout import Fields
 from axiomrl.shared.memory import block_size, carve, spans
 
@@ -17,7 +18,7 @@ class Staging:
     def __init__(self, fields: Fields, device: torch.device, within: "Staging | None" = None) -> None:
         size = block_size(fields)
         if within is None:
-            self._host = torch.zeros(size, dtype=torch.uint8, pin_memory=device.type == "cuda")
+            self._host = host_buffer(size, dtype=torch.uint8, device=device)
             self._on_device = self._host.to(device)
         else:
             self._host, self._on_device = within._host[:size], within._on_device[:size]
@@ -38,7 +39,9 @@ class Staging:
         """On a stream of its own, so that it overlaps an update. Waits until the tensors are whole."""
         if not self._on_device.is_cuda:
             return self.upload()
-        with torch.cuda.stream(stream := torch.cuda.Stream(self._on_device.device)):
+        index = self._on_device.get_device()
+        stream = side_streams(index).upload
+        with torch.cuda.device(index), torch.cuda.stream(stream):  # this thread's current GPU may be another
             tensors = self.upload()
         stream.synchronize()
         return tensors

@@ -16,6 +16,7 @@ import torch
 from axiomrl import linux
 from axiomrl.config.files import read_stored_settings
 from axiomrl.config.settings import Config, PlacementSettings, flag
+from axiomrl.device.cuda import is_simulated
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import LiveRun, Metrics
 from axiomrl.experiment.preparing import layering
@@ -84,6 +85,10 @@ def bench(given: Config, seconds: float) -> Findings:
         )
     with _trial_run(asked) as first:
         automatic = first.config
+        if {automatic.device, *automatic.inference_devices} != {"cpu"} and is_simulated():
+            raise SettingsError(
+                "this CUDA device is simulated, so its timings mean nothing; add --device cpu"
+            )
         if automatic.simulator:  # it is built once, and has one placement
             trial = _time(first, seconds * SIMULATOR_SHARE)
             alone = {stage: trial.steps_per_second / max(share, 1e-6) for stage, share in trial.busy.items()}
@@ -132,7 +137,7 @@ def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:
     if not asked.inference_workers:
         if automatic.inference == "central" and 2 * (automatic.inference_workers or 1) <= usual:
             rivals.insert(2, {"inference_workers": 2 * (automatic.inference_workers or 1)})
-        # A CUDA context in every worker would fill the GPU's memory.
+        # On a GPU, local inference would also move acting to the CPUs, and with that change its precision.
         if asked.inference == "auto" and automatic.device == "cpu" and not asked.inference_devices:
             other = {"inference": "central" if automatic.inference == "local" else "local"}
             rivals[1:1] = [other]

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from axiomrl.device.cuda import make_current
 from axiomrl.device.precision import use_precision
 from axiomrl.learner.loop import Learner
 from axiomrl.learner.offline import OfflineLearner
@@ -36,6 +37,7 @@ def build_learner(
     A run with a dataset or a simulator is given no `source`. The `simulator` is built here if need be.
     """
     config, telemetry = pipeline.config, pipeline.telemetry
+    make_current(config.device)
     trainer, counters = job.restore(config, None if rank else pipeline.opponents)
     # Several learners could not agree on a moment to stop at.
     interrupting = stopping if config.learners == 1 else bool

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
+from axiomrl.device.cuda import as_current
 from axiomrl.device.precision import using_precision
 from axiomrl.errors import RunError
 from axiomrl.learner.loop import Learner
@@ -26,7 +27,7 @@ class StuckError(BaseException):
 
 
 class SerialHost:
-    """Does its work while it is polled. It puts torch's threads and precision back when it stops."""
+    """Does its work while it is polled. It puts torch's threads, precision and GPU back when it stops."""
 
     def __init__(
         self, pipeline: Pipeline, job: TrainingJob, should_stop: Callable[[], bool], simulator: Any = None
@@ -71,6 +72,7 @@ class SerialHost:
         pipeline, cleanup = self._pipeline, self._cleanup
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         cleanup.enter_context(threadpool_limits(1, "blas"))
+        cleanup.enter_context(as_current(pipeline.config.device))
         cleanup.enter_context(using_precision(pipeline.config))
         torch.set_num_threads(pipeline.config.learner_threads or 1)
         self._source = SerialSource(pipeline, self._job, self._emit) if pipeline.has_workers else None

@@ -23,7 +23,7 @@ class Inference:
         self.groups = groups = pipeline.plan.groups_served_by(index)
 
         policy_map = pipeline.source.policy_map
-        devices = pipeline.config.inference_devices or (pipeline.config.device,)
+        devices = pipeline.config.acting_devices
         most, device = sum(slots.widths[group] for group in groups), devices[index % len(devices)]
         pool = [pipeline.opponents.weights] * pipeline.opponents.weights.kept if pipeline.opponents else []
         self._players = [  # the learner's, and then those of each place in the pool

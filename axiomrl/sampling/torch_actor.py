@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from axiomrl.device.cuda import host_buffer, make_current
 from axiomrl.device.graphs import Graphed
 from axiomrl.device.precision import use_precision
 from axiomrl.device.staging import Staging
@@ -46,19 +47,20 @@ class TorchActor:
         self._fields, self._most, self._device = fields, most, torch.device(device)
         if not pipeline.config.serial:  # a serial run shares its process with the user's code
             torch.set_num_threads(1)
+            make_current(device)
         self._policy = policy = maker.make_policy(index).to(device).eval().requires_grad_(False)
         if self._device.type == "cuda" and not pipeline.config.serial:
             use_precision(pipeline.config.precision)  # after the user's modules, which may set it too
         self._algorithm, self._extra = maker.algorithm, pipeline.extra_fields
         self._flat = FlatWeights(policy)
-        self._incoming = torch.zeros(self._flat.size, pin_memory=self._device.type == "cuda")
+        self._incoming = host_buffer(self._flat.size, dtype=torch.float32, device=self._device)
         self.weights = self._incoming.numpy()
         self._stagings = {most: Staging(stacked(fields, most), self._device)}
 
         shapes = [(policy.layout.actions.size,), (), (policy.state_size,)]
         shapes += [shape for shape, _ in self._extra.values()]
         sizes = list(map(math.prod, shapes))
-        self._outgoing = torch.empty(most, sum(sizes), pin_memory=self._device.type == "cuda")
+        self._outgoing = host_buffer(most, sum(sizes), dtype=torch.float32, device=self._device)
         pieces = np.split(self._outgoing.numpy(), np.cumsum(sizes), 1)
         self._results = [piece.reshape(most, *shape) for piece, shape in zip(pieces, shapes, strict=False)]
 

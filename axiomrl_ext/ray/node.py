@@ -77,7 +77,7 @@ def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
         config = config.replace(cuda_graphs=None)
     config = config.replace(num_workers=asked.num_workers or min(cpus, placement.worker_count(config)))
     config, plan = placement.resolve(config, blueprint.source, find_algorithm(config.algo), set())
-    config = config.replace(device="cpu", inference_devices=config.device)
+    config = config.replace(device="cpu", inference_devices=config.acting_devices)
     plan = replace(plan, batch_columns=columns, slots_per_group=2, stagings=1)
     in_numpy = partial(NumpyPolicy, config) if placement.acts_in_numpy(config, policy_map) else None
     return replace(blueprint, config=config, plan=plan, make_numpy_policy=in_numpy)

@@ -16,6 +16,7 @@ from axiomrl.errors import SettingsError
 from axiomrl.experiment.preparing import limits, refusals
 from axiomrl.models.action_values import POLICIES
 from axiomrl.models.numpy_policy.policy import has_numpy_policy
+from axiomrl.runtime.job import member_device
 from axiomrl.sampling.plan import Plan
 from axiomrl.storage.datasets import NO_SIMULATOR
 
@@ -30,7 +31,7 @@ FEW_CPUS = 4  # with no more, every process shares all of them
 WORKERS_PER_IMAGE_INFERENCE = 12
 MOST_WAITING_WORKERS = 256
 FEW_SIMULATOR_ENVS = 256
-REPLAY_SHARE = 0.6  # of a GPU's memory
+REPLAY_SHARE = 0.6  # of a GPU's free memory; the rest is for the networks, the batches and inference
 LAG_ALLOWANCE = 4  # times the lag that full slots explain; beyond it, a worker has stalled
 
 
@@ -54,8 +55,8 @@ def resolve(
         inference=_inference(config, source, cpus),
         batch_size=config.batch_size or config.num_envs * config.rollout,
         learner_threads=config.learner_threads or _learner_threads(config, source, algorithm, cpus),
-        precision=_precision(config, source.policy_map),
     )
+    config = config.replace(precision=_precision(config, source.policy_map))
     refusals.check_placement(config)
     config = config.replace(inference_workers=_inference_workers(config, source.policy_map))
     if algorithm.learns_from == "rollouts":
@@ -123,7 +124,7 @@ def _intervals(config: Config) -> dict[str, int]:
 
 def acts_in_numpy(config: Config, policy_map: PolicyMap) -> bool:
     """Whether inference runs the NumPy policy, and so needs no torch."""
-    on_cpu = set(config.inference_devices or [config.device]) == {"cpu"}
+    on_cpu = set(config.acting_devices) == {"cpu"}
     algorithm = find_algorithm(config.algo)
     is_known = algorithm.network in POLICIES.values() or vars(algorithm.network).get(
         "acts_as_its_base", False
@@ -139,10 +140,25 @@ def replay_device(config: Config, replay_bytes: int) -> str:
         return "auto"
     if config.replay_device != "auto":
         return config.replay_device
-    if replay_bytes <= REPLAY_SHARE * torch.cuda.get_device_properties(config.device).total_memory:
-        return "learner"
-    log.info("The replay's %.1f GB would crowd the GPU, so it stays on the host.", replay_bytes / 1e9)
-    return "cpu"
+    members = range(1 if config.simulator else config.population)  # a simulator's all share its GPU
+    for device, count in Counter(member_device(config.device, member) for member in members).items():
+        needed, free = replay_bytes * count / len(members), _free_memory(device)
+        if needed > REPLAY_SHARE * free:
+            log.info(
+                "The replay's %.1f GB would crowd %s, which has %.1f GB free, so it stays on the host.",
+                needed / 1e9, device, free / 1e9,
+            )  # fmt: skip
+            return "cpu"
+    return "learner"
+
+
+def _free_memory(device: str) -> int:
+    """What other programs, and a simulator that is built already, leave of that GPU's memory."""
+    try:
+        return torch.cuda.mem_get_info(device)[0]
+    except Exception as error:  # as when the GPU is too full for one more context
+        log.warning("The free memory of %s cannot be read: %s", device, str(error).partition("\n")[0])
+        return 0
 
 
 def device_of(config: Config) -> str:
@@ -157,7 +173,7 @@ def device_of(config: Config) -> str:
 
 
 def _precision(config: Config, policy_map: PolicyMap) -> str:
-    devices = [torch.device(device) for device in (config.device, *config.inference_devices)]
+    devices = [torch.device(device) for device in (config.device, *config.acting_devices)]
     usual = "tf32" if any(device.type == "cuda" for device in devices) else "fp32"
     if config.precision == "tf32":  # which a CPU lacks
         return usual
@@ -221,7 +237,7 @@ def _inference(config: Config, source: EnvSource, cpus: int) -> str:
         return "local"
     if config.inference != "auto":
         return config.inference
-    on_gpu = set(config.inference_devices or [config.device]) != {"cpu"}
+    on_gpu = set(config.acting_devices) != {"cpu"}
     # Envs that wait ask at scattered times, so one process for all would find little to batch.
     is_crowded = (config.num_workers or 1) > cpus and not (
         source.mostly_waits and acts_in_numpy(config, source.policy_map)
