@@ -11,9 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from axiomrl.device import graphs
 from axiomrl.runtime.processes.watchdog import STALL_SECONDS
-from tests.device import replaying
 
 
 class TensorQuiz:
@@ -72,27 +70,16 @@ class FailsToLearn(nn.Linear):
         return super().forward(values)
 
 
-class Graphable(nn.Linear):
-    """Has the process that builds it capture graphs on the CPU, with a stand-in."""
-
+class CrashesInCapture(nn.Linear):
     capturable = True
 
     def __init__(self, shape):
         super().__init__(shape[0], 16)
-        graphs.CAPTURES["cpu"] = self.capture
 
-    @staticmethod
-    def capture(call, device):
-        Path(f"captured by {Path('/proc/self/comm').read_text().strip()}").touch()
-        return replaying.capture(call, device)
-
-
-class CrashesInCapture(Graphable):
-    capturable = True
-
-    @staticmethod
-    def capture(call, device):
-        os.kill(os.getpid(), signal.SIGKILL)
+    def forward(self, values):
+        if values.is_cuda and torch.cuda.is_current_stream_capturing():
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().forward(values)
 
 
 class Spins(nn.Linear):

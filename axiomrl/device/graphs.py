@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from axiomrl.device.capture import capture, describe_failure
 from axiomrl.device.snapshots import Counter, Snapshot, results_agree
 from axiomrl.shared.telemetry import note_capturing
 
@@ -26,9 +26,12 @@ class GraphError(RuntimeError):
 class Graphed:
     """Calls `function(inputs, *arguments)`, as a graph wherever it may.
 
-    `inputs` are tensors in any nest. There is a graph for each of their shapes and of the `arguments`. The
-    function must not wait for the device, and may draw only on the default generator. It may change the
-    tensors in `state` and the `steps` of `counters`, and nothing else that lasts.
+    `inputs` are tensors in any nest. The function must not wait for the device, and may draw only on the
+    default generator. It may change the tensors in `state` and the `steps` of `counters`, and nothing else
+    that lasts.
+
+    There is one graph for each value of the `arguments`, and all share one pool of memory. Inputs of another
+    shape or dtype replace that graph, so that memory stays bounded however many shapes there are.
 
     `required` is `--cuda-graphs`. If it is None, a graph is used only if all of `code` has opted in, and one
     that fails gives way to the eager function. `what` names the function in messages.
@@ -48,27 +51,29 @@ class Graphed:
         self._function, self._what, self._device, self._required = function, what, device, required
         self._snapshot, self._replays = partial(Snapshot, state, counters, device), replays
         self._counters = counters
-        self._graphs: dict[Hashable, _Graph] = {}
-        self.is_on = required is not False and device.type in CAPTURES
+        self._graphs: dict[Hashable, _Graph] = {}  # by the arguments
+        self.is_on = required is not False and device.type == "cuda"
         if self.is_on and not required and (name := next(filter(None, map(not_opted_in, code)), "")):
             log.info("Running %s without CUDA graphs, since %s does not set capturable = True.", what, name)
             self.is_on = False
 
     def __call__(self, inputs: Any, *arguments: Hashable) -> Any:
-        """The function's result. A graph writes it to the same tensors each time."""
+        """The function's result. That of a graph lasts only until the next call."""
         if self.is_on:
             tensors = tree_leaves(inputs)
-            names = inputs if isinstance(inputs, dict) else ()
-            key = (*arguments, *names, *(each.shape for each in tensors))
-            if graph := self._graphs.get(key) or self._add_graph(key, inputs, arguments):
-                return graph.run(tensors)
+            signature = _signature(inputs, tensors)
+            if arguments not in self._graphs or self._graphs[arguments].signature != signature:
+                self._graphs.pop(arguments, None)  # first, so that its memory is free for the new one
+                self._add_graph(inputs, arguments)
+            if self.is_on:
+                return self._graphs[arguments].run(tensors)
         return self._function(inputs, *arguments)
 
     def forget(self) -> None:
-        """Has the next call capture afresh, since the function has changed."""
+        """Frees the graphs. The next call captures afresh."""
         self._graphs.clear()
 
-    def _add_graph(self, key: Hashable, inputs: Any, arguments: tuple[Hashable, ...]) -> "_Graph | None":
+    def _add_graph(self, inputs: Any, arguments: tuple[Hashable, ...]) -> None:
         """Leaves the state as it was."""
         own = tree_map_only(Tensor, lambda each: each.to(self._device, copy=True), inputs)
         call = partial(self._function, own, *arguments)
@@ -79,7 +84,9 @@ class Graphed:
         states[0].restore()
         note_capturing(True)
         try:
-            graph = _Graph(call, own, self._device, self._counters, states[1].steps_since(states[0]))
+            sharing = next((other.recording for other in self._graphs.values()), None)
+            steps = list(zip(self._counters, states[1].steps_since(states[0]), strict=True))
+            graph = _Graph(*capture(call, self._device, sharing), own, steps)
             # Each replay starts where an eager call did, so that rounding cannot build up between them.
             for before, after, result in zip(states, states[1:], results, strict=False):
                 before.restore()
@@ -88,46 +95,51 @@ class Graphed:
                 graph.run([])
                 if not (agrees and replayed.matches(after, before, again=self._snapshot())):
                     raise GraphError("a replay does not do what the eager code does")
-            self._graphs[key] = graph
+            self._graphs[arguments] = graph
         except Exception as error:
             self._give_up(error)
         states[0].restore()
         note_capturing(False)
-        return self._graphs.get(key)
 
     def _give_up(self, error: Exception) -> None:
         """Raises GraphError unless this process can go on eagerly."""
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = str(error) if isinstance(error, GraphError) else describe_failure(error)
         if self._required:
             raise GraphError(f"{self._what} cannot be a graph ({reason}); leave out --cuda-graphs") from error
         try:  # a capture that broke off can leave the stream or the generator unusable
             torch.rand(1, device=self._device).item()
         except RuntimeError:
             raise GraphError(f"capturing {self._what} failed ({reason}); add --no-cuda-graphs") from error
-        log.warning("Going on with %s without CUDA graphs: %s.", self._what, reason.rstrip("."))
+        log.warning("Going on with %s without CUDA graphs: %s.", self._what, reason)
         self.is_on = False
         self._graphs.clear()
 
 
 class _Graph:
+    """A recording, with the tensors that it reads and writes, and how far a replay moves each counter."""
+
     def __init__(
-        self,
-        call: Callable[[], Any],
-        inputs: Any,
-        device: torch.device,
-        counters: Sequence[Counter],
-        steps: list[int],
+        self, recording: torch.cuda.CUDAGraph, result: Any, inputs: Any, steps: list[tuple[Counter, int]]
     ) -> None:
-        self._inputs, self._steps = tree_leaves(inputs), list(zip(counters, steps, strict=True))
-        self._launch, self._result = CAPTURES[device.type](call, device)
+        self.recording = recording
+        self._result = result
+        self._inputs = tree_leaves(inputs)
+        self._steps = steps
+        self.signature = _signature(inputs, self._inputs)
 
     def run(self, inputs: list[Tensor]) -> Any:
-        if inputs:
+        if inputs:  # each has its target's dtype, without which torch 2.6 could write wrong values
             torch._foreach_copy_(self._inputs, inputs)
-        self._launch()
+        self.recording.replay()
         for counter, steps in self._steps:  # the host's counts are no part of a graph
             counter.steps += steps
         return self._result
+
+
+def _signature(inputs: Any, tensors: list[Tensor]) -> list[object]:
+    """What must be the same for two sets of inputs to share a graph."""
+    names = inputs if isinstance(inputs, dict) else ()
+    return [*names, *((tensor.shape, tensor.dtype) for tensor in tensors)]
 
 
 def not_opted_in(code: object) -> str:
@@ -143,24 +155,3 @@ def not_opted_in(code: object) -> str:
         return ""
     parts = [*code.children(), *code._forward_hooks.values(), *code._forward_pre_hooks.values()]
     return next(filter(None, map(not_opted_in, parts)), "")
-
-
-def _capture_cuda(call: Callable[[], Any], device: torch.device) -> tuple[Callable[[], None], Any]:
-    with torch.cuda.device(device):
-        graph, stream, outside = torch.cuda.CUDAGraph(), torch.cuda.Stream(), torch.cuda.current_stream()
-        stream.wait_stream(outside)
-        try:
-            with torch.cuda.stream(stream):  # libraries set themselves up for a stream on first use
-                call()
-            # Local to this thread, since another one stages the next batch meanwhile.
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-                result = call()
-        finally:
-            torch.cuda.set_stream(outside)  # a capture that fails does not switch back
-            with suppress(RuntimeError):
-                outside.wait_stream(stream)
-    return graph.replay, result
-
-
-# By the type of device: gives what replays a call, and the result that each replay writes to.
-CAPTURES = {"cuda": _capture_cuda}

@@ -9,6 +9,40 @@ from torch import Tensor
 
 from axiomrl.device.staging import Tensors
 
+GROWTH = 4  # from one size of padding to the next
+FIRST_PATIENCE = 16  # batches; a capture costs about as much as ten updates
+
+
+class SpareRows:
+    """Chooses how many rows a GPU's batches are padded by. Each change costs a new capture, so it makes few.
+
+    The number grows as soon as a batch needs more. It shrinks once less was enough for many batches in a
+    row, and the wait doubles each time. So n batches have of the order of log n changes.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._rows = 0
+        self._patience = FIRST_PATIENCE
+        self._smaller_needs: list[int] = []  # of the batches since the last one that needed all the rows
+
+    def for_batch(self, needed: int) -> int:
+        """The rows to add to the next batch, whose column with most endings needs that many."""
+        rounded = 1
+        while rounded < needed:
+            rounded *= GROWTH
+        rounded = min(rounded, self._most)
+        if rounded >= self._rows:
+            self._rows = rounded
+            self._smaller_needs.clear()
+            return self._rows
+        self._smaller_needs.append(rounded)
+        if len(self._smaller_needs) == self._patience:
+            self._rows = max(self._smaller_needs)
+            self._smaller_needs.clear()
+            self._patience *= 2
+        return self._rows
+
 
 def with_final_rows(
     fields: Tensors, ended: Tensor, final_row: Tensor, spare: int, pad_at_end: bool

@@ -5,11 +5,9 @@ import torch
 from torch import Tensor
 
 from axiomrl.device.staging import Tensors
-from axiomrl.simulator.final_rows import with_final_rows
+from axiomrl.simulator.final_rows import SpareRows, with_final_rows
 from axiomrl.simulator.rollouts import Rollouts
 from axiomrl.simulator.time_outs import TimeOuts
-
-GROWTH = 4  # on a GPU, of the rows that are added: each size of batch needs a graph of its own
 
 
 class Trajectories:
@@ -21,6 +19,7 @@ class Trajectories:
         self._queued: Tensors = {}
         self._versions = np.zeros(0, np.int64)  # that acted in each queued column
         self._time_outs = TimeOuts()
+        self._spare_on_gpu = SpareRows(rollouts.steps)
 
     @property
     def ready(self) -> bool:
@@ -81,9 +80,4 @@ class Trajectories:
 
     def _spare_rows(self, needs_row: Tensor) -> int:
         most = int(needs_row.sum(0).max())
-        if needs_row.is_cpu:
-            return most
-        rounded = 1
-        while rounded < most:
-            rounded *= GROWTH
-        return min(rounded, len(needs_row))
+        return most if needs_row.is_cpu else self._spare_on_gpu.for_batch(most)

@@ -110,14 +110,3 @@ def test_the_optimizer_is_torchs_adam_with_clipping_also_for_convolutions():
         torch.nn.utils.clip_grad_norm_(reference.parameters(), 0.01)
         adam.step()
     assert_close(flat_parameters(ours.policy), flat_parameters(reference), atol=2e-4, rtol=0)
-
-
-@every_algorithm
-@pytest.mark.parametrize(("rnn", "epochs"), [("none", 2), ("gru", 1), ("lstm", 2)])
-def test_acting_and_updating_never_wait_for_the_device(algo, rnn, epochs):
-    """The meta device has no data, so it raises on .item(), on boolean indexing and on mixed devices."""
-    settings = RICH | {"rnn": rnn, "epochs": epochs, "minibatches": 2, "lr_schedule": "kl"}
-    batch = {name: each.to("meta") for name, each in acted_batch(make_policy(**settings), rollout=2).items()}
-    algorithm = make_algorithm(algo, device="meta", **settings)
-    assert algorithm.policy.act({name: each[0] for name, each in batch.items()}).action.is_meta
-    assert all(value.is_meta for value in algorithm.update(batch, 0.5).values())

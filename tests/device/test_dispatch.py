@@ -1,92 +1,69 @@
-"""What the host dispatches outside a graph, and that it never waits for the device.
-
-The meta device has no data, so it raises on .item(), on boolean indexing and on mixed devices.
-"""
+"""What the host launches outside a graph, and that it never waits for the device."""
 
 from types import SimpleNamespace
 
 import pytest
 import torch
 from gymnasium import spaces
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from axiomrl.algorithms import APPO, Offline
 from axiomrl.config.settings import Config
-from axiomrl.device import graphs, snapshots
+from axiomrl.device.graphs import CHECKED_REPLAYS
 from axiomrl.replay.store import Replay
 from axiomrl.sampling.torch_actor import TorchActor
+from tests.algorithms.test_update import RICH
 from tests.batches import acted_batch, make_algorithm, make_policy
 
+pytestmark = pytest.mark.gpu
 BOX, STACK = spaces.Box(-1, 1, (2,)), spaces.Box(0, 255, (4, 8, 8), "uint8")
 
 
-class Host(TorchDispatchMode):
-    """Counts operations, and the copies from the device that wait. One that does not wait brings `steps`."""
-
-    def __init__(self, steps=0):
-        super().__init__()
-        self.operations, self.waits, self.steps = 0, 0, steps
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        self.operations += 1
-        if func is torch.ops.aten.copy_.default and args[0].is_cpu and args[1].is_meta:
-            waits = args[2:] != (True,)
-            self.waits += waits
-            return args[0].fill_(0 if waits else self.steps)
-        return func(*args, **kwargs or {})
+def on_gpu(algo, **settings):
+    """An algorithm, and a batch of 32 steps for it."""
+    algorithm = make_algorithm(algo, device="cuda", **settings)
+    actor = make_policy(network=algorithm.network, algo=algo, **settings)
+    batch = acted_batch(actor, rollout=4, columns=8, ending=0) | {"column": torch.arange(8)[None]}
+    return algorithm, {name: values.cuda() for name, values in batch.items()}
 
 
-@pytest.fixture
-def launches(monkeypatch):
-    """A stand-in for graphs on the meta device, which notes each launch. There are no values to compare."""
-    noted = []
-    monkeypatch.setitem(graphs.CAPTURES, "meta", lambda call, _: (lambda: noted.append(call), call()))
-    monkeypatch.setattr(snapshots, "_gap", lambda *_: 0)
-    return noted
+def counted_update(simulated, algorithm, batch):
+    """Its statistics, and what the device counted. Then it waits, as the learner does for the statistics."""
+    with simulated.counting() as counted:
+        statistics = algorithm.update(batch, 0.5)
+    torch.cuda.synchronize()
+    return statistics, counted
 
 
-def on_meta(algo, **settings):
-    algorithm = make_algorithm(algo, device="meta", **settings)
-    batch = acted_batch(make_policy(network=algorithm.network, algo=algo, **settings), rollout=4, columns=8)
-    batch |= {"column": torch.arange(8)[None]}
-    return algorithm, {name: each.to("meta") for name, each in batch.items()}
-
-
-def test_a_default_appo_update_is_one_graph_and_a_few_operations(launches):
-    algorithm, batch = on_meta("appo")
+def test_a_default_appo_update_is_one_graph_and_a_few_kernels(simulated):
+    algorithm, batch = on_gpu("appo", hidden=8)
     algorithm.update(batch, 0)
-    launches.clear()
-    with Host() as host:
-        algorithm.update(batch, 0.5)
-    assert (host.operations, host.waits, len(launches), algorithm.gradient_steps) == (8, 0, 1, 32)
+    _, counted = counted_update(simulated, algorithm, batch)
+    assert (counted.kernels, counted.waits, counted.replays, algorithm.gradient_steps) == (6, 0, 1, 32)
 
 
-def test_a_block_of_sacs_gradient_steps_is_one_graph_and_a_few_operations(launches):
-    algorithm, batch = on_meta("sac", actions=BOX, batch_size=8, learning_starts=0, hidden=8)
-    for steps in (16, 32):
-        with Host(steps):
-            algorithm.update(batch, 0)
-    counts = []
-    for steps in (64, 64):  # which earn the block from before, and then two
-        launches.clear()
-        with Host(steps) as host:
-            algorithm.update(batch, 0.5)
-        counts.append((host.operations, host.waits, len(launches)))
-    assert counts == [(14, 0, 2), (17, 0, 3)]  # one launch adds the batch to the replay
-    assert algorithm.gradient_steps == 64
+def test_a_block_of_sacs_gradient_steps_is_one_graph_and_a_few_kernels(simulated):
+    settings = {"actions": BOX, "batch_size": 8, "learning_starts": 0, "hidden": 8, "replay_size": 200}
+    algorithm, batch = on_gpu("sac", replay_ratio=1 / 16, **settings)  # a batch earns one block of 2 steps
+    for _ in range(2):  # the count of steps reaches the host one update late
+        counted_update(simulated, algorithm, batch)
+    _, one_block = counted_update(simulated, algorithm, batch)
+    algorithm._owed += 2
+    _, two_blocks = counted_update(simulated, algorithm, batch)
+    counts = [(counted.kernels, counted.waits, counted.replays) for counted in (one_block, two_blocks)]
+    assert counts == [(12, 0, 2), (15, 0, 3)]  # one of the graphs adds the batch to the replay
+    assert algorithm.gradient_steps == 8
 
 
 @pytest.mark.parametrize("rnn", ["none", "lstm"])
-def test_an_inference_call_is_one_upload_one_graph_and_one_download(launches, rnn):
+def test_an_inference_call_is_one_upload_one_graph_and_one_download(simulated, rnn):
     maker = SimpleNamespace(make_policy=lambda _: make_policy(rnn=rnn), algorithm=APPO)
     fields = {"observation": ((4,), "float32"), "state": ((256,), "float32"), "final": ((), "bool")}
-    actor = TorchActor(maker, SimpleNamespace(config=Config(), extra_fields={}), 0, fields, 64, "meta")
+    actor = TorchActor(maker, SimpleNamespace(config=Config(), extra_fields={}), 0, fields, 64, "cuda")
     for rows in (20, 25):
-        launches.clear()
-        with Host() as host:
+        with simulated.counting() as counted:
             actor.inputs(rows)
             actor.act(rows, None)
-    assert (host.operations, host.waits, len(launches)) == (3, 1, 1)
+    assert (counted.kernels, counted.waits, counted.replays) == (2, 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -105,32 +82,44 @@ def test_an_inference_call_is_one_upload_one_graph_and_one_download(launches, rn
         ("iql", {"actions": BOX}),
     ],
 )
-def test_an_eager_update_from_replay_never_waits_for_the_device(algo, settings):
-    algorithm, batch = on_meta(algo, batch_size=4, learning_starts=0, hidden=4, replay_size=100, **settings)
+def test_an_eager_update_from_replay_never_waits_for_the_device(simulated, algo, settings):
+    small = {"batch_size": 4, "learning_starts": 0, "hidden": 4, "replay_size": 100, "replay_ratio": 1 / 16}
+    algorithm, batch = on_gpu(algo, cuda_graphs=False, **small | settings)
     if isinstance(algorithm, Offline):
-        batch = Replay(algorithm.policy.layout, 100, device="meta")
-    with Host(steps=2):
-        algorithm.update(batch, 0)
-    with Host(steps=2) as host:
-        statistics = algorithm.update(batch, 0)
-    assert all(each.is_meta for each in statistics.values())
-    assert (host.waits, statistics["gradient_norm"].shape) == (0, ())
+        dataset = Replay(algorithm.policy.layout, 100, device="cuda")
+        dataset.add(batch)
+        batch = dataset
+    counted_update(simulated, algorithm, batch)
+    statistics, counted = counted_update(simulated, algorithm, batch)
+    assert all(value.is_cuda for value in statistics.values())
+    assert (counted.waits, statistics["gradient_norm"].shape) == (0, ())
 
 
 @pytest.mark.parametrize(
-    ("algo", "settings"), [("pqn", {"rnn": "gru"}), ("ppo", {"kl_stop": 0.1, "curiosity": "rnd"})]
+    ("algo", "settings"),
+    [
+        ("pqn", {"rnn": "gru"}),
+        ("ppo", {"kl_stop": 0.1, "curiosity": "rnd"}),
+        ("appo", RICH | {"rnn": "none", "epochs": 2, "lr_schedule": "kl"}),
+        ("impala", RICH | {"rnn": "gru", "lr_schedule": "kl"}),
+        ("a2c", RICH | {"rnn": "lstm", "epochs": 2, "lr_schedule": "kl"}),
+    ],
 )
-def test_an_eager_on_policy_update_never_waits_for_the_device(algo, settings):
-    algorithm, batch = on_meta(algo, epochs=1, minibatches=2, **settings)
-    with Host() as host:
+def test_acting_and_an_eager_on_policy_update_never_wait_for_the_device(simulated, algo, settings):
+    algorithm, batch = on_gpu(algo, cuda_graphs=False, **{"epochs": 1, "minibatches": 2} | settings)
+    with simulated.counting() as counted:
+        action = algorithm.policy.act({name: values[0] for name, values in batch.items()}).action
         algorithm.steer({"gamma": 0.9, "clip": 0.1, "reward_clip": 1})
-        assert algorithm.update(batch, 0)["value_loss"].is_meta and not host.waits
+        statistics = algorithm.update(batch, 0)
+    assert action.is_cuda and all(value.is_cuda for value in statistics.values())
+    assert counted.waits == 0
 
 
-def test_a_replay_that_stays_on_the_host_is_sampled_there_and_learned_from_in_a_graph(launches):
+def test_a_replay_that_stays_on_the_host_is_sampled_there_and_learned_from_in_a_graph(simulated):
     settings = {"batch_size": 4, "learning_starts": 0, "replay_device": "cpu", "replay_ratio": 0.5}
-    algorithm = make_algorithm("dqn", device="meta", **settings)
+    algorithm = make_algorithm("dqn", device="cuda", hidden=8, replay_size=100, **settings)
     batch = acted_batch(make_policy(), rollout=2, columns=4, ending=0) | {"column": torch.arange(4)[None]}
-    assert algorithm.update(batch, 0)["value_loss"].is_meta
+    statistics, counted = counted_update(simulated, algorithm, batch)
+    assert statistics["value_loss"].is_cuda and algorithm.replay.device.type == "cpu"
     assert (algorithm.replay.steps, algorithm.gradient_steps) == (8, 4)
-    assert len(launches) == 2 * graphs.CHECKED_REPLAYS + 1
+    assert counted.replays == 2 * CHECKED_REPLAYS + 1

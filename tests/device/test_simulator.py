@@ -1,52 +1,106 @@
 """A simulator's rollouts stay on the device, and acting on them is one graph."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode
 
+from axiomrl.device.cuda import is_simulated
+from axiomrl.device.precision import HAS_NEW_SWITCHES
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.simulator.acting import Acting
+from axiomrl.simulator.arrays import copy_checked
 from axiomrl.simulator.calls import Calls
 from axiomrl.simulator.final_rows import with_final_rows
 from axiomrl.simulator.rollouts import Meters, Rollouts
 from tests.batches import make_policy
-from tests.device.test_dispatch import Host, launches  # noqa: F401
 from tests.running import train_serially, weights_of
 from tests.simulators import Scripted, UnlikeAgents
 
+pytestmark = pytest.mark.gpu
+SHORT = {"hidden": 8, "epochs": 1, "minibatches": 2, "total_steps": 96}
+
 
 class Unwatched(Scripted):
-    """Keeps its own operations out of the count."""
+    """Counts its own kernels and waits, so that they can be left out."""
 
     def step(self, action):
-        assert action.is_meta
-        before = self.host.operations
-        result = super().step(action)
-        self.host.operations = before
-        return result
+        assert action.is_cuda
+        with self.simulated.counting() as self.counted:
+            return super().step(action)
 
 
-@pytest.mark.parametrize(("rnn", "operations"), [("none", 16), ("gru", 19)])
-def test_a_step_is_one_graph_and_a_few_operations_and_never_waits(rnn, operations, launches):  # noqa: F811
-    """The meta device has no values, so anything that would wait for one raises."""
-    env = Unwatched(8, "meta")
+@pytest.mark.parametrize(("rnn", "kernels"), [("none", 11), ("gru", 12)])
+def test_a_step_is_one_graph_and_a_few_kernels_and_never_waits(rnn, kernels, simulated):
+    env = Unwatched(8, "cuda")
+    env.simulated = simulated
     spaces = {"observations": env.single_observation_space, "actions": env.single_action_space}
-    policy = make_policy(rnn=rnn, **spaces).to("meta")
+    policy = make_policy(rnn=rnn, **spaces).cuda()
     acting = Acting(PolicyMap.single(Layout.of(*spaces.values(), {})), [policy], 8, cuda_graphs=None)
     rollouts = Rollouts(env, AutoresetMode.SAME_STEP, acting, 16, Calls(), Meters())
     rollouts.reset(0)
     for _ in range(2):
-        launches.clear()
-        with Host() as env.host:
+        with simulated.counting() as step:
             assert rollouts.collect(should_pause=lambda: True) is None
-    assert (env.host.operations, env.host.waits, len(launches)) == (operations, 0, 1)
+    assert (step.kernels - env.counted.kernels, step.waits - env.counted.waits) == (kernels, 0)
+    assert step.replays == 1
     flags = rollouts.ended[1:]
-    assert rollouts.episodes.add(torch.zeros(16, 8, 1, device="meta"), flags, flags).returns.is_meta
     fields = rollouts.fields | {"terminated": rollouts.terminated}
-    assert with_final_rows(fields, flags, flags.long(), 4, False)["observation"].shape == (21, 8, 3)
+    with simulated.counting() as afterwards:
+        assert rollouts.episodes.add(torch.zeros(16, 8, 1, device="cuda"), flags, flags).returns.is_cuda
+        assert with_final_rows(fields, flags, flags.long(), 4, False)["observation"].shape == (21, 8, 3)
+    assert afterwards.waits == 0
 
 
+class JaxArray:
+    """As JAX does, it hands its memory to other work, on a stream of its own, as soon as it is dropped."""
+
+    def __init__(self, memory):
+        self.memory = memory
+
+    def __del__(self):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            self.memory.zero_()
+
+
+def test_a_jax_array_is_kept_until_its_copy_has_run_and_no_longer(simulated, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(Array=JaxArray))
+    monkeypatch.setattr(torch, "from_dlpack", lambda array: array.memory)
+    memories = [torch.full((4,), step, device="cuda") for step in range(1, 9)]
+    rows = torch.zeros(8, 4, device="cuda")
+    torch.cuda.synchronize()
+    with simulated.counting() as counted:
+        for row, memory in zip(rows, memories, strict=True):
+            copy_checked(row, JaxArray(memory), "the observation")
+    torch.cuda.synchronize()
+    assert counted.waits == 0 and rows[:, 0].tolist() == list(range(1, 9))
+    assert not torch.stack(memories[:4]).any()
+
+
+class SetsTf32(Scripted):
+    """As mjlab does when it is built. It notes what it finds at each step."""
+
+    found = set()
+
+    def __init__(self, num_envs, device):
+        super().__init__(num_envs, device)
+        torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.fp32_precision = "tf32"
+
+    def step(self, action):
+        self.found.add((torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32))
+        return super().step(action)
+
+
+@pytest.mark.skipif(not HAS_NEW_SWITCHES, reason="this torch has no fp32_precision")
+def test_a_run_has_its_own_precision_whatever_its_simulator_has_set():
+    train_serially(env=SetsTf32, device="cuda", precision="fp32", cuda_graphs=False, **SHORT)
+    assert SetsTf32.found == {(False, False)}
+
+
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     "settings",
     [
@@ -55,18 +109,12 @@ def test_a_step_is_one_graph_and_a_few_operations_and_never_waits(rnn, operation
         {"env": UnlikeAgents, "algo": "mappo"},
     ],
 )
-def test_a_run_on_a_simulator_learns_the_same_as_graphs_and_eagerly(settings, device, caplog):
-    settings = settings | {
-        "device": device,
-        "precision": "fp32",
-        "hidden": 8,
-        "minibatches": 2,
-        "total_steps": 96,
-    }
-    train_serially(**settings, run_dir="graphed")
-    assert "without CUDA graphs" not in caplog.text and weights_of("graphed").isfinite().all()
+def test_a_run_on_a_simulator_learns_the_same_as_graphs_and_eagerly(settings):
+    settings = settings | SHORT | {"device": "cuda", "precision": "fp32"}
+    train_serially(**settings, cuda_graphs=True, run_dir="graphed")
+    assert weights_of("graphed").isfinite().all()
     if (
-        device == "cpu" and "algo" not in settings
+        is_simulated() and "algo" not in settings
     ):  # a GPU's graphs, and replay's blocks, draw in another order
         train_serially(**settings, cuda_graphs=False, run_dir="eager")
         torch.testing.assert_close(weights_of("graphed"), weights_of("eager"), atol=1e-4, rtol=1e-4)

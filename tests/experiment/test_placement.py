@@ -3,7 +3,6 @@
 import os
 from contextlib import ExitStack
 from dataclasses import replace
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -86,10 +85,34 @@ def test_a_gpu_gets_tf32_and_graphs_are_left_to_the_run(on_a_server, settings, e
     assert (config.precision, config.cuda_graphs) == (expected, None)
 
 
-@pytest.mark.parametrize(("gigabytes", "expected"), [(8, "learner"), (20, "cpu")])
-def test_a_replay_lies_on_the_gpu_where_it_fits(monkeypatch, gigabytes, expected):
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=24e9))
-    assert placement.replay_device(Config(device="cuda"), gigabytes * 10**9) == expected
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("settings", "taken_of_first", "expected"),
+    [
+        ({}, 0, "learner"),
+        ({}, 50, "cpu"),
+        ({"device": "cuda:1"}, 50, "learner"),
+        ({"population": 2}, 50, "learner"),  # each GPU holds half
+        ({"population": 2}, 80, "cpu"),
+        ({"population": 2, "simulator": True}, 50, "cpu"),
+    ],
+)
+def test_a_replay_lies_on_the_gpu_where_it_fits_the_free_memory(
+    simulated, settings, taken_of_first, expected
+):
+    simulated.set_capacity(simulated.used_bytes + 100 * 10**6)
+    taken = torch.empty(taken_of_first * 10**6, dtype=torch.uint8, device="cuda:0")
+    assert placement.replay_device(Config(**{"device": "cuda"} | settings), 40 * 10**6) == expected
+    del taken
+
+
+def test_workers_act_on_their_cpus_unless_a_gpu_is_named_for_them(on_a_server):
+    def acting_devices(**settings):
+        return on_a_server(env="CartPole-v1", **settings)[0].acting_devices
+
+    assert acting_devices(inference="local") == ("cpu",)
+    assert acting_devices(inference="local", inference_devices="cuda:1") == ("cuda:1",)
+    assert acting_devices() == acting_devices(serial=True) == ("cuda",)
 
 
 def test_each_inference_device_gets_a_process(on_a_server):

@@ -61,16 +61,10 @@ def test_faults_that_are_far_apart_end_a_run_that_gets_no_further(monkeypatch):
     assert verdicts == [False, True]
 
 
-def test_a_run_learns_with_graphs_in_inference_and_in_the_learner(launch):
-    run = launch(*QUIZ, "--encoder", "tests.torch_parts:Graphable")
-    assert run.wait() == 0 and "without CUDA graphs" not in run.output, run.output
-    assert sorted(file.name[-7:] for file in Path().glob("captured by *")) == ["inferen", "learner"]
-    assert metrics_of(run.dir)[-1]["episode_return"] > 0.8
-
-
+@pytest.mark.gpu
 @pytest.mark.thorough
 def test_a_crash_in_a_capture_is_told_in_one_line_and_the_run_goes_on_eagerly(launch):
-    run = launch(*QUIZ, "--encoder", "tests.torch_parts:CrashesInCapture")
+    run = launch(*QUIZ, "--device", "cuda", "--encoder", "tests.torch_parts:CrashesInCapture")
     assert run.wait() == 0 and run.output.count("without CUDA graphs") == 1, run.output
     assert (run.summary["restarts"], run.processes()) == (0, [])
     assert metrics_of(run.dir)[-1]["episode_return"] > 0.8

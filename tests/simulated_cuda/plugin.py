@@ -50,6 +50,10 @@ class Client:
         self._config = config
         self._process = None
 
+    def pytest_collection_modifyitems(self, items):
+        """Puts these tests first and together, so that few of xdist's workers start a second process."""
+        items.sort(key=lambda item: not item.get_closest_marker("gpu"))
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item, nextitem):
         if not item.get_closest_marker("gpu"):

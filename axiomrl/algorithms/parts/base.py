@@ -165,6 +165,7 @@ class Algorithm(ABC):
 
     def retuned(self, **settings: Any) -> Self:
         """One that trains the same policy with other settings, and has yet to be given a state."""
+        self._forget_recordings()  # now, since this one is in cycles that the collector may take long to find
         return type(self)(self.policy, self._given.replace(**settings))
 
     def state_dict(self) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class Optimizer:
             weights, slopes, means, squares, counts = (list(compress(each, self._of_adam)) for each in lists)
             adam(
                 weights, slopes, means, squares, [], counts,
-                fused=True, lr=self.lr if norm.is_meta else self.lr_tensor,  # meta has no such kernel
+                fused=True, lr=self.lr_tensor,
                 beta1=self._momentum, beta2=0.999, eps=1e-5, weight_decay=0, amsgrad=False,
                 maximize=False, grad_scale=excess, found_inf=is_skipped.float(),
             )  # fmt: skip
