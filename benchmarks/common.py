@@ -64,7 +64,11 @@ def hardware() -> str:
 
 
 def provenance() -> dict[str, str]:
-    """What every result is kept with."""
+    """What every result is kept with. None may be kept from the tests' simulated CUDA device."""
+    from axiomrl.device.cuda import is_simulated  # here, since it loads torch
+
+    if is_simulated():
+        sys.exit("error: the CUDA device is simulated, so these timings mean nothing and are not recorded")
     head = subprocess.run(
         ["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, capture_output=True, text=True, check=False
     )

@@ -1,4 +1,4 @@
-"""Really tries an algorithm with a feature of docs/features.md: python -m tests.crossing ALGO FEATURE."""
+"""Tries an algorithm with a feature of docs/features.md: python -m tests.crossing ALGO FEATURE DEVICE."""
 
 import io
 import json
@@ -67,9 +67,11 @@ def settings_for(algo, feature):
     return settings | {"serial": True} | (IN_PROCESSES if given.keys() & {"ray", "learners"} else {}) | given
 
 
-def attempt(algo, feature):
+def attempt(algo, feature, device="cpu"):
     """Raises SettingsError if the pair is refused, and anything else if it does not work."""
-    settings = settings_for(algo, feature)
+    settings = settings_for(algo, feature) | {"device": device}
+    if device != "cpu" and "learners" not in settings:  # so that a capture that fails is an error
+        settings["cuda_graphs"] = True
     run = axiomrl.train(**settings, run_dir="run")
     assert (run.status, run.restarts) == ("finished", 0) and run.steps >= 200 and run.gradient_steps > 0
     assert len(latest_checkpoint("run")["algorithms"]) == 1 + (feature in TWO_POLICIES)

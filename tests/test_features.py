@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import axiomrl
 from axiomrl.cli.flags import parse_flags
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
+from benchmarks.common import python_path
 from tests.crossing import attempt, settings_for
 from tests.running import ROOT, isolated
 
@@ -32,6 +34,14 @@ def cells(answer):
     ]
 
 
+def train_pair(algo, feature, device):
+    if feature == "--ray local":
+        command = isolated(sys.executable, "-m", "tests.crossing", algo, feature, device)
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": python_path()}, check=True)
+    else:
+        attempt(algo, feature, device)
+
+
 @pytest.fixture(autouse=True)
 def own_datasets(monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("datasets").absolute()))
@@ -47,11 +57,16 @@ def test_every_algorithm_has_an_answer_for_every_feature():
     [pytest.param(*cell, marks=[pytest.mark.thorough] * (cell[1] in SLOW)) for cell in cells("yes")],
 )
 def test_a_pair_marked_yes_trains(algo, feature):
-    if feature == "--ray local":
-        command = isolated(sys.executable, "-m", "tests.crossing", algo, feature)
-        subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
-    else:
-        attempt(algo, feature)
+    train_pair(algo, feature, "cpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.thorough
+@pytest.mark.parametrize(("algo", "feature"), [cell for cell in cells("yes") if cell[1] != "--deterministic"])
+def test_a_pair_marked_yes_trains_on_a_gpu(algo, feature):
+    if feature == "--learners 2" and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    train_pair(algo, feature, "cuda")
 
 
 @pytest.mark.parametrize(("algo", "feature"), cells("no"))

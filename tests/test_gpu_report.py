@@ -1,6 +1,7 @@
 """`make gpu` can fail, keeps its deadline, and claims no more than it measured."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -11,11 +12,12 @@ import psutil
 import pytest
 
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
+from benchmarks import common
 from benchmarks.gpu.checks import ALGORITHMS, FEATURES, run_check
-from benchmarks.gpu.inventory import Inventory
+from benchmarks.gpu.inventory import Inventory, take_inventory
 from benchmarks.gpu.jobs import Job, Result, Scheduler
 from benchmarks.gpu.machine import Machine
-from benchmarks.gpu.plan import plan
+from benchmarks.gpu.plan import checks_at_once, plan
 from benchmarks.gpu.report import Report
 from benchmarks.gpu.timing import Timer
 from benchmarks.gpu.workloads import WORKLOADS
@@ -113,6 +115,40 @@ def test_a_rehearsal_compares_no_arms_and_judges_no_target():
     _, arms, peers = rows(report.file, "sac")
     assert (arms[2], peers[-1]) == ("not compared", "not judged")
     assert "Nothing ran on a GPU" in report.file.read_text()
+
+
+@pytest.mark.parametrize(("free_gib", "jobs"), [(80, 8), (10, 2), (1, 1)])
+def test_no_more_checks_run_at_once_than_the_gpu_has_free_memory_for(free_gib, jobs):
+    own = replace(IMAGINED_GPU.own, free_gpu_bytes=free_gib * 2**30)
+    assert checks_at_once(replace(IMAGINED_GPU, own=own)) == jobs
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("simulated")
+def test_the_simulated_device_is_named_as_such_and_none_of_its_times_is_reported_or_recorded(monkeypatch):
+    machine = Machine("cuda", 16, take_inventory(), {})
+    report = report_of(machine, {"gru": Result("passed", episode_return=1, seconds=7)})
+    text = report.file.read_text()
+    assert "Nothing ran on a GPU" in text and rows(report.file, "gru") == [["0.9", "passed: 1.00"]]
+    assert not re.search(r"\d s\b|steps a second", text)
+    assert not [name for name in report.results if name.startswith("time ")]
+    monkeypatch.setattr(common, "RESULTS", Path("results"))
+    with pytest.raises(SystemExit, match="simulated"):
+        common.record("speed", {"steps_per_second": 1})
+    assert not Path("results").exists()
+
+
+@pytest.mark.gpu
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "name", [*(f"{algo} {arm}" for algo in ALGORITHMS for arm in ("graphed", "eager")), *FEATURES]
+)
+def test_each_check_passes_on_the_device(name):
+    checks = plan(Timer(Machine("cuda", 2, take_inventory(), {}), 1, 1), seconds=10_000)[0].jobs
+    (result,) = results_of(next(job for job in checks if job.name == name), seconds=10_000).values()
+    if result.note == "needs two GPUs":
+        pytest.skip(result.note)
+    assert result.status == "passed", f"{result}\n{result.log_tail}"
 
 
 def test_a_failure_of_ours_counts_and_its_log_is_in_the_report():

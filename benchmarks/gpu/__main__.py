@@ -30,13 +30,14 @@ def parse_options() -> argparse.Namespace:
     add("--shrink", type=int, default=1, metavar="N", help="divide the workloads' envs by this")
     add("--output", type=Path, default=ROOT / "runs/gpu/report.md", help="the report; logs go beside it")
     add("--peers", type=Path, default=VENVS, metavar="FOLDER", help="where the peers' venvs are")
-    add("--minutes", type=float, help="the deadline: by default 9.5, or 45 on the CPU")
+    add("--minutes", type=float, help="the deadline: by default 9.5, or 45 with no real GPU")
     add("--timed-seconds", type=float, default=4, help="how long each timing lasts after its warm-up")
     add("--only", type=_pattern, default="", metavar="REGEX", help="run only the jobs whose names match")
     options = parser.parse_args()
-    if options.minutes is None:
-        options.minutes = MINUTES[options.device]
-    if not all(value > 0 for value in (options.shrink, options.minutes, options.timed_seconds)):
+    if any(
+        value is not None and not value > 0
+        for value in (options.shrink, options.minutes, options.timed_seconds)
+    ):
         parser.error("--shrink, --minutes and --timed-seconds must be above 0")
     if options.output.is_dir():
         parser.error(f"--output names the report's file, but {options.output} is a folder")
@@ -56,7 +57,7 @@ def main() -> int:
         )
     machine = Machine(options.device, linux.granted_cpus(), own, find_peers(options.peers.absolute(), own))
     timer = Timer(machine, options.shrink, options.timed_seconds)
-    parts = plan(timer, 60 * options.minutes)
+    parts = plan(timer, 60 * (options.minutes or MINUTES["cpu" if own.is_simulated else options.device]))
     names = [job.name for part in parts for job in part.jobs]
     if not (chosen := set(filter(options.only.search, names))):
         return _refuse(f"--only matches no job. They are: {', '.join(names)}.")

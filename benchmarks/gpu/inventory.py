@@ -24,6 +24,8 @@ class Inventory:
     gpus: list[str] = field(default_factory=list)
     modules: dict[str, str] = field(default_factory=dict)  # to the file that each is imported from
     versions: dict[str, str] = field(default_factory=dict)  # of the peers
+    free_gpu_bytes: int = 0  # of the fuller of the first two GPUs, which are all that the checks use
+    is_simulated: bool = False  # whether the GPUs are the tests' simulated ones
 
     def lacks(self, modules: tuple[str, ...]) -> str:
         """Names those of the modules that are not installed."""
@@ -48,6 +50,8 @@ def take_inventory() -> Inventory:
         [f"{gpu.name} ({gpu.total_memory / 2**30:.0f} GiB)" for gpu in gpus],
         {name: spec.origin for name, spec in specs.items() if spec and spec.origin},
         versions,
+        min((torch.cuda.mem_get_info(index)[0] for index in range(len(gpus))[:2]), default=0),
+        is_simulated=bool(gpus) and not (torch.version.cuda or torch.version.hip),
     )
 
 

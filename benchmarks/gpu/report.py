@@ -21,6 +21,9 @@ REHEARSAL = (
     "**This is a rehearsal on the CPU. Nothing ran on a GPU.** A CPU has no CUDA graphs, so the graphed arm "
     "ran eagerly too: the two arms are not compared, and no target is judged."
 )
+SIMULATED = (
+    "**These checks ran on the tests' simulated CUDA device. Nothing ran on a GPU, and nothing was timed.**"
+)
 PEER_JOBS = {timing_name(name, peer) for name, work in WORKLOADS.items() for peer in work.peers}
 
 
@@ -64,19 +67,16 @@ class Report:
 
     def markdown(self) -> str:
         """Returns the report's text."""
-        title = f"# CPU rehearsal\n\n{REHEARSAL}" if self._machine.is_rehearsal else "# GPU report"
+        duration = f", in {monotonic() - self.began:.0f} s" if self._has_timings else ""
         sections = [
-            title,
-            f"Jobs: {self.counts}, in {monotonic() - self.began:.0f} s.",
+            self._title(),
+            f"Jobs: {self.counts}{duration}.",
             self._setting(),
             "## Algorithms\n\nGreedy returns after equal steps, from the checkpoint, with any GPU hidden.",
             self._algorithms(),
             "## Features",
             self._features(),
-            "## Graphed against eager\n\nBoth arms train for the same time, so the faster has more steps.",
-            self._arms(),
-            "## Beside the peers\n\nAgent steps a second. AxiomRL's are those of its graphed arm.",
-            self._peers(),
+            *self._timings(),
             *(
                 f"## Failed: {name}\n\n{each.note}\n\n```text\n{each.log_tail}\n```"
                 for name, each in self.results.items()
@@ -90,19 +90,46 @@ class Report:
         return self.timer.machine
 
     @property
+    def _has_timings(self) -> bool:
+        return not self._machine.own.is_simulated
+
+    def _title(self) -> str:
+        if self._machine.own.is_simulated:
+            return f"# Checks on a simulated device\n\n{SIMULATED}"
+        return f"# CPU rehearsal\n\n{REHEARSAL}" if self._machine.is_rehearsal else "# GPU report"
+
+    def _timings(self) -> list[str]:
+        if not self._has_timings:
+            return []
+        return [
+            "## Graphed against eager\n\nBoth arms train for the same time, so the faster has more steps.",
+            self._arms(),
+            "## Beside the peers\n\nAgent steps a second. AxiomRL's are those of its graphed arm.",
+            self._peers(),
+        ]
+
+    def _checked(self, name: str) -> str:
+        result = self.results[name]
+        if result.status != "passed":
+            return _status(result)
+        duration = f" ({result.seconds:.0f} s)" if self._has_timings else ""
+        return f"passed: {result.episode_return:.2f}{duration}"
+
+    @property
     def _arm_titles(self) -> tuple[str, str]:
         return ("graphed arm (ran eagerly)", "eager") if self._machine.is_rehearsal else ARMS
 
     def _setting(self) -> str:
         own, shrink = self._machine.own, self.timer.shrink
         size = "full size" if shrink == 1 else f"envs divided by {shrink}"
+        timings = f"{size}; one run of each, alone, for {self.timer.seconds:g} s after its warm-up"
         rows = [
             ["commit", self._commit],
             ["began", self._date],
             ["CPU", hardware()],
             ["GPU", ", ".join(own.gpus) or "none used"],
             ["software", f"Python {own.python}, torch {own.torch}, CUDA {own.cuda or 'none'}"],
-            ["timings", f"{size}; one run of each, alone, for {self.timer.seconds:g} s after its warm-up"],
+            ["timings", timings if self._has_timings else "none"],
         ]
         for name, peer in PEERS.items():
             place = self._machine.peers.get(name)
@@ -112,13 +139,13 @@ class Report:
 
     def _algorithms(self) -> str:
         rows = [
-            [algo, f"{check.least:g}", *(_checked(self.results[check_name(algo, arm)]) for arm in ARMS)]
+            [algo, f"{check.least:g}", *(self._checked(check_name(algo, arm)) for arm in ARMS)]
             for algo, check in ALGORITHMS.items()
         ]
         return table(["algorithm", "return needed", *self._arm_titles], rows)
 
     def _features(self) -> str:
-        rows = [[name, f"{check.least:g}", _checked(self.results[name])] for name, check in FEATURES.items()]
+        rows = [[name, f"{check.least:g}", self._checked(name)] for name, check in FEATURES.items()]
         rows.append([f"`{marked_tests.NAME}`", "", _status(self.results[marked_tests.NAME])])
         return table(["check", "return needed", "result"], rows)
 
@@ -161,12 +188,6 @@ class Report:
 def _status(result: Result) -> str:
     text = " ".join(str(result).replace("|", "/").split())[:200]
     return f"**{text}**" if result.status == "failed" else text
-
-
-def _checked(result: Result) -> str:
-    if result.status != "passed":
-        return _status(result)
-    return f"passed: {result.episode_return:.2f} ({result.seconds:.0f} s)"
 
 
 def _rate(result: Result) -> str:

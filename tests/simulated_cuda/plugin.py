@@ -89,7 +89,8 @@ class Client:
         return [pytest.TestReport(item.nodeid, item.location, {"gpu": 1}, "failed", problem, "call")]
 
     def _start(self, session):
-        variables = build.environment()
+        variables = os.environ | build.environment()
+        variables.pop("CUDA_VISIBLE_DEVICES", None)  # which is about real GPUs
         folder = self._config._tmp_path_factory.mktemp("simulated-cuda")
         self._output = folder / "output.txt"
         self._connection, theirs = Pipe()
@@ -102,7 +103,7 @@ class Client:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "pytest", *options, *files],
                 cwd=self._config.rootpath,
-                env=os.environ | variables,
+                env=variables,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
