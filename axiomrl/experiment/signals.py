@@ -7,8 +7,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from axiomrl.runtime.processes.handlers import STOP_SIGNALS, handling, silence
+from axiomrl.runtime.processes.handlers import handling, silence
 from axiomrl.runtime.serial import StuckError
+from axiomrl.shared.stop_signals import STOP_SIGNALS, keeping_stop_handlers, reclaim_stop_signals
 
 CALLBACK_SECONDS, SERIAL_SECONDS = 3, 5  # after a stop signal: that one callback, or a serial run, may take
 
@@ -50,6 +51,7 @@ class Interruption:
         with ExitStack() as handlers:
             if threading.current_thread() is threading.main_thread():
                 handlers.enter_context(handling(STOP_SIGNALS, note))
+                handlers.enter_context(keeping_stop_handlers())
             yield
 
     @contextmanager
@@ -60,6 +62,7 @@ class Interruption:
             yield
         finally:
             self._callback_since = None
+            reclaim_stop_signals()  # it may have made an env
 
 
 def _silence_blocked_output() -> None:

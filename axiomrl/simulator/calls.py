@@ -7,6 +7,7 @@ from dataclasses import replace
 from axiomrl.envs.batch import ALL_ENVS, NO_ENV, STARTING
 from axiomrl.errors import EnvError
 from axiomrl.shared.messages import PIPELINE_REBUILT, Fault, FaultError
+from axiomrl.shared.stop_signals import reclaim_stop_signals
 from axiomrl.simulator.torch_state import simulators_torch_state
 
 
@@ -33,6 +34,7 @@ class Calls:
             when = f"at its step {self.steps}" if self.steps else "as it started"
             raise self.failure(Fault.of(f"{self.name} raised {when}", error)) from error
         finally:
+            reclaim_stop_signals()
             self._running[0] = NO_ENV
 
     @staticmethod

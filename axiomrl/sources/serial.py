@@ -11,6 +11,7 @@ from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.sampling.torch_actor import PolicyMaker, actor_maker
 from axiomrl.sampling.worker import RolloutWorker
 from axiomrl.shared.messages import Fault, Request
+from axiomrl.shared.stop_signals import reclaim_stop_signals
 from axiomrl.sources.base import POLL_SECONDS, Batch
 from axiomrl.sources.slots import SlotSource
 
@@ -30,6 +31,7 @@ class SerialSource(SlotSource):
         torch.set_num_threads(1)
         try:
             while not next(self._turns):
+                reclaim_stop_signals()
                 if self._has_faulted or monotonic() > deadline:
                     return None
         finally:

@@ -36,6 +36,7 @@ from axiomrl.models.action_values import QPolicy
 from axiomrl.models.fitting import differences
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.pipeline import Blueprint
+from axiomrl.shared.stop_signals import keeping_stop_handlers
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.datasets import read_dataset
 from axiomrl.storage.folder import RunFolder
@@ -66,6 +67,7 @@ class Setup:
         return self.planned
 
 
+@keeping_stop_handlers()
 def set_up(given: Config, cleanup: ExitStack) -> Setup:
     """The folder stays locked until `cleanup` closes. A resumed run writes nothing until it has learned."""
     for module in being_imported:

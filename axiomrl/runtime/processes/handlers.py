@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-_HANGUP = () if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else (signal.SIGHUP,)  # not under nohup
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGXCPU, *_HANGUP)
+from axiomrl.shared.stop_signals import STOP_SIGNALS, set_handler
 
 _replaced: dict[int, Any] = {}  # the handlers that were there before ours
 
@@ -16,14 +15,14 @@ _replaced: dict[int, Any] = {}  # the handlers that were there before ours
 @contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
     """Has that handler take those signals for the length of a block."""
-    previous = {number: signal.signal(number, handler) for number in numbers}
+    previous = {number: set_handler(number, handler) for number in numbers}
     outermost = previous.keys() - _replaced.keys()
     _replaced.update({number: previous[number] for number in outermost})
     try:
         yield
     finally:
         for number, earlier in previous.items():
-            signal.signal(number, earlier)
+            set_handler(number, earlier)
         for number in outermost:
             _replaced.pop(number, None)
 
@@ -53,7 +52,7 @@ def _release() -> None:
 
 def _put_back() -> None:
     for number, handler in _replaced.items():
-        signal.signal(number, handler)
+        set_handler(number, handler)
     _release()
     _replaced.clear()
 

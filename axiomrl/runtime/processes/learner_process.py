@@ -15,8 +15,10 @@ from axiomrl.runtime.learners import build_learner
 from axiomrl.runtime.processes.channels import Channels
 from axiomrl.runtime.processes.child import as_child
 from axiomrl.runtime.processes.events import Emitter
+from axiomrl.runtime.processes.handlers import leaving_stops_to_the_runner
 from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.messages import FaultError
+from axiomrl.shared.stop_signals import keeping_stop_handlers, reclaim_stop_signals
 from axiomrl.shared.telemetry import READY
 from axiomrl.simulator.torch_state import adopt_torch_state
 from axiomrl.sources.base import POLL_SECONDS, BatchSource
@@ -43,7 +45,8 @@ def run_learner(
     """
     linux.die_with_parent(runner)
     config, name = pipeline.config, f"learner {rank}" if rank else "the learner"
-    with as_child(name, channels.notices):
+    # The handlers are set afresh, since the env's import or a simulator's start may have replaced them.
+    with as_child(name, channels.notices), leaving_stops_to_the_runner(), keeping_stop_handlers():
         if config.simulator:  # as a worker, it leads a group: what the simulator starts then ends with it
             os.setpgid(0, 0)
             pipeline.telemetry.claim("workers", rank)
@@ -74,6 +77,7 @@ def _lead(pipeline: Pipeline, channels: Channels, job: TrainingJob, emitter: Emi
     telemetry = pipeline.telemetry
     source = _source(pipeline, channels)
     learner = build_learner(pipeline, job, source, emitter.send, telemetry.stopping, 0, simulator)
+    reclaim_stop_signals()  # the user's network or loss may lie in a file that imports the env
     collectives.wait_for_all()
     if pipeline.config.dataset:  # so nothing else has to start
         telemetry["workers"][:, READY] = True
@@ -93,6 +97,7 @@ def _follow(pipeline: Pipeline, job: TrainingJob, rank: int) -> None:
     collectives.wait_for_all()  # until the first has set any damaged checkpoint aside
     source = FollowingSource(pipeline, rank=rank) if pipeline.has_workers else None
     learner = build_learner(pipeline, job, source, id, bool, rank)
+    reclaim_stop_signals()
     while True:
         learner.step()
 
