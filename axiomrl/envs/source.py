@@ -50,6 +50,7 @@ class EnvSource:
     is_simulator: bool = False
     starts_threads: bool = False
     has_goals: bool = False
+    critic_groups: tuple[str, ...] = ()
     pace: Pace | None = None  # if it was timed
     teamwork: Teamwork = ALONE
 

@@ -39,6 +39,7 @@ class Traits(NamedTuple):
     steps_tensors: bool = False
     starts_threads: bool = False  # as it is imported, which a fork would leave behind
     has_goals: bool = False  # whether it has compute_reward
+    critic_groups: tuple[str, ...] = ()  # the keys of a simulator's observation that no actor may see
 
 
 def start_simulator(maker: EnvMaker, config: Config, count: int, device: str) -> tuple[Traits, Any]:
@@ -99,7 +100,22 @@ def traits_of(env: Any, maker: EnvMaker, config: Config) -> Traits:
     """Resets the env."""
     traits = _own_traits(env, maker, config)
     has_goals = any("compute_reward" in dir(each) for each in layers_of(env))
-    return traits._replace(policy_map=traits.policy_map.stacked(config.history), has_goals=has_goals)
+    return traits._replace(
+        policy_map=traits.policy_map.stacked(config.history),
+        has_goals=has_goals,
+        critic_groups=_critic_groups(env, traits.policy_map) if traits.steps_tensors else (),
+    )
+
+
+def _critic_groups(env: Any, policy_map: PolicyMap) -> tuple[str, ...]:
+    """Those that the env declares. Otherwise `critic`, if it stands beside a `policy` or an `actor` group."""
+    groups = set.intersection(
+        *({part.path[0] for part in layout.own_parts if part.path} for layout in policy_map.layouts)
+    )
+    declared = getattr(getattr(env, "unwrapped", env), "critic_groups", None)
+    usual = ["critic"] if groups & {"policy", "actor"} else []
+    # A wrapper may have dropped some.
+    return tuple(group for group in (usual if declared is None else declared) if group in groups)
 
 
 def _own_traits(env: Any, maker: EnvMaker, config: Config) -> Traits:

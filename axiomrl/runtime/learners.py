@@ -49,7 +49,7 @@ def build_learner(
     if config.simulator:
         seed_globals(pipeline.seed(Stream.GLOBALS, rank))
         policies = [each.policy for each in trainer.algorithms]
-        source = stepped = SimulatorSource(pipeline, simulator, policies, job.algorithm, rank)
+        source = stepped = SimulatorSource(pipeline, simulator, policies, job.algorithm, rank, counters.steps)
         if evaluates_in_learner(config) and not rank:
             hooks = hooks._replace(evaluate=InPlaceEvaluation(stepped, job, hooks, counters.steps))
     if config.device != "cpu":  # again, since building a simulator or a user's network may have changed it

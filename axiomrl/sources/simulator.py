@@ -23,6 +23,7 @@ from axiomrl.simulator.episodes import Totals, summarize, tallies_of
 from axiomrl.simulator.playing import ROLLOUT, play_episodes
 from axiomrl.simulator.rollouts import Meters, Rollouts
 from axiomrl.simulator.stagger import Stagger
+from axiomrl.simulator.step_counter import StepCounter
 from axiomrl.simulator.trajectories import Trajectories
 from axiomrl.sources.base import POLL_SECONDS, Batch
 
@@ -30,11 +31,11 @@ from axiomrl.sources.base import POLL_SECONDS, Batch
 class SimulatorSource:
     """Builds its simulator, unless it is given the `env`. `rank` is this learner's among several.
 
-    What goes wrong in the simulator is raised as a FaultError.
+    `steps` are those that the run has already. What goes wrong in the simulator is raised as a FaultError.
     """
 
     def __init__(
-        self, pipeline: Pipeline, env: Any, policies: Sequence[Policy], algorithm: Any, rank: int = 0
+        self, pipeline: Pipeline, env: Any, policies: Sequence[Policy], algorithm: Any, rank: int, steps: int
     ) -> None:
         config, source, telemetry = pipeline.config, pipeline.source, pipeline.telemetry
         self._pipeline, self._rank = pipeline, rank
@@ -53,6 +54,7 @@ class SimulatorSource:
         self._trajectories = Trajectories(
             self._rollouts, pipeline.plan.batch_columns // config.learners, config.team_reward
         )
+        self._step_counter = StepCounter(self._env, steps // (config.num_envs * source.columns_per_env))
         self._stagger, self._orders = Stagger(self._env), OrderReader(pipeline.orders)
         if pipeline.orders and config.serial:
             pipeline.orders.attend = self._take_orders
@@ -100,6 +102,7 @@ class SimulatorSource:
         config, source = self._pipeline.config, self._pipeline.source
         policy_map = replace(source.policy_map, members=1)
         acting = Acting(policy_map, policies, self._envs * source.columns_per_env, greedy=True)
+        self._step_counter.hold()
         self._needs_reset, roles = True, list(policy_map.agents.values()) or [0]
         rollouts = self._rollouts_of(acting, ROLLOUT)
         return play_episodes(rollouts, roles, config.eval_episodes, config.seed % 2**30, should_stop)
@@ -130,6 +133,7 @@ class SimulatorSource:
             self._began.fill_(self._rollout_began)
             self._needs_reset = False
             self._rollouts.reset(self._next_seed())
+            self._step_counter.restore()
             if self._pipeline.config.stagger:
                 self._stagger.note_reset()
         with self._calls.calling():

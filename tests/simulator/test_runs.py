@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from gymnasium import spaces
 
 import axiomrl
 from axiomrl.config.settings import Config
@@ -240,3 +241,35 @@ def test_a_simulator_keeps_its_own_torch_switches_and_an_odd_info_does_no_harm()
 def test_many_agents_obey_masks_in_the_info(agent_first):
     run = train_serially(env=simulators.MaskedAgents, env_kwargs={"agent_first": agent_first})
     assert 0 < run.episode_return <= 5
+
+
+@pytest.mark.parametrize(
+    ("groups", "hidden"),
+    [(("actor", "critic"), ["critic"]), (("policy", "critic"), ["critic"]), (("arm", "critic"), [])],
+)
+def test_a_critic_group_is_hidden_beside_an_actor_or_a_policy_group(groups, hidden):
+    class Renamed(simulators.NoFinal):
+        single_observation_space = spaces.Dict({groups[0]: simulators.box(4), groups[1]: simulators.box(6)})
+
+        def _observe(self):
+            return dict(zip(groups, super()._observe().values(), strict=True))
+
+    train_serially(env=Renamed, total_steps=1)
+    assert stored("critic_keys") == hidden
+
+
+def test_a_curriculums_step_counter_survives_a_resume_and_leaves_evaluations_out():
+    counts = []
+
+    class Counting(simulators.NoFinal):
+        common_step_counter, horizon = 0, 3
+
+        def step(self, action):
+            self.common_step_counter += 1
+            counts.append(self.common_step_counter)
+            return super().step(action)
+
+    train_serially(env=Counting, total_steps=4 * 8)
+    train_serially(env=Counting, total_steps=4 * 24, eval_every=4 * 16, eval_episodes=4)
+    trained, evaluated = list(range(1, 25)), list(range(17, 33))  # an evaluation takes 8 steps
+    assert counts == trained[:16] + evaluated[:8] + trained[16:] + evaluated[8:]

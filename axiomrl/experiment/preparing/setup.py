@@ -11,7 +11,6 @@ from axiomrl.config.extras import load_feature
 from axiomrl.config.imports import being_imported, import_object
 from axiomrl.config.settings import Config, flag
 from axiomrl.config.steerable import scheduled_values, steerable
-from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import Callback, Triggers, as_callback
@@ -123,7 +122,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         raise
     if source.is_simulator:
         check_settings(config := config.replace(simulator=True), algorithm)
-        config = config if whole else _with_critic_group(config, asked, algorithm, source.policy_map)
+        config = config if whole else _with_critic_groups(config, asked, algorithm, source.critic_groups)
     if config.hindsight and not source.has_goals:
         raise SettingsError(f"--hindsight needs an env with compute_reward, which {config.env} does not have")
     check_combination(config, algorithm, source.policy_map)
@@ -186,22 +185,18 @@ def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: C
     return config
 
 
-def _with_critic_group(
-    config: Config, asked: Config, algorithm: type[Algorithm], policy_map: PolicyMap
+def _with_critic_groups(
+    config: Config, asked: Config, algorithm: type[Algorithm], groups: tuple[str, ...]
 ) -> Config:
-    """Isaac Lab's convention: beside a `policy` group, a `critic` one holds what the actor must not see."""
-    groups = [{part.path[:1] for part in layout.own_parts} for layout in policy_map.layouts]
-    if (
-        config.critic_keys
-        or "critic_keys" in asked.model_fields_set
-        or not all({("policy",), ("critic",)} <= each for each in groups)
-    ):
+    """Hides a simulator's privileged groups from the actor, unless --critic-keys says what to hide."""
+    if not groups or config.critic_keys or "critic_keys" in asked.model_fields_set:
         return config
+    named = f"{', '.join(groups)} group{'s' * (len(groups) > 1)}"
     if config.critic == "shared" or issubclass(algorithm.network, QPolicy):
-        log.warning("This run has no critic of its own, so its policy sees the critic group too.")
+        log.warning("This run has no critic of its own, so its policy sees the %s too.", named)
         return config
-    log.info("Only the critic sees the observation's critic group.")
-    return config.replace(critic_keys="critic")
+    log.info("Only the critic sees the observation's %s.", named)
+    return config.replace(critic_keys=groups)
 
 
 def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
