@@ -29,6 +29,7 @@ USES = {
     "box2d": [f"{TRAIN} --env LunarLander-v3", EVALUATE],
     "envpool": [f"{TRAIN} --env envpool:HalfCheetah-v4", EVALUATE],
     "minigrid": [f"{TRAIN} --env MiniGrid-DoorKey-6x6-v0", EVALUATE],
+    "mjlab": [f"{TRAIN} --env mjlab:Mjlab-Cartpole-Balance", EVALUATE],
     "mujoco": [f"{TRAIN} --env Hopper-v5", EVALUATE],
     "pettingzoo": [
         f"{TRAIN} --env pettingzoo.classic.tictactoe_v3:env --self-play",

@@ -34,6 +34,7 @@ OTHERS_FLAGS |= {"--exclude", "--nodes", "--ntasks-per-node", "--block", "--cons
 OTHERS_FLAGS |= {"--only", "--timed-seconds", "--peers", "--minutes", "--shrink", "--probe-size"}
 OTHERS_FLAGS |= {flag(name) for algo in BUILT_IN_ALGORITHMS for name in own_fields(algo)}
 OTHERS_FLAGS |= {"--no-noisy", "--no-double", "--no-dueling"}
+ELSEWHERE = r"cuda:|:6379|mjlab:|isaaclab:|mani_skill:"
 SHORT = "--total-steps 12_000"
 MAZE = """
 import gymnasium as gym
@@ -101,7 +102,7 @@ def test_links_lead_somewhere_and_flags_exist(page):
     "page", [each for each in PAGES if each.stem != "tutorial"], ids=lambda page: page.name
 )
 def test_its_commands_and_programs_run(page):
-    """As written, but cut short. Left out are those that need a GPU or other machines."""
+    """As written, but cut short. Left out are those that need a GPU, other machines or another venv."""
     Path("my_package").mkdir()
     Path("my_package/__init__.py").write_text(
         "import gymnasium\ngymnasium.register('Maze-v0', 'my_package.maze:Maze')"
@@ -117,7 +118,7 @@ def test_its_commands_and_programs_run(page):
         else:
             scripts.append(text)
     for words in commands(page):
-        if words[0].startswith("axiomrl") and not re.search(r"cuda:|:6379", line := shlex.join(words)):
+        if words[0].startswith("axiomrl") and not re.search(ELSEWHERE, line := shlex.join(words)):
             (train if words[0] == "axiomrl-run" else use)(line)
     program = "\n".join(scripts)
     assert len(runs_made_by(shlex.join([sys.executable, "-c", program]))) == program.count("axiomrl.train(")

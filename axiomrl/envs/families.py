@@ -147,15 +147,20 @@ class SimulatorFamily(EnvFamily):
     """Batched simulators, named as `extra:Task`. A subclass imports its package in `make_vector` alone."""
 
     steps_tensors = True
+    installation: ClassVar[str] = ""  # how to install a package that no extra of ours brings
 
     def matches(self) -> bool:
         return self.module == self.extra
 
     def load(self) -> None:
+        if self.installation and not all(map(find_spec, self.modules)):
+            raise SettingsError(
+                f"{self.path} needs {self.extra}, which is not installed. {self.installation}"
+            )
         self._require_extra()
 
     def draw(self) -> None:
-        """None of them takes a render mode."""
+        """Only a subclass that can render is told a render mode."""
 
     def can_loop(self) -> bool:
         return False
@@ -165,9 +170,14 @@ class SimulatorFamily(EnvFamily):
 
     def check_name(self, known: list[str]) -> None:
         """Refuses a task that is not among those known."""
-        if self.name not in known:
-            hint = nearest(self.name, known) or f"; it has {', '.join(known)}"
-            raise SettingsError(f"the {self.extra} family has no task {self.name!r}{hint}")
+        check_task(self.extra, self.name, known)
+
+
+def check_task(family: str, task: str, known: list[str]) -> None:
+    """Refuses a task that is not among those that the family knows, and names the nearest."""
+    if task not in known:
+        hint = nearest(task, known) or f"; it has {', '.join(known)}"
+        raise SettingsError(f"the {family} family has no task {task!r}{hint}")
 
 
 def find_family(env: str, kwargs: dict[str, Any]) -> EnvFamily:

@@ -15,6 +15,12 @@ def is_mujoco(name: str) -> bool:
     return name in gym.registry and str(gym.registry[name].entry_point).startswith("gymnasium.envs.mujoco")
 
 
+def choose_renderer() -> None:
+    """Has MuJoCo draw off screen where there is no display. It must come before MuJoCo's import."""
+    if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        os.environ.setdefault("MUJOCO_GL", "egl" if find_library("EGL") else "osmesa")
+
+
 class MuJoCo(EnvFamily):
     """Gymnasium's MuJoCo envs, such as `--env Hopper-v4`."""
 
@@ -25,8 +31,7 @@ class MuJoCo(EnvFamily):
 
     def draw(self) -> None:
         super().draw()
-        if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-            os.environ.setdefault("MUJOCO_GL", "egl" if find_library("EGL") else "osmesa")
+        choose_renderer()
 
     def load(self) -> None:
         super().load()

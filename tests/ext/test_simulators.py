@@ -23,7 +23,10 @@ def make(env, count, **kwargs):
     return EnvMaker.of(Config(env=env, env_kwargs=kwargs)).simulator(count, 0, "cpu")
 
 
-@pytest.mark.parametrize("env", ["pgx:minatar-breakout", "playground:CartpoleSwingup", "vmas:balance"])
+@pytest.mark.parametrize(
+    "env",
+    ["mjlab:Mjlab-Cartpole-Balance", "pgx:minatar-breakout", "playground:CartpoleSwingup", "vmas:balance"],
+)
 def test_a_missing_extra_gives_the_install_command(env, monkeypatch):
     monkeypatch.setattr(families, "find_spec", lambda name: None)
     with pytest.raises(axiomrl.SettingsError, match=rf"pip install '\.\[{env.partition(':')[0]}\]'"):
