@@ -11,6 +11,7 @@ run: .venv/core
 	$(BIN)/axiomrl-run $(ARGS)
 
 # Three at a time, since some tests spend most of theirs waiting.
+# With no GPU, those marked gpu run on the simulated device, which is compiled on first use (docs/gpu.md).
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 

@@ -292,7 +292,7 @@ class PlacementSettings(Settings):
     """Compile an on-policy update for the CPU first, or fail. By default it is done in the background, and
     not at all for a serial run, a recurrent network, or a learner whose several threads fill the CPUs."""
     replay_device: Annotated[Literal["auto", "learner", "cpu"], AnyCase] = "auto"
-    """Where a replay or a dataset lies. auto takes the learner's GPU, unless it would fill most of it."""
+    """Where a replay or a dataset lies. auto takes the learner's GPU, if that has ample memory free."""
     pin_cpus: bool = True
     """Keep each worker on CPUs of its own, where the run is granted enough and fills them."""
     learner_threads: Annotated[Few | None, Clearable] = None
