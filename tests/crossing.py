@@ -36,6 +36,7 @@ QUICK = SMALL | {
     "gamma": 0,  # an action changes nothing but its own reward
 }
 OBSERVATIONS = np.float32([(x, y) for x in (-0.3, 0, 0.3) for y in (-0.3, 0, 0.3)])
+WHOLE_SPACE = np.float32([(x, y) for x in np.linspace(-1, 1, 5) for y in np.linspace(-1, 1, 5)])
 TWO_POLICIES = ("several policies", "--population 2")
 IN_PROCESSES = {"serial": False, "num_workers": 2}
 
@@ -117,13 +118,13 @@ def _with_goals(observation, achieved=0):
     }
 
 
-def _greedy_actions(settings):
-    """A row for each policy and member, with a column for each of OBSERVATIONS."""
+def _greedy_actions(settings, observations=OBSERVATIONS):
+    """A row for each policy and member, with a column for each observation."""
     mask, actions = [1, 1, 0] if settings["env_kwargs"]["masked"] else None, []
     for policy in settings.get("policies", [None]):
         for member in range(settings.get("population", 1)):
             agent = axiomrl.load("run", policy=policy, member=member)
-            for observation in OBSERVATIONS:
+            for observation in observations:
                 agent.reset()
                 actions.append(
                     float(
@@ -134,7 +135,7 @@ def _greedy_actions(settings):
                         )
                     )
                 )
-    return np.reshape(actions, (-1, len(OBSERVATIONS)))
+    return np.reshape(actions, (-1, len(observations)))
 
 
 def _has_learned(settings):
@@ -171,7 +172,7 @@ def _evaluates(run, settings):
     """An episode has five steps, each of which pays its action."""
     with redirect_stdout(io.StringIO()) as printed:
         axiomrl_command("eval", "run", "--episodes", 4, "--json")
-    result, actions = json.loads(printed.getvalue()), _greedy_actions(settings)
+    result, actions = json.loads(printed.getvalue()), _greedy_actions(settings, WHOLE_SPACE)
     assert (result["episodes"], result["mean_length"], result["steps"]) == (4, 5, run.steps)
     assert actions.min() - 0.05 < result["mean_return"] / 5 < actions.max() + 0.05
 
