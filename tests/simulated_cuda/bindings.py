@@ -44,6 +44,7 @@ def before_torch_cuda():
         def __new__(cls, **options):
             return super().__new__(cls, "cuda")
 
+    # Functions of ctypes are wrapped, since torch.export hashes these, and those cannot be hashed.
     vars(torch._C).update(
         _has_cuda=True,
         _cudart=SimpleNamespace(cudaMemGetInfo=_free_and_total_memory),
@@ -55,7 +56,7 @@ def before_torch_cuda():
         _cuda_isInBadFork=_is_in_bad_fork,
         _cuda_getDeviceCount=_ask_driver_for_count,
         _cuda_getArchFlags=lambda: "sm_80 sm_90",
-        _cuda_getDevice=backend.get_device,
+        _cuda_getDevice=lambda: backend.get_device(),
         _cuda_setDevice=_set_device,
         _cuda_exchangeDevice=_exchange_device,
         _cuda_maybeExchangeDevice=_exchange_device_lazily,
@@ -63,7 +64,7 @@ def before_torch_cuda():
         _cuda_getDefaultStream=lambda device: (0, device, CUDA_DEVICE_TYPE),
         _cuda_getCurrentRawStream=lambda device: backend.get_stream(device),
         _cuda_setStream=_set_stream,
-        _cuda_isCurrentStreamCapturing=backend.is_capturing,
+        _cuda_isCurrentStreamCapturing=lambda: backend.is_capturing(),
         _cuda_synchronize=lambda: torch._C._accelerator_synchronizeDevice(backend.get_device()),
         _cuda_set_sync_debug_mode=lambda mode: backend.forbid_waits(mode == 2),  # which is "error"
         _cuda_emptyCache=lambda: None,
@@ -78,7 +79,7 @@ def after_torch():
 
     from .cells import CELLS
 
-    torch.cuda._device_count_nvml = backend.device_count
+    torch.cuda._device_count_nvml = lambda: backend.device_count()
     _kernels = torch.library.Library("aten", "IMPL")
     for name, function in CELLS.items():  # for the CPU, where the backend looks for every kernel
         _kernels.impl(name, function, "CPU")
