@@ -87,6 +87,10 @@ class RenormedCritics(nn.Module):
             values[place // depth] = layer(norm(values[place // depth], learning))
         return torch.stack(values).squeeze(2)
 
+    def value_parameters(self) -> list[Tensor]:
+        """The last layer of each, which the values are proportional to."""
+        return [*self.layers[len(self.layers) // 2 - 1].parameters(), *self.layers[-1].parameters()]
+
 
 class CrossPolicy(SquashedPolicy):
     """SAC's actor, with renormalised critics."""
@@ -101,6 +105,7 @@ class CROSSQ(OffPolicy):
     """Rows and their next ones pass through the critics as one batch, and so share its statistics."""
 
     preset, network = ("sac", "crossq"), CrossPolicy
+    scales_rewards = True
     unread = OffPolicy.unread | {"target_rate"}
     actor_delay = Setting(3, "Steps of the critics for each step of the actor.", low=1, high=64)
     renorm_after = Setting(

@@ -21,6 +21,7 @@ class DQN(OffPolicy):
 
     preset: ClassVar[str | tuple[str, ...]] = "dqn"
     network = QPolicy
+    scales_rewards = True
     unread = OffPolicy.unread - OF_EPSILON
 
     def __init__(self, policy: QPolicy, settings: Config) -> None:
@@ -42,12 +43,7 @@ class DQN(OffPolicy):
             target = batch.reward + batch.discount * self.target(next_parts).gather(1, best).squeeze(1)
         value = self.values(self.policy.prepare(batch.rows)).gather(1, batch.action.long()).squeeze(1)
         # Only the squared error is least at the mean. Huber's discounts a rare large reward.
-        errors = (
-            nn.functional.huber_loss(value, target, reduction="none")
-            if self.settings.legacy
-            else 0.5 * (value - target).square()
-        )
-        loss = (batch.weight * errors).mean()
+        loss = (batch.weight * 0.5 * (value - target).square()).mean()
         self.descend(self.optimizer, loss, value_loss=loss, value=target.mean())
         self.move_targets()
         return value.detach() - target

@@ -6,12 +6,11 @@ from torch import Tensor
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.td3 import TD3
 from axiomrl.config.own_settings import Setting, own_values
-from axiomrl.config.settings import ModelSettings
+from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.layout import Layout
 from axiomrl.models.action_values import DeterministicPolicy, TwinCritics
-from axiomrl.models.atoms import Atoms
+from axiomrl.models.atoms import VALUE_LIMIT_HELP, Atoms
 from axiomrl.models.policy import Decision, Policy, Tensors
-from axiomrl.models.value_scales import RewardUnit
 
 
 class DistributionalCritics(TwinCritics):
@@ -43,8 +42,6 @@ class MixedNoisePolicy(DeterministicPolicy):
         self.state_size = 1
         own = own_values(FASTTD3, settings)
         self._stds = sorted([own.least_std, settings.initial_std])
-        if own.even_atoms:  # their limit was chosen for the env's own units
-            self.reward_unit = RewardUnit(legacy=True)
 
     def make_critics(self, settings: ModelSettings) -> DistributionalCritics:
         return DistributionalCritics(self, settings)
@@ -64,12 +61,17 @@ class FASTTD3(TD3):
     """Both critics learn the distribution of the target critic that expects less."""
 
     preset, network = ("td3", "fasttd3"), MixedNoisePolicy
+    scales_rewards = True
     atoms = Setting(101, "Atoms of a critic's distribution of returns.", low=2, high=1001, lifelong=True)
-    value_limit = Setting(1e6, "The largest size of return that the atoms hold.", low=1e-6, lifelong=True)
+    value_limit = Setting(1e6, VALUE_LIMIT_HELP, low=1e-6, lifelong=True)
     even_atoms = Setting(
         False, "Space them evenly, as the paper does, and not more closely near 0.", lifelong=True
     )
     least_std = Setting(0.01, "The least noise that an episode explores with.", low=1e-6, lifelong=True)
+
+    def __init__(self, policy: MixedNoisePolicy, settings: Config) -> None:
+        super().__init__(policy, settings)
+        self.scales_rewards &= not self.even_atoms  # whose limit is in the env's units
 
     def fit(self, batch: Minibatch, features: Tensor, next_features: Tensor, next_action: Tensor) -> Tensor:
         critics = self.policy.critics
@@ -77,6 +79,7 @@ class FASTTD3(TD3):
             both = critics.atoms.probabilities(self.target.logits(next_features, next_action))
             means = both @ critics.atoms.support
             lower = torch.where((means[0] <= means[1])[:, None], both[0], both[1])
+            critics.atoms.observe(means.amin(0), batch.reward, batch.discount)
             target = critics.atoms.backed_up(lower, batch.reward, batch.discount)
             clipped = critics.atoms.clipped_share(lower, batch.reward, batch.discount)
         losses = -(target * critics.atoms.log_probs(critics.logits(features, batch.action))).sum(2).mean(0)

@@ -42,6 +42,7 @@ class IQL(Offline):
         sample, returns = super().survey(), self.policy.returns
         returns.mean.zero_()
         returns.std.fill_(float(np.sqrt(np.square(sample.reward).mean())) or 1)
+        returns.count.fill_(1)  # so that a run which starts from this one keeps its values
         return sample
 
     def learn(self, batch: Minibatch) -> Tensor:

@@ -33,6 +33,10 @@ class StandardizedQPolicy(QPolicy):
     def value(self, rows: Tensors) -> Tensor:
         return self.returns.restore(super().value(rows))
 
+    def value_parameters(self) -> list[Tensor]:
+        """The last layer, bias first, which changes with `returns` so as to keep the values."""
+        return self.head.value_parameters()
+
 
 class PQN(OnPolicy):
     """Fits the values of the actions taken to lambda-returns, with no replay and no target network."""
@@ -57,11 +61,9 @@ class PQN(OnPolicy):
     def update_on_device(self, batch: Tensors) -> Tensors:
         policy, settings = self.policy, self.settings
         rewards = clip_rewards(batch["reward"], settings.reward_clip)
-        if settings.normalize_returns:
-            policy.returns.bound(rewards, batch["valid"], settings.gamma)
         rows = self.with_returns(batch | {"reward": rewards})
         if settings.normalize_returns:
-            policy.returns.update(rows["return"], rows["valid"])
+            policy.returns.rescale(rows["return"], rows["valid"]).apply_to(policy.value_parameters())
         for minibatch in self.shuffled(rows | {"return": policy.returns(rows["return"])}):
             errors = self.predicted(minibatch) - minibatch["return"]
             loss = share_of_mean(0.5 * errors.square(), minibatch["valid"])
@@ -77,7 +79,7 @@ class PQN(OnPolicy):
     @torch.no_grad()
     def with_returns(self, batch: Tensors) -> Tensors:
         """Peng's Q(lambda) is the lambda-return of each state's best value."""
-        best = self.policy.returns.restore(self.best_values(batch)).masked_fill_(batch["terminated"], 0)
+        best = self.in_reward_units(self.best_values(batch)).masked_fill_(batch["terminated"], 0)
         targets = gae(batch["reward"], best, batch["valid"], self.settings.gamma, self.settings.gae_lambda)
         return batch | {"return": targets.returns}
 

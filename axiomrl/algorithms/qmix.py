@@ -46,9 +46,17 @@ class MixedPolicy(StandardizedQPolicy):
         size = sum(math.prod(each.shape) for each in self._state_inputs)
         self.mixer = Mixer(size, layout.agents, own_values(QMIX, settings).mixing_size)
 
+    def value_parameters(self) -> list[Tensor]:
+        """The mixer's last layers, since it is the team's value that is standardised."""
+        value, second = self.mixer.value[-1], self.mixer.second[-1]
+        return [layer.get_parameter(name) for layer in (value, second) for name in ("bias", "weight")]
+
     def mixed(self, utilities: Tensor, teams: Tensors) -> Tensor:
         """The values [T, envs] of utilities [T, envs, agents], in the state that those rows show."""
-        parts = (each(teams[each.part.field][:, :, 0].flatten(0, 1)) for each in self._state_inputs)
+        parts = (
+            source(*(stored[:, :, 0].flatten(0, 1) for stored in source.select(teams)))
+            for source in self._state_inputs
+        )
         state = torch.cat([each.reshape(len(each), -1).float() for each in parts], 1)
         return self.mixer(utilities.flatten(0, 1), state).view(utilities.shape[:2])
 
@@ -86,9 +94,7 @@ class QMIX(PQN):
         teams = {name: each.unflatten(1, (-1, self.policy.layout.agents)) for name, each in rows.items()}
         acted, present = teams["valid"], ~teams["final"]
         counted = torch.where(present.any(2, keepdim=True), present, acted.roll(1, 0) & ~teams["terminated"])
-        values = self.policy.returns.restore(
-            self.policy.mixed(teams.pop("best") * counted, teams)
-        ) * counted.any(2)
+        values = self.in_reward_units(self.policy.mixed(teams.pop("best") * counted, teams)) * counted.any(2)
         reward, valid = torch.where(acted, teams["reward"], 0).mean(2), acted.any(2)
         returns = gae(reward, values, valid, self.settings.gamma, self.settings.gae_lambda).returns
         return teams | {"valid": valid, "return": returns, "orders": batch["orders"]}

@@ -13,10 +13,9 @@ from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.action_values import QPolicy
-from axiomrl.models.atoms import Atoms
+from axiomrl.models.atoms import VALUE_LIMIT_HELP, Atoms
 from axiomrl.models.explorers import ValueHead, best_allowed
 from axiomrl.models.layers import initialized
-from axiomrl.models.value_scales import RewardUnit
 
 FIRST_NOISE = 0.5
 
@@ -68,6 +67,10 @@ class RainbowHead(ValueHead):
     def forward(self, features: Tensor) -> Tensor:
         return self.means(self.outputs(features))
 
+    def value_parameters(self) -> list[Tensor]:
+        """The last layer, which gives the values, or with atoms their logits."""
+        return list(self.last.parameters())
+
     def explored_values(self, features: Tensor, noise: torch.Generator | None) -> Tensor:
         return self.means(self.outputs(features, True, noise))
 
@@ -80,14 +83,13 @@ class RainbowPolicy(QPolicy):
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
         self.head = RainbowHead(self.actor.size, layout.actions.choice_sizes[0], settings)
-        if own_values(RAINBOW, settings).even_atoms:  # their limit was chosen for the env's own units
-            self.reward_unit = RewardUnit(legacy=True)
 
 
 class RAINBOW(DQN):
     """`--n-step 1` and `--no-prioritized` switch those two off. With atoms alone, it is C51."""
 
     preset, network = ("dqn", "rainbow"), RainbowPolicy
+    scales_rewards = True
     atoms = Setting(
         51,
         "Atoms of a distribution of returns; with 1, only the mean is learned.",
@@ -95,7 +97,7 @@ class RAINBOW(DQN):
         high=1001,
         lifelong=True,
     )
-    value_limit = Setting(1e4, "The largest size of return that the atoms hold.", low=1e-6, lifelong=True)
+    value_limit = Setting(1e4, VALUE_LIMIT_HELP, low=1e-6, lifelong=True)
     even_atoms = Setting(
         False, "Space them evenly, as the papers do, and not more closely near 0.", lifelong=True
     )
@@ -104,6 +106,10 @@ class RAINBOW(DQN):
     )
     dueling = Setting(True, "Learn a state's value and its advantages apart.", lifelong=True)
     double = Setting(True, "Choose the next action with the current network, and not the target one.")
+
+    def __init__(self, policy: RainbowPolicy, settings: Config) -> None:
+        super().__init__(policy, settings)
+        self.scales_rewards &= self.atoms == 1 or not self.even_atoms  # whose limit is in the env's units
 
     @classmethod
     def unread_under(cls, settings: Config) -> dict[tuple[str, ...], str]:
@@ -126,8 +132,10 @@ class RAINBOW(DQN):
         taken = _of_actions(
             head.outputs(policy.actor(policy.prepare(batch.rows)), noisy=True), batch.action.long()
         )
-        statistics = {"value": head.means(ahead).mean()}
+        next_values = head.means(ahead)
+        statistics = {"value": next_values.mean()}
         if head.atoms:
+            head.atoms.observe(next_values, batch.reward, batch.discount)
             backup = head.atoms.probabilities(ahead), batch.reward, batch.discount
             target = head.atoms.backed_up(*backup)
             statistics["clipped_returns"] = head.atoms.clipped_share(*backup)

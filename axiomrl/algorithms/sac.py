@@ -14,6 +14,7 @@ class SAC(OffPolicy):
     """Soft actor-critic, with twin critics and a temperature that is tuned to an entropy target."""
 
     preset, network = "sac", SquashedPolicy
+    scales_rewards = True
 
     def __init__(self, policy: SquashedPolicy, settings: Config) -> None:
         super().__init__(policy, settings)

@@ -20,6 +20,7 @@ class TD3(OffPolicy):
 
     preset: ClassVar[str | tuple[str, ...]] = "td3"
     network = DeterministicPolicy
+    scales_rewards = True
     target_noise = Setting(
         TARGET_NOISE, "The deviation of the noise on a target's action.", low=0, tunable=True
     )

@@ -227,7 +227,7 @@ class ModelSettings(Settings):
     normalize_returns: bool = True
     """Have the critic predict returns normalised by their running mean and deviation."""
     legacy: bool = False
-    """Scale values and read the env as in format 3. The runs that were stored in it have this."""
+    """Read and normalise observations as in format 3. The runs that were stored in it have this."""
 
     def of_critic(self) -> Self:
         """A copy whose encoder, encoder_kwargs and hidden are the critic's."""

@@ -1,7 +1,7 @@
 """An action space as one float32 row: the index of every choice, then every continuous value."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,8 @@ class ActionPart:
     starts: tuple[int, ...] = ()
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
+    # The elements of an integer Box that only their dtype limits. It clips them, but is no range to fill.
+    unlimited: tuple[int, ...] = field(default=(), compare=False)
 
     def decode(self, values: np.ndarray) -> np.ndarray:
         """Members of the leaf space, [N, *shape], from the policy's [N, elements]."""
@@ -55,22 +57,25 @@ class ActionPart:
     @property
     def is_bounded(self) -> bool:
         """Whether every element has a range that the policy's -1 to 1 can be mapped to."""
-        return all(high - low <= WIDEST_SCALED_RANGE for low, high in zip(self.low, self.high, strict=True))
+        return bool(self._has_range.all())
 
     @property
     def is_open_count(self) -> list[bool]:
         """For each element of a Box: whether it is an integer with no range to fill."""
-        ranges = (high - low for low, high in zip(self.low, self.high, strict=True))
-        return [each > WIDEST_SCALED_RANGE and not self.dtype.startswith("float") for each in ranges]
+        return [not (has_range or self.dtype.startswith("float")) for has_range in self._has_range]
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, ...]:
         """The policy's -1 and 1 map to the bounds. With no range to fill, its 0 is the value nearest 0."""
         low, high = np.array(self.low), np.array(self.high)
         with np.errstate(over="ignore", invalid="ignore"):
-            scaled = high - low <= WIDEST_SCALED_RANGE
-            centre = np.where(scaled, (low + high) / 2, np.clip(0, low, high))
-            return centre, np.where(scaled, (high - low) / 2, 1), low, high
+            centre = np.where(self._has_range, (low + high) / 2, np.clip(0, low, high))
+            return centre, np.where(self._has_range, (high - low) / 2, 1), low, high
+
+    @property
+    def _has_range(self) -> np.ndarray:
+        has_range = [high - low <= WIDEST_SCALED_RANGE for low, high in zip(self.low, self.high, strict=True)]
+        return np.array(has_range, bool) & ~np.isin(range(len(has_range)), self.unlimited)
 
 
 @dataclass(frozen=True)
@@ -156,8 +161,21 @@ def _part(path: KeyPath, space: spaces.Space) -> ActionPart:
     shape, dtype = tuple(map(int, space.shape or ())), str(space.dtype)
     if isinstance(space, spaces.Box):
         low, high = (tuple(bound.astype(float).ravel().tolist()) for bound in (space.low, space.high))
-        return ActionPart(path, shape, dtype, low=low, high=high)
+        return ActionPart(path, shape, dtype, low=low, high=high, unlimited=_unlimited(space))
     return ActionPart(path, shape, dtype, *choices(space))
+
+
+def _unlimited(space: spaces.Box) -> tuple[int, ...]:
+    """Gymnasium turns an infinite bound into the dtype's limit, and an unsigned dtype can only say it so.
+
+    A byte's 0 to 255 is a range like any other, unless it was declared infinite.
+    """
+    if space.low.dtype.kind not in "iu":
+        return ()
+    limits, is_unlimited = np.iinfo(str(space.dtype)), ~(space.bounded_below & space.bounded_above)
+    if limits.bits > 8:
+        is_unlimited |= (space.high == limits.max) | ((space.low == limits.min) & (limits.min < 0))
+    return tuple(np.flatnonzero(is_unlimited).tolist())
 
 
 def _nest(space: spaces.Space, indices: list[int]) -> Any:

@@ -19,7 +19,7 @@ from axiomrl.envs.batch import (
 )
 from axiomrl.envs.games import Game, Sight, game_of
 from axiomrl.envs.infos import add_terms, numbers_in
-from axiomrl.envs.layout import Arrays, write_checked
+from axiomrl.envs.layout import Arrays, write_part
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.spaces import pick
 from axiomrl.envs.teams import ALONE, Teamwork
@@ -197,11 +197,12 @@ class AgentEnvs(EnvBatch):
         state: Any = game.env.state() if self._has_state else game.observations()
         for part in self.layout.global_parts:
             absent = not self._has_state and state.get(part.path[0]) is None
-            values = part.blank[None]
+            row = {stored.field: stored.blank[None] for stored in part.with_remainders}
             if not absent:
-                write_checked(values, 0, pick(state, part.path), part.field)
+                write_part(row, 0, part, pick(state, part.path))
             for rows in self._rows:
-                rows[part.field][self._columns(index)] = values
+                for name, values in row.items():
+                    rows[name][self._columns(index)] = values
 
     def _bad_envs(self) -> dict[int, Exception]:
         return {

@@ -29,13 +29,14 @@ def doubts_about(env: Any, layout: Layout, observation: Any, info: Mapping[str, 
         values = pick(observation, part.path)
         if (
             part.dtype == "float32"
+            and not part.remainders
             and isinstance(values, np.ndarray)
             and values.dtype in (np.float64, np.int64, np.int32)
         ):
             for size in values[(abs(values) > EXACT_IN_FLOAT32) & (abs(values) < LARGEST_READING)][:1]:
                 yield (
                     f"{part.field} holds {size:.3g}, and is stored as float32, which keeps 7 digits. "
-                    "If smaller differences matter, subtract a constant in the env."
+                    "If smaller differences matter, give its space the dtype float64."
                 )
     for action in layout.actions.parts:
         widest = max(np.subtract(action.high, action.low), default=0)

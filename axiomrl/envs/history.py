@@ -58,4 +58,4 @@ def stacked_episode(rows: Arrays, layout: Layout) -> Arrays:
         return rows
     steps = np.arange(len(rows[layout.observations[0].field]))
     frames = np.maximum(steps[:, None] + np.arange(1 - layout.history, 1), 0)
-    return rows | {part.field: rows[part.field][frames] for part in layout.observations}
+    return rows | {part.field: rows[part.field][frames] for part in layout.stored_parts}

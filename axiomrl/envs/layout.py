@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from axiomrl.envs.actions import ActionLayout
 from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY, ObservationPart, observation_parts
+from axiomrl.envs.remainders import restored, write_remainders
 from axiomrl.envs.spaces import pick
 from axiomrl.errors import EnvError
 
@@ -50,16 +51,21 @@ class Layout:
         return cls(parts, action_layout, "info" if MASK_KEY in first_info else None)
 
     @cached_property
+    def stored_parts(self) -> tuple[ObservationPart, ...]:
+        """The observation's parts, each followed by its remainders."""
+        return tuple(stored for part in self.observations for stored in part.with_remainders)
+
+    @cached_property
     def fields(self) -> Fields:
         """The arrays that an observation is written to."""
-        fields = {part.field: (part.shape, part.dtype) for part in self.observations}
+        fields = {part.field: (part.shape, part.dtype) for part in self.stored_parts}
         if self.mask_source:
             fields[MASK_KEY] = ((sum(self.actions.choice_sizes),), "bool")
         return fields
 
     def empty_rows(self, count: int) -> Arrays:
         """With values that lie in their spaces, and masks that allow everything."""
-        rows = {part.field: part.blank[None].repeat(count, 0) for part in self.observations}
+        rows = {part.field: part.blank[None].repeat(count, 0) for part in self.stored_parts}
         return rows | {
             name: np.ones((count, *self.fields[name][0]), bool) for name in self.fields.keys() - rows
         }
@@ -98,7 +104,7 @@ class Layout:
     def write(self, rows: Arrays, where: int | slice, observation: Any, info: Mapping[str, Any]) -> None:
         """Copies one observation to an index of `rows`, or a batched one to a slice."""
         for part in self.own_parts:
-            write_checked(rows[part.field], where, pick(observation, part.path), part.field, self.is_lenient)
+            write_part(rows, where, part, pick(observation, part.path), is_lenient=self.is_lenient)
         if self.mask_source:
             mask = observation[MASK_KEY] if self.mask_source == "observation" else info.get(MASK_KEY)
             self.write_mask(rows, where, mask)
@@ -163,8 +169,33 @@ def refuse(problem: str, is_lenient: bool) -> None:
         log.warning("%s. A new run would be refused; this one goes on as it was.", problem)
 
 
-def write_checked(rows: np.ndarray, where: Any, value: Any, name: str, is_lenient: bool = False) -> None:
-    """`rows[where] = value`, which is refused where NumPy would broadcast or cast in silence."""
+def write_part(
+    rows: Arrays,
+    where: int | slice,
+    part: ObservationPart,
+    value: Any,
+    name: str = "",
+    is_lenient: bool = False,
+) -> None:
+    """Copies a part's value, with its remainders, to an index or a slice. Messages call it by `name`."""
+    values = _write_checked(rows[part.field], where, value, name or part.field, is_lenient)
+    if part.remainders:
+        rounded, *remainders = (rows[stored.field][where, ...] for stored in part.with_remainders)
+        with np.errstate(invalid="ignore"):  # infinity is reported later, by name
+            write_remainders(values, rounded, remainders)
+
+
+def read_part(rows: Mapping[str, Any], part: ObservationPart) -> np.ndarray:
+    """Undoes `write_part`, for arrays or tensors: a part with remainders gets the env's own dtype back."""
+    rounded, *remainders = (as_numpy(rows[stored.field]) for stored in part.with_remainders)
+    return restored(rounded, remainders, part.wide_dtype) if remainders else rounded
+
+
+def _write_checked(rows: np.ndarray, where: Any, value: Any, name: str, is_lenient: bool) -> np.ndarray:
+    """`rows[where] = value`, which is refused where NumPy would broadcast or cast in silence.
+
+    Returns the value in the shape that was written, and in its own dtype.
+    """
     values, shape = np.asarray(as_numpy(value)), rows[where].shape
     if values.shape != shape:
         if [size for size in values.shape if size != 1] != [size for size in shape if size != 1]:
@@ -182,9 +213,10 @@ def write_checked(rows: np.ndarray, where: Any, value: Any, name: str, is_lenien
         rows[where] = values
         is_exact = rows.dtype.kind == "f" or values.dtype == rows.dtype or (rows[where] == values).all()
         if is_exact:
-            return
+            return values
     problem = f"{name} has the dtype {values.dtype}, and values that its space's {rows.dtype} cannot hold"
     refuse(problem, is_lenient and values.dtype.kind in "biuf")
+    return values
 
 
 def _broadcasts(values: np.ndarray, shape: tuple[int, ...]) -> bool:

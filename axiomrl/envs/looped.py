@@ -22,6 +22,7 @@ from axiomrl.envs.batch import (
 from axiomrl.envs.infos import add_terms, numbers_in
 from axiomrl.envs.layout import Arrays, Layout
 from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.remainders import write_remainders
 from axiomrl.errors import EnvError
 
 log = logging.getLogger(__name__)
@@ -57,10 +58,14 @@ class LoopedEnvs(EnvBatch):
         self._unstaggered = set(range(len(envs)) if stagger else ())
         self._cuts: dict[int, list[tuple[int, int]]] = defaultdict(list)  # step: [(column, episode's start)]
         first = layout.observations[0]
-        self._plain_field = first.field if not first.path and not layout.mask_source else None
+        is_plain = not first.path and not layout.mask_source and first.remainders < 2
+        self._plain_field = first.field if is_plain else None
         # A plain observation of this shape and dtype needs no further look.
         self._plain_shape = first.shape
         self._plain_dtype: np.dtype | None = None
+        # If it has a remainder, it is gathered as float64, and then split for all envs at once.
+        self._remainders = [part.field for part in first.with_remainders[1:]] if self._plain_field else []
+        self._wide = np.zeros((len(envs), *first.shape)) if self._remainders else None
 
     def reset(self, rows: Arrays) -> Columns:
         for column in range(len(self.envs)):
@@ -76,7 +81,8 @@ class LoopedEnvs(EnvBatch):
         self.steps += 1
         first_env, running, returns = self.envs.start, self.running, self._returns
         resetting, summed = set(self._ended), self.summed
-        plain: Any = rows[self._plain_field] if self._plain_field else None
+        stored: Any = rows[self._plain_field] if self._plain_field else None
+        plain = stored if self._wide is None else self._wide
         decoded, rewards = self.layout.actions.one_by_one(actions), [0.0] * len(returns)
         endings, errors, shape, dtype = [], {}, self._plain_shape, self._plain_dtype
         for column, env in enumerate(self.instances):
@@ -109,6 +115,9 @@ class LoopedEnvs(EnvBatch):
             except Exception as error:
                 errors[column] = error
         running[0] = NO_ENV
+        if self._remainders:
+            stored[...] = plain
+            write_remainders(plain, stored, [rows[field] for field in self._remainders])
 
         errors = self.layout.bad_values(rows, rewards) | errors
         faults = self._rebuild(errors, rows, rewards) if errors else []
@@ -128,6 +137,9 @@ class LoopedEnvs(EnvBatch):
     def _write(self, rows: Arrays, column: int, observation: Any, info: Any) -> Any:
         """With every check. Returns the dtype that needs none from now on, if there is one."""
         self.layout.write(rows, column, observation, info)
+        if self._wide is not None:
+            self._wide[column] = rows[self._plain_field or ""][column]
+            self._wide[column] += rows[self._remainders[0]][column]
         if self._plain_field and type(observation) is ndarray:
             stored = rows[self._plain_field].dtype
             if observation.dtype == stored or (stored.kind == "f" and observation.dtype.kind in "biuf"):

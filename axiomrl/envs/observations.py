@@ -14,6 +14,7 @@ from axiomrl.errors import SettingsError
 MASK_KEY = "action_mask"
 GLOBAL_STATE = "global_state"  # what a central critic sees beside its agent's observation
 SMALLEST_IMAGE_SIDE = 8
+FLOAT32_BITS, MOST_REMAINDERS = 24, 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class ObservationPart:
     root: str = "observation"  # or GLOBAL_STATE
     is_flags: bool = dataclasses.field(default=False, compare=False)  # its values are 0 and 1 alone
     history: int = 1  # above 1, the first axis of `shape` holds so many frames, oldest first
+    # So many further arrays keep what float32 drops of the env's `wide_dtype`: see remainders.py.
+    remainders: int = dataclasses.field(default=0, compare=False)
+    wide_dtype: str = dataclasses.field(default="", compare=False)
 
     @property
     def frame(self) -> tuple[int, ...]:
@@ -55,6 +59,12 @@ class ObservationPart:
     def field(self) -> str:
         """The name of its array in a slot, which is also how messages call it."""
         return spell(self.root, self.path)
+
+    @cached_property
+    def with_remainders(self) -> tuple["ObservationPart", ...]:
+        """This part, and then a part like it for each of its remainders."""
+        roots = (f"remainder {place} of {self.root}" for place in range(1, self.remainders + 1))
+        return self, *(dataclasses.replace(self, root=root, remainders=0) for root in roots)
 
     @property
     def key(self) -> str:
@@ -105,11 +115,22 @@ def _box_part(path: KeyPath, space: spaces.Box) -> ObservationPart:
     is_flags = np.dtype(space.dtype).kind in "biu" and bool(
         np.all(space.low >= 0) and np.all(space.high <= 1)
     )
+    largest = float(np.abs(np.array([space.low, space.high], np.float64)).max(initial=0))
     if not _is_image(space):
-        return ObservationPart(path, "vector", space.shape, dtype, is_flags=is_flags)
-    largest = float(np.abs(np.array([space.low, space.high], np.float64)).max())
+        count = _remainders_for(np.dtype(space.dtype), largest)
+        wide = str(space.dtype) if count else ""
+        return ObservationPart(
+            path, "vector", space.shape, dtype, is_flags=is_flags, remainders=count, wide_dtype=wide
+        )
     scale = largest if 0 < largest < 1e6 else None
     return ObservationPart(path, "image", space.shape, dtype, scale=scale, is_flags=is_flags)
+
+
+def _remainders_for(dtype: np.dtype, largest: float) -> int:
+    """Integers get as many as their bounds need. Of a float64's 16 digits, the last two are rounding."""
+    if dtype.kind == "f":
+        return int(dtype.itemsize > 4)
+    return sum(largest > 2 ** (FLOAT32_BITS * terms) for terms in range(1, MOST_REMAINDERS + 1))
 
 
 def image_axes(shape: tuple[int, ...]) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from axiomrl.envs.batch import (
     Columns,
     Outcome,
 )
-from axiomrl.envs.layout import Arrays, as_numpy, write_checked
+from axiomrl.envs.layout import Arrays, as_numpy, write_part
 from axiomrl.envs.spaces import pick
 from axiomrl.envs.vector import EVERY, VectorEnvs
 
@@ -65,7 +65,7 @@ class SameStepVectorEnvs(VectorEnvs):
                 values = [as_numpy(pick(finals[index], part.path)) for index in ended]
             else:
                 values = as_numpy(pick(finals, part.path))[ended]
-            write_checked(last[part.field], EVERY, values, f"the final {part.field}", self.layout.is_lenient)
+            write_part(last, EVERY, part, values, f"the final {part.field}", self.layout.is_lenient)
 
     def _spread(self, rows: Arrays) -> np.ndarray:
         """Writes each env's observation to both of its columns. Returns the idle columns."""

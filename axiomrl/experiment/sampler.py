@@ -12,7 +12,7 @@ from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.preparing.layering import combined
 from axiomrl.experiment.preparing.setup import set_up
-from axiomrl.models.flat import FlatWeights
+from axiomrl.models.flat import FlatWeights, load_weights
 from axiomrl.models.policy import Tensors
 from axiomrl.runtime.batch_sampler import BatchSampler
 from axiomrl.shared.counters import EpisodeSummary
@@ -39,7 +39,7 @@ class Sampler:
             raise SettingsError("a sampler has one policy: no --population, --self-play or separate policies")
         self.config, self.steps, self._episodes = setup.blueprint.config, 0, EpisodeSummary()
         self.policy = setup.job.make_policy().to(self.config.device)
-        self.policy.load_state_dict(setup.start.algorithms[0]["policy"])
+        load_weights(self.policy, setup.start.algorithms[0]["policy"])
         self._weights, self._version = FlatWeights(self.policy), count()
         self._batches = BatchSampler(setup.blueprint, setup.job)
         self._is_open = True

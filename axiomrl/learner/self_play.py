@@ -9,6 +9,7 @@ import torch
 
 from axiomrl.config.settings import Config
 from axiomrl.learner.trainer import Trainer
+from axiomrl.models.flat import completed
 from axiomrl.models.policy import Tensors
 from axiomrl.shared.counters import Counters, EpisodeSummary, has_crossed
 from axiomrl.shared.opponents import Opponents
@@ -26,7 +27,7 @@ class Opponent:
     number: int
     steps: int
     rating: float  # the learner's, when it was frozen
-    weights: torch.Tensor
+    weights: list[Tensors]  # of each policy, on the host
     score: float = 0.5  # the learner's recent mean against it
 
 
@@ -55,7 +56,8 @@ class SelfPlay(Trainer):
         self._rate([game for each in episodes for game in each.games.items() if game[0] in self._pool])
         steps, newest = counters.steps, max(self._pool, default=0)
         if not newest or has_crossed(self._pool[newest].steps, steps, self._every):
-            self._admit(Opponent(newest + 1, steps, self._rating, torch.from_numpy(self.weights())))
+            weights = [algorithm.policy.state_dict() for algorithm in self.algorithms]
+            self._admit(Opponent(newest + 1, steps, self._rating, weights))
         # Prioritised fictitious self-play (Vinyals et al. 2019).
         priorities = {number: (1 - each.score) ** 2 + LEAST_PRIORITY for number, each in self._pool.items()}
         scale = self._share / sum(priorities.values())
@@ -85,4 +87,10 @@ class SelfPlay(Trainer):
     def _admit(self, opponent: Opponent) -> None:
         self._pool.pop(opponent.number - self._shared.weights.kept, None)
         self._pool[opponent.number] = opponent
-        self._shared.weights.publish(opponent.number, opponent.weights.numpy())
+        for place, algorithm in enumerate(self.algorithms):
+            stored = completed(algorithm.policy, opponent.weights[place])
+            opponent.weights[place] = {
+                name: stored[name].to("cpu", copy=True) for name in algorithm.policy.state_dict()
+            }
+        vector = torch.cat([tensor.flatten().float() for own in opponent.weights for tensor in own.values()])
+        self._shared.weights.publish(opponent.number, vector.numpy())

@@ -24,7 +24,7 @@ class QPolicy(Policy):
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
         self.head = DuelingHead(self.actor.size, layout.actions.choice_sizes[0])
-        self.reward_unit = RewardUnit(settings.legacy)
+        self.reward_unit = RewardUnit()
 
     def value(self, rows: Tensors) -> Tensor:
         values = self.head(self.actor.step(self.prepare(rows), rows)[0])
@@ -57,6 +57,10 @@ class TwinCritics(nn.Module):
         weights, biases = (map(Tensor.detach, each.parameters()) for each in (self.weights, self.biases))
         return self._values(features.detach(), action, weights, biases)
 
+    def value_parameters(self) -> list[Tensor]:
+        """The last layer, which the values are proportional to."""
+        return [self.biases[-1], self.weights[-1]]
+
     def _values(
         self, features: Tensor, action: Tensor, weights: Iterable[Tensor], biases: Iterable[Tensor]
     ) -> Tensor:
@@ -80,7 +84,7 @@ class BoundedPolicy(Policy):
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
-        self.critics, self.reward_unit = self.make_critics(settings), RewardUnit(settings.legacy)
+        self.critics, self.reward_unit = self.make_critics(settings), RewardUnit()
 
     def make_critics(self, settings: ModelSettings) -> Any:
         """A module that is used as TwinCritics are."""

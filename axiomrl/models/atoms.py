@@ -1,33 +1,48 @@
-"""A distribution of returns as probabilities on fixed atoms (Bellemare et al. 2017)."""
+"""A distribution of returns as probabilities on a fixed number of atoms (Bellemare et al. 2017)."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
+# Uneven atoms reach this many times as far as the largest expected return, to hold the rare ones too.
+HEADROOM = 100
+VALUE_LIMIT_HELP = (
+    "How far the atoms reach at first: in usual rewards, or with --even-atoms in the env's units. "
+    "They spread out when returns outgrow that."
+)
+
 
 class Atoms(nn.Module):
-    """`count` of them from -`limit` to `limit`. Unless they are `even`, they thin out away from 0.
+    """`count` atoms, which start out from -`limit` to `limit`, and `widen` when the returns need it.
 
-    So one range serves returns of any usual size, each with the same relative precision.
+    Unless they are `even`, they thin out away from 0, so that returns of any size have the same relative
+    precision.
     """
 
     support: Tensor
     prior: Tensor
+    largest_value: Tensor  # the size of the largest mean that the critic has given so far
+    needed_limit: Tensor
 
     def __init__(self, count: int, limit: float, even: bool) -> None:
         super().__init__()
+        self._headroom = 1 if even else HEADROOM
         places = torch.linspace(-1, 1, count, dtype=torch.float64) * (limit if even else math.asinh(limit))
-        self.register_buffer("support", (places if even else places.sinh()).float(), persistent=False)
+        self._first_support = (places if even else places.sinh()).float()
         # Far atoms start out unlikely, or the least noise in their probabilities would swamp the mean.
-        self.register_buffer("prior", (-2 * places.abs() * (not even)).float(), persistent=False)
+        self._first_prior = (-2 * places.abs() * (not even)).float()
+        self.register_buffer("support", self._first_support.clone())
+        self.register_buffer("prior", self._first_prior.clone())
+        self.register_buffer("largest_value", torch.zeros(()))
+        self.register_buffer("needed_limit", torch.zeros(()))
 
     def log_probs(self, logits: Tensor) -> Tensor:
-        """From a network's outputs [..., atoms]."""
+        """The log-probabilities [..., atoms] that a network's outputs [..., atoms] stand for."""
         return (logits + self.prior).log_softmax(-1)
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        """From the same."""
+        """The probabilities [..., atoms] that a network's outputs [..., atoms] stand for."""
         return (logits + self.prior).softmax(-1)
 
     def mean(self, logits: Tensor) -> Tensor:
@@ -51,3 +66,45 @@ class Atoms(nn.Module):
             .scatter_add_(1, above, upper)
             .scatter_add_(1, above - 1, probabilities - upper)
         )
+
+    @torch.no_grad()
+    def observe(self, next_values: Tensor, reward: Tensor, discount: Tensor) -> None:
+        """Notes how far the atoms must reach to hold the targets of these transitions. All are [N]."""
+        target = torch.addcmul(reward, discount, next_values).abs_().amax()
+        # No return exceeds the largest of these, so a critic that overestimates cannot widen its own range.
+        possible = (reward.abs() / (1 - discount)).nan_to_num_(0).amax()
+        self.largest_value.clamp_(min=next_values.abs().amax())
+        self.needed_limit.clamp_(min=possible.minimum(self._headroom * target))
+
+    @property
+    def shortfall(self) -> Tensor:
+        """How many times as far they must reach. Above 1, `widen` is due."""
+        return self.needed_limit / self.support[-1]
+
+    @property
+    def in_value_units(self) -> list[Tensor]:
+        """The tensors to multiply when the values' unit changes. That keeps every distribution exactly."""
+        return [self.support, self.largest_value, self.needed_limit]
+
+    @torch.no_grad()
+    def widen(self) -> bool:
+        """Makes them reach far enough. Returns whether the logits must start again from 0.
+
+        The atoms that hold what has been learned stay where they are, and those beyond them spread out.
+        """
+        support, first = self.support, self._first_support.to(self.support)
+        # After a first large prize, all that was learned may round to 0. Atoms on it would be wasted.
+        finest = first[(len(first) + 1) // 2]
+        starts_again = bool(first[-1] > 2 * support[-1] and self.largest_value < finest)
+        if starts_again:
+            support.copy_(first)
+            self.prior.copy_(self._first_prior)
+            self.largest_value.zero_()
+        if self.shortfall > 1:
+            moves = nn.functional.pad(support[:-2] > self.largest_value, (1, 0))
+            moves = nn.functional.pad(moves, (0, 1), value=True)  # the last atom always does
+            rank = moves.cumsum(0) + moves.cumsum(0).flip(0)  # from 1 for the first that moves, on each side
+            log_stretch = rank / rank[-1] * (2 * self.shortfall).log()
+            support.mul_(log_stretch.exp())
+            self.prior.sub_(log_stretch)  # so that each atom adds to the mean what it did before
+        return starts_again

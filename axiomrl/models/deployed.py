@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.observations import MASK_KEY, ObservationPart
 from axiomrl.envs.spaces import KeyPath
 from axiomrl.models.decoder import ActionDecoder, DistributionDecoder
 from axiomrl.models.dense import use_plain_layers
 from axiomrl.models.history import History
+from axiomrl.models.inputs import prepared, with_remainders
 from axiomrl.models.policy import Policy, Tensors
 
 
@@ -29,7 +30,9 @@ class Deployed(nn.Module):
         use_plain_layers(self)
 
         self.parts = [each.part for each in self._inputs]
-        self.history = History(self.parts)
+        # Many runtimes have no float64, so a part comes in its own dtype only if the network needs that.
+        self.wide_parts = [source.part for source in self._inputs if source.needs_remainders]
+        self.history = History([stored for part in self.parts for stored in self._stored(part)])
         self.recurrent_size = policy.state_size if value and policy.actor.core else policy.actor.span.stop
         self.state_size = self.recurrent_size + self.history.size
         extras = [MASK_KEY] * bool(layout.mask_source) + ["state"] * bool(self.state_size)
@@ -43,7 +46,7 @@ class Deployed(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         rows, past = self.remembering(dict(zip(self.fields, inputs, strict=True)))
-        parts = {each.part.key: each(rows[each.part.field]) for each in self._inputs}
+        parts = prepared(self._inputs, rows)
         features, state = self.actor.step(parts, rows)
         action, _ = self.head.act(features, rows.get(MASK_KEY), None, greedy=True)
         states, further = [] if state is None else [state], []
@@ -58,10 +61,20 @@ class Deployed(nn.Module):
 
     def remembering(self, given: Tensors) -> tuple[Tensors, list[Tensor]]:
         """The rows as the policy takes them, and the history's next state if there is one."""
+        given = self.as_stored(given)
         if not self.history.size:
             return given, []
         rows, past = self.history.push(given, given["state"][:, self.recurrent_size :])
         return rows | {"state": given["state"][:, : self.recurrent_size]}, [past]
+
+    def as_stored(self, given: Tensors) -> Tensors:
+        """With each wide part as its float32 and its remainders."""
+        for part in self.wide_parts:
+            given = given | with_remainders(part, given[part.field])
+        return given
+
+    def _stored(self, part: ObservationPart) -> tuple[ObservationPart, ...]:
+        return part.with_remainders if part in self.wide_parts else (part,)
 
 
 def _named(whole: str, path: KeyPath) -> str:

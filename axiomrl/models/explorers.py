@@ -66,6 +66,10 @@ class DuelingHead(ValueHead):
         advantages, value = self.dueling(features).tensor_split([-1], 1)
         return advantages + (value - advantages.mean(1, keepdim=True))
 
+    def value_parameters(self) -> list[Tensor]:
+        """The last layer, bias first, which the values are proportional to."""
+        return [self.dueling.bias, self.dueling.weight]
+
 
 def best_allowed(values: Tensor, mask: Tensor | None) -> Tensor:
     """The option [N, 1] of the highest value."""

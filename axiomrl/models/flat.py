@@ -1,9 +1,22 @@
-"""A model's parameters and buffers as one float32 vector, the form in which weights are shared."""
+"""Moves a model's parameters and buffers: from a checkpoint, and as the float32 vector that is shared."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
+
+
+def completed(model: nn.Module, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Stored weights, with the model's own value for each buffer that they lack, as older runs' may."""
+    buffers = dict(model.named_buffers(remove_duplicate=False))
+    return {name: tensor for name, tensor in model.state_dict().items() if name in buffers} | dict(stored)
+
+
+def load_weights(model: nn.Module, stored: Mapping[str, Tensor]) -> None:
+    """Copies stored weights into a model. Raises RuntimeError if they do not fit."""
+    model.load_state_dict(completed(model, stored))
 
 
 class FlatWeights:
@@ -17,19 +30,30 @@ class FlatWeights:
 
     def get(self) -> Tensor:
         """A copy of the model's numbers."""
-        torch._foreach_copy_(self._pieces, self._tensors)
+        for tensors, pieces in self._by_dtype:
+            torch._foreach_copy_(pieces, tensors)
         return self._vector.clone()
 
     def set(self, vector: Tensor) -> None:
         """Copies a vector, from any device, into the model."""
         self._vector.copy_(vector, non_blocking=True)
-        torch._foreach_copy_(self._tensors, self._pieces)
+        for tensors, pieces in self._by_dtype:
+            torch._foreach_copy_(tensors, pieces)
 
     @cached_property
     def _vector(self) -> Tensor:
         return torch.empty(self.size, device=self._tensors[0].device)
 
     @cached_property
-    def _pieces(self) -> list[Tensor]:
+    def _by_dtype(self) -> list[tuple[list[Tensor], list[Tensor]]]:
+        """The tensors of each dtype, with their pieces of the vector.
+
+        On torch 2.6, one copy to GPU tensors of several dtypes writes wrong values (pytorch issue 173531).
+        """
+        groups: dict[torch.dtype, tuple[list[Tensor], list[Tensor]]] = defaultdict(lambda: ([], []))
         pieces = self._vector.split([tensor.numel() for tensor in self._tensors])
-        return [piece.view(shape) for piece, shape in zip(pieces, self.shapes.values(), strict=True)]
+        for tensor, piece in zip(self._tensors, pieces, strict=True):
+            tensors, views = groups[tensor.dtype]
+            tensors.append(tensor)
+            views.append(piece.view(tensor.shape))
+        return list(groups.values())

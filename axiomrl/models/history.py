@@ -14,17 +14,17 @@ class History:
     """Its state [N, size] holds all frames but the newest, and then a 1 once the episode has begun."""
 
     def __init__(self, parts: Sequence[ObservationPart]) -> None:
-        self._parts = [part for part in parts if part.history > 1]
-        self._sizes = [(part.history - 1) * math.prod(part.frame) for part in self._parts]
-        self.size = sum(self._sizes) + bool(self._parts)
+        self.parts = [part for part in parts if part.history > 1]
+        self._sizes = [(part.history - 1) * math.prod(part.frame) for part in self.parts]
+        self.size = sum(self._sizes) + bool(self.parts)
 
     def push(self, frames: Tensors, state: Tensor) -> tuple[Tensors, Tensor]:
         """The rows with their parts stacked, and the next state."""
-        if not self._parts:
+        if not self.parts:
             return frames, state
         *earlier, has_begun = state.split([*self._sizes, 1], 1)
         rows, kept = dict(frames), []
-        for part, past in zip(self._parts, earlier, strict=True):
+        for part, past in zip(self.parts, earlier, strict=True):
             newest = frames[part.field].flatten(1) if part.frame else frames[part.field][:, None]
             past = torch.where(has_begun > 0, past, newest.float().repeat(1, part.history - 1))
             stack = torch.cat([past.to(newest.dtype), newest], 1)

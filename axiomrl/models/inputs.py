@@ -1,127 +1,22 @@
 """Turns raw observation parts, on the device, into normalised floats that a network can take."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 
 from axiomrl.config.settings import ModelSettings
-from axiomrl.device.collectives import largest, summed
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.layout import Layout
 from axiomrl.envs.observations import ObservationPart, image_axes
+from axiomrl.envs.remainders import LOW_BITS
 from axiomrl.models.constants import NORMALIZED_LIMIT
 from axiomrl.models.keys import entity_sets, parts_named
+from axiomrl.models.normalizers import SMALLEST_STD, Normalizer, ObservationNormalizer
 
-SMALLEST_STD = 1e-4
-# A deviation is at least this share of its mean, which hides float32's rounding, and at least this much.
-LEAST_OF_MEAN, LEAST_AT_ALL = 1e-6, 1e-12
-OUTLIER = 1000  # times an element's usual size, or times 1 if that is more
-GAP = 100  # between an element's largest size and all its others
 # Of the full range. Early on most pixels have never changed, and a new view would put them all at the limit.
 SMALLEST_PIXEL_STD = 0.05
-
-
-class Normalizer(nn.Module):
-    """The running mean and deviation: buffers, which travel with the weights. It starts as the identity."""
-
-    mean: Tensor
-    std: Tensor
-    count: Tensor
-
-    def __init__(self, shape: tuple[int, ...] = (), smallest_std: float = SMALLEST_STD) -> None:
-        super().__init__()
-        self._variance_floor = smallest_std**2
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("std", torch.ones(shape))
-        self.register_buffer("count", torch.zeros(()))
-
-    def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean).div_(self.std)
-
-    def restore(self, normalized: Tensor) -> Tensor:
-        """Undoes `forward`."""
-        return torch.addcmul(self.mean, normalized, self.std)
-
-    @torch.no_grad()
-    def update(self, values: Tensor, valid: Tensor) -> None:
-        """Merges in the valid ones of `values` [*valid.shape, *shape] (Chan, Golub and LeVeque, 1979)."""
-        values = values.reshape(-1, *self.mean.shape).float()
-        valid = valid.reshape(-1, *[1] * self.mean.ndim)
-        added, total = summed(valid.sum().float(), torch.where(valid, values, 0).sum(0))
-        batch_mean = total / added
-        batch_variance = summed(torch.where(valid, values - batch_mean, 0).square().sum(0))[0] / added
-
-        share = added / (self.count + added)
-        shift = batch_mean - self.mean
-        variance = self.std.square().lerp(batch_variance, share) + shift.square() * share * (1 - share)
-
-        usable = variance.isfinite().all()  # not so for an empty batch, an overflow or a NaN
-        self.mean.copy_(torch.where(usable, self.mean + shift * share, self.mean))
-        self.std.copy_(torch.where(usable, variance.clamp(min=self._variance_floor).sqrt(), self.std))
-        self.count += torch.where(usable, added, 0)
-
-    def _merge(self, values: Tensor, counted: Tensor, earlier: Tensor, least: Tensor | float) -> Tensor:
-        """As `update`, for each element by itself and in float64, whose squares cannot overflow.
-
-        `counted` flags `values` [N, *shape], and the statistics so far weigh as `earlier` values. Returns
-        how many were added.
-        """
-        values = torch.where(counted, values, 0).double()
-        added, total = summed(counted.sum(0).double(), values.sum(0))
-        batch_mean = total / added
-        batch_variance = summed(values.sub_(batch_mean).mul_(counted).square_().sum(0))[0] / added
-
-        share, shift = added / (earlier + added), batch_mean - self.mean
-        variance = (1 - share) * (
-            self.std.double().square() + share * shift.square()
-        ) + share * batch_variance
-        mean, usable = batch_mean - (1 - share) * shift, variance.isfinite()
-        std = torch.maximum(variance.sqrt(), (LEAST_OF_MEAN * mean.abs()).clamp(min=least))
-        self.mean.copy_(torch.where(usable, mean, self.mean))
-        self.std.copy_(torch.where(usable, std, self.std))
-        return torch.where(usable, added, 0)
-
-
-class ObservationNormalizer(Normalizer):
-    """Works in any units, and leaves out absurd values, such as a sensor's for "nothing seen".
-
-    An element's usual size is the geometric mean of its values other than 0, which outliers hardly move.
-    Its one largest size is left out too if all others are far below: clipped, a constant loses nothing.
-    """
-
-    log_size: Tensor
-    sized: Tensor
-    top_sizes: Tensor
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__(shape)
-        self.register_buffer("log_size", torch.zeros(shape))
-        self.register_buffer("sized", torch.zeros(shape))  # how many values that is the mean of
-        self.register_buffer("top_sizes", torch.zeros(2, *shape))  # the largest, and the largest below that
-
-    @torch.no_grad()
-    def update(self, values: Tensor, valid: Tensor) -> None:
-        values = values.reshape(-1, *self.mean.shape).float()
-        valid, sizes = valid.reshape(-1, *[1] * self.mean.ndim), values.abs()
-        has_size = valid & (sizes > 0)
-        rows, added, total = summed(
-            valid.sum().float(), has_size.sum(0).float(), torch.where(has_size, sizes, 1).log_().sum(0)
-        )
-        self.sized += added
-        self.log_size += (total - added * self.log_size) / self.sized.clamp(min=1)
-        top, second = self._note_top_sizes(sizes.mul_(valid).nan_to_num_(0))
-        limit = OUTLIER * self.log_size.clamp(min=0).double().exp()
-        limit = torch.where((second > 0) & (top > GAP * second), limit.minimum(GAP * second), limit)
-        # Statistics that absurd values set, before anything else was known, are forgotten.
-        earlier = self.count * (torch.maximum(self.mean.abs(), self.std) <= limit)
-        self._merge(values, valid & (sizes <= limit.float()), earlier, LEAST_AT_ALL)
-        self.count += rows
-
-    def _note_top_sizes(self, sizes: Tensor) -> Tensor:
-        top = largest(sizes.amax(0).maximum(self.top_sizes[0]))
-        below = ((each * (each < top)).amax(0) for each in (sizes, self.top_sizes))
-        return self.top_sizes.copy_(torch.stack([top, largest(torch.maximum(*below))]))
 
 
 class Input(nn.Module):
@@ -131,22 +26,39 @@ class Input(nn.Module):
         super().__init__()
         self.part, self.shape, self.normalizer = part, shape, normalizer
 
-    def forward(self, raw: Tensor) -> Tensor:
-        return self._normalized(raw.float())
+    def forward(self, raw: Tensor, *remainders: Tensor) -> Tensor:
+        return self._normalized(raw.float(), *remainders)
+
+    @property
+    def fields(self) -> list[str]:
+        """The arrays that it reads: its part's, and the remainders if it centres the part."""
+        is_centred = isinstance(self.normalizer, ObservationNormalizer)
+        return [part.field for part in (self.part.with_remainders if is_centred else [self.part])]
+
+    @property
+    def needs_remainders(self) -> bool:
+        """Whether the differences that it has learned to show are too small for the part's float32 alone."""
+        normalizer = self.normalizer if self.part.remainders else None
+        return isinstance(normalizer, ObservationNormalizer) and normalizer.outruns_float32
+
+    def select(self, rows: Tensors) -> list[Tensor]:
+        """The arguments of `forward`. Rows from an env of float32 have no remainders."""
+        return [rows[self.part.field], *(rows[field] for field in self.fields[1:] if field in rows)]
 
     def counted(self, batch: Tensors) -> Tensor:
         """Flags the values of its part in a batch that statistics are taken of."""
         return batch["valid"]
 
-    def observe(self, raw: Tensor, valid: Tensor) -> None:
+    def observe(self, batch: Tensors, valid: Tensor) -> None:
         """Updates the normaliser from trajectories [T + 1, B, ...]."""
         if self.normalizer is not None:
-            self.normalizer.update(raw, valid)
+            raw, *remainders = self.select(batch)
+            self.normalizer.update(raw, valid, *remainders)
 
-    def _normalized(self, values: Tensor) -> Tensor:
+    def _normalized(self, values: Tensor, *remainders: Tensor) -> Tensor:
         if self.normalizer is None:
             return values
-        return self.normalizer(values).clamp_(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+        return self.normalizer(values, *remainders).clamp_(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
 
 
 class ImageInput(Input):
@@ -166,11 +78,12 @@ class ImageInput(Input):
         )
         self._order = [0, *(axis + 1 for axis in (*axes, *others))]
 
-    def forward(self, raw: Tensor) -> Tensor:
+    def forward(self, raw: Tensor, *remainders: Tensor) -> Tensor:
         return self._normalized(self._channels_last(raw)).permute(0, 3, 1, 2)
 
-    def observe(self, raw: Tensor, valid: Tensor) -> None:
+    def observe(self, batch: Tensors, valid: Tensor) -> None:
         if self.normalizer is not None:  # pixels are many, so one row of each column, at spread-out times
+            raw = batch[self.part.field]
             columns = torch.arange(raw.shape[1], device=raw.device)
             rows = columns * (len(raw) - 1) // len(columns)
             self.normalizer.update(self._channels_last(raw[rows, columns]), valid[rows, columns])
@@ -194,7 +107,7 @@ class OneHotInput(Input):
         sizes = torch.tensor(part.sizes)
         self.register_buffer("offsets", sizes.cumsum(0) - sizes - torch.tensor(part.starts), persistent=False)
 
-    def forward(self, raw: Tensor) -> Tensor:
+    def forward(self, raw: Tensor, *remainders: Tensor) -> Tensor:
         places = raw.reshape(-1, len(self.part.sizes)) + self.offsets
         return torch.zeros(places.shape[0], *self.shape, device=raw.device).scatter_(1, places, 1.0)
 
@@ -205,7 +118,7 @@ class RawInput(Input):
     def __init__(self, part: ObservationPart) -> None:
         super().__init__(part, part.shape, None)
 
-    def forward(self, raw: Tensor) -> Tensor:
+    def forward(self, raw: Tensor, *remainders: Tensor) -> Tensor:
         return raw
 
 
@@ -215,13 +128,12 @@ class EntityInput(Input):
     def __init__(
         self, entities: ObservationPart, presence: ObservationPart | int | None, normalize: bool
     ) -> None:
-        super().__init__(
-            entities, entities.shape, ObservationNormalizer(entities.shape[-1:]) if normalize else None
-        )
+        normalizer = ObservationNormalizer(entities.shape[-1:], entities.remainders) if normalize else None
+        super().__init__(entities, entities.shape, normalizer)
         self.presence = presence
 
-    def forward(self, raw: Tensor) -> Tensor:
-        values = super().forward(raw)
+    def forward(self, raw: Tensor, *remainders: Tensor) -> Tensor:
+        values = super().forward(raw, *remainders)
         if not isinstance(self.presence, int):
             return values
         is_presence = torch.arange(raw.shape[-1], device=raw.device) == self.presence % raw.shape[-1]
@@ -263,5 +175,21 @@ def make_input(part: ObservationPart, normalize: bool, legacy: bool = True) -> I
         return ImageInput(part, normalize)
     if part.kind == "choices":
         return OneHotInput(part)
-    kind = Normalizer if legacy else ObservationNormalizer
-    return Input(part, part.shape, kind(part.shape) if normalize else None)
+    normalizer = Normalizer(part.shape) if legacy else ObservationNormalizer(part.shape, part.remainders)
+    return Input(part, part.shape, normalizer if normalize else None)
+
+
+def prepared(inputs: Iterable[Input], rows: Tensors) -> Tensors:
+    """The parts of rows [N, ...] that those inputs read, by key, as an encoder takes them."""
+    return {source.part.key: source(*source.select(rows)) for source in inputs}
+
+
+def with_remainders(part: ObservationPart, values: Tensor) -> Tensors:
+    """The float32 arrays that hold a part's values, by field. It is `write_remainders` for tensors."""
+    terms = [values.float()]
+    low = values % LOW_BITS if values.dtype == torch.int64 else 0
+    left = (values - low).double() - terms[0] + low
+    for _ in range(part.remainders):
+        terms.append(left.float())
+        left = left - terms[-1]
+    return {stored.field: term for stored, term in zip(part.with_remainders, terms, strict=True)}

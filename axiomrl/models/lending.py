@@ -11,6 +11,7 @@ from axiomrl.envs.layout import Layout
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.models.distributions import Categorical, Gaussian
 from axiomrl.models.explorers import SquashedHead
+from axiomrl.models.flat import completed
 from axiomrl.models.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ FLATTENING = 0.25  # of logits. The likeliest option stays the likeliest.
 def lend_parts(policy: Policy, lent: Tensors, lender: Layout, parts: Sequence[str]) -> None:
     """Loads each layer of those parts whose tensors all have a match in `lent`, and logs the others."""
     own, lent = policy.state_dict(), _with_inputs_of(policy.layout, lent, lender)
+    layers = set(map(_layer_of, lent))
+    lent = {name: tensor for name, tensor in completed(policy, lent).items() if _layer_of(name) in layers}
     prefixes = [prefix for part in parts for prefix in PARTS.get(part, (part,))]
     for part in parts:
         if part not in PARTS and not any(_is_under(name, [part]) for name in own):

@@ -15,7 +15,7 @@ from axiomrl.models.cores import CORES
 from axiomrl.models.dense import use_plain_layers
 from axiomrl.models.distributions import ActionHead, Distribution
 from axiomrl.models.encoders import make_encoder
-from axiomrl.models.inputs import Input, Normalizer, make_inputs
+from axiomrl.models.inputs import Input, make_inputs, prepared
 from axiomrl.models.keys import critic_only_parts
 from axiomrl.models.layers import initialized, joined, project
 from axiomrl.models.value_scales import ReturnNormalizer
@@ -114,11 +114,11 @@ class Policy(nn.Module, ABC):
     def observe(self, batch: Tensors) -> None:
         """Updates the observation normalisers from a batch's valid rows."""
         for each in self.all_inputs:
-            each.observe(batch[each.part.field], each.counted(batch))
+            each.observe(batch, each.counted(batch))
 
     def prepare(self, rows: Tensors) -> Tensors:
         """The observation's parts as a trunk takes them."""
-        return {each.part.key: each(rows[each.part.field]) for each in self.all_inputs}
+        return prepared(self.all_inputs, rows)
 
     def blank_rows(self, count: int) -> Tensors:
         """Rows [count, ...] that it can act on, at the start of an episode."""
@@ -153,7 +153,7 @@ class ActorCriticPolicy(Policy):
         self.own_value_head = (
             initialized(nn.Linear(self.actor.size, 1), gain=1) if layout.global_parts else None
         )
-        self.returns = Normalizer() if settings.legacy else ReturnNormalizer()
+        self.returns = ReturnNormalizer()
         self.state_size = (self.critic or self.actor).span.stop
 
     def value(self, rows: Tensors) -> Tensor:
@@ -165,6 +165,15 @@ class ActorCriticPolicy(Policy):
         if self.own_value_head:
             value = value + self.own_value_head(self.actor.step(parts, rows)[0])
         return value.squeeze(-1)
+
+    def value_parameters(self) -> list[Tensor]:
+        """The critic's last layer, bias first, which changes with `returns` so as to keep the values.
+
+        A subclass whose values come from another layer returns that one's.
+        """
+        heads = (self.value_head, self.own_value_head)
+        layers = [head for head in heads if isinstance(head, nn.Linear) and head.bias is not None]
+        return [tensor for layer in layers for tensor in (layer.bias, layer.weight)]
 
     def log_prob(self, parts: Tensors, rows: Tensors, action: Tensor) -> Tensor:
         """Of actions [N, size], with no recurrence."""

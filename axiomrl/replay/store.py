@@ -195,7 +195,9 @@ def _rings(
     layout: Layout, capacity: int, frame_stack: int, extra: Fields
 ) -> dict[str, tuple[int, tuple[int, ...], str]]:
     """Saved files know a ring by its place in this order."""
-    fields: Fields = layout.fields | {
+    remainders = {part.field for own in layout.observations for part in own.with_remainders[1:]}
+    fields: Fields = {name: field for name, field in layout.fields.items() if name not in remainders}
+    fields |= {
         "action": ((layout.actions.size,), "float32"),
         "reward": ((), "float32"),
         "terminated": ((), "bool"),
@@ -206,4 +208,5 @@ def _rings(
     for name in stacked_fields(layout, frame_stack):
         rings[name] = (capacity, (frame_stack,), "int64")
         rings[f"frames of {name}"] = (frames_for(capacity), fields[name][0][1:], fields[name][1])
-    return rings | {name: (capacity, shape, dtype) for name, (shape, dtype) in extra.items()}
+    last = extra | {name: field for name, field in layout.fields.items() if name in remainders}
+    return rings | {name: (capacity, shape, dtype) for name, (shape, dtype) in last.items()}

@@ -2,6 +2,7 @@
 
 from axiomrl.config.settings import Config
 from axiomrl.learner.progress import Hooks
+from axiomrl.models.flat import load_weights
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.shared.counters import has_crossed
 from axiomrl.shared.messages import Evaluated
@@ -31,6 +32,6 @@ class InPlaceEvaluation:
         policies = []
         for role, state in enumerate(Checkpoint.read(job.checkpoints.of_step(steps)).of_member().algorithms):
             policies.append(job.make_policy(role).to(config.device))
-            policies[-1].load_state_dict(state["policy"])
+            load_weights(policies[-1], state["policy"])
         if episodes := self._source.evaluate(policies, self._hooks.stopping):
             self._hooks.emit(Evaluated(steps, episodes))

@@ -21,6 +21,7 @@ from axiomrl.learner.multi_policy import MultiPolicyTrainer
 from axiomrl.learner.pbt import PBT, Population
 from axiomrl.learner.self_play import SelfPlay
 from axiomrl.learner.trainer import PolicyTrainer, Trainer
+from axiomrl.models.flat import load_weights
 from axiomrl.models.lending import lend_parts, reopen_exploration
 from axiomrl.models.policy import Policy
 from axiomrl.replay.store import Replay
@@ -164,7 +165,7 @@ class TrainingJob:
         if self.config.init_parts:
             lend_parts(policy, weights, lender.policy_map.layouts[role], self.config.init_parts)
         else:
-            policy.load_state_dict(weights)
+            load_weights(policy, weights)
         if self.config.reopen_exploration:
             reopen_exploration(policy, self.make_policy(index))
         return policy

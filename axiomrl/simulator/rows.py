@@ -8,10 +8,11 @@ from torch import Tensor
 
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.layout import Layout, mask_pieces
-from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.observations import MASK_KEY, ObservationPart
 from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.envs.spaces import KeyPath, pick
 from axiomrl.envs.traits import agent_info
+from axiomrl.models.inputs import with_remainders
 from axiomrl.simulator.arrays import Losses, as_tensor, copy_checked
 
 
@@ -20,22 +21,22 @@ class RowWriter:
 
     def __init__(self, policy_map: PolicyMap, row: Tensors, losses: Losses) -> None:
         self._losses, self._layout = losses, policy_map.layouts[0]
-        self._parts: list[tuple[Tensor, KeyPath, str]] = []
+        self._parts: list[tuple[Tensors, KeyPath, ObservationPart]] = []
         self._masks: list[tuple[Tensor, KeyPath, Layout]] = []
         agents: dict[KeyPath, int] = {(agent,): role for agent, role in policy_map.agents.items()} or {(): 0}
         for place, (path, role) in enumerate(agents.items()):
             layout = policy_map.layouts[role]
             own = {name: each[place :: len(agents)] for name, each in policy_map.view(role, row).items()}
-            self._parts += [(own[part.field], (*path, *part.path), part.field) for part in layout.own_parts]
-            self._parts += [(own[part.field], part.path, part.field) for part in layout.global_parts]
+            self._parts += [(own, (*path, *part.path), part) for part in layout.own_parts]
+            self._parts += [(own, part.path, part) for part in layout.global_parts]
             self._masks += [(own[MASK_KEY], path, layout)] if layout.mask_source else []
 
     def write(self, observation: Any, info: Mapping[str, Any]) -> None:
         """Copies a batch of observations, with their masks. Where there is no mask, all is allowed."""
         if MASK_KEY in info and not self._masks:
             self._layout.refuse_late_mask()
-        for target, path, name in self._parts:
-            copy_checked(target, pick(observation, path), name, self._losses)
+        for own, path, part in self._parts:
+            _copy_part(own, part, pick(observation, path), self._losses)
         for target, path, layout in self._masks:
             in_info = agent_info(info, str(path[0])) if path else info
             holder = pick(observation, path) if layout.mask_source == "observation" else in_info
@@ -54,10 +55,19 @@ class RowWriter:
                     copy_checked(
                         target[env], torch.cat([as_tensor(each).flatten() for each in pieces]), MASK_KEY
                     )
-        for target, path, name in self._parts:
+        for own, path, part in self._parts:
             for env, observation in enumerate(observations):
                 if observation is not None:
-                    copy_checked(target[env], pick(observation, path), name)
+                    row = {stored.field: own[stored.field][env] for stored in part.with_remainders}
+                    _copy_part(row, part, pick(observation, path))
+
+
+def _copy_part(rows: Tensors, part: ObservationPart, value: Any, losses: Losses | None = None) -> None:
+    if not part.remainders:
+        copy_checked(rows[part.field], value, part.field, losses)
+        return
+    for field, values in with_remainders(part, as_tensor(value)).items():
+        copy_checked(rows[field], values, part.field)
 
 
 def find_bad_value(policy_map: PolicyMap, rows: Tensors, counted: Tensor) -> tuple[int, int, str] | None:

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_map_only
 from axiomrl.config.files import lasting_settings, with_current_names
 from axiomrl.config.python_objects import pickles_in, with_pickles
 from axiomrl.config.settings import Config
-from axiomrl.envs.policy_map import SHARED, PolicyMap
+from axiomrl.envs.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import Population
 from axiomrl.models.fitting import differences
@@ -26,6 +26,7 @@ from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
 from axiomrl.storage.kept_code import Kept, recall_code
+from axiomrl.storage.migrations import migrated
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ class Checkpoint:
         if data["format_version"] > FORMAT_VERSION:
             raise SettingsError(f"{path} has format {data['format_version']}, which needs a newer AxiomRL")
         try:
-            return cls._of(data)
+            return cls._of(migrated(data))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise SettingsError(
                 f"{path.resolve()} is not an AxiomRL checkpoint, or was edited: {error!r}"
@@ -81,9 +82,6 @@ class Checkpoint:
 
     @classmethod
     def _of(cls, data: dict[str, Any]) -> "Checkpoint":
-        if data["format_version"] == 1:
-            data = _with_policy_map(data)
-        data["config"].setdefault("legacy", True)  # formats up to 3 lack it
         policy_map = TypeAdapter(PolicyMap).validate_python(data["roster"])
         counters = TypeAdapter(Counters).validate_python(data["tally"])
         config = Config.stored(with_pickles(with_current_names(data["config"]), data.get("objects", {})))
@@ -111,13 +109,19 @@ class Checkpoint:
             config, policy_map, self.counters, self.algorithms[member * roles :][:roles], {}, self.changes
         )
 
-    def check_fits(self, env: str, policy_map: PolicyMap, critics_too: bool = False) -> None:
-        """Raises SettingsError, with what differs, unless its policies can play that env."""
+    def fitted(self, env: str, policy_map: PolicyMap, critics_too: bool = False) -> PolicyMap:
+        """That env's map, with actions scaled as the weights were trained to give them.
+
+        Raises SettingsError, with what differs, unless its policies can play that env.
+        """
         if found := differences(self.policy_map, policy_map, self.config, critics_too):
             raise SettingsError(
                 f"the spaces of {env} differ from those that the weights were trained on: {found}. "
                 "Check the env, its arguments and its wrappers."
             )
+        pairs = zip(policy_map.roles.items(), self.policy_map.roles.values(), strict=True)
+        roles = {name: dataclasses.replace(now, actions=then.actions) for (name, now), then in pairs}
+        return dataclasses.replace(policy_map, roles=roles)
 
     def to_bytes(self) -> bytes:
         """The content of its file."""
@@ -240,13 +244,3 @@ def _of_run(folder: RunFolder, best: bool) -> Checkpoint:
     if best and not checkpoints.best.exists():
         raise SettingsError(f"{folder.path} has no best checkpoint, since none has a score yet")
     return Checkpoint.read(checkpoints.best) if best else checkpoints.newest()
-
-
-def _with_policy_map(data: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 held one policy."""
-    return data | {
-        "roster": {"roles": {SHARED: data["layout"]}, "agents": {}},
-        "tally": data["tally"] | {"gradient_steps": data["algorithm"]["optimizer"]["steps"]},
-        "algorithms": [data["algorithm"] | {"kind": "actor-critic"}],
-        "coach": {},
-    }

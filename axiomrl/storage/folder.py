@@ -22,7 +22,7 @@ from axiomrl.errors import SettingsError
 log = logging.getLogger(__name__)
 
 Stored = TypeVar("Stored")
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 RUNS = Path("runs")
 
 

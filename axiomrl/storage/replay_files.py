@@ -14,6 +14,7 @@ from axiomrl.errors import SettingsError
 from axiomrl.replay.ring import Ring
 from axiomrl.replay.store import Replay
 from axiomrl.storage.folder import FORMAT_VERSION, writing_atomically
+from axiomrl.storage.migrations import FIRST_WITH_REMAINDERS
 
 INDEX = "index.npz"
 FILE_BYTES = 200_000_000  # so that a save needs little memory of its own
@@ -69,7 +70,10 @@ def _read(replay: Replay, folder: Path) -> list[int]:
         counts = index["counts"].tolist()
         replay.step_count.fill_(int(index["steps"]))
         first_row = counts[0] - len(index["next"])
-        for place, ((name, ring), count) in enumerate(zip(replay.rings.items(), counts, strict=True)):
+        rings = list(replay.rings.items())
+        if index["format_version"] < FIRST_WITH_REMAINDERS:  # they come last, and stay 0
+            rings = rings[: len(counts)]
+        for place, ((name, ring), count) in enumerate(zip(rings, counts, strict=True)):
             if name in replay.unchanging:
                 pieces = (
                     (start, np.load(path)) for start, stop, path in _pieces(folder, place) if stop <= count

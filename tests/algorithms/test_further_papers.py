@@ -291,7 +291,7 @@ def test_curiosity_pays_for_the_error_on_the_next_observation_and_less_once_that
 @pytest.mark.parametrize("n_step", [1, 3])
 def test_hindsight_takes_goals_from_later_in_the_episode_and_asks_the_env_what_they_pay(n_step):
     env = BitFlip(6)
-    replay = Replay(Layout.of(env.observation_space, env.action_space, {}), 100)
+    replay = Replay(layout := Layout.of(env.observation_space, env.action_space, {}), 100)
     states, final = (
         torch.ones(7, 6).tril(-1).byte()[:, None],
         (torch.arange(7) == 4)[:, None],
@@ -303,7 +303,9 @@ def test_hindsight_takes_goals_from_later_in_the_episode_and_asks_the_env_what_t
     )
     places, *drawn = replay.sample(torch.rand(2, 400).double(), n_step, 0.5)
     settings = Config(n_step=n_step, gamma=0.5, hindsight_share=1)
-    batch = Hindsight(env).relabelled(replay, places, Minibatch(*drawn, None), settings, torch.rand(2, 400))
+    batch = Hindsight(env, layout).relabelled(
+        replay, places, Minibatch(*drawn, None), settings, torch.rand(2, 400)
+    )
     starts, goals = (batch.rows[name].sum(1).numpy() for name in (ACHIEVED, DESIRED))
     assert set(zip(starts, goals, strict=True)) == {
         (at, later) for at in range(4) for later in range(at + 1, 5)

@@ -76,14 +76,9 @@ class Pittance(gym.Env):
 
 @pytest.mark.parametrize("algo", ["rainbow", "fasttd3"])
 @pytest.mark.parametrize(
-    ("atoms", "value"),
-    [
-        ({}, 0.002),
-        ({"even_atoms": True, "value_limit": 0.004}, 0.002),
-        ({"even_atoms": True, "value_limit": 0.0012}, 0.0012),
-    ],
+    "atoms", [{}, {"even_atoms": True, "value_limit": 0.004}, {"even_atoms": True, "value_limit": 0.0012}]
 )
-def test_atoms_hold_small_returns_in_the_envs_units_or_say_that_they_cannot(algo, atoms, value, caplog):
+def test_atoms_hold_small_returns_in_the_envs_units_and_spread_out_if_they_must(algo, atoms):
     quick = {"learning_starts": 200, "batch_size": 8, "replay_ratio": 0.125, "hidden": 8, "target_rate": 0.5}
     run = train_serially(
         algo=algo,
@@ -95,9 +90,8 @@ def test_atoms_hold_small_returns_in_the_envs_units_or_say_that_they_cannot(algo
         **quick,
         **atoms,
     )
-    assert axiomrl.load(run).value(0) == pytest.approx(value, rel=0.1)
-    assert run.metrics[-1]["value"] == pytest.approx(value, rel=0.3)  # the mean over the whole run
-    assert ("outgrown --value-limit" in caplog.text) == (value < 0.002)
+    assert axiomrl.load(run).value(0) == pytest.approx(0.002, rel=0.1)
+    assert run.metrics[-1]["value"] == pytest.approx(0.002, rel=0.3)  # the mean over the whole run
 
 
 @pytest.mark.thorough

@@ -69,6 +69,7 @@ def test_a_resumed_run_has_its_target_networks_temperature_and_moments_back(monk
         return errors
 
     monkeypatch.setattr(SAC, "learn", noting)
+    monkeypatch.setattr(SAC, "scales_rewards", False)  # which would move the last layer before each block
     quick = {"hidden": 8, "batch_size": 8, "learning_starts": 40, "replay_ratio": 0.1, "total_steps": 100}
     first = train_serially(algo="sac", env="Pendulum-v1", **quick)
     axiomrl.train(run_dir="run", total_steps=2 * first.steps)

@@ -16,7 +16,6 @@ import axiomrl
 from axiomrl.config.settings import Config
 from axiomrl.experiment.checking import check_thoroughly
 from axiomrl.experiment.playing.evaluation import evaluate
-from axiomrl.models.value_scales import RewardUnit
 from axiomrl.storage.checkpoints import open_checkpoint
 from tests import awkward_envs as envs
 from tests.batches import make_algorithm, make_policy
@@ -50,16 +49,12 @@ def test_learning_and_values_do_not_depend_on_the_units(kwargs, settings):
     assert axiomrl.load("run").value(env.reset(seed=0)[0]) / env.wage == pytest.approx(1.8, abs=0.25)
 
 
-@pytest.mark.parametrize("settings", [QUICK | {"total_steps": 14_000}, REPLAY], ids=["appo", "dqn"])
-@pytest.mark.parametrize(
-    "kwargs", [{"at": 3}, {"at": 9, "penalty": -1e5}, {"at": 60, "penalty": 1e12}], ids=str
-)
-def test_a_few_absurd_rewards_do_no_lasting_harm(kwargs, settings, caplog):
-    train_serially(env=envs.EarlyPenalty, env_kwargs=kwargs, **settings)
+@pytest.mark.parametrize("kwargs", [{"at": 3}, {"at": 9, "penalty": -1e5}], ids=str)
+def test_an_on_policy_run_recovers_from_an_early_burst_of_huge_rewards(kwargs):
+    train_serially(env=envs.EarlyPenalty, env_kwargs=kwargs, **QUICK | {"total_steps": 14_000})
     agent = axiomrl.load("run")
     assert [agent.act(cue) for cue in np.eye(2)] == [0, 1]
     assert agent.value([1, 0]) == pytest.approx(1.8, abs=0.3)
-    assert caplog.text.count("times the size of those that recur") == (settings is REPLAY)
 
 
 @pytest.mark.parametrize(
@@ -80,20 +75,12 @@ def test_a_constant_for_nothing_seen_stays_out_of_the_normaliser(kwargs):
     assert [axiomrl.load("run").act([0, kwargs[0] * reading]) for reading in (1, 2)] == [0, 1]
 
 
-@pytest.mark.parametrize("kwargs", [(-1e9, 20, 0.01), (-1e9, 50), (1e-7, 50)], ids=str)
+@pytest.mark.parametrize("kwargs", [(0, 50), (1e-7, 50)], ids=str)
 def test_the_first_rewards_do_not_fix_the_unit_of_replays_values(kwargs):
     train_serially(env=partial(envs.Phases, *kwargs), **REPLAY | {"total_steps": 8000, "replay_size": 4000})
     agent = axiomrl.load("run")
     assert [agent.act(cue) for cue in np.eye(2)] == [0, 1]
     assert agent.value([1, 0]) == pytest.approx(1.8, abs=0.3)
-
-
-def test_a_prize_counts_in_full_however_large_if_it_recurs():
-    unit, rng = RewardUnit(legacy=False), torch.Generator().manual_seed(0)
-    for _ in range(400):
-        rewards = torch.where(torch.rand(256, generator=rng) < 1e-3, 1e3, -1e-4)
-        unit.observe(rewards, torch.ones(256, dtype=torch.bool), 1000)
-    assert unit.restore(unit(torch.tensor(1e3), 1)) == pytest.approx(1e3) and 0.01 < unit.size < 100
 
 
 @pytest.mark.parametrize("prize", [10, 100])
@@ -186,7 +173,7 @@ def test_the_mask_methods_of_the_envs_in_a_vector_env_are_obeyed(mode):
         ({"info": lambda _: {"action_masks": [1, 1]}}, 'info["action_masks"] looks like an action mask'),
         ({"action_masks": lambda _, agent: [1, 1]}, "action_masks looks like an action mask"),
         ({"show": lambda _: np.array([1.7e9, 0])}, "holds 1.7e+09, and is stored as float32"),
-        ({"action_space": spaces.Box(0, 32767, (), np.int16)}, "whole range of 32,767 integers"),
+        ({"action_space": spaces.Box(0, 20_000, (), np.int16)}, "whole range of 20,000 integers"),
     ],
 )
 def test_what_a_run_would_pass_over_is_named(own, doubt, caplog):

@@ -83,7 +83,7 @@ def test_any_nest_of_spaces_survives_a_checkpoint(tmp_path_factory, observations
         {},
     ).to_bytes()
     file.write_bytes(content)
-    assert torch.load(io.BytesIO(content), weights_only=True)["format_version"] == 4
+    assert torch.load(io.BytesIO(content), weights_only=True)["format_version"] == 5
     assert Checkpoint.read(file).policy_map.layouts == [policy.layout]
     observations.seed(0)
     assert actions.contains(Agent(trained_policy(Checkpoint.read(file))).act(observations.sample()))

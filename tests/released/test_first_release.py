@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import axiomrl
 from axiomrl.experiment.preparing import layering
 from tests.commands import axiomrl_command
 from tests.released import program
+from tests.released.comparing import assert_weights_are_kept
 from tests.running import ROOT, latest_checkpoint, metrics_of
 
 STORED = ROOT / "tests/fixtures/first-release"
@@ -36,11 +36,7 @@ def test_a_stored_run_acts_as_it_did_and_resumes_with_all_of_its_state(name, cap
     assert run.gradient_steps > before["tally"]["gradient_steps"] and "filled afresh" not in caplog.text
     assert metrics_of("run")[: len(curve)] == curve
     old, new = before["algorithms"][0], latest_checkpoint("run")["algorithms"][0]
-    for part in old.keys() & {"policy", "private"}:
-        learned = [
-            key for key in old[part] if not any(word in key for word in ("normalizer", "returns", "expl"))
-        ]
-        torch.testing.assert_close(*({key: each[part][key] for key in learned} for each in (old, new)))
+    assert_weights_are_kept(old, new)
     assert len(latest_checkpoint("run")["coach"].get("pool", ())) == len(before["coach"].get("pool", ()))
 
 

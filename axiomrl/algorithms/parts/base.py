@@ -17,6 +17,7 @@ from axiomrl.config.steerable import scheduled_values
 from axiomrl.device.graphs import CHECKED_REPLAYS, Graphed
 from axiomrl.envs.layout import Fields, Layout
 from axiomrl.errors import SettingsError
+from axiomrl.models.flat import load_weights
 from axiomrl.models.policy import ActorCriticPolicy, Decision, Policy, Tensors
 
 Source = Literal["rollouts", "replay", "dataset"]
@@ -178,9 +179,9 @@ class Algorithm(ABC):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undoes `state_dict`, in place. Format 3 stored an on-policy algorithm with the policy alone."""
-        self.policy.load_state_dict(state["policy"])
-        self._private.load_state_dict(state.get("private", {}))
+        """Undoes `state_dict`, in place. Format 3 stored an on-policy algorithm with no `optimizers`."""
+        load_weights(self.policy, state["policy"])
+        load_weights(self._private, state["private"])
         for optimizer, saved in zip(self._optimizers, state.get("optimizers", []), strict=True):
             optimizer.load_state_dict(saved)
 

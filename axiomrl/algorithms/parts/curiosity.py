@@ -7,6 +7,7 @@ from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.device.collectives import summed
 from axiomrl.device.masked import masked_mean, share_of_mean
 from axiomrl.models.encoders import make_encoder
+from axiomrl.models.inputs import prepared
 from axiomrl.models.layers import initialized
 from axiomrl.models.policy import Policy, Tensors
 
@@ -45,8 +46,9 @@ class Curiosity:
         }
 
     def _outputs(self, network: nn.Module, batch: Tensors, rows: slice) -> Tensor:
-        inputs = self._algorithm.policy.actor_inputs
-        parts = {each.part.key: each(batch[each.part.field][rows].flatten(0, 1)) for each in inputs}
+        policy = self._algorithm.policy
+        flat = {name: batch[name][rows].flatten(0, 1) for name in policy.layout.fields}
+        parts = prepared(policy.actor_inputs, flat)
         return network(parts).unflatten(0, batch["valid"][rows].shape)
 
 

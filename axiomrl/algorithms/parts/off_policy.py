@@ -7,42 +7,52 @@ So a slow learner holds the workers back, as it keeps their slots, and slow work
 import logging
 from collections.abc import Callable
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from axiomrl.algorithms.parts.from_replay import FromReplay, Measured, Minibatch
-from axiomrl.algorithms.parts.hindsight import Hindsight, needs_goals
+from axiomrl.algorithms.parts.hindsight import Hindsight, needs_goals, observe_goals
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.layout import Layout
+from axiomrl.models.atoms import Atoms
 from axiomrl.models.policy import Tensors
-from axiomrl.models.value_scales import ABSURD, RewardUnit
+from axiomrl.models.value_scales import RewardUnit
 from axiomrl.replay.store import Replay
 
 log = logging.getLogger(__name__)
-MOST_CLIPPED = 0.02  # of a distribution of returns, without a warning
+DECIDE_THE_UNIT = {"scales_rewards", "learn", "fit", "fit_critics"}
 
 
 class OffPolicy(FromReplay):
-    """Adds each batch of trajectories to its `replay`, and learns from that. A subclass gives `learn`."""
+    """Adds each batch of trajectories to its `replay`, and learns from that. A subclass gives `learn`.
+
+    With `scales_rewards`, `learn` gets rewards in units of the policy's `reward_unit`, which follows their
+    size. Each critic then needs a method `value_parameters`, as ours have, to keep its values as that moves.
+    A subclass that overrides a method which is given rewards gets the env's own, unless it sets that itself.
+    """
 
     learns_from = "replay"
     takes = frozenset({"hindsight"})
+    scales_rewards = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        nearest = next(vars(base) for base in cls.__mro__ if vars(base).keys() & DECIDE_THE_UNIT)
+        if "scales_rewards" not in nearest:
+            cls.scales_rewards = False
 
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
         self._owed = 0.0  # gradient steps that were earned, and have yet to be made
         self._paid_steps: int | None = None  # the replay's steps that have earned theirs
         self._furthest = 0.0  # share of the run; raising --total-steps must not bring exploration back
-        # A policy of the user's has its values in the env's units.
-        own = RewardUnit(legacy=True).to(self.device)
-        self._unit: RewardUnit = getattr(policy, "reward_unit", own)
-        self._absurd = torch.zeros((), device=self.device)
-        self._warned: set[str] = set()
+        self._unit: RewardUnit | None = getattr(policy, "reward_unit", None)
 
     @cached_property
     def replay(self) -> Replay:  # type: ignore[override]
@@ -80,21 +90,12 @@ class OffPolicy(FromReplay):
         statistics = self._train_on_replay(steps, block, progress, should_stop)
         self._furthest = max(self._furthest, progress)
         self.policy.head.exploration.fill_(self.exploration(self._furthest) if self.gradient_steps else 1)
-        return statistics | {
-            "exploration": self.policy.head.exploration.clone(),
-            "absurd_rewards": self._absurd,
-        }
+        statistics["exploration"] = self.policy.head.exploration.clone()
+        return statistics | ({"shortfall": self._atoms[0].shortfall} if self._atoms else {})
 
     def review(self, statistics: dict[str, float]) -> None:
-        if statistics.pop("absurd_rewards", 0):
-            self._warn_once(
-                f"A reward was over {ABSURD} times the size of those that recur. It counts as that much at "
-                "most, unless such rewards come to recur too."
-            )
-        if statistics.get("clipped_returns", 0) > MOST_CLIPPED:
-            self._warn_once(
-                "Returns have outgrown --value-limit, so better ones all look alike. Start again with more."
-            )
+        if statistics.pop("shortfall", 0) > 1:
+            self._widen_atoms()
 
     def fit_critics(self, optimizer: Optimizer, batch: Minibatch, features: Tensor, target: Tensor) -> Tensor:
         """Makes a step of the policy's twin critics towards targets [N]. Returns their mean errors [N]."""
@@ -115,10 +116,29 @@ class OffPolicy(FromReplay):
         super().load_state_dict(state)
         self._owed, self._furthest = state["owed"], state.get("furthest", 0.0)
 
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            log.warning(message)
+    @cached_property
+    def _critics(self) -> list[Any]:
+        """Every module that gives values: the policy's first, and then the target networks'."""
+        modules = [*self.policy.modules(), *self._private.modules()]
+        return [module for module in dict.fromkeys(modules) if hasattr(module, "value_parameters")]
+
+    @cached_property
+    def _atoms(self) -> list[Atoms]:
+        return [critic.atoms for critic in self._critics if getattr(critic, "atoms", None)]
+
+    @cached_property
+    def _in_value_units(self) -> list[Tensor]:
+        """The tensors to multiply so as to multiply every value."""
+        scalar = [critic.value_parameters() for critic in self._critics if not getattr(critic, "atoms", None)]
+        return list(chain(*scalar, *(atoms.in_value_units for atoms in self._atoms)))
+
+    @torch.no_grad()
+    def _widen_atoms(self) -> None:
+        own, *copies = self._atoms
+        if own.widen():
+            torch._foreach_zero_(list(chain(*(critic.value_parameters() for critic in self._critics))))
+        for copy in copies:
+            copy.load_state_dict(own.state_dict())
 
     @cached_property
     def _steps_on_host(self) -> Tensor:
@@ -131,7 +151,7 @@ class OffPolicy(FromReplay):
 
     @cached_property
     def _hindsight(self) -> Hindsight:
-        return Hindsight.of(self._given)
+        return Hindsight.of(self._given, self.policy.layout)
 
     def _draw_block(self, uniform: Tensor, correction: Tensor) -> tuple[Tensor, Minibatch]:
         places, drawn = super()._draw_block(uniform, correction)
@@ -142,8 +162,15 @@ class OffPolicy(FromReplay):
         return places, drawn
 
     def _learn_in_turn(self, drawn: Minibatch, phase: int) -> tuple[Any, Measured]:
-        reward = self._unit(drawn.reward, self.settings.n_step)
-        errors, (sums, counts) = super()._learn_in_turn(drawn._replace(reward=reward), phase)
+        if self._unit is None:
+            return super()._learn_in_turn(drawn, phase)
+        if self.scales_rewards:
+            ratio = self._unit.rescale(drawn.reward, drawn.weight)
+            for tensor in self._in_value_units:
+                tensor.detach().mul_(ratio)
+        errors, (sums, counts) = super()._learn_in_turn(
+            drawn._replace(reward=self._unit(drawn.reward)), phase
+        )
         if "value" in sums:
             sums["value"] = self._unit.restore(sums["value"])
         return errors, (sums, counts)
@@ -160,16 +187,19 @@ class OffPolicy(FromReplay):
         if not (self._replay_is_here and self._graphed_block.is_on):
             return self._add_to_replay
         # Checked once, since a second trial would overwrite rows that cannot be put back.
-        changes = [*self.replay.index_state, self._absurd]
-        return self._graphed(self._add_to_replay, "the replay", [], changes, [], replays=1)
+        return self._graphed(self._add_to_replay, "the replay", [], self.replay.index_state, [], replays=1)
 
     def _add_to_replay(self, batch: Tensors) -> None:
-        clipped = batch | {"reward": clip_rewards(batch["reward"], self.settings.reward_clip)}
+        rewards, limit = batch["reward"], self.settings.reward_clip
+        # A limit that follows a schedule is a tensor on the learner's device, where the batch may not be.
+        limit = limit.to(rewards.device) if isinstance(limit, Tensor) else limit
+        clipped = batch | {"reward": clip_rewards(rewards, limit)}
         self.replay.add({name: each.to(self.replay.device) for name, each in clipped.items()})
-        rewards, valid = (clipped[name].to(self.device) for name in ("reward", "valid"))
-        self._absurd += self._unit.observe(rewards, valid, self.settings.learning_starts)
         if self.settings.normalize_obs or self._replay_is_here:
-            self.policy.observe({name: each.to(self.device) for name, each in batch.items()})
+            batch = {name: each.to(self.device) for name, each in batch.items()}
+            self.policy.observe(batch)
+            if self.settings.hindsight:
+                observe_goals(self.policy, batch)
 
 
 def needs_bounded_box(layout: Layout, simulator: bool | None = False) -> str:

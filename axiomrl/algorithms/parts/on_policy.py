@@ -23,7 +23,7 @@ from axiomrl.device.graphs import Graphed
 from axiomrl.device.masked import masked_mean, share_of_mean, standardized
 from axiomrl.models.encoders import turn_dropout_off
 from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
-from axiomrl.models.value_scales import ReturnNormalizer
+from axiomrl.models.value_scales import ScaleChange
 
 LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
 
@@ -67,6 +67,11 @@ class OnPolicy(Algorithm):
             yield from split(fields, min(self.settings.minibatches, len(order)), order)
             if self._should_stop():
                 return
+
+    def in_reward_units(self, values: Tensor) -> Tensor:
+        """The critic's outputs as values to bootstrap from."""
+        returns = self.policy.returns
+        return returns.bootstrapped(values) if self.settings.normalize_returns else returns.restore(values)
 
     def _use_settings(self, settings: Config) -> None:
         super()._use_settings(settings)
@@ -129,6 +134,8 @@ class ActorCritic(OnPolicy):
         weights = [1, self.settings.value_weight, -self.settings.entropy_weight]
         self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=self.device)
         self._by_shape: dict[torch.Size, Function] = {}
+        last_layer = set(policy.value_parameters())
+        self._is_in_last_layer = [each in last_layer for each in policy.parameters() if each.requires_grad]
 
     @abstractmethod
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
@@ -140,10 +147,6 @@ class ActorCritic(OnPolicy):
 
     def update_on_device(self, batch: Tensors) -> Tensors:
         """An override can change the batch first, or train networks of its own with `descend`."""
-        settings = self.settings
-        if settings.normalize_returns and isinstance(self.policy.returns, ReturnNormalizer):
-            rewards = clip_rewards(batch["reward"], settings.reward_clip)
-            self.policy.returns.bound(rewards, batch["valid"], settings.gamma)
         statistics = self._epochs(dict(batch))
         # Last, so that the ratios above compare policies that normalise alike.
         self.policy.observe(batch)
@@ -157,7 +160,9 @@ class ActorCritic(OnPolicy):
         seen, kl_stop = [], self.settings.kl_stop
         goes_on = [torch.ones((), device=self.device)]  # under kl_stop: 1 for each step that counts
         for minibatch in self._minibatches(batch):
-            means, rows, loss, *gradients = self._fastest_gradients(minibatch)
+            means, rows, loss, change, *gradients = self._fastest_gradients(minibatch)
+            if len(change):
+                ScaleChange(*change).apply_to(self.policy.value_parameters())
             (means,) = summed(means)
             if kl_stop is not None and measured:
                 goes_on.append(goes_on[-1] * ~(means[-1] > kl_stop))
@@ -202,9 +207,10 @@ class ActorCritic(OnPolicy):
         if orders is None:
             yield from side_by_side(batch, count)
             return
-        batch = self._with_targets(
-            batch, self._evaluate_in_pieces(batch, min(count, batch["valid"].shape[1]))
-        )
+        output = self._evaluate_in_pieces(batch, min(count, batch["valid"].shape[1]))
+        batch, change = self._with_targets(batch, output)
+        if change:
+            change.apply_to(self.policy.value_parameters())
         yield from self.shuffled(batch | {"orders": orders})
 
     @torch.no_grad()
@@ -214,19 +220,21 @@ class ActorCritic(OnPolicy):
         return PolicyOutput(*(torch.cat(each, 1) for each in zip(*pieces, strict=True)))
 
     @torch.no_grad()
-    def _with_targets(self, batch: Tensors, output: PolicyOutput) -> Tensors:
-        """Targets are worked out in units of reward, and only then normalised for the critic."""
+    def _with_targets(self, batch: Tensors, output: PolicyOutput) -> tuple[Tensors, ScaleChange | None]:
+        """Targets are worked out in units of reward, and then normalised by a scale that has taken them in.
+
+        The caller applies the scale's change to the critic.
+        """
         normalizer, valid = self.policy.returns, batch["valid"]
         rewards = clip_rewards(batch["reward"], self.settings.reward_clip)
-        values = normalizer.restore(output.value).masked_fill_(batch["terminated"], 0)
+        values = self.in_reward_units(output.value).masked_fill_(batch["terminated"], 0)
         returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, output))
-        if self.settings.normalize_returns:
-            normalizer.update(returns, valid)
+        change = normalizer.rescale(returns, valid) if self.settings.normalize_returns else None
         if self.standardizes_advantages:
             scaled = standardized(advantages / normalizer.std, valid)  # whose squares then fit float32
         else:  # centred all the same: a critic that is too hopeful would push a lagging policy to an extreme
             scaled = (advantages - masked_mean(advantages, valid)) / normalizer.std
-        return batch | {"return": normalizer(returns), "advantage": scaled}
+        return batch | {"return": normalizer(returns), "advantage": scaled}, change
 
     def _fastest_gradients(self, minibatch: Tensors) -> list[Tensor]:
         shape = minibatch["valid"].shape
@@ -242,15 +250,21 @@ class ActorCritic(OnPolicy):
         return twin._gradients
 
     def _gradients(self, minibatch: Tensors) -> list[Tensor]:
-        """The statistics, what `diagnose` takes, the loss, and its gradient by each parameter."""
-        extra = self._extra_loss
+        """The statistics, what `diagnose` takes, the loss, any ScaleChange, and each parameter's gradient.
+
+        The critic's last layer cannot change between the forward pass and the backward one. So the loss and
+        its gradients are those that it will have once the caller has applied the change.
+        """
+        extra, change = self._extra_loss, None
         output, features = (
             self.policy.with_features(minibatch)
             if extra and extra.takes_features
             else (self.policy(minibatch), None)
         )
         if "return" not in minibatch:  # whole trajectories, whose targets need no forward pass of their own
-            minibatch = self._with_targets(minibatch, output)
+            minibatch, change = self._with_targets(minibatch, output)
+        if change:
+            output = output._replace(value=torch.addcmul(change.shift, change.ratio, output.value))
         valid, log_ratio = minibatch["valid"], _log_ratio(minibatch, output)
         terms = extra.terms(self.policy, minibatch, output, features) if extra else {}
         self._extra_names = self._extra_names or list(terms)
@@ -271,7 +285,12 @@ class ActorCritic(OnPolicy):
         loss = means[:3].dot(self._weights_now())
         loss = loss + means[3:-1].sum() if terms else loss
         rows = torch.stack([log_ratio.detach(), output.value.detach(), minibatch["return"], valid])
-        return [means.detach(), rows, loss.detach(), *self.optimizer.gradients(loss)]
+        gradients = self.optimizer.gradients(loss)
+        if change:
+            pairs = zip(gradients, self._is_in_last_layer, strict=True)
+            gradients = [gradient / change.ratio if is_last else gradient for gradient, is_last in pairs]
+        changed = torch.stack(change) if change else loss.new_empty(0)
+        return [means.detach(), rows, loss.detach(), changed, *gradients]
 
     def _weights_now(self) -> Tensor:
         """Of the policy's loss, the value's and the entropy."""

@@ -11,11 +11,12 @@ from torch.utils._pytree import tree_map
 
 from axiomrl.config.imports import import_object
 from axiomrl.config.settings import Config
-from axiomrl.envs.layout import Layout, as_numpy
+from axiomrl.envs.layout import Layout, as_numpy, read_part
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.envs.spaces import pick
 from axiomrl.errors import SettingsError
 from axiomrl.models.history import History
+from axiomrl.models.inputs import prepared
 from axiomrl.models.policy import Policy, Tensors
 
 # From trajectories [T + 1, B, ...] to action rows [T + 1, B, size], in the policy's units.
@@ -41,9 +42,14 @@ class RunTeacher:
                 raise SettingsError(
                     f"the teacher needs {part.field} of the shape {part.frame}, which this env does not give"
                 )
-        if policy.layout.actions != layout.actions:
+        theirs, ours = ([part.unlimited for part in own.actions.parts] for own in (policy.layout, layout))
+        if policy.layout.actions != layout.actions or theirs != ours:
             raise SettingsError("the teacher's actions differ from this env's")
-        self._policy, self._layout, self._history = policy, layout, History(seen)
+        self._policy, self._layout, self._history = (
+            policy,
+            layout,
+            History([part for own in seen for part in own.with_remainders if part.field in layout.fields]),
+        )
         self._actor_size = policy.actor.span.stop
         self._memory = next(policy.parameters()).new_zeros(0, self._actor_size + self._history.size)
 
@@ -70,7 +76,7 @@ class RunTeacher:
     def _act(self, frames: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
         policy = self._policy
         rows, past = self._history.push(frames, memory[:, self._actor_size :])
-        parts = {each.part.key: each(rows[each.part.field]) for each in policy.actor_inputs}
+        parts = prepared(policy.actor_inputs, rows)
         features, state = policy.actor.step(parts, {"state": memory})
         action, _ = policy.head.act(features, rows.get(MASK_KEY), None, True)
         return action, past if state is None else torch.cat([state, past], 1)
@@ -88,12 +94,13 @@ class FunctionTeacher:
         if not valid.any():
             return labels
         frames = {name: each[valid] for name, each in newest_frames(batch, layout).items()}
-        leaves = {part.path: frames[part.field] for part in layout.own_parts}
-        leaves |= {(MASK_KEY,): frames[MASK_KEY]} if layout.mask_source == "observation" else {}
+        masks = {(MASK_KEY,): frames[MASK_KEY]} if layout.mask_source == "observation" else {}
         if getattr(self._function, "batched", False):
-            actions = tree_map(as_numpy, self._function(_nested(leaves)))
+            leaves = {part.path: frames[part.field] for part in layout.own_parts}
+            actions = tree_map(as_numpy, self._function(_nested(leaves | masks)))
         else:
-            arrays = {path: each.cpu().numpy() for path, each in leaves.items()}
+            arrays = {part.path: read_part(frames, part) for part in layout.own_parts}
+            arrays |= tree_map(as_numpy, masks)
             each_one = [
                 self._function(_nested({path: each[row] for path, each in arrays.items()}))
                 for row in range(int(valid.sum()))

@@ -15,6 +15,7 @@ from axiomrl.experiment.playing.given_rows import Given, read_observation, with_
 from axiomrl.experiment.preparing.trust import vet_code
 from axiomrl.models.action_values import POLICIES
 from axiomrl.models.decoder import DistributionDecoder
+from axiomrl.models.flat import load_weights
 from axiomrl.models.history import History
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.runtime.job import new_policy
@@ -58,7 +59,7 @@ def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:
     network = POLICIES.get(state["kind"]) or find_algorithm(checkpoint.config.algo).network
     policy = new_policy(network, checkpoint.policy_map.layouts[index], checkpoint.config)
     try:
-        policy.load_state_dict(state["policy"])
+        load_weights(policy, state["policy"])
     except RuntimeError as error:
         first = str(error).splitlines()[:2][-1].strip()
         raise SettingsError(
@@ -140,7 +141,7 @@ class Agent:
 
     def _remembering(self, given: Given) -> tuple[Tensors, Tensor]:
         """The rows as the policy takes them, and the history's next state."""
-        history, recurrent = History(given.layout.observations), self._policy.state_size
+        history, recurrent = History(given.layout.stored_parts), self._policy.state_size
         memory = torch.zeros(given.rows, recurrent + history.size)
         if self._memory is not None and self._memory.any():
             if self._memory.shape != memory.shape:

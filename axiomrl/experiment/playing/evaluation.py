@@ -104,8 +104,8 @@ def evaluate(
         if played:
             return played
     source = EnvSource.of(maker, config)
-    policy_map, count = source.policy_map, min(episodes, most_envs or MOST_ENVS)
-    checkpoint.check_fits(checkpoint.config.env, policy_map)
+    policy_map = checkpoint.fitted(checkpoint.config.env, source.policy_map)
+    source, count = replace(source, policy_map=policy_map), min(episodes, most_envs or MOST_ENVS)
     seed_globals(seed, gpus_too=False)
     quotas = [len(range(env, episodes, count)) for env in range(count)]
     columns = count * source.columns_per_env

@@ -159,7 +159,8 @@ def _made_up_rows(policy: Policy, deployed: Deployed, size: int) -> Tensors:
     }
     state = 2 * torch.rand(size, deployed.recurrent_size) - 1
     if deployed.history.size:
-        earlier = [each[:, :-1].reshape(size, -1).float() for each in rows.values()]
+        stored = deployed.as_stored(rows)
+        earlier = [stored[part.field][:, :-1].reshape(size, -1).float() for part in deployed.history.parts]
         state = torch.cat([state, *earlier, torch.rand(size, 1).round()], 1)
         rows = {name: each[:, -1].clone() for name, each in rows.items()}
     if policy.layout.mask_source:
@@ -182,5 +183,11 @@ def _made_up(source: Input, size: int) -> Tensor:
         )
     # From usual values to ones far enough out that normalisers and actions saturate.
     values = torch.randn(shape) * torch.logspace(0, 1.5, size).view(size, *[1] * len(part.shape))
+    if source.needs_remainders:
+        normalizer: Any = source.normalizer
+        near = values.double() * normalizer.std + normalizer.mean_remainders.double().sum(0)
+        if part.wide_dtype.startswith("float"):
+            return normalizer.mean + near
+        return normalizer.mean.long() + near.round().long()
     values = source.normalizer.restore(values) if source.normalizer else values
     return (values.clamp(0, 255) if dtype is torch.uint8 else values).to(dtype)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from axiomrl.envs.layout import Layout, as_numpy, write_checked
+from axiomrl.envs.layout import Arrays, Layout, as_numpy, write_part
 from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY, ObservationPart
 from axiomrl.envs.spaces import pick
 from axiomrl.errors import EnvError
@@ -43,10 +43,10 @@ def read_observation(policy: Policy, observation: Any, needs_critic: bool, globa
     of_frames, count = layout.stacked(1), batch[0] if batch else 1
     if not count:
         raise ValueError("the batch has no rows")
-    rows = {part.field: part.blank[None].repeat(count, 0) for part in of_frames.observations}
+    rows = {part.field: part.blank[None].repeat(count, 0) for part in of_frames.stored_parts}
     for trained, part in zip(policy.layout.observations, of_frames.observations, strict=True):
         if trained in found:
-            _write(rows[part.field], found[trained], (*batch, *part.shape), part.field)
+            _write(rows, part, found[trained], batch)
     finite = {name: np.nan_to_num(each, nan=np.nan) for name, each in rows.items()}  # infinity is clipped
     for error in of_frames.bad_values(finite, []).values():
         raise ValueError(f"the policy cannot take {error}")
@@ -91,10 +91,12 @@ def _with_given_slots(policy: Policy, found: dict[ObservationPart, np.ndarray], 
     return replace(policy.layout, observations=tuple(parts)) if slots else policy.layout
 
 
-def _write(rows: np.ndarray, values: np.ndarray, shape: tuple[int, ...], name: str) -> None:
-    if values.shape != shape:
-        raise ValueError(f"{name} must have the shape {shape}, not {values.shape}")
+def _write(rows: Arrays, part: ObservationPart, values: np.ndarray, batch: tuple[int, ...]) -> None:
+    if values.shape != (shape := (*batch, *part.shape)):
+        raise ValueError(f"{part.field} must have the shape {shape}, not {values.shape}")
     try:
-        write_checked(rows, slice(None), values.reshape(rows.shape), name)
+        write_part(rows, slice(None), part, values.reshape(rows[part.field].shape))
     except EnvError as error:
         raise ValueError(str(error)) from None
+    for remainder in part.with_remainders[1:]:
+        rows[remainder.field][np.isinf(rows[part.field])] = 0

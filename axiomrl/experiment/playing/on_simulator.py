@@ -46,8 +46,7 @@ def evaluate_on_simulator(
         cleanup.callback(close_quietly, env)
         if has_opponent:
             raise SettingsError(f"--opponent is for PettingZoo envs, but {config.env} is a batched simulator")
-        policy_map = traits.policy_map
-        checkpoint.check_fits(config.env, policy_map)
+        policy_map = checkpoint.fitted(config.env, traits.policy_map)
         roles = list(policy_map.agents.values()) or [0]
         policies = [trained_policy(checkpoint, role).to(device) for role in range(len(policy_map.roles))]
         acting = Acting(policy_map, policies, envs * len(roles), greedy=not stochastic)

@@ -42,7 +42,7 @@ def record(
         )
     source, returns = EnvSource.of(replace(maker, native=False), config), []
     for checkpoint in checkpoints:
-        checkpoint.check_fits(config.env, source.policy_map)
+        checkpoint.fitted(config.env, source.policy_map)
     agents = [Agent(trained_policy(checkpoint)) for checkpoint in checkpoints]
     seed_globals(seed)
 

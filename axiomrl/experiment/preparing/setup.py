@@ -125,9 +125,9 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         config = config if whole else _with_critic_groups(config, asked, algorithm, source.critic_groups)
     if config.hindsight and not source.has_goals:
         raise SettingsError(f"--hindsight needs an env with compute_reward, which {config.env} does not have")
-    check_combination(config, algorithm, source.policy_map)
     if whole:
-        whole.check_fits(config.env, source.policy_map, critics_too=True)
+        source = replace(source, policy_map=whole.fitted(config.env, source.policy_map, critics_too=True))
+    check_combination(config, algorithm, source.policy_map)
     warn_of_unused(config, asked, resumed.config if resumed else None, algorithm, source.policy_map)
     blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
     config = blueprint.config

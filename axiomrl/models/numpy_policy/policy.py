@@ -83,6 +83,11 @@ class _Input:
         self.part, self._is_coded = part, bool(part.sizes) and not is_raw
         moments = (f"{name}.normalizer.{moment}" for moment in ("mean", "std"))
         self._moments = [weights[moment].reshape(-1) for moment in moments if moment in weights]
+        of_mean = weights.get(f"{name}.normalizer.mean_remainders", ())
+        self._remainders = [
+            (stored.field, mean.reshape(-1))
+            for stored, mean in zip(part.with_remainders[1:], of_mean, strict=False)
+        ]
         self._offsets = np.cumsum(part.sizes) - part.sizes - part.starts
 
     def __call__(self, rows: Arrays) -> Array:
@@ -96,6 +101,9 @@ class _Input:
             return raw.astype(np.float32, copy=False).T
         with np.errstate(over="ignore"):  # an absurd value is clipped, however large
             values = raw - self._moments[0]
+            for field, of_mean in self._remainders:
+                values += rows[field].reshape(raw.shape)
+                values -= of_mean
             values /= self._moments[1]
         return np.maximum(np.minimum(values, NORMALIZED_LIMIT, out=values), -NORMALIZED_LIMIT, out=values).T
 

@@ -1,0 +1,58 @@
+"""What the release of format 4 stored opens whole, acts as it did, and resumes."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import axiomrl
+from tests.released import format_4
+from tests.released.comparing import assert_weights_are_kept
+from tests.running import ROOT, latest_checkpoint, metrics_of, train_serially
+
+STORED = ROOT / "tests/fixtures/second-release"
+ANSWERS = json.loads((STORED / "answers.json").read_text())
+
+
+def resumed_without_learning(name, steps=1, **settings):
+    shutil.copytree(STORED / name, "run")
+    total_steps = metrics_of("run")[-1]["steps"] + steps
+    return axiomrl.train(run_dir="run", total_steps=total_steps, lr=1e-12, target_rate=1e-12, **settings)
+
+
+@pytest.mark.parametrize("name", format_4.RUNS)
+def test_a_stored_run_acts_as_it_did_and_resumes_with_its_weights_and_replay(name, caplog):
+    assert format_4.answers(STORED / name) == pytest.approx(ANSWERS[name], rel=1e-4)
+    before, run = latest_checkpoint(STORED / name), resumed_without_learning(name)
+    assert run.gradient_steps > before["tally"]["gradient_steps"] and "filled afresh" not in caplog.text
+    assert_weights_are_kept(before["algorithms"][0], latest_checkpoint("run")["algorithms"][0])
+    assert axiomrl.train(run_dir="run", total_steps=run.steps + 1).steps > run.steps
+    assert "filled afresh" not in caplog.text
+
+
+def test_an_int16_action_keeps_the_range_that_its_weights_were_trained_for():
+    """It orders about half of 32,767, five times. A new run starts by ordering about 0."""
+    assert resumed_without_learning("appo", 600).episode_return > 50_000
+    assert train_serially(**format_4.RUNS["appo"], run_dir="new").episode_return < 5100
+
+
+def test_self_play_keeps_each_opponents_weights():
+    (stored, *_), policy = (
+        latest_checkpoint(STORED / "self-play")["coach"]["pool"],
+        axiomrl.load(STORED / "self-play").policy,
+    )
+    resumed_without_learning("self-play", opponent_every=10**6)
+    (weights,) = latest_checkpoint("run")["coach"]["pool"][0]["weights"]
+    old = latest_checkpoint(STORED / "self-play")["algorithms"][0]["policy"]
+    pieces = dict(zip(old, stored["weights"].split([tensor.numel() for tensor in old.values()]), strict=True))
+    assert list(weights) == list(policy.state_dict())
+    for name, _ in policy.named_parameters():
+        torch.testing.assert_close(weights[name].flatten(), pieces[name], atol=0, rtol=0)
+
+
+def test_its_normalisers_are_lent_to_a_new_run():
+    train_serially(**format_4.RUNS["pqn"], init_from=STORED / "pqn", init_parts="normalizers", total_steps=1)
+    then, now = (latest_checkpoint(run)["algorithms"][0]["policy"] for run in (STORED / "pqn", "run"))
+    assert np.greater(*(weights["inputs.0.normalizer.count"].item() for weights in (now, then)))
