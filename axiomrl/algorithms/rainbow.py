@@ -68,8 +68,8 @@ class RainbowHead(ValueHead):
         return self.means(self.outputs(features))
 
     def value_parameters(self) -> list[Tensor]:
-        """The last layer, which gives the values, or with atoms their logits."""
-        return list(self.last.parameters())
+        """The last layer, which gives the values or their logits. Its noise is left to go on exploring."""
+        return [self.last.bias, self.last.weight]
 
     def explored_values(self, features: Tensor, noise: torch.Generator | None) -> Tensor:
         return self.means(self.outputs(features, True, noise))

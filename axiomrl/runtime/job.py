@@ -24,6 +24,7 @@ from axiomrl.learner.trainer import PolicyTrainer, Trainer
 from axiomrl.models.flat import load_weights
 from axiomrl.models.lending import lend_parts, reopen_exploration
 from axiomrl.models.policy import Policy
+from axiomrl.models.value_scales import ReturnNormalizer, RewardUnit
 from axiomrl.replay.store import Replay
 from axiomrl.shared.counters import Counters
 from axiomrl.shared.opponents import Opponents
@@ -166,6 +167,9 @@ class TrainingJob:
             lend_parts(policy, weights, lender.policy_map.layouts[role], self.config.init_parts)
         else:
             load_weights(policy, weights)
+        for scale in policy.modules():
+            if isinstance(scale, ReturnNormalizer | RewardUnit):
+                scale.count.clamp_(max=1)  # the new task's rewards set the scale, and the values are kept
         if self.config.reopen_exploration:
             reopen_exploration(policy, self.make_policy(index))
         return policy

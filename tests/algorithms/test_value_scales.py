@@ -200,6 +200,16 @@ def test_replay_counts_every_reward_in_full(algo, task):
         assert action == (env.prize > 0)
 
 
+@pytest.mark.parametrize("algo", ["appo", "dqn"])
+def test_a_run_that_starts_from_another_takes_the_scale_of_its_own_rewards(algo):
+    short = {"algo": algo, "env": RareFlag, "hidden": 4} | ({"learning_starts": 50} if algo == "dqn" else {})
+    first = train_serially(**short, env_kwargs={"prize": 20, "usual": -10, "chance": 0.5}, run_dir="first")
+    second = train_serially(**short, env_kwargs={"prize": 2, "usual": -1, "chance": 0.5}, init_from=first.dir)
+    policies = [axiomrl.load(run).policy for run in (first, second)]
+    before, after = (policy.returns.std if algo == "appo" else policy.reward_unit.size for policy in policies)
+    assert after / before == pytest.approx(0.1, rel=0.2)
+
+
 @pytest.mark.thorough
 def test_default_rainbow_takes_the_larger_of_two_rare_prizes():
     kwargs = {"prize": 30_000, "usual": 1, "chance": 1 / 400}

@@ -45,11 +45,8 @@ class RunTeacher:
         theirs, ours = ([part.unlimited for part in own.actions.parts] for own in (policy.layout, layout))
         if policy.layout.actions != layout.actions or theirs != ours:
             raise SettingsError("the teacher's actions differ from this env's")
-        self._policy, self._layout, self._history = (
-            policy,
-            layout,
-            History([part for own in seen for part in own.with_remainders if part.field in layout.fields]),
-        )
+        given = [stored for part in seen for stored in part.with_remainders if stored.field in layout.fields]
+        self._policy, self._layout, self._history = policy, layout, History(given)
         self._actor_size = policy.actor.span.stop
         self._memory = next(policy.parameters()).new_zeros(0, self._actor_size + self._history.size)
 
