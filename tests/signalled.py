@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 from signal import signal as set_handler
 
@@ -34,7 +35,8 @@ def send(number, to):
     if to == "group":
         os.killpg(runner.pid, number)
     for process in {"runner": [runner], "all": [runner, *runner.children(recursive=True)]}.get(to, []):
-        process.send_signal(number)
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 class Taking:

@@ -11,7 +11,9 @@ from signal import SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXCPU
 
 import pytest
 
+from axiomrl.runtime.processes.handlers import handling
 from tests.running import PATIENCE, ROOT, checkpoint_steps, train_serially
+from tests.signalled import libc
 from tests.simulators import NoFinal
 
 ENDLESS = {"num_envs": 4, "rollout": 8, "total_steps": 10**12, "num_workers": 1}
@@ -53,7 +55,7 @@ def assert_it_was_saved():
         ("Single", False, "construction", "python", SIGTERM, "all"),
     ],
 )
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_the_command_saves(env, serial, when, how, number, to, launch, monkeypatch):
     settings = settings_of(env, when, how, number, to, monkeypatch) | {"serial": serial}
     if env == "Single" and not serial:  # or workers could be ahead of the learner's first update
@@ -74,6 +76,27 @@ def test_a_script_saves_and_then_ends_by_the_signal(serial, when, how, to, monke
     command, environment = [sys.executable, "-c", SCRIPT, json.dumps(settings)], {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(command, env=os.environ | environment, start_new_session=True, timeout=PATIENCE)
     assert done.returncode == -SIGTERM
+    assert_it_was_saved()
+
+
+@pytest.mark.parametrize("how", ["python", "c"])
+def test_a_run_in_this_process_stops_and_then_passes_the_signal_on(how):
+    heard = []
+
+    class Deaf(NoFinal):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            if self.steps == 20:
+                signal.signal(SIGUSR1, signal.SIG_IGN) if how == "python" else libc.sigignore(SIGUSR1)
+            if self.steps == 21:
+                signal.raise_signal(SIGUSR1)
+            return super().step(action)
+
+    with handling([SIGUSR1], lambda number, _: heard.append(number)):
+        train_serially(env=Deaf, total_steps=640)
+    assert heard == [SIGUSR1]
     assert_it_was_saved()
 
 
