@@ -7,6 +7,7 @@ import sys
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import gymnasium as gym
 import minari
@@ -17,6 +18,7 @@ from minari.data_collector import EpisodeBuffer
 import axiomrl
 from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.cli.flags import parse_flags
+from axiomrl.models.value_scales import RewardUnit, ScaleChange
 from tests.commands import axiomrl_command
 from tests.running import SMALL, latest_checkpoint, weights_of
 from tests.simulators import EitherSimulator
@@ -148,7 +150,9 @@ def _has_learned(settings):
 def _resumes(run, settings):
     """With rates of almost 0, all networks must end where the first start left them."""
     (before,) = latest_checkpoint("run")["algorithms"]
-    resumed = axiomrl.train(run_dir="run", total_steps=2 * run.steps, lr=1e-9, target_rate=1e-9)
+    # A scale that moves would take the critic's last layer with it, at any rate.
+    with patch.object(ScaleChange, "apply_to"), patch.object(RewardUnit, "rescale", return_value=1.0):
+        resumed = axiomrl.train(run_dir="run", total_steps=2 * run.steps, lr=1e-9, target_rate=1e-9)
     assert resumed.steps >= 2 * run.steps and resumed.gradient_steps > run.gradient_steps
     (after,) = latest_checkpoint("run")["algorithms"]
     torch.testing.assert_close(_networks_in(after), _networks_in(before))
@@ -158,7 +162,11 @@ def _networks_in(state):
     """Without the running statistics and the exploration, which move at any rate."""
     moving = ("inputs.", "returns.", "reward_unit.", "head.exploration", "critics.norms.")
     tensors = state["policy"] | state.get("private", {})
-    return {name: each for name, each in tensors.items() if not name.startswith(moving)}
+    return {
+        name: tensor
+        for name, tensor in tensors.items()
+        if not name.startswith(moving) and not name.endswith("atoms.largest_value")
+    }
 
 
 def _repeats_in_processes(run, settings):
