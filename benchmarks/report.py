@@ -33,6 +33,7 @@ def all_tables() -> dict[str, str]:
         "determinism": report_speed.determinism_table(),
         "algorithms": report_algorithms.algorithms_table(),
         "simulators": report_simulators.scores_table(),
+        "mjlab": report_simulators.mjlab_table(),
         "rsl-rl": report_simulators.rsl_rl_table(),
         "many": report_many.many_table(),
         "published": report_learning.learning_table(list(PUBLISHED)),

@@ -1,12 +1,13 @@
 """The tables of batched simulators."""
 
 import json
-from statistics import median
+from statistics import fmean, median
 
+from benchmarks import against_mjlab
 from benchmarks.common import RESULTS
 from benchmarks.report_learning import millions
 from benchmarks.simulators import SUITE
-from benchmarks.tables import listed, number, ranged, table
+from benchmarks.tables import listed, number, ranged, scores, table
 
 ENVS = {
     "breakout": "pgx:minatar-breakout",
@@ -32,6 +33,18 @@ def scores_table() -> str:
     scores = listed(run["episode_return"] for run in runs)
     rows.append(["the three stand-ins", "appo", millions(runs[0]["steps"]), scores])
     return table(["env", "algo", "steps", "return"], rows)
+
+
+def mjlab_table() -> str:
+    """Each trainer's mean over its recorded seeds, with each seed's."""
+    labels = {"axiomrl": "AxiomRL's `appo`", "rsl_rl": "mjlab's rsl_rl", "idle": "never pushing the cart"}
+    runs = {name: against_mjlab.SUITE.recorded(name) for name in labels}
+    means = {name: fmean(run["greedy_return"] for run in runs[name]) for name in labels}
+    rows = [
+        [label, scores(runs[name], "greedy_return"), f"{means[name] / means['rsl_rl']:.1%}"]
+        for name, label in labels.items()
+    ]
+    return table(["policy", "greedy return", "share of rsl_rl's"], rows)
 
 
 def rsl_rl_table() -> str:

@@ -74,10 +74,10 @@ def test_a_task_steps_as_it_does_in_mjlab_and_a_finite_horizon_is_a_true_end(ven
 
 
 def test_the_cartpole_learns_to_balance(venv):
-    """For five seconds, which pay 5 at most. A cart that is never pushed gets about 2."""
+    """For five seconds, which pay 5 at most. Training starts at about 1.6."""
     flags = "--num-envs 512 --total-steps 500_000 --seed 1 --serial"
     assert "Preset: mjlab-cartpole." in train(venv, CARTPOLE, {"episode_length_s": 5}, flags)
-    assert evaluated(venv, 64)["mean_return"] > 4.5
+    assert metrics_of("run")[-1]["episode_return"] > 4.5 and evaluated(venv, 64)["mean_return"] > 4.5
 
 
 def test_a_robot_trains_logs_its_terms_resumes_and_exports_with_its_actor_blind_to_the_critic_group(venv):
