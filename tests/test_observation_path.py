@@ -56,7 +56,7 @@ class Tracer:
         return self
 
 
-def test_at_most_12_files_handle_an_observation_between_the_env_and_its_gradient():
+def test_at_most_13_files_handle_an_observation_between_the_env_and_its_gradient():
     section = (ROOT / "docs/architecture.md").read_text().split("## From an observation")[1].split("\n## ")[0]
     named = re.findall(r"(?m)^\| \d+ \| `(.*?)`", section)
     outside, Tracer.started = sys.gettrace(), False
@@ -65,4 +65,4 @@ def test_at_most_12_files_handle_an_observation_between_the_env_and_its_gradient
         train_serially(env=Wide, total_steps=1, rollout=4, minibatches=2)
     finally:
         sys.settrace(outside)
-    assert tracer.files == named and len(named) <= 12
+    assert tracer.files == named and len(named) <= 13

@@ -63,6 +63,7 @@ class PQN(OnPolicy):
         rewards = clip_rewards(batch["reward"], settings.reward_clip)
         rows = self.with_returns(batch | {"reward": rewards})
         if settings.normalize_returns:
+            policy.returns.observe(rewards, batch["valid"])
             policy.returns.rescale(rows["return"], rows["valid"]).apply_to(policy.value_parameters())
         for minibatch in self.shuffled(rows | {"return": policy.returns(rows["return"])}):
             errors = self.predicted(minibatch) - minibatch["return"]

@@ -25,15 +25,12 @@ class Input(nn.Module):
     def __init__(self, part: ObservationPart, shape: tuple[int, ...], normalizer: Normalizer | None) -> None:
         super().__init__()
         self.part, self.shape, self.normalizer = part, shape, normalizer
+        # The arrays that it reads: its part's, and the remainders if it centres the part.
+        stored = part.with_remainders if isinstance(normalizer, ObservationNormalizer) else [part]
+        self.fields = [own.field for own in stored]
 
     def forward(self, raw: Tensor, *remainders: Tensor) -> Tensor:
         return self._normalized(raw.float(), *remainders)
-
-    @property
-    def fields(self) -> list[str]:
-        """The arrays that it reads: its part's, and the remainders if it centres the part."""
-        is_centred = isinstance(self.normalizer, ObservationNormalizer)
-        return [part.field for part in (self.part.with_remainders if is_centred else [self.part])]
 
     @property
     def needs_remainders(self) -> bool:
@@ -58,7 +55,13 @@ class Input(nn.Module):
     def _normalized(self, values: Tensor, *remainders: Tensor) -> Tensor:
         if self.normalizer is None:
             return values
-        return self.normalizer(values, *remainders).clamp_(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+        # Centred before the remainders are added, so a small difference between large values survives.
+        centred = values - self.normalizer.mean
+        for place in range(len(self.fields) - 1):
+            if place < len(remainders):
+                centred += remainders[place]
+            centred -= self.normalizer.get_buffer("mean_remainders")[place]
+        return centred.div_(self.normalizer.std).clamp_(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
 
 
 class ImageInput(Input):

@@ -73,8 +73,7 @@ class ObservationNormalizer(Normalizer):
     An element's usual size is the geometric mean of its values other than 0, which outliers hardly move.
     Its one largest size is left out too if all others are far below: clipped, a constant loses nothing.
 
-    Values that float32 cannot hold come with so many `remainders`, and so does their mean. They are centred
-    before those are added in, so a small difference between large values survives.
+    Values that float32 cannot hold come with so many `remainders`, and so does their mean.
     """
 
     log_size: Tensor
@@ -89,14 +88,6 @@ class ObservationNormalizer(Normalizer):
         self.register_buffer("sized", torch.zeros(shape))  # how many values that is the mean of
         self.register_buffer("top_sizes", torch.zeros(2, *shape))  # the largest, and the largest below that
         self.register_buffer("mean_remainders", torch.zeros(MOST_REMAINDERS, *shape))
-
-    def forward(self, values: Tensor, *remainders: Tensor) -> Tensor:
-        centred = values - self.mean
-        for place in range(self._remainders):
-            if place < len(remainders):
-                centred += remainders[place]
-            centred -= self.mean_remainders[place]
-        return centred.div_(self.std)
 
     @property
     def outruns_float32(self) -> bool:
@@ -134,13 +125,16 @@ class ObservationNormalizer(Normalizer):
         self, values: Tensor, remainders: tuple[Tensor, ...], counted: Tensor, earlier: Tensor
     ) -> None:
         """Works on distances from an origin among the values, since even float64 cannot hold every int64."""
+        # An element that has never varied keeps float32's floor, so a caller that rounds it does no harm.
+        was_constant = torch.isclose(self.std, self._float32_floor(), atol=0)
+        # If such a constant was seen only as float32 so far, its first remainder is no change in it.
+        is_same = largest((values - self.mean).abs_().where(counted, 0).amax(0)) == 0
+        earlier = earlier * ~(was_constant & is_same & (self.mean_remainders[0] == 0))
         has_past = earlier > 0
         origin = self.mean.where(has_past, largest(values.where(counted, -math.inf).amax(0))).double()
         distances = values - origin
         for remainder in remainders:
             distances += remainder.reshape(values.shape)
-        # An element that has never varied keeps float32's floor, so a caller that rounds it does no harm.
-        was_constant = torch.isclose(self.std, self._float32_floor(), atol=0)
         past = self.mean_remainders.double().sum(0) * has_past, self.std * ~was_constant
         distance, std, _ = _pooled(distances, counted, *past, earlier)
 

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from axiomrl.device.collectives import summed
 from axiomrl.device.masked import masked_mean
 from axiomrl.models.normalizers import Normalizer
 
 SMALLEST_SCALE = 1e-20  # stands for 0 until the first reward comes
 # Returns that are far from the scale count up to this many times as much as usual ones. They get half of
 # that weight when their mean square is SURPRISE times as large as the scale's, or as small.
-FORGETTING, SURPRISE = 20, 30
+FORGETTING, SURPRISE = 30, 30
 # A gradient step on the layers below moves a value in proportion to the last layer's norm. With much more
 # than this, that noise would itself keep the returns, and so the scale, from ever narrowing.
 LARGEST_NORM = 100
@@ -45,10 +46,27 @@ class ScaleChange(NamedTuple):
 class ReturnNormalizer(Normalizer):
     """The running mean and deviation of an on-policy critic's targets.
 
-    Every batch of the run counts alike while the returns keep their size. When they leap or collapse, the
-    scale follows within a fraction of the run so far. So it recovers from an early burst of huge rewards,
-    and still remembers a prize that comes at long intervals.
+    Every batch of the run counts alike while the returns keep their size. When they leap, the scale follows
+    at once. When they collapse, it forgets as far as its large rewards were a one-off. So it recovers from
+    an early burst of huge rewards, and remembers a prize that has recurred through any pause.
     """
+
+    reward_norm: Tensor  # the root of the sum of all squared rewards
+    concentration: Tensor  # 1 over the number of batches that this sum effectively comes from
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("reward_norm", torch.zeros(()))
+        self.register_buffer("concentration", torch.zeros(()))
+
+    @torch.no_grad()
+    def observe(self, rewards: Tensor, valid: Tensor) -> None:
+        """Takes in a whole batch's rewards [T, B], before its returns."""
+        (added,) = summed(rewards.where(valid, 0).double().square().sum())
+        total = self.reward_norm.double().square() + added
+        share = (added / total).nan_to_num(0)
+        self.concentration.copy_((1 - share).square() * self.concentration + share.square())
+        self.reward_norm.copy_(total.sqrt())
 
     def bootstrapped(self, normalized: Tensor) -> Tensor:
         """Values in units of reward, to make targets from. An untrained critic has no units, so gives 0."""
@@ -59,7 +77,8 @@ class ReturnNormalizer(Normalizer):
         """Takes in the valid ones of returns [T, B]. The caller applies the change to the critic."""
         mean, std, is_trained = self.mean.double(), self.std.double(), self.count > 0
         growth = masked_mean(returns.double().square(), valid) / (mean.square() + std.square())
-        weight = 1 + FORGETTING / (1 + SURPRISE * growth.minimum(1 / growth))
+        surprise = 1 / (1 + SURPRISE * growth.minimum(1 / growth))
+        weight = 1 + FORGETTING * surprise * self.concentration.where(growth < 1, 1)
         self.count += self.merge(returns.flatten(), valid.flatten(), self.count / weight, SMALLEST_SCALE)
         ratio, shift = std / self.std, (mean - self.mean) / self.std
         return ScaleChange(ratio.where(is_trained, 1).float(), shift.where(is_trained, 0).float())

@@ -119,9 +119,16 @@ class Checkpoint:
                 f"the spaces of {env} differ from those that the weights were trained on: {found}. "
                 "Check the env, its arguments and its wrappers."
             )
-        pairs = zip(policy_map.roles.items(), self.policy_map.roles.values(), strict=True)
-        roles = {name: dataclasses.replace(now, actions=then.actions) for (name, now), then in pairs}
-        return dataclasses.replace(policy_map, roles=roles)
+        return self.with_its_action_scale(policy_map)
+
+    def with_its_action_scale(self, policy_map: PolicyMap) -> PolicyMap:
+        """That map, in which each action space that these weights know is scaled as it was for them."""
+        known = [layout.actions for layout in self.policy_map.layouts]
+        return policy_map.changed(
+            lambda layout: dataclasses.replace(
+                layout, actions=next((own for own in known if own == layout.actions), layout.actions)
+            )
+        )
 
     def to_bytes(self) -> bytes:
         """The content of its file."""

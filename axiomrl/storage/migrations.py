@@ -1,5 +1,6 @@
 """Turns the content of a checkpoint of an earlier format into today's."""
 
+import math
 from typing import Any
 
 import torch
@@ -50,9 +51,10 @@ def _with_named_opponents(data: dict[str, Any]) -> dict[str, Any]:
 def _without_caps(data: dict[str, Any]) -> dict[str, Any]:
     for state in data["algorithms"]:
         state["policy"], state["private"] = _uncapped(state["policy"]), _uncapped(state.get("private", {}))
-        if state["kind"] in WITH_REWARD_UNIT or "reward_unit.size" in state["policy"]:
-            # Above 0, so that its values are kept when the unit next moves.
-            state["policy"]["reward_unit.count"] = torch.ones(())
+        has_unit = state["kind"] in WITH_REWARD_UNIT or "reward_unit.size" in state["policy"]
+        if has_unit and data["tally"]["gradient_steps"]:
+            # The unit stays for good, since SAC's temperature and the replay's priorities are in it too.
+            state["policy"]["reward_unit.count"] = torch.tensor(math.inf)
     return data
 
 

@@ -98,7 +98,7 @@ def test_values_and_actions_are_kept_when_the_scale_moves(algo, factor):
     if algo in FROM_REPLAY:
         algorithm.replay.rings["reward"].items *= factor
     statistics = {name: tensor.clone() for name, tensor in policy.state_dict().items() if "norms" in name}
-    train(algorithm, lambda rewards: factor * rewards)
+    train(algorithm, lambda rewards: factor * rewards, updates=5)
     policy.load_state_dict(policy.state_dict() | statistics)  # CrossQ's batch norms go on averaging
     assert not 0.85 < scale / first_scale < 1.15
     assert_close(answers(policy, rows), before, atol=1e-3, rtol=1e-3)
@@ -158,6 +158,19 @@ def test_an_override_of_learn_gets_the_envs_own_rewards_unless_it_asks_for_scale
         assert seen[-1] == pytest.approx(reward)
 
 
+def test_such_an_override_gets_them_also_with_weights_that_were_learned_in_another_unit():
+    class Overrides(DQN):
+        def learn(self, batch):
+            return super().learn(batch)
+
+    lender = new_algorithm("dqn")
+    rows = train(lender, lambda rewards: 50 * rewards)
+    before = answers(lender.policy, rows)
+    assert lender.policy.reward_unit.size > 10
+    assert Overrides(lender.policy, lender.settings).policy.reward_unit.size == 1
+    assert_close(answers(lender.policy, rows), before)
+
+
 @pytest.mark.parametrize("even", [False, True])
 def test_atoms_spread_out_to_hold_a_return_and_keep_the_means_that_they_held(even):
     atoms, reward, ends = Atoms(51, 100, even), torch.tensor([-3.0, 0.5, 20, 1e6]), torch.zeros(4)
@@ -210,6 +223,12 @@ def test_a_run_that_starts_from_another_takes_the_scale_of_its_own_rewards(algo)
     assert after / before == pytest.approx(0.1, rel=0.2)
 
 
+def test_a_prize_that_has_recurred_keeps_its_value_through_a_long_pause():
+    kwargs = {"prize": 100, "usual": -1e-3, "chance": 0.2, "stop": 150}
+    run = train_serially(env=RareFlag, env_kwargs=kwargs, num_envs=16, rollout=16, total_steps=12_000)
+    assert axiomrl.load(run).value([1]) == pytest.approx(100, rel=0.25)
+
+
 @pytest.mark.thorough
 def test_default_rainbow_takes_the_larger_of_two_rare_prizes():
     kwargs = {"prize": 30_000, "usual": 1, "chance": 1 / 400}
@@ -228,4 +247,5 @@ def test_default_appo_values_a_late_prize_alike_with_and_without_a_step_cost():
             env=LatePrize, env_kwargs={"cost": cost}, total_steps=442_000, serial=True, device="cpu"
         )
         values.append(axiomrl.load(run).value([0.99]))
-    assert values[0] > 15 and values[1] == pytest.approx(values[0], rel=0.2)
+    # After six prizes, both are on their way to 91.
+    assert min(values) > 19 and values[1] == pytest.approx(values[0], rel=1 / 3)

@@ -144,6 +144,16 @@ def test_an_ordinary_float64_is_normalised_as_ever_and_its_constants_survive_rou
     assert not source.needs_remainders
 
 
+def test_a_constant_that_was_first_seen_as_float32_stays_a_constant():
+    """As in a run of format 4 that is resumed."""
+    policy = make_policy(spaces.Box(-np.inf, np.inf, (1,), np.float64))
+    (part,), (source,) = policy.layout.observations, policy.all_inputs
+    rows = with_remainders(part, torch.full((5, 2, 1), 9.8, dtype=torch.float64))
+    for seen in [{part.field: rows[part.field]}] * 30 + [rows]:
+        policy.observe(seen | {"valid": torch.ones(5, 2, dtype=torch.bool)})
+    assert source(*rows.values()).abs().max() < 0.01 and not source.needs_remainders
+
+
 @pytest.mark.parametrize(
     "kwargs", [{}, {"offset": 1.7e9, "dtype": "float64"}, {"offset": 2**60, "dtype": "int64"}], ids=str
 )

@@ -38,6 +38,23 @@ def test_an_int16_action_keeps_the_range_that_its_weights_were_trained_for():
     assert train_serially(**format_4.RUNS["appo"], run_dir="new").episode_return < 5100
 
 
+@pytest.mark.parametrize("start", [{"init_parts": "all"}, {"algo": "dagger", "std_speed": 1}], ids=str)
+def test_such_an_action_is_lent_and_taught_in_the_envs_units(start):
+    """It orders 16,439. A student, whose unit is 1, can only set out towards that."""
+    source = {"teacher" if "algo" in start else "init_from": STORED / "appo"}
+    run = train_serially(**format_4.RUNS["appo"] | start | source)
+    if "algo" in start:
+        assert run.metrics[-1]["policy_loss"] == pytest.approx(16_400**2, rel=0.1)
+    else:
+        assert axiomrl.load(run).act([1.0, 1.0]).item() == pytest.approx(16_439, rel=0.2)
+
+
+def test_sac_keeps_its_unit_and_so_its_temperature():
+    resumed_without_learning("sac")
+    then, now = (latest_checkpoint(run)["algorithms"][0] for run in (STORED / "sac", "run"))
+    assert now["policy"]["reward_unit.size"] == then["policy"]["reward_unit.size"]
+
+
 def test_self_play_keeps_each_opponents_weights():
     (stored, *_), policy = (
         latest_checkpoint(STORED / "self-play")["coach"]["pool"],

@@ -5,13 +5,13 @@ So a slow learner holds the workers back, as it keeps their slots, and slow work
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import chain
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from axiomrl.algorithms.parts.from_replay import FromReplay, Measured, Minibatch
 from axiomrl.algorithms.parts.hindsight import Hindsight, needs_goals, observe_goals
@@ -53,6 +53,10 @@ class OffPolicy(FromReplay):
         self._paid_steps: int | None = None  # the replay's steps that have earned theirs
         self._furthest = 0.0  # share of the run; raising --total-steps must not bring exploration back
         self._unit: RewardUnit | None = getattr(policy, "reward_unit", None)
+        if self._unit is not None and not self.scales_rewards:  # its weights may come from a run that scaled
+            for tensor in _in_value_units(_critics_in(policy)):
+                tensor.detach().mul_(self._unit.size)
+            self._unit.size.fill_(1)
 
     @cached_property
     def replay(self) -> Replay:  # type: ignore[override]
@@ -118,19 +122,11 @@ class OffPolicy(FromReplay):
 
     @cached_property
     def _critics(self) -> list[Any]:
-        """Every module that gives values: the policy's first, and then the target networks'."""
-        modules = [*self.policy.modules(), *self._private.modules()]
-        return [module for module in dict.fromkeys(modules) if hasattr(module, "value_parameters")]
+        return _critics_in(self.policy, self._private)
 
     @cached_property
     def _atoms(self) -> list[Atoms]:
         return [critic.atoms for critic in self._critics if getattr(critic, "atoms", None)]
-
-    @cached_property
-    def _in_value_units(self) -> list[Tensor]:
-        """The tensors to multiply so as to multiply every value."""
-        scalar = [critic.value_parameters() for critic in self._critics if not getattr(critic, "atoms", None)]
-        return list(chain(*scalar, *(atoms.in_value_units for atoms in self._atoms)))
 
     @torch.no_grad()
     def _widen_atoms(self) -> None:
@@ -166,7 +162,7 @@ class OffPolicy(FromReplay):
             return super()._learn_in_turn(drawn, phase)
         if self.scales_rewards:
             ratio = self._unit.rescale(drawn.reward, drawn.weight)
-            for tensor in self._in_value_units:
+            for tensor in _in_value_units(self._critics):
                 tensor.detach().mul_(ratio)
         errors, (sums, counts) = super()._learn_in_turn(
             drawn._replace(reward=self._unit(drawn.reward)), phase
@@ -202,6 +198,19 @@ class OffPolicy(FromReplay):
                 observe_goals(self.policy, batch)
 
 
+def _critics_in(*networks: nn.Module) -> list[Any]:
+    """Every module in them that gives values, once and in order."""
+    modules = dict.fromkeys(module for network in networks for module in network.modules())
+    return [module for module in modules if hasattr(module, "value_parameters")]
+
+
+def _in_value_units(critics: list[Any]) -> Iterator[Tensor]:
+    """The tensors to multiply so as to multiply all of their values."""
+    for critic in critics:
+        atoms = getattr(critic, "atoms", None)
+        yield from atoms.in_value_units if atoms else critic.value_parameters()
+
+
 def needs_bounded_box(layout: Layout, simulator: bool | None = False) -> str:
     """A `refusal` for an algorithm that takes only Box actions with finite bounds.
 
@@ -213,4 +222,6 @@ def needs_bounded_box(layout: Layout, simulator: bool | None = False) -> str:
         return ""
     if simulator:
         log.info("The simulator's actions have no bounds, so this algorithm keeps them from -1 to 1.")
-    return "" if simulator else "needs Box actions with finite bounds"
+        return ""
+    is_integer = any(part.unlimited for part in layout.actions.parts)
+    return "needs Box actions with finite bounds" + ", inside the limits of their dtype" * is_integer

@@ -147,6 +147,9 @@ class ActorCritic(OnPolicy):
 
     def update_on_device(self, batch: Tensors) -> Tensors:
         """An override can change the batch first, or train networks of its own with `descend`."""
+        if self.settings.normalize_returns:
+            rewards = clip_rewards(batch["reward"], self.settings.reward_clip)
+            self.policy.returns.observe(rewards, batch["valid"])
         statistics = self._epochs(dict(batch))
         # Last, so that the ratios above compare policies that normalise alike.
         self.policy.observe(batch)

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map
 
 from axiomrl.config.imports import import_object
 from axiomrl.config.settings import Config
+from axiomrl.envs.actions import ActionLayout
 from axiomrl.envs.layout import Layout, as_numpy, read_part
 from axiomrl.envs.observations import MASK_KEY
 from axiomrl.envs.spaces import pick
@@ -42,11 +43,14 @@ class RunTeacher:
                 raise SettingsError(
                     f"the teacher needs {part.field} of the shape {part.frame}, which this env does not give"
                 )
-        theirs, ours = ([part.unlimited for part in own.actions.parts] for own in (policy.layout, layout))
-        if policy.layout.actions != layout.actions or theirs != ours:
+        if policy.layout.actions != layout.actions:
             raise SettingsError("the teacher's actions differ from this env's")
         given = [stored for part in seen for stored in part.with_remainders if stored.field in layout.fields]
         self._policy, self._layout, self._history = policy, layout, History(given)
+        # Equal spaces may be scaled differently, as an int16's was up to format 4.
+        (centre, radius), (own_centre, own_radius) = (_scales(own.actions) for own in (policy.layout, layout))
+        conversion = np.stack([centre - own_centre, radius]) / np.where(own_radius, own_radius, 1)
+        self._shift, self._ratio = next(policy.parameters()).new_tensor(conversion)
         self._actor_size = policy.actor.span.stop
         self._memory = next(policy.parameters()).new_zeros(0, self._actor_size + self._history.size)
 
@@ -76,6 +80,7 @@ class RunTeacher:
         parts = prepared(policy.actor_inputs, rows)
         features, state = policy.actor.step(parts, {"state": memory})
         action, _ = policy.head.act(features, rows.get(MASK_KEY), None, True)
+        action = torch.addcmul(self._shift, self._ratio, action)
         return action, past if state is None else torch.cat([state, past], 1)
 
 
@@ -111,6 +116,12 @@ class FunctionTeacher:
             raise SettingsError("the teacher gave an action that is not of the env's space")
         labels[valid] = torch.from_numpy(rows).to(labels)
         return labels
+
+
+def _scales(actions: ActionLayout) -> np.ndarray:
+    """The centre and the radius [2, size] of each element of an action row. A choice has 0 and 1."""
+    choices = np.array([[0], [1]]).repeat(len(actions.choice_sizes), 1)
+    return np.hstack([choices, *(np.stack(part.bounds[:2]) for part in actions.parts if not part.sizes)])
 
 
 def newest_frames(batch: Tensors, layout: Layout) -> Tensors:

@@ -127,6 +127,8 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         raise SettingsError(f"--hindsight needs an env with compute_reward, which {config.env} does not have")
     if whole:
         source = replace(source, policy_map=whole.fitted(config.env, source.policy_map, critics_too=True))
+    elif origin:
+        source = replace(source, policy_map=origin.with_its_action_scale(source.policy_map))
     check_combination(config, algorithm, source.policy_map)
     warn_of_unused(config, asked, resumed.config if resumed else None, algorithm, source.policy_map)
     blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
