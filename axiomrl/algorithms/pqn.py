@@ -64,7 +64,8 @@ class PQN(OnPolicy):
         rows = self.with_returns(batch | {"reward": rewards})
         if settings.normalize_returns:
             policy.returns.observe(rewards, batch["valid"])
-            policy.returns.rescale(rows["return"], rows["valid"]).apply_to(policy.value_parameters())
+            change = policy.returns.rescale(rows["return"], rows["value"], rows["valid"])
+            change.apply_to(policy.value_parameters())
         for minibatch in self.shuffled(rows | {"return": policy.returns(rows["return"])}):
             errors = self.predicted(minibatch) - minibatch["return"]
             loss = share_of_mean(0.5 * errors.square(), minibatch["valid"])
@@ -82,7 +83,7 @@ class PQN(OnPolicy):
         """Peng's Q(lambda) is the lambda-return of each state's best value."""
         best = self.in_reward_units(self.best_values(batch)).masked_fill_(batch["terminated"], 0)
         targets = gae(batch["reward"], best, batch["valid"], self.settings.gamma, self.settings.gae_lambda)
-        return batch | {"return": targets.returns}
+        return batch | {"return": targets.returns, "value": best}
 
     def best_values(self, batch: Tensors) -> Tensor:
         """Of the legal actions, [T + 1, B]. It needs no more memory than a minibatch does."""

@@ -12,6 +12,7 @@ from axiomrl.algorithms.pqn import PQN, StandardizedQPolicy
 from axiomrl.config.own_settings import Setting, own_values
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.layout import Layout
+from axiomrl.models.layers import last_layer_of
 from axiomrl.models.policy import Tensors
 
 HYPER_WIDTH = 64
@@ -48,8 +49,7 @@ class MixedPolicy(StandardizedQPolicy):
 
     def value_parameters(self) -> list[Tensor]:
         """The mixer's last layers, since it is the team's value that is standardised."""
-        value, second = self.mixer.value[-1], self.mixer.second[-1]
-        return [layer.get_parameter(name) for layer in (value, second) for name in ("bias", "weight")]
+        return last_layer_of(self.mixer.value) + last_layer_of(self.mixer.second)
 
     def mixed(self, utilities: Tensor, teams: Tensors) -> Tensor:
         """The values [T, envs] of utilities [T, envs, agents], in the state that those rows show."""
@@ -97,7 +97,7 @@ class QMIX(PQN):
         values = self.in_reward_units(self.policy.mixed(teams.pop("best") * counted, teams)) * counted.any(2)
         reward, valid = torch.where(acted, teams["reward"], 0).mean(2), acted.any(2)
         returns = gae(reward, values, valid, self.settings.gamma, self.settings.gae_lambda).returns
-        return teams | {"valid": valid, "return": returns, "orders": batch["orders"]}
+        return teams | {"valid": valid, "return": returns, "value": values, "orders": batch["orders"]}
 
     def _orders(self, valid: Tensor) -> Tensors:
         return super()._orders(valid.unflatten(1, (-1, self.policy.layout.agents)).any(2))

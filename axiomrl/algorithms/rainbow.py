@@ -15,7 +15,7 @@ from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.action_values import QPolicy
 from axiomrl.models.atoms import VALUE_LIMIT_HELP, Atoms
 from axiomrl.models.explorers import ValueHead, best_allowed
-from axiomrl.models.layers import initialized
+from axiomrl.models.layers import initialized, last_layer_of
 
 FIRST_NOISE = 0.5
 
@@ -69,7 +69,7 @@ class RainbowHead(ValueHead):
 
     def value_parameters(self) -> list[Tensor]:
         """The last layer, which gives the values or their logits. Its noise is left to go on exploring."""
-        return [self.last.bias, self.last.weight]
+        return last_layer_of(self.last)
 
     def explored_values(self, features: Tensor, noise: torch.Generator | None) -> Tensor:
         return self.means(self.outputs(features, True, noise))

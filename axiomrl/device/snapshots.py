@@ -26,7 +26,7 @@ class Snapshot:
         self._tensors, self._counters, self._device = [each.detach() for each in tensors], counters, device
         self._values = [each.clone() for each in self._tensors]
         self._steps = [each.steps for each in counters]
-        self._rng = torch.cuda.get_rng_state(device)
+        self._rng = torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
 
     def restore(self) -> None:
         """Puts everything back as it was."""
@@ -34,7 +34,10 @@ class Snapshot:
             tensor.copy_(value)
         for counter, steps in zip(self._counters, self._steps, strict=True):
             counter.steps = steps
-        torch.cuda.set_rng_state(self._rng, self._device)
+        if self._device.type == "cuda":
+            torch.cuda.set_rng_state(self._rng, self._device)
+        else:
+            torch.set_rng_state(self._rng)
 
     def steps_since(self, earlier: "Snapshot") -> list[int]:
         """How far each counter has moved."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI, LOG_STD_RANGE
 from axiomrl.models.distributions import Distribution
-from axiomrl.models.layers import initialized
+from axiomrl.models.layers import initialized, last_layer_of
 
 
 class Explorer(nn.Module):
@@ -68,7 +68,7 @@ class DuelingHead(ValueHead):
 
     def value_parameters(self) -> list[Tensor]:
         """The last layer, bias first, which the values are proportional to."""
-        return [self.dueling.bias, self.dueling.weight]
+        return last_layer_of(self.dueling)
 
 
 def best_allowed(values: Tensor, mask: Tensor | None) -> Tensor:

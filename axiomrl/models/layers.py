@@ -31,3 +31,12 @@ def project(features: Tensor, layers: list[nn.Linear]) -> tuple[Tensor, ...]:
 def joined(tensors: list[Tensor], axis: int = -1) -> Tensor:
     """As `torch.cat`, but one tensor is not copied."""
     return tensors[0] if len(tensors) == 1 else torch.cat(tensors, axis)
+
+
+def last_layer_of(network: nn.Module) -> list[Tensor]:
+    """The bias and the weight of a linear layer, or of the one that ends a Sequential. Otherwise nothing."""
+    while isinstance(network, nn.Sequential):
+        network = network[-1]
+    return (
+        [network.bias, network.weight] if isinstance(network, nn.Linear) and network.bias is not None else []
+    )

@@ -17,7 +17,7 @@ from axiomrl.models.distributions import ActionHead, Distribution
 from axiomrl.models.encoders import make_encoder
 from axiomrl.models.inputs import Input, make_inputs, prepared
 from axiomrl.models.keys import critic_only_parts
-from axiomrl.models.layers import initialized, joined, project
+from axiomrl.models.layers import initialized, joined, last_layer_of, project
 from axiomrl.models.value_scales import ReturnNormalizer
 
 
@@ -171,9 +171,9 @@ class ActorCriticPolicy(Policy):
 
         A subclass whose values come from another layer returns that one's.
         """
-        heads = (self.value_head, self.own_value_head)
-        layers = [head for head in heads if isinstance(head, nn.Linear) and head.bias is not None]
-        return [tensor for layer in layers for tensor in (layer.bias, layer.weight)]
+        return last_layer_of(self.value_head) + (
+            last_layer_of(self.own_value_head) if self.own_value_head else []
+        )
 
     def log_prob(self, parts: Tensors, rows: Tensors, action: Tensor) -> Tensor:
         """Of actions [N, size], with no recurrence."""

@@ -63,25 +63,36 @@ class ReturnNormalizer(Normalizer):
     def observe(self, rewards: Tensor, valid: Tensor) -> None:
         """Takes in a whole batch's rewards [T, B], before its returns."""
         (added,) = summed(rewards.where(valid, 0).double().square().sum())
+        added = added.nan_to_num(0, posinf=0)
         total = self.reward_norm.double().square() + added
         share = (added / total).nan_to_num(0)
         self.concentration.copy_((1 - share).square() * self.concentration + share.square())
-        self.reward_norm.copy_(total.sqrt())
+        self.reward_norm.copy_(total.sqrt().clamp(max=torch.finfo(torch.float32).max))
 
     def bootstrapped(self, normalized: Tensor) -> Tensor:
         """Values in units of reward, to make targets from. An untrained critic has no units, so gives 0."""
         return self.restore(normalized) * (self.count > 0)
 
     @torch.no_grad()
-    def rescale(self, returns: Tensor, valid: Tensor) -> ScaleChange:
-        """Takes in the valid ones of returns [T, B]. The caller applies the change to the critic."""
-        mean, std, is_trained = self.mean.double(), self.std.double(), self.count > 0
+    def rescale(self, returns: Tensor, values: Tensor, valid: Tensor) -> ScaleChange:
+        """Takes in the valid returns [T, B]. The caller applies the change to the critic that gave `values`.
+
+        Through a leap or a collapse, the change keeps every value. While returns only drift, as they do when
+        the policy improves, values may go along with the scale as far as that brings them nearer to these
+        returns. Without that least-squares step a critic lags, and CartPole takes a quarter more steps.
+        """
+        mean, std, is_trained, before = self.mean.double(), self.std.double(), self.count > 0, self(values)
         growth = masked_mean(returns.double().square(), valid) / (mean.square() + std.square())
-        surprise = 1 / (1 + SURPRISE * growth.minimum(1 / growth))
+        surprise = 1 / (1 + (SURPRISE * growth.minimum(1 / growth)).square())
         weight = 1 + FORGETTING * surprise * self.concentration.where(growth < 1, 1)
         self.count += self.merge(returns.flatten(), valid.flatten(), self.count / weight, SMALLEST_SCALE)
+
+        kept = self(values)
+        move = before - kept
+        gain, size = masked_mean(torch.stack([self(returns) - kept, move]) * move, valid)
+        along = (gain / size).nan_to_num(0).clamp(0, 1).double().mul(1 - surprise).where(is_trained, 1)
         ratio, shift = std / self.std, (mean - self.mean) / self.std
-        return ScaleChange(ratio.where(is_trained, 1).float(), shift.where(is_trained, 0).float())
+        return ScaleChange(((1 - along) * ratio + along).float(), ((1 - along) * shift).float())
 
 
 class RewardUnit(nn.Module):

@@ -7,7 +7,7 @@ from axiomrl.algorithms.parts.from_replay import Minibatch
 
 
 def spy_on(algo, monkeypatch):
-    """A list that gains a copy of each minibatch that the algorithm learns from in this process."""
+    """A list that gains a copy of each minibatch that the algorithm learns from, in the env's units."""
     algorithm, minibatches = find_algorithm(algo), []
     learn = algorithm.learn
 
@@ -16,6 +16,7 @@ def spy_on(algo, monkeypatch):
         return learn(self, batch)
 
     monkeypatch.setattr(algorithm, "learn", noting)
+    monkeypatch.setattr(algorithm, "scales_rewards", False, raising=False)
     return minibatches
 
 

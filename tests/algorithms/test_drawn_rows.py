@@ -94,7 +94,6 @@ def test_new_rows_have_the_highest_priority_so_far(minibatches):
 )
 def test_each_reward_is_clipped_before_the_sum_over_n_steps(minibatches, reward_clip, learned):
     algorithm = make_algorithm("dqn", **SETTINGS, reward_clip=reward_clip, n_step=2, gamma=0.5)
-    algorithm.scales_rewards = False
     episode = numbered_episode(algorithm.policy)
     episode["reward"][:8, 0] = torch.tensor([5, -3, 0.5, 2, 2, -9, -1, 7])
     algorithm.update(episode, progress=0)

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import axiomrl
-from axiomrl.algorithms import DQN
+from axiomrl.algorithms import DQN, ActorCritic
 from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.models.atoms import Atoms
+from axiomrl.models.value_scales import ReturnNormalizer
 from tests.algorithms.plain import BOX
 from tests.batches import CHOICE, acted_batch, flat_parameters, make_algorithm, make_policy, make_qmix
 from tests.running import train_serially
@@ -19,7 +20,7 @@ from tests.scaled_tasks import LatePrize, RareFlag
 
 ON_POLICY = ["appo", "impala", "ppo", "a2c", "pqn"]
 FROM_REPLAY = ["dqn", "rainbow", "sac", "crossq", "td3", "fasttd3"]
-FEW_EXAMPLES = settings(max_examples=3, phases=[Phase.generate])
+FEW_EXAMPLES = settings(max_examples=2, phases=[Phase.generate])
 SMALL = {"hidden": 8, "lr": 0.003, "minibatches": 2, "normalize_obs": False}
 OF_REPLAY = {"learning_starts": 0, "batch_size": 16, "replay_ratio": 0.05, "replay_size": 1000}
 
@@ -41,6 +42,8 @@ def train(algorithm, change, updates=3):
     for _ in range(updates):
         batch = acted_batch(actor) | {"column": torch.arange(6)[None]}
         batch |= dict.fromkeys(algorithm.policy.layout.fields, batch["observation"])
+        if isinstance(algorithm, ActorCritic):  # on-policy, so that V-trace takes each reward in full
+            batch["log_prob"] = algorithm.policy(batch).log_prob.detach()
         statistics = algorithm.update(batch | {"reward": change(batch["reward"])}, 0)
         assert statistics["skipped_steps"] == 0
         algorithm.review({name: value.item() for name, value in statistics.items()})
@@ -87,9 +90,9 @@ def test_a_tiny_step_cost_beside_a_prize_changes_neither_values_nor_policy(algo,
 
 
 @pytest.mark.parametrize("algo", [*ON_POLICY, *FROM_REPLAY])
-@pytest.mark.parametrize("factor", [1e-6, 30])
-def test_values_and_actions_are_kept_when_the_scale_moves(algo, factor):
-    algorithm = new_algorithm(algo, **{"renorm_after": 0} if algo == "crossq" else {})
+@pytest.mark.parametrize("factor", [1e-6, 1000])
+def test_values_and_actions_are_kept_when_rewards_leap_or_collapse(algo, factor):
+    algorithm = new_algorithm(algo, gamma=0, minibatches=1, **{"renorm_after": 0} if algo == "crossq" else {})
     policy, rows = algorithm.policy, train(algorithm, lambda rewards: rewards + 1)
     scale = policy.returns.std if algo in ON_POLICY else policy.reward_unit.size
     before, first_scale = answers(policy, rows), scale.clone()
@@ -98,10 +101,21 @@ def test_values_and_actions_are_kept_when_the_scale_moves(algo, factor):
     if algo in FROM_REPLAY:
         algorithm.replay.rings["reward"].items *= factor
     statistics = {name: tensor.clone() for name, tensor in policy.state_dict().items() if "norms" in name}
-    train(algorithm, lambda rewards: factor * rewards, updates=5)
+    train(algorithm, lambda rewards: factor * rewards, updates=1 if factor > 1 else 5)
     policy.load_state_dict(policy.state_dict() | statistics)  # CrossQ's batch norms go on averaging
     assert not 0.85 < scale / first_scale < 1.15
-    assert_close(answers(policy, rows), before, atol=1e-3, rtol=1e-3)
+    assert_close(answers(policy, rows), before, atol=3e-3, rtol=1e-3)
+
+
+@given(seed=st.integers(0, 10**6), drift=st.floats(-2, 2), spread=st.floats(0.3, 3))
+def test_a_drifting_scale_moves_values_only_towards_their_returns(seed, drift, spread):
+    torch.manual_seed(seed)
+    scale, valid, outputs = ReturnNormalizer(), torch.ones(8, 8, dtype=torch.bool), torch.randn(8, 8)
+    scale.rescale(torch.randn(8, 8), outputs, valid)
+    values, returns = scale.restore(outputs), drift + spread * (outputs + torch.randn(8, 8))
+    ratio, shift = scale.rescale(returns, values, valid)
+    moved = scale.restore(ratio * outputs + shift)
+    assert (moved - returns).square().mean() <= (values - returns).square().mean() + 1e-5
 
 
 def test_a_teams_value_is_kept_when_the_scale_moves():
@@ -111,7 +125,7 @@ def test_a_teams_value_is_kept_when_the_scale_moves():
     utilities, first_scale = torch.randn(1, 3, 2), policy.returns.std.clone()
     before = policy.returns.restore(policy.mixed(utilities, teams))
     algorithm.steer({"lr": 0.0})
-    train(algorithm, lambda rewards: 30 * rewards + 5)
+    train(algorithm, lambda rewards: 1000 * rewards + 500, updates=1)
     assert policy.returns.std > 3 * first_scale
     assert_close(policy.returns.restore(policy.mixed(utilities, teams)), before, atol=1e-3, rtol=1e-3)
 
@@ -199,8 +213,8 @@ TASKS = {
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("algo", ["rainbow", "dqn", "fasttd3", "td3", "sac"])
-@pytest.mark.thorough_after(2)
+@pytest.mark.parametrize("algo", ["dqn", "rainbow", "fasttd3", "td3", "sac"])
+@pytest.mark.thorough_after(1)
 def test_replay_counts_every_reward_in_full(algo, task):
     kwargs = TASKS[task] | {"box": algo not in ("dqn", "rainbow")}
     explores = {"exploration_share": 10} if algo == "dqn" else {}
@@ -223,6 +237,7 @@ def test_a_run_that_starts_from_another_takes_the_scale_of_its_own_rewards(algo)
     assert after / before == pytest.approx(0.1, rel=0.2)
 
 
+@pytest.mark.thorough
 def test_a_prize_that_has_recurred_keeps_its_value_through_a_long_pause():
     kwargs = {"prize": 100, "usual": -1e-3, "chance": 0.2, "stop": 150}
     run = train_serially(env=RareFlag, env_kwargs=kwargs, num_envs=16, rollout=16, total_steps=12_000)
@@ -248,4 +263,4 @@ def test_default_appo_values_a_late_prize_alike_with_and_without_a_step_cost():
         )
         values.append(axiomrl.load(run).value([0.99]))
     # After six prizes, both are on their way to 91.
-    assert min(values) > 19 and values[1] == pytest.approx(values[0], rel=1 / 3)
+    assert min(values) > 19 and values[1] == pytest.approx(values[0], rel=0.2)

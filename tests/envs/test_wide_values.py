@@ -65,6 +65,7 @@ def test_what_float32_can_hold_is_stored_as_that_alone(space):
 
 
 @pytest.mark.parametrize("kwargs", READINGS, ids=str)
+@pytest.mark.thorough_after(2)
 def test_a_small_difference_between_large_values_is_learned(kwargs):
     run = train_serially(env=Reading, env_kwargs=kwargs, **QUICK)
     assert run.episode_return > 0.8 and axiomrl.evaluate(run, 32)["mean_return"] == 1
@@ -115,7 +116,7 @@ def test_it_is_learned_on_every_path(settings):
     ids=str,
 )
 @pytest.mark.parametrize("suffix", ["pt2", "onnx"])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_an_export_takes_the_envs_dtype_only_if_float32_would_lose_the_cue(kwargs, history, dtype, suffix):
     kwargs = kwargs | {"nested": False}
     run = train_serially(env=Reading, env_kwargs=kwargs, history=history, **QUICK)

@@ -48,7 +48,7 @@ def test_a_run_folder_holds_what_the_interface_promises():
     assert last["frames_per_second"] == pytest.approx(3 * last["steps_per_second"])
     assert (last["policy_lag"], last["info/age"], last["episode_length"]) == (0, 5, 5)
     assert json.loads((run.dir / "summary.json").read_text()) == {
-        "format_version": 4,
+        "format_version": 5,
         "learners": 1,
         "node_steps": {"local": run.steps},
         "status": "finished",

@@ -83,7 +83,7 @@ def test_self_play_learns_rates_its_past_and_resumes_with_it(capsys):
     assert json.loads(Path("run/evaluations.jsonl").read_text().splitlines()[-1])["win_rate"] > 0
     pool = latest_checkpoint("run")["coach"]["pool"]
     assert [each["number"] for each in pool] == [4, 5, 6]
-    assert torch.equal(pool[0]["weights"], before["pool"][-1]["weights"])
+    torch.testing.assert_close(pool[0]["weights"], before["pool"][-1]["weights"], atol=0, rtol=0)
     result = evaluation(capsys, "run", "--opponent", "random", "--episodes", 600)
     assert (result["win_rate"], result["loss_rate"]) == (pytest.approx(2 / 3, abs=0.06), 0)
 

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import axiomrl
 from axiomrl.storage.folder import FORMAT_VERSION
-from tests.running import ROOT, checkpoint_steps, latest_checkpoint, metrics_of, train_serially, weights_of
+from tests.running import ROOT, checkpoint_steps, latest_checkpoint, metrics_of, train_serially
 
 EVERY_BATCH = {"checkpoint_seconds": 1e-9}
 
@@ -154,7 +154,8 @@ def test_init_from_starts_a_new_run_with_the_old_weights_and_model():
     train_serially(run_dir="old", hidden=[5], rnn="gru")
     run = train_serially(init_from="old", algo="ppo", total_steps=1)
     start = torch.load("run/checkpoints/step-0.pt")["algorithms"][0]
-    assert torch.equal(torch.cat([each.flatten() for each in start["policy"].values()]), weights_of("old"))
+    lent = latest_checkpoint("old")["algorithms"][0]["policy"] | {"returns.count": torch.ones(())}
+    torch.testing.assert_close(start["policy"], lent, atol=0, rtol=0)
     assert start["optimizer"]["steps"] == 0 and run.steps <= 32
     with pytest.raises(axiomrl.SettingsError, match="spaces of Acrobot-v1 differ"):
         train_serially(init_from="old", env="Acrobot-v1", run_dir="other")

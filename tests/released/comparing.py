@@ -2,12 +2,17 @@
 
 import torch
 
+from axiomrl.models.value_scales import ReturnNormalizer, ScaleChange
+
 STATISTICS = ("normalizer", "returns", "reward_unit", "exploration")
 LAST_LAYERS = ("value_head.", "dueling.", "weights.1", "biases.1")  # of critics with one hidden layer
 
 
 def assert_weights_are_kept(old, new):
-    """A critic's last layer moves with its scale, so it is compared in the env's units."""
+    """A critic's last layer moves with its scale, so it is compared in the env's units.
+
+    An on-policy critic's also drifts with that scale, so the scale must have been held still.
+    """
     is_distributional = "atoms" in " ".join(new["policy"])
     for part in old.keys() & {"policy", "private"}:
         for key in (key for key in old[part] if not any(word in key for word in STATISTICS)):
@@ -22,3 +27,7 @@ def _in_env_units(state, part, key):
     policy = state["policy"]
     scale = policy.get("returns.std", 1) * policy.get("reward_unit.size", 1)
     return state[part][key] * scale + (policy.get("returns.mean", 0) if key.endswith("bias") else 0)
+
+
+def hold_returns_still(monkeypatch):
+    monkeypatch.setattr(ReturnNormalizer, "rescale", lambda *_: ScaleChange(torch.ones(()), torch.zeros(())))

@@ -11,7 +11,7 @@ import axiomrl
 from axiomrl.experiment.preparing import layering
 from tests.commands import axiomrl_command
 from tests.released import program
-from tests.released.comparing import assert_weights_are_kept
+from tests.released.comparing import assert_weights_are_kept, hold_returns_still
 from tests.running import ROOT, latest_checkpoint, metrics_of
 
 STORED = ROOT / "tests/fixtures/first-release"
@@ -31,6 +31,7 @@ def test_a_stored_run_acts_as_it_did_and_resumes_with_all_of_its_state(name, cap
     assert program.answers("run") == pytest.approx(ANSWERS[name], abs=1e-5)
 
     before, curve = latest_checkpoint("run"), metrics_of("run")
+    hold_returns_still(monkeypatch)
     # At this rate nothing moves, so whatever differs afterwards was not restored.
     run = axiomrl.train(run_dir="run", total_steps=curve[-1]["steps"] + 1, lr=1e-12, target_rate=1e-12)
     assert run.gradient_steps > before["tally"]["gradient_steps"] and "filled afresh" not in caplog.text

@@ -9,7 +9,7 @@ import torch
 
 import axiomrl
 from tests.released import format_4
-from tests.released.comparing import assert_weights_are_kept
+from tests.released.comparing import assert_weights_are_kept, hold_returns_still
 from tests.running import ROOT, latest_checkpoint, metrics_of, train_serially
 
 STORED = ROOT / "tests/fixtures/second-release"
@@ -23,7 +23,8 @@ def resumed_without_learning(name, steps=1, **settings):
 
 
 @pytest.mark.parametrize("name", format_4.RUNS)
-def test_a_stored_run_acts_as_it_did_and_resumes_with_its_weights_and_replay(name, caplog):
+def test_a_stored_run_acts_as_it_did_and_resumes_with_its_weights_and_replay(name, caplog, monkeypatch):
+    hold_returns_still(monkeypatch)
     assert format_4.answers(STORED / name) == pytest.approx(ANSWERS[name], rel=1e-4)
     before, run = latest_checkpoint(STORED / name), resumed_without_learning(name)
     assert run.gradient_steps > before["tally"]["gradient_steps"] and "filled afresh" not in caplog.text

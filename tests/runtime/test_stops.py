@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -45,6 +46,8 @@ def test_a_stop_saves_past_a_callback_that_blocks_or_a_pipe_that_is_full(what, m
     ) as process:
         try:
             wait_until(Path("blocked").exists)
+            if what == "pipe":  # Python sees no signal that comes just before a write which then blocks
+                wait_until(lambda: select.select([process.stdout], [], [], 0)[0])
             process.terminate()
             assert process.wait(PATIENCE) == -signal.SIGTERM
         finally:

@@ -232,7 +232,7 @@ class ActorCritic(OnPolicy):
         rewards = clip_rewards(batch["reward"], self.settings.reward_clip)
         values = self.in_reward_units(output.value).masked_fill_(batch["terminated"], 0)
         returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, output))
-        change = normalizer.rescale(returns, valid) if self.settings.normalize_returns else None
+        change = normalizer.rescale(returns, values, valid) if self.settings.normalize_returns else None
         if self.standardizes_advantages:
             scaled = standardized(advantages / normalizer.std, valid)  # whose squares then fit float32
         else:  # centred all the same: a critic that is too hopeful would push a lagging policy to an extreme
