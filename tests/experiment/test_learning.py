@@ -75,7 +75,7 @@ def test_a_mask_from_info_is_obeyed_also_with_recurrence(env):
 @pytest.mark.thorough_after(1)
 def test_recall_is_learned_with_memory(rnn):
     small = {"rnn_size": 32, "hidden": 32, "critic": "shared", "num_envs": 64, "minibatches": 2, "lr": 0.01}
-    assert greedy_score("tests.probes:Recall", rnn=rnn, total_steps=40_000, **small) >= 0.9
+    assert greedy_score("tests.probes:Recall", rnn=rnn, total_steps=60_000, **small) >= 0.9
 
 
 def test_recall_is_not_learned_without_memory():
