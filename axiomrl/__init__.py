@@ -10,17 +10,17 @@ from axiomrl import former_names
 
 if TYPE_CHECKING:
     from axiomrl.config.settings import Config
-    from axiomrl.envs.families import EnvFamily
+    from axiomrl.envs.making.families import EnvFamily
     from axiomrl.errors import RunError, SettingsError
+    from axiomrl.experiment.analysis.plotting import plot
+    from axiomrl.experiment.analysis.tables import read_metrics
     from axiomrl.experiment.callbacks import Callback
     from axiomrl.experiment.live_run import LiveRun
     from axiomrl.experiment.playing.agent import Agent, load
     from axiomrl.experiment.playing.scoring import evaluate
-    from axiomrl.experiment.plotting import plot
     from axiomrl.experiment.sampler import Sampler
     from axiomrl.experiment.training import train
     from axiomrl.storage.summary import Run
-    from axiomrl.storage.tables import read_metrics
 
 __all__ = [
     "Agent",
@@ -43,7 +43,7 @@ _HOMES = {
     "Agent": "experiment.playing.agent",
     "Callback": "experiment.callbacks",
     "Config": "config.settings",
-    "EnvFamily": "envs.families",
+    "EnvFamily": "envs.making.families",
     "LiveRun": "experiment.live_run",
     "Run": "storage.summary",
     "RunError": "errors",
@@ -51,8 +51,8 @@ _HOMES = {
     "SettingsError": "errors",
     "evaluate": "experiment.playing.scoring",
     "load": "experiment.playing.agent",
-    "plot": "experiment.plotting",
-    "read_metrics": "storage.tables",
+    "plot": "experiment.analysis.plotting",
+    "read_metrics": "experiment.analysis.tables",
     "train": "experiment.training",
 }
 

@@ -12,7 +12,7 @@ from typing import Any
 # For each module of the first release: "name" or "old name:new name", and the module that has it now.
 MOVED: dict[str, dict[str, str]] = {
     "algorithms.parts.actor_critic": {"ActorCritic LOG_RATIO_LIMIT": "algorithms.parts.on_policy"},
-    "algorithms.parts.losses": {"masked_mean share_of_mean standardized": "device.masked"},
+    "algorithms.parts.losses": {"masked_mean share_of_mean standardized": "device.collectives"},
     "algorithms.parts.minibatches": {
         "side_by_side single_rows whole_trajectories": "algorithms.parts.on_policy"
     },
@@ -21,7 +21,7 @@ MOVED: dict[str, dict[str, str]] = {
     "models.action_values": {"NoisyPolicy:DeterministicPolicy": "models.action_values"},
     "models.distributions": {"Choices:Categorical": "models.distributions"},
     "models.explorers": {"NoisyHead:DeterministicHead": "models.explorers"},
-    "models.layers": {"ACTIVATIONS Dense MLP use_plain_layers": "models.dense"},
+    "models.layers": {"ACTIVATIONS Dense MLP use_plain_layers": "models.cpu.dense"},
     "models.normalizer": {"Normalizer": "models.inputs"},
     "models.policy": {"Judgement:PolicyOutput": "models.policy"},
     "models.ranks": {"summed": "device.collectives"},

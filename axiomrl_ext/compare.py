@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import trim_mean
 
 from axiomrl.errors import SettingsError
-from axiomrl.storage.curves import Curve, by_setting, grouped
+from axiomrl.experiment.analysis.curves import Curve, by_setting, grouped
 
 RESAMPLES, CONFIDENCE = 10_000, 0.95
 

@@ -22,8 +22,8 @@ from minari.namespace import create_namespace, list_local_namespaces
 from minari.storage.datasets_root_dir import get_dataset_path
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import MASK_KEY, is_text
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import MASK_KEY, is_text
 from axiomrl.errors import RunError, SettingsError, nearest
 
 log = logging.getLogger("axiomrl")

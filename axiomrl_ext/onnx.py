@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from axiomrl.experiment.playing.export import Served
-from axiomrl.models.deployed import Deployed
+from axiomrl.models.export.deployed import Deployed
 
 
 def write(

@@ -13,9 +13,9 @@ from sqlalchemy import URL
 
 from axiomrl.config.files import read_stored_settings
 from axiomrl.errors import SettingsError
+from axiomrl.experiment.analysis.curves import points
 from axiomrl.experiment.sweeps.spec import Range, Spec
 from axiomrl.experiment.sweeps.trials import SeedRun, Trial
-from axiomrl.storage.curves import points
 from axiomrl.storage.folder import RunFolder, write_atomically
 
 RUNGS = 10  # for each seed

@@ -16,9 +16,9 @@ from matplotlib.ticker import EngFormatter
 from scipy import stats
 
 from axiomrl.errors import SettingsError
-from axiomrl.storage.curves import Curve, by_setting, grouped
+from axiomrl.experiment.analysis.curves import Curve, by_setting, grouped
+from axiomrl.experiment.analysis.tables import Rows, write_csv
 from axiomrl.storage.folder import replacing
-from axiomrl.storage.tables import Rows, write_csv
 
 POINTS, CONFIDENCE, MOST_COLUMNS = 200, 0.95, 3
 # Okabe and Ito's, which stay apart for the colour-blind.

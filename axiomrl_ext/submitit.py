@@ -10,7 +10,7 @@ from typing import Any
 import submitit
 from submitit.helpers import DelayedSubmission, clean_env
 
-from axiomrl.config.paths import expanded
+from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.sweeps.launcher import start_process, stop_processes
 from axiomrl.experiment.sweeps.spec import Spec

@@ -6,7 +6,7 @@ from time import perf_counter
 
 from axiomrl import linux
 from axiomrl.config.settings import Config
-from axiomrl.envs.maker import EnvMaker
+from axiomrl.envs.making.maker import EnvMaker
 from benchmarks.peers.workloads import Workload
 
 SECONDS = 3

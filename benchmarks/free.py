@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from axiomrl.envs.layout import Arrays, Layout
-from axiomrl.models.numpy_policy.policy import Acted
+from axiomrl.envs.spaces.layout import Arrays, Layout
+from axiomrl.models.cpu.numpy_policy import Acted
 
 SPACES = {"floats": spaces.Box(-1, 1, (4,)), "pixels": spaces.Box(0, 255, (4, 84, 84), np.uint8)}
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import axiomrl
-from axiomrl.config.imports import import_object
+from axiomrl.usercode.importing import import_object
 from benchmarks.common import evaluation, greedy_return, read_summary
 from benchmarks.trials import Attempt, Suite, Trial
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from axiomrl.cli.flags import as_flags
 from axiomrl.config.settings import Config
-from axiomrl.experiment.preparing.layering import for_new_run
+from axiomrl.experiment.preparing.merging import for_new_run
 from benchmarks.common import GREEDY_EPISODES, axiomrl_command, greedy_return, peer_result
 from benchmarks.trials import Attempt, Suite, Trial
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from axiomrl.algorithms import DQN
 from axiomrl.config.settings import Config
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.spaces.layout import Layout
 
 ENVS, OBSERVED, ROLLOUTS, BATCHES = 4096, 48, (1, 8, 24), 10
 

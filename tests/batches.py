@@ -6,9 +6,9 @@ from gymnasium import spaces
 from axiomrl.algorithms import QMIX
 from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.settings import Config
-from axiomrl.envs.games import with_global_state
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.adapters.pettingzoo import with_global_state
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.models.policy import ActorCriticPolicy
 
 VECTOR, CHOICE = spaces.Box(-1, 1, (4,)), spaces.Discrete(3)

@@ -19,7 +19,7 @@ from axiomrl.cli.commands import COMMANDS
 from axiomrl.config.presets import preset_names
 from axiomrl.config.settings import Config, flag, own_fields
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
-from axiomrl.envs.families import ENTRY_POINT_GROUP
+from axiomrl.envs.making.families import ENTRY_POINT_GROUP
 from axiomrl.models.policy import ActorCriticPolicy, Decision, PolicyOutput
 
 RECORD = Path(__file__).with_suffix(".txt")

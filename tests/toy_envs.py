@@ -238,7 +238,7 @@ def graph_observations():
 
 
 def vectorized(num_envs, env, mode, **kwargs):
-    from axiomrl.config.imports import import_object
+    from axiomrl.usercode.importing import import_object
 
     return gym.vector.SyncVectorEnv([lambda: import_object(env)(**kwargs)] * num_envs, autoreset_mode=mode)
 

@@ -9,9 +9,9 @@ from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
 from axiomrl.config.own_settings import Setting, own_values
 from axiomrl.config.settings import Config, ModelSettings
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.action_values import SquashedPolicy
-from axiomrl.models.dense import Dense
+from axiomrl.models.cpu.dense import Dense
 from axiomrl.models.policy import Policy, Trunk
 
 ADAM_MOMENTUM, NORM_RATE, NORM_EPSILON = 0.5, 0.01, 1e-3

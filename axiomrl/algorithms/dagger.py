@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from axiomrl.algorithms.addons.teachers import Teacher, teacher_of
 from axiomrl.algorithms.parts.base import OF_AN_ACTOR_CRITIC
 from axiomrl.algorithms.parts.on_policy import OnPolicy
-from axiomrl.algorithms.parts.teachers import Teacher, teacher_of
 from axiomrl.config.settings import Config
-from axiomrl.device.collectives import summed
-from axiomrl.device.masked import share_of_mean
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import MASK_KEY
+from axiomrl.device.collectives import share_of_mean, summed
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.models.layers import project
 from axiomrl.models.policy import ActorCriticPolicy, Tensors
 

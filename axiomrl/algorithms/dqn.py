@@ -10,10 +10,10 @@ from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.off_policy import OffPolicy
 from axiomrl.algorithms.parts.q_learning import epsilon, has_no_critic, needs_one_choice
 from axiomrl.config.settings import Config
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.models.action_values import QPolicy
-from axiomrl.models.explorers import best_allowed
+from axiomrl.models.heads.explorers import best_allowed
 
 
 class DQN(OffPolicy):

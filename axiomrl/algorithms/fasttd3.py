@@ -7,9 +7,9 @@ from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.td3 import TD3
 from axiomrl.config.own_settings import Setting, own_values
 from axiomrl.config.settings import Config, ModelSettings
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.action_values import DeterministicPolicy, TwinCritics
-from axiomrl.models.atoms import VALUE_LIMIT_HELP, Atoms
+from axiomrl.models.heads.atoms import VALUE_LIMIT_HELP, Atoms
 from axiomrl.models.policy import Decision, Policy, Tensors
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.offline import Offline
 from axiomrl.config.settings import Config
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.action_values import TwinCritics
 from axiomrl.models.policy import ActorCriticPolicy
 from axiomrl.replay.store import Transitions

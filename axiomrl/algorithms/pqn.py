@@ -11,10 +11,9 @@ from axiomrl.algorithms.parts.on_policy import OnPolicy, side_by_side
 from axiomrl.algorithms.parts.q_learning import epsilon, has_no_critic, needs_one_choice
 from axiomrl.algorithms.parts.returns import clip_rewards, gae
 from axiomrl.config.settings import Config, ModelSettings
-from axiomrl.device.collectives import summed
-from axiomrl.device.masked import share_of_mean
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import MASK_KEY
+from axiomrl.device.collectives import share_of_mean, summed
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.models.action_values import QPolicy
 from axiomrl.models.constants import FORBIDDEN_LOGIT
 from axiomrl.models.policy import Tensors

@@ -11,7 +11,7 @@ from axiomrl.algorithms.parts.returns import gae
 from axiomrl.algorithms.pqn import PQN, StandardizedQPolicy
 from axiomrl.config.own_settings import Setting, own_values
 from axiomrl.config.settings import Config, ModelSettings
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.layers import last_layer_of
 from axiomrl.models.policy import Tensors
 

@@ -10,11 +10,11 @@ from axiomrl.algorithms.parts.base import OF_EPSILON
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.config.own_settings import Setting, own_values
 from axiomrl.config.settings import Config, ModelSettings
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.models.action_values import QPolicy
-from axiomrl.models.atoms import VALUE_LIMIT_HELP, Atoms
-from axiomrl.models.explorers import ValueHead, best_allowed
+from axiomrl.models.heads.atoms import VALUE_LIMIT_HELP, Atoms
+from axiomrl.models.heads.explorers import ValueHead, best_allowed
 from axiomrl.models.layers import initialized, last_layer_of
 
 FIRST_NOISE = 0.5

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
 from axiomrl.config.settings import Config
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.action_values import SquashedPolicy
 
 

@@ -9,7 +9,7 @@ from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
 from axiomrl.config.own_settings import Setting
 from axiomrl.config.settings import Config
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.action_values import DeterministicPolicy
 
 TARGET_NOISE, TARGET_NOISE_LIMIT, ACTOR_DELAY = 0.2, 0.5, 2

@@ -10,8 +10,8 @@ import tyro
 from pydantic.fields import FieldInfo
 
 from axiomrl.config.files import read_mapping
-from axiomrl.config.paths import expanded
 from axiomrl.config.settings import EVERYDAY, GROUPS, Config, flag, own_fields
+from axiomrl.config.types import expanded
 from axiomrl.storage.folder import RunFolder
 
 NoCode = Annotated[bool, tyro.conf.FlagCreatePairsOff]  # or it would also be --no-no-code
@@ -78,7 +78,7 @@ def _algorithm_of(flags: dict[str, Any]) -> str:
 
 
 def _refuse_others_algorithm(config: Config, whose: str) -> None:
-    from axiomrl.experiment.preparing.trust import vet_code  # imports gymnasium, which --help can do without
+    from axiomrl.usercode.trust import vet_code  # imports gymnasium, which --help can do without
 
     vet_code(config, ["algo"], whose, no_code=True)
 

@@ -67,7 +67,7 @@ def plot_runs(
         smooth: How many points of a run to average.
         band: The mean's 95% confidence interval, the seeds' standard deviation, or their range.
     """
-    from axiomrl.experiment.plotting import plot
+    from axiomrl.experiment.analysis.plotting import plot
 
     plot(runs, output, metric=metric, x=x, labels=labels, smooth=smooth, band=band)
     print(f"Wrote {output}.")
@@ -93,7 +93,7 @@ def compare_runs(
         json: Print one JSON object.
         no_code: Changes nothing, since this never runs a run's code.
     """
-    from axiomrl.storage.curves import read_curves
+    from axiomrl.experiment.analysis.curves import read_curves
 
     curves = read_curves(runs, metric)
     result = load_feature("compare")(

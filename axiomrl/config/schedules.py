@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import WrapValidator
 
-from axiomrl.config.python_objects import PickledObject, path_of
+from axiomrl.usercode.objects import PickledObject, path_of
 
 SYNTAX = "a schedule is FIRST..LAST, with any values between, each of which may say when as VALUE@SHARE"
 UNKNOWN = 0.5  # stands in for a function's first value, since reading settings must not run code

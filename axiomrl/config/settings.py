@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, SerializationInfo, ValidationError, model_serializer
 from pydantic.fields import FieldInfo
 
-from axiomrl.config.imports import import_algorithm
 from axiomrl.config.own_settings import model_of
 from axiomrl.config.schedules import Schedule, Scheduled
 from axiomrl.config.types import (
@@ -36,6 +35,7 @@ from axiomrl.config.types import (
     Width,
 )
 from axiomrl.errors import SettingsError, nearest
+from axiomrl.usercode.importing import import_algorithm
 
 Device = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$"), AnyCase]
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from axiomrl.config.imports import import_object
 from axiomrl.config.schedules import Schedule, Scheduled, just_above_0
 from axiomrl.config.settings import Config, own_fields
 from axiomrl.errors import SettingsError, nearest
+from axiomrl.usercode.importing import import_object
 
 
 @cache

@@ -12,7 +12,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, WrapValidator
 
 from axiomrl.config.parsing import from_json
-from axiomrl.config.python_objects import PickledObject, path_of
+from axiomrl.errors import SettingsError
+from axiomrl.usercode.objects import PickledObject, path_of
 
 # By their files' names, since importing them would load torch.
 BUILT_IN_ALGORITHMS = [
@@ -103,3 +104,11 @@ PathText = Annotated[str, AsPath]
 Importable = Annotated[str, WrapValidator(_importable)]
 AlgorithmName = Annotated[Importable, AfterValidator(_algorithm)]
 JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_json_object)]
+
+
+def expanded(path: str | PathLike[str]) -> Path:
+    """With a leading ~ or ~user replaced by that home folder."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise SettingsError(f"{path}: there is no home folder for {Path(path).parts[0]}") from None

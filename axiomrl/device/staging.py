@@ -3,7 +3,7 @@
 import torch
 
 from axiomrl.device.cuda import host_buffer, side_streams
-from axiomrl.envs.layout import Fields
+from axiomrl.envs.spaces.layout import Fields
 from axiomrl.shared.memory import block_size, carve, spans
 
 Tensors = dict[str, torch.Tensor]

@@ -19,14 +19,14 @@ from axiomrl.config.settings import Config, PlacementSettings, flag
 from axiomrl.device.cuda import is_simulated
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import LiveRun, Metrics
-from axiomrl.experiment.preparing import layering
-from axiomrl.experiment.preparing.trust import of_training, vet_code
+from axiomrl.experiment.preparing import merging as layering
 from axiomrl.experiment.training import Training
 from axiomrl.runtime.bottleneck import ADVICE, bottleneck
 from axiomrl.runtime.component_timing import time_components
 from axiomrl.runtime.processes.isolated import call_isolated
 from axiomrl.shared.telemetry import STAGES
 from axiomrl.storage.folder import RunFolder
+from axiomrl.usercode.trust import of_training, vet_code
 
 log = logging.getLogger(__name__)
 

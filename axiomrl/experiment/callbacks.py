@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from axiomrl.config.imports import import_object
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.live_run import LiveRun
 from axiomrl.shared.counters import RECENT_EPISODES, Tally, add_to_tally, has_crossed
 from axiomrl.storage.evaluations import score_of
+from axiomrl.usercode.importing import import_object
 
 Metrics = dict[str, Any]
 
@@ -103,9 +103,9 @@ class Triggers:
         ended = self._tally.get("episode_return", (0, 0))[1]
         if callback.every_episodes and ended >= callback.every_episodes:
             means = {name: total / count for name, (total, count) in self._tally.items()}
-            self._tally, newest = {}, run._orders.newest
+            self._tally, newest = {}, run._commands.newest
             callback.on_episodes(run, {"episodes": ended, **means})
-            self._oldest = run._orders.newest if run._orders.newest > newest else self._oldest
+            self._oldest = run._commands.newest if run._commands.newest > newest else self._oldest
 
 
 class StopAtScore(Callback):

@@ -5,9 +5,9 @@ from contextlib import closing
 from functools import partial
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.check import Findings, check, maker_to_check
-from axiomrl.envs.habits import Habits, habits_of
-from axiomrl.envs.maker import EnvMaker
+from axiomrl.envs.checks.api import Findings, check, maker_to_check
+from axiomrl.envs.checks.reproducibility import Habits, habits_of
+from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.errors import RunError
 from axiomrl.runtime.processes.isolated import Probe
 

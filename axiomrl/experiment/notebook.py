@@ -6,7 +6,7 @@ from typing import Any
 from axiomrl.experiment.callbacks import Callback, Metrics
 from axiomrl.experiment.live_run import LiveRun
 from axiomrl.storage.folder import RunFolder, read_lines
-from axiomrl.storage.sparkline import curve_html
+from axiomrl.storage.summary import curve_html
 
 
 def notebook_progress() -> list[Callback]:

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.preparing.layering import combined
+from axiomrl.experiment.preparing.merging import combined
 from axiomrl.experiment.preparing.setup import set_up
-from axiomrl.models.flat import FlatWeights, load_weights
 from axiomrl.models.policy import Tensors
+from axiomrl.models.weights import FlatWeights, load_weights
 from axiomrl.runtime.batch_sampler import BatchSampler
 from axiomrl.shared.counters import EpisodeSummary
 

@@ -10,27 +10,27 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from axiomrl.config.describing import describe_code
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
 from axiomrl.experiment.callbacks import Callback, OnReport, StopAtReturn, StopAtScore, Triggers, as_callback
 from axiomrl.experiment.live_run import LiveRun
 from axiomrl.experiment.notebook import notebook_progress
 from axiomrl.experiment.playing.evaluator import Evaluator, in_brief
-from axiomrl.experiment.preparing.layering import combined
+from axiomrl.experiment.preparing.merging import combined
 from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.experiment.signals import Interruption
 from axiomrl.runtime.processes.spare import Spare
 from axiomrl.runtime.runner import Runner
 from axiomrl.runtime.serial import StuckError
+from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.messages import Evaluated, News, Report, Started, Updated
-from axiomrl.shared.orders import OrderBox
 from axiomrl.storage.checkpoints import Checkpoints
 from axiomrl.storage.evaluations import Evaluations
 from axiomrl.storage.folder import RunFolder, status_of, write_atomically
 from axiomrl.storage.metrics import MetricsLog
 from axiomrl.storage.steering import save_steering
 from axiomrl.storage.summary import Run, standing_at, write_summary, write_trace
+from axiomrl.usercode.fingerprints import describe_code
 
 log = logging.getLogger(__name__)
 
@@ -97,8 +97,8 @@ class Training(ExitStack):
         if self._evaluator:
             self.callback(self._evaluator.close)
 
-        self._orders = OrderBox()
-        self._live = LiveRun(self._hold.path, config, self.latest.steps, self._orders, setup.steered)
+        self._commands = CommandBox()
+        self._live = LiveRun(self._hold.path, config, self.latest.steps, self._commands, setup.steered)
         self._saved_steps = self.latest.steps
         self._runner: Runner | None = None
         self._wandb = load_feature("wandb")() if config.wandb else None
@@ -158,7 +158,7 @@ class Training(ExitStack):
     def _train(self) -> None:
         setup = self.setup
         if setup.planned:
-            shared = (self.latest.steps, self._orders, setup.simulator, self._spare)
+            shared = (self.latest.steps, self._commands, setup.simulator, self._spare)
             self._runner = Runner(setup.planned, setup.job, self._observe, self._should_stop, *shared)
             self._live._prompt_envs = self._runner.prompt_envs
             self._runner.run()

@@ -2,6 +2,7 @@
 
 from axiomrl.learner.progress import Progress
 from axiomrl.learner.trainer import Trainer
+from axiomrl.replay.store import Replay
 from axiomrl.sources.base import BatchSource
 
 
@@ -30,3 +31,24 @@ class Learner:
             statistics = trainer.review(measured)
         progress.count_samples(batch.episodes, batch.stale_steps, batch.max_lag, batch.node_steps)
         progress.record(statistics | batch.metrics)
+
+
+class OfflineLearner:
+    """Its steps are the samples that it has trained on, `rows` for each gradient step."""
+
+    def __init__(self, dataset: Replay, rows: int, trainer: Trainer, progress: Progress) -> None:
+        self._dataset, self._rows, self._trainer, self.progress = dataset, rows, trainer, progress
+
+    def close(self) -> None:
+        """It has nothing to close."""
+
+    def step(self) -> None:
+        """Makes one update."""
+        trainer, progress = self._trainer, self.progress
+        with progress.meter:
+            before = trainer.gradient_steps
+            measured = trainer.update(self._dataset, progress.begin_update(), progress.should_stop)
+            made = trainer.gradient_steps - before
+            progress.count(made * self._rows, made)
+            statistics = trainer.review(measured)
+        progress.record(statistics | {"policy_lag": 0})

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from axiomrl.algorithms.parts.base import Algorithm
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.learner.trainer import PolicyTrainer, Trainer
 from axiomrl.models.policy import Tensors
 

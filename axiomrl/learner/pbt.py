@@ -9,7 +9,7 @@ import numpy as np
 
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.multi_policy import MultiPolicyTrainer
 from axiomrl.learner.pbt_ranges import ranges_of

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from axiomrl.config.files import spelled_keys
-from axiomrl.config.imports import import_algorithm
 from axiomrl.config.own_settings import settings_of
 from axiomrl.config.schedules import Schedule
 from axiomrl.config.settings import Config, LearningSettings
 from axiomrl.errors import SettingsError, nearest
+from axiomrl.usercode.importing import import_algorithm
 
 VARIABLE = [name for name, field in LearningSettings.model_fields.items() if field.annotation is float]
 VARIABLE += ["epochs"]

@@ -9,10 +9,10 @@ import torch
 
 from axiomrl.config.settings import Config
 from axiomrl.learner.trainer import Trainer
-from axiomrl.models.flat import completed
 from axiomrl.models.policy import Tensors
+from axiomrl.models.weights import completed
 from axiomrl.shared.counters import Counters, EpisodeSummary, has_crossed
-from axiomrl.shared.opponents import Opponents
+from axiomrl.shared.weights import Opponents
 
 ELO_SCALE, ELO_STEP = 400, 4  # Elo's scale, and the most that one game moves the rating
 MOST_GAMES_AT_ONCE = 50  # more of them in one batch share that many steps, or the rating would overshoot

@@ -6,13 +6,13 @@ from axiomrl.config.settings import Config
 from axiomrl.config.steerable import scheduled_values, steerable
 from axiomrl.device.collectives import from_first_rank
 from axiomrl.learner.trainer import Trainer
-from axiomrl.shared.orders import OrderReader
+from axiomrl.shared.commands import CommandReader
 
 
 class Steering:
     """A value from a callback takes the place of that setting's schedule."""
 
-    def __init__(self, config: Config, trainer: Trainer, reader: OrderReader) -> None:
+    def __init__(self, config: Config, trainer: Trainer, reader: CommandReader) -> None:
         self._config, self._trainer, self._reader = config, trainer, reader
         self._has_schedules = bool(config.schedules)
 
@@ -20,7 +20,7 @@ class Steering:
         """Before an update at that share of the run. Returns the values, as metrics."""
         values = (
             scheduled_values(self._config, progress) if self._has_schedules else {}
-        ) | self._reader.orders.settings
+        ) | self._reader.commands.settings
         if (
             self._config.learners > 1
         ):  # each may have looked at another moment, and their weights must not part

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from axiomrl.algorithms.parts.base import Algorithm
-from axiomrl.models.flat import FlatWeights
 from axiomrl.models.policy import Tensors
+from axiomrl.models.weights import FlatWeights
 from axiomrl.shared.counters import Counters, EpisodeSummary
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.config.settings import ModelSettings
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import MASK_KEY
-from axiomrl.models.dense import dense
-from axiomrl.models.explorers import DeterministicHead, DuelingHead, SquashedHead, best_allowed
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.models.cpu.dense import dense
+from axiomrl.models.heads.explorers import DeterministicHead, DuelingHead, SquashedHead, best_allowed
 from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors, Trunk
 from axiomrl.models.value_scales import RewardUnit
 

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from axiomrl.models.gru_pass import GRUPass
-from axiomrl.models.lstm_pass import LSTMPass
+from axiomrl.models.cpu.recurrent_passes import GRUPass, LSTMPass
 
 
 class Core(nn.Module):

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from axiomrl.config.imports import import_object
 from axiomrl.config.settings import ModelSettings
-from axiomrl.envs.observations import ObservationPart
+from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.errors import SettingsError
-from axiomrl.models.dense import MLP, Dense, NormedDense
+from axiomrl.models.cpu.dense import MLP, Dense, NormedDense
 from axiomrl.models.inputs import EntityInput, ImageInput, Input, RawInput
 from axiomrl.models.layers import initialized, joined
+from axiomrl.usercode.importing import import_object
 
 Shape = tuple[int, ...]
 DROPOUT, BATCH_NORM = nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm

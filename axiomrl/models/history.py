@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from axiomrl.device.staging import Tensors
-from axiomrl.envs.observations import ObservationPart
+from axiomrl.envs.spaces.observations import ObservationPart
 
 
 class History:

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from axiomrl.config.settings import ModelSettings
 from axiomrl.device.staging import Tensors
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import ObservationPart, image_axes
-from axiomrl.envs.remainders import LOW_BITS
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import ObservationPart, image_axes
+from axiomrl.envs.spaces.remainders import LOW_BITS
 from axiomrl.models.constants import NORMALIZED_LIMIT
 from axiomrl.models.keys import entity_sets, parts_named
 from axiomrl.models.normalizers import SMALLEST_STD, Normalizer, ObservationNormalizer

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from axiomrl.config.settings import ModelSettings
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import ObservationPart
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.errors import SettingsError, nearest
 
 WHOLE = "observation"  # names all parts, and so the one of a space that has no keys

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.device.collectives import largest, summed
-from axiomrl.envs.observations import MOST_REMAINDERS
+from axiomrl.envs.spaces.observations import MOST_REMAINDERS
 
 SMALLEST_STD = 1e-4
 # A deviation is at least this share of its mean, which hides float32's rounding, and at least this much.

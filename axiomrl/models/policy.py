@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from axiomrl.config.settings import ModelSettings
 from axiomrl.device.precision import in_bf16
 from axiomrl.device.staging import Tensors
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.models.cores import CORES
-from axiomrl.models.dense import use_plain_layers
-from axiomrl.models.distributions import ActionHead, Distribution
+from axiomrl.models.cpu.dense import use_plain_layers
 from axiomrl.models.encoders import make_encoder
+from axiomrl.models.heads.distributions import ActionHead, Distribution
 from axiomrl.models.inputs import Input, make_inputs, prepared
 from axiomrl.models.keys import critic_only_parts
 from axiomrl.models.layers import initialized, joined, last_layer_of, project

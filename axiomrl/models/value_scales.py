@@ -9,8 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from axiomrl.device.collectives import summed
-from axiomrl.device.masked import masked_mean
+from axiomrl.device.collectives import masked_mean, summed
 from axiomrl.models.normalizers import Normalizer
 
 SMALLEST_SCALE = 1e-20  # stands for 0 until the first reward comes

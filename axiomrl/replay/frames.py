@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.spaces.layout import Layout
 from axiomrl.replay.ring import Ring, Span
 
 SPARE_SHARE, SPARE_FRAMES = 0.03, 1024  # an episode's first row takes a whole stack

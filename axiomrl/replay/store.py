@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from axiomrl.device.staging import Tensors
-from axiomrl.envs.layout import Fields, Layout
+from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.replay.frames import add_stacks, frames_for, stacked_fields
 from axiomrl.replay.priorities import Priorities
 from axiomrl.replay.ring import Ring, Span

@@ -8,8 +8,8 @@ from axiomrl.runtime.processes.sampling_host import SamplingHost
 from axiomrl.runtime.supervisor import Supervisor
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
 from axiomrl.sampling.torch_actor import PolicyMaker
+from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.messages import Event, Fault
-from axiomrl.shared.orders import OrderBox
 from axiomrl.sources.base import Batch
 from axiomrl.sources.serial import SerialSource
 from axiomrl.sources.slots import SlotSource
@@ -24,7 +24,7 @@ class BatchSampler:
         blueprint: Blueprint,
         maker: PolicyMaker,
         salt: tuple[int, ...] = (0,),
-        orders: OrderBox | None = None,
+        commands: CommandBox | None = None,
     ) -> None:
         def make_host(pipeline: Pipeline, starting_up: bool) -> _InThisProcess | _InProcesses:
             if pipeline.config.serial:
@@ -33,7 +33,7 @@ class BatchSampler:
 
         self._config, self.supervisor = (
             blueprint.config,
-            Supervisor(blueprint, make_host, salt, orders),
+            Supervisor(blueprint, make_host, salt, commands),
         )
 
     def next_batch(self, version: int, weights: np.ndarray) -> Batch:

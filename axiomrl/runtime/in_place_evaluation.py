@@ -2,7 +2,7 @@
 
 from axiomrl.config.settings import Config
 from axiomrl.learner.progress import Hooks
-from axiomrl.models.flat import load_weights
+from axiomrl.models.weights import load_weights
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.shared.counters import has_crossed
 from axiomrl.shared.messages import Evaluated

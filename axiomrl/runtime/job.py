@@ -15,24 +15,24 @@ from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config, ModelSettings
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.learner.multi_policy import MultiPolicyTrainer
 from axiomrl.learner.pbt import PBT, Population
 from axiomrl.learner.self_play import SelfPlay
 from axiomrl.learner.trainer import PolicyTrainer, Trainer
-from axiomrl.models.flat import load_weights
-from axiomrl.models.lending import lend_parts, reopen_exploration
 from axiomrl.models.policy import Policy
+from axiomrl.models.transfer import lend_parts, reopen_exploration
 from axiomrl.models.value_scales import ReturnNormalizer, RewardUnit
+from axiomrl.models.weights import load_weights
 from axiomrl.replay.store import Replay
 from axiomrl.shared.counters import Counters
-from axiomrl.shared.opponents import Opponents
+from axiomrl.shared.weights import Opponents
 from axiomrl.storage.changes import Change
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.folder import RunFolder, write_atomically, write_lines
-from axiomrl.storage.kept_code import Snapshot, keep_code
 from axiomrl.storage.replay_files import load_replay, save_replay
+from axiomrl.usercode.snapshot import Snapshot, keep_code
 
 log = logging.getLogger(__name__)
 

@@ -8,16 +8,15 @@ import torch
 
 from axiomrl.device.cuda import make_current
 from axiomrl.device.precision import use_precision
-from axiomrl.learner.loop import Learner
-from axiomrl.learner.offline import OfflineLearner
+from axiomrl.learner.loop import Learner, OfflineLearner
 from axiomrl.learner.progress import Hooks, Progress
 from axiomrl.learner.steering import Steering
 from axiomrl.runtime.in_place_evaluation import InPlaceEvaluation, evaluates_in_learner
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.pipeline import Pipeline, Stream
+from axiomrl.shared.commands import CommandReader
 from axiomrl.shared.messages import Event
-from axiomrl.shared.orders import OrderReader
 from axiomrl.sources.base import BatchSource
 from axiomrl.sources.simulator import SimulatorSource
 from axiomrl.storage.datasets import read_dataset
@@ -42,9 +41,9 @@ def build_learner(
     # Several learners could not agree on a moment to stop at.
     interrupting = stopping if config.learners == 1 else bool
     hooks = Hooks(emit, bool if rank else partial(job.save, trainer, counters), stopping, interrupting)
-    reader = OrderReader(pipeline.orders)
+    reader = CommandReader(pipeline.commands)
     hooks = hooks._replace(
-        steer=Steering(config, trainer, reader), is_followed=lambda: reader.orders.follows_updates
+        steer=Steering(config, trainer, reader), is_followed=lambda: reader.commands.follows_updates
     )
     if config.simulator:
         seed_globals(pipeline.seed(Stream.GLOBALS, rank))

@@ -12,8 +12,8 @@ from axiomrl.runtime.serial import SerialHost
 from axiomrl.runtime.supervisor import Host, Supervisor
 from axiomrl.runtime.trace import trace_of
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
+from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.messages import Finished, News, Saved
-from axiomrl.shared.orders import OrderBox
 
 
 class Runner:
@@ -30,7 +30,7 @@ class Runner:
         observe: Callable[[News], None],
         interrupted: Callable[[], bool],
         steps: int,
-        orders: OrderBox | None = None,
+        commands: CommandBox | None = None,
         simulator: Any = None,
         spare: Spare | None = None,
     ) -> None:
@@ -41,7 +41,7 @@ class Runner:
             observe,
             interrupted,
         )
-        self._supervisor = Supervisor(blueprint, self._make_host, (steps,), orders)
+        self._supervisor = Supervisor(blueprint, self._make_host, (steps,), commands)
         self.recoveries, self._saved_steps = self._supervisor.recoveries, steps
         self._deadline: float | None = None
         self._finished = False
@@ -67,14 +67,14 @@ class Runner:
             self._supervisor.pipeline.telemetry.ask_to_stop()
 
     def prompt_envs(self) -> bool:
-        """Has the first env look at its orders. Returns False if none is there to answer."""
+        """Has the first env look at its commands. Returns False if none is there to answer."""
         host, config = self._supervisor.host, self._config
         if config.ray or config.dataset or host is None:
             return False
         if isinstance(host, ProcessHost):
             return host.prompt_envs(bool(config.simulator))
-        if (orders := self._supervisor.pipeline.orders) and orders.attend:
-            orders.attend()
+        if (commands := self._supervisor.pipeline.commands) and commands.attend:
+            commands.attend()
         return False
 
     def _make_host(self, pipeline: Pipeline, starting_up: bool) -> Host:

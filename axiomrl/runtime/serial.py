@@ -11,8 +11,7 @@ from threadpoolctl import threadpool_limits
 from axiomrl.device.cuda import as_current
 from axiomrl.device.precision import using_precision
 from axiomrl.errors import RunError
-from axiomrl.learner.loop import Learner
-from axiomrl.learner.offline import OfflineLearner
+from axiomrl.learner.loop import Learner, OfflineLearner
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.learners import build_learner
 from axiomrl.sampling.global_random import PrivateGlobals

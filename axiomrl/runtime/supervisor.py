@@ -8,8 +8,8 @@ from typing import Generic, Protocol, TypeVar
 from axiomrl.runtime.processes.worker_process import WORKER_REBUILT
 from axiomrl.runtime.recoveries import Recoveries
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
+from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.messages import Event, Fault, Finished, News
-from axiomrl.shared.orders import OrderBox
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +40,10 @@ class Supervisor(Generic[AnyHost]):
         blueprint: Blueprint,
         make_host: Callable[[Pipeline, bool], AnyHost],
         salt: tuple[int, ...],
-        orders: OrderBox | None,
+        commands: CommandBox | None,
     ) -> None:
         self._blueprint, self._make_host, self._salt = blueprint, make_host, salt
-        self._orders = orders
+        self._commands = commands
         self.recoveries = Recoveries(blueprint.config.max_restarts)
         self.host: AnyHost | None = None
         self.failure: Fault | None = None
@@ -52,7 +52,7 @@ class Supervisor(Generic[AnyHost]):
         """The host, which is built if there is none."""
         if self.host is None:
             count = self.recoveries.count
-            self.pipeline = Pipeline(self._blueprint, (*self._salt, count), self._orders, count > 0)
+            self.pipeline = Pipeline(self._blueprint, (*self._salt, count), self._commands, count > 0)
             self.host = self._make_host(self.pipeline, not count)
         return self.host
 

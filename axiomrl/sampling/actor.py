@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from axiomrl.envs.layout import Arrays, Fields
-from axiomrl.models.numpy_policy.policy import Acted
+from axiomrl.envs.spaces.layout import Arrays, Fields
+from axiomrl.models.cpu.numpy_policy import Acted
 from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.memory import stacked
 

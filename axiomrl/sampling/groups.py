@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from axiomrl.envs.batch import EnvBatch, EnvFault, Episode
-from axiomrl.envs.layout import Arrays
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.adapters.batch import EnvBatch, EnvFault, Episode
+from axiomrl.envs.spaces.layout import Arrays
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.shared.messages import Request
 from axiomrl.shared.slots import NOT_DUE, Slots
 

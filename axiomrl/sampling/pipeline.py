@@ -10,18 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.batch import WAITING
-from axiomrl.envs.layout import Arrays, Fields, Layout
-from axiomrl.envs.outages import Patience
-from axiomrl.envs.source import EnvSource
-from axiomrl.models.numpy_policy.policy import NumpyPolicy
+from axiomrl.envs.adapters.batch import WAITING
+from axiomrl.envs.making.retry import RetryPolicy
+from axiomrl.envs.making.source import EnvSource
+from axiomrl.envs.spaces.layout import Arrays, Fields, Layout
+from axiomrl.models.cpu.numpy_policy import NumpyPolicy
 from axiomrl.sampling.plan import Plan
+from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.memory import block_size, stacked
-from axiomrl.shared.opponents import Opponents
-from axiomrl.shared.orders import OrderBox
 from axiomrl.shared.slots import Slots, trajectory_fields
 from axiomrl.shared.telemetry import Telemetry
-from axiomrl.shared.weights import Weights
+from axiomrl.shared.weights import Opponents, Weights
 
 
 class Stream(IntEnum):
@@ -93,7 +92,7 @@ class Pipeline:
         self,
         blueprint: Blueprint,
         salt: tuple[int, ...] = (),
-        orders: OrderBox | None = None,
+        commands: CommandBox | None = None,
         is_rebuilt: bool = False,
     ) -> None:
         self.config, self.plan, self.source = blueprint.config, blueprint.plan, blueprint.source
@@ -107,7 +106,7 @@ class Pipeline:
         self.telemetry = Telemetry(
             len(plan.workers), plan.inferences, max(plan.stagings, config.learners), config.profile
         )
-        self.orders = orders
+        self.commands = commands
         self._salt, self._is_rebuilt = salt, is_rebuilt
 
     @property
@@ -131,7 +130,7 @@ class Pipeline:
         for group in freed_groups:
             self.slots.grant(group, version)
 
-    def patience(self, running: Any, is_replacement: bool = False) -> Patience:
+    def patience(self, running: Any, is_replacement: bool = False) -> RetryPolicy:
         """For envs that show what they do in `running`. A serial run shows its faults, and does not wait."""
 
         def sleep(seconds: float) -> None:
@@ -140,7 +139,7 @@ class Pipeline:
             running[0] = before
 
         seconds = 0 if self.config.serial else self.config.outage_timeout
-        return Patience(seconds, is_replacement or self._is_rebuilt, sleep)
+        return RetryPolicy(seconds, is_replacement or self._is_rebuilt, sleep)
 
     def seed(self, stream: Stream, *whose: int) -> int:
         """For that stream of one worker, group or learner. It differs with each start."""

@@ -12,9 +12,9 @@ from axiomrl.device.cuda import host_buffer, make_current
 from axiomrl.device.graphs import Graphed
 from axiomrl.device.precision import use_precision
 from axiomrl.device.staging import Staging
-from axiomrl.envs.layout import Arrays, Fields
-from axiomrl.models.flat import FlatWeights
+from axiomrl.envs.spaces.layout import Arrays, Fields
 from axiomrl.models.policy import Policy
+from axiomrl.models.weights import FlatWeights
 from axiomrl.sampling.actor import MakeActor, NumpyActor
 from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.memory import stacked

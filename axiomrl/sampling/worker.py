@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from axiomrl.envs.agents import Pair, Pairing
-from axiomrl.envs.batch import EnvFault, Episode
-from axiomrl.envs.layout import BadValueError
+from axiomrl.envs.adapters.agents import Pair, Pairing
+from axiomrl.envs.adapters.batch import EnvFault, Episode
+from axiomrl.envs.spaces.layout import BadValueError
 from axiomrl.sampling.groups import AgentGroup, Group
 from axiomrl.sampling.pipeline import Pipeline, Stream
+from axiomrl.shared.commands import CommandReader
 from axiomrl.shared.counters import EpisodeSummary, add_to_tally, tally_of
 from axiomrl.shared.messages import Fault, FullSlot, Request
-from axiomrl.shared.orders import OrderReader
 
 
 class RolloutWorker:
@@ -28,9 +28,9 @@ class RolloutWorker:
     ) -> None:
         self.index, self._submit, self._report, self._slots = index, submit, report, pipeline.slots
         self._meter = pipeline.telemetry.meter("workers", index)
-        self._orders = OrderReader(pipeline.orders)
-        if pipeline.orders and pipeline.config.serial and not index:
-            pipeline.orders.attend = self._take_orders
+        self._commands = CommandReader(pipeline.commands)
+        if pipeline.commands and pipeline.config.serial and not index:
+            pipeline.commands.attend = self._take_commands
         # The number of the newest attribute as each group's slot began, and as each env's episode did.
         self._slot_began: dict[int, int] = {}
         self._episode_began: dict[int, int] = {}
@@ -50,7 +50,7 @@ class RolloutWorker:
         """Builds its envs."""
         self._set_attributes()
         for group in self._groups.values():
-            self._episode_began |= dict.fromkeys(group.envs.envs, self._orders.applied)
+            self._episode_began |= dict.fromkeys(group.envs.envs, self._commands.applied)
             # An earlier worker may have died between filling a slot and saying so. Repeats are ignored.
             for number in range(max(0, group.number - self._slots.per_group), group.number):
                 self._submit(FullSlot(group.index, number, EpisodeSummary()))
@@ -60,9 +60,9 @@ class RolloutWorker:
     def begin_slots(self) -> list[Request]:
         """Starts each waiting group that has been granted a slot."""
         ready = [group for group in self._groups.values() if group.can_begin_slot]
-        self._take_orders()
+        self._take_commands()
         for group in ready:
-            self._slot_began[group.index] = self._orders.applied
+            self._slot_began[group.index] = self._commands.applied
             group.begin_slot()
         return [group.request for group in ready]
 
@@ -85,18 +85,18 @@ class RolloutWorker:
 
     def _summary_of(self, episodes: list[Episode], group: int) -> EpisodeSummary:
         summary = EpisodeSummary.by_policy(episodes, self._policy_map)
-        for episode in episodes if episodes and self._orders.orders.follows_updates else ():
+        for episode in episodes if episodes and self._commands.commands.follows_updates else ():
             add_to_tally(summary.tallies.setdefault(self._episode_began[episode.env], {}), tally_of(episode))
             self._episode_began[episode.env] = self._slot_began[group]
         return summary
 
-    def _take_orders(self) -> None:
+    def _take_commands(self) -> None:
         self._set_attributes()
         if not self.index:
-            self._orders.answer(next(iter(self._groups.values())).envs.instances[0])
+            self._commands.answer(next(iter(self._groups.values())).envs.instances[0])
 
     def _set_attributes(self) -> None:
-        if fresh := self._orders.fresh_attributes():
+        if fresh := self._commands.fresh_attributes():
             for group in self._groups.values():
                 group.envs.set_attributes(fresh)
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
-from axiomrl.envs.batch import Episode
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.adapters.batch import Episode
+from axiomrl.envs.spaces.policy_map import PolicyMap
 
 RECENT_EPISODES = 100
 Tally = dict[str, tuple[float, int]]  # a metric's sum over some episodes, and over how many

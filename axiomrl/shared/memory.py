@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from axiomrl import linux
-from axiomrl.envs.layout import Arrays, Fields
+from axiomrl.envs.spaces.layout import Arrays, Fields
 
 CACHE_LINE = 64
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from axiomrl.envs.layout import Arrays, Fields
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.layout import Arrays, Fields
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.linux import memory_fence
 from axiomrl.shared.memory import SharedBlock, stacked
 

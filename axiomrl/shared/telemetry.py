@@ -6,7 +6,7 @@ from time import perf_counter_ns
 
 import numpy as np
 
-from axiomrl.envs.batch import NO_ENV
+from axiomrl.envs.adapters.batch import NO_ENV
 from axiomrl.shared.memory import SharedBlock
 
 STAGES = ("workers", "inference", "learner")

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from axiomrl.device.graphs import Graphed
 from axiomrl.device.staging import Tensors
-from axiomrl.envs.policy_map import PolicyMap
-from axiomrl.models.decoder import ActionDecoder
+from axiomrl.envs.spaces.policy_map import PolicyMap
+from axiomrl.models.export.decoder import ActionDecoder
 from axiomrl.models.policy import Policy
 
 

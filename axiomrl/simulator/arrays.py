@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from axiomrl.envs.tensors import is_jax
+from axiomrl.envs.spaces.nests import is_jax
 from axiomrl.errors import EnvError
 
 # Arrays of other libraries on a GPU, each with the event after which torch no longer reads it.
@@ -50,7 +50,7 @@ def converter_for(observed: Any) -> Callable[[Tensor], Any]:
     )
 
 
-class Losses:
+class CastCheck:
     """Whether a cast has changed any value. The answer stays on the device until `refuse`."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class Losses:
             raise EnvError(f"the simulator's {cause}")
 
 
-def copy_checked(target: Tensor, value: Any, name: str, losses: Losses | None = None) -> None:
+def copy_checked(target: Tensor, value: Any, name: str, losses: CastCheck | None = None) -> None:
     """Copies a batch at once, since a simulator may reuse its arrays. It is never broadcast."""
     values = as_tensor(value)
     if values.shape != target.shape:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, MutableSequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from axiomrl.envs.batch import ALL_ENVS, NO_ENV, STARTING
+from axiomrl.envs.adapters.batch import ALL_ENVS, NO_ENV, STARTING
 from axiomrl.errors import EnvError
 from axiomrl.shared.messages import PIPELINE_REBUILT, Fault, FaultError
 from axiomrl.shared.stop_signals import reclaim_stop_signals

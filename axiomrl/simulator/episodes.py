@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.shared.counters import RECENT_EPISODES, EpisodeSummary, Tally
 from axiomrl.simulator.infos import Infos
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from axiomrl.envs.infos import is_summed
-from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.adapters.infos import is_summed
+from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.simulator.arrays import as_tensor
 
 NOT_LOGGED = ("log", "final_info", "final_obs", "final_observation", MASK_KEY)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from statistics import fmean
 
-from axiomrl.envs.batch import LONGEST_EPISODE, Episode
+from axiomrl.envs.adapters.batch import LONGEST_EPISODE, Episode
 from axiomrl.errors import RunError
 from axiomrl.simulator.rollouts import Rollouts
 

@@ -8,12 +8,12 @@ import torch
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
-from axiomrl.envs.autoreset import final_observations, is_one_per_env
-from axiomrl.envs.spaces import pick
+from axiomrl.envs.adapters.autoreset import final_observations, is_one_per_env
+from axiomrl.envs.spaces.nests import pick
 from axiomrl.models.encoders import in_eval_mode
 from axiomrl.shared.messages import Fault, FaultError
 from axiomrl.simulator.acting import Acting
-from axiomrl.simulator.arrays import Losses, converter_for, copy_checked, copy_flags
+from axiomrl.simulator.arrays import CastCheck, converter_for, copy_checked, copy_flags
 from axiomrl.simulator.calls import Calls
 from axiomrl.simulator.episodes import Episodes, Totals
 from axiomrl.simulator.infos import Infos
@@ -73,7 +73,7 @@ class Rollouts:
 
         state = {"state": self._state} if size else {}
         observed = [{name: each[row] for name, each in self._observed.items()} for row in range(rows)]
-        self._losses = Losses()
+        self._losses = CastCheck()
         self._stacks = [self._observed[name] for name in policy_map.stacked_fields]
         newest = [row | {name: row[name][:, -1] for name in policy_map.stacked_fields} for row in observed]
         of_frames = policy_map.stacked(1)

@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 
 from axiomrl.device.staging import Tensors
-from axiomrl.envs.layout import Layout, mask_pieces
-from axiomrl.envs.observations import MASK_KEY, ObservationPart
-from axiomrl.envs.policy_map import PolicyMap
-from axiomrl.envs.spaces import KeyPath, pick
-from axiomrl.envs.traits import agent_info
+from axiomrl.envs.making.spec import agent_info
+from axiomrl.envs.spaces.layout import Layout, mask_pieces
+from axiomrl.envs.spaces.nests import KeyPath, pick
+from axiomrl.envs.spaces.observations import MASK_KEY, ObservationPart
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.models.inputs import with_remainders
-from axiomrl.simulator.arrays import Losses, as_tensor, copy_checked
+from axiomrl.simulator.arrays import CastCheck, as_tensor, copy_checked
 
 
 class RowWriter:
     """For one row of tensors [envs x agents, ...], in which an env's agents lie side by side."""
 
-    def __init__(self, policy_map: PolicyMap, row: Tensors, losses: Losses) -> None:
+    def __init__(self, policy_map: PolicyMap, row: Tensors, losses: CastCheck) -> None:
         self._losses, self._layout = losses, policy_map.layouts[0]
         self._parts: list[tuple[Tensors, KeyPath, ObservationPart]] = []
         self._masks: list[tuple[Tensor, KeyPath, Layout]] = []
@@ -62,7 +62,7 @@ class RowWriter:
                     _copy_part(row, part, pick(observation, path))
 
 
-def _copy_part(rows: Tensors, part: ObservationPart, value: Any, losses: Losses | None = None) -> None:
+def _copy_part(rows: Tensors, part: ObservationPart, value: Any, losses: CastCheck | None = None) -> None:
     if not part.remainders:
         copy_checked(rows[part.field], value, part.field, losses)
         return

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from axiomrl.envs.looped import GOLDEN_RATIO
-from axiomrl.envs.tensors import is_jax
+from axiomrl.envs.adapters.single import GOLDEN_RATIO
+from axiomrl.envs.spaces.nests import is_jax
 from axiomrl.simulator.arrays import as_tensor, converter_for
 
 

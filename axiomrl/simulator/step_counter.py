@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from axiomrl.envs.attributes import layers_of
+from axiomrl.envs.making.attributes import layers_of
 
 NAME = "common_step_counter"
 

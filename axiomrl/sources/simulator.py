@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from axiomrl.device.collectives import summed
-from axiomrl.envs.attributes import set_attributes
-from axiomrl.envs.batch import Episode, close_quietly
+from axiomrl.envs.adapters.batch import Episode, close_quietly
+from axiomrl.envs.making.attributes import set_attributes
 from axiomrl.models.policy import Policy
 from axiomrl.sampling.pipeline import Pipeline, Stream
+from axiomrl.shared.commands import CommandReader
 from axiomrl.shared.counters import EpisodeSummary
-from axiomrl.shared.orders import OrderReader
 from axiomrl.shared.telemetry import READY
 from axiomrl.simulator.acting import Acting
 from axiomrl.simulator.calls import Calls
@@ -55,9 +55,9 @@ class SimulatorSource:
             self._rollouts, pipeline.plan.batch_columns // config.learners, config.team_reward
         )
         self._step_counter = StepCounter(self._env, steps // (config.num_envs * source.columns_per_env))
-        self._stagger, self._orders = Stagger(self._env), OrderReader(pipeline.orders)
-        if pipeline.orders and config.serial:
-            pipeline.orders.attend = self._take_orders
+        self._stagger, self._commands = Stagger(self._env), CommandReader(pipeline.commands)
+        if pipeline.commands and config.serial:
+            pipeline.commands.attend = self._take_commands
         # For each env, the number of the newest attribute as its episode began.
         self._began = torch.zeros(self._envs, dtype=torch.int64, device=acting.device)
         self._episodes: list[EpisodeSummary] = []
@@ -94,7 +94,7 @@ class SimulatorSource:
     def close(self) -> None:
         """Closes the simulator."""
         if not self._rank:  # callbacks may yet ask, about the last report
-            self._orders.answer(self._env, anyway=True)
+            self._commands.answer(self._env, anyway=True)
         close_quietly(self._env)
 
     def evaluate(self, policies: Sequence[Policy], should_stop: Callable[[], bool]) -> list[Episode]:
@@ -127,8 +127,8 @@ class SimulatorSource:
         """What is done to the simulator between two rollouts."""
         if self._rollouts.is_under_way and not self._needs_reset:
             return
-        self._take_orders()
-        self._rollout_began = self._orders.applied
+        self._take_commands()
+        self._rollout_began = self._commands.applied
         if self._needs_reset:
             self._began.fill_(self._rollout_began)
             self._needs_reset = False
@@ -140,16 +140,16 @@ class SimulatorSource:
             if (moved := self._stagger.apply()) is not None:
                 self._rollouts.episodes.cut(moved)
 
-    def _take_orders(self) -> None:
+    def _take_commands(self) -> None:
         with self._calls.calling():
-            set_attributes(self._env, self._orders.fresh_attributes())
+            set_attributes(self._env, self._commands.fresh_attributes())
             if not self._rank:
-                self._orders.answer(self._env)
+                self._commands.answer(self._env)
 
     def _take(self, totals: Totals) -> None:
         rollouts = self._rollouts
         self._episodes.append(summarize(totals, rollouts.infos, self._pipeline.source.policy_map))
-        if self._orders.orders.follows_updates:
+        if self._commands.commands.follows_updates:
             self._episodes[-1].tallies = tallies_of(totals, rollouts.infos, self._began, self._rollout_began)
         if self._stagger.is_due:
             self._stagger.note_lengths(totals.lengths * (totals.whole & ~rollouts.terminated[1:]))

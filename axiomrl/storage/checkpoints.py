@@ -16,17 +16,17 @@ from pydantic import TypeAdapter
 from torch.utils._pytree import tree_map_only
 
 from axiomrl.config.files import lasting_settings, with_current_names
-from axiomrl.config.python_objects import pickles_in, with_pickles
 from axiomrl.config.settings import Config
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import Population
-from axiomrl.models.fitting import differences
+from axiomrl.models.compatibility import differences
 from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
-from axiomrl.storage.kept_code import Kept, recall_code
 from axiomrl.storage.migrations import migrated
+from axiomrl.usercode.objects import pickles_in, with_pickles
+from axiomrl.usercode.snapshot import Kept, recall_code
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from axiomrl import linux
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
-from axiomrl.envs.history import stacked_episode
-from axiomrl.envs.layout import Arrays, Layout
+from axiomrl.envs.adapters.history import stacked_episode
+from axiomrl.envs.spaces.layout import Arrays, Layout
 from axiomrl.errors import SettingsError
 from axiomrl.replay.store import Replay
 

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from axiomrl.config.paths import expanded
+from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from axiomrl.device.staging import Tensors
-from axiomrl.envs.policy_map import SHARED
+from axiomrl.envs.spaces.policy_map import SHARED
 
 FIRST_WITH_REMAINDERS = 5
 # Format 4 capped rewards by these.

@@ -1,6 +1,6 @@
 """Gymnasium's Acrobot, which needs no extra, but has a preset of its own."""
 
-from axiomrl.envs.families import EnvFamily
+from axiomrl.envs.making.families import EnvFamily
 
 
 class Acrobot(EnvFamily):

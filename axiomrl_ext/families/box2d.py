@@ -2,7 +2,7 @@
 
 import gymnasium as gym
 
-from axiomrl.envs.families import EnvFamily
+from axiomrl.envs.making.families import EnvFamily
 
 
 class Box2D(EnvFamily):

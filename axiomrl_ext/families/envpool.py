@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from axiomrl.envs.families import EnvFamily
+from axiomrl.envs.making.families import EnvFamily
 from axiomrl.errors import SettingsError, nearest
 from axiomrl_ext.families.mujoco import is_mujoco
 

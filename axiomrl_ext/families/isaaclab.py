@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
-from axiomrl.envs.families import SimulatorFamily, check_task
+from axiomrl.envs.making.families import SimulatorFamily, check_task
 from axiomrl.errors import SettingsError
 from axiomrl_ext.lab_env import LabEnv, override
 

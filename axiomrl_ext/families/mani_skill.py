@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
-from axiomrl.envs.families import SimulatorFamily
+from axiomrl.envs.making.families import SimulatorFamily
 from axiomrl.errors import SettingsError
 
 

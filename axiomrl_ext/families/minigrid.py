@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 
-from axiomrl.envs.families import EnvFamily
+from axiomrl.envs.making.families import EnvFamily
 
 
 class MiniGrid(EnvFamily):

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
-from axiomrl.envs.families import SimulatorFamily
+from axiomrl.envs.making.families import SimulatorFamily
 from axiomrl.errors import SettingsError
 from axiomrl_ext.families.mujoco import choose_renderer
 from axiomrl_ext.lab_env import LabEnv, override

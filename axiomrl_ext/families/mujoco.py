@@ -7,7 +7,7 @@ from functools import cache
 
 import gymnasium as gym
 
-from axiomrl.envs.families import EnvFamily
+from axiomrl.envs.making.families import EnvFamily
 
 
 def is_mujoco(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from axiomrl.envs.families import CallableFamily, EnvFamily
+from axiomrl.envs.making.families import CallableFamily, EnvFamily
 
 PRESETS = {
     "mpe2": "mpe",

@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
-from axiomrl.envs.families import SimulatorFamily
+from axiomrl.envs.making.families import SimulatorFamily
 
 MAX_STEPS = 10_000  # the games have no limit of their own, and a good player may never lose
 

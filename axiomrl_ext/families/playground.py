@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
-from axiomrl.envs.families import SimulatorFamily
+from axiomrl.envs.making.families import SimulatorFamily
 from axiomrl.errors import SettingsError
 
 

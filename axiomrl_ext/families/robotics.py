@@ -1,6 +1,6 @@
 """Gymnasium-Robotics, which is installed by hand: its version 1.4 needs a MuJoCo as old as 3.3."""
 
-from axiomrl.envs.families import EnvFamily
+from axiomrl.envs.making.families import EnvFamily
 
 
 class Robotics(EnvFamily):

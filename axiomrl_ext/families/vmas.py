@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from axiomrl.envs.families import SimulatorFamily
+from axiomrl.envs.making.families import SimulatorFamily
 
 MAX_STEPS = 200  # most scenarios have no limit of their own
 

@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 
 import cloudpickle
 
-from axiomrl.config.imports import taken_from_script
 from axiomrl.errors import SettingsError
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.pipeline import Blueprint, Gateway
+from axiomrl.usercode.importing import taken_from_script
 from axiomrl_ext.ray.gateway import run_gateway
 from axiomrl_ext.ray.session import PRIVATE, PRIVATE_ENVIRONMENT
 from axiomrl_ext.ray.shipping import own_code

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from axiomrl.config.imports import SHIPPED_CODE, taken_from_script
-from axiomrl.envs.layout import Arrays
+from axiomrl.envs.spaces.layout import Arrays
+from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.counters import EpisodeSummary
-from axiomrl.shared.orders import OrderBox
+from axiomrl.usercode.importing import SHIPPED_CODE, taken_from_script
 
 
 @dataclass(frozen=True)
@@ -33,22 +33,22 @@ class Delivery:
 class Node:
     """Imports torch late, since the gateway loads this module too."""
 
-    def __init__(self, orders: bytes, columns: int, cpus: int, salt: tuple[int, ...]) -> None:
+    def __init__(self, commands: bytes, columns: int, cpus: int, salt: tuple[int, ...]) -> None:
         from axiomrl.runtime.batch_sampler import BatchSampler
 
         os.environ[SHIPPED_CODE] = str(Path.cwd())
         self._records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         logging.getLogger("axiomrl").handlers = [logging.handlers.QueueHandler(self._records)]
-        script, blueprint, job = pickle.loads(orders)
+        script, blueprint, job = pickle.loads(commands)
         vars(sys.modules["__main__"]).update(script)
         taken_from_script.update(script)
-        self._orders, self._busy = OrderBox(), dict[str, float]()
-        self._sampler = BatchSampler(_placed_here(blueprint, columns, cpus), job, salt, self._orders)
+        self._commands, self._busy = CommandBox(), dict[str, float]()
+        self._sampler = BatchSampler(_placed_here(blueprint, columns, cpus), job, salt, self._commands)
 
-    def sample(self, version: int, weights: np.ndarray, orders: Any) -> Delivery:
-        """One batch with those weights, after the envs have been given any new `orders`."""
-        if orders:
-            self._orders.put(orders)
+    def sample(self, version: int, weights: np.ndarray, commands: Any) -> Delivery:
+        """One batch with those weights, after the envs have been given any new `commands`."""
+        if commands:
+            self._commands.put(commands)
         batch, episodes = self._sampler.next_batch(version, weights), EpisodeSummary()
         for each in batch.episodes:
             episodes.add(each)
@@ -68,7 +68,7 @@ def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
 
     from axiomrl.algorithms.parts.base import find_algorithm
     from axiomrl.experiment.preparing import placement
-    from axiomrl.models.numpy_policy.policy import NumpyPolicy
+    from axiomrl.models.cpu.numpy_policy import NumpyPolicy
 
     torch.set_num_threads(1)
     asked, policy_map = blueprint.config, blueprint.source.policy_map

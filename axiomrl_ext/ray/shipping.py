@@ -5,9 +5,9 @@ import site
 import sysconfig
 from pathlib import Path
 
-from axiomrl.config.imports import import_module, stand_in
-from axiomrl.config.python_objects import NO_MODULE
 from axiomrl.config.settings import Config
+from axiomrl.usercode.importing import import_module, stand_in
+from axiomrl.usercode.objects import NO_MODULE
 
 OURS = ("axiomrl", "axiomrl_ext")
 

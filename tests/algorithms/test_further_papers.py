@@ -10,16 +10,16 @@ from gymnasium import spaces
 from torch.testing import assert_close
 
 from axiomrl.algorithms import QMIX
+from axiomrl.algorithms.addons.her import ACHIEVED, DESIRED, Hindsight
+from axiomrl.algorithms.addons.teachers import RunTeacher
 from axiomrl.algorithms.crossq import BatchRenorm
 from axiomrl.algorithms.parts.from_replay import Minibatch
-from axiomrl.algorithms.parts.hindsight import ACHIEVED, DESIRED, Hindsight
-from axiomrl.algorithms.parts.teachers import RunTeacher
 from axiomrl.algorithms.rainbow import NoisyLinear
 from axiomrl.config.settings import Config
-from axiomrl.envs.games import with_global_state
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.policy_map import PolicyMap
-from axiomrl.models.atoms import Atoms
+from axiomrl.envs.adapters.pettingzoo import with_global_state
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.policy_map import PolicyMap
+from axiomrl.models.heads.atoms import Atoms
 from axiomrl.replay.store import Replay
 from tests.batches import CHOICE, VECTOR, acted_batch, make_algorithm, make_policy
 from tests.known_tasks import BitFlip

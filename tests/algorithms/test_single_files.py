@@ -10,7 +10,7 @@ from torch.nn.utils import vector_to_parameters
 from torch.testing import assert_close
 
 from axiomrl.algorithms.parts.from_replay import Minibatch
-from axiomrl.config.imports import import_module
+from axiomrl.usercode.importing import import_module
 from tests.batches import acted_batch, flat_parameters, make_algorithm
 from tests.running import ROOT
 

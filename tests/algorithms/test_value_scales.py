@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import axiomrl
 from axiomrl.algorithms import DQN, ActorCritic
 from axiomrl.algorithms.parts.base import find_algorithm
-from axiomrl.models.atoms import Atoms
+from axiomrl.models.heads.atoms import Atoms
 from axiomrl.models.value_scales import ReturnNormalizer
 from tests.algorithms.plain import BOX
 from tests.batches import CHOICE, acted_batch, flat_parameters, make_algorithm, make_policy, make_qmix

@@ -11,7 +11,7 @@ import torch
 
 import axiomrl
 from axiomrl.cli.flags import parse_flags
-from axiomrl.envs.maker import EnvMaker
+from axiomrl.envs.making.maker import EnvMaker
 from tests.commands import axiomrl_command
 from tests.running import BIN, PATIENCE, ROOT, metrics_of, train_serially
 

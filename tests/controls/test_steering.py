@@ -8,7 +8,7 @@ import torch
 
 import axiomrl
 from axiomrl import Config, SettingsError
-from axiomrl.algorithms.parts.diagnostics import diagnose
+from axiomrl.algorithms.parts.losses import diagnose
 from axiomrl.cli.flags import parse_flags
 from axiomrl.config.steerable import scheduled_values, steerable
 from tests.controls.envs import CLOCK, EVERY_SOURCE

@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 
 from axiomrl.device.graphs import Graphed
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.learner.multi_policy import MultiPolicyTrainer
 from axiomrl.simulator.final_rows import SpareRows
 from tests.batches import acted_batch, make_algorithm, make_policy

@@ -16,7 +16,7 @@ from axiomrl.device.cuda import is_simulated
 from axiomrl.device.graphs import Graphed, GraphError, not_opted_in
 from axiomrl.device.precision import use_precision
 from axiomrl.device.staging import Staging
-from axiomrl.models.flat import FlatWeights
+from axiomrl.models.weights import FlatWeights
 from axiomrl.replay.store import Replay
 from axiomrl.sampling.torch_actor import TorchActor
 from tests.algorithms.test_update import RICH

@@ -9,8 +9,8 @@ from gymnasium.vector import AutoresetMode
 
 from axiomrl.device.cuda import is_simulated
 from axiomrl.device.precision import HAS_NEW_SWITCHES
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.simulator.acting import Acting
 from axiomrl.simulator.arrays import copy_checked
 from axiomrl.simulator.calls import Calls

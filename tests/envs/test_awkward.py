@@ -191,7 +191,7 @@ def test_what_a_run_would_pass_over_is_named(own, doubt, caplog):
     ],
 )
 def test_a_run_of_format_3_goes_on_with_a_warning_where_a_new_one_is_refused(settings, caplog, monkeypatch):
-    monkeypatch.setattr("axiomrl.envs.layout._warned_of", [])
+    monkeypatch.setattr("axiomrl.envs.spaces.layout._warned_of", [])
     assert train_serially(legacy=True, **settings).status == "finished" and greedy(2) >= 0
     assert caplog.text.count("this one goes on as it was") == 1
 

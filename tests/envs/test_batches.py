@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.source import EnvSource
+from axiomrl.envs.making.source import EnvSource
 from axiomrl.errors import SettingsError
 
 COUNTING = "tests.toy_envs:Counting"

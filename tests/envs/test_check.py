@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.check import check
+from axiomrl.envs.checks.api import check
 from tests.probes import Quiz
 
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.actions import ActionLayout
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.looped import LoopedEnvs
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.adapters.single import LoopedEnvs
+from axiomrl.envs.spaces.actions import ActionLayout
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.playing.agent import Agent, trained_policy
 from axiomrl.shared.counters import Counters

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import axiomrl
-from axiomrl.envs.actions import ActionLayout
-from axiomrl.envs.layout import Layout, read_part
+from axiomrl.envs.spaces.actions import ActionLayout
+from axiomrl.envs.spaces.layout import Layout, read_part
 from axiomrl.models.inputs import with_remainders
 from tests.batches import CHOICE, make_policy
 from tests.commands import axiomrl_command

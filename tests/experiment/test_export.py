@@ -10,11 +10,11 @@ from gymnasium import spaces
 
 from axiomrl import RunError
 from axiomrl.config.settings import Config
-from axiomrl.envs.policy_map import PolicyMap
-from axiomrl.envs.spaces import pick
+from axiomrl.envs.spaces.nests import pick
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.experiment.playing.agent import Agent
 from axiomrl.experiment.playing.export import export
-from axiomrl.models import deployed
+from axiomrl.models.export import deployed
 from axiomrl.shared.counters import Counters
 from axiomrl.storage.checkpoints import Checkpoint
 from tests.batches import VECTOR, acted_batch, make_policy

@@ -12,7 +12,7 @@ from axiomrl.config.settings import Config
 from axiomrl.learner.self_play import SelfPlay
 from axiomrl.learner.trainer import PolicyTrainer
 from axiomrl.shared.counters import Counters, EpisodeSummary
-from axiomrl.shared.opponents import Opponents
+from axiomrl.shared.weights import Opponents
 from tests.batches import make_algorithm
 from tests.commands import axiomrl_command
 from tests.running import latest_checkpoint, metrics_of, train_serially

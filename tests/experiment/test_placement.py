@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from axiomrl import SettingsError, linux
 from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.settings import Config
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.pace import pace_of
-from axiomrl.envs.source import EnvSource, Pace
+from axiomrl.envs.checks.timing import pace_of
+from axiomrl.envs.making.source import EnvSource, Pace
+from axiomrl.envs.spaces.layout import Layout
 from axiomrl.experiment.preparing import blueprint, placement, probing
 from axiomrl.experiment.preparing.costs import Costs
 from axiomrl.experiment.preparing.probing import probe
-from axiomrl.models.numpy_policy.policy import NumpyPolicy
+from axiomrl.models.cpu.numpy_policy import NumpyPolicy
 from benchmarks.paced_envs import Paced
 from tests.runtime.recording import by_env, record
 
@@ -180,9 +180,9 @@ def test_an_envs_pace_leaves_out_the_drawing_of_actions_and_a_busy_machine(monke
         return call
 
     source = EnvSource.probe(Config(env="benchmarks.paced_envs:Paced", env_kwargs={"seconds": 0}))
-    monkeypatch.setattr("axiomrl.envs.pace.perf_counter", lambda: clocks["wall"])
-    monkeypatch.setattr("axiomrl.envs.pace.process_time", lambda: clocks["cpu"])
-    monkeypatch.setattr("axiomrl.envs.pace._sleeps", int)
+    monkeypatch.setattr("axiomrl.envs.checks.timing.perf_counter", lambda: clocks["wall"])
+    monkeypatch.setattr("axiomrl.envs.checks.timing.process_time", lambda: clocks["cpu"])
+    monkeypatch.setattr("axiomrl.envs.checks.timing._sleeps", int)
     monkeypatch.setattr(Layout, "random_actions", after(0.01, 0.01, draw))
     for name in ("step", "reset"):
         monkeypatch.setattr(Paced, name, after(0.004, 0.001, getattr(Paced, name)))

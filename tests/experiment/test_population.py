@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import axiomrl
 from axiomrl.config.settings import Config
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.learner.multi_policy import MultiPolicyTrainer
 from axiomrl.learner.pbt_ranges import ranges_of
 from axiomrl.runtime.job import member_device

@@ -13,7 +13,7 @@ import torch
 
 import axiomrl
 from axiomrl.algorithms import PPO
-from axiomrl.envs.attributes import set_attributes
+from axiomrl.envs.making.attributes import set_attributes
 from axiomrl.experiment.playing.evaluation import evaluate
 from axiomrl.storage.checkpoints import open_checkpoint
 from tests.running import SMALL, checkpoint_steps, metrics_of, train_serially

@@ -10,9 +10,9 @@ import yaml
 
 import axiomrl
 from axiomrl.config.settings import Config
-from axiomrl.envs import families
-from axiomrl.envs.maker import EnvMaker
-from axiomrl.envs.source import EnvSource
+from axiomrl.envs.making import families
+from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.envs.making.source import EnvSource
 from tests.commands import axiomrl_command
 from tests.running import train_serially
 

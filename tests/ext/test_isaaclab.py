@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import axiomrl
 from axiomrl.config.settings import Config
-from axiomrl.envs.maker import EnvMaker
+from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.storage.checkpoints import open_checkpoint
 from axiomrl_ext.families import isaaclab
 from tests.ext.stand_in_packages import IsaacLab, IsaacTask

@@ -7,8 +7,8 @@ import torch
 
 import axiomrl
 from axiomrl.config.settings import Config
-from axiomrl.envs.attributes import set_attributes
-from axiomrl.envs.maker import EnvMaker
+from axiomrl.envs.making.attributes import set_attributes
+from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.experiment.playing.play import play
 from axiomrl.storage.checkpoints import open_checkpoint
 from tests.ext.stand_in_packages import install_mani_skill

@@ -23,7 +23,7 @@ BESIDE_MJLAB = """
 import torch
 from mjlab.envs import ManagerBasedRlEnv
 from mjlab.tasks.registry import load_env_cfg
-from axiomrl.envs.families import find_family
+from axiomrl.envs.making.families import find_family
 
 def steps(env):
     env.reset(seed=5)

@@ -12,7 +12,7 @@ from axiomrl import SettingsError
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config
-from axiomrl.storage.curves import by_setting, read_curves
+from axiomrl.experiment.analysis.curves import by_setting, read_curves
 from axiomrl_ext.plot import band
 from tests.commands import axiomrl_command
 

@@ -10,8 +10,8 @@ import torch
 
 import axiomrl
 from axiomrl.config.settings import Config
-from axiomrl.envs import families
-from axiomrl.envs.maker import EnvMaker
+from axiomrl.envs.making import families
+from axiomrl.envs.making.maker import EnvMaker
 from tests.commands import axiomrl_command
 from tests.running import metrics_of, train_serially
 

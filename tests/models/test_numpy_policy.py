@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from axiomrl.config.settings import Config
 from axiomrl.models.action_values import DeterministicPolicy, QPolicy, SquashedPolicy
-from axiomrl.models.numpy_policy.policy import ACTIVATIONS, FEWEST_FOR_EXP, NumpyPolicy
+from axiomrl.models.cpu.numpy_policy import ACTIVATIONS, FEWEST_FOR_EXP, NumpyPolicy
 from tests.batches import VECTOR, acted_batch, make_policy
 
 OBSERVATIONS = spaces.Dict(
@@ -58,7 +58,7 @@ def test_its_log_probabilities_and_state_are_those_of_the_policy(settings, choic
 
 @pytest.mark.filterwarnings("error")
 def test_the_quicker_tanh_is_exact_to_rounding_at_any_size(monkeypatch):
-    monkeypatch.setattr("axiomrl.models.numpy_policy.policy.TANH_IS_SLOW", True)
+    monkeypatch.setattr("axiomrl.models.cpu.numpy_policy.TANH_IS_SLOW", True)
     sizes = np.geomspace(1e-30, 3e38, FEWEST_FOR_EXP)
     values = np.concatenate([sizes, -sizes, [0, np.inf, -np.inf, np.nan]], dtype=np.float32)
     wanted = np.tanh(values.astype(np.float64))

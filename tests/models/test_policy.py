@@ -6,10 +6,10 @@ from torch.distributions import Categorical, Normal
 from torch.testing import assert_close
 
 from axiomrl.errors import SettingsError
-from axiomrl.models.dense import Dense
-from axiomrl.models.flat import FlatWeights
+from axiomrl.models.cpu.dense import Dense
 from axiomrl.models.inputs import Normalizer
 from axiomrl.models.layers import project
+from axiomrl.models.weights import FlatWeights
 from tests.batches import VECTOR, acted_batch, make_policy
 
 PRIVILEGED = spaces.Dict(public=VECTOR, secret=spaces.Dict(x=VECTOR))

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from axiomrl.models import dense
 from axiomrl.models.cores import GRU, LSTM, Core
+from axiomrl.models.cpu import dense
 from axiomrl.models.layers import ACTIVATIONS
 
 

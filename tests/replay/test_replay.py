@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._pytree import tree_map
 
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.spaces.layout import Layout
 from axiomrl.errors import SettingsError
 from axiomrl.replay.store import Replay
 from axiomrl.storage.replay_files import load_replay, save_replay

@@ -5,7 +5,7 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from axiomrl.shared import mailbox, memory, slots, weights
+from axiomrl.shared import commands, memory, slots, weights
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def order(monkeypatch):
         return block.arrays[name]
 
     monkeypatch.setattr(memory.SharedBlock, "__getitem__", noting)
-    for module in (mailbox, slots, weights):
+    for module in (commands, slots, weights):
         monkeypatch.setattr(module, "memory_fence", lambda: touched.append("|"))
 
     def of(call, *arguments):
@@ -36,7 +36,7 @@ def test_weights_are_fenced_from_their_stamps(order):
 
 
 def test_a_mailbox_is_fenced_from_its_stamp(order):
-    box = mailbox.Mailbox()
+    box = commands.Mailbox()
     assert order(box.put, "news") == order(box.news, 0) == "stamp | content | stamp"
 
 

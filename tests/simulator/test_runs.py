@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import axiomrl
 from axiomrl.config.settings import Config
-from axiomrl.envs.check import check
+from axiomrl.envs.checks.api import check
 from axiomrl.storage.checkpoints import Checkpoint
 from axiomrl.storage.folder import read_lines
 from tests import simulators

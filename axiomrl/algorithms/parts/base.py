@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.algorithms.parts.optimizer import Optimizer
-from axiomrl.config.imports import import_algorithm
 from axiomrl.config.settings import Config
 from axiomrl.config.steerable import scheduled_values
 from axiomrl.device.graphs import CHECKED_REPLAYS, Graphed
-from axiomrl.envs.layout import Fields, Layout
+from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.errors import SettingsError
-from axiomrl.models.flat import load_weights
 from axiomrl.models.policy import ActorCriticPolicy, Decision, Policy, Tensors
+from axiomrl.models.weights import load_weights
+from axiomrl.usercode.importing import import_algorithm
 
 Source = Literal["rollouts", "replay", "dataset"]
 OPTIONAL = ("curiosity", "hindsight", "teacher")  # which only some algorithms take

@@ -13,14 +13,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from axiomrl.algorithms.addons.her import Hindsight, needs_goals, observe_goals
 from axiomrl.algorithms.parts.from_replay import FromReplay, Measured, Minibatch
-from axiomrl.algorithms.parts.hindsight import Hindsight, needs_goals, observe_goals
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
-from axiomrl.envs.layout import Layout
-from axiomrl.models.atoms import Atoms
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.models.heads.atoms import Atoms
 from axiomrl.models.policy import Tensors
 from axiomrl.models.value_scales import RewardUnit
 from axiomrl.replay.store import Replay

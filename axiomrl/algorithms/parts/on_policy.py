@@ -8,19 +8,17 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from axiomrl.algorithms.addons.extra_loss import ExtraLoss
+from axiomrl.algorithms.addons.rnd import Curiosity
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.algorithms.parts.compiling import fastest
-from axiomrl.algorithms.parts.curiosity import Curiosity
-from axiomrl.algorithms.parts.diagnostics import diagnose
-from axiomrl.algorithms.parts.extra_loss import ExtraLoss
-from axiomrl.algorithms.parts.losses import kl_estimate
+from axiomrl.algorithms.parts.losses import diagnose, kl_estimate
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import Targets, clip_rewards
 from axiomrl.config.settings import Config, ReplaySettings
-from axiomrl.device.collectives import summed
+from axiomrl.device.collectives import masked_mean, share_of_mean, standardized, summed
 from axiomrl.device.compiled import Function
 from axiomrl.device.graphs import Graphed
-from axiomrl.device.masked import masked_mean, share_of_mean, standardized
 from axiomrl.models.encoders import turn_dropout_off
 from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 from axiomrl.models.value_scales import ScaleChange

@@ -1,7 +1,7 @@
 """What the algorithms that learn action values share."""
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.layout import Layout
+from axiomrl.envs.spaces.layout import Layout
 
 
 def epsilon(settings: Config, progress: float) -> float:

@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 from axiomrl.algorithms.parts.base import find_algorithm
-from axiomrl.envs.layout import as_numpy
+from axiomrl.envs.spaces.layout import as_numpy
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.playing.given_rows import Given, read_observation, with_mask
-from axiomrl.experiment.preparing.trust import vet_code
 from axiomrl.models.action_values import POLICIES
-from axiomrl.models.decoder import DistributionDecoder
-from axiomrl.models.flat import load_weights
+from axiomrl.models.export.decoder import DistributionDecoder
 from axiomrl.models.history import History
 from axiomrl.models.policy import Policy, Tensors
+from axiomrl.models.weights import load_weights
 from axiomrl.runtime.job import new_policy
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.summary import Run
+from axiomrl.usercode.trust import vet_code
 
 
 def load(

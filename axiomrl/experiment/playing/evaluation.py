@@ -11,11 +11,11 @@ from typing import Any, Literal
 import numpy as np
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.agents import Pairing
-from axiomrl.envs.batch import LONGEST_EPISODE, Episode
-from axiomrl.envs.maker import EnvMaker
-from axiomrl.envs.policy_map import PolicyMap
-from axiomrl.envs.source import EnvSource
+from axiomrl.envs.adapters.agents import Pairing
+from axiomrl.envs.adapters.batch import LONGEST_EPISODE, Episode
+from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.envs.making.source import EnvSource
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.playing.on_simulator import evaluate_on_simulator
 from axiomrl.experiment.playing.team import Team

@@ -15,7 +15,7 @@ import torch
 
 from axiomrl import linux
 from axiomrl.config.settings import Config
-from axiomrl.envs.batch import Episode
+from axiomrl.envs.adapters.batch import Episode
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, evaluation_envs, summed_up
 from axiomrl.runtime.in_place_evaluation import evaluates_in_learner
 from axiomrl.runtime.job import TrainingJob

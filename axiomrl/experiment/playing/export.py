@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.config.extras import load_feature
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import MASK_KEY
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.agent import trained_policy
-from axiomrl.models.deployed import Deployed
+from axiomrl.models.export.deployed import Deployed
 from axiomrl.models.inputs import Input
 from axiomrl.models.keys import entity_sets
 from axiomrl.models.policy import Policy, Tensors

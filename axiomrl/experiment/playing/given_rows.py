@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from axiomrl.envs.layout import Arrays, Layout, as_numpy, write_part
-from axiomrl.envs.observations import GLOBAL_STATE, MASK_KEY, ObservationPart
-from axiomrl.envs.spaces import pick
+from axiomrl.envs.spaces.layout import Arrays, Layout, as_numpy, write_part
+from axiomrl.envs.spaces.nests import pick
+from axiomrl.envs.spaces.observations import GLOBAL_STATE, MASK_KEY, ObservationPart
 from axiomrl.errors import EnvError
 from axiomrl.models.keys import entity_sets
 from axiomrl.models.policy import Policy, Tensors

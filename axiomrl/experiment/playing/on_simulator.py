@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.batch import Episode, close_quietly
-from axiomrl.envs.maker import EnvMaker
-from axiomrl.envs.traits import start_simulator
+from axiomrl.envs.adapters.batch import Episode, close_quietly
+from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.envs.making.spec import start_simulator
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.playing.agent import trained_policy
 from axiomrl.sampling.global_random import seed_globals

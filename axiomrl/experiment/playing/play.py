@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from axiomrl.envs.batch import Episode
-from axiomrl.envs.layout import as_numpy
-from axiomrl.envs.maker import EnvMaker
+from axiomrl.envs.adapters.batch import Episode
+from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.envs.spaces.layout import as_numpy
 from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, for_acting
 from axiomrl.storage.checkpoints import Checkpoint

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from axiomrl.config.extras import load_feature
-from axiomrl.envs.batch import LONGEST_EPISODE, close_quietly
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.maker import EnvMaker
-from axiomrl.envs.observations import MASK_KEY
-from axiomrl.envs.source import EnvSource
+from axiomrl.envs.adapters.batch import LONGEST_EPISODE, close_quietly
+from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.envs.making.source import EnvSource
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.playing.agent import Agent, trained_policy
 from axiomrl.sampling.global_random import seed_globals

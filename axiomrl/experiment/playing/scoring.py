@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from axiomrl.config.episodes import check_episodes
-from axiomrl.config.paths import expanded
+from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError
+from axiomrl.experiment.analysis.curves import describe_runs, find_runs
+from axiomrl.experiment.analysis.tables import Rows, Where, as_paths, write_csv
 from axiomrl.experiment.playing import evaluation
 from axiomrl.experiment.playing.opening import open_opponent, open_run
 from axiomrl.sampling.global_random import PrivateGlobals
-from axiomrl.storage.curves import describe_runs, find_runs
 from axiomrl.storage.folder import RunFolder
-from axiomrl.storage.tables import Rows, Where, as_paths, write_csv
 
 
 def evaluate(

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from axiomrl.envs.batch import Columns
-from axiomrl.envs.layout import Arrays
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.adapters.batch import Columns
+from axiomrl.envs.spaces.layout import Arrays
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.experiment.playing.agent import trained_policy
 from axiomrl.models.stateful import StatefulPolicy
 from axiomrl.storage.checkpoints import Checkpoint

@@ -6,7 +6,7 @@ import math
 from axiomrl import linux
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
-from axiomrl.envs.source import EnvSource
+from axiomrl.envs.making.source import EnvSource
 from axiomrl.experiment.preparing.costs import Costs
 from axiomrl.experiment.preparing.placement import FEW_CPUS, MOST_MLP_THREADS, WORK_WORTH_THREADS
 from axiomrl.models.policy import ActorCriticPolicy

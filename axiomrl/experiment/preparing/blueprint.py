@@ -5,15 +5,15 @@ from functools import partial
 
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
-from axiomrl.envs.source import EnvSource
+from axiomrl.envs.making.source import EnvSource
 from axiomrl.experiment.preparing import limits, placement
 from axiomrl.experiment.preparing.balance import balanced, can_balance
 from axiomrl.experiment.preparing.costs import time_costs
 from axiomrl.experiment.preparing.refusals import check_extra_fields
+from axiomrl.models.cpu.numpy_policy import NumpyPolicy
 from axiomrl.models.encoders import BATCH_NORM, DROPOUT, layers_in_training
-from axiomrl.models.flat import FlatWeights
-from axiomrl.models.numpy_policy.policy import NumpyPolicy
 from axiomrl.models.policy import Policy
+from axiomrl.models.weights import FlatWeights
 from axiomrl.replay.store import Replay
 from axiomrl.runtime.job import new_policy
 from axiomrl.sampling.pipeline import Blueprint

@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from axiomrl.algorithms.appo import APPO
 from axiomrl.config.settings import Config
-from axiomrl.envs.source import EnvSource
-from axiomrl.models.numpy_policy.policy import NumpyPolicy
+from axiomrl.envs.making.source import EnvSource
+from axiomrl.models.cpu.numpy_policy import NumpyPolicy
 from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors
 from axiomrl.runtime.job import apart
 

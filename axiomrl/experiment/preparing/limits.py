@@ -11,7 +11,7 @@ import torch
 
 from axiomrl import linux
 from axiomrl.config.settings import Config
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.sampling.plan import Plan

@@ -10,12 +10,12 @@ from axiomrl import linux
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.config.settings import Config, flag
 from axiomrl.device.precision import has_bf16
-from axiomrl.envs.policy_map import PolicyMap
-from axiomrl.envs.source import EnvSource
+from axiomrl.envs.making.source import EnvSource
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.preparing import limits, refusals
 from axiomrl.models.action_values import POLICIES
-from axiomrl.models.numpy_policy.policy import has_numpy_policy
+from axiomrl.models.cpu.numpy_policy import has_numpy_policy
 from axiomrl.runtime.job import member_device
 from axiomrl.sampling.plan import Plan
 from axiomrl.storage.datasets import NO_SIMULATOR

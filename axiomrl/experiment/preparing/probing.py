@@ -9,11 +9,11 @@ from time import monotonic
 from typing import Any
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.batch import close_quietly
-from axiomrl.envs.maker import EnvMaker
-from axiomrl.envs.pace import pace_of
-from axiomrl.envs.source import EnvSource
-from axiomrl.envs.traits import Traits, inspect_one, load_counting_threads, open_one, start_simulator
+from axiomrl.envs.adapters.batch import close_quietly
+from axiomrl.envs.checks.timing import pace_of
+from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.envs.making.source import EnvSource
+from axiomrl.envs.making.spec import EnvSpec, inspect_one, load_counting_threads, open_one, start_simulator
 from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.preparing import placement
 from axiomrl.runtime.processes.isolated import Probe, call_isolated
@@ -104,7 +104,7 @@ def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[
 
 def _start(
     config: Config, maker: EnvMaker, start: Callable[[], Any], cleanup: ExitStack
-) -> tuple[Traits, Any]:
+) -> tuple[EnvSpec, Any]:
     if config.serial:
         with PrivateGlobals(config.seed % 2**32).active():
             traits, env = start()
@@ -119,7 +119,7 @@ def _start(
     return cleanup.enter_context(closing(probe)).answer(), probe
 
 
-def _call(config: Config, function: Callable[[], Traits]) -> Traits:
+def _call(config: Config, function: Callable[[], EnvSpec]) -> EnvSpec:
     return (
         function()
         if config.serial

@@ -6,8 +6,8 @@ from axiomrl.algorithms.parts.base import OPTIONAL, Algorithm, Source, find_algo
 from axiomrl.algorithms.parts.compiling import obstacles
 from axiomrl.config.settings import Config, flag
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
-from axiomrl.envs.layout import Fields
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.layout import Fields
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.shared.slots import trajectory_fields
 

@@ -9,16 +9,16 @@ from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.files import read_mapping, read_stored_settings
 from axiomrl.config.own_settings import settings_of
 from axiomrl.config.settings import Config, ModelSettings, PlacementSettings, flag, own_fields
-from axiomrl.config.user_code import NAMING_CODE
 from axiomrl.errors import SettingsError, nearest
-from axiomrl.experiment.preparing import layering
-from axiomrl.experiment.preparing.trust import of_training, vet_code
+from axiomrl.experiment.preparing import merging as layering
 from axiomrl.shared.counters import RECENT_EPISODES
 from axiomrl.storage.changes import OF_THE_TASK, Change, changes_between, changes_of_code, task_began
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.evaluations import Evaluations, score_of
 from axiomrl.storage.folder import RunFolder, read_lines, status_of
-from axiomrl.storage.kept_code import recall_code
+from axiomrl.usercode.files import NAMING_CODE
+from axiomrl.usercode.snapshot import recall_code
+from axiomrl.usercode.trust import of_training, vet_code
 
 log = logging.getLogger(__name__)
 

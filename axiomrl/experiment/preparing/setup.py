@@ -6,16 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
-from axiomrl.config.describing import fingerprints
 from axiomrl.config.extras import load_feature
-from axiomrl.config.imports import being_imported, import_object
 from axiomrl.config.settings import Config, flag
 from axiomrl.config.steerable import scheduled_values, steerable
-from axiomrl.envs.source import EnvSource
+from axiomrl.envs.making.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import Callback, Triggers, as_callback
 from axiomrl.experiment.playing.evaluation import evaluation_envs
-from axiomrl.experiment.preparing import layering, limits
+from axiomrl.experiment.preparing import limits, merging
 from axiomrl.experiment.preparing.blueprint import blueprint_of
 from axiomrl.experiment.preparing.probing import probe, probe_only
 from axiomrl.experiment.preparing.refusals import check_combination, check_settings
@@ -28,21 +26,23 @@ from axiomrl.experiment.preparing.resuming import (
     resumed_config,
     why_it_is_over,
 )
-from axiomrl.experiment.preparing.trust import vet_code
 from axiomrl.experiment.preparing.unused import warn_of_unused
 from axiomrl.learner.pbt import Population
 from axiomrl.models.action_values import QPolicy
-from axiomrl.models.fitting import differences
+from axiomrl.models.compatibility import differences
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.shared.stop_signals import keeping_stop_handlers
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.datasets import read_dataset
 from axiomrl.storage.folder import RunFolder
-from axiomrl.storage.holding import Hold
-from axiomrl.storage.kept_code import snapshot_of
+from axiomrl.storage.lock import Hold
 from axiomrl.storage.steering import Steered, load_steering
 from axiomrl.storage.summary import standing_at, write_summary
+from axiomrl.usercode.fingerprints import fingerprints
+from axiomrl.usercode.importing import being_imported, import_object
+from axiomrl.usercode.snapshot import snapshot_of
+from axiomrl.usercode.trust import vet_code
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         raise SettingsError(
             f'{module} starts a run as it is imported; put that under `if __name__ == "__main__":`'
         )
-    asked = layering.asked_for(given)
+    asked = merging.asked_for(given)
     folder = RunFolder(asked.run_dir) if asked.run_dir else None
     existed = folder is not None and folder.path.exists()
     if folder and existed:
@@ -205,9 +205,9 @@ def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
     has_own_env = "env" in asked.model_fields_set
     if asked.no_code and asked.dataset and not has_own_env:
         raise SettingsError(f"--no-code refuses the env that the dataset {asked.dataset} names; give --env")
-    asked = layering.with_env_of_dataset(asked)
+    asked = merging.with_env_of_dataset(asked)
     if origin is None:
-        return layering.for_new_run(asked, {}).completed()
+        return merging.for_new_run(asked, {}).completed()
     vet_code(
         origin.config, {"encoder", "critic_encoder"} - asked.model_fields_set, asked.init_from, asked.no_code
     )
@@ -215,7 +215,7 @@ def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
     for name in {"encoder", "critic_encoder"} & asked.model_fields_set if asked.init_parts else ():
         if getattr(asked, name) != getattr(origin.config, name):  # its kwargs were for another class
             inherited = tuple(each for each in inherited if each != f"{name}_kwargs")
-    config = layering.for_new_run(asked, origin.config.model_dump(include=set(inherited))).completed()
+    config = merging.for_new_run(asked, origin.config.model_dump(include=set(inherited))).completed()
     # The noise is stored in units of std_speed, so that may change only if the noise starts afresh.
     free = {"initial_std", "std_speed"} if config.reopen_exploration else set()
     fixed = {"std_speed", "legacy"} if config.init_parts else set(inherited)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config, flag
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
-from axiomrl.envs.policy_map import PolicyMap
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.models.action_values import BoundedPolicy, SquashedPolicy
 from axiomrl.models.policy import ActorCriticPolicy
 

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from axiomrl.config.files import read_mapping
-from axiomrl.config.paths import expanded
+from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.trials import Trial

@@ -13,12 +13,12 @@ from statistics import fmean
 
 from axiomrl.config.extras import load_feature
 from axiomrl.errors import RunError, SettingsError, nearest
+from axiomrl.experiment.analysis.curves import metrics_in, points
 from axiomrl.experiment.sweeps.grid import Grid, Strategy
 from axiomrl.experiment.sweeps.launcher import Launcher, LocalLauncher
 from axiomrl.experiment.sweeps.record import no_value_of, record_or_check
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.trials import SeedRun, State, Trial
-from axiomrl.storage.curves import metrics_in, points
 from axiomrl.storage.folder import RunFolder, write_atomically
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from axiomrl.config.dotted import undotted, with_dotted
 from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config
-from axiomrl.experiment.preparing.layering import standalone
+from axiomrl.experiment.preparing.merging import standalone
 from axiomrl.storage.folder import RunFolder, read_json, read_lines, status_of, write_atomically
 
 State = Literal["running", "finished", "pruned", "failed"]

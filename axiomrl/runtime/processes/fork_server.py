@@ -11,7 +11,7 @@ from multiprocessing.connection import wait
 from typing import NamedTuple
 
 from axiomrl import linux
-from axiomrl.envs.batch import NO_ENV
+from axiomrl.envs.adapters.batch import NO_ENV
 from axiomrl.runtime.processes.channels import Channels
 from axiomrl.runtime.processes.child import as_child
 from axiomrl.runtime.processes.spawn import EXIT_POLL_SECONDS, kill_with_descendants

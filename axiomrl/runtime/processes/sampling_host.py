@@ -8,7 +8,7 @@ from time import monotonic, sleep
 
 import numpy as np
 
-from axiomrl.envs.batch import ALL_ENVS, NO_ENV, STARTING, WAITING
+from axiomrl.envs.adapters.batch import ALL_ENVS, NO_ENV, STARTING, WAITING
 from axiomrl.runtime.processes.channels import Channels
 from axiomrl.runtime.processes.child import REPORTED_FAILURE, TRACEBACK_SIGNAL, describe_ending
 from axiomrl.runtime.processes.fork_server import CLOSE_SECONDS, WorkerEnded, run_fork_server

@@ -23,8 +23,8 @@ from typing import Any, ClassVar
 import cloudpickle
 
 from axiomrl import linux
-from axiomrl.config.imports import taken_from_script
 from axiomrl.runtime.processes.handlers import STOP_SIGNALS, leaving_stops_to_the_runner
+from axiomrl.usercode.importing import taken_from_script
 
 EXIT_POLL_SECONDS = 0.02
 MOST_DESCRIPTORS = 253  # that Linux passes in one message

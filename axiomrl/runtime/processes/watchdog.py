@@ -6,7 +6,7 @@ from time import monotonic
 import numpy as np
 import psutil
 
-from axiomrl.envs.batch import NO_ENV
+from axiomrl.envs.adapters.batch import NO_ENV
 from axiomrl.shared.telemetry import BEATS, INSIDE, LAPS, PID, RUNNING_ENV, Telemetry
 
 STALL_SECONDS = 10

@@ -1,0 +1,1 @@
+"""One batched interface over single envs, vector envs and PettingZoo's."""

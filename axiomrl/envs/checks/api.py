@@ -1,0 +1,234 @@
+"""Steps an env at random, and notes where it departs from Gymnasium's API or from its own spaces."""
+
+import traceback
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AutoresetMode
+
+from axiomrl.config.settings import Config
+from axiomrl.envs.adapters.autoreset import NAMES, autoreset_mode, final_observations
+from axiomrl.envs.adapters.batch import close_quietly
+from axiomrl.envs.adapters.pettingzoo import Game, game_of, has_agents
+from axiomrl.envs.adapters.vector import EVERY
+from axiomrl.envs.checks.warnings import RUNNING_STATISTICS, wrapper_with_statistics
+from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.envs.making.spec import batched_agents, spaces_of
+from axiomrl.envs.spaces.layout import Layout, as_numpy
+from axiomrl.envs.spaces.nests import as_tensors_like, choices, is_tensor, leaves, pick, spell
+from axiomrl.envs.spaces.observations import MASK_KEY, text_parts
+from axiomrl.envs.spaces.policy_map import PolicyMap
+from axiomrl.errors import EnvError, SettingsError, failures_of
+
+VECTOR_ENVS = 4
+
+
+@dataclass
+class Findings:
+    """What `axiomrl check` has learned of an env."""
+
+    facts: list[str] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)  # the first of each kind
+    is_simulator: bool = False
+
+
+class _ApiError(Exception):
+    """A fault after which stepping on makes no sense."""
+
+
+def check(settings: Config, steps: int) -> Findings:
+    """What that many random steps show."""
+    maker = maker_to_check(settings)
+    checker = _Checker(maker.native)
+    try:
+        env = make_one(maker)
+        try:
+            if wrapper := wrapper_with_statistics(env):
+                checker.findings.faults["statistics"] = RUNNING_STATISTICS.format(wrapper)
+            if has_agents(env):
+                checker.run_game(game_of(env), steps)
+            else:
+                mode = autoreset_mode(env, settings.autoreset, maker.family.name) if maker.native else None
+                checker.run(env, steps, mode)
+        finally:
+            close_quietly(env)
+    except SettingsError:
+        raise
+    except (_ApiError, EnvError) as error:
+        checker.note("api", str(error))
+    except (Exception, SystemExit):
+        checker.note("raised", f"the env raised:\n{traceback.format_exc().rstrip()}")
+    return checker.findings
+
+
+def maker_to_check(settings: Config) -> EnvMaker:
+    """Of a single env where there is one, unless the settings ask for the vector env."""
+    with failures_of(f"importing {settings.env}"):
+        maker = EnvMaker.of(settings)
+    return replace(maker, native=False) if settings.vectorize == "auto" and maker.family.can_loop() else maker
+
+
+def make_one(maker: EnvMaker) -> Any:
+    """A single env, or a small vector env."""
+    return maker.vector(VECTOR_ENVS, seed=0, threads=1) if maker.native else maker.single()
+
+
+class _Checker:
+    spaces: tuple[spaces.Space, spaces.Space]
+
+    def __init__(self, native: bool) -> None:
+        self.findings, self._step, self._native = Findings(), 0, native
+        self._batch_shape = (VECTOR_ENVS,) if native else ()
+        self._random = np.random.default_rng(0)
+        self._agents: list[str] = []  # of a simulator with many
+
+    def note(self, kind: str, text: str) -> None:
+        self.findings.faults.setdefault(kind, f"at step {self._step}, {text}")
+
+    def run(self, env: Any, steps: int, mode: AutoresetMode | None) -> None:
+        facts, self.spaces = self.findings.facts, spaces_of(env, self._native)
+        facts += [f"Observations: {self.spaces[0]}", f"Actions: {self.spaces[1]}"]
+        facts += [f"{name} is text, and will be skipped." for name in text_parts(self.spaces[0])]
+        first = deepcopy(self._reset(env, seed=0)[0])
+        observation, info = self._reset(env, seed=0)
+        if not self._native and not data_equivalence(first, observation):
+            self.note("seed", "reset(seed=0) gave two different observations; draw from self.np_random")
+        layout = Layout.of(*self.spaces, info)
+        facts += [f"Action masks come from the {layout.mask_source}."] if layout.mask_source else []
+        facts += [f"Autoreset: {NAMES[mode]}."] if mode else []
+        self._agents = batched_agents(env)
+        if is_simulator := self._native and is_tensor(pick(observation, layout.observations[0].path)):
+            self.findings.is_simulator = True
+            facts.append("It steps tensors, so a run builds one simulator, in the learner's process.")
+            env.step(self._action(layout, observation, info))  # the first step may compile
+            observation, info = self._reset(env, seed=0)
+
+        seconds, episodes, rows = 0.0, 0, layout.empty_rows(VECTOR_ENVS if self._native else 1)
+        for self._step in range(1, steps + 1):
+            action = self._action(layout, observation, info)
+            started = perf_counter()
+            result = env.step(action)
+            seconds += perf_counter() - started
+            observation, ended, info = self._inspect_step(result)
+            layout.write(rows, EVERY if self._native else 0, observation, info)  # as a run does
+            episodes += int(ended.sum())
+            if ended.any() and not self._native:
+                observation, info = self._reset(env)
+            elif ended.any() and mode is AutoresetMode.DISABLED:
+                observation, info = self._reset(env, options={"reset_mask": ended})
+            elif mode is AutoresetMode.SAME_STEP and final_observations(info) is None:
+                self._note_missing_final(bool(np.any(as_numpy(result[3]))), is_simulator)
+        self._sum_up(episodes, steps * (VECTOR_ENVS if self._native else 1), seconds)
+        if not self._native:
+            self._reset_early(env, self._action(layout, observation, info))
+
+    def _reset_early(self, env: Any, action: Any) -> None:
+        if not any(env.step(action)[2:4]):
+            try:
+                env.reset()
+            except Exception as error:
+                self.note(
+                    "early", f"a reset in the middle of an episode raised {error!r}; train with --no-stagger"
+                )
+
+    def run_game(self, game: Game, steps: int) -> None:
+        layouts = game.layouts(central_critic=False)[0]
+        policy_map, by_place = PolicyMap.of(layouts, {}), list(layouts.values())
+        for place, role in enumerate(policy_map.roles):
+            agents = [agent for agent, own in policy_map.agents.items() if own == place]
+            self.findings.facts.append(f"Policy {role!r} would play {', '.join(agents)}.")
+        sights, seconds, episodes = game.reset(seed=0), 0.0, 0
+        for self._step in range(1, steps + 1):
+            actions = {}
+            for sight in (each for each in sights if not each.left):
+                agent = game.agents[sight.agent]
+                self.spaces = game.env.observation_space(agent), game.env.action_space(agent)
+                self._inspect_observation(sight.observation, f"{agent}'s observation")
+                actions[sight.agent] = self._action(by_place[sight.agent], sight.observation, sight.info)
+            started = perf_counter()
+            sights = game.step(actions)
+            seconds += perf_counter() - started
+            if not np.isfinite(rewards := [sight.reward for sight in sights]).all():
+                self.note("reward value", f"the rewards are {rewards}")
+            if all(sight.left for sight in sights):
+                sights, episodes = game.reset(), episodes + 1
+        self._sum_up(episodes, steps, seconds)
+
+    def _note_missing_final(self, has_timed_out: bool, is_simulator: bool) -> None:
+        fact = "A time-out gives no final observation, so a run bootstraps from the one before."
+        if has_timed_out and not is_simulator:
+            self.note("final", 'a same-step vector env must give info["final_obs"] when it truncates')
+        elif has_timed_out and fact not in self.findings.facts:
+            self.findings.facts.append(fact)
+
+    def _sum_up(self, episodes: int, steps: int, seconds: float) -> None:
+        self.findings.facts += [
+            f"{episodes:,} episodes ended in {steps:,} steps.",
+            f"A step costs {1e6 * seconds / steps:,.1f} microseconds: {steps / seconds:,.0f} a second.",
+        ]
+
+    def _reset(self, env: Any, **options: Any) -> tuple[Any, Mapping[str, Any]]:
+        result = env.reset(**options)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise _ApiError("reset() must return (observation, info), with info a dict")
+        self._inspect_observation(result[0])
+        return result
+
+    def _action(self, layout: Layout, observation: Any, info: Mapping[str, Any]) -> Any:
+        """A random one, among those that the mask allows."""
+        rows = layout.empty_rows(count := VECTOR_ENVS if self._native else 1)
+        if layout.mask_source:
+            mask = observation[MASK_KEY] if layout.mask_source == "observation" else info.get(MASK_KEY)
+            layout.write_mask(rows, EVERY if self._native else 0, mask)
+        action = layout.random_actions(rows, count, self._random)
+        if not self._native:
+            return layout.actions.one_by_one(action)[0]
+        return as_tensors_like(layout.actions.batched(action), pick(observation, layout.observations[0].path))
+
+    def _inspect_step(self, result: Any) -> tuple[Any, np.ndarray, Mapping[str, Any]]:
+        if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], Mapping)):
+            raise _ApiError(
+                "step() must return (observation, reward, terminated, truncated, info), with info a dict"
+            )
+        self._inspect_observation(result[0])
+        earned = sum(result[1][agent] for agent in self._agents) if self._agents else result[1]
+        reward, terminated, truncated = (np.asarray(as_numpy(each)) for each in (earned, *result[2:4]))
+        if reward.shape != self._batch_shape or reward.dtype.kind not in "biuf":
+            self.note("reward", f"the reward must be a number for each env, not {result[1]!r}")
+        elif not np.isfinite(reward).all():
+            self.note("reward value", f"the reward is {reward}")
+        if any(flag.shape != self._batch_shape or flag.dtype != bool for flag in (terminated, truncated)):
+            self.note("flags", f"terminated and truncated must be bools, not {result[2]!r} and {result[3]!r}")
+        return result[0], terminated.astype(bool) | truncated.astype(bool), result[4]
+
+    def _inspect_observation(self, observation: Any, root: str = "observation") -> None:
+        for path, space in leaves(self.spaces[0]):
+            name = spell(root, path)
+            if not isinstance(
+                space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+            ):
+                continue
+            try:
+                values = np.asarray(as_numpy(pick(observation, path)))
+            except (KeyError, IndexError, TypeError):
+                raise _ApiError(f"{name} is missing") from None
+            if values.shape != (shape := (*self._batch_shape, *(space.shape or ()))):
+                raise _ApiError(f"{name} has the shape {values.shape}, but its space has {shape}")
+            low, high = _bounds(space)
+            if not np.isfinite(values).all():
+                self.note(f"{name} value", f"{name} holds NaN or infinity")
+            elif (outside := (values < low) | (values > high)).any():
+                self.note(f"{name} bounds", f"{name} holds {values[outside][0]:g}, which is outside {space}")
+
+
+def _bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    sizes, starts = (np.reshape(each, space.shape or ()) for each in choices(space))
+    return starts, starts + sizes - 1

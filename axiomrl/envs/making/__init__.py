@@ -1,0 +1,1 @@
+"""From the `env` setting to wrapped envs whose spaces are known."""

@@ -1,0 +1,209 @@
+"""What turns the `env` setting into envs. Optional packages add families through entry points."""
+
+import inspect
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from pkgutil import iter_modules
+from typing import Any, ClassVar
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from axiomrl.config.extras import missing_extra
+from axiomrl.config.presets import DEFAULT_PRESET
+from axiomrl.errors import SettingsError, nearest
+from axiomrl.usercode.importing import import_module, import_object
+
+ENTRY_POINT_GROUP = "axiomrl.env_families"
+
+
+class EnvFamily:
+    """Envs by their Gymnasium id, with an optional `module:` before it. Subclasses special-case some ids."""
+
+    preset: str = DEFAULT_PRESET
+    extra: ClassVar[str] = ""  # the extra that installs `modules`
+    modules: ClassVar[tuple[str, ...]] = ()
+    fewest_native_envs = 16  # per worker; array operations on fewer cost more than a loop does
+    # Whether its vector env gives torch tensors or JAX arrays. With None, one is made to find out.
+    steps_tensors: ClassVar[bool | None] = None
+    device: str | None = None  # the learner's, while a vector env is made that may be its simulator
+
+    def __init__(self, env: str, kwargs: dict[str, Any]) -> None:
+        self.module, _, self.name = env.rpartition(":")
+        self.path, self.kwargs = env, kwargs
+        # An id that the user's script registered is unknown to workers, so its spec travels with this object.
+        self._registered = None if self.module else gym.registry.get(self.name)
+
+    def matches(self) -> bool:
+        """Whether the env is one of this family. Must work without `modules`."""
+        return True
+
+    def load(self) -> None:
+        """Imports what the env needs, without making one."""
+        self._require_extra()
+        for module in filter(None, (*self.modules, self.module)):
+            import_module(module)
+        if self._registered and str(self._registered.entry_point).startswith("__main__:"):
+            import_object(str(self._registered.entry_point))
+
+    def draw(self) -> None:
+        """Has the envs that are made from now on render pictures. Comes before `load`."""
+        self.kwargs = self.kwargs | {"render_mode": "rgb_array"}
+
+    def notices(self) -> list[str]:
+        """Warnings about its arguments, for the start of a run."""
+        return []
+
+    def as_in_format_3(self) -> "EnvFamily":
+        """The family that made this env for a run of that format."""
+        return self
+
+    def can_loop(self) -> bool:
+        """Whether `make` can give a single env."""
+        return self._spec().entry_point is not None
+
+    def can_vectorize(self) -> bool:
+        """Whether `make_vector` can give the env's own vector implementation."""
+        return self._spec().vector_entry_point is not None
+
+    def make(self) -> gym.Env:
+        """A single env, before the user's wrappers."""
+        return self._make_with()
+
+    def finish(self, env: gym.Env) -> gym.Env:
+        """A last wrapper for a single env, outside those of the user."""
+        return env
+
+    def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
+        """`seed` is for simulators that take it when they are made; it is passed to `reset` too."""
+        return gym.make_vec(self._spec(), count, "vector_entry_point", **self.kwargs)
+
+    def _require_extra(self) -> None:
+        if not all(find_spec(module.partition(".")[0]) for module in self.modules):
+            raise missing_extra(self.path, self.extra)
+
+    def _make_with(self, **defaults: Any) -> gym.Env:
+        # Each of these checks costs a call per step; `axiomrl check` does their work once.
+        spec = replace(self._spec(), order_enforce=False, disable_env_checker=True)
+        return gym.make(spec, **defaults | self.kwargs)
+
+    def _spec(self) -> gym.envs.registration.EnvSpec:
+        try:
+            return self._registered or gym.spec(self.name)
+        except gym.error.Error as error:
+            raise SettingsError(
+                f"unknown env {self.name!r}: {error}\n"
+                "--env takes a Gymnasium id, module:Id-v0, module:callable or file.py:callable."
+            ) from None
+
+
+class CallableFamily(EnvFamily):
+    """An env class or function by its import path. One that takes `num_envs` makes a vector env."""
+
+    def matches(self) -> bool:
+        return bool(self.module) and all(word.isidentifier() for word in self.name.split("."))
+
+    def load(self) -> None:
+        self._require_extra()
+        self._callable()
+
+    def draw(self) -> None:
+        if "render_mode" in inspect.signature(self._callable()).parameters:
+            super().draw()
+
+    def can_loop(self) -> bool:
+        return not self.can_vectorize()
+
+    def can_vectorize(self) -> bool:
+        return "num_envs" in inspect.signature(self._callable()).parameters
+
+    def make(self) -> gym.Env:
+        return self._callable()(**self.kwargs)
+
+    def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
+        return self._callable()(**self._device_argument() | self.kwargs | {"num_envs": count})
+
+    def _device_argument(self) -> dict[str, Any]:
+        """Only for a parameter that plainly means torch's device, and not, say, a serial port."""
+        parameter = inspect.signature(self._callable()).parameters.get("device")
+        if parameter and parameter.default is parameter.empty:
+            return {"device": self.device or "cpu"}
+        if not (self.device and parameter and str(parameter.default).startswith(("cpu", "cuda"))):
+            return {}
+        return {"device": type(parameter.default)(self.device)}  # a str, or a torch.device
+
+    def _callable(self) -> Any:
+        found = import_object(self.path)
+        if not callable(found):
+            raise SettingsError(
+                f"{self.module}:{self.name} must be an env class, or a function that makes an env"
+            )
+        return found
+
+
+class SimulatorFamily(EnvFamily):
+    """Batched simulators, named as `extra:Task`. A subclass imports its package in `make_vector` alone."""
+
+    steps_tensors = True
+    installation: ClassVar[str] = ""  # how to install a package that no extra of ours brings
+
+    def matches(self) -> bool:
+        return self.module == self.extra
+
+    def load(self) -> None:
+        if self.installation and not all(map(find_spec, self.modules)):
+            raise SettingsError(
+                f"{self.path} needs {self.extra}, which is not installed. {self.installation}"
+            )
+        self._require_extra()
+
+    def draw(self) -> None:
+        """Only a subclass that can render is told a render mode."""
+
+    def can_loop(self) -> bool:
+        return False
+
+    def can_vectorize(self) -> bool:
+        return True
+
+    def check_name(self, known: list[str]) -> None:
+        """Refuses a task that is not among those known."""
+        check_task(self.extra, self.name, known)
+
+
+def check_task(family: str, task: str, known: list[str]) -> None:
+    """Refuses a task that is not among those that the family knows, and names the nearest."""
+    if task not in known:
+        hint = nearest(task, known) or f"; it has {', '.join(known)}"
+        raise SettingsError(f"the {family} family has no task {task!r}{hint}")
+
+
+def find_family(env: str, kwargs: dict[str, Any]) -> EnvFamily:
+    """The first family that knows this env, set up with those kwargs."""
+    plugged_in = _plugged_in()
+    # These go first, since their ids also look like import paths.
+    first = [family for family in plugged_in if issubclass(family, CallableFamily | SimulatorFamily)]
+    candidates = (family(env, kwargs) for family in (*first, CallableFamily, *plugged_in, EnvFamily))
+    return next(family for family in candidates if family.matches())
+
+
+@cache
+def _plugged_in() -> list[type[EnvFamily]]:
+    return [
+        family for entry in entry_points(group=ENTRY_POINT_GROUP) for family in _families_in(entry.load())
+    ]
+
+
+def _families_in(found: Any) -> list[type[EnvFamily]]:
+    """An entry point names a family, or a package whose modules define them."""
+    if not inspect.ismodule(found):
+        return [found]
+    modules = (import_module(each.name) for each in iter_modules(found.__path__, f"{found.__name__}."))
+    return [
+        each
+        for module in modules
+        for _, each in inspect.getmembers(module, inspect.isclass)
+        if issubclass(each, EnvFamily) and each.__module__ == module.__name__
+    ]

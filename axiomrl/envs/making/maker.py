@@ -1,0 +1,111 @@
+"""Makes the env that the settings name, with its wrappers."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from axiomrl.config.settings import Config
+from axiomrl.envs.adapters.pettingzoo import has_agents
+from axiomrl.envs.making.attributes import note_instance
+from axiomrl.envs.making.families import EnvFamily, find_family
+from axiomrl.envs.making.mask_method import with_mask_method
+from axiomrl.errors import SettingsError
+from axiomrl.usercode.importing import import_object
+
+
+@dataclass(frozen=True)
+class EnvMaker:
+    """Makes wrapped envs: single ones, or vector envs if `native`."""
+
+    family: EnvFamily
+    wrappers: tuple[str, ...]
+    native: bool
+    legacy: bool = False  # as that setting
+    agent_order: tuple[str, ...] = ()  # that of a run's weights, for an env whose own varies
+    summed: tuple[str, ...] = ()  # the setting sum_info
+
+    @classmethod
+    def of(
+        cls, settings: Config, workers: int = 1, draws: bool = False, agent_order: Iterable[str] = ()
+    ) -> "EnvMaker":
+        """For so many `workers`. With `draws`, its envs can render. Raises SettingsError if there is
+        no such env.
+        """
+        family = find_family(settings.env, dict(settings.env_kwargs))
+        family = family.as_in_format_3() if settings.legacy else family
+        if draws:
+            family.draw()
+        maker = cls(family, settings.wrappers, False, settings.legacy, tuple(agent_order), settings.sum_info)
+        maker.load()
+        if settings.vectorize == "native" and not family.can_vectorize():
+            raise SettingsError(
+                f"{settings.env} has no vector implementation of its own; use --vectorize loop"
+            )
+        if settings.vectorize == "loop" and not family.can_loop():
+            raise SettingsError(f"{settings.env} is a vector env; use --vectorize native")
+        if settings.vectorize == "auto":
+            # Wrappers are taken to be for single envs, where there are any.
+            pays = settings.num_envs >= workers * family.fewest_native_envs and not maker.wrappers
+            return replace(maker, native=not family.can_loop() or (family.can_vectorize() and pays))
+        return replace(maker, native=settings.vectorize == "native")
+
+    def load(self) -> None:
+        """Imports the env's and the wrappers' modules."""
+        # Otherwise JAX takes most of a GPU as it starts, and leaves the learner none.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        self.family.load()
+        for wrapper in self.wrappers:
+            import_object(wrapper)
+
+    def single(self) -> gym.Env:
+        """One wrapped env."""
+        with self._own_kwargs():
+            env = self.family.make()
+        if isinstance(env, VectorEnv):
+            env.close()
+            raise SettingsError(
+                f"{self.family.name} makes a vector env. Give it a num_envs parameter, so that each worker "
+                "can make its share."
+            )
+        return self._ready(self.family.finish(self._wrap(env)))
+
+    def vector(self, count: int, seed: int, threads: int) -> VectorEnv:
+        """A wrapped vector env of `count` envs, which may use so many threads."""
+        with self._own_kwargs():
+            return self._ready(self._wrap(self.family.make_vector(count, seed, threads)))
+
+    def simulator(self, count: int, seed: int, device: str) -> VectorEnv:
+        """A vector env that is told the learner's device."""
+        family = copy(self.family)
+        family.device = device
+        return replace(self, family=family).vector(count, seed, 1)
+
+    @property
+    def may_step_tensors(self) -> bool:
+        """Whether what it makes could be a batched simulator."""
+        return self.native and self.family.steps_tensors is not False
+
+    @contextmanager
+    def _own_kwargs(self) -> Iterator[None]:
+        """An env may change what it is given, as by popping an option."""
+        given = self.family.kwargs
+        self.family.kwargs = deepcopy(given)
+        try:
+            yield
+        finally:
+            self.family.kwargs = given
+
+    def _ready(self, env: Any) -> Any:
+        is_masked = not (self.legacy or has_agents(env))
+        return note_instance(with_mask_method(env) if is_masked else env, self.family.name)
+
+    def _wrap(self, env: Any) -> Any:
+        for wrapper in self.wrappers:
+            env = import_object(wrapper)(env)
+        return env

@@ -1,0 +1,194 @@
+"""An action space as one float32 row: the index of every choice, then every continuous value."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from axiomrl.envs.spaces.nests import CHOICE_SPACES, KeyPath, choices, leaves, pick, unsupported
+from axiomrl.errors import SettingsError
+
+# Wider bounds are a way of saying "unbounded", and make no sensible unit.
+WIDEST_SCALED_RANGE = 1e6
+
+
+@dataclass(frozen=True)
+class ActionPart:
+    """One leaf of the space: choices (`sizes`, `starts`) or a Box (`low`, `high`), element by element."""
+
+    path: KeyPath
+    shape: tuple[int, ...]
+    dtype: str
+    sizes: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    # The elements of an integer Box that only their dtype limits. It clips them, but is no range to fill.
+    unlimited: tuple[int, ...] = field(default=(), compare=False)
+
+    def decode(self, values: np.ndarray) -> np.ndarray:
+        """Members of the leaf space, [N, *shape], from the policy's [N, elements]."""
+        return self.env_values(values, self.numbers, np).astype(self.dtype).reshape(len(values), *self.shape)
+
+    def env_values(self, values: Any, numbers: Any, library: Any) -> Any:
+        """The arithmetic of `decode`, in NumPy or torch. `numbers` are this part's, in that library."""
+        if self.sizes:
+            return values + numbers[0] if any(self.starts) else values
+        centre, radius, low, high = numbers
+        bounded = library.minimum(library.maximum(values * radius + centre, low), high)
+        return bounded if self.dtype.startswith("float") else bounded.round()
+
+    @cached_property
+    def numbers(self) -> tuple[np.ndarray, ...]:
+        """The first value of each choice, or else `bounds`."""
+        return (np.array(self.starts),) if self.sizes else self.bounds
+
+    def encode(self, members: Any) -> np.ndarray:
+        """Undoes `decode`."""
+        values = np.reshape(members, (len(members), -1))
+        if self.sizes:
+            return values - np.array(self.starts)
+        centre, radius, *_ = self.bounds
+        return (values - centre) / np.where(radius, radius, 1)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether every element has a range that the policy's -1 to 1 can be mapped to."""
+        return bool(self._has_range.all())
+
+    @property
+    def is_open_count(self) -> list[bool]:
+        """For each element of a Box: whether it is an integer with no range to fill."""
+        return [not (has_range or self.dtype.startswith("float")) for has_range in self._has_range]
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, ...]:
+        """The policy's -1 and 1 map to the bounds. With no range to fill, its 0 is the value nearest 0."""
+        low, high = np.array(self.low), np.array(self.high)
+        with np.errstate(over="ignore", invalid="ignore"):
+            centre = np.where(self._has_range, (low + high) / 2, np.clip(0, low, high))
+            return centre, np.where(self._has_range, (high - low) / 2, 1), low, high
+
+    @property
+    def _has_range(self) -> np.ndarray:
+        has_range = [high - low <= WIDEST_SCALED_RANGE for low, high in zip(self.low, self.high, strict=True)]
+        return np.array(has_range, bool) & ~np.isin(range(len(has_range)), self.unlimited)
+
+
+@dataclass(frozen=True)
+class ActionLayout:
+    """An action space as one flat row of floats: all choices first, and then all Box values."""
+
+    parts: tuple[ActionPart, ...]
+    nest: Any  # the space's Dicts and Tuples as dicts and lists, with an index into `parts` at each leaf
+
+    @classmethod
+    def of(cls, space: spaces.Space) -> "ActionLayout":
+        """Raises SettingsError for a space that cannot be handled."""
+        parts = tuple(_part(path, leaf) for path, leaf in leaves(space))
+        if not parts:
+            raise SettingsError(f"the action space {space} is empty")
+        return cls(parts, _nest(space, list(range(len(parts)))))
+
+    @cached_property
+    def choice_sizes(self) -> tuple[int, ...]:
+        """How many options each choice has."""
+        return tuple(size for part in self.parts for size in part.sizes)
+
+    @cached_property
+    def continuous_size(self) -> int:
+        """How many Box values a row holds."""
+        return sum(len(part.low) for part in self.parts)
+
+    @property
+    def size(self) -> int:
+        """The length of a row."""
+        return len(self.choice_sizes) + self.continuous_size
+
+    def batched(self, rows: np.ndarray) -> Any:
+        """One action of the batched space, for a vector env."""
+        return self.nested(self.decode(rows))
+
+    def nested(self, parts: list[Any]) -> Any:
+        """A value for each part, put into the space's dicts and tuples."""
+        return _fill(self.nest, parts)
+
+    def encode(self, batched: Any) -> np.ndarray:
+        """Undoes `batched`."""
+        ordered = sorted(self.spans, key=lambda pair: pair[1].start)
+        return np.hstack([part.encode(pick(batched, part.path)) for part, _ in ordered], dtype=np.float32)
+
+    def one_by_one(self, rows: np.ndarray) -> list[Any]:
+        """An action of the space for each row."""
+        if options := self._options:
+            return [options[int(choice)] for (choice,) in rows.tolist()]
+        columns = [
+            list(array) if part.sizes or part.shape else [array[row, ...] for row in range(len(array))]
+            for part, array in zip(self.parts, self.decode(rows), strict=True)
+        ]
+        if isinstance(self.nest, int):
+            return columns[0]
+        return [_fill(self.nest, values) for values in zip(*columns, strict=True)]
+
+    @cached_property
+    def _options(self) -> list[Any]:
+        """Of a lone Discrete, as NumPy integers: it samples those, and checks them faster than Python's."""
+        lone = isinstance(self.nest, int) and self.parts[0].sizes and not self.parts[0].shape
+        return list(self.parts[0].decode(np.arange(self.choice_sizes[0])[:, None])) if lone else []
+
+    def decode(self, rows: np.ndarray) -> list[np.ndarray]:
+        """An array for each part."""
+        return [part.decode(rows[:, span]) for part, span in self.spans]
+
+    @cached_property
+    def spans(self) -> list[tuple[ActionPart, slice]]:
+        """Each part, and where it lies in a row."""
+        spans, offsets = [], {True: 0, False: len(self.choice_sizes)}
+        for part in self.parts:
+            is_choice = bool(part.sizes)
+            start = offsets[is_choice]
+            offsets[is_choice] += math.prod(part.shape)
+            spans.append((part, slice(start, offsets[is_choice])))
+        return spans
+
+
+def _part(path: KeyPath, space: spaces.Space) -> ActionPart:
+    if not isinstance(space, (spaces.Box, *CHOICE_SPACES)):
+        raise unsupported("action", path, space)
+    shape, dtype = tuple(map(int, space.shape or ())), str(space.dtype)
+    if isinstance(space, spaces.Box):
+        low, high = (tuple(bound.astype(float).ravel().tolist()) for bound in (space.low, space.high))
+        return ActionPart(path, shape, dtype, low=low, high=high, unlimited=_unlimited(space))
+    return ActionPart(path, shape, dtype, *choices(space))
+
+
+def _unlimited(space: spaces.Box) -> tuple[int, ...]:
+    """Gymnasium turns an infinite bound into the dtype's limit, and an unsigned dtype can only say it so.
+
+    A byte's 0 to 255 is a range like any other, unless it was declared infinite.
+    """
+    if space.low.dtype.kind not in "iu":
+        return ()
+    limits, is_unlimited = np.iinfo(str(space.dtype)), ~(space.bounded_below & space.bounded_above)
+    if limits.bits > 8:
+        is_unlimited |= (space.high == limits.max) | ((space.low == limits.min) & (limits.min < 0))
+    return tuple(np.flatnonzero(is_unlimited).tolist())
+
+
+def _nest(space: spaces.Space, indices: list[int]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(child, indices) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return [_nest(child, indices) for child in space.spaces]
+    return indices.pop(0)
+
+
+def _fill(nest: Any, values: Any) -> Any:
+    if isinstance(nest, dict):
+        return {key: _fill(child, values) for key, child in nest.items()}
+    if isinstance(nest, list):
+        return tuple(_fill(child, values) for child in nest)
+    return values[nest]

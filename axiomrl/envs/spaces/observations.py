@@ -1,0 +1,147 @@
+"""An observation space as a list of arrays of fixed shape."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from axiomrl.envs.spaces.nests import CHOICE_SPACES, KeyPath, choices, leaves, spell, unsupported
+from axiomrl.errors import SettingsError
+
+MASK_KEY = "action_mask"
+GLOBAL_STATE = "global_state"  # what a central critic sees beside its agent's observation
+SMALLEST_IMAGE_SIDE = 8
+FLOAT32_BITS, MOST_REMAINDERS = 24, 2
+
+
+@dataclass(frozen=True)
+class ObservationPart:
+    """One leaf of the space, stored with the env's own shape and values."""
+
+    path: KeyPath
+    kind: Literal["vector", "image", "choices"]
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float | None = None  # of an image with finite bounds: the largest magnitude
+    sizes: tuple[int, ...] = ()  # of choices, for each element
+    starts: tuple[int, ...] = ()
+    root: str = "observation"  # or GLOBAL_STATE
+    is_flags: bool = dataclasses.field(default=False, compare=False)  # its values are 0 and 1 alone
+    history: int = 1  # above 1, the first axis of `shape` holds so many frames, oldest first
+    # So many further arrays keep what float32 drops of the env's `wide_dtype`: see remainders.py.
+    remainders: int = dataclasses.field(default=0, compare=False)
+    wide_dtype: str = dataclasses.field(default="", compare=False)
+
+    @property
+    def frame(self) -> tuple[int, ...]:
+        """The shape that the env gives it."""
+        return self.shape[1:] if self.history > 1 else self.shape
+
+    def stacked(self, history: int) -> "ObservationPart":
+        """This part with so many frames. At 1 it is as the env gives it."""
+        elements = len(self.sizes) // self.history
+        return dataclasses.replace(
+            self,
+            shape=(history, *self.frame) if history > 1 else self.frame,
+            sizes=self.sizes[:elements] * history,
+            starts=self.starts[:elements] * history,
+            history=history,
+        )
+
+    def with_slots(self, slots: int) -> "ObservationPart":
+        """With another length of the first axis of a frame."""
+        return dataclasses.replace(self.stacked(1), shape=(slots, *self.frame[1:])).stacked(self.history)
+
+    @cached_property
+    def field(self) -> str:
+        """The name of its array in a slot, which is also how messages call it."""
+        return spell(self.root, self.path)
+
+    @cached_property
+    def with_remainders(self) -> tuple["ObservationPart", ...]:
+        """This part, and then a part like it for each of its remainders."""
+        roots = (f"remainder {place} of {self.root}" for place in range(1, self.remainders + 1))
+        return self, *(dataclasses.replace(self, root=root, remainders=0) for root in roots)
+
+    @property
+    def key(self) -> str:
+        """How settings call it."""
+        return ".".join(map(str, (self.root, *self.path) if self.root == GLOBAL_STATE else self.path))
+
+    @property
+    def blank(self) -> np.ndarray:
+        """A value that a network can take where there is none."""
+        return np.array(self.starts or np.zeros(self.shape), self.dtype).reshape(self.shape)
+
+
+def observation_parts(space: spaces.Space, depth: int = 1) -> tuple[ObservationPart, ...]:
+    """The parts that a network sees: all but text, and action masks down to this depth."""
+    parts = []
+    for path, leaf in leaves(space):
+        if MASK_KEY in path[:depth] or is_text(leaf):
+            continue
+        if not isinstance(leaf, (spaces.Box, *CHOICE_SPACES)):
+            raise unsupported("observation", path, leaf)
+        parts.append(_box_part(path, leaf) if isinstance(leaf, spaces.Box) else _choice_part(path, leaf))
+    if not parts:
+        raise SettingsError(f"the observation space {space} has no numeric part to learn from")
+    return tuple(parts)
+
+
+def text_parts(space: spaces.Space) -> list[str]:
+    """The names of the parts that no network sees because they are text."""
+    return [spell("observation", path) for path, leaf in leaves(space) if is_text(leaf)]
+
+
+def is_text(space: spaces.Space) -> bool:
+    """Whether that space holds strings."""
+    # MiniGrid's mission has a space class of its own, known by its string dtype.
+    return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind in "US")
+
+
+def _choice_part(path: KeyPath, space: spaces.Space) -> ObservationPart:
+    shape = tuple(map(int, space.shape or ()))
+    if isinstance(space, spaces.MultiBinary):
+        return ObservationPart(path, "vector", shape, "uint8", is_flags=True)
+    sizes, starts = choices(space)
+    return ObservationPart(path, "choices", shape, "int64", sizes=sizes, starts=starts)
+
+
+def _box_part(path: KeyPath, space: spaces.Box) -> ObservationPart:
+    dtype = "uint8" if space.dtype in (np.uint8, np.bool_) else "float32"
+    is_flags = np.dtype(space.dtype).kind in "biu" and bool(
+        np.all(space.low >= 0) and np.all(space.high <= 1)
+    )
+    largest = float(np.abs(np.array([space.low, space.high], np.float64)).max(initial=0))
+    if not _is_image(space):
+        count = _remainders_for(np.dtype(space.dtype), largest)
+        wide = str(space.dtype) if count else ""
+        return ObservationPart(
+            path, "vector", space.shape, dtype, is_flags=is_flags, remainders=count, wide_dtype=wide
+        )
+    scale = largest if 0 < largest < 1e6 else None
+    return ObservationPart(path, "image", space.shape, dtype, scale=scale, is_flags=is_flags)
+
+
+def _remainders_for(dtype: np.dtype, largest: float) -> int:
+    """Integers get as many as their bounds need. Of a float64's 16 digits, the last two are rounding."""
+    if dtype.kind == "f":
+        return int(dtype.itemsize > 4)
+    return sum(largest > 2 ** (FLOAT32_BITS * terms) for terms in range(1, MOST_REMAINDERS + 1))
+
+
+def image_axes(shape: tuple[int, ...]) -> tuple[int, int]:
+    """The axes of an image's height and width. All others are channels or stacked frames."""
+    channels_last = len(shape) > 2 and shape[-1] < shape[-3]
+    height = len(shape) - (3 if channels_last else 2)
+    return height, height + 1
+
+
+def _is_image(space: spaces.Box) -> bool:
+    rank = len(space.shape)
+    if rank not in (3, 4) and not (rank == 2 and space.dtype == np.uint8):
+        return False
+    return min(space.shape[axis] for axis in image_axes(space.shape)) >= SMALLEST_IMAGE_SIDE

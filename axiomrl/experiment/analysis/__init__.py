@@ -1,0 +1,1 @@
+"""Reads the results of runs, as curves, tables and plots."""

@@ -1,0 +1,219 @@
+"""Reads the learning curves of runs, finished or not, and groups the seeds of one setting."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from axiomrl.config.dotted import value_at
+from axiomrl.config.files import lasting_settings, read_stored_settings
+from axiomrl.config.schedules import Schedule
+from axiomrl.config.settings import Config, EvaluationSettings, PlacementSettings, SurvivalSettings
+from axiomrl.config.types import expanded
+from axiomrl.errors import SettingsError, nearest
+from axiomrl.storage.folder import RunFolder, read_json, read_lines
+
+log = logging.getLogger(__name__)
+
+# These tell two runs apart only where a seed would otherwise repeat.
+MINOR_SETTINGS = {
+    "total_steps",
+    "max_seconds",
+    "target_return",
+    "vectorize",
+    "max_policy_lag",
+    "wandb",
+    "sum_info",
+    "values",
+    "opponent_every",
+    "population_every",
+}.union(*(group.model_fields for group in (PlacementSettings, SurvivalSettings, EvaluationSettings)))
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One run's values of one metric, with the settings that tell it from other runs."""
+
+    dir: Path
+    settings: dict[str, Any]
+    steps: np.ndarray
+    seconds: np.ndarray
+    values: np.ndarray
+
+    @property
+    def env(self) -> str:
+        """The one that it was trained on."""
+        return self.settings["env"]
+
+    def smoothed(self, count: int) -> "Curve":
+        """With each value the mean of the latest `count`, or of all so far."""
+        ends, sums = np.arange(1, len(self.values) + 1), np.append(0, self.values.cumsum())
+        starts = (ends - min(count, len(ends))).clip(0)
+        return replace(self, values=(sums[ends] - sums[starts]) / (ends - starts)) if count > 1 else self
+
+
+def points(run: Path, metric: str) -> np.ndarray:
+    """Rows of steps, seconds and value. `eval/KEY` and `eval_return` are of the evaluations."""
+    folder, name = RunFolder(run), "eval/mean_return" if metric == "eval_return" else metric
+    file, key = folder.evaluations if name.startswith("eval/") else folder.metrics, name.removeprefix("eval/")
+    lines = (
+        line
+        for line in read_lines(file)
+        if all(isinstance(line.get(each), Real) for each in (key, "seconds"))
+    )
+    found = {line["steps"]: (line["seconds"], line[key]) for line in lines}
+    return np.array([(steps, *found[steps]) for steps in sorted(found)]).reshape(-1, 3)
+
+
+def metrics_in(run: Path) -> set[str]:
+    """The names that `points` finds there."""
+    folder = RunFolder(run)
+    return {key for line in read_lines(folder.metrics) for key in line} | {
+        f"eval/{key}" for line in read_lines(folder.evaluations) for key in line
+    }
+
+
+def find_runs(paths: Iterable[Path]) -> list[Path]:
+    """Each path is a run, or a folder with runs somewhere in it."""
+    if not (runs := list(dict.fromkeys(run for path in paths for run in _runs_in(expanded(path))))):
+        raise SettingsError("name at least one run")
+    return runs
+
+
+def describe_runs(runs: Sequence[Path]) -> dict[Path, dict[str, Any]]:
+    """The columns that tell them apart in a table: run, label, env, seed, and the settings that differ."""
+    curves = [Curve(run, _settings_of(RunFolder(run)), *np.empty((3, 0))) for run in runs]
+    labels = {curve.dir: label for label, own in by_setting(curves).items() for curve in own}
+    names = [
+        name
+        for name in dict.fromkeys(name for curve in curves for name in curve.settings)
+        if name not in MINOR_SETTINGS
+    ]
+    varied = [
+        name for name in names if len({_values(curve, [name]) for curve in curves}) > 1 and name != "label"
+    ]
+    return {
+        curve.dir: {
+            "run": str(curve.dir),
+            "label": labels[curve.dir],
+            "env": curve.env,
+            "seed": curve.settings.get("seed"),
+        }
+        | {f"config/{name}": curve.settings.get(name) for name in varied if name not in ("env", "seed")}
+        for curve in curves
+    }
+
+
+def read_curves(paths: Sequence[Path], metric: str, labels: Sequence[str] = ()) -> list[Curve]:
+    """Of the runs in those paths, which `labels` name one by one. Runs with no point yet are left out."""
+    runs = find_runs(paths)
+    if labels and len(labels) != len(paths):
+        raise SettingsError(
+            f"there are {len(labels)} labels for {len(paths)} runs or folders; give one for each"
+        )
+    named = {
+        run: {"label": label} for path, label in zip(paths, labels, strict=False) for run in find_runs([path])
+    }
+    curves = [
+        Curve(run, _settings_of(RunFolder(run)) | named.get(run, {}), *points(run, metric).T) for run in runs
+    ]
+    if not any(len(curve.steps) for curve in curves):
+        known = set().union(*map(metrics_in, runs))
+        raise SettingsError(f"no run has a value of {metric} yet{nearest(metric, [*known - {metric}])}")
+    for curve in curves:
+        if not len(curve.steps):
+            log.warning("Leaving out %s, which has no value of %s yet.", curve.dir, metric)
+    return [curve for curve in curves if len(curve.steps)]
+
+
+def by_setting(curves: Sequence[Curve]) -> dict[str, list[Curve]]:
+    """Under labels that name just enough settings to tell apart the groups of each env."""
+    names = [
+        name for name in dict.fromkeys(name for curve in curves for name in curve.settings) if name != "seed"
+    ]
+    major = [name for name in names if name not in MINOR_SETTINGS]
+    shown = ["label"] if any(curve.settings.get("label") for curve in curves) else []
+    for own in grouped(curves, lambda curve: curve.env).values():
+        _extend_until_apart(shown, major, own)
+        for alike in grouped(own, lambda curve: _values(curve, major)).values():
+            if len({curve.settings.get("seed") for curve in alike}) < len(alike):
+                _extend_until_apart(shown, names, alike)
+    groups = grouped(curves, lambda curve: _label(curve, shown or ["algo"]))
+    for label, own in groups.items():
+        if len({(curve.env, curve.settings.get("seed")) for curve in own}) < len(own):
+            log.warning("A seed repeats under %s, and nothing that was stored tells those runs apart.", label)
+    return dict(sorted(groups.items(), key=lambda group: _sort_key(group[1][0], shown)))
+
+
+def grouped(curves: Iterable[Curve], key: Callable[[Curve], str]) -> dict[str, list[Curve]]:
+    """Those curves by their keys."""
+    groups = defaultdict(list)
+    for curve in curves:
+        groups[key(curve)].append(curve)
+    return groups
+
+
+def _settings_of(folder: RunFolder) -> dict[str, Any]:
+    """With what else makes a run an arm of its own: its Python objects, and what changed as it trained."""
+    settings = read_stored_settings(folder.config)
+    if "env" not in settings:
+        raise SettingsError(f"{folder.config} is damaged: it names no env")
+    changes = [
+        f"{line.get('setting')} {json.dumps(line.get('old'))} until {line['steps']}"
+        for line in read_lines(folder.changes)
+        if line.get("setting") not in MINOR_SETTINGS
+    ]
+    code = read_json(folder.code, dict[str, str]) if folder.code.exists() else {}
+    usual = lasting_settings(Config(legacy=True))  # for those that an earlier release lacked
+    trial = folder.path.parent / "trial.json"
+    varied = read_json(trial, dict[str, Any]).get("params", {}) if trial.exists() else ()
+    return (
+        {name: value_at(settings, name) for name in varied if "." in name}
+        | {name: str(each) if isinstance(each, Schedule) else each for name, each in settings.items()}
+        | {name: each for name, each in usual.items() if name not in settings}
+        | code
+        | ({"earlier": "; ".join(changes)} if changes else {})
+    )
+
+
+def _runs_in(path: Path) -> list[Path]:
+    found = [path] if RunFolder(path).is_run else sorted(file.parent for file in path.rglob("config.yaml"))
+    if not (runs := [folder.resolve() for folder in found if RunFolder(folder).is_run]):
+        raise SettingsError(f"{path} is not a run, and holds none")
+    return runs
+
+
+def _extend_until_apart(shown: list[str], candidates: list[str], curves: list[Curve]) -> None:
+    """One setting often follows from another, as a preset's from the algorithm, and then adds nothing."""
+
+    def groups(names: list[str]) -> int:
+        return len({_values(curve, names) for curve in curves})
+
+    for name in candidates:
+        if groups([*shown, name]) > groups(shown):
+            shown.append(name)
+
+
+def _values(curve: Curve, names: list[str]) -> str:
+    return json.dumps([curve.settings.get(name) for name in names], sort_keys=True)
+
+
+def _label(curve: Curve, names: list[str]) -> str:
+    def spelled(name: str) -> str:
+        value = curve.settings.get(name)
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return text if name in ("algo", "label") else f"{name}={text}"
+
+    named = [name for name in names if name != "label" or curve.settings.get(name)]
+    return ", ".join(map(spelled, named or ["algo"]))
+
+
+def _sort_key(curve: Curve, names: list[str]) -> list[tuple[float, str]]:
+    values = (curve.settings.get(name) for name in names)
+    return [(value, "") if isinstance(value, int | float) else (np.inf, str(value)) for value in values]

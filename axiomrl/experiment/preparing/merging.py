@@ -1,0 +1,141 @@
+"""Merges the sources of settings: given ones over the file, over an earlier run, over the presets."""
+
+import logging
+import os
+from typing import Any
+
+from axiomrl.config.extras import load_feature
+from axiomrl.config.files import read_settings, read_stored_settings
+from axiomrl.config.presets import preset_names, read_preset
+from axiomrl.config.settings import Config, ModelSettings
+from axiomrl.config.types import expanded
+from axiomrl.envs.making.families import find_family
+from axiomrl.errors import SettingsError, nearest
+from axiomrl.storage.folder import RunFolder
+from axiomrl.usercode.files import naming_code, with_each_path
+from axiomrl.usercode.importing import anchored
+from axiomrl.usercode.trust import of_training, vet_code
+
+log = logging.getLogger(__name__)
+
+# A stored setting is worked out afresh when one that it usually follows from is changed.
+FOLLOWS = {
+    "num_workers": ("serial", "num_envs", "ray", "simulator"),
+    "simulator": ("ray",),
+    "learners": ("serial",),
+    "ray": ("serial",),
+    "inference": (
+        "serial",
+        "simulator",
+        "ray",
+        "num_workers",
+        "device",
+        "inference_workers",
+        "inference_devices",
+    ),
+    "inference_workers": (
+        "serial",
+        "ray",
+        "num_workers",
+        "num_envs",
+        "device",
+        "inference",
+        "inference_devices",
+    ),
+    "inference_devices": ("device",),
+    "cuda_graphs": ("device",),
+    "compile": ("device",),
+    "replay_device": ("device", "replay_size", "dataset"),
+    "learner_threads": ("serial", "simulator", "learners", "ray", "num_workers", "device"),
+    "max_policy_lag": ("ray", "num_envs", "rollout", "batch_size"),
+}
+
+
+def combined(config: Config | str | os.PathLike[str] | None, settings: dict[str, Any]) -> Config:
+    """The arguments of `train` as one."""
+    if not isinstance(config, Config):
+        config = Config() if config is None else Config(config=config)
+    return config.replace(**settings)
+
+
+def standalone(given: Config) -> dict[str, Any]:
+    """The same settings for one file, which cannot name another or a preset."""
+    asked = asked_for(given)
+    return Config(**_named_preset(asked, asked.algo) | asked.given()).model_dump(
+        mode="json", exclude_unset=True, exclude={"config"}
+    )
+
+
+def asked_for(given: Config) -> Config:
+    """What the user said, directly or in a file. A preset's name is left in `config`."""
+    settings = given.given()
+    if given.config and (expanded(given.config).is_file() or given.config not in preset_names()):
+        file = expanded(given.config)
+        if not file.exists():
+            raise SettingsError(
+                f"--config {given.config} is neither a file nor one of the presets "
+                f"({', '.join(preset_names())}){nearest(given.config, preset_names())}"
+            )
+        if given.no_code or RunFolder(file.parent).is_run:
+            written = Config.stored(read_stored_settings(file))
+            vet_code(
+                written, [name for name in of_training(written) if name not in settings], file, given.no_code
+            )
+        settings = Config.stored(read_settings(file, given)).replace(**settings).given() | {"config": None}
+    for name in settings.keys() & naming_code(Config.stored(settings)):
+        settings[name] = with_each_path(settings[name], anchored)
+    if settings.get("teacher") and expanded(settings["teacher"]).exists():
+        settings["teacher"] = str(expanded(settings["teacher"]).resolve())
+    return Config.stored(settings)
+
+
+def with_env_of_dataset(asked: Config) -> Config:
+    """A dataset names its env, unless the user does."""
+    if not asked.dataset or "env" in asked.model_fields_set:
+        return asked
+    return Config(**load_feature("datasets")(asked.dataset).env_settings() | asked.given())
+
+
+def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
+    """`inherited` are the model's settings in a run that this one starts from."""
+    family = find_family(asked.env, {}).preset
+    log.info("Preset: %s.", asked.config or family)
+    settings = _preset(family, asked.algo) | _named_preset(asked, asked.algo) | inherited | asked.given()
+    has_own_critic = (
+        asked.critic_keys or asked.critic_encoder or asked.critic_encoder_kwargs or asked.critic_hidden
+    )
+    if has_own_critic and settings.get("critic") != "central" and "critic" not in asked.model_fields_set:
+        settings["critic"] = "separate"
+    return Config(**settings)
+
+
+def for_resumed_run(asked: Config, stored: Config) -> Config:
+    """What was asked for, over the stored settings, less those that must be worked out afresh."""
+    preset = Config.stored(_named_preset(asked, stored.algo, stored.legacy)).given()
+    # The run's model may have come from elsewhere than the preset, and the same command must resume it.
+    settings = {name: value for name, value in preset.items() if name not in ModelSettings.model_fields}
+    settings |= asked.given()
+    changed = {name for name, value in settings.items() if value != getattr(stored, name)}
+    dropped = {name for name, causes in FOLLOWS.items() if changed.intersection(causes)}
+    if (
+        stored.batch_size == stored.num_envs * stored.rollout
+        and _algorithm(stored.algo).learns_from == "rollouts"
+    ):
+        dropped.add("batch_size")
+    if stored.deterministic:  # its grouping is part of what it replays
+        dropped -= {"num_workers", "learner_threads"}
+    return Config.stored(stored.model_dump(exclude=dropped) | settings)
+
+
+def _named_preset(asked: Config, algo: str, legacy: bool = False) -> dict[str, Any]:
+    return _preset(asked.config, algo, legacy) if asked.config else {}
+
+
+def _preset(name: str, algo: str, legacy: bool = False) -> dict[str, Any]:
+    return read_preset(name, _algorithm(algo).preset, legacy)
+
+
+def _algorithm(name: str) -> Any:
+    from axiomrl.algorithms.parts.base import find_algorithm  # only now, since most sweeps need no torch
+
+    return find_algorithm(name)

@@ -1,0 +1,1 @@
+"""Faster forms of small networks for a CPU."""

@@ -1,0 +1,1 @@
+"""The last layers of a policy, which turn features into actions or values."""

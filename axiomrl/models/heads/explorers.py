@@ -1,0 +1,142 @@
+"""The heads of policies that learn from replay. Features and actions are [N, size].
+
+`exploration` is the chance of a uniformly random action. It is a buffer, so it travels with the weights.
+"""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI, LOG_STD_RANGE
+from axiomrl.models.heads.distributions import Distribution
+from axiomrl.models.layers import initialized, last_layer_of
+
+
+class Explorer(nn.Module):
+    """A head that takes a uniformly random action with the chance `exploration`, which is epsilon."""
+
+    exploration: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("exploration", torch.ones(()))
+
+    def _exploring(self, action: Tensor, random: Tensor, noise: torch.Generator | None) -> Tensor:
+        draws = torch.empty_like(action[:, :1]).uniform_(generator=noise)
+        return torch.where(draws < self.exploration, random, action)
+
+
+class ValueHead(Explorer):
+    """Calling it gives the action values [N, options], and it takes the best."""
+
+    def explored_values(self, features: Tensor, noise: torch.Generator | None) -> Tensor:
+        """Those that it goes by while it samples."""
+        return self(features)
+
+    def act(
+        self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Actions [N, 1], and zeros in place of log-probabilities."""
+        values = self(features) if greedy else self.explored_values(features, noise)
+        action = best_allowed(values, mask).float()
+        if not greedy:
+            random = best_allowed(torch.empty_like(values).uniform_(generator=noise), mask).float()
+            action = self._exploring(action, random, noise)
+        return action, torch.zeros_like(action[:, 0])
+
+    def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
+        """What `act` samples from: epsilon-greedy."""
+        values = self(features)
+        allowed = torch.ones_like(values) if mask is None else mask.float()
+        greedy = torch.zeros_like(values).scatter(1, best_allowed(values, mask), 1.0)
+        random = allowed / allowed.sum(1, keepdim=True).clamp(min=1)
+        return Distribution(greedy + self.exploration * (random - greedy))
+
+
+class DuelingHead(ValueHead):
+    """Action values as a state's value plus centred advantages (Wang et al. 2016, eq. 9)."""
+
+    def __init__(self, features: int, options: int) -> None:
+        super().__init__()
+        self.dueling = initialized(nn.Linear(features, options + 1), gain=0.1)  # the value comes last
+
+    def forward(self, features: Tensor) -> Tensor:
+        advantages, value = self.dueling(features).tensor_split([-1], 1)
+        return advantages + (value - advantages.mean(1, keepdim=True))
+
+    def value_parameters(self) -> list[Tensor]:
+        """The last layer, bias first, which the values are proportional to."""
+        return last_layer_of(self.dueling)
+
+
+def best_allowed(values: Tensor, mask: Tensor | None) -> Tensor:
+    """The option [N, 1] of the highest value."""
+    return (values if mask is None else values.masked_fill(~mask, FORBIDDEN_LOGIT)).argmax(1, keepdim=True)
+
+
+class BoundedHead(Explorer, ABC):
+    """Of actions from -1 to 1. Calling it gives the greedy ones."""
+
+    def act(
+        self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Actions [N, size], and zeros in place of log-probabilities."""
+        action = self(features) if greedy else self.sample(features, noise)[0]
+        return action if greedy else self.or_random(action, noise), torch.zeros_like(action[:, 0])
+
+    def or_random(self, action: Tensor, noise: torch.Generator | None) -> Tensor:
+        """Those actions, with the share `exploration` of them replaced by random ones."""
+        return self._exploring(action, torch.empty_like(action).uniform_(-1, 1, generator=noise), noise)
+
+    @abstractmethod
+    def sample(self, features: Tensor, noise: torch.Generator | None = None) -> tuple[Tensor, ...]:
+        """Actions first."""
+
+
+class SquashedHead(BoundedHead):
+    """The tanh of a Gaussian whose deviation depends on the state (Haarnoja et al. 2018, appendix C)."""
+
+    def __init__(self, features: int, size: int) -> None:
+        super().__init__()
+        self.moments = initialized(nn.Linear(features, 2 * size), gain=0.01)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.moments(features).chunk(2, 1)[0].tanh()
+
+    def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
+        """The Gaussian whose tanh is the action."""
+        mean, log_std = self.moments(features).chunk(2, 1)
+        return Distribution(mean=mean, std=log_std.clamp(*LOG_STD_RANGE).exp())
+
+    def sample(self, features: Tensor, noise: torch.Generator | None = None) -> tuple[Tensor, ...]:
+        """Actions that a gradient passes through, and their log-probabilities [N]."""
+        mean, log_std = self.moments(features).chunk(2, 1)
+        log_std = log_std.clamp(*LOG_STD_RANGE)
+        deviations = mean.new_empty(mean.shape).normal_(generator=noise)
+        raw = torch.addcmul(mean, deviations, log_std.exp())
+        # log(1 - tanh(x)^2) is 2 (log 2 - x - softplus(-2x)), which stays finite.
+        varying = (2 * (raw + nn.functional.softplus(-2 * raw)) - log_std).sum(1)
+        fixed = 0.5 * deviations.square().sum(1) + mean.shape[1] * (HALF_LOG_TWO_PI + math.log(4))
+        return raw.tanh(), varying - fixed
+
+
+class DeterministicHead(BoundedHead):
+    """One action for each state, and noise of a fixed size while it samples."""
+
+    def __init__(self, features: int, size: int, std: float) -> None:
+        super().__init__()
+        self.centre, self._std = initialized(nn.Linear(features, size), gain=0.01), std
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.centre(features).tanh()
+
+    def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
+        """The greedy action, and the noise around it."""
+        action = self(features)
+        return Distribution(mean=action, std=torch.full_like(action, self._std))
+
+    def sample(self, features: Tensor, noise: torch.Generator | None = None) -> tuple[Tensor, ...]:
+        action = self(features)
+        return ((action + torch.empty_like(action).normal_(0, self._std, generator=noise)).clamp(-1, 1),)

@@ -1,1 +1,0 @@
-"""The acting half of our policies in NumPy, for workers that load no torch."""

@@ -1,0 +1,93 @@
+"""Starts a policy from the weights of another: whole, or those parts that are asked for and fit."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+
+import torch
+
+from axiomrl.device.staging import Tensors
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.errors import SettingsError, nearest
+from axiomrl.models.heads.distributions import Categorical, Gaussian
+from axiomrl.models.heads.explorers import SquashedHead
+from axiomrl.models.policy import Policy
+from axiomrl.models.weights import completed
+
+log = logging.getLogger(__name__)
+
+# A network is of no use without the statistics that its inputs were normalised by.
+PARTS = {
+    "all": ("",),
+    "actor": ("inputs", "actor", "head"),
+    "critic": ("inputs", "critic", "critics", "value_head", "own_value_head", "returns", "reward_unit"),
+    "encoder": ("inputs", "actor.encoder"),
+    "normalizers": ("inputs",),
+}
+FLATTENING = 0.25  # of logits. The likeliest option stays the likeliest.
+
+
+def lend_parts(policy: Policy, lent: Tensors, lender: Layout, parts: Sequence[str]) -> None:
+    """Loads each layer of those parts whose tensors all have a match in `lent`, and logs the others."""
+    own, lent = policy.state_dict(), _with_inputs_of(policy.layout, lent, lender)
+    layers = set(map(_layer_of, lent))
+    lent = {name: tensor for name, tensor in completed(policy, lent).items() if _layer_of(name) in layers}
+    prefixes = [prefix for part in parts for prefix in PARTS.get(part, (part,))]
+    for part in parts:
+        if part not in PARTS and not any(_is_under(name, [part]) for name in own):
+            known = [*PARTS, *dict.fromkeys(map(_layer_of, own))]
+            raise SettingsError(f"--init-parts: {part!r} is none of {', '.join(known)}{nearest(part, known)}")
+    asked, unfit = [name for name in own if _is_under(name, prefixes)], {}
+    for name in asked:
+        if name not in lent:
+            unfit[_layer_of(name)] = "it is new"
+        elif own[name].shape != lent[name].shape:
+            unfit.setdefault(_layer_of(name), f"{list(own[name].shape)}, not {list(lent[name].shape)}")
+    taken = {name: lent[name] for name in asked if _layer_of(name) not in unfit}
+    reasons = ", ".join(f"{layer} ({why})" for layer, why in unfit.items())
+    if not taken:
+        raise SettingsError(
+            f"--init-parts: nothing of {', '.join(parts)} fits: {reasons or 'it has no weights'}"
+        )
+    policy.load_state_dict(own | taken)
+    log.info("Took from --init-from: %s.", _layers(taken))
+    if unfit:
+        log.warning("These do not fit, and start afresh: %s.", reasons)
+    if left := [name for name in own if name not in asked]:
+        log.info("Not asked for: %s.", _layers(left))
+
+
+@torch.no_grad()
+def reopen_exploration(policy: Policy, fresh: Policy) -> None:
+    """Gives it the noise that `fresh` starts with. Its greedy actions stay as they are."""
+    for own, start in zip(policy.head.modules(), fresh.head.modules(), strict=True):
+        if isinstance(own, Gaussian):
+            own.scaled_log_std.copy_(start.scaled_log_std)
+        elif isinstance(own, Categorical):
+            torch._foreach_mul_(list(own.logits.parameters()), FLATTENING)
+        elif isinstance(own, SquashedHead):
+            for tensor, first in zip(own.moments.parameters(), start.moments.parameters(), strict=True):
+                tensor.chunk(2)[1].copy_(first.chunk(2)[1])
+
+
+def _with_inputs_of(layout: Layout, lent: Tensors, lender: Layout) -> Tensors:
+    """Inputs are numbered, so those of the same key are given the numbers that they have now."""
+    places, renamed = {part.field: place for place, part in enumerate(layout.observations)}, {}
+    for name, tensor in lent.items():
+        if not (match := re.fullmatch(r"inputs\.(\d+)(\..*)", name)):
+            renamed[name] = tensor
+        elif (field := lender.observations[int(match[1])].field) in places:
+            renamed[f"inputs.{places[field]}{match[2]}"] = tensor
+    return renamed
+
+
+def _is_under(name: str, prefixes: Iterable[str]) -> bool:
+    return any(not each or f"{name}.".startswith(f"{each}.") for each in prefixes)
+
+
+def _layer_of(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _layers(names: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(map(_layer_of, names)))
