@@ -20,12 +20,18 @@ def frames_for(rows: int) -> int:
 
 
 def add_stacks(
-    ring: Ring, span: Span, stacks: Tensor, new: Tensor, joined: Tensor, held: Tensor, earlier: Tensor
+    ring: Ring,
+    span: Span,
+    stacks: Tensor,
+    new: Tensor,
+    joined: Tensor,
+    held: Tensor,
+    last: tuple[Tensor, Tensor],
 ) -> Tensor:
     """Stores the frames of the `new` stacks [T + 1, B, depth, ...], and returns their numbers.
 
-    A `joined` row is stored already: as the last row of the `earlier` column [B] of this batch, or, where
-    that is negative, with the frames in `held` [B, depth].
+    A `joined` row is stored already: at the row and column `last` [B] of this batch, or, where
+    that column is negative, with the frames in `held` [B, depth].
     """
     depth = stacks.shape[2]
     shifted = torch.zeros_like(new)
@@ -34,9 +40,7 @@ def add_stacks(
     layers: list[Tensor] = []  # from the newest frame of each stack to the oldest
     for age in range(depth):
         layer = torch.where(shifted, layers[-1].roll(1, 0), newest - age) if age else newest
-        layers.append(
-            torch.where(joined, torch.where(earlier < 0, held[:, -1 - age], layer[-1, earlier]), layer)
-        )
+        layers.append(torch.where(joined, torch.where(last[1] < 0, held[:, -1 - age], layer[last]), layer))
     numbers = torch.stack(layers[::-1], 2)
     written = torch.stack([new & ~shifted] * (depth - 1) + [new], 2)
     ring.write(span.places(numbers, written), stacks)

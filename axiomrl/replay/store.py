@@ -89,10 +89,16 @@ class Replay:
         rings, span = self.rings, self._span
         acted = torch.cat([acted_rows(batch), torch.zeros_like(batch["final"][:1])])
         kept = acted | acted.roll(1, 0)
-        first = _first_true(acted), torch.arange(acted.shape[1], device=self.device)
+        columns = torch.arange(acted.shape[1], device=self.device)
+        first = _first_true(acted), columns
         entries = batch["column"][0] % OPEN_ROWS
+        newest = torch.full_like(columns, len(acted) - 1)
+        if "padding" in batch:
+            newest = newest - batch["padding"][:-1].sum(0)
+            entries = torch.where(newest > 0, entries, OPEN_ROWS)  # an empty one leaves its column waiting
         earlier, is_latest = _repeats(entries)
-        ends_open = kept[-1] & ~batch["final"][-1]
+        last, earlier_last = (newest, columns), (newest[earlier], earlier)
+        ends_open = kept[last] & ~batch["final"][last]
         held = self._open_rows[entries]
 
         # A rebuilt env starts elsewhere, so the row that waits for an action must be the same as the first.
@@ -100,18 +106,18 @@ class Replay:
         goes_on = acted[first] & torch.where(earlier < 0, outlasts, ends_open[earlier])
         for name, waiting in self._rows(held).items():
             is_held = (earlier < 0).view(-1, *[1] * (waiting.ndim - 1))
-            goes_on &= _same(batch[name][first], torch.where(is_held, waiting, batch[name][-1, earlier]))
+            goes_on &= _same(batch[name][first], torch.where(is_held, waiting, batch[name][earlier_last]))
         joined = torch.zeros_like(kept).index_put_(first, goes_on)
         new = kept & ~joined
 
         # Row by row is the order in memory, but a row must come after the one that leads to it.
         numbers = span.extend(new & (earlier < 0))
         numbers = torch.where(earlier < 0, numbers, span.extend((new & (earlier >= 0)).t()).t())
-        numbers = torch.where(joined, torch.where(earlier < 0, held, numbers[-1, earlier]), numbers)
+        numbers = torch.where(joined, torch.where(earlier < 0, held, numbers[earlier_last]), numbers)
         seen = {name: batch[name] for name in (*self._observed, "terminated")}
         for name, frames in self._stacks.items():
             stored = rings[frames], self.spans[frames]
-            seen[name] = add_stacks(*stored, batch[name], new, joined, rings[name][held], earlier)
+            seen[name] = add_stacks(*stored, batch[name], new, joined, rings[name][held], earlier_last)
         done = {name: batch[name] for name in ("action", "reward", *self._extra)}
         done |= {
             "next": torch.where(acted, numbers.roll(-1, 0), NO_NEXT),
@@ -122,7 +128,7 @@ class Replay:
             rings[name].write(places, values)
         for name, values in done.items():
             rings[name].write(joined_places, values[first])
-        last_rows = torch.where(ends_open, numbers[-1], NO_NEXT)
+        last_rows = torch.where(ends_open, numbers[last], NO_NEXT)
         self._open_rows.index_copy_(0, torch.where(is_latest, entries, OPEN_ROWS), last_rows)
         self.step_count += acted.sum()
         self._index()

@@ -41,6 +41,8 @@ def acted_rows(trajectories: Mapping[str, Any]) -> Any:
     The trajectories are [T + 1, B], as arrays or as tensors.
     """
     acted = ~trajectories["final"][:-1]
+    if "padding" in trajectories:  # a trajectory that ends early: its newest row, and all after it
+        acted = acted & ~trajectories["padding"][:-1]
     return acted & (trajectories["opponent"][:-1] == 0) if "opponent" in trajectories else acted
 
 

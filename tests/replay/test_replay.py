@@ -207,3 +207,26 @@ def test_a_save_that_was_cut_off_leaves_the_one_before_and_damage_is_named(tmp_p
     piece.unlink()
     with pytest.raises(SettingsError, match="is damaged"):
         load_replay(Replay(NUMBERED, 300), tmp_path)
+
+
+@pytest.mark.parametrize("together", [1, 3])
+def test_a_trajectory_that_ends_early_goes_on_from_its_newest_row(together):
+    rng, replay = np.random.default_rng(0), Replay(STACKED, 600, frame_stack=4)
+    rows, start = stacked_stream(500, rng), 0
+    for _ in range(90 // together):
+        pieces = []
+        for length in rng.integers(5, size=together):
+            piece = {name: values[start : start + 5].copy() for name, values in rows.items()}
+            piece["observation"][length + 1 :] = 0
+            pieces.append(piece | {"padding": np.arange(5) >= length, "column": [0]})
+            start += length
+        replay.add({name: torch.from_numpy(np.stack([own[name] for own in pieces], 1)) for name in pieces[0]})
+    drawn = draw(replay, 5000, rng, n_step=2)
+    steps = [row for row in range(start) if not rows["final"][row]]
+    ends = {row: row + 1 if rows["final"][row + 1] or row + 1 == start else row + 2 for row in steps}
+    expected = {
+        (rows["observation"][row].tobytes(), rows["observation"][ends[row]].tobytes()) for row in steps
+    }
+    pairs = zip(drawn.rows["observation"], drawn.next_rows["observation"], strict=True)
+    assert {(row.tobytes(), following.tobytes()) for row, following in pairs} == expected
+    assert replay.steps == len(steps)
