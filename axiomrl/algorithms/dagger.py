@@ -69,7 +69,7 @@ class DAGGER(OnPolicy):
         labels, losses = (rows["action"] * rows["valid"][:, None]).t(), []
         if choices:
             mask = rows[MASK_KEY].t() if MASK_KEY in rows else None
-            losses.append(-policy.head.choices.judge(outputs[0], mask, labels[:choices])[0])
+            losses.append(-policy.head.choices.evaluate_actions(outputs[0], mask, labels[:choices])[0])
         if len(self._lowest):  # what lies beyond a bound acts as the bound does
             wanted = labels[choices:].clamp(self._lowest[:, None], self._highest[:, None])
             losses.append((outputs[-1] - wanted).square().sum(0))

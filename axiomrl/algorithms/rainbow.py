@@ -29,12 +29,12 @@ class NoisyLinear(nn.Linear):
         for parameter in self.spread.parameters() if self.spread else ():
             nn.init.constant_(parameter, FIRST_NOISE / inputs**0.5)
 
-    def sample(self, values: Tensor, noise: torch.Generator | None) -> Tensor:
+    def sample(self, values: Tensor, rng: torch.Generator | None) -> Tensor:
         """Calling the layer itself gives the mean."""
         outputs = self(values)
         if self.spread is None:
             return outputs
-        before, after = (torch.empty_like(each).normal_(generator=noise) for each in (values, outputs))
+        before, after = (torch.empty_like(each).normal_(generator=rng) for each in (values, outputs))
         before, after = (each.abs().sqrt_().copysign_(each) for each in (before, after))
         return torch.addcmul(outputs, self.spread(values * before), after)
 
@@ -51,10 +51,10 @@ class RainbowHead(ValueHead):
         self.hidden = NoisyLinear(features, features, own.noisy)
         self.last = initialized(NoisyLinear(features, self._shape[0] * own.atoms, own.noisy), gain=0.1)
 
-    def outputs(self, features: Tensor, noisy: bool = False, noise: torch.Generator | None = None) -> Tensor:
+    def outputs(self, features: Tensor, noisy: bool = False, rng: torch.Generator | None = None) -> Tensor:
         """[N, options, atoms]: logits, or the values."""
-        hidden = (self.hidden.sample(features, noise) if noisy else self.hidden(features)).relu()
-        outputs = (self.last.sample(hidden, noise) if noisy else self.last(hidden)).unflatten(1, self._shape)
+        hidden = (self.hidden.sample(features, rng) if noisy else self.hidden(features)).relu()
+        outputs = (self.last.sample(hidden, rng) if noisy else self.last(hidden)).unflatten(1, self._shape)
         if not self._dueling:
             return outputs
         advantages, value = outputs.tensor_split([-1], 1)
@@ -71,8 +71,8 @@ class RainbowHead(ValueHead):
         """The last layer, which gives the values or their logits. Its noise is left to go on exploring."""
         return last_layer_of(self.last)
 
-    def explored_values(self, features: Tensor, noise: torch.Generator | None) -> Tensor:
-        return self.means(self.outputs(features, True, noise))
+    def explored_values(self, features: Tensor, rng: torch.Generator | None) -> Tensor:
+        return self.means(self.outputs(features, True, rng))
 
 
 class RainbowPolicy(QPolicy):

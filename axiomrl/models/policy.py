@@ -178,7 +178,7 @@ class ActorCriticPolicy(Policy):
     def log_prob(self, parts: Tensors, rows: Tensors, action: Tensor) -> Tensor:
         """Of actions [N, size], with no recurrence."""
         outputs = project(self.actor(parts), self.head.layers)
-        return self.head.judge(outputs, rows.get(MASK_KEY), action)[0]
+        return self.head.evaluate_actions(outputs, rows.get(MASK_KEY), action)[0]
 
     def forward(self, batch: Tensors) -> PolicyOutput:
         """Evaluates rows [T, B, ...]. With recurrence, they are trajectories from the state in row 0."""
@@ -196,7 +196,7 @@ class ActorCriticPolicy(Policy):
                 value = value + self.own_value_head(features).t()
         else:
             *outputs, value = project(features, [*self.head.layers, self.value_head])
-        log_prob, entropy = self.head.judge(outputs, rows.get(MASK_KEY), rows["action"])
+        log_prob, entropy = self.head.evaluate_actions(outputs, rows.get(MASK_KEY), rows["action"])
         shape = batch["final"].shape
         return PolicyOutput(
             *(each.reshape(shape) for each in (log_prob, entropy, value))

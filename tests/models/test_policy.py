@@ -56,7 +56,7 @@ def test_log_probabilities_and_entropy_are_those_of_torch_distributions():
     )
     entropy = first.entropy() + second.entropy() + normal.entropy().sum(1)
     assert_close(
-        (log_prob, *head.judge(project(features, head.layers), None, action)),
+        (log_prob, *head.evaluate_actions(project(features, head.layers), None, action)),
         (expected, expected, entropy),
         atol=1e-4,
         rtol=0,
@@ -78,7 +78,9 @@ def test_an_empty_mask_gives_a_finite_action_of_the_space():
     features, mask = torch.randn(200, 64), torch.zeros(200, 7, dtype=torch.bool)
     action, _ = head.act(features, mask, None, greedy=False)
     assert action[:, 0].max() == 1
-    assert all(each.isfinite().all() for each in head.judge(project(features, head.layers), mask, action))
+    assert all(
+        each.isfinite().all() for each in head.evaluate_actions(project(features, head.layers), mask, action)
+    )
 
 
 def test_only_the_critic_sees_its_keys():

@@ -48,20 +48,18 @@ class Categorical(nn.Module):
         return self.logits
 
     def act(
-        self, logits: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
+        self, logits: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
         """The options [choices, N] that are drawn, or the likeliest, and their log-probabilities [N]."""
         log_probs = self._log_probs(logits, mask)
         # The first of exponential clocks that run at these rates to ring is a fair sample.
         scores = (
-            log_probs
-            if greedy
-            else log_probs.exp() / torch.empty_like(log_probs).exponential_(generator=noise)
+            log_probs if greedy else log_probs.exp() / torch.empty_like(log_probs).exponential_(generator=rng)
         )
         chosen = scores.argmax(1, keepdim=True)
         return chosen.squeeze(1).float(), log_probs.gather(1, chosen).sum((0, 1))
 
-    def judge(self, logits: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate_actions(self, logits: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probabilities [N] of those actions, and the entropies [N]."""
         log_probs = self._log_probs(logits, mask)
         log_prob = log_probs.gather(1, action.long().unsqueeze(1)).sum((0, 1))
@@ -106,14 +104,14 @@ class Gaussian(nn.Module):
         return self._speed * self.scaled_log_std
 
     def act(
-        self, mean: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
+        self, mean: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
         """The values [size, N] that are drawn, or the means, and their log-probabilities [N]."""
         log_std = self.log_std.unsqueeze(1)
-        deviations = torch.zeros_like(mean) if greedy else torch.empty_like(mean).normal_(generator=noise)
+        deviations = torch.zeros_like(mean) if greedy else torch.empty_like(mean).normal_(generator=rng)
         return torch.addcmul(mean, deviations, log_std.exp()), self._log_prob(deviations, log_std.sum())
 
-    def judge(self, mean: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate_actions(self, mean: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probabilities [N] of those actions, and the entropies [N]."""
         log_std = self.log_std.unsqueeze(1)
         log_volume = log_std.sum()
@@ -141,12 +139,12 @@ class ActionHead(nn.Module):
         self.layers = [part.layer for part in self._parts]
 
     def act(
-        self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
+        self, features: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
         """Actions, and their log-probabilities [N]."""
         pieces = zip(self._parts, project(features, self.layers), strict=True)
         actions, log_probs = zip(
-            *(part.act(outputs, _rows_last(mask), noise, greedy) for part, outputs in pieces), strict=True
+            *(part.act(outputs, _rows_last(mask), rng, greedy) for part, outputs in pieces), strict=True
         )
         return joined(list(actions), 0).t(), _total(log_probs)
 
@@ -160,11 +158,13 @@ class ActionHead(nn.Module):
                 found = found._replace(mean=outputs.t(), std=part.log_std.exp().expand_as(outputs.t()))
         return found
 
-    def judge(self, outputs: Sequence[Tensor], mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate_actions(
+        self, outputs: Sequence[Tensor], mask: Tensor | None, action: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The log-probabilities [N] of given actions, and the entropies, from the projections by `layers`."""
         pieces = zip(self._parts, outputs, action.t().split([part.size for part in self._parts]), strict=True)
         log_probs, entropies = zip(
-            *(part.judge(own, _rows_last(mask), piece) for part, own, piece in pieces), strict=True
+            *(part.evaluate_actions(own, _rows_last(mask), piece) for part, own, piece in pieces), strict=True
         )
         return _total(log_probs), _total(entropies)
 

@@ -23,27 +23,27 @@ class Explorer(nn.Module):
         super().__init__()
         self.register_buffer("exploration", torch.ones(()))
 
-    def _exploring(self, action: Tensor, random: Tensor, noise: torch.Generator | None) -> Tensor:
-        draws = torch.empty_like(action[:, :1]).uniform_(generator=noise)
+    def _exploring(self, action: Tensor, random: Tensor, rng: torch.Generator | None) -> Tensor:
+        draws = torch.empty_like(action[:, :1]).uniform_(generator=rng)
         return torch.where(draws < self.exploration, random, action)
 
 
 class ValueHead(Explorer):
     """Calling it gives the action values [N, options], and it takes the best."""
 
-    def explored_values(self, features: Tensor, noise: torch.Generator | None) -> Tensor:
+    def explored_values(self, features: Tensor, rng: torch.Generator | None) -> Tensor:
         """Those that it goes by while it samples."""
         return self(features)
 
     def act(
-        self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
+        self, features: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
         """Actions [N, 1], and zeros in place of log-probabilities."""
-        values = self(features) if greedy else self.explored_values(features, noise)
+        values = self(features) if greedy else self.explored_values(features, rng)
         action = best_allowed(values, mask).float()
         if not greedy:
-            random = best_allowed(torch.empty_like(values).uniform_(generator=noise), mask).float()
-            action = self._exploring(action, random, noise)
+            random = best_allowed(torch.empty_like(values).uniform_(generator=rng), mask).float()
+            action = self._exploring(action, random, rng)
         return action, torch.zeros_like(action[:, 0])
 
     def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
@@ -80,18 +80,18 @@ class BoundedHead(Explorer, ABC):
     """Of actions from -1 to 1. Calling it gives the greedy ones."""
 
     def act(
-        self, features: Tensor, mask: Tensor | None, noise: torch.Generator | None, greedy: bool
+        self, features: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
         """Actions [N, size], and zeros in place of log-probabilities."""
-        action = self(features) if greedy else self.sample(features, noise)[0]
-        return action if greedy else self.or_random(action, noise), torch.zeros_like(action[:, 0])
+        action = self(features) if greedy else self.sample(features, rng)[0]
+        return action if greedy else self.or_random(action, rng), torch.zeros_like(action[:, 0])
 
-    def or_random(self, action: Tensor, noise: torch.Generator | None) -> Tensor:
+    def or_random(self, action: Tensor, rng: torch.Generator | None) -> Tensor:
         """Those actions, with the share `exploration` of them replaced by random ones."""
-        return self._exploring(action, torch.empty_like(action).uniform_(-1, 1, generator=noise), noise)
+        return self._exploring(action, torch.empty_like(action).uniform_(-1, 1, generator=rng), rng)
 
     @abstractmethod
-    def sample(self, features: Tensor, noise: torch.Generator | None = None) -> tuple[Tensor, ...]:
+    def sample(self, features: Tensor, rng: torch.Generator | None = None) -> tuple[Tensor, ...]:
         """Actions first."""
 
 
@@ -110,11 +110,11 @@ class SquashedHead(BoundedHead):
         mean, log_std = self.moments(features).chunk(2, 1)
         return Distribution(mean=mean, std=log_std.clamp(*LOG_STD_RANGE).exp())
 
-    def sample(self, features: Tensor, noise: torch.Generator | None = None) -> tuple[Tensor, ...]:
+    def sample(self, features: Tensor, rng: torch.Generator | None = None) -> tuple[Tensor, ...]:
         """Actions that a gradient passes through, and their log-probabilities [N]."""
         mean, log_std = self.moments(features).chunk(2, 1)
         log_std = log_std.clamp(*LOG_STD_RANGE)
-        deviations = mean.new_empty(mean.shape).normal_(generator=noise)
+        deviations = mean.new_empty(mean.shape).normal_(generator=rng)
         raw = torch.addcmul(mean, deviations, log_std.exp())
         # log(1 - tanh(x)^2) is 2 (log 2 - x - softplus(-2x)), which stays finite.
         varying = (2 * (raw + nn.functional.softplus(-2 * raw)) - log_std).sum(1)
@@ -137,6 +137,6 @@ class DeterministicHead(BoundedHead):
         action = self(features)
         return Distribution(mean=action, std=torch.full_like(action, self._std))
 
-    def sample(self, features: Tensor, noise: torch.Generator | None = None) -> tuple[Tensor, ...]:
+    def sample(self, features: Tensor, rng: torch.Generator | None = None) -> tuple[Tensor, ...]:
         action = self(features)
-        return ((action + torch.empty_like(action).normal_(0, self._std, generator=noise)).clamp(-1, 1),)
+        return ((action + torch.empty_like(action).normal_(0, self._std, generator=rng)).clamp(-1, 1),)
