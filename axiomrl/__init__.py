@@ -6,8 +6,6 @@ Exports are imported on first use, so that a rollout worker never loads torch.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from axiomrl import former_names
-
 if TYPE_CHECKING:
     from axiomrl.config.settings import Config
     from axiomrl.envs.making.families import EnvFamily
@@ -55,8 +53,6 @@ _HOMES = {
     "read_metrics": "experiment.analysis.tables",
     "train": "experiment.training",
 }
-
-former_names.keep_importable()
 
 
 def __getattr__(name: str) -> Any:

@@ -11,12 +11,12 @@ import optuna
 from optuna.trial import TrialState
 from sqlalchemy import URL
 
-from axiomrl.config.files import read_stored_settings
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.analysis.curves import points
 from axiomrl.experiment.sweeps.spec import Range, Spec
 from axiomrl.experiment.sweeps.trials import SeedRun, Trial
 from axiomrl.storage.folder import RunFolder, write_atomically
+from axiomrl.storage.migrations import read_stored_settings
 
 RUNGS = 10  # for each seed
 UNPRUNED_TRIALS, UNPRUNED_RUNGS, RANDOM_TRIALS = 4, 3, 8

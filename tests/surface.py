@@ -1,12 +1,9 @@
 """What a user's program may rely on, one fact a line. `python -m tests.surface` records additions."""
 
 import dataclasses
-import importlib
 import inspect
 import tomllib
-from contextlib import suppress
 from importlib.metadata import entry_points
-from operator import attrgetter
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -59,16 +56,7 @@ def recorded():
 
 
 def current():
-    return {*_settings(), *_commands(), *_exports(), *_algorithms(), *_packaging(), *_still_importable()}
-
-
-def _still_importable():
-    """Of the `import MODULE:NAME` lines: what an imitation of our algorithms, or its pickle, may name."""
-    for line in (line for line in recorded() if line.startswith("import ")):
-        module, _, name = line.removeprefix("import ").partition(":")
-        with suppress(ImportError, AttributeError):
-            attrgetter(name)(importlib.import_module(module))
-            yield line
+    return {*_settings(), *_commands(), *_exports(), *_algorithms(), *_packaging()}
 
 
 def _settings():

@@ -10,7 +10,6 @@ from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
 
 MAX_FILE_BYTES = 1_000_000
-FORMER_NAMES = {"milestone_steps": "milestone_every", "opponents": "keep_opponents"}  # up to format 2
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -30,33 +29,6 @@ def read_mapping(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path}: it is not text in UTF-8; save it as that ({error})") from None
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise SettingsError(f"{path}: {error}") from None
-
-
-def read_settings(path: Path, beside: Config | None = None) -> dict[str, Any]:
-    """The settings that a file gives, checked. Its algorithm may be named in the settings `beside` it."""
-    mapping = read_mapping(path)
-    try:
-        if mapping.get("config") is not None:
-            raise SettingsError("one config file cannot name another; copy its settings in")
-        mapping = with_current_names(mapping)
-        lent = beside.model_dump(include={"algo", "run_dir"}, exclude_unset=True) if beside else {}
-        return Config(**lent | mapping).model_dump(include=set(mapping))
-    except (SettingsError, ValueError) as error:
-        raise SettingsError(f"{path}: {error}") from None
-
-
-def read_stored_settings(path: Path) -> dict[str, Any]:
-    """Those of a run's config.yaml. Its algorithm need not be there to be imported."""
-    mapping = read_mapping(path)
-    try:
-        return Config.stored(with_current_names(mapping)).given()
-    except ValueError as error:
-        raise SettingsError(f"{path}: {error}") from None
-
-
-def with_current_names(stored: dict[str, Any]) -> dict[str, Any]:
-    """Those settings, with any that were renamed under their present names."""
-    return refuse_repeats([(FORMER_NAMES.get(name, name), value) for name, value in stored.items()])
 
 
 def lasting_settings(config: Config) -> dict[str, Any]:

@@ -18,11 +18,10 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
-def read_preset(name: str, algo: str | tuple[str, ...], legacy: bool = False) -> dict[str, Any]:
-    """With `legacy`, it is as the release of format 3 had it, so that its runs resume as they began."""
-    kept = _FOLDER / "format-3" / f"{name}.yaml"
-    settings = read_mapping(kept if legacy and kept.exists() else _FOLDER / f"{name}.yaml")
-    base = read_preset(settings.pop("extends"), algo, legacy) if "extends" in settings else {}
+def read_preset(name: str, algo: str | tuple[str, ...]) -> dict[str, Any]:
+    """A preset's settings for that algorithm, over those of the preset that it extends."""
+    settings = read_mapping(_FOLDER / f"{name}.yaml")
+    base = read_preset(settings.pop("extends"), algo) if "extends" in settings else {}
     by_algo = settings.pop("by_algo", {})
     for each in [algo] if isinstance(algo, str) else algo:
         settings |= by_algo.get(each, {})

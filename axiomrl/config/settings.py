@@ -89,6 +89,10 @@ class EnvSettings(Settings):
     """A JSON object for the env's constructor."""
     wrappers: Annotated[tuple[Importable, ...], OneOrMany] = ()
     """Wrappers to put around each env, innermost first, as module:callable or file.py:callable."""
+    preprocess: bool = True
+    """Let an id's family prepare the env, as atari does its frames. Off, it is as Gymnasium makes it."""
+    mask_method: bool = True
+    """Take action masks from the env's action_masks(), if it has that method."""
     num_envs: Many = 64
     """Envs in all."""
     vectorize: Annotated[Literal["auto", "native", "loop"], AnyCase] = "auto"
@@ -226,8 +230,6 @@ class ModelSettings(Settings):
     """Normalise Box observations by their running mean and deviation."""
     normalize_returns: bool = True
     """Have the critic predict returns normalised by their running mean and deviation."""
-    legacy: bool = False
-    """Read and normalise observations as in format 3. The runs that were stored in it have this."""
 
     def of_critic(self) -> Self:
         """A copy whose encoder, encoder_kwargs and hidden are the critic's."""

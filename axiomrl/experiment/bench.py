@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 from axiomrl import linux
-from axiomrl.config.files import read_stored_settings
 from axiomrl.config.settings import Config, PlacementSettings, flag
 from axiomrl.device.cuda import is_simulated
 from axiomrl.errors import RunError, SettingsError
@@ -26,6 +25,7 @@ from axiomrl.runtime.component_timing import time_components
 from axiomrl.runtime.processes.isolated import call_isolated
 from axiomrl.shared.telemetry import STAGES
 from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.migrations import read_stored_settings
 from axiomrl.usercode.trust import of_training, vet_code
 
 log = logging.getLogger(__name__)

@@ -167,18 +167,18 @@ def make_inputs(layout: Layout, settings: ModelSettings) -> list[Input]:
         elif part in raw or part in sets.values():
             inputs.append(RawInput(part))
         else:
-            inputs.append(make_input(part, settings.normalize_obs, settings.legacy))
+            inputs.append(make_input(part, settings.normalize_obs))
     return inputs
 
 
-def make_input(part: ObservationPart, normalize: bool, legacy: bool = True) -> Input:
-    """Flags stay 0 and 1, so that an encoder can use them as a mask. `legacy` is that setting."""
-    normalize = normalize and (legacy or not part.is_flags)
+def make_input(part: ObservationPart, normalize: bool) -> Input:
+    """Flags stay 0 and 1, so that an encoder can use them as a mask."""
+    normalize = normalize and not part.is_flags
     if part.kind == "image":
         return ImageInput(part, normalize)
     if part.kind == "choices":
         return OneHotInput(part)
-    normalizer = Normalizer(part.shape) if legacy else ObservationNormalizer(part.shape, part.remainders)
+    normalizer = ObservationNormalizer(part.shape, part.remainders)
     return Input(part, part.shape, normalizer if normalize else None)
 
 

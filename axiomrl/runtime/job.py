@@ -113,10 +113,7 @@ class TrainingJob:
             is_spread = population and not config.simulator
             device = member_device(config.device, member) if is_spread else config.device
             algorithms.append(self.algorithm(self.make_policy(index).to(device), settings))
-            # Format 3 did not keep how far exploration had come.
-            algorithms[-1].load_state_dict(
-                {"furthest": counters.steps / checkpoint.config.total_steps} | state
-            )
+            algorithms[-1].load_state_dict(state)
         for algorithm, folder in self._replays(algorithms):
             if config.save_replay:
                 load_replay(algorithm.replay, folder)

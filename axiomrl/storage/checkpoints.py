@@ -15,8 +15,9 @@ import torch
 from pydantic import TypeAdapter
 from torch.utils._pytree import tree_map_only
 
-from axiomrl.config.files import lasting_settings, with_current_names
+from axiomrl.config.files import lasting_settings
 from axiomrl.config.settings import Config
+from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import Population
@@ -24,7 +25,7 @@ from axiomrl.models.compatibility import differences
 from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
-from axiomrl.storage.migrations import migrated
+from axiomrl.storage.migrations import OLDEST_FORMAT, migrated
 from axiomrl.usercode.objects import pickles_in, with_pickles
 from axiomrl.usercode.snapshot import Kept, recall_code
 
@@ -68,11 +69,13 @@ class Checkpoint:
         with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it is whole, but another's
             data = torch.load(io.BytesIO(content.getvalue()), map_location="cpu", weights_only=True)
         if not isinstance(data, dict) or "format_version" not in data:
-            if data is None and b"tally" in content.getvalue():
+            if data is None and b"format_version" in content.getvalue():
                 raise DamagedCheckpointError(f"{path.resolve()} is damaged (torch cannot read it)")
             raise SettingsError(f"{path.resolve()} is not an AxiomRL checkpoint")
         if data["format_version"] > FORMAT_VERSION:
             raise SettingsError(f"{path} has format {data['format_version']}, which needs a newer AxiomRL")
+        if data["format_version"] < OLDEST_FORMAT:
+            raise SettingsError(f"{path} has format {data['format_version']}, from before the first release")
         try:
             return cls._of(migrated(data))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -82,11 +85,11 @@ class Checkpoint:
 
     @classmethod
     def _of(cls, data: dict[str, Any]) -> "Checkpoint":
-        policy_map = TypeAdapter(PolicyMap).validate_python(data["roster"])
-        counters = TypeAdapter(Counters).validate_python(data["tally"])
-        config = Config.stored(with_pickles(with_current_names(data["config"]), data.get("objects", {})))
-        history = tuple(data.get("changes", ())), data.get("fingerprints", {}), tuple(data.get("code", ()))
-        return cls(config, policy_map, counters, data["algorithms"], data["coach"], *history)
+        policy_map = TypeAdapter(PolicyMap).validate_python(data["agents"])
+        counters = TypeAdapter(Counters).validate_python(data["counters"])
+        config = Config.stored(with_pickles(data["config"] | {"config": data["preset"]}, data["objects"]))
+        history = tuple(data["changes"]), data["fingerprints"], tuple(data["code"])
+        return cls(config, policy_map, counters, data["algorithms"], data["population"], *history)
 
     @property
     def population(self) -> Population | None:
@@ -119,27 +122,34 @@ class Checkpoint:
                 f"the spaces of {env} differ from those that the weights were trained on: {found}. "
                 "Check the env, its arguments and its wrappers."
             )
-        return self.with_its_action_scale(policy_map)
+        return self.with_its_scaling(policy_map)
 
-    def with_its_action_scale(self, policy_map: PolicyMap) -> PolicyMap:
-        """That map, in which each action space that these weights know is scaled as it was for them."""
-        known = [layout.actions for layout in self.policy_map.layouts]
-        return policy_map.changed(
-            lambda layout: dataclasses.replace(
-                layout, actions=next((own for own in known if own == layout.actions), layout.actions)
+    def with_its_scaling(self, policy_map: PolicyMap) -> PolicyMap:
+        """That map, with the actions and observations that these weights know scaled as they learned them."""
+        known = self.policy_map.layouts
+        flags = {part: part.is_flags for layout in known for part in layout.observations}
+
+        def as_learned(layout: Layout) -> Layout:
+            actions = next((own.actions for own in known if own.actions == layout.actions), layout.actions)
+            parts = (
+                dataclasses.replace(part, is_flags=flags.get(part, part.is_flags))
+                for part in layout.observations
             )
-        )
+            return dataclasses.replace(layout, actions=actions, observations=tuple(parts))
+
+        return policy_map.changed(as_learned)
 
     def to_bytes(self) -> bytes:
         """The content of its file."""
         data = {
             "format_version": FORMAT_VERSION,
             "config": lasting_settings(self.config),
+            "preset": self.config.config,
             "objects": pickles_in(self.config.given()),
-            "roster": dataclasses.asdict(self.policy_map),
-            "tally": dataclasses.asdict(self.counters),
+            "agents": dataclasses.asdict(self.policy_map),
+            "counters": dataclasses.asdict(self.counters),
             "algorithms": tree_map_only(torch.Tensor, torch.Tensor.cpu, self.algorithms),
-            "coach": self.trainer,
+            "population": self.trainer,
             "changes": list(self.changes),
             "fingerprints": self.fingerprints,
             "code": list(self.code),

@@ -1,45 +1,73 @@
-"""Turns the content of a checkpoint of an earlier format into today's."""
+"""Turns what the releases of formats 3 and 4 stored into today's form. No other module knows of formats."""
 
 import math
+import re
+from pathlib import Path
 from typing import Any
 
-import torch
+from axiomrl.config.files import read_mapping
+from axiomrl.config.settings import Config
+from axiomrl.envs.making.families import find_family
+from axiomrl.errors import SettingsError
 
-from axiomrl.device.staging import Tensors
-from axiomrl.envs.spaces.policy_map import SHARED
-
+OLDEST_FORMAT = 3
+RENAMED_KEYS = {"roster": "agents", "tally": "counters", "coach": "population"}
+ATARI_IDS_OF_FORMAT_3 = r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v[04])"
 FIRST_WITH_REMAINDERS = 5
 # Format 4 capped rewards by these.
 CAPS = ("returns.peak", "reward_unit.periods", "reward_unit.counts", "reward_unit.largest")
 WITH_REWARD_UNIT = ("action-values", "squashed", "noisy", "rainbow", "cross", "mixed-noise")
 
 
+def current_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """The settings of a checkpoint or a file, without those that are gone."""
+    return {name: value for name, value in stored.items() if name != "legacy"}
+
+
+def read_stored_settings(path: Path) -> dict[str, Any]:
+    """The settings in a run's config.yaml. Its algorithm need not be there to be imported."""
+    mapping = current_settings(read_mapping(path))
+    try:
+        return Config.stored(mapping).given()
+    except ValueError as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
 def migrated(data: dict[str, Any]) -> dict[str, Any]:
-    """A buffer that a format lacks needs no step here if its first value will do: see `load_weights`."""
-    if data["format_version"] < 2:
-        data = _with_policy_map(data)
-    if data["format_version"] < 4:
-        data["config"].setdefault("legacy", True)
+    """A checkpoint's content. A new buffer needs no step if its first value will do: see `load_weights`."""
     if data["format_version"] < 5:
+        data = {RENAMED_KEYS.get(key, key): value for key, value in data.items()}
+        data = {"preset": None, "objects": {}, "changes": [], "fingerprints": {}, "code": []} | data
+        # The release of format 4 set `legacy` in a run of format 3 that it resumed or started from.
+        if data["format_version"] < 4 or data["config"].get("legacy"):
+            _keep_inputs_of_format_3(data)
+        data["config"] = current_settings(data["config"])
+        for state in data["algorithms"]:  # format 3 did not store how far exploration had come
+            state.setdefault("furthest", data["counters"]["steps"] / data["config"]["total_steps"])
         data = _without_caps(_with_named_opponents(data))
     return data
 
 
-def _with_policy_map(data: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 held one policy."""
-    return data | {
-        "roster": {"roles": {SHARED: data["layout"]}, "agents": {}},
-        "tally": data["tally"] | {"gradient_steps": data["algorithm"]["optimizer"]["steps"]},
-        "algorithms": [data["algorithm"] | {"kind": "actor-critic"}],
-        "coach": {},
-    }
+def _keep_inputs_of_format_3(data: dict[str, Any]) -> None:
+    """Format 3 normalised flags, ignored `action_masks()`, and gave some Atari ids raw frames."""
+    settings, layouts = data["config"], data["agents"]["roles"].values()
+    for layout, state in zip(layouts, data["algorithms"], strict=False):
+        for index, part in enumerate(layout["observations"]):
+            if f"inputs.{index}.normalizer.mean" in state["policy"]:
+                part["is_flags"] = False
+        if not layout["mask_source"] and any(part["sizes"] for part in layout["actions"]["parts"]):
+            settings["mask_method"] = False
+    env = settings["env"]
+    if find_family(env, {}).extra == "atari" and not re.fullmatch(ATARI_IDS_OF_FORMAT_3, env):
+        settings["preprocess"] = False
+    data["preset"] = "*"  # the presets have changed since, and it did not store which one it began with
 
 
 def _with_named_opponents(data: dict[str, Any]) -> dict[str, Any]:
     """Self-play stored each opponent as one vector: the tensors of all policies, end to end."""
     policies = [state["policy"] for state in data["algorithms"]]
     sizes = [tensor.numel() for policy in policies for tensor in policy.values()]
-    for opponent in data["coach"].get("pool", ()):
+    for opponent in data["population"].get("pool", ()):
         pieces = iter(opponent["weights"].split(sizes))
         opponent["weights"] = [
             _uncapped({name: next(pieces).view(tensor.shape) for name, tensor in policy.items()})
@@ -49,14 +77,16 @@ def _with_named_opponents(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_caps(data: dict[str, Any]) -> dict[str, Any]:
+    import torch  # only now, since sweeps and plots read settings without it
+
     for state in data["algorithms"]:
         state["policy"], state["private"] = _uncapped(state["policy"]), _uncapped(state.get("private", {}))
         has_unit = state["kind"] in WITH_REWARD_UNIT or "reward_unit.size" in state["policy"]
-        if has_unit and data["tally"]["gradient_steps"]:
+        if has_unit and data["counters"]["gradient_steps"]:
             # The unit stays for good, since SAC's temperature and the replay's priorities are in it too.
             state["policy"]["reward_unit.count"] = torch.tensor(math.inf)
     return data
 
 
-def _uncapped(weights: Tensors) -> Tensors:
+def _uncapped(weights: dict[str, Any]) -> dict[str, Any]:
     return {name: tensor for name, tensor in weights.items() if not name.endswith(CAPS)}

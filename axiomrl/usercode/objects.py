@@ -9,6 +9,7 @@ from typing import Any, Self
 import cloudpickle
 
 from axiomrl.errors import SettingsError
+from axiomrl.usercode.moved import unpickle
 
 NO_MODULE = "<python>"
 
@@ -30,7 +31,7 @@ class PickledObject(str):
     def object(self) -> Any:
         """The object itself. Unpickling it runs its author's code."""
         try:
-            return pickle.loads(self.pickled)
+            return unpickle(self.pickled)
         except Exception as error:
             raise SettingsError(f"cannot unpickle {self} here ({error!r}); give it again") from error
 

@@ -34,9 +34,6 @@ class Atari(EnvFamily):
         by_name = re.fullmatch(PLAIN_IDS, self.name) is not None or self._is_older_id()
         return by_name and self.module in ("", "ale_py")
 
-    def as_in_format_3(self) -> EnvFamily:
-        return self if re.fullmatch(PLAIN_IDS, self.name) else EnvFamily(self.path, self.kwargs)
-
     def load(self) -> None:
         super().load()
         import ale_py

@@ -15,7 +15,7 @@ from axiomrl.envs.making.maker import EnvMaker
 from tests.commands import axiomrl_command
 from tests.running import BIN, PATIENCE, ROOT, metrics_of, train_serially
 
-STORED = ROOT / "tests/fixtures/format-1"
+STORED = ROOT / "tests/fixtures/format-3"
 
 
 @pytest.mark.parametrize(

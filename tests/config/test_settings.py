@@ -3,12 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from axiomrl.config.files import lasting_settings, read_settings
+from axiomrl.config.files import lasting_settings
 from axiomrl.config.parsing import as_yaml
 from axiomrl.config.presets import preset_names, read_preset
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.preparing import merging as layering
+from axiomrl.experiment.preparing.merging import read_settings
 
 CLEAN = {"lr": 0.0001, "total_steps": 1000000, "algo": "ppo", "hidden": (8, 8), "env_kwargs": {"g": 0.001}}
 TYPED = "# é\nlr: 1e-4\ntotal-steps: 1e6\nAlgo: PPO\nhidden: [8, 8]\nenv-kwargs: {g: 1e-3}\n"

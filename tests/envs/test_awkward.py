@@ -103,21 +103,20 @@ def test_default_settings_learn_each(env, algo, least):
     assert (greedy(500) if algo == "dqn" else run.episode_return) >= least
 
 
-@pytest.mark.parametrize("legacy", [False, True])
-def test_flags_reach_an_encoder_as_they_are_unless_the_run_is_from_format_3(legacy):
+def test_flags_reach_an_encoder_as_they_are():
     flags = {
         "bits": spaces.MultiBinary(3),
         "bools": spaces.Box(0, 1, (3,), bool),
         "bytes": spaces.Box(0, 1, (3,), np.int8),
     }
-    policy = make_policy(observations=spaces.Dict(flags), legacy=legacy)
+    policy = make_policy(observations=spaces.Dict(flags))
     rows = {
         name: (torch.rand(9, 8, 3) < 0.8).to(getattr(torch, kind))
         for name, (_, kind) in policy.layout.fields.items()
     }
     policy.observe(rows | {"valid": torch.ones(9, 8, dtype=torch.bool)})
     seen = policy.prepare({name: each[0] for name, each in rows.items()})
-    assert [set(each.unique().tolist()) <= {0, 1} for each in seen.values()] == [not legacy] * 3
+    assert [set(each.unique().tolist()) <= {0, 1} for each in seen.values()] == [True] * 3
 
 
 @pytest.mark.parametrize(
@@ -179,21 +178,6 @@ def test_the_mask_methods_of_the_envs_in_a_vector_env_are_obeyed(mode):
 def test_what_a_run_would_pass_over_is_named(own, doubt, caplog):
     train_serially(env=type("Own", (envs.Cue,), own), total_steps=1)
     assert caplog.text.count(doubt) == 1
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"env": envs.Gives, "env_kwargs": {"what": "fractions", "dtype": "uint8"}},
-        {"env": envs.Gives, "env_kwargs": {"what": "one element"}},
-        {"env": envs.Gives, "env_kwargs": {"what": "late mask"}},
-        {"env": envs.Pair, "env_kwargs": {"pays_late": True}},
-    ],
-)
-def test_a_run_of_format_3_goes_on_with_a_warning_where_a_new_one_is_refused(settings, caplog, monkeypatch):
-    monkeypatch.setattr("axiomrl.envs.spaces.layout._warned_of", [])
-    assert train_serially(legacy=True, **settings).status == "finished" and greedy(2) >= 0
-    assert caplog.text.count("this one goes on as it was") == 1
 
 
 def test_an_agent_refuses_nan():

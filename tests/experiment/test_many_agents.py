@@ -76,12 +76,12 @@ def test_self_play_learns_rates_its_past_and_resumes_with_it(capsys):
     train(
         "Duel", self_play=True, keep_opponents=3, opponent_every=400, total_steps=1500, lr_schedule="constant"
     )
-    before = latest_checkpoint("run")["coach"]
+    before = latest_checkpoint("run")["population"]
     assert [each["number"] for each in before["pool"]] == [2, 3, 4]
     assert metrics_of("run")[-1]["rating"] == before["rating"] > 50
     train("Duel", total_steps=2100, eval_every=10**6)
     assert json.loads(Path("run/evaluations.jsonl").read_text().splitlines()[-1])["win_rate"] > 0
-    pool = latest_checkpoint("run")["coach"]["pool"]
+    pool = latest_checkpoint("run")["population"]["pool"]
     assert [each["number"] for each in pool] == [4, 5, 6]
     torch.testing.assert_close(pool[0]["weights"], before["pool"][-1]["weights"], atol=0, rtol=0)
     result = evaluation(capsys, "run", "--opponent", "random", "--episodes", 600)

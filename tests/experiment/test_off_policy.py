@@ -141,7 +141,7 @@ def test_each_member_of_a_population_of_dqns_learns():
         ({"algo": "dqn", "lr_schedule": "kl"}, "--lr-schedule kl"),
         ({"algo": "dqn", "replay_size": 10}, "--replay-size must be 72 or more"),
         ({"algo": "dqn", "replay_size": "1e13"}, "--replay-size, or shrink"),
-        ({"algo": "dqn", "init_from": ROOT / "tests/fixtures/format-1"}, "another kind of network"),
+        ({"algo": "dqn", "init_from": ROOT / "tests/fixtures/format-3"}, "another kind of network"),
         ({"save_replay": True}, "--save-replay is for .*dqn"),
         ({"algo": "bc"}, "--algo bc needs --dataset"),
     ],

@@ -54,7 +54,7 @@ def two_steps(action, reward):
 
 def test_minari_opens_a_recording_whose_episodes_replay_in_its_env():
     axiomrl_command(
-        "record", ROOT / "tests/fixtures/format-1", "--dataset", "pole/ours-v0", "--episodes", 3, "--seed", 5
+        "record", ROOT / "tests/fixtures/format-3", "--dataset", "pole/ours-v0", "--episodes", 3, "--seed", 5
     )
     dataset = minari.load_dataset("pole/ours-v0")
     env, first = dataset.recover_environment(), dataset[0]
@@ -63,7 +63,7 @@ def test_minari_opens_a_recording_whose_episodes_replay_in_its_env():
     assert np.array_equal(seen, first.observations)
     assert (first.terminations | first.truncations).tolist() == [False] * (len(first) - 1) + [True]
     with pytest.raises(axiomrl.SettingsError, match="exists already"):
-        axiomrl_command("record", ROOT / "tests/fixtures/format-1", "--dataset", "pole/ours-v0")
+        axiomrl_command("record", ROOT / "tests/fixtures/format-3", "--dataset", "pole/ours-v0")
     assert minari.load_dataset("pole/ours-v0").total_episodes == 3
 
 

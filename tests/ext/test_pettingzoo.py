@@ -25,7 +25,7 @@ def test_self_play_on_its_preset_soon_beats_chance_at_tic_tac_toe(capsys):
 
 def test_simple_tag_gets_a_policy_for_each_kind_of_agent_and_is_filmed():
     train_serially(env="mpe2.simple_tag_v4:parallel_env", total_steps=500)
-    assert list(latest_checkpoint("run")["roster"]["roles"]) == ["adversary", "agent"]
+    assert list(latest_checkpoint("run")["agents"]["roles"]) == ["adversary", "agent"]
     last = metrics_of("run")[-1]
     by_agent = (3 * last["policy/adversary/episode_return"] + last["policy/agent/episode_return"]) / 4
     assert last["episode_return"] == pytest.approx(by_agent)

@@ -56,10 +56,6 @@ class EnvFamily:
         """Warnings about its arguments, for the start of a run."""
         return []
 
-    def as_in_format_3(self) -> "EnvFamily":
-        """The family that made this env for a run of that format."""
-        return self
-
     def can_loop(self) -> bool:
         """Whether `make` can give a single env."""
         return self._spec().entry_point is not None
@@ -180,12 +176,13 @@ def check_task(family: str, task: str, known: list[str]) -> None:
         raise SettingsError(f"the {family} family has no task {task!r}{hint}")
 
 
-def find_family(env: str, kwargs: dict[str, Any]) -> EnvFamily:
-    """The first family that knows this env, set up with those kwargs."""
+def find_family(env: str, kwargs: dict[str, Any], preprocess: bool = True) -> EnvFamily:
+    """The first family that knows this env. Without `preprocess`, none special-cases a Gymnasium id."""
     plugged_in = _plugged_in()
     # These go first, since their ids also look like import paths.
     first = [family for family in plugged_in if issubclass(family, CallableFamily | SimulatorFamily)]
-    candidates = (family(env, kwargs) for family in (*first, CallableFamily, *plugged_in, EnvFamily))
+    of_ids = plugged_in if preprocess else []
+    candidates = (family(env, kwargs) for family in (*first, CallableFamily, *of_ids, EnvFamily))
     return next(family for family in candidates if family.matches())
 
 

@@ -26,7 +26,7 @@ class EnvMaker:
     family: EnvFamily
     wrappers: tuple[str, ...]
     native: bool
-    legacy: bool = False  # as that setting
+    mask_method: bool = True  # as that setting
     agent_order: tuple[str, ...] = ()  # that of a run's weights, for an env whose own varies
     summed: tuple[str, ...] = ()  # the setting sum_info
 
@@ -37,11 +37,12 @@ class EnvMaker:
         """For so many `workers`. With `draws`, its envs can render. Raises SettingsError if there is
         no such env.
         """
-        family = find_family(settings.env, dict(settings.env_kwargs))
-        family = family.as_in_format_3() if settings.legacy else family
+        family = find_family(settings.env, dict(settings.env_kwargs), settings.preprocess)
         if draws:
             family.draw()
-        maker = cls(family, settings.wrappers, False, settings.legacy, tuple(agent_order), settings.sum_info)
+        maker = cls(
+            family, settings.wrappers, False, settings.mask_method, tuple(agent_order), settings.sum_info
+        )
         maker.load()
         if settings.vectorize == "native" and not family.can_vectorize():
             raise SettingsError(
@@ -102,7 +103,7 @@ class EnvMaker:
             self.family.kwargs = given
 
     def _ready(self, env: Any) -> Any:
-        is_masked = not (self.legacy or has_agents(env))
+        is_masked = self.mask_method and not has_agents(env)
         return note_instance(with_mask_method(env) if is_masked else env, self.family.name)
 
     def _wrap(self, env: Any) -> Any:

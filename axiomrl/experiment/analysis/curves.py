@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from axiomrl.config.dotted import value_at
-from axiomrl.config.files import lasting_settings, read_stored_settings
+from axiomrl.config.files import lasting_settings
 from axiomrl.config.schedules import Schedule
 from axiomrl.config.settings import Config, EvaluationSettings, PlacementSettings, SurvivalSettings
 from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.storage.folder import RunFolder, read_json, read_lines
+from axiomrl.storage.migrations import read_stored_settings
 
 log = logging.getLogger(__name__)
 
@@ -170,7 +171,7 @@ def _settings_of(folder: RunFolder) -> dict[str, Any]:
         if line.get("setting") not in MINOR_SETTINGS
     ]
     code = read_json(folder.code, dict[str, str]) if folder.code.exists() else {}
-    usual = lasting_settings(Config(legacy=True))  # for those that an earlier release lacked
+    usual = lasting_settings(Config())  # for those that an earlier release lacked
     trial = folder.path.parent / "trial.json"
     varied = read_json(trial, dict[str, Any]).get("params", {}) if trial.exists() else ()
     return (

@@ -2,16 +2,19 @@
 
 import logging
 import os
+from fnmatch import fnmatch
+from pathlib import Path
 from typing import Any
 
 from axiomrl.config.extras import load_feature
-from axiomrl.config.files import read_settings, read_stored_settings
+from axiomrl.config.files import read_mapping
 from axiomrl.config.presets import preset_names, read_preset
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.config.types import expanded
 from axiomrl.envs.making.families import find_family
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.migrations import current_settings, read_stored_settings
 from axiomrl.usercode.files import naming_code, with_each_path
 from axiomrl.usercode.importing import anchored
 from axiomrl.usercode.trust import of_training, vet_code
@@ -89,6 +92,18 @@ def asked_for(given: Config) -> Config:
     return Config.stored(settings)
 
 
+def read_settings(path: Path, beside: Config | None = None) -> dict[str, Any]:
+    """The settings that a file gives, checked. Its algorithm may be named in the settings `beside` it."""
+    mapping = current_settings(read_mapping(path))
+    try:
+        if mapping.get("config") is not None:
+            raise SettingsError("one config file cannot name another; copy its settings in")
+        lent = beside.model_dump(include={"algo", "run_dir"}, exclude_unset=True) if beside else {}
+        return Config(**lent | mapping).model_dump(include=set(mapping))
+    except (SettingsError, ValueError) as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
 def with_env_of_dataset(asked: Config) -> Config:
     """A dataset names its env, unless the user does."""
     if not asked.dataset or "env" in asked.model_fields_set:
@@ -111,7 +126,11 @@ def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
 
 def for_resumed_run(asked: Config, stored: Config) -> Config:
     """What was asked for, over the stored settings, less those that must be worked out afresh."""
-    preset = Config.stored(_named_preset(asked, stored.algo, stored.legacy)).given()
+    # Presets change between releases, so the one that a run began with is not applied a second time.
+    is_named_again = asked.config and stored.config and fnmatch(asked.config, stored.config)
+    if is_named_again:
+        log.info("The run keeps its own settings, and does not take the preset %s again.", asked.config)
+    preset = {} if is_named_again else Config.stored(_named_preset(asked, stored.algo)).given()
     # The run's model may have come from elsewhere than the preset, and the same command must resume it.
     settings = {name: value for name, value in preset.items() if name not in ModelSettings.model_fields}
     settings |= asked.given()
@@ -127,12 +146,12 @@ def for_resumed_run(asked: Config, stored: Config) -> Config:
     return Config.stored(stored.model_dump(exclude=dropped) | settings)
 
 
-def _named_preset(asked: Config, algo: str, legacy: bool = False) -> dict[str, Any]:
-    return _preset(asked.config, algo, legacy) if asked.config else {}
+def _named_preset(asked: Config, algo: str) -> dict[str, Any]:
+    return _preset(asked.config, algo) if asked.config else {}
 
 
-def _preset(name: str, algo: str, legacy: bool = False) -> dict[str, Any]:
-    return read_preset(name, _algorithm(algo).preset, legacy)
+def _preset(name: str, algo: str) -> dict[str, Any]:
+    return read_preset(name, _algorithm(algo).preset)
 
 
 def _algorithm(name: str) -> Any:

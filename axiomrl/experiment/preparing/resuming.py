@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from axiomrl.algorithms.parts.base import find_algorithm
-from axiomrl.config.files import read_mapping, read_stored_settings
+from axiomrl.config.files import read_mapping
 from axiomrl.config.own_settings import settings_of
 from axiomrl.config.settings import Config, ModelSettings, PlacementSettings, flag, own_fields
 from axiomrl.errors import SettingsError, nearest
@@ -16,6 +16,7 @@ from axiomrl.storage.changes import OF_THE_TASK, Change, changes_between, change
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.evaluations import Evaluations, score_of
 from axiomrl.storage.folder import RunFolder, read_lines, status_of
+from axiomrl.storage.migrations import read_stored_settings
 from axiomrl.usercode.files import NAMING_CODE
 from axiomrl.usercode.snapshot import recall_code
 from axiomrl.usercode.trust import of_training, vet_code

@@ -128,7 +128,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     if whole:
         source = replace(source, policy_map=whole.fitted(config.env, source.policy_map, critics_too=True))
     elif origin:
-        source = replace(source, policy_map=origin.with_its_action_scale(source.policy_map))
+        source = replace(source, policy_map=origin.with_its_scaling(source.policy_map))
     check_combination(config, algorithm, source.policy_map)
     warn_of_unused(config, asked, resumed.config if resumed else None, algorithm, source.policy_map)
     blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
@@ -218,7 +218,7 @@ def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
     config = merging.for_new_run(asked, origin.config.model_dump(include=set(inherited))).completed()
     # The noise is stored in units of std_speed, so that may change only if the noise starts afresh.
     free = {"initial_std", "std_speed"} if config.reopen_exploration else set()
-    fixed = {"std_speed", "legacy"} if config.init_parts else set(inherited)
+    fixed = {"std_speed"} if config.init_parts else set(inherited)
     advice = "Leave it out, or take what fits with --init-parts all; other noise needs --reopen-exploration."
     refuse_changes(config, origin.config, tuple(name for name in inherited if name in fixed - free), advice)
     return config
