@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.reader import ReaderError
 
 from axiomrl.config.parsing import from_json, from_yaml, refuse_repeats
 from axiomrl.config.settings import Config
@@ -25,9 +26,9 @@ def read_mapping(path: Path) -> dict[str, Any]:
         return spelled_keys(mapping)
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
-    except (UnicodeError, yaml.reader.ReaderError) as error:
+    except (UnicodeError, ReaderError) as error:
         raise SettingsError(f"{path}: it is not text in UTF-8; save it as that ({error})") from None
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
+    except (ValueError, RecursionError, YAMLError) as error:
         raise SettingsError(f"{path}: {error}") from None
 
 

@@ -1,16 +1,22 @@
-"""YAML and JSON as settings are written in them."""
+"""YAML 1.2 and JSON, as settings are written in them."""
 
+import io
 import json
 import re
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML, MappingNode, Node, SafeConstructor, SafeRepresenter, ScalarNode
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.resolver import VersionedResolver
+from ruamel.yaml.tag import Tag
 
 MOST_NODES = 500_000  # once aliases are written out
-_FLOAT_TAG, _INT_TAG = "tag:yaml.org,2002:float", "tag:yaml.org,2002:int"
-# YAML 1.1 reads 1e-4 as text, which would reach an env's constructor as such.
-_EXPONENT_FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
-_LEADING_ZERO = re.compile(r"[-+]?0\d+$")
+TAG = "tag:yaml.org,2002:"
+OUR_TYPES = {
+    "bool": re.compile(r"yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF"),  # an env would take "no" for true
+    "float": re.compile(r"[-+]?\.\d+[eE]\d+"),
+    "str": re.compile(r"[-+]?0(o|\d*_).*"),  # names such as 08_15
+}
 
 
 class WrittenFloat(float):
@@ -24,56 +30,50 @@ class WrittenFloat(float):
         return number
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_document(self, node: yaml.Node) -> Any:
-        if _size(node, {}) > MOST_NODES:
+class _Resolver(VersionedResolver):
+    def resolve(self, kind: type[Node], value: Any, implicit: Any) -> Tag:
+        for name, pattern in OUR_TYPES.items():
+            if kind is ScalarNode and implicit[0] and pattern.fullmatch(value):
+                return Tag(suffix=TAG + name)
+        return super().resolve(kind, value, implicit)
+
+
+class _Constructor(SafeConstructor):
+    def construct_document(self, node: Node) -> Any:
+        if _checked_size(node, {}) > MOST_NODES:
             raise ValueError(f"its aliases expand to more than {MOST_NODES:,} values")
         return super().construct_document(node)
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        for key, value in node.value if node.flow_style else ():
-            if ":" in str(key.value) and value.value == "":
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value} needs a space after its colon", problem_mark=key.start_mark
-                )
-        refuse_repeats([(str(key.value), value) for key, value in node.value])
-        return super().construct_mapping(node, deep)
-
-    def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[Any]:
-        for item in node.value[1:] if node.flow_style else ():
-            if item.tag == _INT_TAG and _LEADING_ZERO.match(item.value):
-                problem = f"a comma starts a new value, here {item.value}; write thousands as 1024 or 1_024"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=item.start_mark)
-        return super().construct_sequence(node, deep)
-
-    def decimal(self, node: yaml.ScalarNode) -> int:
-        """YAML 1.1 reads 010 as 8."""
-        return int(node.value) if _LEADING_ZERO.match(node.value) else self.construct_yaml_int(node)
-
-    def written(self, node: yaml.ScalarNode) -> float:
-        """A float, with its text where that is plain."""
-        return (
-            WrittenFloat(node.value)
-            if re.fullmatch(r"\d+\.\d+", node.value)
-            else self.construct_yaml_float(node)
-        )
+    def construct_float(self, node: ScalarNode) -> float:
+        is_plain = re.fullmatch(r"\d+\.\d+", node.value)
+        return WrittenFloat(node.value) if is_plain else self.construct_yaml_float(node)
 
 
-class _Dumper(yaml.SafeDumper):
-    """Quotes the text that _Loader would take for a number."""
+class _Representer(SafeRepresenter):
+    def represent_number(self, number: float) -> ScalarNode:
+        """Writes 1.0e-05, since a reader of YAML 1.1 takes 1e-05 for text."""
+        text = self.represent_float(float(number)).value
+        return self.represent_scalar(TAG + "float", text if "." in text else text.replace("e", ".0e"))
 
 
-_Loader.add_constructor(_INT_TAG, _Loader.decimal)
-_Loader.add_constructor(_FLOAT_TAG, _Loader.written)
-for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver(_FLOAT_TAG, _EXPONENT_FLOAT, list("-+0123456789."))
-    _side.add_implicit_resolver(_INT_TAG, _LEADING_ZERO, list("-+0"))
-_Dumper.add_representer(WrittenFloat, _Dumper.represent_float)
+_Constructor.add_constructor(TAG + "float", _Constructor.construct_float)
+_Representer.add_representer(float, _Representer.represent_number)
+_Representer.add_representer(WrittenFloat, _Representer.represent_number)
+
+
+def _yaml() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver = _Resolver
+    yaml.Constructor = _Constructor
+    yaml.Representer = _Representer
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    return yaml
 
 
 def from_yaml(content: bytes) -> Any:
     """Raises ValueError, RecursionError or YAMLError."""
-    return yaml.load(content, _Loader)
+    return _yaml().load(content)
 
 
 def from_json(content: bytes | str) -> Any:
@@ -82,12 +82,13 @@ def from_json(content: bytes | str) -> Any:
 
 
 def as_yaml(settings: dict[str, Any]) -> str:
-    """What `from_yaml` reads as the same."""
-    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    """Returns text that `from_yaml` reads as these settings, in their order."""
+    _yaml().dump(settings, text := io.StringIO())
+    return text.getvalue()
 
 
 def refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The pairs as a dict. Raises ValueError if a key repeats."""
+    """Returns the pairs as a dict. Raises ValueError if a key repeats."""
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
@@ -96,11 +97,28 @@ def refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _size(node: yaml.Node, known: dict[int, int]) -> int:
-    if id(node) not in known:
-        pairs = node.value if isinstance(node, yaml.MappingNode) else ()
-        children = (
-            node.value if isinstance(node, yaml.SequenceNode) else [each for pair in pairs for each in pair]
-        )
-        known[id(node)] = 1 + sum(_size(each, known) for each in children)
-    return known[id(node)]
+def _checked_size(node: Node, sizes: dict[Node, int]) -> int:
+    """Counts the values under a node, and refuses the slips that YAML would misread."""
+    if isinstance(node, ScalarNode):
+        return 1
+    if node not in sizes:
+        children = _checked_entries(node) if isinstance(node, MappingNode) else _checked_items(node)
+        sizes[node] = 1 + sum(_checked_size(child, sizes) for child in children)
+    return sizes[node]
+
+
+def _checked_entries(mapping: MappingNode) -> list[Node]:
+    for key, value in mapping.value:
+        if mapping.flow_style and ":" in str(key.value) and value.value == "":
+            problem = f"{key.value} needs a space after its colon"
+            raise MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+    refuse_repeats([(str(key.value), value) for key, value in mapping.value])
+    return [node for entry in mapping.value for node in entry]
+
+
+def _checked_items(sequence: Any) -> list[Node]:
+    for item in sequence.value[1:] if sequence.flow_style else ():
+        if item.tag == TAG + "int" and re.fullmatch(r"[-+]?0\d+", item.value):
+            problem = f"a comma starts a new value, here {item.value}; write thousands as 1024 or 1_024"
+            raise MarkedYAMLError(problem=problem, problem_mark=item.start_mark)
+    return sequence.value

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-import yaml
-
 from axiomrl.cli.flags import as_flags
+from axiomrl.config.files import read_mapping
 from benchmarks.common import axiomrl_run, read_summary
 from benchmarks.gpu.jobs import Failed, Shell
 from benchmarks.gpu.machine import Machine
@@ -25,7 +24,7 @@ def train(shell: Shell, machine: Machine, settings: dict[str, Any], until: Calla
     flags = as_flags(settings | {"device": machine.device, "run_dir": RUN})
     printed = shell.run(axiomrl_run(*flags), until=until)
     summary = read_summary(shell.folder / RUN)
-    device = yaml.safe_load((shell.folder / RUN / "config.yaml").read_text())["device"]
+    device = read_mapping(shell.folder / RUN / "config.yaml")["device"]
     if not device.startswith(machine.device):
         raise Failed(f"it ran on {device}")
     if summary["restarts"] or not summary["gradient_steps"]:

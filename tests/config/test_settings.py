@@ -2,6 +2,7 @@ import codecs
 from pathlib import Path
 
 import pytest
+import yaml
 
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.parsing import as_yaml
@@ -70,6 +71,16 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(content, message):
 
 def test_a_leading_zero_is_no_octal():
     assert read("seed: 010\nenv_kwargs: {level: 09}") == {"seed": 10, "env_kwargs": {"level": 9}}
+
+
+def test_yes_and_no_are_switches_and_a_name_with_a_leading_zero_is_text():
+    found = read("env_kwargs: {a: no, b: On, y: n, c: 'no', day: 08_15, d: .5e3}")["env_kwargs"]
+    assert found == {"a": False, "b": True, "y": "n", "c": "no", "day": "08_15", "d": 500}
+
+
+def test_written_settings_read_the_same_in_yaml_1_1():
+    settings = {"lr": 1e-5, "big": 1e22, "label": "no", "env_kwargs": {"b": "010", "a": [0.5]}}
+    assert list(yaml.safe_load(as_yaml(settings)).items()) == list(settings.items())
 
 
 def test_written_settings_read_back_the_same_and_text_stays_text():

@@ -11,6 +11,10 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import torch
+from axiomrl.envs.layout import Layout
+from axiomrl.envs.observations import MASK_KEY
+from axiomrl.models.distributions import ActionHead
+from axiomrl.models.explorers import best_allowed
 from torch import nn
 
 import axiomrl
@@ -20,11 +24,7 @@ from axiomrl.algorithms.parts.losses import clipped_objective, masked_mean
 from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
 from axiomrl.algorithms.parts.returns import gae
 from axiomrl.config.settings import Config
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import MASK_KEY
 from axiomrl.models.action_values import NoisyPolicy, QPolicy
-from axiomrl.models.distributions import ActionHead
-from axiomrl.models.explorers import best_allowed
 from axiomrl.models.policy import ActorCriticPolicy, Decision, Judgement
 
 
