@@ -12,7 +12,6 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.action_values import TwinCritics
 from axiomrl.models.policy import ActorCriticPolicy
-from axiomrl.replay.store import Transitions
 
 HIGHEST_WEIGHT = 100
 
@@ -37,7 +36,7 @@ class IQL(Offline):
             return "needs Box actions, and cannot learn discrete ones; try --algo bc"
         return super().refusal(layout, settings)
 
-    def survey(self) -> Transitions:
+    def survey(self) -> Minibatch:
         """Values are learned in units of a usual reward, so that one --advantage-scale suits any task."""
         sample, returns = super().survey(), self.policy.returns
         returns.mean.zero_()

@@ -1,1 +1,1 @@
-"""The store of transitions that off-policy and offline algorithms learn from."""
+"""The store of rows that off-policy and offline algorithms draw transitions and sequences from."""

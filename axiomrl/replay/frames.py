@@ -6,17 +6,10 @@ from torch import Tensor
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.replay.ring import Ring, Span
 
-SPARE_SHARE, SPARE_FRAMES = 0.03, 1024  # an episode's first row takes a whole stack
-
 
 def stacked_fields(layout: Layout, depth: int) -> list[str]:
     """The observation's images that stack that many frames along their first axis."""
     return [part.field for part in layout.observations if part.kind == "image" and part.shape[0] == depth > 1]
-
-
-def frames_for(rows: int) -> int:
-    """How many frames to keep for that many rows."""
-    return rows + int(SPARE_SHARE * rows) + SPARE_FRAMES
 
 
 def add_stacks(

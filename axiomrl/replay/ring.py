@@ -6,21 +6,26 @@ from torch import Tensor
 
 
 class Ring:
-    """The items alone; a `Span` says which numbers they have. No use of either waits for the device.
+    """Item `n` lies at the place `n % capacity`. A `Span` says which numbers the ring holds.
 
-    What a write leaves out lands in a spare item at the end, which keeps its shapes fixed.
+    Neither ever waits for the device. What a write leaves out lands in a spare place at the end, which
+    keeps the write's shapes fixed.
     """
 
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: str, device: torch.device) -> None:
-        self.capacity, size = capacity, (capacity + 1, *shape)
+        self.capacity = capacity
+        size = (capacity + 1, *shape)
         if device.type == "cpu":  # NumPy's zeros take no memory until they are written
             self.items = torch.from_numpy(np.zeros(size, dtype))
         else:
             self.items = torch.zeros(size, dtype=getattr(torch, dtype), device=device)
 
-    def __getitem__(self, numbers: Tensor) -> Tensor:
-        found = self.items.index_select(0, numbers.flatten() % self.capacity)
-        return found.view(*numbers.shape, *self.items.shape[1:])
+    def __getitem__(self, places: Tensor) -> Tensor:
+        return self.items.index_select(0, places.flatten()).view(*places.shape, *self.items.shape[1:])
+
+    def numbered(self, numbers: Tensor) -> Tensor:
+        """The items that have those numbers."""
+        return self[numbers % self.capacity]
 
     def write(self, places: Tensor, values: Tensor) -> None:
         """Puts values [*places.shape, ...] at the places that `Span.places` gave."""

@@ -1,11 +1,12 @@
 """Replay: rows in the order of their arrival, each linked to the row that follows it in its episode.
 
-So each observation is stored once, whichever env and trajectory it came from. All of it is tensors on one
-device. `add`, `sample` and `update_priorities` have fixed shapes and never wait for that device.
+So each observation is stored once, whichever env and trajectory it came from. Transitions, sequences and
+hindsight's goals are all read by following those links. Everything is tensors on one device: adding, drawing
+and reading have fixed shapes, and never wait for that device.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,29 +14,43 @@ from torch import Tensor
 
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.spaces.layout import Fields, Layout
-from axiomrl.replay.frames import add_stacks, frames_for, stacked_fields
+from axiomrl.replay.frames import add_stacks, stacked_fields
 from axiomrl.replay.priorities import Priorities
 from axiomrl.replay.ring import Ring, Span
 from axiomrl.shared.slots import acted_rows
 
-NO_NEXT = -1  # a final row, or one whose action has yet to arrive
+NO_NEXT, EPISODE_END = -1, -2  # in place of a link: from a row whose action has yet to come, and a final row
+CLEARED = torch.iinfo(torch.int64).max  # in place of a carry's number: an episode starts with zeros
 PRIORITY_EXPONENT, LEAST_ERROR = 0.6, 1e-3  # Schaul et al. 2016
-OPEN_ROWS = 262_139  # a prime, since Ray's columns are sparse; two that collide only cut an n-step return
+OPEN_ROWS = 262_139  # a prime, since Ray's columns are sparse; two that collide only cut a chain of links
+# Of frames and carries. An episode's first row takes a whole stack, and a trajectory may end early.
+SPARE_SHARE, SPARE_ITEMS = 0.03, 1024
 
 
-class Transitions(NamedTuple):
-    """N transitions of up to n steps each."""
+class Minibatch(NamedTuple):
+    """N transitions for one gradient step. Every tensor is [N, ...]."""
 
-    places: Any  # in the replay, until more is added
-    rows: dict[str, Any]  # observations, masks and the algorithm's extra fields
-    action: Any
-    reward: Any  # the discounted sum of up to n
-    discount: Any  # of the value of `next_rows`; 0 if the episode terminated
-    next_rows: dict[str, Any]  # observations and masks
+    rows: Tensors  # observations, masks and the algorithm's extra fields
+    action: Tensor
+    reward: Tensor  # the discounted sum of up to n
+    discount: Tensor  # of the value of `next_rows`; 0 if the episode terminated
+    next_rows: Tensors
+    weight: Tensor  # the importance weight, which makes up for priorities
+
+
+class Carries(NamedTuple):
+    """Has a replay keep the `state` of each trajectory's first row."""
+
+    size: int  # of one state
+    rollout: int  # the steps of a whole trajectory
 
 
 class Replay:
-    """The newest `capacity` rows. Images of `frame_stack` frames keep each frame once."""
+    """The newest `capacity` rows. Images of `frame_stack` frames keep each frame once.
+
+    Any step can be drawn. With `carries`, only the steps whose carry is known can: the first of each
+    trajectory, and the first of each episode.
+    """
 
     def __init__(
         self,
@@ -45,32 +60,44 @@ class Replay:
         prioritized: bool = False,
         device: torch.device | str = "cpu",
         extra_fields: Fields | None = None,
+        carries: Carries | None = None,
     ) -> None:
-        self.capacity, self.prioritized, self.device = capacity, prioritized, torch.device(device)
-        self._observed, self._extra = list(layout.fields), list(extra_fields or {})
+        self.capacity = capacity
+        self.prioritized = prioritized
+        self.device = torch.device(device)
+        self.observed = list(layout.fields)
+        self._extra = list(extra_fields or {})
+        # A row holds only the numbers of its frames and its carry. Those lie in rings of their own.
         self._stacks = {name: f"frames of {name}" for name in stacked_fields(layout, frame_stack)}
-        rings = _rings(layout, capacity, frame_stack, extra_fields or {})
+        self._pools = self._stacks | ({"state": "carries"} if carries else {})
+        rings = _rings(layout, capacity, frame_stack, extra_fields or {}, carries)
         self.rings = {name: Ring(*ring, self.device) for name, ring in rings.items()}
         self._span = Span(capacity, self.device)
         self.spans = dict.fromkeys(rings, self._span)
-        self.spans |= {name: Span(rings[name][0], self.device) for name in self._stacks.values()}
-        self.unchanging = [*self._observed, *self._stacks.values()]  # once they are written
+        self.spans |= {name: Span(rings[name][0], self.device) for name in self._pools.values()}
+        self.unchanging = [*self.observed, *self._pools.values()]  # once they are written
         self._priorities = Priorities(capacity, self.device)
         self.rings["priority"].items = self._priorities.values
         self._highest_priority = torch.ones((), device=self.device)
-        self._open_rows = torch.full((OPEN_ROWS + 1,), NO_NEXT, device=self.device)  # the last, by column
+        self._open_rows = torch.full((OPEN_ROWS + 1,), NO_NEXT, device=self.device)  # the newest, by column
         self.step_count = torch.zeros((), dtype=torch.int64, device=self.device)
 
     @staticmethod
-    def size_in_bytes(layout: Layout, capacity: int, frame_stack: int, extra: Fields | None = None) -> int:
-        """Of a replay with these arguments, once it is full."""
-        rings = _rings(layout, capacity, frame_stack, extra or {}).values()
+    def size_in_bytes(
+        layout: Layout,
+        capacity: int,
+        frame_stack: int,
+        extra_fields: Fields | None = None,
+        carries: Carries | None = None,
+    ) -> int:
+        """The memory that a replay with these arguments takes once it is full."""
+        rings = _rings(layout, capacity, frame_stack, extra_fields or {}, carries).values()
         items = sum((count + 1) * math.prod(shape) * np.dtype(kind).itemsize for count, shape, kind in rings)
         return items + capacity + 8 * OPEN_ROWS
 
     @property
     def steps(self) -> int:
-        """How many were ever added. Reading it waits for the device."""
+        """How many steps were ever added. Reading it waits for the device."""
         return int(self.step_count)
 
     @property
@@ -104,7 +131,7 @@ class Replay:
         # A rebuilt env starts elsewhere, so the row that waits for an action must be the same as the first.
         outlasts = held >= (span.count + kept.sum() - self.capacity).clamp(min=span.oldest)
         goes_on = acted[first] & torch.where(earlier < 0, outlasts, ends_open[earlier])
-        for name, waiting in self._rows(held).items():
+        for name, waiting in self._observations(held % self.capacity).items():
             is_held = (earlier < 0).view(-1, *[1] * (waiting.ndim - 1))
             goes_on &= _same(batch[name][first], torch.where(is_held, waiting, batch[name][earlier_last]))
         joined = torch.zeros_like(kept).index_put_(first, goes_on)
@@ -114,15 +141,22 @@ class Replay:
         numbers = span.extend(new & (earlier < 0))
         numbers = torch.where(earlier < 0, numbers, span.extend((new & (earlier >= 0)).t()).t())
         numbers = torch.where(joined, torch.where(earlier < 0, held, numbers[earlier_last]), numbers)
-        seen = {name: batch[name] for name in (*self._observed, "terminated")}
+        seen = {name: batch[name] for name in (*self.observed, "terminated")}
         for name, frames in self._stacks.items():
             stored = rings[frames], self.spans[frames]
-            seen[name] = add_stacks(*stored, batch[name], new, joined, rings[name][held], earlier_last)
+            seen[name] = add_stacks(
+                *stored, batch[name], new, joined, rings[name].numbered(held), earlier_last
+            )
         done = {name: batch[name] for name in ("action", "reward", *self._extra)}
         done |= {
-            "next": torch.where(acted, numbers.roll(-1, 0), NO_NEXT),
+            "next": torch.where(
+                acted, numbers.roll(-1, 0), torch.where(batch["final"], EPISODE_END, NO_NEXT)
+            ),
             "priority": acted * self._highest_priority,
         }
+        if "state" in self._pools:
+            done["state"] = self._add_carries(batch["state"][0], acted)
+            done["priority"] *= ~acted.roll(1, 0)
         places, joined_places = span.places(numbers, new), span.places(numbers[first], goes_on)
         for name, values in (seen | done).items():
             rings[name].write(places, values)
@@ -133,26 +167,64 @@ class Replay:
         self.step_count += acted.sum()
         self._index()
 
-    def sample(self, uniform: Tensor, n_step: int, gamma: float) -> Transitions:
-        """N transitions, for random float64 numbers [2, N] from 0 up to 1.
+    def draw(self, uniform: Tensor) -> Tensor:
+        """The places [N] of steps, by their priorities, for random float64 numbers [2, N] from 0 up to 1.
 
-        A return stops at the end of its episode, or at the newest row that there is.
+        They hold until more is added.
         """
-        rings, places = self.rings, self._priorities.draw(uniform)
-        reward, at = rings["reward"][places], rings["next"][places]
-        discount = torch.ones_like(reward).mul_(gamma)
-        for _ in range(n_step - 1):
-            following = rings["next"][at]
-            moves = following != NO_NEXT
-            reward += torch.where(moves, discount * rings["reward"][at], 0)
-            discount, at = torch.where(moves, gamma * discount, discount), torch.where(moves, following, at)
-        discount.masked_fill_(rings["terminated"][at], 0)
-        rows = self._rows(places) | {name: rings[name][places] for name in self._extra}
-        return Transitions(places, rows, rings["action"][places], reward, discount, self._rows(at))
+        return self._priorities.draw(uniform)
 
-    def priorities_of(self, places: Tensor) -> Tensor:
-        """In proportion to which those rows are drawn."""
-        return self.rings["priority"][places]
+    def follow(self, starts: Tensor, steps: int, stop_early: bool = False) -> tuple[Tensor, Tensor]:
+        """Walks along episodes from the places `starts` [N].
+
+        Returns the places [steps + 1, N] of the rows, and flags [steps, N] of the steps that were taken.
+        A walk stays on its episode's final row, or on the newest row that there is. With `stop_early`, which
+        waits for the device, there are fewer steps if all walks end sooner.
+        """
+        places, valid = [starts], []
+        for _ in range(steps):
+            following = self.rings["next"][places[-1]]
+            valid.append(following >= 0)
+            places.append(torch.where(valid[-1], following % self.capacity, places[-1]))
+            if stop_early and not valid[-1].any():
+                break
+        return torch.stack(places), torch.stack(valid)
+
+    def transitions(
+        self, starts: Tensor, n_step: int, gamma: float | Tensor, correction: float | Tensor = 1
+    ) -> Minibatch:
+        """Transitions of up to `n_step` steps. `correction` is the exponent of the importance weights."""
+        places, valid = self.follow(starts, n_step)
+        reward, discount = n_step_return(self.rings["reward"][places[:-1]], valid, gamma)
+        return Minibatch(
+            rows=self._observations(starts) | {name: self.rings[name][starts] for name in self._extra},
+            action=self.rings["action"][starts],
+            reward=reward,
+            discount=discount.masked_fill_(self.rings["terminated"][places[-1]], 0),
+            next_rows=self._observations(places[-1]),
+            weight=self._weights(starts, correction),
+        )
+
+    def sequences(self, starts: Tensor, length: int, correction: float | Tensor = 1) -> Tensors:
+        """Sequences [length + 1, N, ...] of one episode each, with the fields of a batch of trajectories.
+
+        In a sequence that ends early, the last row is repeated as `padding`. The importance `weight`, and
+        with `carries` the `state`, are [1, N, ...].
+        """
+        places, valid = self.follow(starts, length)
+        stored = ("action", "reward", "terminated", "next", *self._extra)
+        rows = self._observations(places) | {name: self.rings[name][places] for name in stored}
+        rows["valid"] = torch.cat([valid, torch.zeros_like(valid[:1])])
+        rows["padding"] = ~torch.cat([valid, valid[-1:]])
+        rows["reward"].masked_fill_(~rows["valid"], 0)
+        arrived = rows["valid"].roll(1, 0)
+        rows["terminated"] &= arrived
+        rows["final"] = (rows.pop("next") == EPISODE_END) & arrived | rows["terminated"]
+        rows["weight"] = self._weights(starts, correction)[None]
+        if "state" in self._pools:
+            numbers = self.rings["state"][starts].t()
+            rows["state"] = self.rings["carries"].numbered(numbers).where(numbers[..., None] != CLEARED, 0)
+        return rows
 
     def update_priorities(self, places: Tensor, errors: Tensor) -> None:
         """Sets those rows' priorities from their errors. A row that was drawn twice takes the larger."""
@@ -162,20 +234,45 @@ class Replay:
         self._priorities.index()
 
     def reindex(self) -> None:
-        """Comes after the rings were written from outside, as from files."""
+        """Brings the priorities up to date after the rings were written from outside, as from files."""
         if not self.prioritized:
             self._priorities.values.sign_()
         self._index()
         self._highest_priority.clamp_(min=self._priorities.values.max())
 
     def _index(self) -> None:
-        for name, frames in self._stacks.items():  # a row can outlive its first frame
-            self._priorities.values.mul_(self.rings[name].items[:, 0] >= self.spans[frames].oldest)
+        for name, pool in self._pools.items():  # a row can outlive its first frame, or its carry
+            self._priorities.values.mul_(self.rings[name].items[:, 0] >= self.spans[pool].oldest)
         self._priorities.index()
 
-    def _rows(self, numbers: Tensor) -> Tensors:
-        rows = {name: self.rings[name][numbers] for name in self._observed}
-        return rows | {name: self.rings[frames][rows[name]] for name, frames in self._stacks.items()}
+    def _add_carries(self, states: Tensor, acted: Tensor) -> Tensor:
+        """Stores the states [B, size] of row 0. Returns the number of each row's carry, [T + 1, B, 1]."""
+        span = self.spans["carries"]
+        numbers = torch.full_like(acted, CLEARED, dtype=torch.int64)
+        numbers[0] = span.extend(acted[0])
+        self.rings["carries"].write(span.places(numbers[0], acted[0]), states)
+        return numbers.unsqueeze(2)
+
+    def _observations(self, places: Tensor) -> Tensors:
+        rows = {name: self.rings[name][places] for name in self.observed}
+        return rows | {name: self.rings[pool].numbered(rows[name]) for name, pool in self._stacks.items()}
+
+    def _weights(self, places: Tensor, correction: float | Tensor) -> Tensor:
+        priorities = self.rings["priority"][places]
+        return (priorities / priorities.min()) ** -correction if self.prioritized else priorities
+
+
+def n_step_return(rewards: Tensor, valid: Tensor, gamma: float | Tensor) -> tuple[Tensor, Tensor]:
+    """The discounted sum [N] of the valid rewards [n, N], and the discount [N] of whatever follows them.
+
+    The first step is always valid.
+    """
+    total = rewards[0]
+    discount = torch.ones_like(total).mul_(gamma)
+    for step in range(1, len(rewards)):
+        total = total + torch.where(valid[step], discount * rewards[step], 0)
+        discount = torch.where(valid[step], gamma * discount, discount)
+    return total, discount
 
 
 def _repeats(columns: Tensor) -> tuple[Tensor, Tensor]:
@@ -198,9 +295,9 @@ def _same(rows: Tensor, others: Tensor) -> Tensor:
 
 
 def _rings(
-    layout: Layout, capacity: int, frame_stack: int, extra: Fields
+    layout: Layout, capacity: int, frame_stack: int, extra: Fields, carries: Carries | None
 ) -> dict[str, tuple[int, tuple[int, ...], str]]:
-    """Saved files know a ring by its place in this order."""
+    """The capacity, shape and dtype of each ring. Saved files know a ring by its place in this order."""
     remainders = {part.field for own in layout.observations for part in own.with_remainders[1:]}
     fields: Fields = {name: field for name, field in layout.fields.items() if name not in remainders}
     fields |= {
@@ -213,6 +310,13 @@ def _rings(
     rings = {name: (capacity, shape, dtype) for name, (shape, dtype) in fields.items()}
     for name in stacked_fields(layout, frame_stack):
         rings[name] = (capacity, (frame_stack,), "int64")
-        rings[f"frames of {name}"] = (frames_for(capacity), fields[name][0][1:], fields[name][1])
+        rings[f"frames of {name}"] = (_with_spare(capacity), fields[name][0][1:], fields[name][1])
+    if carries:
+        rings["state"] = (capacity, (1,), "int64")
+        rings["carries"] = (_with_spare(capacity // carries.rollout), (carries.size,), "float32")
     last = extra | {name: field for name, field in layout.fields.items() if name in remainders}
     return rings | {name: (capacity, shape, dtype) for name, (shape, dtype) in last.items()}
+
+
+def _with_spare(count: int) -> int:
+    return count + int(SPARE_SHARE * count) + SPARE_ITEMS

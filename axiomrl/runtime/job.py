@@ -95,7 +95,7 @@ class TrainingJob:
             with apart(self._seed(index) + 1):
                 algorithm = self.algorithm(policy, self.config)
             if dataset and isinstance(algorithm, Offline):
-                algorithm.replay = dataset
+                algorithm.dataset = dataset
                 algorithm.survey()
             algorithms.append(algorithm.state_dict())
         state = asdict(Population.drawn(self.config)) if self.policy_map.members > 1 else {}

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from axiomrl.algorithms.parts.from_replay import FromReplay
 from axiomrl.device.cuda import make_current
 from axiomrl.device.precision import use_precision
-from axiomrl.learner.loop import Learner, OfflineLearner
+from axiomrl.learner.loop import Learner
 from axiomrl.learner.progress import Hooks, Progress
 from axiomrl.learner.steering import Steering
 from axiomrl.runtime.in_place_evaluation import InPlaceEvaluation, evaluates_in_learner
@@ -30,7 +31,7 @@ def build_learner(
     stopping: Callable[[], bool],
     rank: int = 0,
     simulator: Any = None,
-) -> Learner | OfflineLearner:
+) -> Learner:
     """From the newest checkpoint. Only the first of several saves.
 
     A run with a dataset or a simulator is given no `source`. The `simulator` is built here if need be.
@@ -55,7 +56,6 @@ def build_learner(
         use_precision(config.precision)
     torch.manual_seed(pipeline.seed(Stream.LEARNER, *[rank] * bool(rank)))  # for noise and dropout
     progress = partial(Progress, counters, config, telemetry, telemetry.meter("learner", rank), hooks)
-    if source:
-        return Learner(source, trainer, progress(trainer.metrics))
-    dataset = read_dataset(config, job.policy_map.layouts[0], pipeline.batch_device)
-    return OfflineLearner(dataset, config.batch_size or 1, trainer, progress(trainer.metrics))
+    if config.dataset and isinstance(algorithm := trainer.algorithms[0], FromReplay):
+        algorithm.dataset = read_dataset(config, job.policy_map.layouts[0], pipeline.batch_device)
+    return Learner(source, trainer, progress(trainer.metrics), config.batch_size or 1)

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from axiomrl.device.cuda import as_current
 from axiomrl.device.precision import using_precision
 from axiomrl.errors import RunError
-from axiomrl.learner.loop import Learner, OfflineLearner
+from axiomrl.learner.loop import Learner
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.learners import build_learner
 from axiomrl.sampling.global_random import PrivateGlobals
@@ -35,7 +35,7 @@ class SerialHost:
         self._pipeline, self._job, self._should_stop = pipeline, job, should_stop
         self._events: list[Event] = []
         self._source: SerialSource | None = None
-        self._learner: Learner | OfflineLearner | None = None
+        self._learner: Learner | None = None
         self._globals, self._cleanup = PrivateGlobals(0), ExitStack()
 
     def poll(self) -> list[Event]:
@@ -67,7 +67,7 @@ class SerialHost:
                 self._source.close()
         return self._take_events()
 
-    def _start(self) -> Learner | OfflineLearner:
+    def _start(self) -> Learner:
         pipeline, cleanup = self._pipeline, self._cleanup
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         cleanup.enter_context(threadpool_limits(1, "blas"))

@@ -14,7 +14,6 @@ from axiomrl.errors import SettingsError
 from axiomrl.replay.ring import Ring
 from axiomrl.replay.store import Replay
 from axiomrl.storage.folder import FORMAT_VERSION, writing_atomically
-from axiomrl.storage.migrations import FIRST_WITH_REMAINDERS
 
 INDEX = "index.npz"
 FILE_BYTES = 200_000_000  # so that a save needs little memory of its own
@@ -23,12 +22,14 @@ FILE_BYTES = 200_000_000  # so that a save needs little memory of its own
 def save_replay(replay: Replay, folder: Path) -> None:
     """Brings the files in that folder up to date."""
     folder.mkdir(parents=True, exist_ok=True)
-    changing, bounds = {}, [span.bounds.tolist() for span in replay.spans.values()]
+    changing = {}
+    bounds = [span.bounds.tolist() for span in replay.spans.values()]
     for place, ((name, ring), (oldest, count)) in enumerate(zip(replay.rings.items(), bounds, strict=True)):
         if name not in replay.unchanging:
             changing[name] = _items(ring, oldest, count)
             continue
-        saved, most = max([oldest, *(stop for _, stop, _ in _pieces(folder, place))]), _items_per_file(ring)
+        saved = max([oldest, *(stop for _, stop, _ in _pieces(folder, place))])
+        most = max(1, FILE_BYTES // ring.items[0].nbytes)
         for start in range(saved, count, most):
             stop = min(start + most, count)
             with writing_atomically(folder / f"{place}-{start}-{stop}.npy") as file:
@@ -49,7 +50,7 @@ def save_replay(replay: Replay, folder: Path) -> None:
 
 
 def load_replay(replay: Replay, folder: Path) -> None:
-    """Into an empty one, of any capacity. Raises SettingsError if the files are damaged."""
+    """Fills an empty replay, of any capacity. Raises SettingsError if the files are damaged."""
     counts = [0] * len(replay.rings)
     if (folder / INDEX).exists():
         try:
@@ -71,8 +72,10 @@ def _read(replay: Replay, folder: Path) -> list[int]:
         replay.step_count.fill_(int(index["steps"]))
         first_row = counts[0] - len(index["next"])
         rings = list(replay.rings.items())
-        if index["format_version"] < FIRST_WITH_REMAINDERS:  # they come last, and stay 0
-            rings = rings[: len(counts)]
+        # An observation's remainders come last. Where the files hold float32 alone, they stay 0.
+        while len(rings) > len(counts):
+            if (name := rings.pop()[0]) not in replay.observed:
+                raise ValueError(f"it has no {name}")
         for place, ((name, ring), count) in enumerate(zip(rings, counts, strict=True)):
             if name in replay.unchanging:
                 pieces = (
@@ -96,7 +99,8 @@ def _fill(ring: Ring, pieces: Iterable[tuple[int, np.ndarray]]) -> tuple[int, in
     """Writes items, each piece with its first number. Returns the span that is then held with no gap."""
     oldest = stop = 0
     for start, values in pieces:
-        oldest, stop = oldest if start == stop else start, start + len(values)
+        oldest = oldest if start == stop else start
+        stop = start + len(values)
         newest = torch.from_numpy(values[-ring.capacity :]).to(ring.items.device)
         if newest.shape[1:] != ring.items.shape[1:]:
             raise ValueError("its rows have another shape")
@@ -105,13 +109,9 @@ def _fill(ring: Ring, pieces: Iterable[tuple[int, np.ndarray]]) -> tuple[int, in
 
 
 def _items(ring: Ring, start: int, stop: int) -> np.ndarray:
-    return ring[torch.arange(start, stop, device=ring.items.device)].cpu().numpy()
+    return ring.numbered(torch.arange(start, stop, device=ring.items.device)).cpu().numpy()
 
 
 def _pieces(folder: Path, place: int) -> list[tuple[int, int, Path]]:
     files = ((path.stem.split("-"), path) for path in folder.glob(f"{place}-*-*.npy"))
     return sorted((int(start), int(stop), path) for (_, start, stop), path in files)
-
-
-def _items_per_file(ring: Ring) -> int:
-    return max(1, FILE_BYTES // ring.items[0].nbytes)

@@ -22,6 +22,7 @@ RENAMED = {
     "Judgement": "PolicyOutput",
     "NoisyHead": "DeterministicHead",
     "NoisyPolicy": "DeterministicPolicy",
+    "Transitions": "Minibatch",
 }
 DEFINITION = re.compile(r"^(?:class |def |(?=\w+(?::.*)? = ))(\w+)", re.MULTILINE)
 

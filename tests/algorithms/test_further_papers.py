@@ -301,10 +301,10 @@ def test_hindsight_takes_goals_from_later_in_the_episode_and_asks_the_env_what_t
         rows
         | {"action": torch.zeros(7, 1, 1), "reward": -torch.ones(7, 1), "column": torch.zeros(1, 1).long()}
     )
-    places, *drawn = replay.sample(torch.rand(2, 400).double(), n_step, 0.5)
+    places = replay.draw(torch.rand(2, 400).double())
     settings = Config(n_step=n_step, gamma=0.5, hindsight_share=1)
     batch = Hindsight(env, layout).relabelled(
-        replay, places, Minibatch(*drawn, None), settings, torch.rand(2, 400)
+        replay, places, replay.transitions(places, n_step, 0.5), settings
     )
     starts, goals = (batch.rows[name].sum(1).numpy() for name in (ACHIEVED, DESIRED))
     assert set(zip(starts, goals, strict=True)) == {

@@ -86,9 +86,8 @@ def test_an_eager_update_from_replay_never_waits_for_the_device(simulated, algo,
     small = {"batch_size": 4, "learning_starts": 0, "hidden": 4, "replay_size": 100, "replay_ratio": 1 / 16}
     algorithm, batch = on_gpu(algo, cuda_graphs=False, **small | settings)
     if isinstance(algorithm, Offline):
-        dataset = Replay(algorithm.policy.layout, 100, device="cuda")
-        dataset.add(batch)
-        batch = dataset
+        algorithm.dataset = Replay(algorithm.policy.layout, 100, device="cuda")
+        algorithm.dataset.add(batch)
     counted_update(simulated, algorithm, batch)
     statistics, counted = counted_update(simulated, algorithm, batch)
     assert all(value.is_cuda for value in statistics.values())

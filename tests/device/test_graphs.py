@@ -65,7 +65,8 @@ def trained(algo, cuda_graphs, **settings):
         batch = {name: each.cuda() for name, each in (batch | {"column": torch.arange(4)[None]}).items()}
         if isinstance(algorithm, Offline):
             dataset.add(batch)
-        results.append(algorithm.update(dataset if isinstance(algorithm, Offline) else batch, progress))
+            algorithm.dataset = dataset
+        results.append(algorithm.update(batch, progress))
         results[-1] = {name: each.item() for name, each in results[-1].items()}
     state = algorithm.state_dict()
     del state["kind"]

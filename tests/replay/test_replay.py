@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,6 @@ from axiomrl.envs.spaces.layout import Layout
 from axiomrl.errors import SettingsError
 from axiomrl.replay.store import Replay
 from axiomrl.storage.replay_files import load_replay, save_replay
-from tests.released.program import Film
 from tests.running import ROOT
 
 NUMBERED = Layout.of(spaces.Box(0, np.inf, (2,)), spaces.Discrete(2), {})
@@ -45,9 +46,10 @@ def feed(replay, streams, rollout, first=0, last=None, together=1):
 
 
 def draw(replay, count, rng, n_step=1, gamma=1):
-    return tree_map(
-        torch.Tensor.numpy, replay.sample(torch.from_numpy(rng.random((2, count))), n_step, gamma)
-    )
+    """A minibatch as arrays, with its `places`."""
+    places = replay.draw(torch.from_numpy(rng.random((2, count))))
+    drawn = replay.transitions(places, n_step, gamma)._asdict() | {"places": places}
+    return SimpleNamespace(**tree_map(torch.Tensor.numpy, drawn))
 
 
 def note_errors(replay, places, errors):
@@ -128,7 +130,7 @@ def test_even_the_most_extreme_draw_finds_the_one_step_among_idle_rows(uniform):
     rows, replay = stream(0, 301, np.random.default_rng(0), ending=1), Replay(NUMBERED, 500)
     rows["final"][170] = False
     feed(replay, [rows], rollout=100)
-    drawn = replay.sample(torch.full((2, 1), uniform, dtype=torch.float64), 1, 1)
+    drawn = replay.transitions(replay.draw(torch.full((2, 1), uniform, dtype=torch.float64)), 1, 1)
     assert (drawn.rows["observation"].tolist(), replay.steps) == ([[0, 170]], 1)
 
 
@@ -140,7 +142,7 @@ def test_an_opponents_rows_are_left_out():
 
 def test_the_replay_of_the_first_release_comes_back_whole():
     """Each frame of that env holds its step's number, and so does the reward."""
-    layout = Layout.of(Film.observation_space, Film.action_space, {})
+    layout = Layout.of(spaces.Box(0, 255, (2, 8, 8), np.uint8), spaces.Discrete(2), {})
     load_replay(
         replay := Replay(layout, 150, 2, True),
         folder := ROOT / "tests/fixtures/first-release/frames/replay/0",
@@ -149,7 +151,7 @@ def test_the_replay_of_the_first_release_comes_back_whole():
     assert np.array_equal(drawn.next_rows["observation"][:, :, 0, 0], drawn.reward[:, None] - [1, 0])
     assert np.array_equal(drawn.rows["observation"][:, 1, 0, 0], drawn.reward - 1)
     assert np.array_equal(drawn.discount == 0, drawn.reward == 11)
-    assert sorted(replay.priorities_of(torch.arange(150)).tolist()) == sorted(stored["priority"].tolist())
+    assert sorted(replay.rings["priority"][torch.arange(150)].tolist()) == sorted(stored["priority"].tolist())
     assert (replay.steps, len(set(drawn.places))) == (stored["steps"], np.count_nonzero(stored["next"] >= 0))
 
 
@@ -185,9 +187,7 @@ def test_a_saved_replay_comes_back_at_any_capacity(tmp_path, capacity):
     assert np.array_equal(drawn.next_rows["observation"], rows["observation"][drawn.reward.astype(int) + 1])
     before, priorities = draw(replay, 20_000, rng), {}
     for each, found in ((replay, before), (loaded, drawn)):
-        for row, priority in zip(
-            found.reward, each.priorities_of(torch.from_numpy(found.places)), strict=True
-        ):
+        for row, priority in zip(found.reward, each.rings["priority"].items[found.places], strict=True):
             assert priorities.setdefault(row, priority) == priority
     assert (loaded.steps, np.ptp(drawn.reward)) == (replay.steps, pytest.approx(min(capacity, 300), abs=8))
 

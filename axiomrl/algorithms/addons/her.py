@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.attributes import layers_of
@@ -17,7 +16,7 @@ from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.spaces.layout import Layout, read_part
 from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.models.policy import Policy, Tensors
-from axiomrl.replay.store import NO_NEXT, Replay
+from axiomrl.replay.store import Minibatch, Replay, n_step_return
 
 ACHIEVED, DESIRED = 'observation["achieved_goal"]', 'observation["desired_goal"]'
 FURTHEST = 200  # steps ahead that a goal is taken from
@@ -52,53 +51,46 @@ def observe_goals(policy: Policy, batch: Tensors) -> None:
 
 
 class Hindsight:
-    """Judges steps by the `compute_reward`, and any `compute_terminated`, of `env`, on the host."""
+    """Replaces goals. The `compute_reward` of `env`, and any `compute_terminated`, run on the host."""
 
     def __init__(self, env: Any, layout: Layout) -> None:
-        self._layout, self._achieved = layout, goal_parts(layout)[0]
+        self._layout = layout
+        self._achieved = goal_parts(layout)[0]
         self._reward, self._terminated = (
-            next((getattr(each, name) for each in layers_of(env) if name in dir(each)), None)
+            next((getattr(layer, name) for layer in layers_of(env) if name in dir(layer)), None)
             for name in ("compute_reward", "compute_terminated")
         )
 
     @classmethod
     def of(cls, config: Config, layout: Layout) -> "Hindsight":
-        """With an env of its own, which is never stepped."""
+        """Makes an env of its own for those functions, which is never stepped."""
         maker = EnvMaker.of(config)
         return cls(maker.vector(1, 0, 1) if maker.native else maker.single(), layout)
 
-    def relabelled(
-        self, replay: Replay, places: Tensor, drawn: Minibatch, settings: Config, uniform: Tensor
-    ) -> Minibatch:
-        """With the paper's "future" strategy, for the rows at those places, and random numbers [2, N]."""
-        rings, gamma = replay.rings, float(settings.gamma)
-        path = [rings["next"][places]]
-        while (
-            len(path) < max(FURTHEST, settings.n_step)
-            and (following := rings["next"][path[-1]]).ne(NO_NEXT).any()
-        ):
-            path.append(torch.where(following == NO_NEXT, path[-1], following))
-        ahead = torch.stack(path)  # [steps, N]; an episode's last row repeats
-        lengths = 1 + (ahead[1:] != ahead[:-1]).sum(0)
-        goals = self._goals(replay, ahead.gather(0, (uniform[:1] * lengths).long())[0])
+    def relabelled(self, replay: Replay, starts: Tensor, drawn: Minibatch, settings: Config) -> Minibatch:
+        """Gives new goals to the transitions from the places `starts`, by the paper's "future" strategy."""
+        uniform = torch.rand(2, len(starts), dtype=torch.float64, device=replay.device)
+        places, valid = replay.follow(starts, max(FURTHEST, settings.n_step), stop_early=True)
+        goals = self._goals(replay, places[1:].gather(0, (uniform[:1] * valid.sum(0)).long())[0])
         wanted = read_part(goals, self._achieved)
 
-        reward, discount = torch.zeros_like(drawn.reward), torch.ones_like(drawn.reward)
-        for step, numbers in enumerate(ahead[: settings.n_step]):
-            counts, reached = step < lengths, read_part(self._goals(replay, numbers), self._achieved)
-            earned = _judged(self._reward, reached, wanted).to(reward.device)
-            reward += (
-                counts * discount * clip_rewards(earned, settings.reward_clip and float(settings.reward_clip))
-            )
-            ended = (
-                _judged(self._terminated, reached, wanted).to(reward.device) != 0
-                if self._terminated
-                else rings["terminated"][numbers]
-            )
-            discount = torch.where(counts, gamma * discount * ~ended, discount)
+        rewards, endings = [], []
+        for arrivals in places[1 : settings.n_step + 1]:
+            reached = read_part(self._goals(replay, arrivals), self._achieved)
+            rewards.append(_asked(self._reward, reached, wanted).to(replay.device))
+            if self._terminated:
+                endings.append(_asked(self._terminated, reached, wanted).to(replay.device) != 0)
+            else:
+                endings.append(replay.rings["terminated"][arrivals])
+        has_ended = torch.stack(endings).cumsum(0) > 0
+        valid[1 : len(has_ended)] &= ~has_ended[:-1]
+        clipped = clip_rewards(torch.stack(rewards), settings.reward_clip and float(settings.reward_clip))
+        reward, discount = n_step_return(clipped, valid, float(settings.gamma))
+        discount.masked_fill_(has_ended[-1], 0)
 
         swapped = uniform[1] < settings.hindsight_share
-        of_goals, desired = swapped.view(-1, *[1] * (wanted.ndim - 1)), as_desired(self._layout, goals)
+        of_goals = swapped.view(-1, *[1] * (wanted.ndim - 1))
+        desired = as_desired(self._layout, goals)
         rows, next_rows = (
             own | {field: goal.where(of_goals, own[field]) for field, goal in desired.items()}
             for own in (drawn.rows, drawn.next_rows)
@@ -110,12 +102,12 @@ class Hindsight:
             discount=torch.where(swapped, discount, drawn.discount),
         )
 
-    def _goals(self, replay: Replay, numbers: Tensor) -> Tensors:
-        return {part.field: replay.rings[part.field][numbers] for part in self._achieved.with_remainders}
+    def _goals(self, replay: Replay, places: Tensor) -> Tensors:
+        return {part.field: replay.rings[part.field][places] for part in self._achieved.with_remainders}
 
 
-def _judged(function: Callable[..., Any] | None, reached: np.ndarray, wanted: np.ndarray) -> Tensor:
-    """For a whole batch, or row by row if the function gives one answer. Infos are not kept, so are empty."""
+def _asked(function: Callable[..., Any] | None, reached: np.ndarray, wanted: np.ndarray) -> Tensor:
+    """Calls it for the whole batch, or row by row if it gives one answer. Replay keeps no infos to pass."""
     assert function
     if reached.dtype.kind == "u":  # unsigned integers would wrap around in a difference
         reached, wanted = reached.astype(np.int64), wanted.astype(np.int64)

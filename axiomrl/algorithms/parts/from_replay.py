@@ -1,39 +1,34 @@
-"""Gradient steps on minibatches from a replay, however it was filled. Each algorithm supplies one step."""
+"""Gradient steps on minibatches from a replay, a dataset or both. Each algorithm supplies one step."""
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_flatten, tree_map
 
 from axiomrl.algorithms.parts.base import OF_AN_ACTOR_CRITIC, OF_EPSILON, Algorithm
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
 from axiomrl.models.policy import Tensors
-from axiomrl.replay.store import Replay
+from axiomrl.replay.mixture import Mixture
+from axiomrl.replay.store import Minibatch, Replay
 
 LONGEST_BLOCK, MOST_DRAWN_BYTES = 16, 4_000_000  # gradient steps whose rows are drawn together
 FIRST_CORRECTION = 0.4  # the exponent of the importance weights, which rises to 1 (Schaul et al. 2016)
+Drawn = Minibatch | Tensors  # transitions, or sequences
 Measured = tuple[Tensors, dict[str, int]]  # the sum of each statistic, and of how many values
 
 
-class Minibatch(NamedTuple):
-    """N transitions for one gradient step. Every tensor is [N, ...]."""
-
-    rows: Tensors  # observations, masks and the algorithm's extra fields
-    action: Tensor
-    reward: Tensor  # the discounted sum of up to n
-    discount: Tensor  # of the value of `next_rows`; 0 if the episode terminated
-    next_rows: Tensors
-    weight: Tensor  # the importance weight, which makes up for priorities
-
-
 class FromReplay(Algorithm):
-    """Learns in blocks of gradient steps. A block, with its sampling, is one CUDA graph."""
+    """Learns in blocks of gradient steps. A block, with its sampling, is one CUDA graph.
+
+    If it is given a `dataset`, then `dataset_share` of every minibatch comes from that, and the rest from
+    its `replay`.
+    """
 
     requires: ClassVar[dict[str, Any]] = {"rnn": "none", "extra_loss": None}
     unread = (
@@ -42,16 +37,30 @@ class FromReplay(Algorithm):
         | {"minibatches", "epochs", "gae_lambda", "expectile", "advantage_scale"}
     )
     replay: Replay
+    dataset: Replay | None = None
+    dataset_share: float
 
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
-        self._rows = settings.batch_size or 1  # in a minibatch
+        self._batch_size = settings.batch_size or 1
+        self._length = self.sequence_length(settings)
+        self._batch_axis = 1 if self._length else 0
         self._row_bytes = sum(rows.nbytes for rows in policy.layout.empty_rows(1).values())
         self._zero = torch.zeros((), device=self.device)
 
+    @classmethod
+    def sequence_length(cls, settings: Config) -> int:
+        """The steps L of the sequences that it learns from, or 0 if it learns from transitions."""
+        return 0
+
     @abstractmethod
-    def learn(self, batch: Minibatch) -> Tensor:
-        """One gradient step. Returns each row's error [N], which sets its priority."""
+    def learn(self, batch: Any) -> Tensor:
+        """Makes one gradient step on a `Minibatch`. Returns N errors, which set the priorities.
+
+        With a `sequence_length`, the batch is a dict of N sequences, [L + 1, N, ...], each within one
+        episode. It has a batch of trajectories' observations, `action`, `reward`, `valid`, `final`,
+        `terminated` and `padding`. The importance `weight` and a recurrent `state` have only the first row.
+        """
 
     @property
     def gradient_steps(self) -> int:
@@ -63,8 +72,9 @@ class FromReplay(Algorithm):
         return 1
 
     def _block_size(self, usual_steps: float = LONGEST_BLOCK) -> int:
-        """Gradient steps. A graph has no more than an update usually makes, lest they come in bursts."""
-        most = min(LONGEST_BLOCK, 1 + MOST_DRAWN_BYTES // (self._row_bytes * self._rows))
+        """A block's gradient steps. A graph has no more than a usual update, lest they come in bursts."""
+        minibatch_bytes = self._row_bytes * self._batch_size * max(1, self._length)
+        most = min(LONGEST_BLOCK, 1 + MOST_DRAWN_BYTES // minibatch_bytes)
         if not self._graphed_block.is_on:
             return most
         return max(1, int(min(most, usual_steps)) // self.steps_per_cycle) * self.steps_per_cycle
@@ -75,15 +85,16 @@ class FromReplay(Algorithm):
         """Makes that many gradient steps, and returns the means of their statistics."""
         for optimizer in self._optimizers:
             optimizer.schedule(progress)
-        device = self.replay.device
+        device = self._replay_device
         rng = torch.Generator(device if device.type == "cuda" else "cpu")
         rng.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
         correction = torch.full((), FIRST_CORRECTION + (1 - FIRST_CORRECTION) * progress, device=device)
-        sums, counts = {"skipped_steps": self._zero}, Counter(skipped_steps=1)
+        sums = {"skipped_steps": self._zero}
+        counts = Counter(skipped_steps=1)
         for done in range(0, steps, block):
             if should_stop():
                 break
-            size = (2, min(block, steps - done) * self._rows)
+            size = (2, min(block, steps - done) * self._batch_size)
             uniform = torch.rand(size, generator=rng, dtype=torch.float64, device=device)
             added, counted = self._run_block(uniform, correction)
             before = [sums.get(name, self._zero) for name in added]
@@ -96,16 +107,25 @@ class FromReplay(Algorithm):
         phase = self.gradient_steps % self.steps_per_cycle  # a graph holds what `learn` does at one phase
         if self._draws_in_graph:
             return self._graphed_block((uniform, correction), phase)
-        places, drawn = self._draw_block(uniform, correction)
-        errors, measured = self._graphed_block(tree_map(lambda each: each.to(self.device), drawn), phase)
-        if self.settings.prioritized:
-            self.replay.update_priorities(places, errors.to(self.replay.device))
-        return measured
+        return self._draw_and_learn(self._learn_on_device, (uniform, correction), phase)
+
+    @cached_property
+    def _mixture(self) -> Mixture:
+        of_dataset = round(self.dataset_share * self._batch_size) if self.dataset else 0
+        if self.dataset is None or not of_dataset:
+            return Mixture([self.replay], [self._batch_size])
+        if of_dataset == self._batch_size:
+            return Mixture([self.dataset], [of_dataset])
+        return Mixture([self.dataset, self.replay], [of_dataset, self._batch_size - of_dataset])
+
+    @property
+    def _replay_device(self) -> torch.device:
+        return self._mixture.replays[0].device
 
     @property
     def _replay_is_here(self) -> bool:
         """A replay that is too large for the device is sampled on the host, outside the graph."""
-        return self.replay.device.type == self.device.type
+        return self._replay_device.type == self.device.type
 
     @property
     def _draws_in_graph(self) -> bool:
@@ -113,39 +133,47 @@ class FromReplay(Algorithm):
 
     @cached_property
     def _graphed_block(self) -> Graphed:
-        function = self._draw_and_learn if self._draws_in_graph else self._learn_in_turn
-        changes = self.replay.priority_state if self._draws_in_graph and self.settings.prioritized else []
-        return self._graphed(
-            function, "the update", self._optimizers, changes, [self, self.policy, self._private]
-        )
+        function: Callable[..., Any] = self._learn_in_turn
+        changes = []
+        if self._draws_in_graph:
+            function = partial(self._draw_and_learn, function)
+            prioritized = [replay for replay in self._mixture.replays if replay.prioritized]
+            changes = [tensor for replay in prioritized for tensor in replay.priority_state]
+        code = [self, self.policy, self._private]
+        return self._graphed(function, "the update", self._optimizers, changes, code)
 
-    def _draw_and_learn(self, inputs: tuple[Tensor, Tensor], phase: int) -> Measured:
-        places, drawn = self._draw_block(*inputs)
-        errors, measured = self._learn_in_turn(drawn, phase)
+    def _draw_and_learn(
+        self, learn: Callable[..., Any], inputs: tuple[Tensor, Tensor], phase: int
+    ) -> Measured:
+        uniform, correction = inputs
+        read = partial(self._read, correction=correction)
+        places, drawn = self._mixture.sample(uniform, read, self._batch_axis)
+        errors, measured = learn(drawn, phase)
         if self.settings.prioritized:
-            self.replay.update_priorities(places, errors)
+            self._mixture.update_priorities(places, errors)
         return measured
 
-    def _draw_block(self, uniform: Tensor, correction: Tensor) -> tuple[Tensor, Minibatch]:
-        gamma = self.settings.gamma if self._replay_is_here else float(self.settings.gamma)
-        places, *drawn = self.replay.sample(uniform, self.settings.n_step, gamma)
-        priorities = self.replay.priorities_of(places)
-        weights = (priorities / priorities.min()) ** -correction if self.settings.prioritized else priorities
-        return places, Minibatch._make([*drawn, weights])
+    def _read(self, replay: Replay, places: Tensor, correction: Tensor) -> Drawn:
+        if not self._length:
+            gamma = self.settings.gamma if self._replay_is_here else float(self.settings.gamma)
+            return replay.transitions(places, self.settings.n_step, gamma, correction)
+        sequences = replay.sequences(places, self._length, correction)
+        if self.policy.state_size and "state" not in sequences:  # a dataset has no carries
+            sequences["state"] = correction.new_zeros(1, len(places), self.policy.state_size)
+        return sequences
 
-    def _learn_in_turn(self, drawn: Minibatch, phase: int) -> tuple[Any, Measured]:
+    def _learn_on_device(self, drawn: Drawn, phase: int) -> tuple[Any, Measured]:
+        return self._graphed_block(tree_map(lambda values: values.to(self.device), drawn), phase)
+
+    def _learn_in_turn(self, drawn: Drawn, phase: int) -> tuple[Any, Measured]:
         """Returns the errors of all rows, if they set priorities, and what was measured."""
-        pieces = zip(*(_split(each, self._rows) for each in drawn), strict=True)
-        errors = [self.learn(Minibatch(*each)).detach() for each in pieces]
+        tensors, nest = tree_flatten(drawn)
+        minibatches = zip(
+            *(values.split(self._batch_size, self._batch_axis) for values in tensors), strict=True
+        )
+        errors = [self.learn(nest.unflatten(minibatch)).detach() for minibatch in minibatches]
         measured = self._take_measured()
         sums = {name: values.sum() for name, values in measured.items()}
         sums["skipped_steps"] = (~measured.get("gradient_norm", self._zero).isfinite()).sum()
         counts = {name: values.numel() for name, values in measured.items()}
         return torch.cat(errors) if self.settings.prioritized else None, (sums, counts)
-
-
-def _split(tensors: Any, rows: int) -> Iterator[Any]:
-    if isinstance(tensors, dict):
-        pieces = zip(*(each.split(rows) for each in tensors.values()), strict=True)
-        return (dict(zip(tensors, each, strict=True)) for each in pieces)
-    return iter(tensors.split(rows))

@@ -14,16 +14,17 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.algorithms.addons.her import Hindsight, needs_goals, observe_goals
-from axiomrl.algorithms.parts.from_replay import FromReplay, Measured, Minibatch
+from axiomrl.algorithms.parts.from_replay import Drawn, FromReplay, Measured
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.spaces.layout import Layout
+from axiomrl.errors import SettingsError
 from axiomrl.models.heads.atoms import Atoms
-from axiomrl.models.policy import Tensors
+from axiomrl.models.policy import Policy, Tensors
 from axiomrl.models.value_scales import RewardUnit
-from axiomrl.replay.store import Replay
+from axiomrl.replay.store import Carries, Minibatch, Replay
 
 log = logging.getLogger(__name__)
 DECIDE_THE_UNIT = {"scales_rewards", "learn", "fit", "fit_critics"}
@@ -40,6 +41,7 @@ class OffPolicy(FromReplay):
     learns_from = "replay"
     takes = frozenset({"hindsight"})
     scales_rewards = False
+    dataset_share = 0.5
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -61,7 +63,7 @@ class OffPolicy(FromReplay):
     @cached_property
     def replay(self) -> Replay:  # type: ignore[override]
         """Made on first use, since a successor takes over that of the algorithm before it."""
-        settings, extra = self.settings, self.extra_field_shapes(self.policy)
+        settings = self.settings
         device = "cpu" if settings.replay_device == "cpu" else self.device
         return Replay(
             self.policy.layout,
@@ -69,11 +71,27 @@ class OffPolicy(FromReplay):
             settings.frame_stack,
             settings.prioritized,
             device,
-            extra,
+            self.extra_field_shapes(self.policy),
+            self.carries(self.policy, settings),
         )
 
     @classmethod
+    def carries(cls, policy: Policy, settings: Config) -> Carries | None:
+        """What its replay keeps of the policy's state, for sequences to start from."""
+        length = cls.sequence_length(settings)
+        if not (length and policy.state_size):
+            return None
+        if length < settings.rollout:
+            raise SettingsError(
+                f"sequences of {length} steps start once in each --rollout of {settings.rollout}, "
+                "so some steps would be in none; make the rollout no longer than they are"
+            )
+        return Carries(policy.state_size, settings.rollout)
+
+    @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
+        if settings.hindsight and cls.sequence_length(settings):
+            return "learns from sequences, whose goals --hindsight cannot replace"
         return needs_goals(layout) if settings.hindsight else ""
 
     def exploration(self, progress: float) -> float:
@@ -110,7 +128,9 @@ class OffPolicy(FromReplay):
 
     def retuned(self, **settings: Any) -> Self:
         successor = super().retuned(**settings)
-        successor.replay, successor._paid_steps = self.replay, self._paid_steps
+        successor.replay = self.replay
+        successor.dataset = self.dataset
+        successor._paid_steps = self._paid_steps
         return successor
 
     def state_dict(self) -> dict[str, Any]:
@@ -118,7 +138,8 @@ class OffPolicy(FromReplay):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._owed, self._furthest = state["owed"], state.get("furthest", 0.0)
+        self._owed = state["owed"]
+        self._furthest = state.get("furthest", 0.0)
 
     @cached_property
     def _critics(self) -> list[Any]:
@@ -149,34 +170,34 @@ class OffPolicy(FromReplay):
     def _hindsight(self) -> Hindsight:
         return Hindsight.of(self._given, self.policy.layout)
 
-    def _draw_block(self, uniform: Tensor, correction: Tensor) -> tuple[Tensor, Minibatch]:
-        places, drawn = super()._draw_block(uniform, correction)
-        if self.settings.hindsight:
-            drawn = self._hindsight.relabelled(
-                self.replay, places, drawn, self.settings, torch.rand_like(uniform)
-            )
-        return places, drawn
+    def _read(self, replay: Replay, places: Tensor, correction: Tensor) -> Drawn:
+        drawn = super()._read(replay, places, correction)
+        if self.settings.hindsight and isinstance(drawn, Minibatch):
+            return self._hindsight.relabelled(replay, places, drawn, self.settings)
+        return drawn
 
-    def _learn_in_turn(self, drawn: Minibatch, phase: int) -> tuple[Any, Measured]:
+    def _learn_in_turn(self, drawn: Drawn, phase: int) -> tuple[Any, Measured]:
         if self._unit is None:
             return super()._learn_in_turn(drawn, phase)
         if self.scales_rewards:
-            ratio = self._unit.rescale(drawn.reward, drawn.weight)
+            ratio = self._unit.rescale(*_weighted_rewards(drawn))
             for tensor in _in_value_units(self._critics):
                 tensor.detach().mul_(ratio)
-        errors, (sums, counts) = super()._learn_in_turn(
-            drawn._replace(reward=self._unit(drawn.reward)), phase
-        )
+        if isinstance(drawn, Minibatch):
+            drawn = drawn._replace(reward=self._unit(drawn.reward))
+        else:
+            drawn = drawn | {"reward": self._unit(drawn["reward"])}
+        errors, (sums, counts) = super()._learn_in_turn(drawn, phase)
         if "value" in sums:
             sums["value"] = self._unit.restore(sums["value"])
         return errors, (sums, counts)
 
     def _earn_steps(self) -> None:
         steps = int(self._steps_on_host)
-        earning = steps - max(
-            steps if self._paid_steps is None else self._paid_steps, self.settings.learning_starts
-        )
-        self._owed, self._paid_steps = self._owed + self.settings.replay_ratio * max(0, earning), steps
+        if self._paid_steps is not None:
+            earning = steps - max(self._paid_steps, self.settings.learning_starts)
+            self._owed += self.settings.replay_ratio * max(0, earning)
+        self._paid_steps = steps
 
     @cached_property
     def _graphed_add(self) -> Callable[[Tensors], None] | Graphed:
@@ -186,26 +207,34 @@ class OffPolicy(FromReplay):
         return self._graphed(self._add_to_replay, "the replay", [], self.replay.index_state, [], replays=1)
 
     def _add_to_replay(self, batch: Tensors) -> None:
-        rewards, limit = batch["reward"], self.settings.reward_clip
+        rewards = batch["reward"]
+        limit = self.settings.reward_clip
         # A limit that follows a schedule is a tensor on the learner's device, where the batch may not be.
         limit = limit.to(rewards.device) if isinstance(limit, Tensor) else limit
         clipped = batch | {"reward": clip_rewards(rewards, limit)}
-        self.replay.add({name: each.to(self.replay.device) for name, each in clipped.items()})
+        self.replay.add({name: values.to(self.replay.device) for name, values in clipped.items()})
         if self.settings.normalize_obs or self._replay_is_here:
-            batch = {name: each.to(self.device) for name, each in batch.items()}
+            batch = {name: values.to(self.device) for name, values in batch.items()}
             self.policy.observe(batch)
             if self.settings.hindsight:
                 observe_goals(self.policy, batch)
 
 
+def _weighted_rewards(drawn: Drawn) -> tuple[Tensor, Tensor]:
+    """All rewards [N] that were drawn, and their importance weights [N]."""
+    if isinstance(drawn, Minibatch):
+        return drawn.reward, drawn.weight
+    return drawn["reward"].flatten(), (drawn["weight"] * drawn["valid"]).flatten()
+
+
 def _critics_in(*networks: nn.Module) -> list[Any]:
-    """Every module in them that gives values, once and in order."""
+    """Every module of those networks that gives values, once and in order."""
     modules = dict.fromkeys(module for network in networks for module in network.modules())
     return [module for module in modules if hasattr(module, "value_parameters")]
 
 
 def _in_value_units(critics: list[Any]) -> Iterator[Tensor]:
-    """The tensors to multiply so as to multiply all of their values."""
+    """The tensors to multiply so as to multiply all of those critics' values."""
     for critic in critics:
         atoms = getattr(critic, "atoms", None)
         yield from atoms.in_value_units if atoms else critic.value_parameters()
