@@ -46,9 +46,11 @@ def anonymous_memory(size: int) -> int:
     return descriptor
 
 
-def has_exited(child: int) -> bool:
-    """Whether a child process has ended. It is left unreaped, so that no other process can get its number."""
-    return os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+def exit_code(child: int) -> int | None:
+    """None while a child lives. One that has ended is left unreaped, so that no other process gets its id."""
+    if (ended := os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT)) is None:
+        return None
+    return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
 
 
 def memory_fence() -> None:
@@ -68,9 +70,15 @@ def die_with_parent(parent: int) -> None:
         os._exit(1)
 
 
+def outlive_parent() -> None:
+    """Undoes `die_with_parent`, and leaves the parent's process group, which may be killed as a whole."""
+    _libc.prctl(_PR_SET_PDEATHSIG, 0)
+    os.setpgid(0, 0)
+
+
 def name_process(name: str) -> None:
-    """Sets the name that top and ps show."""
-    _libc.prctl(_PR_SET_NAME, name.encode())
+    """Sets the name that top and ps show, behind `axiomrl-`."""
+    _libc.prctl(_PR_SET_NAME, f"axiomrl-{name}".encode())
 
 
 def wake_without_preempting() -> None:

@@ -21,7 +21,7 @@ def main() -> None:
 def _train(given: Config, cleanup: ExitStack) -> int:
     # Not at the top: --help and a mistyped flag should not wait for torch.
     gc.disable()  # imports make no garbage, and searching them for it slows both the start and the exit
-    from axiomrl.runtime.processes.spare import Spare
+    from axiomrl.runtime.processes.standby import Spare
 
     spare = None if given.serial else cleanup.enter_context(closing(Spare()))
     from axiomrl.cli.view import progress_view, return_text

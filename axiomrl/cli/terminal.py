@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NoReturn, TextIO
 
 from axiomrl.errors import RunError, SettingsError
-from axiomrl.runtime.processes.handlers import STOP_SIGNALS, handling, silence
+from axiomrl.shared.stop_signals import STOP_SIGNALS, handling, silence
 
 
 def say(text: str, stream: TextIO) -> None:

@@ -17,8 +17,8 @@ from rich.text import Text
 from axiomrl import linux
 from axiomrl.cli.terminal import say
 from axiomrl.config.settings import Config
-from axiomrl.runtime.bottleneck import bottleneck
-from axiomrl.runtime.processes.handlers import silence
+from axiomrl.runtime.profiling import bottleneck
+from axiomrl.shared.stop_signals import silence
 from axiomrl.shared.telemetry import STAGES
 
 Metrics = dict[str, Any]

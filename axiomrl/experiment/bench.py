@@ -20,9 +20,8 @@ from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import LiveRun, Metrics
 from axiomrl.experiment.preparing import merging as layering
 from axiomrl.experiment.training import Training
-from axiomrl.runtime.bottleneck import ADVICE, bottleneck
-from axiomrl.runtime.component_timing import time_components
-from axiomrl.runtime.processes.isolated import call_isolated
+from axiomrl.runtime.processes.standby import call_isolated
+from axiomrl.runtime.profiling import ADVICE, bottleneck, time_components
 from axiomrl.shared.telemetry import STAGES
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.migrations import read_stored_settings

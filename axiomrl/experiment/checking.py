@@ -9,7 +9,7 @@ from axiomrl.envs.checks.api import Findings, check, maker_to_check
 from axiomrl.envs.checks.reproducibility import Habits, habits_of
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.errors import RunError
-from axiomrl.runtime.processes.isolated import Probe
+from axiomrl.runtime.processes.standby import Probe
 
 REPEATED_STEPS = 200
 HASH_SEEDS = "1234"  # one process for each; a set of two names has the same order in all once in eight times

@@ -41,7 +41,7 @@ class Sampler:
         self.policy = setup.job.make_policy().to(self.config.device)
         load_weights(self.policy, setup.start.algorithms[0]["policy"])
         self._weights, self._version = FlatWeights(self.policy), count()
-        self._batches = BatchSampler(setup.blueprint, setup.job)
+        self._batches = BatchSampler(setup.blueprint, setup.job, (0,), None)
         self._is_open = True
 
     def __enter__(self) -> Self:
@@ -76,4 +76,4 @@ class Sampler:
     def close(self) -> None:
         """Ends the workers."""
         self._is_open = False
-        self._batches.close()
+        self._batches.stop()

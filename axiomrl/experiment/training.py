@@ -18,12 +18,11 @@ from axiomrl.experiment.notebook import notebook_progress
 from axiomrl.experiment.playing.evaluator import Evaluator, in_brief
 from axiomrl.experiment.preparing.merging import combined
 from axiomrl.experiment.preparing.setup import set_up
-from axiomrl.experiment.signals import Interruption
-from axiomrl.runtime.processes.spare import Spare
+from axiomrl.runtime.processes.standby import Spare
 from axiomrl.runtime.runner import Runner
-from axiomrl.runtime.serial import StuckError
 from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.messages import Evaluated, News, Report, Started, Updated
+from axiomrl.shared.stop_signals import Interruption, StuckError
 from axiomrl.storage.checkpoints import Checkpoints
 from axiomrl.storage.evaluations import Evaluations
 from axiomrl.storage.folder import RunFolder, status_of, write_atomically
@@ -89,6 +88,7 @@ class Training(ExitStack):
         self._spare = spare
         if spare and (config.serial or setup.simulator is not None):
             spare.close()
+            self._spare = None
         self._hold, self.interruption = setup.hold, Interruption()
         self.latest = replace(standing_at(RunFolder(self._hold.path), setup.start), learners=config.learners)
         self._metrics = MetricsLog(self._hold.folder)
@@ -158,7 +158,8 @@ class Training(ExitStack):
     def _train(self) -> None:
         setup = self.setup
         if setup.planned:
-            shared = (self.latest.steps, self._commands, setup.simulator, self._spare)
+            prepared = self._spare if setup.simulator is None else setup.simulator
+            shared = (self.latest.steps, self._commands, prepared)
             self._runner = Runner(setup.planned, setup.job, self._observe, self._should_stop, *shared)
             self._live._prompt_envs = self._runner.prompt_envs
             self._runner.run()

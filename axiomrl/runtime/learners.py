@@ -23,12 +23,21 @@ from axiomrl.sources.simulator import SimulatorSource
 from axiomrl.storage.datasets import read_dataset
 
 
+def ignore(*_: object) -> None:
+    """A callback that does nothing."""
+
+
+def never() -> bool:
+    """A condition that does not come about."""
+    return False
+
+
 def build_learner(
     pipeline: Pipeline,
     job: TrainingJob,
     source: BatchSource | None,
-    emit: Callable[[Event], object],
-    stopping: Callable[[], bool],
+    emit: Callable[[Event], object] = ignore,
+    stopping: Callable[[], bool] = never,
     rank: int = 0,
     simulator: Any = None,
 ) -> Learner:
@@ -40,8 +49,8 @@ def build_learner(
     make_current(config.device)
     trainer, counters = job.restore(config, None if rank else pipeline.opponents)
     # Several learners could not agree on a moment to stop at.
-    interrupting = stopping if config.learners == 1 else bool
-    hooks = Hooks(emit, bool if rank else partial(job.save, trainer, counters), stopping, interrupting)
+    interrupting = stopping if config.learners == 1 else never
+    hooks = Hooks(emit, ignore if rank else partial(job.save, trainer, counters), stopping, interrupting)
     reader = CommandReader(pipeline.commands)
     hooks = hooks._replace(
         steer=Steering(config, trainer, reader), is_followed=lambda: reader.commands.follows_updates

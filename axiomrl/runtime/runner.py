@@ -1,4 +1,4 @@
-"""The runner: trains under a supervisor until the run is over, and passes the learner's news up."""
+"""The runner: trains until the run is over, and passes the learner's news up."""
 
 from collections.abc import Callable
 from time import monotonic
@@ -7,20 +7,20 @@ from typing import Any
 from axiomrl.errors import RunError
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.processes.host import ProcessHost
-from axiomrl.runtime.processes.spare import Spare
+from axiomrl.runtime.profiling import trace_of
 from axiomrl.runtime.serial import SerialHost
 from axiomrl.runtime.supervisor import Host, Supervisor
-from axiomrl.runtime.trace import trace_of
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
 from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.messages import Finished, News, Saved
+from axiomrl.sources.base import POLL_SECONDS
 
 
-class Runner:
+class Runner(Supervisor):
     """`steps` are those that the run has already.
 
-    `simulator` is the one that was built to read its spaces: the env itself in a serial run, and otherwise
-    the probe that holds it. Without one, a `spare` becomes the learner.
+    `prepared` is what the first pipeline's learner starts from. In a serial run it is the simulator that was
+    built to read its spaces. Otherwise it is the probe that holds that simulator, or a spare process.
     """
 
     def __init__(
@@ -31,58 +31,51 @@ class Runner:
         interrupted: Callable[[], bool],
         steps: int,
         commands: CommandBox | None = None,
-        simulator: Any = None,
-        spare: Spare | None = None,
+        prepared: Any = None,
     ) -> None:
-        self._simulator, self._spare = simulator, spare
-        self._config, self._job, self._observe, self._interrupted = (
-            blueprint.config,
-            job,
-            observe,
-            interrupted,
-        )
-        self._supervisor = Supervisor(blueprint, self._make_host, (steps,), commands)
-        self.recoveries, self._saved_steps = self._supervisor.recoveries, steps
+        super().__init__(blueprint, (steps,), commands)
+        self._job, self._observe, self._interrupted, self._prepared = job, observe, interrupted, prepared
+        self._config = blueprint.config
+        self._saved_steps = steps
         self._deadline: float | None = None
         self._finished = False
         self.trace: dict[str, Any] | None = None
 
     def run(self) -> None:
         """Trains until the steps or the time are used up, or it is interrupted. Raises RunError."""
-        supervisor = self._supervisor
         try:
-            while not (self._finished or supervisor.failure or self._should_stop()):
-                self._handle(supervisor.poll())
+            while not (self._finished or self.failure or self._should_stop()):
+                self._handle(self.poll(POLL_SECONDS))
         finally:
-            if supervisor.host:
-                self._handle(supervisor.stop())
-                self.trace = trace_of(supervisor.pipeline) if self._config.profile else None
-        if fault := supervisor.failure:
+            if self.host:
+                self._handle(self.stop())
+                self.trace = trace_of(self.pipeline) if self._config.profile else None
+        if self.failure:
             advice = "" if self._config.serial else " Add --serial to run it under a debugger."
-            raise RunError(f"{fault.in_full}The last good checkpoint is kept.{advice}")
+            raise RunError(f"{self.failure.in_full}The last good checkpoint is kept.{advice}")
 
     def ask_to_stop(self) -> None:
         """Has the learner save at once, whatever this thread is doing. A signal handler calls it."""
-        if self._supervisor.host:
-            self._supervisor.pipeline.telemetry.ask_to_stop()
+        if self.host:
+            self.pipeline.telemetry.ask_to_stop()
 
     def prompt_envs(self) -> bool:
-        """Has the first env look at its commands. Returns False if none is there to answer."""
-        host, config = self._supervisor.host, self._config
-        if config.ray or config.dataset or host is None:
+        """Has the first env look at its commands. Returns whether an answer is still to come."""
+        if self._config.ray or self._config.dataset or self.host is None:
             return False
-        if isinstance(host, ProcessHost):
-            return host.prompt_envs(bool(config.simulator))
-        if (commands := self._supervisor.pipeline.commands) and commands.attend:
-            commands.attend()
+        if isinstance(self.host, ProcessHost):
+            return self.host.prompt_envs()
+        if self._commands and self._commands.attend:
+            self._commands.attend()
         return False
 
     def _make_host(self, pipeline: Pipeline, starting_up: bool) -> Host:
-        simulator, spare = self._simulator, self._spare
-        self._simulator = self._spare = None  # a later pipeline starts its own
+        prepared, self._prepared = self._prepared, None  # a later pipeline starts its own
         if self._config.serial:
-            return SerialHost(pipeline, self._job, self._should_stop, simulator)
-        return ProcessHost(pipeline, self._job, starting_up, simulator or spare)
+            return SerialHost(pipeline, self._job, self._should_stop, prepared)
+        host = ProcessHost(pipeline, self._job, starting_up)
+        host.start_learners(prepared)
+        return host
 
     def _should_stop(self) -> bool:
         return self._interrupted() or (self._deadline is not None and monotonic() >= self._deadline)

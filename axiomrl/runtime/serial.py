@@ -17,30 +17,52 @@ from axiomrl.runtime.learners import build_learner
 from axiomrl.sampling.global_random import PrivateGlobals
 from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.messages import Event, Fault
-from axiomrl.sources.base import POLL_SECONDS
+from axiomrl.shared.stop_signals import StuckError
 from axiomrl.sources.serial import SerialSource
 
 
-class StuckError(BaseException):
-    """Raised, once, into whatever holds up a stop. Not an Exception, so that no env swallows it."""
+class SerialSampling:
+    """Hosts the workers alone. It mends no fault: whoever asks for one process wants to see them."""
 
-
-class SerialHost:
-    """Does its work while it is polled. It puts torch's threads, precision and GPU back when it stops."""
-
-    def __init__(
-        self, pipeline: Pipeline, job: TrainingJob, should_stop: Callable[[], bool], simulator: Any = None
-    ) -> None:
-        self._simulator = simulator
-        self._pipeline, self._job, self._should_stop = pipeline, job, should_stop
+    def __init__(self) -> None:
         self._events: list[Event] = []
         self._source: SerialSource | None = None
-        self._learner: Learner | None = None
-        self._globals, self._cleanup = PrivateGlobals(0), ExitStack()
 
-    def poll(self) -> list[Event]:
-        """Works for a moment, or until something happens."""
-        deadline = monotonic() + POLL_SECONDS
+    def open_source(self, pipeline: Pipeline, job: TrainingJob) -> SerialSource:
+        """Returns the source that steps the workers as it is asked for batches."""
+        self._source = SerialSource(pipeline, job, self._emit)
+        return self._source
+
+    def poll(self, seconds: float) -> list[Event]:
+        """Returns the events since the last call."""
+        events, self._events = self._events, []
+        return events
+
+    def stop(self) -> list[Event]:
+        """Closes the envs."""
+        if self._source:
+            self._source.close()
+        return []
+
+    def _emit(self, event: Event) -> None:
+        self._events.append(Fault(event.cause, trace=event.trace) if isinstance(event, Fault) else event)
+
+
+class SerialHost(SerialSampling):
+    """Learns while it is polled. It puts torch's threads, precision and GPU back when it stops."""
+
+    def __init__(
+        self, pipeline: Pipeline, job: TrainingJob, should_stop: Callable[[], bool], simulator: Any
+    ) -> None:
+        super().__init__()
+        self._pipeline, self._job, self._should_stop, self._simulator = pipeline, job, should_stop, simulator
+        self._learner: Learner | None = None
+        self._globals = PrivateGlobals(0)
+        self._cleanup = ExitStack()
+
+    def poll(self, seconds: float) -> list[Event]:
+        """Works for that long, or until something happens."""
+        deadline = monotonic() + seconds
         try:
             with self._globals.active():
                 self._learner = learner = self._learner or self._start()
@@ -51,8 +73,8 @@ class SerialHost:
         except StuckError:
             pass
         except (Exception, SystemExit) as error:
-            self._events.append(Fault.of("training failed", error).unmended)
-        return self._take_events()
+            self._emit(Fault.of("training failed", error))
+        return super().poll(0)
 
     def stop(self) -> list[Event]:
         """Saves, and closes the envs."""
@@ -61,11 +83,10 @@ class SerialHost:
                 self._finish()
             self._finish()  # again, if the save was what got interrupted
         except (OSError, RunError) as error:
-            self._events.append(Fault.of("the learner failed", error).unmended)
+            self._emit(Fault.of("the learner failed", error))
         with self._cleanup, suppress(StuckError), self._globals.active():
-            if self._source:
-                self._source.close()
-        return self._take_events()
+            super().stop()
+        return super().poll(0)
 
     def _start(self) -> Learner:
         pipeline, cleanup = self._pipeline, self._cleanup
@@ -74,19 +95,10 @@ class SerialHost:
         cleanup.enter_context(as_current(pipeline.config.device))
         cleanup.enter_context(using_precision(pipeline.config))
         torch.set_num_threads(pipeline.config.learner_threads or 1)
-        self._source = SerialSource(pipeline, self._job, self._emit) if pipeline.has_workers else None
-        return build_learner(
-            pipeline, self._job, self._source, self._emit, self._should_stop, 0, self._simulator
-        )
-
-    def _emit(self, event: Event) -> None:
-        self._events.append(event.unmended if isinstance(event, Fault) else event)
+        source = self.open_source(pipeline, self._job) if pipeline.has_workers else None
+        return build_learner(pipeline, self._job, source, self._emit, self._should_stop, 0, self._simulator)
 
     def _finish(self) -> None:
         if self._learner:
             self._learner.progress.finish()
             self._learner = None
-
-    def _take_events(self) -> list[Event]:
-        events, self._events = self._events, []
-        return events

@@ -1,74 +1,71 @@
 """Keeps one pipeline running: builds it, polls it, and builds it anew after a fault."""
 
 import logging
-from collections.abc import Callable
+import math
+from abc import ABC, abstractmethod
+from collections import deque
 from dataclasses import replace
-from typing import Generic, Protocol, TypeVar
+from time import monotonic
+from typing import Protocol
 
-from axiomrl.runtime.processes.worker_process import WORKER_REBUILT
-from axiomrl.runtime.recoveries import Recoveries
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
 from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.messages import Event, Fault, Finished, News
 
 log = logging.getLogger(__name__)
 
+WINDOW_SECONDS = 600
+WAVE_SECONDS = 60
+
 
 class Host(Protocol):
     """Runs a pipeline's components."""
 
-    def poll(self) -> list[Event]:
-        """What happened in the next moment."""
+    def poll(self, seconds: float) -> list[Event]:
+        """Returns what happens within about that long."""
 
     def stop(self) -> list[Event]:
         """Has the learner save if it can, and ends everything."""
 
 
-AnyHost = TypeVar("AnyHost", bound=Host)
-
-
-class Supervisor(Generic[AnyHost]):
-    """`make_host` is also told whether the run is starting up. `salt` tells its episodes from others'.
+class Supervisor(ABC):
+    """The base of the runner and the sampler. `salt` tells its episodes from those of other supervisors.
 
     The first fault that cannot be mended is kept as `failure`.
     """
 
     pipeline: Pipeline  # the latest
 
-    def __init__(
-        self,
-        blueprint: Blueprint,
-        make_host: Callable[[Pipeline, bool], AnyHost],
-        salt: tuple[int, ...],
-        commands: CommandBox | None,
-    ) -> None:
-        self._blueprint, self._make_host, self._salt = blueprint, make_host, salt
-        self._commands = commands
+    def __init__(self, blueprint: Blueprint, salt: tuple[int, ...], commands: CommandBox | None) -> None:
+        self._blueprint, self._salt, self._commands = blueprint, salt, commands
         self.recoveries = Recoveries(blueprint.config.max_restarts)
-        self.host: AnyHost | None = None
+        self.host: Host | None = None
         self.failure: Fault | None = None
 
-    def running(self) -> AnyHost:
-        """The host, which is built if there is none."""
+    @abstractmethod
+    def _make_host(self, pipeline: Pipeline, starting_up: bool) -> Host: ...
+
+    def running(self) -> Host:
+        """Returns the host, which is built if there is none."""
         if self.host is None:
             count = self.recoveries.count
             self.pipeline = Pipeline(self._blueprint, (*self._salt, count), self._commands, count > 0)
             self.host = self._make_host(self.pipeline, not count)
         return self.host
 
-    def poll(self) -> list[News | Finished]:
-        """What happened in the next moment, apart from the faults, which it deals with."""
-        events = self.running().poll()
-        faults = [each for each in events if isinstance(each, Fault)]
+    def poll(self, seconds: float) -> list[News | Finished]:
+        """Returns what happens within about that long, apart from the faults, which it deals with."""
+        events = self.running().poll(seconds)
+        faults = [event for event in events if isinstance(event, Fault)]
         if cause := self._broken_capture(faults):
             log.warning("Going on without CUDA graphs, in new processes: %s.", cause.rstrip("."))
             config = self._blueprint.config.replace(cuda_graphs=False)
             self._blueprint = replace(self._blueprint, config=config)
-            return [each for each in events + self._take_down() if isinstance(each, News)]
+            return [event for event in events + self._take_down() if isinstance(event, News)]
         news = self._without_faults(events)
         if any(fault.breaks_pipeline for fault in faults):
             # A learner that saves as its pipeline is taken down has not finished the run.
-            news += [each for each in self.stop() if not isinstance(each, Finished)]
+            news += [event for event in self.stop() if not isinstance(event, Finished)]
         return news
 
     def stop(self) -> list[News | Finished]:
@@ -80,12 +77,58 @@ class Supervisor(Generic[AnyHost]):
         return host.stop() if host else []
 
     def _without_faults(self, events: list[Event]) -> list[News | Finished]:
-        for fault in (each for each in events if isinstance(each, Fault)):
+        for fault in (event for event in events if isinstance(event, Fault)):
             self.failure = self.failure or self.recoveries.admit(fault)
-        return [each for each in events if not isinstance(each, Fault)]
+        return [event for event in events if not isinstance(event, Fault)]
 
     def _broken_capture(self, faults: list[Fault]) -> str:
         """Why a process ended as it captured a graph, if one did and graphs were left to us."""
-        ended = [each for each in faults if each.breaks_pipeline or each.remedy in ("", WORKER_REBUILT)]
+        ended = [fault for fault in faults if fault.ends_a_process or not fault.remedy]
         is_ours = self._blueprint.config.cuda_graphs is None
         return ended[0].cause if ended and is_ours and self.pipeline.telemetry.is_capturing() else ""
+
+
+class Recoveries:
+    """Allows `limit` recoveries in ten minutes.
+
+    Only progress lets one lapse, or a slow fault could repeat for ever.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self.count = 0
+        self._recent: deque[float] = deque()
+        self._progress_at = 0.0
+        self._waves: dict[str, tuple[float, set[str]]] = {}  # by kind: when it began, and whom it has hit
+
+    def note_progress(self) -> None:
+        """The run has got further, in a way that a fault would not undo."""
+        self._progress_at = monotonic()
+
+    def admit(self, fault: Fault) -> Fault | None:
+        """Counts a recovery. Returns the fault that ends the run, if there is to be none."""
+        if not fault.remedy:
+            return fault
+        now = monotonic()
+        if self._is_in_wave(fault, now):
+            self.count += 1
+            return None
+        while self._recent and self._recent[0] < min(now - WINDOW_SECONDS, self._progress_at):
+            self._recent.popleft()
+        if len(self._recent) >= self._limit:
+            limit = f"more than {self._limit} recoveries in ten minutes, or with no progress (--max-restarts)"
+            return Fault(f"{fault.cause}\nThat would be {limit}.", trace=fault.trace)
+        self._recent.append(now)
+        self.count += 1
+        log.warning("%s. %s", fault.cause.rstrip("."), fault.remedy)
+        log.debug("%s", fault.trace)
+        return None
+
+    def _is_in_wave(self, fault: Fault, now: float) -> bool:
+        """Envs that each raise the same exception once, as when their server restarts, use one recovery."""
+        began, hit = self._waves.get(fault.kind, (-math.inf, set()))
+        if fault.who and fault.who not in hit and now - began < WAVE_SECONDS:
+            hit.add(fault.who)
+            return True
+        self._waves[fault.kind] = now, {fault.who}
+        return False

@@ -8,7 +8,8 @@ from axiomrl.envs.adapters.batch import Episode
 from axiomrl.errors import EnvError, RunError, SettingsError
 from axiomrl.shared.counters import EpisodeSummary, Tally, Totals
 
-MAX_TRACEBACK_CHARS = 16_000  # so that a fault fits one datagram
+MAX_TRACEBACK_CHARS = 16_000
+WORKER_REBUILT = "The worker was rebuilt."
 PIPELINE_REBUILT = "The pipeline is being rebuilt from the newest checkpoint."
 
 
@@ -97,9 +98,9 @@ class Fault:
         return f"{self.cause}\n{self.trace}"
 
     @property
-    def unmended(self) -> "Fault":
-        """Without its remedy. Whoever asks for one process wants to see a fault, not to have it mended."""
-        return Fault(self.cause, trace=self.trace)
+    def ends_a_process(self) -> bool:
+        """Whether its remedy is to replace a worker, or the whole pipeline."""
+        return self.breaks_pipeline or self.remedy == WORKER_REBUILT
 
     @classmethod
     def of(cls, what_happened: str, error: BaseException, remedy: str = "") -> "Fault":

@@ -19,6 +19,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from axiomrl import linux
 from axiomrl.runtime.processes.channels import Channels
 from axiomrl.runtime.processes.child import as_child
 from axiomrl.sampling.pipeline import Pipeline, Stream
@@ -46,7 +47,7 @@ def run_gateway(
     orders: bytes, code: list[Path], pipeline: Pipeline, channels: Channels, lifeline: Descriptor
 ) -> None:
     """The gateway's main function. `code` is the user's, which the nodes are sent."""
-    os.setpgid(0, 0)  # with a private Ray's processes, which end when this group is killed
+    linux.outlive_parent()  # a private Ray's processes join its group, and end when that is killed
     pipeline.telemetry["workers"][0, PID] = os.getpid()
     with (
         as_child("the gateway to Ray", channels.notices),

@@ -52,7 +52,7 @@ class Node:
         batch, episodes = self._sampler.next_batch(version, weights), EpisodeSummary()
         for each in batch.episodes:
             episodes.add(each)
-        before, self._busy = self._busy, self._sampler.supervisor.pipeline.telemetry.busy_seconds()
+        before, self._busy = self._busy, self._sampler.pipeline.telemetry.busy_seconds()
         return Delivery(
             {name: each.numpy() for name, each in batch.tensors.items()},
             batch.steps,

@@ -1,7 +1,7 @@
 import pytest
 
 from axiomrl.config.settings import Config
-from axiomrl.runtime.bottleneck import bottleneck
+from axiomrl.runtime.profiling import bottleneck
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,10 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from axiomrl.runtime import recoveries
-from axiomrl.runtime.processes.watchdog import Calls
+from axiomrl.runtime import supervisor
+from axiomrl.runtime.processes.watchdog import Stopwatch
 from axiomrl.shared.messages import Fault
 from axiomrl.shared.telemetry import Telemetry
 from tests.running import metrics_of
@@ -37,12 +36,13 @@ def test_a_slow_first_update_is_no_fault(launch):
 
 def test_a_gradient_step_restarts_the_default_limit_and_only_a_return_restarts_a_given_one():
     telemetry = Telemetry(1, 1, 1, keeps_spans=False)
-    calls, meter = Calls(telemetry["learner"]), telemetry.meter("learner")
+    given, default = (Stopwatch.of_calls(telemetry["learner"], is_given) for is_given in (True, False))
+    meter = telemetry.meter("learner")
 
     def after(seconds):
-        calls.tick(0)
-        calls.tick(seconds)
-        return np.concatenate([calls.seconds, calls.seconds_since_beat]).tolist()
+        given.tick(0)
+        default.tick(0)
+        return [given.tick(seconds).item(), default.tick(seconds).item()]
 
     with meter:
         assert after(5) == [5, 5]
@@ -53,8 +53,8 @@ def test_a_gradient_step_restarts_the_default_limit_and_only_a_return_restarts_a
 
 def test_faults_that_are_far_apart_end_a_run_that_gets_no_further(monkeypatch):
     now, fault = [0], Fault("it hung", "It was rebuilt.")
-    monkeypatch.setattr(recoveries, "monotonic", lambda: now[0])
-    stuck, moving = recoveries.Recoveries(2), recoveries.Recoveries(2)
+    monkeypatch.setattr(supervisor, "monotonic", lambda: now[0])
+    stuck, moving = supervisor.Recoveries(2), supervisor.Recoveries(2)
     for now[0] in (1000, 2000, 3000):
         moving.note_progress()
         verdicts = [each.admit(fault) is None for each in (stuck, moving)]

@@ -89,13 +89,13 @@ def test_what_cannot_be_shared_is_refused(settings, message):
 
 @pytest.mark.thorough
 def test_a_rank_that_ends_before_the_runner_has_seen_the_stop_is_no_fault(monkeypatch):
-    def late_poll(host):
+    def late_poll(host, seconds):
         if metrics_of("run") and not stopped:
             stopped.append(signal.raise_signal(signal.SIGINT))
             wait_until(
-                lambda: any(each.name == "rank1" and each.has_ended for each in host._sampling._children)
+                lambda: any(each.name == "rank1" and each.exit_code is not None for each in host._children)
             )
-        return poll(host)
+        return poll(host, seconds)
 
     poll, stopped = ProcessHost.poll, []
     monkeypatch.setattr(ProcessHost, "poll", late_poll)

@@ -11,7 +11,7 @@ from signal import SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXCPU
 
 import pytest
 
-from axiomrl.runtime.processes.handlers import handling
+from axiomrl.shared.stop_signals import handling
 from tests.running import PATIENCE, ROOT, checkpoint_steps, train_serially
 from tests.signalled import libc
 from tests.simulators import NoFinal

@@ -9,21 +9,20 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from axiomrl import linux
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.batch import Episode
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, evaluation_envs, summed_up
 from axiomrl.runtime.in_place_evaluation import evaluates_in_learner
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.processes.channels import Inbox, Notices
-from axiomrl.runtime.processes.child import as_child, describe_ending
-from axiomrl.runtime.processes.fork_server import WORKER_NICENESS
-from axiomrl.runtime.processes.isolated import NEVER
-from axiomrl.runtime.processes.spawn import Child, kill_with_descendants
+from axiomrl.runtime.processes.child import Child, as_child, describe_ending
+from axiomrl.runtime.processes.sampling import WORKER_NICENESS
+from axiomrl.runtime.processes.standby import NEVER
 from axiomrl.sampling.global_random import PrivateGlobals
 from axiomrl.shared.counters import has_crossed
 from axiomrl.shared.messages import Fault
@@ -89,24 +88,22 @@ class Evaluator:
             return results
         if self._config.serial:
             return self._results_here()
-        ended = self._child.process.poll() if self._child else None
+        ended = self._child.exit_code if self._child else None
         notices = list(self._notices.drain())
         if faults := [each for each in notices if isinstance(each, Fault)]:
             self._give_one_up(faults[0].in_full)
         elif ended is not None:
             self._give_one_up(f"its process {describe_ending(ended)}")
         if self.busy:
-            arguments = (self._evaluations, self._config, self._inbox, self._notices, os.getpid())
-            self._child = self._child or Child("evaluator", _serve, arguments, {})
+            serve = partial(_serve, self._evaluations, self._config, self._inbox, self._notices)
+            self._child = self._child or Child("evaluator", serve)
             self._inbox.wake()
         return [each for each in notices if isinstance(each, dict)]
 
     def close(self) -> None:
         """Ends its process. Checkpoints that still wait are kept for the next start."""
         if self._child:
-            if self._child.process.poll() is None:
-                kill_with_descendants(self._child.process.pid)
-            self._child.kill()
+            self._child.close()
         self._child = None
         with suppress(OSError):
             self._unevaluated.rmdir()
@@ -140,10 +137,9 @@ def _skipping_on_errors(steps: int) -> Iterator[None]:
         log.warning("Skipping the evaluation at step %s: %s.", f"{steps:,}", error.strerror)
 
 
-def _serve(evaluations: Evaluations, config: Config, inbox: Inbox, notices: Notices, runner: int) -> None:
+def _serve(evaluations: Evaluations, config: Config, inbox: Inbox, notices: Notices) -> None:
     os.setpgid(0, 0)
     os.nice(WORKER_NICENESS)
-    linux.die_with_parent(runner)
     with as_child("the evaluation", notices):
         torch.set_num_threads(1)
         limit = min(config.start_timeout if config.simulator else config.step_timeout, NEVER)

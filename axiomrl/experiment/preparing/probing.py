@@ -16,8 +16,8 @@ from axiomrl.envs.making.source import EnvSource
 from axiomrl.envs.making.spec import EnvSpec, inspect_one, load_counting_threads, open_one, start_simulator
 from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.preparing import placement
-from axiomrl.runtime.processes.isolated import Probe, call_isolated
-from axiomrl.runtime.processes.spawn import LEARNER_ENVIRONMENT
+from axiomrl.runtime.processes.child import LEARNER_ENVIRONMENT
+from axiomrl.runtime.processes.standby import Probe, call_isolated
 from axiomrl.sampling.global_random import PrivateGlobals, seeded_after
 from axiomrl.simulator.torch_state import adopt_torch_state
 from axiomrl.sources.simulator import simulator_device

@@ -10,6 +10,8 @@ import pickle
 import queue
 import socket
 import struct
+import threading
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import wait
@@ -22,7 +24,9 @@ from axiomrl.shared.memory import Descriptor
 from axiomrl.shared.messages import FullSlot
 
 WAKE = -1  # in place of a group in a worker's inbox: a slot was granted
-_PIPE_BYTES, _DATAGRAM_BYTES = 65_536, 131_072
+_PIPE_BYTES = 65_536
+_PIECE_BYTES = 32_768
+_HEADER = struct.Struct("8sq")  # a random tag, and the length of the whole notice
 
 
 class Pipe:
@@ -46,43 +50,66 @@ class Pipe:
 
 
 class Inbox(Pipe):
-    """A worker's: (group, generation) when that group's actions are written, or (WAKE, 0)."""
+    """What a worker waits on: (group, generation) when that group's actions are written, or (WAKE, 0)."""
 
     def __init__(self) -> None:
         super().__init__(2)
         os.set_blocking(self._writer.number, False)
 
     def wake(self) -> None:
-        """Has its reader look around. It never blocks."""
+        """Wakes the reader, and never blocks."""
         with suppress(BlockingIOError):  # a worker that never waits never reads, and needs no waking
             self.send(WAKE, 0)
 
 
 class Notices:
-    """Faults and log records, from every child to the runner."""
+    """Carries objects of any size from children to the runner: faults, log records, events and answers.
+
+    A notice travels in datagrams, behind a header of its own. One that a kill cuts short never arrives.
+    """
 
     def __init__(self) -> None:
         ends = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._reader, self._writer = (Descriptor(end.detach()) for end in ends)
         os.set_blocking(self._reader.number, False)
+        os.set_blocking(self._writer.number, True)  # whatever socket.setdefaulttimeout was told
+        self._unfinished: defaultdict[bytes, bytearray] = defaultdict(bytearray)  # by header
+        self._arrived: deque[bytearray] = deque()
+        self._reading = threading.Lock()
 
-    def wait(self, seconds: float) -> None:
-        """Until there is a notice, or for that long."""
-        wait([self._reader.number], seconds)
+    def __getstate__(self) -> dict[str, Descriptor]:
+        return {"_reader": self._reader, "_writer": self._writer}
 
     def put_nowait(self, notice: Any) -> None:
-        """Named as logging's QueueHandler wants it."""
-        os.write(self._writer.number, pickle.dumps(notice))
+        """Sends a notice. Named as logging's QueueHandler wants it, though it waits if the socket is full."""
+        content = pickle.dumps(notice)
+        header = _HEADER.pack(os.urandom(8), len(content))
+        for start in range(0, len(content), _PIECE_BYTES):
+            os.write(self._writer.number, header + content[start : start + _PIECE_BYTES])
+
+    def wait(self, seconds: float) -> None:
+        """Returns when there is a notice, or after that long."""
+        wait([self._reader.number], 0 if self._arrived else seconds)
+
+    def collect(self) -> None:
+        """Empties the socket, so that no child has to wait, and keeps the notices. Any thread may call it."""
+        with self._reading, suppress(BlockingIOError):
+            while True:
+                datagram = os.read(self._reader.number, _HEADER.size + _PIECE_BYTES)
+                header = datagram[: _HEADER.size]
+                self._unfinished[header] += datagram[_HEADER.size :]
+                if len(self._unfinished[header]) == _HEADER.unpack(header)[1]:
+                    self._arrived.append(self._unfinished.pop(header))
 
     def drain(self) -> Iterator[Any]:
-        """Gives the waiting notices, apart from log records, which it logs."""
-        with suppress(BlockingIOError):
-            while True:
-                notice = pickle.loads(os.read(self._reader.number, _DATAGRAM_BYTES))
-                if isinstance(notice, logging.LogRecord):
-                    logging.getLogger(notice.name).log(notice.levelno, "%s", notice.getMessage())
-                else:
-                    yield notice
+        """Gives the notices that have arrived, apart from log records, which it logs."""
+        self.collect()
+        for _ in range(len(self._arrived)):
+            notice = pickle.loads(self._arrived.popleft())
+            if isinstance(notice, logging.LogRecord):
+                logging.getLogger(notice.name).log(notice.levelno, "%s", notice.getMessage())
+            else:
+                yield notice
 
 
 class Channels:
@@ -103,7 +130,7 @@ class Channels:
                 return self._full_slots.put(full, timeout=0.5)
 
     def full_slots(self, timeout: float) -> list[FullSlot]:
-        """Those that were submitted, after waiting up to that many seconds for one."""
+        """Returns the slots that were submitted, after waiting up to that many seconds for one."""
         try:
             return self._full_slots.get_many(block=timeout > 0, timeout=timeout)
         except queue.Empty:

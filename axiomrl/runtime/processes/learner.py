@@ -14,11 +14,13 @@ from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.learners import build_learner
 from axiomrl.runtime.processes.channels import Channels
 from axiomrl.runtime.processes.child import as_child
-from axiomrl.runtime.processes.events import Emitter
-from axiomrl.runtime.processes.handlers import leaving_stops_to_the_runner
 from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.messages import FaultError
-from axiomrl.shared.stop_signals import keeping_stop_handlers, reclaim_stop_signals
+from axiomrl.shared.stop_signals import (
+    keeping_stop_handlers,
+    leaving_stops_to_the_runner,
+    reclaim_stop_signals,
+)
 from axiomrl.shared.telemetry import READY
 from axiomrl.simulator.torch_state import adopt_torch_state
 from axiomrl.sources.base import POLL_SECONDS, BatchSource
@@ -33,8 +35,6 @@ def run_learner(
     pipeline: Pipeline,
     channels: Channels,
     job: TrainingJob,
-    runner: int,
-    emitter: Emitter,
     rank: int,
     meeting_file: str,
     simulator: Any = None,
@@ -43,15 +43,15 @@ def run_learner(
 
     `simulator` is the one that this process has built already, if any.
     """
-    linux.die_with_parent(runner)
-    config, name = pipeline.config, f"learner {rank}" if rank else "the learner"
+    config = pipeline.config
+    name = f"learner {rank}" if rank else "the learner"
     # The handlers are set afresh, since the env's import or a simulator's start may have replaced them.
     with as_child(name, channels.notices), leaving_stops_to_the_runner(), keeping_stop_handlers():
         if config.simulator:  # as a worker, it leads a group: what the simulator starts then ends with it
             os.setpgid(0, 0)
             pipeline.telemetry.claim("workers", rank)
         if simulator is not None:
-            linux.name_process("axiomrl-learner")
+            linux.name_process("learner")
             adopt_torch_state()
         pipeline.telemetry.claim("learner", rank)
         torch.set_num_threads(config.learner_threads or 1)
@@ -62,7 +62,7 @@ def run_learner(
             if rank:
                 _follow(pipeline, job, rank)
             else:
-                _lead(pipeline, channels, job, emitter, simulator)
+                _lead(pipeline, channels, job, simulator)
         except collectives.RankLostError:
             # If a rank has died, the runner now ends this pipeline. If not, the error is of another kind.
             deadline = time.monotonic() + RANK_LOST_SECONDS
@@ -72,11 +72,13 @@ def run_learner(
                 time.sleep(POLL_SECONDS)
 
 
-def _lead(pipeline: Pipeline, channels: Channels, job: TrainingJob, emitter: Emitter, simulator: Any) -> None:
+def _lead(pipeline: Pipeline, channels: Channels, job: TrainingJob, simulator: Any) -> None:
     """The first learner also does what is done only once: it takes slots, publishes, reports and saves."""
     telemetry = pipeline.telemetry
     source = _source(pipeline, channels)
-    learner = build_learner(pipeline, job, source, emitter.send, telemetry.stopping, 0, simulator)
+    learner = build_learner(
+        pipeline, job, source, channels.notices.put_nowait, telemetry.stopping, 0, simulator
+    )
     reclaim_stop_signals()  # the user's network or loss may lie in a file that imports the env
     collectives.wait_for_all()
     if pipeline.config.dataset:  # so nothing else has to start
@@ -96,7 +98,7 @@ def _follow(pipeline: Pipeline, job: TrainingJob, rank: int) -> None:
     """Makes each update with the first learner, until it is ended."""
     collectives.wait_for_all()  # until the first has set any damaged checkpoint aside
     source = FollowingSource(pipeline, rank=rank) if pipeline.has_workers else None
-    learner = build_learner(pipeline, job, source, id, bool, rank)
+    learner = build_learner(pipeline, job, source, rank=rank)
     reclaim_stop_signals()
     while True:
         learner.step()

@@ -1,11 +1,13 @@
-"""Times each component of a pipeline with nothing else running."""
+"""Where a pipeline's time goes: its bottleneck, a trace of its work, and the speed of each stage alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from time import perf_counter
+from typing import Any
 
 import torch
 
+from axiomrl.config.settings import Config
 from axiomrl.device.precision import use_precision
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.learners import build_learner
@@ -16,7 +18,65 @@ from axiomrl.sampling.worker import RolloutWorker
 from axiomrl.shared.counters import EpisodeSummary
 from axiomrl.shared.messages import Fault, FullSlot, Request
 from axiomrl.shared.slots import NOT_DUE
+from axiomrl.shared.telemetry import STAGES
 from axiomrl.sources.slots import SlotSource
+
+SATURATED = 0.6
+ADVICE = {
+    "workers": "Stepping the envs is the bottleneck. More CPUs, or a faster env, would help.",
+    "inference": "Inference is the bottleneck. More envs, or more --inference-workers, would help.",
+    "learner": "The learner is the bottleneck. A faster device, or fewer and larger minibatches, would help.",
+    "waiting": "No stage is full: workers and inference wait for each other. More envs would help.",
+}
+
+
+def bottleneck(shares: Mapping[str, float], config: Config, cpus: int) -> str:
+    """Tells from the stages' busy shares what holds a run back. Returns a key of ADVICE."""
+    busy = dict(shares)
+    if config.serial or config.simulator:  # the stages take turns
+        return max(busy, key=busy.__getitem__)
+    if config.inference == "local":  # one process does both, so they are full together
+        larger = max(("workers", "inference"), key=busy.__getitem__)
+        busy = {larger: busy["workers"] + busy["inference"], "learner": busy["learner"]}
+    else:  # workers that outnumber the CPUs queue for them
+        busy["workers"] *= max(1, (config.num_workers or 1) / cpus)
+    fullest = max(busy, key=busy.__getitem__)
+    idle = busy[fullest] < SATURATED and sum(busy.values()) < 1 and config.inference == "central"
+    return "waiting" if idle else fullest
+
+
+def trace_of(pipeline: Pipeline) -> dict[str, Any]:
+    """The telemetry's latest spans in Chrome's JSON format, which Perfetto opens.
+
+    Each component has a track, over the last stretch of time for which none has lost a span.
+    """
+    rings = {
+        (stage, index): ring for stage in STAGES for index, ring in enumerate(pipeline.telemetry.spans(stage))
+    }
+    since = max(ring[:, 0].min() for ring in rings.values())
+    processes: dict[str, int] = {}
+    events: list[dict[str, Any]] = []
+    for thread, ((stage, index), ring) in enumerate(rings.items(), 1):
+        process, work = _described(pipeline, stage, index)
+        track = {"pid": processes.setdefault(process, len(processes) + 1), "tid": thread}
+        events.append({"ph": "M", "name": "process_name", "args": {"name": process}} | track)
+        events.append({"ph": "M", "name": "thread_name", "args": {"name": work}} | track)
+        events += [
+            {"ph": "X", "name": work, "ts": start / 1e3, "dur": (end - start) / 1e3} | track
+            for start, end in sorted(ring[ring[:, 1] > since].tolist())
+        ]
+    return {"traceEvents": events}
+
+
+def _described(pipeline: Pipeline, stage: str, index: int) -> tuple[str, str]:
+    """The process that holds that component, and what the component does."""
+    if stage == "learner" and pipeline.config.learners > 1:
+        return f"learner {index}" if index else "learner", "learn"
+    if stage == "learner":
+        return "learner", "stage a batch" if index else "learn"
+    if stage == "workers":
+        return f"worker {index}", "step envs"
+    return f"{'worker' if pipeline.config.inference == 'local' else 'inference'} {index}", "act"
 
 
 def time_components(blueprint: Blueprint, job: TrainingJob, seconds: float) -> dict[str, float]:
@@ -24,7 +84,7 @@ def time_components(blueprint: Blueprint, job: TrainingJob, seconds: float) -> d
     pipeline = Pipeline(blueprint)
     use_precision(pipeline.config.precision)
     source = SlotSource(pipeline)
-    learner = build_learner(pipeline, job, source, id, bool)
+    learner = build_learner(pipeline, job, source)
     torch.set_num_threads(1)
     inference = Inference(pipeline, actor_maker(pipeline, job), 0)
     rates = {"workers": _time_envs(pipeline, inference, seconds)}
