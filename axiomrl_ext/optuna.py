@@ -8,22 +8,25 @@ from typing import Any
 
 import numpy as np
 import optuna
+from optuna.samplers import TPESampler
 from optuna.trial import TrialState
 from sqlalchemy import URL
 
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.analysis.curves import points
 from axiomrl.experiment.sweeps.spec import Range, Spec
-from axiomrl.experiment.sweeps.trials import SeedRun, Trial
+from axiomrl.experiment.sweeps.trials import SeedRun, Strategy, Trial
 from axiomrl.storage.folder import RunFolder, write_atomically
 from axiomrl.storage.migrations import read_stored_settings
 
 RUNGS = 10  # for each seed
-UNPRUNED_TRIALS, UNPRUNED_RUNGS, RANDOM_TRIALS = 4, 3, 8
+UNPRUNED_TRIALS = 4
+UNPRUNED_RUNGS = 3
+RANDOM_TRIALS = 8
 STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
-class Search:
+class Search(Strategy):
     """TPE, and a trial is pruned when it is under the median of the finished ones at the same rung."""
 
     def __init__(self, spec: Spec, folder: Path) -> None:
@@ -41,22 +44,19 @@ class Search:
             load_if_exists=True,
             direction="minimize" if spec.minimize else "maximize",
             # Seeded by the count, or a second start would draw its first trials again.
-            sampler=optuna.samplers.TPESampler(
-                seed=len(Trial.all_in(folder)), n_startup_trials=RANDOM_TRIALS
-            ),
+            sampler=TPESampler(seed=len(Trial.all_in(folder)), n_startup_trials=RANDOM_TRIALS),
             pruner=optuna.pruners.MedianPruner(UNPRUNED_TRIALS, UNPRUNED_RUNGS),
         )
         study_id = storage.get_study_id_from_name(name)
         self._count = len(self._study.trials)
         self._cut_off = [
-            optuna.Trial(self._study, storage.get_trial_id_from_study_id_trial_number(study_id, each.number))
-            for each in self._study.get_trials(states=[TrialState.RUNNING])
+            optuna.Trial(self._study, storage.get_trial_id_from_study_id_trial_number(study_id, trial.number))
+            for trial in self._study.get_trials(states=[TrialState.RUNNING])
         ]
         self._running: dict[int, optuna.Trial] = {}
         self._rungs: dict[int, int] = {}  # how many have been reported
 
     def ask(self) -> tuple[int, dict[str, Any]] | None:
-        """The number and the params of the next trial, those that were cut off first."""
         if not self._cut_off and self._count >= self._spec.trials:
             return None
         self._count += not self._cut_off
@@ -67,16 +67,17 @@ class Search:
         return trial.number, {name: _suggest(self._spec, trial, name, among) for name, among in searched}
 
     def prunes(self, trial: Trial) -> bool:
-        """Whether a running trial is too poor to go on."""
         return self._spec.prune and self._report(trial) and self._running[trial.number].should_prune()
 
     def tell(self, trial: Trial) -> None:
-        """Gives the study the outcome of a trial that has ended."""
         self._report(trial)
         self._study.tell(self._running.pop(trial.number), trial.score, STATES[trial.state])
 
     def _report(self, trial: Trial) -> bool:
-        """Whether there was a new rung: a tenth of one seed's steps, as a mean with the seeds before it."""
+        """Reports new rungs, and says whether there were any.
+
+        A rung is a tenth of one seed's steps. Its score is the mean with the seeds before that one.
+        """
         scores: list[float] = []
         by_seed: list[list[float]] = []
         for seed in self._spec.seeds:
@@ -95,7 +96,7 @@ def _study_name(spec: Spec, folder: Path, taken: list[str]) -> str:
     """The folder's first name, made unique in a shared storage. It is kept, so the folder may be renamed."""
     if not (file := folder / "study").exists():
         name = folder.name
-        if not spec.storage and name not in taken:  # renamed since format 3 stored it
+        if not spec.storage and name not in taken:  # the folder's own storage holds no study but this one
             name = next(iter(taken), name)
         elif spec.storage and name in taken and not Trial.all_in(folder):
             name = f"{name}-{uuid.uuid4().hex[:8]}"
@@ -113,7 +114,7 @@ def _at_tenths(run: SeedRun, metric: str) -> list[float]:
 
 def _suggest(spec: Spec, trial: optuna.Trial, name: str, among: Range | list[Any]) -> Any:
     if not isinstance(among, Range):  # as text, since a storage takes no lists
-        return json.loads(trial.suggest_categorical(name, [json.dumps(each) for each in among]))
+        return json.loads(trial.suggest_categorical(name, [json.dumps(option) for option in among]))
     low, high = (spec.checked(name, bound) for bound in (among.low, among.high))
     suggest: Any = trial.suggest_int if isinstance(low, int) else trial.suggest_float
     return suggest(name, low, high, log=among.log)

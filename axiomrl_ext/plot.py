@@ -16,11 +16,13 @@ from matplotlib.ticker import EngFormatter
 from scipy import stats
 
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.analysis.curves import Curve, by_setting, grouped
+from axiomrl.experiment.analysis.curves import Curve, by_env, by_setting
 from axiomrl.experiment.analysis.tables import Rows, write_csv
 from axiomrl.storage.folder import replacing
 
-POINTS, CONFIDENCE, MOST_COLUMNS = 200, 0.95, 3
+MOST_POINTS = 200
+MOST_COLUMNS = 3
+CONFIDENCE = 0.95
 # Okabe and Ito's, which stay apart for the colour-blind.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 AXIS_NAMES = {"episode_return": "Episode return", "eval_return": "Evaluation return"}
@@ -39,7 +41,7 @@ STYLE: Any = {
 def plot(
     curves: list[Curve], output: Path | None, metric: str, against: str, kind: str = "ci", ax: Any = None
 ) -> Figure:
-    """Draws them, with that `kind` of band, and writes any `output`."""
+    """Draws the curves, with that `kind` of band, and writes any `output`."""
     suffix = output.suffix[1:].lower() if output else "png"
     if suffix not in ("csv", *FigureCanvasBase.get_supported_filetypes()):
         raise SettingsError(
@@ -56,21 +58,21 @@ def plot(
 
 
 def draw(curves: list[Curve], metric: str, against: str, kind: str = "ci", ax: Any = None) -> Figure:
-    """With a panel for each env: those in `ax`, or those of a new figure."""
-    envs, groups = list(grouped(curves, lambda curve: curve.env)), by_setting(curves)
+    """Draws a panel for each env: the axes in `ax`, or those of a new figure."""
+    envs = by_env(curves)
     given = _new_panels(len(envs)) if ax is None else list(np.ravel(ax))
     if len(given) < len(envs):
         raise SettingsError(f"the runs are of {len(envs)} envs, so ax must hold that many axes")
-    panels, figure = dict(zip(envs, given, strict=False)), given[0].figure
+    panels = dict(zip(envs, given, strict=False))
+    figure = given[0].figure
+    styles = cycle(product(("-", "--", ":"), COLOURS))
     keys = []
-    for (label, own), (dashes, colour) in zip(groups.items(), cycle(product(("-", "--", ":"), COLOURS))):
-        by_env = grouped(own, lambda curve: curve.env)
-        for env, seeds in by_env.items():
+    for (label, own), (dashes, colour) in zip(by_setting(curves).items(), styles, strict=False):
+        for env, seeds in by_env(own).items():
             _draw_setting(panels[env], seeds, against, kind, colour, dashes)
-        counts = "/".join(map(str, sorted({len(seeds) for seeds in by_env.values()})))
-        keys.append(
-            Line2D([], [], color=colour, ls=dashes, label=f"{label} ({counts} seed{'s' * (counts != '1')})")
-        )
+        counts = "/".join(map(str, sorted({len(seeds) for seeds in by_env(own).values()})))
+        text = f"{label} ({counts} seed{'s' * (counts != '1')})"
+        keys.append(Line2D([], [], color=colour, ls=dashes, label=text))
     for env, axes in panels.items():
         axes.set(title=env.rpartition(":")[2], ylabel=AXIS_NAMES.get(metric, metric))
         axes.set(xlabel="Steps" if against == "steps" else "Training time (s)", xlim=(0, None))
@@ -100,10 +102,10 @@ def _rows(curves: list[Curve], against: str, kind: str) -> Rows:
     names = (against, "mean", "low", "high", "seeds")
     return [
         {"label": label, "env": env}
-        | {name: None if math.isnan(each) else each for name, each in zip(names, point, strict=True)}
+        | {name: None if math.isnan(cell) else cell for name, cell in zip(names, point, strict=True)}
         for label, own in by_setting(curves).items()
-        for env, seeds in grouped(own, lambda curve: curve.env).items()
-        for point in zip(*(each.tolist() for each in band(seeds, against, kind)), strict=True)
+        for env, seeds in by_env(own).items()
+        for point in zip(*(column.tolist() for column in band(seeds, against, kind)), strict=True)
     ]
 
 
@@ -115,14 +117,15 @@ def band(seeds: list[Curve], against: str, kind: str = "ci") -> tuple[np.ndarray
     start = min(max(x[0] for x, _ in lines), min(ends))
     # No finer than the data, since seeds that cross between two points would pinch the band.
     longest = lines[int(np.argmax(ends))][0]
-    grid = np.union1d(longest[longest > start][:: math.ceil(len(longest) / POINTS)], [start, *ends])
+    grid = np.union1d(longest[longest > start][:: math.ceil(len(longest) / MOST_POINTS)], [start, *ends])
     values = np.ma.masked_invalid([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in lines])
     counts = values.count(0)
-    mean, std = values.mean(0), values.std(0, ddof=1)
+    mean = values.mean(0)
+    std = values.std(0, ddof=1)
     students = std / np.sqrt(counts) * stats.t.ppf((1 + CONFIDENCE) / 2, counts - 1)
     error = {"ci": students, "std": std}.get(kind, np.nan)
     edges = (values.min(0), values.max(0)) if kind == "range" else (mean - error, mean + error)
-    return grid, *(each.filled(np.nan) for each in (mean, *edges)), counts
+    return grid, *(line.filled(np.nan) for line in (mean, *edges)), counts
 
 
 def _draw_setting(axes: Axes, seeds: list[Curve], against: str, kind: str, colour: str, dashes: str) -> None:

@@ -12,21 +12,15 @@ from submitit.helpers import DelayedSubmission, clean_env
 
 from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.sweeps.launcher import start_process, stop_processes
+from axiomrl.experiment.sweeps.launcher import Launcher, start_process, stop_processes
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.trials import SeedRun
 
-PARALLEL, TIMEOUT_MINUTES, MOST_REQUEUES = 16, 60, 100
-ENDED_STATES = (
-    "COMPLETED",
-    "FAILED",
-    "CANCELLED",
-    "TIMEOUT",
-    "OUT_OF_MEMORY",
-    "NODE_FAIL",
-    "BOOT_FAIL",
-    "DEADLINE",
-)
+PARALLEL = 16
+TIMEOUT_MINUTES = 60
+MOST_REQUEUES = 100
+FAULT_STATES = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
+ENDED_STATES = ("COMPLETED", "CANCELLED", *FAULT_STATES)
 UNSURE_STATES = ("PREEMPTED", "UNKNOWN")
 # SLURM signals every process of a job. A run saves on this one, but would die of submitit's own.
 WARNING_SIGNAL = "USR1"
@@ -52,15 +46,14 @@ class SeedJob:
         return DelayedSubmission(SeedJob(self._run))
 
 
-class SlurmLauncher:
+class SlurmLauncher(Launcher):
     """Jobs outlive the sweep's process. A second start finds them by the ids in their trials' folders."""
 
     def __init__(self, spec: Spec) -> None:
-        options: dict[str, Any] = {
-            "timeout_min": TIMEOUT_MINUTES,
-            "cpus_per_task": spec.cpus_per_run or 1,
-        } | (spec.submitit or {})
-        self._cluster, self.capacity = str(options.pop("cluster", "slurm")), spec.parallel or PARALLEL
+        options: dict[str, Any] = {"timeout_min": TIMEOUT_MINUTES, "cpus_per_task": spec.cpus_per_run or 1}
+        options |= spec.submitit or {}
+        self._cluster = str(options.pop("cluster", "slurm"))
+        self.capacity = spec.parallel or PARALLEL
         self._logs = expanded(spec.dir).absolute() / "submitit"
         submitit.JobEnvironment.USR_SIG = WARNING_SIGNAL
         try:
@@ -76,10 +69,11 @@ class SlurmLauncher:
         self._answers: dict[str, tuple[float, bool | None]] = {}  # squeue's latest for each job, and when
 
     def start(self, run: SeedRun) -> None:
-        """Submits it, unless a job from an earlier start of the sweep still has it."""
+        """Submits a job, unless a job from an earlier start of the sweep still has the run."""
         id_file = run.dir.with_suffix(".job")
         if id_file.exists():
-            self._jobs[run] = self._found(id_file.read_text())
+            kind = submitit.SlurmJob if self._cluster == "slurm" else submitit.LocalJob
+            self._jobs[run] = kind(self._logs, id_file.read_text())
             if not self._is_over(self._jobs[run], force=True) or run.has_finished:
                 return
         try:
@@ -91,11 +85,9 @@ class SlurmLauncher:
         id_file.write_text(self._jobs[run].job_id)
 
     def has_ended(self, run: SeedRun) -> bool:
-        """Whether its job is over."""
         return self._is_over(self._jobs[run])
 
     def cancel(self, run: SeedRun) -> None:
-        """Cancels its job."""
         self._jobs[run].cancel(check=False)
 
     def close(self) -> None:
@@ -124,6 +116,3 @@ class SlurmLauncher:
                     answer = listed.stdout.strip() in ("", "PREEMPTED", *ENDED_STATES)
             self._answers[job.job_id] = time.monotonic(), answer
         return answer
-
-    def _found(self, job_id: str) -> Any:
-        return (submitit.SlurmJob if self._cluster == "slurm" else submitit.LocalJob)(self._logs, job_id)

@@ -26,5 +26,5 @@ def video(file: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
 
 
 def _with_even_sides(frame: np.ndarray) -> np.ndarray:
-    """As H.264 needs."""
+    """H.264 needs an even height and width."""
     return np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")

@@ -3,7 +3,6 @@
 import json
 import shlex
 import sys
-from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -26,9 +25,9 @@ class Options:
     """Print one JSON object."""
 
 
-def run_bench(arguments: Sequence[str]) -> int:
-    """Runs `axiomrl bench` with those words, and returns its exit code."""
-    given, parsed = parse_with({"bench": Options}, "axiomrl bench", ABOUT, arguments)
+def run_bench() -> None:
+    """Finds how fast this machine trains an env, and with which settings."""
+    given, parsed = parse_with({"bench": Options}, "axiomrl bench", ABOUT, sys.argv[2:])
     if not 0 < parsed.bench.seconds <= 3600:
         raise SettingsError("--seconds must be above 0, and 3600 at most")
     from axiomrl.experiment.bench import bench
@@ -45,7 +44,6 @@ def run_bench(arguments: Sequence[str]) -> int:
         "command": shlex.join(["axiomrl-run", *as_flags(given.given() | best.placement)]),
     }
     print(json.dumps(result) if parsed.bench.json else _as_text(result))
-    return 0
 
 
 def _as_text(result: dict[str, Any]) -> str:

@@ -32,18 +32,15 @@ def main() -> None:
 
 def _dispatch() -> int:
     if sys.argv[1:2] == ["bench"]:  # it has a parser of its own, for the training flags
-        return bench()
+        run_bench()
+        return 0
     about = "Works with runs and envs. axiomrl-run trains."
     registry = tyro.constructors.ConstructorRegistry()
     registry.primitive_rule(lambda info: WHOLE_NUMBER if info.type is int else None)
-    return tyro.extras.subcommand_cli_from_dict(
+    code = tyro.extras.subcommand_cli_from_dict(
         COMMANDS, prog="axiomrl", description=about, registry=registry
     )
-
-
-def bench() -> int:
-    """Finds how fast this machine trains an env, and with which settings."""
-    return run_bench(sys.argv[2:])
+    return code or 0
 
 
 def check_env(
@@ -78,7 +75,7 @@ def check_env(
     return 1 if findings.faults else 0
 
 
-COMMANDS: dict[str, Callable[..., int]] = {
+COMMANDS: dict[str, Callable[..., int | None]] = {
     "eval": evaluate_run,
     "play": play_run,
     "plot": plot_runs,
@@ -87,7 +84,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "export": export_run,
     "record": record_runs,
     "check": check_env,
-    "bench": bench,
+    "bench": run_bench,
 }
 
 if __name__ == "__main__":

@@ -3,12 +3,13 @@
 import json as json_format
 import logging
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from tyro.conf import arg
 
 from axiomrl.cli.flags import NoCode
 from axiomrl.config.extras import load_feature
@@ -16,8 +17,12 @@ from axiomrl.config.settings import Config
 
 log = logging.getLogger(__name__)
 
+Runs = Annotated[tuple[Path, ...], arg(help="Runs, or folders of runs.")]
+Metric = Annotated[str, arg(help="A key of metrics.jsonl, eval_return, or eval/KEY for evaluations.jsonl.")]
+IgnoredNoCode = Annotated[NoCode, arg(help="Changes nothing, since this never runs a run's code.")]
 
-def run_sweep(file: Path, /) -> int:
+
+def run_sweep(file: Path, /) -> None:
     """Runs a grid or a search over settings and seeds, and writes the best config. The same command resumes.
 
     Args:
@@ -27,42 +32,31 @@ def run_sweep(file: Path, /) -> int:
     from axiomrl.experiment.sweeps.sweep import sweep
 
     spec = read_spec(file)
-    trials = sweep(spec)
-    rows = [
-        [
-            str(trial.number),
-            trial.state if trial.score is None else _number(trial.score),
-            ", ".join(
-                f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-                for name, value in trial.params.items()
-            ),
-        ]
-        for trial in trials
-    ]
+    rows = []
+    for trial in sweep(spec):
+        outcome = trial.state if trial.score is None else _number(trial.score)
+        params = (f"{name}={_param(value)}" for name, value in trial.params.items())
+        rows.append([str(trial.number), outcome, ", ".join(params)])
     _print_table(["trial", spec.metric, "settings"], rows)
     print(f"The best settings are in {Path(spec.dir) / 'best.yaml'}.")
-    return 0
 
 
 def plot_runs(
-    runs: tuple[Path, ...],
+    runs: Runs,
     /,
     output: Path,
     x: Literal["steps", "time"] = "steps",
-    metric: str = "episode_return",
-    no_code: NoCode = False,
+    metric: Metric = "episode_return",
+    no_code: IgnoredNoCode = False,
     labels: tuple[str, ...] = (),
     smooth: int = 1,
     band: Literal["ci", "std", "range", "none"] = "ci",
-) -> int:
+) -> None:
     """Draws learning curves, with the seeds of one setting as their mean and a band.
 
     Args:
-        runs: Runs, or folders of runs.
         output: A .png, .pdf or .svg picture, or a .csv file of the lines' numbers.
         x: What to draw against.
-        metric: A key of metrics.jsonl, eval_return, or eval/KEY for a key of evaluations.jsonl.
-        no_code: Changes nothing, since this never runs a run's code.
         labels: A name for each of the runs or folders.
         smooth: How many points of a run to average.
         band: The mean's 95% confidence interval, the seeds' standard deviation, or their range.
@@ -71,52 +65,40 @@ def plot_runs(
 
     plot(runs, output, metric=metric, x=x, labels=labels, smooth=smooth, band=band)
     print(f"Wrote {output}.")
-    return 0
 
 
 def compare_runs(
-    runs: tuple[Path, ...],
+    runs: Runs,
     /,
-    metric: str = "episode_return",
+    metric: Metric = "episode_return",
     steps: str = "",
     normalize: bool = False,
     json: bool = False,
-    no_code: NoCode = False,
-) -> int:
+    no_code: IgnoredNoCode = False,
+) -> None:
     """Prints each setting's interquartile mean, with its 95% stratified bootstrap interval.
 
     Args:
-        runs: Runs, or folders of runs.
-        metric: A key of metrics.jsonl, eval_return, or eval/KEY for a key of evaluations.jsonl.
         steps: Where to take the scores: by default as far as all runs of an env have come.
         normalize: Scale each env's scores, from 0 for its worst run to 1 for its best.
         json: Print one JSON object.
-        no_code: Changes nothing, since this never runs a run's code.
     """
     from axiomrl.experiment.analysis.curves import read_curves
 
-    curves = read_curves(runs, metric)
-    result = load_feature("compare")(
-        curves, Config(total_steps=steps).total_steps if steps else None, normalize
-    )
+    step = Config(total_steps=steps).total_steps if steps else None
+    result = load_feature("compare")(read_curves(runs, metric), step, normalize)
     if len(result["steps"]) > 1 and not normalize:
         log.warning("Scores of several envs are pooled as they are. Add --normalize if their scales differ.")
     if json:
         print(json_format.dumps({"metric": metric} | result))
-        return 0
-    rows = [
-        [
-            row["setting"],
-            str(row["runs"]),
-            _number(row["iqm"]),
-            "" if row["low"] is None else f"{_number(row['low'])} to {_number(row['high'])}",
-        ]
-        for row in result["settings"]
-    ]
+        return
+    rows = []
+    for row in result["settings"]:
+        interval = "" if row["low"] is None else f"{_number(row['low'])} to {_number(row['high'])}"
+        rows.append([row["setting"], str(row["runs"]), _number(row["iqm"]), interval])
     _print_table(["setting", "runs", "interquartile mean", "95% interval"], rows)
     for env, at in result["steps"].items():
         print(f"{env.rpartition(':')[2]}: {metric} at step {at:,}.")
-    return 0
 
 
 def _print_table(header: list[str], rows: list[list[str]]) -> None:
@@ -126,6 +108,10 @@ def _print_table(header: list[str], rows: list[list[str]]) -> None:
     for row in rows:
         table.add_row(*map(Text, row))  # as Text, so that brackets in a setting are not markup
     Console().print(table)
+
+
+def _param(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def _number(value: float) -> str:

@@ -6,7 +6,9 @@ from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from tyro.conf import arg
 
 from axiomrl.cli.flags import NoCode
 from axiomrl.config.episodes import check_episodes
@@ -16,36 +18,37 @@ from axiomrl.errors import SettingsError
 if TYPE_CHECKING:
     from axiomrl.storage.checkpoints import Checkpoint
 
+Stochastic = Annotated[bool, arg(help="Sample actions, instead of taking the likeliest.")]
+Best = Annotated[bool, arg(help="Take the best checkpoint, instead of the latest.")]
+Seed = Annotated[int, arg(help="The seed of the envs and of the sampling.")]
+Env = Annotated[str, arg(help="Another env with the same spaces, or the new place of the env's file.")]
+EnvKwargs = Annotated[str, arg(help="A JSON object for the env's constructor, on top of the run's own.")]
+Opponent = Annotated[str, arg(help="random, or a run, to play the other side. The sides take turns.")]
+Member = Annotated[int | None, arg(help="A member of a population, in place of its best.")]
+RefusesCode = Annotated[NoCode, arg(help="Refuse any code that the run names, and this command does not.")]
+
 
 def evaluate_run(
     run: Path,
     /,
     episodes: int = 10,
-    stochastic: bool = False,
-    best: bool = False,
-    seed: int = 0,
-    env: str = "",
-    opponent: str = "",
-    member: int | None = None,
+    stochastic: Stochastic = False,
+    best: Best = False,
+    seed: Seed = 0,
+    env: Env = "",
+    opponent: Opponent = "",
+    member: Member = None,
     json: bool = False,
-    no_code: NoCode = False,
-    env_kwargs: str = "{}",
+    no_code: RefusesCode = False,
+    env_kwargs: EnvKwargs = "{}",
     csv: Path | None = None,
-) -> int:
+) -> None:
     """Plays episodes with a run's policy, and prints their mean return and the means of their last infos.
 
     Args:
         run: A run's folder, a checkpoint file, or a folder of runs.
         episodes: How many to play.
-        stochastic: Sample actions, instead of taking the likeliest.
-        best: Take the best checkpoint, instead of the latest.
-        seed: The seed of the envs and of the sampling.
-        env: Another env with the same spaces, or the new place of the env's file.
-        opponent: random, or a run, to play the other side. The sides take turns.
-        member: Of a population, in place of its best.
         json: Print one JSON object, or for a folder a list of them.
-        no_code: Refuse any code that the run names, and that this command does not.
-        env_kwargs: A JSON object for the env's constructor, on top of the run's own.
         csv: A file to write, with one row for each episode.
     """
     check_episodes(episodes, seed)
@@ -59,7 +62,6 @@ def evaluate_run(
         )  # fmt: skip
     results = result if isinstance(result, list) else [result]
     print(json_format.dumps(result) if json else "\n".join(map(_in_words, results)))
-    return 0
 
 
 def play_run(
@@ -67,29 +69,21 @@ def play_run(
     /,
     video: Path | None = None,
     episodes: int = 1,
-    stochastic: bool = False,
-    best: bool = False,
-    seed: int = 0,
-    env: str = "",
-    opponent: str = "",
-    member: int | None = None,
-    no_code: NoCode = False,
-    env_kwargs: str = "{}",
-) -> int:
+    stochastic: Stochastic = False,
+    best: Best = False,
+    seed: Seed = 0,
+    env: Env = "",
+    opponent: Opponent = "",
+    member: Member = None,
+    no_code: RefusesCode = False,
+    env_kwargs: EnvKwargs = "{}",
+) -> None:
     """Shows a run's policy in a window, or films it.
 
     Args:
         run: A run's folder, or a checkpoint file.
         video: An .mp4 or .gif file to write, in place of the window.
         episodes: How many to play.
-        stochastic: Sample actions, instead of taking the likeliest.
-        best: Take the best checkpoint, instead of the latest.
-        seed: The seed of the env and of the sampling.
-        env: Another env with the same spaces, or the new place of the env's file.
-        opponent: random, or a run, to play the other side. The sides take turns.
-        member: Of a population, in place of its best.
-        no_code: Refuse any code that the run names, and that this command does not.
-        env_kwargs: A JSON object for the env's constructor, on top of the run's own.
     """
     if video and video.suffix.lower() not in (".mp4", ".gif"):
         raise SettingsError(f"--video must end in .mp4 or .gif, not {video.name}")
@@ -103,29 +97,25 @@ def play_run(
         print(f"Return {episode.episode_return:,.2f} in {episode.length:,} steps.")
     if video:
         print(f"Wrote {video}.")
-    return 0
 
 
 def export_run(
     run: Path,
     /,
     output: Path,
-    best: bool = False,
+    best: Best = False,
     policy: str = "",
-    member: int | None = None,
-    no_code: NoCode = False,
+    member: Member = None,
+    no_code: RefusesCode = False,
     value: bool = False,
     distribution: bool = False,
-) -> int:
+) -> None:
     """Writes a run's greedy policy as a file that needs no AxiomRL, and checks it.
 
     Args:
         run: A run's folder, or a checkpoint file.
         output: An .onnx file, or a .pt2 one for torch.export.
-        best: Take the best checkpoint, instead of the latest.
         policy: One of several, or an agent that it plays. Otherwise each gets a file, with its name added.
-        member: Of a population, in place of its best.
-        no_code: Refuse any code that the run names, and that this command does not.
         value: Also give the critic's value. The file then takes what only the critic sees, too.
         distribution: Also give the probabilities of choices, and the mean and std of Box actions.
     """
@@ -141,7 +131,6 @@ def export_run(
         deployed = export(checkpoint, file, role, value, distribution)
         print(f"Wrote {file}, which acts as the live policy does on {sum(CHECKED_BATCHES)} observations.")
         print(f"Inputs: {', '.join(deployed.input_names)}. Outputs: {', '.join(deployed.output_names)}.")
-    return 0
 
 
 def record_runs(
@@ -149,23 +138,18 @@ def record_runs(
     /,
     dataset: str,
     episodes: int = 100,
-    stochastic: bool = False,
-    best: bool = False,
-    seed: int = 0,
-    member: int | None = None,
-    no_code: NoCode = False,
-) -> int:
+    stochastic: Stochastic = False,
+    best: Best = False,
+    seed: Seed = 0,
+    member: Member = None,
+    no_code: RefusesCode = False,
+) -> None:
     """Writes episodes of a run's policy as a Minari dataset.
 
     Args:
         runs: A run's folder, or a checkpoint file. Several take turns.
         dataset: Its id, such as hopper/expert-v0.
         episodes: How many in all.
-        stochastic: Sample actions, instead of taking the likeliest.
-        best: Take the best checkpoint, instead of the latest.
-        seed: The seed of the env and of the sampling.
-        member: Of a population, in place of its best.
-        no_code: Refuse any code that the run names, and that this command does not.
     """
     if not runs:
         raise SettingsError("name at least one run")
@@ -175,7 +159,6 @@ def record_runs(
 
     returns = record(checkpoints, dataset, episodes, stochastic, seed)
     print(f"Wrote {dataset}: {len(returns):,} episodes with a mean return of {fmean(returns):,.2f}.")
-    return 0
 
 
 def _open(
@@ -194,9 +177,12 @@ def _use_one_thread() -> None:
 
 
 def _in_words(result: dict[str, Any]) -> str:
-    plain = "Return {mean_return:,.2f} +/- {std_return:,.2f} over {episodes} episodes, after {steps:,} steps."
-    plain += " Won {win_rate:.1%}, lost {loss_rate:.1%}." * ("win_rate" in result)
-    lines = [("{label}, seed {seed}: " * ("run" in result) + plain).format(**result)]
+    line = "Return {mean_return:,.2f} +/- {std_return:,.2f} over {episodes} episodes, after {steps:,} steps."
+    if "run" in result:
+        line = "{label}, seed {seed}: " + line
+    if "win_rate" in result:
+        line += " Won {win_rate:.1%}, lost {loss_rate:.1%}."
+    lines = [line.format(**result)]
     for name, value in result.items():
         if name.startswith("policy/"):
             lines.append(f"{name.split('/')[1]}: {value:,.2f}")

@@ -11,7 +11,7 @@ from axiomrl.shared.stop_signals import STOP_SIGNALS, handling, silence
 
 
 def say(text: str, stream: TextIO) -> None:
-    """A full disk, or a reader that has gone, is no reason to lose the run or to change its exit code."""
+    """Prints a line. A full disk or a closed pipe neither stops the run nor changes its exit code."""
     try:
         print(text, file=stream, flush=True)
     except OSError:
@@ -26,23 +26,26 @@ class _Notices(logging.Handler):
 
 
 def each_notice_once() -> None:
-    """For a command that starts several runs."""
+    """Drops repeated log lines, for a command that starts several runs."""
     seen: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
-        count = len(seen)
+        is_first = record.getMessage() not in seen
         seen.add(record.getMessage())
-        return len(seen) > count
+        return is_first
 
     logging.getLogger("axiomrl").handlers[0].addFilter(is_new)
 
 
 class _Stopped(KeyboardInterrupt):
-    """By a signal, whose number is its argument."""
+    """A stop signal arrived. The argument is its number."""
 
 
 def run_command(command: Callable[[], int]) -> NoReturn:
-    """A stop signal unwinds it, so that no half-written output is left. Training has handlers of its own."""
+    """Runs a command, and exits with its code.
+
+    A stop signal unwinds it, so that no half-written output is left. Training has handlers of its own.
+    """
     logger = logging.getLogger("axiomrl")
     logger.handlers, logger.propagate = [_Notices()], False
     logger.setLevel(logging.INFO)
@@ -57,10 +60,8 @@ def run_command(command: Callable[[], int]) -> NoReturn:
         silence(sys.stdout)
         code = 128 + signal.SIGPIPE
     except OSError as error:
-        say(
-            f"error: {': '.join(map(str, filter(None, (error.filename, error.strerror)))) or error}",
-            sys.stderr,
-        )
+        cause = ": ".join(str(part) for part in (error.filename, error.strerror) if part)
+        say(f"error: {cause or error}", sys.stderr)
         code = 1
     except KeyboardInterrupt as stop:
         code = 128 + (stop.args[0] if isinstance(stop, _Stopped) else signal.SIGINT)

@@ -31,7 +31,7 @@ def progress_view(config: Config, seconds_before: float) -> Iterator[Callable[[M
     """Gives the function that shows a report."""
     console = Console()
     if not console.is_terminal or config.serial:  # a debugger needs the terminal to itself
-        yield _PlainLines(config, seconds_before).show
+        yield _plain_lines(config, seconds_before)
         return
     with Live(Text("Starting..."), console=console, auto_refresh=False) as live:
         live.refresh()
@@ -49,46 +49,43 @@ def panel(config: Config, metrics: Metrics, seconds_before: float) -> Panel:
     """The terminal's view of one report. `seconds_before` were trained in earlier starts."""
     table = Table.grid(padding=(0, 2))
     table.add_column(style="dim")
-    steps, left = metrics["steps"], _time_left(config, metrics, seconds_before)
+    steps = metrics["steps"]
     table.add_row("progress", _bar(steps / config.total_steps), f"{steps:,} of {config.total_steps:,} steps")
-    table.add_row("time", f"{_clock(metrics['seconds'])}, {left} left")
-    table.add_row(
-        "return", Text(return_text(metrics["episode_return"]), "bold"), f"{metrics['episodes']:,} episodes"
-    )
+    table.add_row("time", f"{_clock(metrics['seconds'])}, {_time_left(config, metrics, seconds_before)} left")
+    episode_return = Text(return_text(metrics["episode_return"]), "bold")
+    table.add_row("return", episode_return, f"{metrics['episodes']:,} episodes")
     for label, value in _standings(metrics).items():
         table.add_row(Text(label), value)
-    table.add_row(
-        "speed",
-        f"{metrics['steps_per_second']:,.0f} steps/s",
-        f"{metrics['frames_per_second']:,.0f} frames/s",
-    )
-    table.add_row(
-        "policy lag", f"{metrics['policy_lag']:.1f} batches", f"{metrics['stale_steps']:,} steps too stale"
-    )
-    for stage in STAGES:
-        table.add_row(stage, _bar(metrics[f"busy/{stage}"]), f"{metrics[f'busy/{stage}']:.0%} busy")
-    table.add_row("bottleneck", _bottleneck(config, metrics))
+    table.add_row("speed", _rate(metrics, "steps"), _rate(metrics, "frames"))
+    stale = f"{metrics['stale_steps']:,} steps too stale"
+    table.add_row("policy lag", f"{metrics['policy_lag']:.1f} batches", stale)
+    for stage, share in _busy(metrics).items():
+        table.add_row(stage, _bar(share), f"{share:.0%} busy")
+    table.add_row("bottleneck", bottleneck(_busy(metrics), config, linux.granted_cpus()))
     return Panel(table, title=Text(f"{config.algo} on {config.env.rpartition(':')[2]}"), expand=False)
 
 
-class _PlainLines:
-    def __init__(self, config: Config, seconds_before: float) -> None:
-        self._config, self._seconds_before, self._due = config, seconds_before, 0.0
+def _plain_lines(config: Config, seconds_before: float) -> Callable[[Metrics], None]:
+    due = 0.0
 
-    def show(self, metrics: Metrics) -> None:
-        if monotonic() < self._due:
+    def show(metrics: Metrics) -> None:
+        nonlocal due
+        if monotonic() < due:
             return
-        self._due = monotonic() + PLAIN_LINE_SECONDS
-        frames = f" ({metrics['frames_per_second']:,.0f} frames/s)" if self._config.frame_skip > 1 else ""
-        busy = " ".join(f"{stage} {metrics[f'busy/{stage}']:.0%}" for stage in STAGES)
-        standings = "".join(f"{label} {value} | " for label, value in _standings(metrics).items())
-        say(
-            f"{metrics['steps']:,} steps | return {return_text(metrics['episode_return'])} | {standings}"
-            f"{metrics['steps_per_second']:,.0f} steps/s{frames} | lag {metrics['policy_lag']:.1f} | "
-            f"busy: {busy} | bottleneck: {_bottleneck(self._config, metrics)} | "
-            f"{_time_left(self._config, metrics, self._seconds_before)} left",
-            sys.stdout,
-        )
+        due = monotonic() + PLAIN_LINE_SECONDS
+        parts = [
+            f"{metrics['steps']:,} steps",
+            f"return {return_text(metrics['episode_return'])}",
+            *(f"{label} {value}" for label, value in _standings(metrics).items()),
+            _rate(metrics, "steps") + (f" ({_rate(metrics, 'frames')})" if config.frame_skip > 1 else ""),
+            f"lag {metrics['policy_lag']:.1f}",
+            "busy: " + " ".join(f"{stage} {share:.0%}" for stage, share in _busy(metrics).items()),
+            f"bottleneck: {bottleneck(_busy(metrics), config, linux.granted_cpus())}",
+            f"{_time_left(config, metrics, seconds_before)} left",
+        ]
+        say(" | ".join(parts), sys.stdout)
+
+    return show
 
 
 def return_text(episode_return: float | None) -> str:
@@ -103,8 +100,12 @@ def _standings(metrics: Metrics) -> dict[str, str]:
     return shown | ({"rating": f"{metrics['rating']:,.0f}"} if "rating" in metrics else {})
 
 
-def _bottleneck(config: Config, metrics: Metrics) -> str:
-    return bottleneck({stage: metrics[f"busy/{stage}"] for stage in STAGES}, config, linux.granted_cpus())
+def _rate(metrics: Metrics, unit: str) -> str:
+    return f"{metrics[f'{unit}_per_second']:,.0f} {unit}/s"
+
+
+def _busy(metrics: Metrics) -> dict[str, float]:
+    return {stage: metrics[f"busy/{stage}"] for stage in STAGES}
 
 
 def _time_left(config: Config, metrics: Metrics, seconds_before: float) -> str:

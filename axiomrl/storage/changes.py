@@ -22,7 +22,7 @@ class Change(TypedDict):
 
 
 def changes_between(old: Config, new: Config, steps: int) -> list[Change]:
-    """Those of all settings that a run stores."""
+    """A change for each stored setting whose value differs."""
     before, after = lasting_settings(old), lasting_settings(new)
     return [
         Change(steps=steps, setting=name, old=before[name], new=value)
@@ -32,7 +32,7 @@ def changes_between(old: Config, new: Config, steps: int) -> list[Change]:
 
 
 def changes_of_code(old: dict[str, str], new: dict[str, str], steps: int) -> list[Change]:
-    """Between two sets of fingerprints."""
+    """A change for each setting whose code has another fingerprint."""
     return [
         Change(steps=steps, setting=f"code of {name}", old=old[name], new=mark)
         for name, mark in new.items()
@@ -43,4 +43,4 @@ def changes_of_code(old: dict[str, str], new: dict[str, str], steps: int) -> lis
 def task_began(changes: Sequence[Change], evaluated: bool = False) -> int:
     """The step after which the task, and if `evaluated` also the evaluation's, has been the same; or -1."""
     names = OF_THE_TASK | OF_ITS_CODE | (OF_EVALUATION if evaluated else set())
-    return max((each["steps"] for each in changes if each["setting"] in names), default=-1)
+    return max((change["steps"] for change in changes if change["setting"] in names), default=-1)

@@ -1,6 +1,5 @@
 """Checkpoint files: their format, which to keep, and which to trust."""
 
-import dataclasses
 import io
 import logging
 import re
@@ -8,6 +7,7 @@ import warnings
 import zipfile
 import zlib
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from axiomrl.models.compatibility import differences
 from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
-from axiomrl.storage.migrations import OLDEST_FORMAT, migrated
+from axiomrl.storage.migrations import check_format, migrated
 from axiomrl.usercode.objects import pickles_in, with_pickles
 from axiomrl.usercode.snapshot import Kept, recall_code
 
@@ -38,82 +38,64 @@ OUR_NAMES = r"((step|milestone|best)-\d+|best)\.pt"
 class DamagedCheckpointError(SettingsError):
     """A file is one of our checkpoints, but not whole."""
 
-    pass
 
-
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Checkpoint:
     """All that a run needs to go on from one step, or to act."""
 
     config: Config
     policy_map: PolicyMap
     counters: Counters
-    algorithms: list[dict[str, Any]]  # the state of each policy's, with its weights under "policy"
+    algorithms: list[dict[str, Any]]  # the state of each policy's algorithm, with its weights under "policy"
     trainer: dict[str, Any]  # the state of PBT or of self-play
     changes: tuple[Change, ...] = ()
-    fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)  # of the code that it names
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of the code that it names
     code: tuple[Kept, ...] = ()  # the run's copy of that code
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        """From a file of any format so far. It runs no code, and needs no GPU."""
-        content = io.BytesIO(path.read_bytes())
+        """Opens a checkpoint of any release. It runs no code, and needs no GPU."""
+        data = _load(path)
+        check_format(data["format_version"], path)
         try:
-            if zipfile.ZipFile(content).testzip():  # torch.load does not look at the checksums
-                raise zipfile.BadZipFile("a checksum is wrong")
-        except _UNREADABLE as error:
-            if re.fullmatch(OUR_NAMES, path.name) or content.getvalue().startswith(b"PK"):
-                reason = str(error).partition("\n")[0] or type(error).__name__
-                raise DamagedCheckpointError(f"{path.resolve()} is damaged ({reason})") from None
-        data = None
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it is whole, but another's
-            data = torch.load(io.BytesIO(content.getvalue()), map_location="cpu", weights_only=True)
-        if not isinstance(data, dict) or "format_version" not in data:
-            if data is None and b"format_version" in content.getvalue():
-                raise DamagedCheckpointError(f"{path.resolve()} is damaged (torch cannot read it)")
-            raise SettingsError(f"{path.resolve()} is not an AxiomRL checkpoint")
-        if data["format_version"] > FORMAT_VERSION:
-            raise SettingsError(f"{path} has format {data['format_version']}, which needs a newer AxiomRL")
-        if data["format_version"] < OLDEST_FORMAT:
-            raise SettingsError(f"{path} has format {data['format_version']}, from before the first release")
-        try:
-            return cls._of(migrated(data))
+            data = migrated(data)
+            return cls(
+                Config.stored(with_pickles(data["config"] | {"config": data["preset"]}, data["objects"])),
+                TypeAdapter(PolicyMap).validate_python(data["agents"]),
+                TypeAdapter(Counters).validate_python(data["counters"]),
+                data["algorithms"],
+                data["population"],
+                tuple(data["changes"]),
+                data["fingerprints"],
+                tuple(data["code"]),
+            )
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise SettingsError(
-                f"{path.resolve()} is not an AxiomRL checkpoint, or was edited: {error!r}"
-            ) from None
-
-    @classmethod
-    def _of(cls, data: dict[str, Any]) -> "Checkpoint":
-        policy_map = TypeAdapter(PolicyMap).validate_python(data["agents"])
-        counters = TypeAdapter(Counters).validate_python(data["counters"])
-        config = Config.stored(with_pickles(data["config"] | {"config": data["preset"]}, data["objects"]))
-        history = tuple(data["changes"]), data["fingerprints"], tuple(data["code"])
-        return cls(config, policy_map, counters, data["algorithms"], data["population"], *history)
+            problem = f"{path.resolve()} is not an AxiomRL checkpoint, or was edited: {error!r}"
+            raise SettingsError(problem) from None
 
     @property
     def population(self) -> Population | None:
-        """None unless the run has one."""
+        """The members' settings and scores, or None if the run has no population."""
         return Population.load(self.trainer) if self.policy_map.members > 1 else None
 
     def of_member(self, member: int | None = None) -> "Checkpoint":
         """As if the run had trained that member alone: by default the best."""
-        members, roles, population = self.policy_map.members, len(self.policy_map.roles), self.population
+        members = self.policy_map.members
         if member is not None and not 0 <= member < members:
             raise SettingsError(f"there is no member {member}: this run's are numbered 0 to {members - 1}")
-        if population is None:
+        if (population := self.population) is None:
             return self
-        member = population.ranking(self.config.population_metric)[0] if member is None else member
-        config, policy_map = (
-            self.config.replace(population=1),
-            dataclasses.replace(self.policy_map, members=1),
-        )
+        if member is None:
+            member = population.ranking(self.config.population_metric)[0]
+        roles = len(self.policy_map.roles)
+        algorithms = self.algorithms[member * roles :][:roles]
+        alone = replace(self.policy_map, members=1)
         return Checkpoint(
-            config, policy_map, self.counters, self.algorithms[member * roles :][:roles], {}, self.changes
+            self.config.replace(population=1), alone, self.counters, algorithms, {}, self.changes
         )
 
     def fitted(self, env: str, policy_map: PolicyMap, critics_too: bool = False) -> PolicyMap:
-        """That env's map, with actions scaled as the weights were trained to give them.
+        """That env's map, scaled as these weights learned it.
 
         Raises SettingsError, with what differs, unless its policies can play that env.
         """
@@ -131,11 +113,8 @@ class Checkpoint:
 
         def as_learned(layout: Layout) -> Layout:
             actions = next((own.actions for own in known if own.actions == layout.actions), layout.actions)
-            parts = (
-                dataclasses.replace(part, is_flags=flags.get(part, part.is_flags))
-                for part in layout.observations
-            )
-            return dataclasses.replace(layout, actions=actions, observations=tuple(parts))
+            parts = (replace(part, is_flags=flags.get(part, part.is_flags)) for part in layout.observations)
+            return replace(layout, actions=actions, observations=tuple(parts))
 
         return policy_map.changed(as_learned)
 
@@ -146,8 +125,8 @@ class Checkpoint:
             "config": lasting_settings(self.config),
             "preset": self.config.config,
             "objects": pickles_in(self.config.given()),
-            "agents": dataclasses.asdict(self.policy_map),
-            "counters": dataclasses.asdict(self.counters),
+            "agents": asdict(self.policy_map),
+            "counters": asdict(self.counters),
             "algorithms": tree_map_only(torch.Tensor, torch.Tensor.cpu, self.algorithms),
             "population": self.trainer,
             "changes": list(self.changes),
@@ -156,6 +135,26 @@ class Checkpoint:
         }
         torch.save(data, buffer := io.BytesIO())
         return buffer.getvalue()
+
+
+def _load(path: Path) -> dict[str, Any]:
+    """A checkpoint file's content. It tells a damaged file of ours from a file of another program."""
+    content = path.read_bytes()
+    try:
+        if zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch.load does not look at the checksums
+            raise zipfile.BadZipFile("a checksum is wrong")
+    except _UNREADABLE as error:
+        if re.fullmatch(OUR_NAMES, path.name) or content.startswith(b"PK"):
+            reason = str(error).partition("\n")[0] or type(error).__name__
+            raise DamagedCheckpointError(f"{path.resolve()} is damaged ({reason})") from None
+    data = None
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        data = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    if data is None and b"format_version" in content:
+        raise DamagedCheckpointError(f"{path.resolve()} is damaged (torch cannot read it)")
+    if not isinstance(data, dict) or "format_version" not in data:
+        raise SettingsError(f"{path.resolve()} is not an AxiomRL checkpoint")
+    return data
 
 
 class Checkpoints:
@@ -170,16 +169,16 @@ class Checkpoints:
         """The file for those steps, whether or not it is there."""
         return self._folder / f"step-{steps}.pt"
 
-    def numbered(self, kinds: str = "step|milestone") -> list[tuple[int, Path]]:
-        """With their steps, newest first."""
-        names = (
-            (re.fullmatch(rf"(?:{kinds})-(\d+)\.pt", path.name), path) for path in self._folder.glob("*.pt")
-        )
-        return sorted(((int(match[1]), path) for match, path in names if match), reverse=True)
+    def numbered(self, kinds: str = "step|milestone", suffix: str = ".pt") -> list[tuple[int, Path]]:
+        """The files of those kinds, each with its steps, newest first."""
+        files = self._folder.glob(f"*{suffix}")
+        matches = ((re.fullmatch(rf"(?:{kinds})-(\d+)", file.stem), file) for file in files)
+        return sorted(((int(match[1]), file) for match, file in matches if match), reverse=True)
 
     def newest(self, set_damaged_aside: bool = False) -> Checkpoint:
-        """The newest whole one, which may be best.pt. Only the folder's own run may set others aside."""
-        damaged, found = [], None
+        """The newest whole checkpoint, perhaps best.pt. Only the run itself may set damaged ones aside."""
+        damaged = []
+        found = None
         for _, path in self.numbered():
             try:
                 found = Checkpoint.read(path)
@@ -219,7 +218,9 @@ class Checkpoints:
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Writes it, drops the oldest, and makes it a milestone or the best if it is one."""
-        content, steps, config = checkpoint.to_bytes(), checkpoint.counters.steps, checkpoint.config
+        content = checkpoint.to_bytes()
+        steps = checkpoint.counters.steps
+        config = checkpoint.config
         self._folder.mkdir(exist_ok=True)
         write_atomically(self.of_step(steps), content)
         for _, old in self.numbered("step")[config.keep_checkpoints :]:
@@ -248,16 +249,15 @@ def open_checkpoint(run: str | Path, best: bool = False, no_code: bool = False) 
     From then on, the run's copies stand in for any of its code that is gone, unless `no_code`.
     """
     folder = RunFolder(run)
-    is_file = folder.path.is_file()
-    checkpoint = Checkpoint.read(folder.path) if is_file else _of_run(folder, best)
-    recall_code(checkpoint.code, RunFolder(folder.path.parent.parent) if is_file else folder, no_code)
-    return checkpoint
-
-
-def _of_run(folder: RunFolder, best: bool) -> Checkpoint:
-    if not folder.checkpoints.is_dir():
-        raise SettingsError(f"{folder.path} is not a run: it has no checkpoints folder")
     checkpoints = Checkpoints(folder)
-    if best and not checkpoints.best.exists():
+    if folder.path.is_file():
+        checkpoint = Checkpoint.read(folder.path)
+        folder = RunFolder(folder.path.parent.parent)
+    elif not folder.checkpoints.is_dir():
+        raise SettingsError(f"{folder.path} is not a run: it has no checkpoints folder")
+    elif best and not checkpoints.best.exists():
         raise SettingsError(f"{folder.path} has no best checkpoint, since none has a score yet")
-    return Checkpoint.read(checkpoints.best) if best else checkpoints.newest()
+    else:
+        checkpoint = Checkpoint.read(checkpoints.best) if best else checkpoints.newest()
+    recall_code(checkpoint.code, folder, no_code)
+    return checkpoint

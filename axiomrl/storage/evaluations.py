@@ -23,16 +23,16 @@ class Evaluations:
 
     def __init__(self, folder: RunFolder, changes: Sequence[Change], metric: str = "mean_return") -> None:
         self._metric = metric
-        self._folder, self.checkpoints = folder, Checkpoints(folder)
-        began = task_began(changes, evaluated=True)
-        self._mark = {"task_began": began} if began >= 0 else {}
+        self._folder = folder
+        self._task_began = task_began(changes, evaluated=True)
+        self.checkpoints = Checkpoints(folder)
 
     def scores(self) -> dict[int, float]:
-        """By steps."""
-        lines = (line for line in read_lines(self._folder.evaluations) if "mean_return" in line)
-        own = self._mark.get("task_began")
+        """The score of each checkpoint that was evaluated on the present task, by its steps."""
         return {
-            line["steps"]: score_of(line, self._metric) for line in lines if line.get("task_began") == own
+            line["steps"]: score_of(line, self._metric)
+            for line in read_lines(self._folder.evaluations)
+            if "mean_return" in line and line.get("task_began", -1) == self._task_began
         }
 
     def waiting(self) -> list[Path]:
@@ -41,22 +41,24 @@ class Evaluations:
         return sorted(files, key=lambda file: int(file.stem))
 
     def enqueue(self, steps: int, checkpoint: Path) -> None:
-        """Has it evaluated, unless it has been."""
+        """Copies a checkpoint to wait for its evaluation, unless it has a score already."""
         if steps not in self.scores():
             self._folder.unevaluated.mkdir(exist_ok=True)
             write_atomically(self._folder.unevaluated / f"{steps}.pt", checkpoint.read_bytes())
 
     def add(self, result: Result) -> None:
-        """Writes its line. It is not appended, since the one before may be torn."""
-        write_lines(self._folder.evaluations, [*read_lines(self._folder.evaluations), result | self._mark])
+        """Adds a line. The file is rewritten, since its last line may be torn."""
+        line = result | ({"task_began": self._task_began} if self._task_began >= 0 else {})
+        write_lines(self._folder.evaluations, [*read_lines(self._folder.evaluations), line])
 
     def keep_if_best(self, steps: int, content: bytes) -> None:
-        """Makes the checkpoint of those steps best.pt, if it has scored as well as that."""
-        scores, best = self.scores(), self.checkpoints.read_best()
+        """Makes that checkpoint best.pt, unless best.pt has a higher score."""
+        scores = self.scores()
+        best = self.checkpoints.read_best()
         if best and best.counters.steps not in scores:
             self.checkpoints.retire_best(best, "has no evaluation to compare")
         if scores[steps] >= (scores.get(best.counters.steps, -math.inf) if best else -math.inf):
-            if best and steps > self._mark.get("task_began", -1) >= best.counters.steps:
+            if best and steps > self._task_began >= best.counters.steps:
                 self.checkpoints.retire_best(best, "is from before the task changed")
             write_atomically(self.checkpoints.best, content)
 
@@ -71,7 +73,7 @@ class Evaluations:
         if (best := self.checkpoints.read_best()) and best.counters.steps > steps:
             self.checkpoints.retire_best(best, f"lies beyond step {steps:,}")
             scores = self.scores()
-            _, stand_in = max(
+            *_, stand_in = max(
                 (scores.get(at, -math.inf), at, path) for at, path in self.checkpoints.numbered()
-            )[1:]
+            )
             write_atomically(self.checkpoints.best, stand_in.read_bytes())

@@ -6,13 +6,13 @@ import logging
 import math
 import os
 import re
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -46,21 +46,14 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
 
     def refuse_others_files(self) -> None:
-        """Before a new run starts here: it may overwrite nothing but the summary of a start that failed."""
+        """Raises SettingsError if a new run would overwrite anything but the summary of a failed start."""
         if (self.path / "sweep.json").exists():
             raise SettingsError(f"{self.path} is a sweep; choose another --run-dir")
-        files = [
-            self.metrics,
-            self.config,
-            self.profile,
-            self.evaluations,
-            self.changes,
-            self.code,
-            self.provenance,
-            self.population,
-        ]
-        files += [*self.checkpoints.glob("best*.pt"), *self.replay.glob("*"), *self.unevaluated.glob("*")]
-        files += [] if status_of(self) == "failed" else [self.summary]
+        files = [self.metrics, self.config, self.profile, self.evaluations, self.changes, self.code]
+        files += [self.provenance, self.population, *self.checkpoints.glob("best*.pt")]
+        files += [*self.replay.glob("*"), *self.unevaluated.glob("*")]
+        if status_of(self) != "failed":
+            files.append(self.summary)
         for file in filter(Path.exists, files):
             raise SettingsError(
                 f"{self.path} holds {file.relative_to(self.path)} but no checkpoint to resume from, "
@@ -79,7 +72,7 @@ class RunFolder:
         name = f"{env_name}-{algo}-{time.strftime('%Y%m%d-%H%M%S')}"
         for attempt in count(1):
             folder = cls(RUNS / (name if attempt == 1 else f"{name}-{attempt}"))
-            with folder._explaining():
+            with folder._refusing_os_errors():
                 RUNS.mkdir(exist_ok=True)
                 with suppress(FileExistsError):
                     folder.path.mkdir()
@@ -89,7 +82,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Makes the folder, and holds it against other runs. The kernel lets go if this process dies."""
-        with self._explaining():
+        with self._refusing_os_errors():
             self.path.mkdir(parents=True, exist_ok=True)
             lock = (self.path / ".lock").open("a")
         with lock:
@@ -100,15 +93,12 @@ class RunFolder:
                     f"another run is still using {self.path}; stop it, or choose another --run-dir"
                 ) from None
             except OSError as error:
-                log.warning(
-                    "Cannot lock %s (%s), so take care to start no second run there.",
-                    self.path,
-                    error.strerror,
-                )
+                warning = "Cannot lock %s (%s), so take care to start no second run there."
+                log.warning(warning, self.path, error.strerror)
             yield
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _refusing_os_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -118,7 +108,7 @@ class RunFolder:
 
 
 def status_of(folder: RunFolder) -> str:
-    """That of its summary.json, or empty if it has none of ours that is whole."""
+    """The status in its summary.json. Empty if that file is missing, damaged or another program's."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         summary = json.loads(folder.summary.read_bytes())
         return summary["status"] if "format_version" in summary else ""
@@ -136,7 +126,7 @@ def read_json(file: Path, kind: type[Stored]) -> Stored:
 
 
 def parsed_line(line: bytes) -> dict[str, Any] | None:
-    """One of a JSON-lines file of ours, unless it is torn or damaged."""
+    """A line of one of our JSON-lines files, or None if it is torn or damaged."""
     with suppress(ValueError, LookupError, TypeError):
         parsed = json.loads(line)
         return parsed if math.isfinite(parsed["steps"]) else None
@@ -154,33 +144,34 @@ def write_lines(file: Path, lines: list[dict[str, Any]]) -> None:
 
 
 @contextmanager
-def replacing(output: Path) -> Iterator[Path]:
-    """A file of the same name to write to, which takes the place of `output` only if the block succeeds."""
-    output = expanded(output).absolute()
+def writing_atomically(path: Path, tag: str = "") -> Iterator[Path]:
+    """Gives a draft to write to. `path` then holds either its old content or all of the new.
+
+    Numbered files share one draft, so that kills leave no pile behind. A `tag` keeps two writers apart.
+    """
+    draft = path.with_stem(f".partial-{tag}" + re.sub(r"\d", "", path.stem))
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".partial-", dir=output.parent) as folder:
-            yield (draft := Path(folder) / output.name)
-            draft.replace(output)
-    except OSError as error:
-        raise SettingsError(f"cannot write {output}: {error.strerror or error}") from None
+        yield draft
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """The file is then whole, or as it was."""
-    with writing_atomically(path) as file:
-        file.write(content)
+    """Replaces a file with that content."""
+    with writing_atomically(path) as draft:
+        draft.write_bytes(content)
 
 
 @contextmanager
-def writing_atomically(path: Path) -> Iterator[BinaryIO]:
-    """Whatever happens, `path` then holds either what it held before or all that was written."""
-    partial = path.with_name(".partial-" + re.sub(r"\d", "", path.name))  # kills must leave no pile behind
+def replacing(output: Path) -> Iterator[Path]:
+    """`writing_atomically` for a file that the user named: it makes the folder, and raises SettingsError."""
+    output = expanded(output).absolute()
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with writing_atomically(output, secrets.token_hex(4)) as draft:
+            yield draft
+    except OSError as error:
+        raise SettingsError(f"cannot write {output}: {error.strerror or error}") from None

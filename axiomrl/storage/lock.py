@@ -13,17 +13,18 @@ log = logging.getLogger(__name__)
 
 
 class Hold:
-    """`folder` reaches it through a descriptor of this process, from any child too. `path` is its name."""
+    """Keeps a descriptor of the folder open. `folder` goes through it, and works in child processes too."""
 
     def __init__(self, folder: RunFolder, cleanup: ExitStack) -> None:
-        self._cleanup, self._path = cleanup, folder.path
+        self._cleanup = cleanup
+        self._path = folder.path
         self._descriptor = os.open(folder.path, os.O_RDONLY | os.O_DIRECTORY)
         cleanup.callback(os.close, self._descriptor)
         self.folder = RunFolder(f"/proc/{os.getpid()}/fd/{self._descriptor}")
 
     @property
     def path(self) -> Path:
-        """Where it is now."""
+        """The folder's present name."""
         with suppress(OSError):
             if self._is_there and not (self._path.exists() and self._path.samefile(self.folder.path)):
                 self._path = self.folder.path.resolve()

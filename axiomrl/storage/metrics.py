@@ -20,10 +20,10 @@ class MetricsLog:
     """Uses tensorboardX's plain file writer: its SummaryWriter has a thread that a full disk would hang."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._events, self._warned = folder, None, False
-        self._last: tuple[int, dict[str, Any]] | None = (
-            None  # where the latest line begins, and what it holds
-        )
+        self._folder = folder
+        self._events: EventsWriter | None = None
+        self._warned = False
+        self._last: tuple[int, dict[str, Any]] | None = None  # the latest line's offset and content
 
     def continue_from(self, steps: int) -> None:
         """Drops what lies beyond these steps, since the weights that it describes are gone."""
@@ -41,14 +41,14 @@ class MetricsLog:
     def write(self, metrics: dict[str, Any]) -> None:
         """Adds a line."""
         self._put(metrics, None)
-        self.add_scalars(metrics["steps"], _known(metrics))
+        self.add_scalars(metrics["steps"], metrics)
 
     def amend(self, more: dict[str, Any]) -> None:
         """Adds to the latest line, if this start has written one."""
         if more and self._last:
             start, metrics = self._last
             self._put(metrics | more, start)
-            self.add_scalars(metrics["steps"], _known(more))
+            self.add_scalars(metrics["steps"], more)
 
     def _put(self, metrics: dict[str, Any], start: int | None) -> None:
         self._last = None
@@ -60,18 +60,19 @@ class MetricsLog:
             else:
                 file.truncate(length)
 
-    def add_scalars(self, steps: int, scalars: dict[str, float]) -> None:
-        """To TensorBoard alone."""
+    def add_scalars(self, steps: int, scalars: dict[str, Any]) -> None:
+        """Writes to TensorBoard alone."""
+        known = {name: value for name, value in scalars.items() if value is not None and name != "steps"}
         with self._surviving_a_full_disk():
-            values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
+            values = [Summary.Value(tag=name, simple_value=value) for name, value in known.items()]
             self._add_event(step=steps, summary=Summary(value=values))
 
     def close(self) -> None:
         """Closes TensorBoard's file."""
-        events, self._events = self._events, None
-        if events:
+        if self._events:
             with suppress(OSError):
-                events.close()
+                self._events.close()
+        self._events = None
 
     def _add_event(self, **fields: Any) -> None:
         if self._events:
@@ -96,7 +97,3 @@ def _length_up_to(lines: Iterator[bytes], steps: int) -> int:
         if line.endswith(b"\n") and (parsed := parsed_line(line)) and parsed["steps"] <= steps:
             kept = length
     return kept
-
-
-def _known(metrics: dict[str, Any]) -> dict[str, float]:
-    return {name: value for name, value in metrics.items() if value is not None and name != "steps"}

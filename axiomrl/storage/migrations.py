@@ -9,6 +9,7 @@ from axiomrl.config.files import read_mapping
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.families import find_family
 from axiomrl.errors import SettingsError
+from axiomrl.storage.folder import FORMAT_VERSION
 
 OLDEST_FORMAT = 3
 RENAMED_KEYS = {"roster": "agents", "tally": "counters", "coach": "population"}
@@ -33,6 +34,19 @@ def read_stored_settings(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path}: {error}") from None
 
 
+def current_sweep(record: dict[str, Any]) -> dict[str, Any]:
+    """The content of a sweep.json. Format 3 had no `files` or `variants`."""
+    return {"files": {}, "variants": {}} | record | {"settings": current_settings(record.get("settings", {}))}
+
+
+def check_format(version: int, path: Path) -> None:
+    """Raises SettingsError unless a checkpoint of that format can be opened."""
+    if version > FORMAT_VERSION:
+        raise SettingsError(f"{path} has format {version}, which needs a newer AxiomRL")
+    if version < OLDEST_FORMAT:
+        raise SettingsError(f"{path} has format {version}, from before the first release")
+
+
 def migrated(data: dict[str, Any]) -> dict[str, Any]:
     """A checkpoint's content. A new buffer needs no step if its first value will do: see `load_weights`."""
     if data["format_version"] < 5:
@@ -42,8 +56,10 @@ def migrated(data: dict[str, Any]) -> dict[str, Any]:
         if data["format_version"] < 4 or data["config"].get("legacy"):
             _keep_inputs_of_format_3(data)
         data["config"] = current_settings(data["config"])
-        for state in data["algorithms"]:  # format 3 did not store how far exploration had come
+        for state in data["algorithms"]:
+            # Format 3 did not store how far exploration had come, nor an on-policy algorithm's list of these.
             state.setdefault("furthest", data["counters"]["steps"] / data["config"]["total_steps"])
+            state.setdefault("optimizers", [])
         data = _without_caps(_with_named_opponents(data))
     return data
 

@@ -3,6 +3,7 @@
 import io
 import logging
 import pickle
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -10,6 +11,7 @@ import cloudpickle
 from axiomrl.errors import SettingsError
 from axiomrl.storage.checkpoints import Checkpoints
 from axiomrl.storage.folder import RunFolder, write_atomically
+from axiomrl.usercode.moved import unpickle
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +19,7 @@ OF_ARRAYS = ("dtype", "ndarray", "scalar", "_frombuffer", "_reconstruct")  # wha
 
 
 class Steered(NamedTuple):
-    """As it stood at one checkpoint."""
+    """What callbacks had set at one checkpoint."""
 
     env_attributes: dict[str, Any]
     settings: dict[str, float]
@@ -25,7 +27,7 @@ class Steered(NamedTuple):
 
 
 def save_steering(folder: RunFolder, steps: int, steered: Steered) -> None:
-    """For the checkpoint of these steps. A run whose callbacks have set nothing gets no file."""
+    """Writes it beside the checkpoint of these steps. A run whose callbacks have set nothing gets no file."""
     files = _files(folder)
     if any(steered) or files:
         write_atomically(folder.checkpoints / f"steering-{steps}.pkl", cloudpickle.dumps(tuple(steered)))
@@ -36,7 +38,7 @@ def save_steering(folder: RunFolder, steps: int, steered: Steered) -> None:
 
 
 def load_steering(folder: RunFolder, steps: int, no_code: bool) -> Steered:
-    """That of the checkpoint of these steps, or else of the latest before it."""
+    """What was saved with the checkpoint of these steps, or else with the latest one before it."""
     files = _files(folder)
     if not (earlier := [at for at in files if at <= steps]):
         return Steered({}, {}, {})
@@ -48,18 +50,15 @@ def load_steering(folder: RunFolder, steps: int, no_code: bool) -> Steered:
             if no_code:
                 raise
         log.warning("Unpickling the objects in %s. --no-code would refuse them.", file)
-        return Steered(*pickle.loads(content))
+        return Steered(*unpickle(content))
     except Exception as error:
         raise SettingsError(
             f"cannot read what callbacks had set from {file}: {error}. Remove it to go on without that."
         ) from None
 
 
-def _files(folder: RunFolder) -> dict[int, Any]:
-    numbered = (
-        (file.stem.removeprefix("steering-"), file) for file in folder.checkpoints.glob("steering-*.pkl")
-    )
-    return {int(steps): file for steps, file in numbered if steps.isdigit()}
+def _files(folder: RunFolder) -> dict[int, Path]:
+    return dict(Checkpoints(folder).numbered("steering", ".pkl"))
 
 
 class _PlainData(pickle.Unpickler):

@@ -1,4 +1,4 @@
-"""How a run stands, as `train` returns it and summary.json holds it, and what else it writes at its exit."""
+"""A run's outcome, as `train` returns it and summary.json holds it, and its profile."""
 
 import json
 import logging
@@ -51,22 +51,20 @@ class Run:
         return read_lines(RunFolder(self.dir).evaluations)
 
     def _repr_html_(self) -> str:
-        return curve_html(
-            f"{self.dir.name}: {self.status} at {self.steps:,} steps, in {self.seconds:,.0f} s", self.metrics
-        )
+        caption = f"{self.dir.name}: {self.status} at {self.steps:,} steps, in {self.seconds:,.0f} s"
+        return curve_html(caption, self.metrics)
 
     def __fspath__(self) -> str:
-        """So that it goes wherever its folder's path does."""
         return str(self.dir)
 
 
 def standing_at(folder: RunFolder, checkpoint: Checkpoint | None) -> Run:
-    """A start that has not got beyond this checkpoint, and so has failed unless it does."""
+    """The run as it stands at that checkpoint. Its status is `failed` until a start gets further."""
     return Run(folder.path, **checkpoint.counters.totals._asdict() if checkpoint else {})
 
 
 def write_summary(run: Run, folder: RunFolder) -> None:
-    """To that folder, which may be reached by another path than the run's."""
+    """Writes summary.json. `folder` may be another path to the run's folder."""
     summary = {"format_version": FORMAT_VERSION} | asdict(run)
     del summary["dir"]
     _write_if_possible(folder.summary, json.dumps(summary, indent=2))
@@ -87,13 +85,13 @@ def _write_if_possible(file: Path, text: str) -> None:
 
 def curve_html(caption: str, lines: list[dict[str, Any]]) -> str:
     """The caption, over the episode return of those lines of metrics against their steps."""
-    points = [
-        (line["steps"], line["episode_return"]) for line in lines if line.get("episode_return") is not None
-    ]
+    known = (line for line in lines if line.get("episode_return") is not None)
+    points = [(line["steps"], line["episode_return"]) for line in known]
     if not points:
         return f"<div>{escape(caption)}</div>"
-    points = points[::-1][:: 1 + len(points) // MOST_POINTS][::-1]
-    last, low, high = points[-1][0], min(y for _, y in points), max(y for _, y in points)
+    points = points[:: -(1 + len(points) // MOST_POINTS)][::-1]  # fewer, with the last among them
+    last = points[-1][0]
+    low, high = min(y for _, y in points), max(y for _, y in points)
     drawn = [
         f"{WIDTH * x / (last or 1):.1f},{HEIGHT * (high - y) / (high - low or 1):.1f}" for x, y in points
     ]

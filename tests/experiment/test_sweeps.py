@@ -10,11 +10,10 @@ import pytest
 import yaml
 
 from axiomrl import SettingsError, linux
-from axiomrl.experiment.sweeps.grid import Grid
 from axiomrl.experiment.sweeps.launcher import LocalLauncher
 from axiomrl.experiment.sweeps.spec import Spec, read_spec
 from axiomrl.experiment.sweeps.sweep import Scheduler, sweep
-from axiomrl.experiment.sweeps.trials import SeedRun, Trial
+from axiomrl.experiment.sweeps.trials import Grid, SeedRun, Trial
 from axiomrl_ext.optuna import Search
 from axiomrl_ext.submitit import SlurmLauncher
 from tests.running import BIN, PATIENCE, ROOT, SMALL, checkpoint_steps, metrics_of, wait_until

@@ -49,25 +49,28 @@ class Curve:
 
     @property
     def env(self) -> str:
-        """The one that it was trained on."""
         return self.settings["env"]
+
+    @property
+    def seed(self) -> int:
+        return self.settings["seed"]
 
     def smoothed(self, count: int) -> "Curve":
         """With each value the mean of the latest `count`, or of all so far."""
-        ends, sums = np.arange(1, len(self.values) + 1), np.append(0, self.values.cumsum())
+        ends = np.arange(1, len(self.values) + 1)
+        sums = np.append(0, self.values.cumsum())
         starts = (ends - min(count, len(ends))).clip(0)
         return replace(self, values=(sums[ends] - sums[starts]) / (ends - starts)) if count > 1 else self
 
 
 def points(run: Path, metric: str) -> np.ndarray:
     """Rows of steps, seconds and value. `eval/KEY` and `eval_return` are of the evaluations."""
-    folder, name = RunFolder(run), "eval/mean_return" if metric == "eval_return" else metric
-    file, key = folder.evaluations if name.startswith("eval/") else folder.metrics, name.removeprefix("eval/")
-    lines = (
-        line
-        for line in read_lines(file)
-        if all(isinstance(line.get(each), Real) for each in (key, "seconds"))
-    )
+    name = "eval/mean_return" if metric == "eval_return" else metric
+    key = name.removeprefix("eval/")
+    lines = read_lines(RunFolder(run).metrics if key == name else RunFolder(run).evaluations)
+    lines = [
+        line for line in lines if isinstance(line.get(key), Real) and isinstance(line.get("seconds"), Real)
+    ]
     found = {line["steps"]: (line["seconds"], line[key]) for line in lines}
     return np.array([(steps, *found[steps]) for steps in sorted(found)]).reshape(-1, 3)
 
@@ -75,9 +78,8 @@ def points(run: Path, metric: str) -> np.ndarray:
 def metrics_in(run: Path) -> set[str]:
     """The names that `points` finds there."""
     folder = RunFolder(run)
-    return {key for line in read_lines(folder.metrics) for key in line} | {
-        f"eval/{key}" for line in read_lines(folder.evaluations) for key in line
-    }
+    trained = {key for line in read_lines(folder.metrics) for key in line}
+    return trained | {f"eval/{key}" for line in read_lines(folder.evaluations) for key in line}
 
 
 def find_runs(paths: Iterable[Path]) -> list[Path]:
@@ -91,39 +93,26 @@ def describe_runs(runs: Sequence[Path]) -> dict[Path, dict[str, Any]]:
     """The columns that tell them apart in a table: run, label, env, seed, and the settings that differ."""
     curves = [Curve(run, _settings_of(RunFolder(run)), *np.empty((3, 0))) for run in runs]
     labels = {curve.dir: label for label, own in by_setting(curves).items() for curve in own}
-    names = [
-        name
-        for name in dict.fromkeys(name for curve in curves for name in curve.settings)
-        if name not in MINOR_SETTINGS
-    ]
-    varied = [
-        name for name in names if len({_values(curve, [name]) for curve in curves}) > 1 and name != "label"
-    ]
+    names = [name for name in _names(curves) if name not in {*MINOR_SETTINGS, "label", "env"}]
+    varied = [name for name in names if _count_apart(curves, [name]) > 1]
     return {
-        curve.dir: {
-            "run": str(curve.dir),
-            "label": labels[curve.dir],
-            "env": curve.env,
-            "seed": curve.settings.get("seed"),
-        }
-        | {f"config/{name}": curve.settings.get(name) for name in varied if name not in ("env", "seed")}
+        curve.dir: {"run": str(curve.dir), "label": labels[curve.dir], "env": curve.env, "seed": curve.seed}
+        | {f"config/{name}": curve.settings.get(name) for name in varied}
         for curve in curves
     }
 
 
 def read_curves(paths: Sequence[Path], metric: str, labels: Sequence[str] = ()) -> list[Curve]:
-    """Of the runs in those paths, which `labels` name one by one. Runs with no point yet are left out."""
+    """The curves of the runs in those paths, each of which may have a label. Empty curves are left out."""
     runs = find_runs(paths)
     if labels and len(labels) != len(paths):
         raise SettingsError(
             f"there are {len(labels)} labels for {len(paths)} runs or folders; give one for each"
         )
-    named = {
-        run: {"label": label} for path, label in zip(paths, labels, strict=False) for run in find_runs([path])
-    }
-    curves = [
-        Curve(run, _settings_of(RunFolder(run)) | named.get(run, {}), *points(run, metric).T) for run in runs
-    ]
+    curves = [Curve(run, _settings_of(RunFolder(run)), *points(run, metric).T) for run in runs]
+    for path, label in zip(paths, labels, strict=False):
+        for run in find_runs([path]):
+            curves[runs.index(run)].settings["label"] = label
     if not any(len(curve.steps) for curve in curves):
         known = set().union(*map(metrics_in, runs))
         raise SettingsError(f"no run has a value of {metric} yet{nearest(metric, [*known - {metric}])}")
@@ -134,26 +123,28 @@ def read_curves(paths: Sequence[Path], metric: str, labels: Sequence[str] = ()) 
 
 
 def by_setting(curves: Sequence[Curve]) -> dict[str, list[Curve]]:
-    """Under labels that name just enough settings to tell apart the groups of each env."""
-    names = [
-        name for name in dict.fromkeys(name for curve in curves for name in curve.settings) if name != "seed"
-    ]
+    """Groups seeds, under labels that name just enough settings to tell apart the groups of each env."""
+    names = _names(curves)
     major = [name for name in names if name not in MINOR_SETTINGS]
     shown = ["label"] if any(curve.settings.get("label") for curve in curves) else []
-    for own in grouped(curves, lambda curve: curve.env).values():
+    for own in by_env(curves).values():
         _extend_until_apart(shown, major, own)
-        for alike in grouped(own, lambda curve: _values(curve, major)).values():
-            if len({curve.settings.get("seed") for curve in alike}) < len(alike):
+        for alike in _grouped(own, lambda curve: _values(curve, major)).values():
+            if len({curve.seed for curve in alike}) < len(alike):
                 _extend_until_apart(shown, names, alike)
-    groups = grouped(curves, lambda curve: _label(curve, shown or ["algo"]))
+    groups = _grouped(curves, lambda curve: _label(curve, shown or ["algo"]))
     for label, own in groups.items():
-        if len({(curve.env, curve.settings.get("seed")) for curve in own}) < len(own):
+        if len({(curve.env, curve.seed) for curve in own}) < len(own):
             log.warning("A seed repeats under %s, and nothing that was stored tells those runs apart.", label)
     return dict(sorted(groups.items(), key=lambda group: _sort_key(group[1][0], shown)))
 
 
-def grouped(curves: Iterable[Curve], key: Callable[[Curve], str]) -> dict[str, list[Curve]]:
-    """Those curves by their keys."""
+def by_env(curves: Iterable[Curve]) -> dict[str, list[Curve]]:
+    """Groups curves by the env that they were trained on."""
+    return _grouped(curves, lambda curve: curve.env)
+
+
+def _grouped(curves: Iterable[Curve], key: Callable[[Curve], str]) -> dict[str, list[Curve]]:
     groups = defaultdict(list)
     for curve in curves:
         groups[key(curve)].append(curve)
@@ -161,7 +152,7 @@ def grouped(curves: Iterable[Curve], key: Callable[[Curve], str]) -> dict[str, l
 
 
 def _settings_of(folder: RunFolder) -> dict[str, Any]:
-    """With what else makes a run an arm of its own: its Python objects, and what changed as it trained."""
+    """A run's settings, and what else sets it apart: its Python objects, and what changed as it trained."""
     settings = read_stored_settings(folder.config)
     if "env" not in settings:
         raise SettingsError(f"{folder.config} is damaged: it names no env")
@@ -171,13 +162,13 @@ def _settings_of(folder: RunFolder) -> dict[str, Any]:
         if line.get("setting") not in MINOR_SETTINGS
     ]
     code = read_json(folder.code, dict[str, str]) if folder.code.exists() else {}
-    usual = lasting_settings(Config())  # for those that an earlier release lacked
+    defaults = lasting_settings(Config())
     trial = folder.path.parent / "trial.json"
     varied = read_json(trial, dict[str, Any]).get("params", {}) if trial.exists() else ()
     return (
         {name: value_at(settings, name) for name in varied if "." in name}
-        | {name: str(each) if isinstance(each, Schedule) else each for name, each in settings.items()}
-        | {name: each for name, each in usual.items() if name not in settings}
+        | {name: str(value) if isinstance(value, Schedule) else value for name, value in settings.items()}
+        | {name: value for name, value in defaults.items() if name not in settings}
         | code
         | ({"earlier": "; ".join(changes)} if changes else {})
     )
@@ -191,14 +182,20 @@ def _runs_in(path: Path) -> list[Path]:
 
 
 def _extend_until_apart(shown: list[str], candidates: list[str], curves: list[Curve]) -> None:
-    """One setting often follows from another, as a preset's from the algorithm, and then adds nothing."""
-
-    def groups(names: list[str]) -> int:
-        return len({_values(curve, names) for curve in curves})
-
+    """Adds the candidates that split a group. A setting that only follows from another splits none."""
     for name in candidates:
-        if groups([*shown, name]) > groups(shown):
+        if _count_apart(curves, [*shown, name]) > _count_apart(curves, shown):
             shown.append(name)
+
+
+def _names(curves: Sequence[Curve]) -> list[str]:
+    """The names of all their settings but the seed, in order."""
+    return list(dict.fromkeys(name for curve in curves for name in curve.settings if name != "seed"))
+
+
+def _count_apart(curves: Sequence[Curve], names: list[str]) -> int:
+    """Into how many groups those settings split the curves."""
+    return len({_values(curve, names) for curve in curves})
 
 
 def _values(curve: Curve, names: list[str]) -> str:

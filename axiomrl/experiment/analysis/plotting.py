@@ -35,16 +35,11 @@ def plot(
         band: The mean's 95% confidence interval, the seeds' deviation, their range, or none.
         ax: An Axes to draw on, or one for each env.
     """
-    if (
-        band not in get_args(Band)
-        or x not in ("steps", "time")
-        or not (isinstance(smooth, int) and smooth >= 1)
-    ):
-        raise SettingsError(
-            f"band must be one of {', '.join(get_args(Band))}, x steps or time, and smooth 1 or more"
-        )
+    is_count = isinstance(smooth, int) and smooth >= 1
+    if band not in get_args(Band) or x not in ("steps", "time") or not is_count:
+        bands = ", ".join(get_args(Band))
+        raise SettingsError(f"band must be one of {bands}, x steps or time, and smooth 1 or more")
     curves = read_curves(as_paths(runs), metric, [labels] if isinstance(labels, str) else labels)
     smoothed = [curve.smoothed(smooth) for curve in curves]
-    return load_feature("plot")(
-        smoothed, output and Path(output), metric, "seconds" if x == "time" else x, band, ax
-    )
+    against = "seconds" if x == "time" else x
+    return load_feature("plot")(smoothed, output and Path(output), metric, against, band, ax)

@@ -27,12 +27,12 @@ def read_metrics(runs: Where | Iterable[Where], evaluations: bool = False) -> Ro
 
 
 def as_paths(runs: Where | Iterable[Where]) -> list[Path]:
-    """Of one or of several."""
-    return [Path(each) for each in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    """A list of paths, from one path or several."""
+    return [Path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
 
 
 def write_csv(file: Where, rows: Rows) -> None:
-    """Whole or not at all. Text that a spreadsheet would take for a formula gets a ' before it."""
+    """Writes a table whole. Text that a spreadsheet would take for a formula gets a ' before it."""
     names = list(dict.fromkeys(name for row in rows for name in row))
     with (
         replacing(Path(file)) as draft,

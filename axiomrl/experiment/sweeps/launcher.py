@@ -20,22 +20,22 @@ class Launcher(Protocol):
     capacity: int  # runs at a time
 
     def start(self, run: SeedRun) -> None:
-        """Starts or resumes it."""
+        """Starts or resumes a run."""
 
     def has_ended(self, run: SeedRun) -> bool:
-        """Once it has, the run is forgotten."""
+        """Whether the run's process is gone. After a yes, the launcher may forget the run."""
 
     def cancel(self, run: SeedRun) -> None:
-        """Stops it for good."""
+        """Stops a run for good."""
 
     def close(self) -> None:
-        """The sweep is ending, perhaps before its runs."""
+        """Called as the sweep ends, perhaps before its runs do."""
 
 
 def start_process(
     run: SeedRun, cpus: Sequence[int] = (), variables: dict[str, str] | None = None
 ) -> "subprocess.Popen[bytes]":
-    """It ends with this process, so that no second start finds the folder still in use."""
+    """The run dies with this process, so that no second start finds its folder still in use."""
     parent = os.getpid()
 
     def prepare() -> None:
@@ -55,7 +55,7 @@ def start_process(
 
 
 def stop_processes(*processes: "subprocess.Popen[bytes]") -> None:
-    """Each saves first, if it can."""
+    """Gives the runs time to save, and then kills them."""
     for process in processes:
         process.send_signal(signal.SIGTERM)
     for process in processes:
@@ -66,44 +66,38 @@ def stop_processes(*processes: "subprocess.Popen[bytes]") -> None:
             process.wait()
 
 
-class LocalLauncher:
+class LocalLauncher(Launcher):
     """Gives each run a share of the CPUs, to which it then sizes itself, and the GPUs in turn."""
 
     def __init__(self, spec: Spec, runs: int) -> None:
         cpus = linux.granted_cpus()
-        each = spec.cpus_per_run or max(1, cpus // min(runs, spec.parallel or runs))
-        if each > cpus:
-            raise SettingsError(f"cpus_per_run is {each}, but only {cpus} CPUs are granted")
-        self.capacity = min(cpus // each, spec.parallel or cpus)
-        self._each = each
+        self._cpus_per_run = spec.cpus_per_run or max(1, cpus // min(runs, spec.parallel or runs))
+        if self._cpus_per_run > cpus:
+            raise SettingsError(f"cpus_per_run is {self._cpus_per_run}, but only {cpus} CPUs are granted")
+        self.capacity = min(cpus // self._cpus_per_run, spec.parallel or cpus)
         self._own_cpus = linux.own_cpus()  # under a quota none is ours, and no run is pinned
         named = spec.settings | spec.grid | spec.search
-        places_itself = named.keys() & {"learners", "inference_devices"} or "cuda:" in str(
-            named.get("device")
-        )
-        self._gpus = [] if places_itself else linux.visible_gpus()
+        picks_gpus = named.keys() & {"learners", "inference_devices"} or "cuda:" in str(named.get("device"))
+        self._gpus = [] if picks_gpus else linux.visible_gpus()
         self._free = list(range(self.capacity))[::-1]
         self._running: dict[SeedRun, tuple[subprocess.Popen[bytes], int]] = {}
 
     def start(self, run: SeedRun) -> None:
-        """Starts or resumes it, on a free share of the CPUs and GPUs."""
-        share, variables = self._free.pop(), {linux.SWEEPS_SHARE: str(self._each)}
+        share = self._free.pop()
+        variables = {linux.SWEEPS_SHARE: str(self._cpus_per_run)}
         if len(self._gpus) > 1:
             variables["CUDA_VISIBLE_DEVICES"] = self._gpus[share % len(self._gpus)]
-        cpus = self._own_cpus[share * self._each :][: self._each]
+        cpus = self._own_cpus[share * self._cpus_per_run :][: self._cpus_per_run]
         self._running[run] = start_process(run, cpus, variables), share
 
     def has_ended(self, run: SeedRun) -> bool:
-        """Whether its process is gone, in which case its share is free again."""
         if ended := self._running[run][0].poll() is not None:
             self._free.append(self._running.pop(run)[1])
         return ended
 
     def cancel(self, run: SeedRun) -> None:
-        """Stops it, and frees its share."""
         stop_processes(self._running[run][0])
-        self.has_ended(run)
+        self.has_ended(run)  # frees its share
 
     def close(self) -> None:
-        """Stops all that still run."""
         stop_processes(*(process for process, _ in self._running.values()))

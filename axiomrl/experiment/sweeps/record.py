@@ -1,6 +1,7 @@
 """sweep.json: what a sweep may not change once it has scores, or they would not compare."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from axiomrl.config.files import read_mapping
@@ -9,6 +10,7 @@ from axiomrl.errors import SettingsError
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.trials import Trial
 from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, read_json, write_atomically
+from axiomrl.storage.migrations import current_sweep
 
 FIXED = {"settings", "seeds", "metric", "minimize", "search"}
 OWN_FILES = ("best.yaml", "optuna.db", "study", "trial-*")
@@ -25,67 +27,51 @@ def record_or_check(spec: Spec, folder: RunFolder) -> None:
     if folder.is_run:
         raise SettingsError(f"{folder.path} is a run; give the sweep another `dir`")
     record = spec.model_dump(mode="json", include={*FIXED, "variants"}) | {"files": _named_files(spec)}
-    earlier = read_json(file, dict[str, Any]) if file.exists() else None
-    if earlier is None:
-        for own in (each for pattern in OWN_FILES for each in folder.path.glob(pattern)):
+    if file.exists():
+        earlier = current_sweep(read_json(file, dict[str, Any]))
+        _refuse_changes(earlier, record, folder)
+        record |= {part: earlier[part] | record[part] for part in ("files", "variants")}
+        if earlier.get("metric") != spec.metric and not spec.search:  # a study's trial ends only once
+            _reopen_trials(folder, no_value_of(earlier.get("metric", "")))
+    else:
+        for own in (path for pattern in OWN_FILES for path in folder.path.glob(pattern)):
             raise SettingsError(
                 f"{folder.path} holds {own.name}, which a new sweep would overwrite; give another `dir`"
             )
-    else:
-        record["files"] = _checked_files(earlier.get("files", {}), record["files"], folder)
-        _check_fixed(earlier, record, folder)
-        record["variants"] = _checked_variants(
-            earlier.get("variants", {}), record["variants"], bool(spec.search), folder
-        )
-    record = {"format_version": FORMAT_VERSION} | record
-    if earlier is None or any(
-        earlier.get(name, {}) != record[name] for name in ("metric", "files", "variants")
-    ):
-        write_atomically(file, json.dumps(record, indent=2).encode())
+    write_atomically(file, json.dumps({"format_version": FORMAT_VERSION} | record, indent=2).encode())
 
 
 def _named_files(spec: Spec) -> dict[str, Any]:
-    """What each config file that it names holds."""
+    """The content of each config file that the sweep names."""
     varied = (spec.grid | spec.search).get("config")
     names = [spec.settings.get("config"), *(varied if isinstance(varied, list) else [])]
-    names += [each.get("config") for each in spec.variants.values()]
+    names += [variant.get("config") for variant in spec.variants.values()]
     files = {name: expanded(name) for name in names if name}
     held = {name: read_mapping(file) for name, file in files.items() if file.is_file()}
     return json.loads(json.dumps(held, default=str))
 
 
-def _checked_files(earlier: dict[str, Any], now: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
-    for name in earlier.keys() & now.keys():
-        for key in (key for key in earlier[name] | now[name] if earlier[name].get(key) != now[name].get(key)):
+def _refuse_changes(earlier: dict[str, Any], now: dict[str, Any], folder: RunFolder) -> None:
+    advice = "change it back, or give another `dir`"
+    for name in earlier["files"].keys() & now["files"].keys():
+        for key in _differing(earlier["files"][name], now["files"][name]):
             raise SettingsError(
-                f"{name} has another {key} than when the sweep in {folder.path} began; "
-                "change it back, or give another `dir`"
+                f"{name} has another {key} than when the sweep in {folder.path} began; {advice}"
             )
-    return earlier | now
+    has_scores = any(trial.state in ("finished", "pruned") for trial in Trial.all_in(folder.path))
+    changed = _differing(earlier, now) & (FIXED if has_scores else FIXED - {"metric"})
+    variants = _differing(earlier["variants"], now["variants"])
+    if not now["search"]:  # a grid may gain and lose variants, but a name keeps its meaning
+        variants &= earlier["variants"].keys() & now["variants"].keys()
+    for name in sorted(changed | {"variants"} if variants else changed):
+        raise SettingsError(f"the sweep in {folder.path} has other `{name}`; {advice}")
 
 
-def _checked_variants(
-    earlier: dict[str, Any], now: dict[str, Any], is_search: bool, folder: RunFolder
-) -> dict[str, Any]:
-    """A grid may gain and lose variants, but a name keeps its meaning."""
-    if any(earlier[name] != now[name] for name in earlier.keys() & now.keys()) or (
-        is_search and earlier != now
-    ):
-        raise SettingsError(
-            f"the sweep in {folder.path} has other `variants`; change them back, or give another `dir`"
-        )
-    return earlier | now
+def _differing(old: dict[str, Any], new: dict[str, Any]) -> set[str]:
+    return {key for key in old | new if old.get(key) != new.get(key)}
 
 
-def _check_fixed(earlier: dict[str, Any], record: dict[str, Any], folder: RunFolder) -> None:
-    trials = Trial.all_in(folder.path)
-    has_scores = any(trial.state in ("finished", "pruned") for trial in trials)
-    for name in sorted(FIXED if has_scores else FIXED - {"metric"}):
-        if earlier.get(name) != record[name]:
-            raise SettingsError(
-                f"the sweep in {folder.path} has other `{name}`; change it back, or give another `dir`"
-            )
-    if earlier.get("metric") != record["metric"] and not record["search"]:  # a study's trial ends only once
-        for trial in (each for each in trials if each.cause == no_value_of(earlier.get("metric", ""))):
-            trial.state, trial.cause = "running", ""
-            trial.save()
+def _reopen_trials(folder: RunFolder, cause: str) -> None:
+    for trial in Trial.all_in(folder.path):
+        if trial.cause == cause:
+            replace(trial, state="running", cause="").save()

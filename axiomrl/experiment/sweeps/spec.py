@@ -104,21 +104,19 @@ class Spec(BaseModel):
         return {*self.settings, *self.grid, *self.search}.union(*self.variants.values())
 
     def settings_of(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Those of a trial, some of which may have dotted keys. A variant's name is its label."""
+        """A trial's settings, some of which may have dotted keys. A variant's name is its label."""
         own = dict(params)
         variant = own.pop(VARIANT) if self.variants else None
         return self.settings | ({} if variant is None else {"label": variant, **self.variants[variant]}) | own
 
     def _check_metric(self) -> None:
         """Catches a slip in one of the usual names. Any other is looked for once a run has reported."""
-        is_built_in = (
-            self.settings.get("algo", "appo") in BUILT_IN_ALGORITHMS and "config" not in self.settings
+        algo = self.settings.get("algo", "appo")
+        has_usual_metrics = algo in BUILT_IN_ALGORITHMS and "config" not in self.settings
+        is_slip = self.metric not in USUAL_METRICS and get_close_matches(
+            self.metric, USUAL_METRICS, cutoff=0.85
         )
-        if (
-            is_built_in
-            and self.metric not in USUAL_METRICS
-            and get_close_matches(self.metric, USUAL_METRICS, cutoff=0.85)
-        ):
+        if has_usual_metrics and is_slip:
             raise ValueError(f"no run has the metric {self.metric!r}{nearest(self.metric, USUAL_METRICS)}")
         if self.metric == "eval_return" and not self._named & {"eval_every", "dataset", "config"}:
             raise ValueError("the metric eval_return needs eval_every among the settings")
@@ -126,9 +124,9 @@ class Spec(BaseModel):
     def checked(self, name: str, value: Any) -> Any:
         """A value of a setting, as a run would take it. An algorithm's own must suit each that is tried."""
         algos = self.grid.get("algo") or self.search.get("algo")
-        varied = [{"algo": each} for each in algos] if isinstance(algos, list) else [{}]
-        for each, variant in product(varied, self.variants.values() or [{}]):
-            settings = self.settings | variant | each | {name: value}
+        choices = [{"algo": algo} for algo in algos] if isinstance(algos, list) else [{}]
+        for choice, variant in product(choices, self.variants.values() or [{}]):
+            settings = self.settings | variant | choice | {name: value}
             config = Config(**undotted(settings))
             config.replace(**with_dotted(config.given(), settings))
         return value if "." in name else getattr(config, name)
@@ -147,19 +145,17 @@ def read_spec(file: Path) -> Spec:
                 mapping[part] = spelled_keys(mapping[part])
         if isinstance(variants := mapping.get("variants"), dict):
             mapping["variants"] = {
-                str(name): spelled_keys(each or {}) if isinstance(each or {}, dict) else each
-                for name, each in variants.items()
+                str(name): spelled_keys(own or {}) if isinstance(own or {}, dict) else own
+                for name, own in variants.items()
             }
         return Spec(**mapping)
     except ValidationError as error:
         problem = error.errors()[0]
-        place, reason = ".".join(map(str, problem["loc"][:2])), problem["msg"].removeprefix("Value error, ")
+        place = ".".join(map(str, problem["loc"][:2]))
+        reason = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
-            hint = (
-                "; it belongs under `settings`"
-                if place in Config.model_fields
-                else nearest(place, [*Spec.model_fields])
-            )
+            is_setting = place in Config.model_fields
+            hint = "; it belongs under `settings`" if is_setting else nearest(place, [*Spec.model_fields])
             reason = f"a sweep file has no such key{hint}"
         raise SettingsError(": ".join(filter(None, (str(file), place, reason)))) from None
     except ValueError as error:

@@ -14,11 +14,10 @@ from statistics import fmean
 from axiomrl.config.extras import load_feature
 from axiomrl.errors import RunError, SettingsError, nearest
 from axiomrl.experiment.analysis.curves import metrics_in, points
-from axiomrl.experiment.sweeps.grid import Grid, Strategy
 from axiomrl.experiment.sweeps.launcher import Launcher, LocalLauncher
 from axiomrl.experiment.sweeps.record import no_value_of, record_or_check
 from axiomrl.experiment.sweeps.spec import Spec
-from axiomrl.experiment.sweeps.trials import SeedRun, State, Trial
+from axiomrl.experiment.sweeps.trials import Grid, SeedRun, State, Strategy, Trial
 from axiomrl.storage.folder import RunFolder, write_atomically
 
 log = logging.getLogger(__name__)
@@ -33,20 +32,14 @@ def sweep(spec: Spec) -> list[Trial]:
     search = load_feature("optuna") if spec.search else None
     folder = RunFolder(spec.dir)
     trials = spec.trials if search else math.prod(map(len, spec.points.values()))
-    launcher: Launcher = (
-        LocalLauncher(spec, trials * len(spec.seeds))
-        if spec.submitit is None
-        else load_feature("submitit")(spec)
+    seeds = len(spec.seeds)
+    launcher = (
+        LocalLauncher(spec, trials * seeds) if spec.submitit is None else load_feature("submitit")(spec)
     )
     with folder.locked(), closing(launcher):
         record_or_check(spec, folder)
-        log.info(
-            "Sweeping %d trials of %d seeds in %s, %d runs at a time.",
-            trials,
-            len(spec.seeds),
-            folder.path,
-            launcher.capacity,
-        )
+        plan = "Sweeping %d trials of %d seeds in %s, %d runs at a time."
+        log.info(plan, trials, seeds, folder.path, launcher.capacity)
         Scheduler(spec, folder.path, (search or Grid)(spec, folder.path), launcher).run()
         ranked = _ranked(spec, folder.path)
     if ranked[0].state != "finished":
@@ -58,11 +51,13 @@ class Scheduler:
     """Keeps the launcher full with the runs of the strategy's trials, and scores those as they end."""
 
     def __init__(self, spec: Spec, folder: Path, strategy: Strategy, launcher: Launcher) -> None:
-        self._spec, self._folder, self._strategy, self._launcher = spec, folder, strategy, launcher
+        self._spec = spec
+        self._folder = folder
+        self._strategy = strategy
+        self._launcher = launcher
         self._open: dict[Path, Trial] = {}
         self._waiting: list[SeedRun] = []
-        self._running: list[SeedRun] = []
-        self._log_sizes: dict[SeedRun, int] = {}  # at its latest start
+        self._running: dict[SeedRun, int] = {}  # with the size of its log when it started
         self._stops: Counter[tuple[SeedRun, int]] = Counter()  # by how many reports it had
 
     def run(self) -> None:
@@ -70,9 +65,9 @@ class Scheduler:
         while True:
             while len(self._running) < self._launcher.capacity and (self._waiting or self._open_next()):
                 if self._waiting:
-                    self._running.append(self._waiting.pop(0))
-                    self._log_sizes[self._running[-1]] = self._running[-1].log_size
-                    self._launcher.start(self._running[-1])
+                    run = self._waiting.pop(0)
+                    self._running[run] = run.log_size
+                    self._launcher.start(run)
             if not self._open:
                 return
             time.sleep(POLL_SECONDS)
@@ -97,8 +92,8 @@ class Scheduler:
         runs = self._runs(trial)
         for run in runs:
             if run in self._running and self._launcher.has_ended(run):
-                self._running.remove(run)
-                if not run.has_finished and (cause := self._failure_or_restart(run)):
+                log_size = self._running.pop(run)
+                if not run.has_finished and (cause := self._failure_or_restart(run, log_size)):
                     return self._end(trial, "failed", f"{cause} (see {run.log})")
         if any(run in self._running or run in self._waiting for run in runs):
             return self._end(trial, "pruned") if self._strategy.prunes(trial) else None
@@ -110,9 +105,9 @@ class Scheduler:
         trial.score = fmean(trial.scores)
         return self._end(trial, "finished")
 
-    def _failure_or_restart(self, run: SeedRun) -> str:
+    def _failure_or_restart(self, run: SeedRun, log_size: int) -> str:
         """Why a run that has ended early failed. One that was preempted or killed waits to resume instead."""
-        if failure := run.failure_since(self._log_sizes[run]):
+        if failure := run.failure_since(log_size):
             if any(cause in failure for cause in NO_ROOM):  # no fault of the trial's, which stays open
                 raise RunError(f"{run.dir}: {failure}. Make room, and the sweep goes on from there.")
             return failure
@@ -124,8 +119,9 @@ class Scheduler:
         return ""
 
     def _refuse_unknown_metric(self, run: SeedRun) -> None:
-        """Before more is trained in vain. The trial stays open, to be scored once the name is mended."""
-        metric, known = self._spec.metric, metrics_in(run.dir)
+        """Stops the sweep before more is trained in vain. The trial is scored once the name is mended."""
+        metric = self._spec.metric
+        known = metrics_in(run.dir)
         has_scores = any(trial.state == "finished" for trial in Trial.all_in(self._folder))
         if metric not in {*known, "eval_return"} and not has_scores:
             raise SettingsError(
@@ -137,10 +133,11 @@ class Scheduler:
         for run in self._runs(trial):
             if run in self._running:
                 self._launcher.cancel(run)
-                self._running.remove(run)
+                del self._running[run]
             elif run in self._waiting:
                 self._waiting.remove(run)
-        trial.state, trial.cause = state, cause
+        trial.state = state
+        trial.cause = cause
         trial.save()
         self._strategy.tell(trial)
         del self._open[trial.dir]
@@ -153,11 +150,10 @@ class Scheduler:
 
 
 def _ranked(spec: Spec, folder: Path) -> list[Trial]:
-    """Also brings best.yaml up to date."""
+    """The trials, the best first. It also brings best.yaml up to date."""
     sign = 1 if spec.minimize else -1
-    trials = sorted(
-        Trial.all_in(folder), key=lambda trial: math.inf if trial.score is None else sign * trial.score
-    )
+    trials = Trial.all_in(folder)
+    trials.sort(key=lambda trial: math.inf if trial.score is None else sign * trial.score)
     if trials[0].state == "finished":
         write_atomically(folder / "best.yaml", trials[0].settings_file.read_bytes())
     return trials

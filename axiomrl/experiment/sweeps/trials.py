@@ -1,15 +1,17 @@
-"""A trial's folder: its settings, a run for each seed, and how it ended."""
+"""A sweep's trials: how they are chosen, and their folders, with a run for each seed."""
 
 import json
 import sys
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from itertools import count, product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from axiomrl.config.dotted import undotted, with_dotted
 from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config
 from axiomrl.experiment.preparing.merging import standalone
+from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.storage.folder import RunFolder, read_json, read_lines, status_of, write_atomically
 
 State = Literal["running", "finished", "pruned", "failed"]
@@ -30,18 +32,17 @@ class Trial:
 
     @classmethod
     def read(cls, folder: Path) -> "Trial":
-        """The one in that folder."""
         return replace(read_json(folder / "trial.json", cls), dir=folder)
 
     @classmethod
     def all_in(cls, sweep: Path) -> list["Trial"]:
-        """Those of that sweep, by their numbers."""
+        """The trials in a sweep's folder, in the order of their numbers."""
         trials = [cls.read(file.parent) for file in sweep.glob("trial-*/trial.json")]
         return sorted(trials, key=lambda trial: trial.number)
 
     @classmethod
     def open(cls, sweep: Path, number: int, params: dict[str, Any], settings: dict[str, Any]) -> "Trial":
-        """The one of that number, which is made with those settings if it is new."""
+        """The trial of that number. A new one is made with those settings."""
         trial = cls(sweep / f"trial-{number}", number=number, params=params)
         if (trial.dir / "trial.json").exists():
             return cls.read(trial.dir)
@@ -71,7 +72,6 @@ class SeedRun:
 
     @property
     def dir(self) -> Path:
-        """Its run folder."""
         return self.trial_dir / f"seed-{self.seed}"
 
     @property
@@ -81,40 +81,60 @@ class SeedRun:
 
     @property
     def command(self) -> list[str]:
-        """Starts it, or resumes it."""
+        """The command that starts or resumes the run."""
         flags = {"config": self.trial_dir / "settings.yaml", "seed": self.seed, "run-dir": self.dir}
-        return [
-            sys.executable,
-            "-P",  # or a random.py in the working folder would be taken for the standard one
-            "-m",
-            "axiomrl.cli.run",
-            *(f"--{name}={value}" for name, value in flags.items()),
-        ]
+        # Without -P, a random.py in the working folder would be taken for the standard one.
+        program = [sys.executable, "-P", "-m", "axiomrl.cli.run"]
+        return program + [f"--{name}={value}" for name, value in flags.items()]
 
     @property
     def has_finished(self) -> bool:
-        """Whether its summary says so."""
         return status_of(RunFolder(self.dir)) == "finished"
 
     @property
     def reports(self) -> list[dict[str, Any]]:
-        """The lines of its metrics."""
         return read_lines(RunFolder(self.dir).metrics)
 
     @property
     def log_size(self) -> int:
-        """In bytes."""
         return self.log.stat().st_size if self.log.exists() else 0
 
     def failure_since(self, log_size: int) -> str:
         """The error that it has printed since its log had that size. Empty if it was only stopped."""
-        lines = (
-            self.log.read_bytes()[log_size:].decode(errors="replace").splitlines()
-            if self.log.exists()
-            else []
-        )
-        errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
-        has_raised = (
-            status_of(RunFolder(self.dir)) != "interrupted" and "Traceback (most recent call last):" in lines
-        )
-        return errors[-1] if errors else lines[-1] if has_raised else ""
+        printed = self.log.read_bytes()[log_size:] if self.log.exists() else b""
+        lines = printed.decode(errors="replace").splitlines()
+        if errors := [line for line in lines if line.startswith("error: ")]:
+            return errors[-1].removeprefix("error: ")
+        was_stopped = status_of(RunFolder(self.dir)) == "interrupted"
+        return lines[-1] if "Traceback (most recent call last):" in lines and not was_stopped else ""
+
+
+class Strategy(Protocol):
+    """Chooses a sweep's trials: a grid, or a search."""
+
+    def ask(self) -> tuple[int, dict[str, Any]] | None:
+        """The number and the params of the next trial, or None after the last. Unfinished ones come first."""
+
+    def prunes(self, trial: Trial) -> bool:
+        """Whether a running trial is too poor to go on."""
+        return False
+
+    def tell(self, trial: Trial) -> None:
+        """Takes the outcome of a trial that has ended."""
+        return
+
+
+class Grid(Strategy):
+    """A trial is known by its params, so that values can be added to a grid that has been run."""
+
+    def __init__(self, spec: Spec, folder: Path) -> None:
+        self._earlier = Trial.all_in(folder)
+        self._numbers = count(max((trial.number + 1 for trial in self._earlier), default=0))
+        axes = spec.points
+        self._points = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+
+    def ask(self) -> tuple[int, dict[str, Any]] | None:
+        if (params := next(self._points, None)) is None:
+            return None
+        known = [trial.number for trial in self._earlier if trial.params == params]
+        return known[0] if known else next(self._numbers), params
