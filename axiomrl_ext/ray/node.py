@@ -7,7 +7,6 @@ import pickle
 import queue
 import sys
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +67,8 @@ def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
 
     from axiomrl.algorithms.parts.base import find_algorithm
     from axiomrl.experiment.preparing import placement
-    from axiomrl.models.cpu.numpy_policy import NumpyPolicy
+    from axiomrl.models.cpu.description import numpy_policy_maker
+    from axiomrl.runtime.job import new_policy
 
     torch.set_num_threads(1)
     asked, policy_map = blueprint.config, blueprint.source.policy_map
@@ -76,8 +76,12 @@ def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
     if asked.cuda_graphs:  # a node may have no GPU
         config = config.replace(cuda_graphs=None)
     config = config.replace(num_workers=asked.num_workers or min(cpus, placement.worker_count(config)))
-    config, plan = placement.resolve(config, blueprint.source, find_algorithm(config.algo), set())
+    algorithm = find_algorithm(config.algo)
+    config, plan = placement.resolve(config, blueprint.source, algorithm, set())
     config = config.replace(device="cpu", inference_devices=config.acting_devices)
     plan = replace(plan, batch_columns=columns, slots_per_group=2, stagings=1)
-    in_numpy = partial(NumpyPolicy, config) if placement.acts_in_numpy(config, policy_map) else None
+    in_numpy = None
+    if placement.acts_in_numpy(config, policy_map):
+        policies = [new_policy(algorithm.network, layout, config) for layout in policy_map.roles.values()]
+        in_numpy = numpy_policy_maker(policies)
     return replace(blueprint, config=config, plan=plan, make_numpy_policy=in_numpy)

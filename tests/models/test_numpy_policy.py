@@ -1,14 +1,19 @@
 """The NumPy twin acts as the torch policy does."""
 
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 from torch.testing import assert_close
 
-from axiomrl.config.settings import Config
 from axiomrl.models.action_values import DeterministicPolicy, QPolicy, SquashedPolicy
-from axiomrl.models.cpu.numpy_policy import ACTIVATIONS, FEWEST_FOR_EXP, NumpyPolicy
+from axiomrl.models.cpu.description import describe
+from axiomrl.models.cpu.numpy_layers import ACTIVATIONS, FEWEST_FOR_EXP
+from axiomrl.models.cpu.numpy_policy import build
 from tests.batches import VECTOR, acted_batch, make_policy
 
 OBSERVATIONS = spaces.Dict(
@@ -20,9 +25,9 @@ OBSERVATIONS = spaces.Dict(
 )
 
 
-def twin_of(policy, **settings):
+def twin_of(policy):
     weights = {name: each.numpy() for name, each in policy.state_dict().items()}
-    return NumpyPolicy(Config(**settings), policy.layout, weights)
+    return build(describe(policy), weights)
 
 
 @pytest.mark.parametrize("choices", [[2, 4], [3, 3]])
@@ -33,6 +38,7 @@ def twin_of(policy, **settings):
         {"activation": "relu", "critic_keys": ["secret"], "rnn": "lstm"},
         {"activation": "elu", "critic": "shared", "rnn": "lstm", "hidden": [7]},
         {"activation": "tanh", "rnn": "gru"},
+        {"activation": "relu", "layer_norm": True, "raw_keys": ["level", "speeds"]},
     ],
 )
 def test_its_log_probabilities_and_state_are_those_of_the_policy(settings, choices):
@@ -46,7 +52,7 @@ def test_its_log_probabilities_and_state_are_those_of_the_policy(settings, choic
     batch["action_mask"] = torch.rand(2, 50, 6) < 0.5
     rows = {name: each[0] for name, each in batch.items()}
 
-    twin = twin_of(policy, **settings)
+    twin = twin_of(policy)
     action, log_prob, state = twin.act(
         {name: each.numpy() for name, each in rows.items()}, np.random.default_rng(0)
     )
@@ -58,7 +64,7 @@ def test_its_log_probabilities_and_state_are_those_of_the_policy(settings, choic
 
 @pytest.mark.filterwarnings("error")
 def test_the_quicker_tanh_is_exact_to_rounding_at_any_size(monkeypatch):
-    monkeypatch.setattr("axiomrl.models.cpu.numpy_policy.TANH_IS_SLOW", True)
+    monkeypatch.setattr("axiomrl.models.cpu.numpy_layers.TANH_IS_SLOW", True)
     sizes = np.geomspace(1e-30, 3e38, FEWEST_FOR_EXP)
     values = np.concatenate([sizes, -sizes, [0, np.inf, -np.inf, np.nan]], dtype=np.float32)
     wanted = np.tanh(values.astype(np.float64))
@@ -96,3 +102,9 @@ def test_it_explores_as_the_policies_that_learn_from_replay_do(network, explorat
     edges = np.linspace(-1, 3, 17)
     for own, theirs in zip(ours.T, policy.act(rows).action.numpy().T, strict=True):
         assert np.histogram(own, edges)[0] == pytest.approx(np.histogram(theirs, edges)[0], abs=400)
+
+
+def test_a_description_is_unpickled_without_torch():
+    policy = make_policy(OBSERVATIONS, spaces.MultiDiscrete([2, 4]), rnn="gru", layer_norm=True)
+    code = "import pickle, sys; pickle.load(sys.stdin.buffer); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], input=pickle.dumps(describe(policy)), check=True)

@@ -1,7 +1,6 @@
 """Works out all that a run's pipeline is made from, and refuses one that does not fit this machine."""
 
 import logging
-from functools import partial
 
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
@@ -10,7 +9,7 @@ from axiomrl.experiment.preparing import limits, placement
 from axiomrl.experiment.preparing.balance import balanced, can_balance
 from axiomrl.experiment.preparing.costs import time_costs
 from axiomrl.experiment.preparing.refusals import check_extra_fields
-from axiomrl.models.cpu.numpy_policy import NumpyPolicy
+from axiomrl.models.cpu.description import numpy_policy_maker
 from axiomrl.models.encoders import BATCH_NORM, DROPOUT, layers_in_training
 from axiomrl.models.policy import Policy
 from axiomrl.models.weights import FlatWeights
@@ -50,7 +49,7 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
         source,
         state_size=policies[0].state_size,
         weight_shapes=tuple(FlatWeights(policy).shapes for policy in policies) * policy_map.members,
-        make_numpy_policy=partial(NumpyPolicy, config) if in_numpy else None,
+        make_numpy_policy=numpy_policy_maker(policies) if in_numpy else None,
         learner_bytes=replay_bytes if on_host and not config.dataset else 0,
         extra_fields=extra_fields[0],
     )

@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_limits
 from axiomrl.algorithms.appo import APPO
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.source import EnvSource
-from axiomrl.models.cpu.numpy_policy import NumpyPolicy
+from axiomrl.models.cpu.description import describe
+from axiomrl.models.cpu.numpy_policy import build
 from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors
 from axiomrl.runtime.job import apart
 
@@ -61,7 +62,7 @@ def _acting(config: Config, policy: ActorCriticPolicy, in_numpy: bool, count: in
     rows = policy.blank_rows(count)
     if not in_numpy:
         return torch.no_grad()(lambda: policy.act(rows))
-    actor = NumpyPolicy(config, policy.layout, _arrays(policy.state_dict()))
+    actor = build(describe(policy), _arrays(policy.state_dict()))
     return partial(actor.act, _arrays(rows), np.random.default_rng(0))
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from axiomrl.models.cpu.dense import product, weight_gradient
-from axiomrl.models.cpu.gru_step import gru_step
+from axiomrl.models.cpu.numpy_layers import gru_step
 
 
 class GRUPass(torch.autograd.Function):

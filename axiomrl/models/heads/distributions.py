@@ -35,7 +35,7 @@ class Categorical(nn.Module):
     def __init__(self, features: int, sizes: tuple[int, ...]) -> None:
         super().__init__()
         self.size, self._widest, self._even = len(sizes), max(sizes), len(set(sizes)) == 1
-        self._sizes = sizes
+        self.sizes = sizes
         self.logits = initialized(nn.Linear(features, sum(sizes)), gain=0.01)
         counts, options = torch.tensor(sizes).unsqueeze(1), torch.arange(max(sizes))
         places = (counts.cumsum(0) - counts + options).masked_fill(options >= counts, 0)
@@ -68,7 +68,7 @@ class Categorical(nn.Module):
     def probabilities(self, logits: Tensor, mask: Tensor | None) -> Tensor:
         """[options of all choices, N]."""
         padded = self._log_probs(logits, mask).exp()
-        return joined([padded[choice, :size] for choice, size in enumerate(self._sizes)], 0)
+        return joined([padded[choice, :size] for choice, size in enumerate(self.sizes)], 0)
 
     def _log_probs(self, logits: Tensor, mask: Tensor | None) -> Tensor:
         """[choices, options, N]."""
@@ -85,7 +85,7 @@ class Gaussian(nn.Module):
 
     def __init__(self, features: int, size: int, initial_std: float | Tensor, speed: float) -> None:
         super().__init__()
-        self.size, self._speed = size, speed
+        self.size, self.speed = size, speed
         self.mean = initialized(nn.Linear(features, size), gain=0.01)
         # Adam moves a weight by about its rate each step. Left that slow, noise stays wide for so long that
         # a best action near a bound is never told apart from the bound.
@@ -101,7 +101,7 @@ class Gaussian(nn.Module):
     @property
     def log_std(self) -> Tensor:
         """The logarithm of each value's deviation."""
-        return self._speed * self.scaled_log_std
+        return self.speed * self.scaled_log_std
 
     def act(
         self, mean: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
@@ -127,22 +127,22 @@ class ActionHead(nn.Module):
 
     def __init__(self, features: int, layout: ActionLayout, settings: ModelSettings) -> None:
         super().__init__()
-        self._parts: list[Categorical | Gaussian] = []
+        self.parts: list[Categorical | Gaussian] = []
         if layout.choice_sizes:
             self.choices = Categorical(features, layout.choice_sizes)
-            self._parts.append(self.choices)
+            self.parts.append(self.choices)
         if layout.continuous_size:
             widths = [OPEN_COUNT_WIDTH if each else 1 for part in layout.parts for each in part.is_open_count]
             stds = settings.initial_std * torch.tensor(widths, dtype=torch.float64)
             self.gaussian = Gaussian(features, layout.continuous_size, stds, settings.std_speed)
-            self._parts.append(self.gaussian)
-        self.layers = [part.layer for part in self._parts]
+            self.parts.append(self.gaussian)
+        self.layers = [part.layer for part in self.parts]
 
     def act(
         self, features: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
         """Actions, and their log-probabilities [N]."""
-        pieces = zip(self._parts, project(features, self.layers), strict=True)
+        pieces = zip(self.parts, project(features, self.layers), strict=True)
         actions, log_probs = zip(
             *(part.act(outputs, _rows_last(mask), rng, greedy) for part, outputs in pieces), strict=True
         )
@@ -151,7 +151,7 @@ class ActionHead(nn.Module):
     def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
         """What `act` samples from."""
         found = Distribution()
-        for part, outputs in zip(self._parts, project(features, self.layers), strict=True):
+        for part, outputs in zip(self.parts, project(features, self.layers), strict=True):
             if isinstance(part, Categorical):
                 found = found._replace(probabilities=part.probabilities(outputs, _rows_last(mask)).t())
             else:
@@ -162,7 +162,7 @@ class ActionHead(nn.Module):
         self, outputs: Sequence[Tensor], mask: Tensor | None, action: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The log-probabilities [N] of given actions, and the entropies, from the projections by `layers`."""
-        pieces = zip(self._parts, outputs, action.t().split([part.size for part in self._parts]), strict=True)
+        pieces = zip(self.parts, outputs, action.t().split([part.size for part in self.parts]), strict=True)
         log_probs, entropies = zip(
             *(part.evaluate_actions(own, _rows_last(mask), piece) for part, own, piece in pieces), strict=True
         )

@@ -127,7 +127,7 @@ class DeterministicHead(BoundedHead):
 
     def __init__(self, features: int, size: int, std: float) -> None:
         super().__init__()
-        self.centre, self._std = initialized(nn.Linear(features, size), gain=0.01), std
+        self.centre, self.std = initialized(nn.Linear(features, size), gain=0.01), std
 
     def forward(self, features: Tensor) -> Tensor:
         return self.centre(features).tanh()
@@ -135,8 +135,8 @@ class DeterministicHead(BoundedHead):
     def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
         """The greedy action, and the noise around it."""
         action = self(features)
-        return Distribution(mean=action, std=torch.full_like(action, self._std))
+        return Distribution(mean=action, std=torch.full_like(action, self.std))
 
     def sample(self, features: Tensor, rng: torch.Generator | None = None) -> tuple[Tensor, ...]:
         action = self(features)
-        return ((action + torch.empty_like(action).normal_(0, self._std, generator=rng)).clamp(-1, 1),)
+        return ((action + torch.empty_like(action).normal_(0, self.std, generator=rng)).clamp(-1, 1),)
