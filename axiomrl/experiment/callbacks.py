@@ -1,13 +1,17 @@
-"""What a user's code sees of a run while it trains, and what it may change."""
+"""The hooks through which code follows a run, and the callbacks that are built in."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.live_run import LiveRun
+from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.counters import RECENT_EPISODES, Tally, add_to_tally, has_crossed
 from axiomrl.storage.evaluations import score_of
+from axiomrl.storage.folder import RunFolder, read_lines
+from axiomrl.storage.summary import curve_html
 from axiomrl.usercode.importing import import_object
 
 Metrics = dict[str, Any]
@@ -51,6 +55,55 @@ class Callback:
 OnReport = Callable[[LiveRun, Metrics], object]
 
 
+def as_callback(given: Any) -> Callback:
+    """Takes a Callback or a function, or the import path of either or of a Callback class."""
+    found = import_object(given) if isinstance(given, str) else given
+    if isinstance(given, str) and isinstance(found, type) and issubclass(found, Callback):
+        found = found()
+    if isinstance(found, type) or not (isinstance(found, Callback) or callable(found)):
+        raise SettingsError("each callback must be a function, or an instance of axiomrl.Callback")
+    if not isinstance(found, Callback):
+        return Reports(found)
+    for unit in counted_units(found):
+        every = getattr(found, f"every_{unit}")
+        if not isinstance(every, int | float) or not every >= 1:  # the hook would never be called
+            raise SettingsError(
+                f"{type(found).__name__} has on_{unit}, so its every_{unit} must be 1 or more"
+            )
+    return found
+
+
+def counted_units(callback: Callback) -> list[str]:
+    """Returns `steps`, `episodes`, both or neither, by the hooks that the callback overrides."""
+    hooks = {"steps": Callback.on_steps, "episodes": Callback.on_episodes}
+    return [unit for unit, hook in hooks.items() if getattr(type(callback), hook.__name__) is not hook]
+
+
+class Triggers:
+    """Counts the steps and the episodes for one callback. It is called after each update."""
+
+    def __init__(self, callback: Callback, steps: int, box: CommandBox) -> None:
+        self._callback, self._steps, self._box = callback, steps, box
+        self._tally: Tally = {}
+        self._oldest = 0  # the number of the env attribute that an episode must have begun with
+
+    def __call__(self, run: LiveRun, tallies: dict[int, Tally]) -> None:
+        callback = self._callback
+        before, self._steps = self._steps, run.steps
+        if has_crossed(before, run.steps, callback.every_steps):
+            callback.on_steps(run)
+        for began, tally in tallies.items():
+            add_to_tally(self._tally, tally if began >= self._oldest else {})
+        ended = self._tally.get("episode_return", (0, 0))[1]
+        if callback.every_episodes and ended >= callback.every_episodes:
+            means = {name: total / count for name, (total, count) in self._tally.items()}
+            self._tally = {}
+            newest = self._box.commands.newest
+            callback.on_episodes(run, {"episodes": ended, **means})
+            if self._box.commands.newest > newest:
+                self._oldest = self._box.commands.newest
+
+
 class Reports(Callback):
     """A plain function as a callback."""
 
@@ -61,73 +114,47 @@ class Reports(Callback):
         self._function(run, metrics)
 
 
-def as_callback(given: Any) -> Callback:
-    """From a Callback or a function, or the import path of either or of a Callback class."""
-    found = import_object(given) if isinstance(given, str) else given
-    if isinstance(given, str) and isinstance(found, type) and issubclass(found, Callback):
-        found = found()
-    if isinstance(found, type) or not (isinstance(found, Callback) or callable(found)):
-        raise SettingsError("each callback must be a function, or an instance of axiomrl.Callback")
-    return found if isinstance(found, Callback) else Reports(found)
-
-
-class Triggers:
-    """Counts the steps and the episodes for one callback."""
-
-    def __init__(self, callback: Callback, steps: int) -> None:
-        self._callback, self._steps = callback, steps
-        self._tally: Tally = {}
-        self._oldest = 0  # the number of the env attribute that an episode must have begun with
-
-    @staticmethod
-    def are_needed(callback: Callback) -> bool:
-        """Raises SettingsError for a hook that would never be called."""
-        needed = False
-        for unit in ("steps", "episodes"):
-            every, hook = getattr(callback, f"every_{unit}"), f"on_{unit}"
-            if getattr(type(callback), hook) is not getattr(Callback, hook):
-                needed = True
-                if not isinstance(every, int | float) or not every >= 1:
-                    raise SettingsError(
-                        f"{type(callback).__name__} has {hook}, so its every_{unit} must be 1 or more"
-                    )
-        return needed
-
-    def __call__(self, run: LiveRun, tallies: dict[int, Tally]) -> None:
-        """After an update."""
-        callback, before, self._steps = self._callback, self._steps, run.steps
-        if has_crossed(before, run.steps, callback.every_steps):
-            callback.on_steps(run)
-        for began, tally in tallies.items():
-            add_to_tally(self._tally, tally if began >= self._oldest else {})
-        ended = self._tally.get("episode_return", (0, 0))[1]
-        if callback.every_episodes and ended >= callback.every_episodes:
-            means = {name: total / count for name, (total, count) in self._tally.items()}
-            self._tally, newest = {}, run._commands.newest
-            callback.on_episodes(run, {"episodes": ended, **means})
-            self._oldest = run._commands.newest if run._commands.newest > newest else self._oldest
-
-
-class StopAtScore(Callback):
-    """What `--eval-target` does."""
-
-    def on_evaluation(self, run: LiveRun, result: Metrics) -> None:
-        metric = run.config.eval_metric
-        if score_of(result, metric) >= score_of({metric.removeprefix("-"): run.config.eval_target}, metric):
-            run.stop()
-
-
-class StopAtReturn(Callback):
-    """What `--target-return` does."""
-
-    def __init__(self, target: float) -> None:
-        self._target = target
+class StopAtTarget(Callback):
+    """What `--target-return` and `--eval-target` do."""
 
     def on_report(self, run: LiveRun, metrics: Metrics) -> None:
-        counts = not run.config.eval_every and metrics["episodes"] >= RECENT_EPISODES
-        if counts and metrics["episode_return"] >= self._target:
-            run.stop()
+        if not run.config.eval_every and metrics["episodes"] >= RECENT_EPISODES:
+            self._check_return(run, metrics["episode_return"])
 
     def on_evaluation(self, run: LiveRun, result: Metrics) -> None:
-        if result["mean_return"] >= self._target:
+        self._check_return(run, result["mean_return"])
+        metric, target = run.config.eval_metric, run.config.eval_target
+        wanted = {metric.removeprefix("-"): target}
+        if target is not None and score_of(result, metric) >= score_of(wanted, metric):
             run.stop()
+
+    def _check_return(self, run: LiveRun, mean_return: float) -> None:
+        if run.config.target_return is not None and mean_return >= run.config.target_return:
+            run.stop()
+
+
+class NotebookProgress(Callback):
+    """Keeps one output of a Jupyter cell up to date."""
+
+    @staticmethod
+    def is_possible() -> bool:
+        """Whether this process is a notebook's kernel."""
+        return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+    def on_start(self, run: LiveRun) -> None:
+        self._lines = [line for line in read_lines(RunFolder(run.dir).metrics) if line["steps"] <= run.steps]
+        self._output = sys.modules["IPython"].display.DisplayHandle()
+        self._show("Starting...", is_update=False)
+
+    def on_report(self, run: LiveRun, metrics: Metrics) -> None:
+        self._lines.append({name: metrics[name] for name in ("steps", "episode_return")})
+        score = "-" if metrics["episode_return"] is None else f"{metrics['episode_return']:,.2f}"
+        speed = f"{metrics['steps_per_second']:,.0f} steps/s"
+        self._show(f"{run.steps:,} of {run.config.total_steps:,} steps | return {score} | {speed}")
+
+    def on_end(self, run: LiveRun) -> None:
+        self._show(f"{run.status.capitalize()} at {run.steps:,} steps, in {run.dir}")
+
+    def _show(self, text: str, is_update: bool = True) -> None:
+        content = {"text/plain": text, "text/html": curve_html(text, self._lines)}
+        self._output.display(content, raw=True, update=is_update)

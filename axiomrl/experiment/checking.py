@@ -1,7 +1,5 @@
 """`axiomrl check`: an env's steps in this process, and its habits in fresh ones."""
 
-import logging
-from contextlib import closing
 from functools import partial
 
 from axiomrl.config.settings import Config
@@ -9,7 +7,7 @@ from axiomrl.envs.checks.api import Findings, check, maker_to_check
 from axiomrl.envs.checks.reproducibility import Habits, habits_of
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.errors import RunError
-from axiomrl.runtime.processes.standby import Probe
+from axiomrl.runtime.processes.standby import call_isolated
 
 REPEATED_STEPS = 200
 HASH_SEEDS = "1234"  # one process for each; a set of two names has the same order in all once in eight times
@@ -49,12 +47,7 @@ def check_thoroughly(config: Config, steps: int) -> Findings:
 
 
 def _habits_with(hash_seed: str, maker: EnvMaker, config: Config, steps: int) -> Habits:
-    work = partial(_answer, maker, config, steps)
-    environment = {"PYTHONHASHSEED": hash_seed}
-    with closing(Probe(work, "the env", config.start_timeout, "--start-timeout", environment)) as probe:
-        return probe.answer()
-
-
-def _answer(maker: EnvMaker, config: Config, steps: int) -> tuple[Habits, None]:
-    logging.getLogger("axiomrl").setLevel(logging.ERROR)  # the first check has given its notices
-    return habits_of(maker, config, steps), None
+    work = partial(habits_of, maker, config, steps)
+    return call_isolated(
+        work, "the env", config.start_timeout, "--start-timeout", {"PYTHONHASHSEED": hash_seed}
+    )

@@ -6,15 +6,22 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any
 
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
-from axiomrl.experiment.callbacks import Callback, OnReport, StopAtReturn, StopAtScore, Triggers, as_callback
+from axiomrl.experiment.callbacks import (
+    Callback,
+    NotebookProgress,
+    OnReport,
+    StopAtTarget,
+    Triggers,
+    as_callback,
+    counted_units,
+)
 from axiomrl.experiment.live_run import LiveRun
-from axiomrl.experiment.notebook import notebook_progress
 from axiomrl.experiment.playing.evaluator import Evaluator, in_brief
 from axiomrl.experiment.preparing.merging import combined
 from axiomrl.experiment.preparing.setup import set_up
@@ -27,7 +34,7 @@ from axiomrl.storage.checkpoints import Checkpoints
 from axiomrl.storage.evaluations import Evaluations
 from axiomrl.storage.folder import RunFolder, status_of, write_atomically
 from axiomrl.storage.metrics import MetricsLog
-from axiomrl.storage.steering import save_steering
+from axiomrl.storage.steering import Steered, save_steering
 from axiomrl.storage.summary import Run, standing_at, write_summary, write_trace
 from axiomrl.usercode.fingerprints import describe_code
 
@@ -57,20 +64,15 @@ def train(
         SettingsError: If the run cannot start.
         RunError: If it fails on the way.
     """
-    listed: list[Any] = (
-        list(callbacks) if isinstance(callbacks, Iterable) and not isinstance(callbacks, str) else [callbacks]
-    )
-    if paths := [each for each in listed if isinstance(each, str)]:
-        settings, listed = (
-            settings | {"callbacks": paths},
-            [each for each in listed if not isinstance(each, str)],
-        )
-    for each in listed:
-        Triggers.are_needed(as_callback(each))
+    is_one = isinstance(callbacks, str) or not isinstance(callbacks, Iterable)
+    listed: list[Any] = [callbacks] if is_one else [*callbacks]  # type: ignore[misc]
+    if paths := [given for given in listed if isinstance(given, str)]:
+        settings["callbacks"] = paths
+    objects = [given for given in listed if not isinstance(given, str)]
+    checked = [*map(as_callback, objects)]
     with Training(combined(config, settings)) as training:
-        training.describe_code(listed)
-        listed += notebook_progress()
-        run = training.run(*listed)
+        training.describe_code(objects)
+        run = training.run(*checked, *[NotebookProgress()] if NotebookProgress.is_possible() else [])
     if training.interruption.signal:
         signal.raise_signal(training.interruption.signal)
     return run
@@ -85,28 +87,28 @@ class Training(ExitStack):
             self.setup = setup = set_up(given, cleanup)
             self.push(cleanup.pop_all())
         self.config = config = setup.job.config
-        self._spare = spare
-        if spare and (config.serial or setup.simulator is not None):
+        self._prepared = spare if setup.simulator is None and not config.serial else setup.simulator
+        if spare and spare is not self._prepared:
             spare.close()
-            self._spare = None
-        self._hold, self.interruption = setup.hold, Interruption()
+        self._hold = setup.hold
+        self.interruption = Interruption()
         self.latest = replace(standing_at(RunFolder(self._hold.path), setup.start), learners=config.learners)
-        self._metrics = MetricsLog(self._hold.folder)
-        self.callback(self._metrics.close)
+        self._saved_steps = self.latest.steps
+        self._metrics = self.enter_context(closing(MetricsLog(self._hold.folder)))
         self._evaluator = Evaluator(setup.job, self.latest.steps) if config.eval_every else None
         if self._evaluator:
             self.callback(self._evaluator.close)
-
-        self._commands = CommandBox()
-        self._live = LiveRun(self._hold.path, config, self.latest.steps, self._commands, setup.steered)
-        self._saved_steps = self.latest.steps
         self._runner: Runner | None = None
-        self._wandb = load_feature("wandb")() if config.wandb else None
-        self._callbacks: list[Callback] = [self._wandb] if self._wandb else []
-        self._callbacks += setup.callbacks + [StopAtScore()] * (config.eval_target is not None)
+
+        self._box = CommandBox()
+        attributes = {name: (1, value) for name, value in setup.steered.env_attributes.items()}
+        self._box.change(attributes=attributes, settings=setup.steered.settings)
+        self._logged: dict[str, Any] = {}  # by callbacks, and not yet written
+        self._live = LiveRun(config, self._box, self._logged, self._prompt_envs)
+        self._live.state = setup.steered.state
+        self._wandb = [load_feature("wandb")()] if config.wandb else []
+        self._callbacks: list[Callback] = []
         self._triggers: dict[int, Triggers] = {}  # by the ids of their callbacks
-        if config.target_return is not None:
-            self._callbacks.append(StopAtReturn(config.target_return))
         self._error: Exception | None = None
 
     def describe_code(self, callbacks: list[Any]) -> None:
@@ -117,23 +119,21 @@ class Training(ExitStack):
 
     def run(self, *callbacks: Callback | OnReport) -> Run:
         """Trains, and writes the summary however that ends."""
-        self._callbacks += map(as_callback, callbacks)
-        following = filter(Triggers.are_needed, self._callbacks)
-        self._triggers = {id(each): Triggers(each, self.latest.steps) for each in following}
-        self._live._order(follows_updates=bool(self._triggers))
+        self._callbacks = [*self._wandb, *self.setup.callbacks, StopAtTarget(), *map(as_callback, callbacks)]
+        for callback in filter(counted_units, self._callbacks):
+            self._triggers[id(callback)] = Triggers(callback, self.latest.steps, self._box)
+        self._box.change(follows_updates=bool(self._triggers))
         with self.interruption.listening(self.config.serial, self._ask_to_stop):
             try:
                 self._tell("on_start")
                 with suppress(StuckError):
                     self._train()
                 if not self._error:
-                    self.latest = replace(
-                        self.latest, status="interrupted" if self.interruption() else "finished"
-                    )
+                    self._update(status="interrupted" if self.interruption() else "finished")
             finally:
                 self._write_outcome()
                 self._tell("on_end")
-                self._metrics.amend(self._live._take_logged())
+                self._metrics.amend(self._take_logged())
                 if self.setup.planned and self._saved_steps > self.setup.start.counters.steps:
                     self._save_steering()
         if self._error:
@@ -144,11 +144,15 @@ class Training(ExitStack):
         if self._runner:
             self._runner.ask_to_stop()
 
+    def _prompt_envs(self) -> bool:
+        return self._runner is not None and self._runner.prompt_envs()
+
+    def _update(self, **fields: Any) -> None:
+        self.latest = replace(self.latest, **fields)
+
     def _write_outcome(self) -> None:
         runner, folder = self._runner, self._hold.folder
-        self.latest = replace(
-            self.latest, dir=self._hold.path, restarts=runner.recoveries.count if runner else 0
-        )
+        self._update(dir=self._hold.path, restarts=runner.recoveries.count if runner else 0)
         self._live.status = self.latest.status
         if self.setup.planned or status_of(folder) != "finished":
             write_summary(self.latest, folder)
@@ -158,10 +162,8 @@ class Training(ExitStack):
     def _train(self) -> None:
         setup = self.setup
         if setup.planned:
-            prepared = self._spare if setup.simulator is None else setup.simulator
-            shared = (self.latest.steps, self._commands, prepared)
-            self._runner = Runner(setup.planned, setup.job, self._observe, self._should_stop, *shared)
-            self._live._prompt_envs = self._runner.prompt_envs
+            start = (self.latest.steps, self._box, self._prepared)
+            self._runner = Runner(setup.planned, setup.job, self._observe, self._should_stop, *start)
             self._runner.run()
         if self._evaluator and not (self.interruption() or self._error):
             self._evaluator.offer(self.latest.steps, last=True)
@@ -179,16 +181,9 @@ class Training(ExitStack):
     def _observe(self, event: News) -> None:
         if isinstance(event, Started):
             self._start_from(event.totals.steps)
-            self.latest = replace(self.latest, **event.totals._asdict())
+            self._update(**event.totals._asdict())
         elif isinstance(event, Report):
-            totals = event.totals
-            if self.config.dataset:  # it has no episodes but those of its evaluations
-                event.metrics["episode_return"] = self.latest.episode_return
-                totals = totals._replace(episode_return=self.latest.episode_return)
-            event.metrics.update(self._live._take_logged())
-            self._metrics.write(event.metrics)
-            self.latest = replace(self.latest, **totals._asdict())
-            self._tell_of_report(event.metrics)
+            self._report(event)
         elif isinstance(event, Updated):
             self._live.steps = event.steps
             for callback in self._callbacks.copy():
@@ -219,22 +214,34 @@ class Training(ExitStack):
             further = {f"eval/{name}": each for name, each in result.items() if "/" in name}
             self._metrics.add_scalars(int(result["steps"]), {"eval_return": result["mean_return"], **further})
             if self.config.dataset:
-                self.latest = replace(self.latest, episode_return=result["mean_return"])
+                self._update(episode_return=result["mean_return"])
             self._tell("on_evaluation", result)
 
     def _save_steering(self) -> None:
+        commands = self._box.commands
+        in_order = sorted(commands.attributes.items(), key=lambda pair: pair[1][0])
+        steered = Steered({name: value for name, (_, value) in in_order}, commands.settings, self._live.state)
         try:
-            save_steering(self._hold.folder, self._saved_steps, self._live._steered())
+            save_steering(self._hold.folder, self._saved_steps, steered)
         except Exception as error:  # a full disk, or a state that cannot be pickled
             log.warning("Could not save what callbacks have set, and run.state: %s.", error)
 
-    def _tell_of_report(self, metrics: dict[str, Any]) -> None:
-        """What a callback logs goes into that line, and on to the callbacks after it."""
+    def _report(self, report: Report) -> None:
+        """What a callback logs goes into the report's line, and on to the callbacks after it."""
+        totals, metrics = report.totals._asdict(), report.metrics
+        if self.config.dataset:  # it has no episodes but those of its evaluations
+            totals["episode_return"] = metrics["episode_return"] = self.latest.episode_return
+        metrics.update(self._take_logged())
+        self._metrics.write(metrics)
+        self._update(**totals)
         self._live.steps, self._live.dir = self.latest.steps, self._hold.path
-        for callback in sorted(self._callbacks, key=lambda each: each is self._wandb):
+        for callback in sorted(self._callbacks, key=self._wandb.count):  # which must see all that is logged
             self._call(callback, callback.on_report, metrics)
-            metrics.update(logged := self._live._take_logged())
+            metrics.update(logged := self._take_logged())
             self._metrics.amend(logged)
+
+    def _take_logged(self) -> dict[str, Any]:
+        return {name: self._logged.pop(name) for name in list(self._logged)}
 
     def _tell(self, hook: str, *what: Any) -> None:
         self._live.steps, self._live.dir = self.latest.steps, self._hold.path

@@ -1,18 +1,11 @@
 """What a run's callbacks ask of its envs and its learner, and the envs' answers."""
 
-import pickle
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import cloudpickle
-import numpy as np
-
 from axiomrl.envs.making.attributes import get_attribute
-from axiomrl.linux import memory_fence
-from axiomrl.shared.memory import SharedBlock
-
-CAPACITY = 1_000_000
+from axiomrl.shared.weights import Mailbox
 
 
 @dataclass(frozen=True)
@@ -31,79 +24,63 @@ class Commands:
         return max((number for number, _ in self.attributes.values()), default=0)
 
 
-class Mailbox:
-    """Its stamp is odd while it is being written."""
+NO_COMMANDS = Commands()
+
+
+class CommandBox:
+    """Carries `Commands` from the runner, and the first env's answers back."""
 
     def __init__(self) -> None:
-        self._block = SharedBlock({"stamp": ((1,), "int64"), "content": ((CAPACITY,), "uint8")})
-
-    def put(self, value: Any) -> None:
-        """Replaces its value. Raises ValueError if that is too large."""
-        content = cloudpickle.dumps(value)
-        if len(content) > CAPACITY:
-            raise ValueError(f"that would take {len(content):,} bytes, and {CAPACITY:,} is the most")
-        self._block["stamp"][0] += 1
-        memory_fence()
-        self._block["content"][: len(content)] = np.frombuffer(content, np.uint8)
-        memory_fence()
-        self._block["stamp"][0] += 1
-
-    def news(self, seen: int) -> tuple[int, Any] | None:
-        """The stamp and the value, if there is a whole one with another stamp than `seen`."""
-        stamp = self._block["stamp"].item()
-        if stamp == seen or stamp % 2:
-            return None
-        memory_fence()
-        content = self._block["content"].tobytes()
-        memory_fence()
-        return (stamp, pickle.loads(content)) if self._block["stamp"].item() == stamp else None
-
-
-class CommandBox(Mailbox):
-    """Holds `Commands`. `answers` holds the number of a question, and the attributes or their errors."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.answers = Mailbox()
+        self.mailbox = Mailbox()
+        self.answers = Mailbox()  # the number of a question, and the attributes or their errors
         self.attend: Callable[[], object] | None = None  # has the envs answer, where they are in this process
+
+    @property
+    def commands(self) -> Commands:
+        """The latest commands."""
+        return self.mailbox.get() or NO_COMMANDS
+
+    def change(self, **changes: Any) -> None:
+        """Replaces those fields of the commands."""
+        self.mailbox.put(replace(self.commands, **changes))
 
 
 class CommandReader:
     """One reader's view of a box, which a sampler outside of a run does not have."""
 
     def __init__(self, box: CommandBox | None) -> None:
-        self._box, self._stamp, self._commands = box, 0, Commands()
+        self._box = box
         self.applied = 0  # the number of the newest attribute that `fresh_attributes` has given
+        self._seen = NO_COMMANDS  # as `fresh_attributes` last found them
         self._answered = 0
 
     @property
     def commands(self) -> Commands:
-        """The latest."""
-        if self._box and (news := self._box.news(self._stamp)):
-            self._stamp, self._commands = news
-        return self._commands
+        """The latest commands."""
+        return self._box.commands if self._box else NO_COMMANDS
 
     def fresh_attributes(self) -> dict[str, Any]:
-        """Those that were set since the last call."""
-        attributes = self.commands.attributes
+        """Returns the attributes that were set since the last call."""
+        self._seen = self.commands
+        attributes = self._seen.attributes
         fresh = {name: value for name, (number, value) in attributes.items() if number > self.applied}
-        self.applied = self._commands.newest if fresh else self.applied
+        self.applied = self._seen.newest if fresh else self.applied
         return fresh
 
     def answer(self, env: Any, anyway: bool = False) -> None:
-        """Reads that env, if the commands that were last looked at have a new question."""
-        if not self._box or not (
-            self._commands.question > self._answered or (anyway and self._commands.asked)
-        ):
+        """Reads that env, if a new question came with the attributes that were last taken."""
+        question, asked = self._seen.question, self._seen.asked
+        if not self._box or not (question > self._answered or (anyway and asked)):
             return
-        self._answered, values = self._commands.question, {}
-        for name in self._commands.asked:
+        self._answered = question
+        values = {}
+        for name in asked:
             try:
                 values[name] = get_attribute(env, name)
             except Exception as error:
                 values[name] = AttributeError(str(error))
         try:
-            self._box.answers.put((self._answered, values))
+            self._box.answers.put((question, values))
         except Exception as error:
             refusal = AttributeError(f"it cannot be sent from the env's process: {error}")
-            self._box.answers.put((self._answered, dict.fromkeys(values, refusal)))
+            self._box.answers.put((question, dict.fromkeys(values, refusal)))

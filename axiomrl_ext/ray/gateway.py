@@ -67,7 +67,6 @@ class Dispatcher:
         self._failures: Counter[str] = Counter()  # since its last delivery
         self._started = count()
         self._version = -1
-        self._env_commands: tuple[int, Any] = (0, None)
         self._census_due = 0.0
         self._empty_since: float | None = None
 
@@ -139,12 +138,11 @@ class Dispatcher:
             log.info("Node %s joins, with %g CPUs.", name, cpus)
 
     def _ask(self, node: _Sampling) -> None:
-        weights, mailbox = self._pipeline.weights, self._pipeline.commands
+        weights, box = self._pipeline.weights, self._pipeline.commands
         if weights.latest != self._version:
             self._version = weights.read(weights.latest, values := np.empty(weights.size, np.float32))
             self._weights = ray.put(values)
-        self._env_commands = (mailbox and mailbox.news(self._env_commands[0])) or self._env_commands
-        node.request = node.actor.sample.remote(self._version, self._weights, self._env_commands[1])
+        node.request = node.actor.sample.remote(self._version, self._weights, box and box.commands)
 
     def _take_delivery(self) -> None:
         if not self._nodes:

@@ -47,7 +47,7 @@ class Node:
     def sample(self, version: int, weights: np.ndarray, commands: Any) -> Delivery:
         """One batch with those weights, after the envs have been given any new `commands`."""
         if commands:
-            self._commands.put(commands)
+            self._commands.mailbox.put(commands)
         batch, episodes = self._sampler.next_batch(version, weights), EpisodeSummary()
         for each in batch.episodes:
             episodes.add(each)

@@ -5,7 +5,7 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from axiomrl.shared import commands, memory, slots, weights
+from axiomrl.shared import memory, slots, weights
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def order(monkeypatch):
         return block.arrays[name]
 
     monkeypatch.setattr(memory.SharedBlock, "__getitem__", noting)
-    for module in (commands, slots, weights):
+    for module in (slots, weights):
         monkeypatch.setattr(module, "memory_fence", lambda: touched.append("|"))
 
     def of(call, *arguments):
@@ -36,8 +36,9 @@ def test_weights_are_fenced_from_their_stamps(order):
 
 
 def test_a_mailbox_is_fenced_from_its_stamp(order):
-    box = commands.Mailbox()
-    assert order(box.put, "news") == order(box.news, 0) == "stamp | content | stamp"
+    box = weights.Mailbox()
+    assert order(box.put, "news") == "latest stamps | values | stamps | latest"
+    assert order(box.get) == "latest stamps | values | stamps"
 
 
 def test_a_slots_rows_are_fenced_from_its_counters(order):

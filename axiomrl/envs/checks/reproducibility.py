@@ -1,6 +1,7 @@
 """What an env does that no single step shows. It needs a process in which the env has yet to be imported."""
 
 import hashlib
+import logging
 import random
 import sys
 from contextlib import closing
@@ -31,6 +32,7 @@ class Habits(NamedTuple):
 
 def habits_of(maker: EnvMaker, config: Config, steps: int) -> Habits:
     """Steps it as a worker would, with the global generators seeded as they are there."""
+    logging.getLogger("axiomrl").setLevel(logging.ERROR)  # the first check has given its notices
     facts, faults = [], {}
     if load_counting_threads(maker):
         facts.append("Its import computes, and starts threads, so each worker will import it anew.")

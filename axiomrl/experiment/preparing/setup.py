@@ -11,7 +11,7 @@ from axiomrl.config.settings import Config, flag
 from axiomrl.config.steerable import scheduled_values, steerable
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
-from axiomrl.experiment.callbacks import Callback, Triggers, as_callback
+from axiomrl.experiment.callbacks import Callback, as_callback
 from axiomrl.experiment.playing.evaluation import evaluation_envs
 from axiomrl.experiment.preparing import limits, merging
 from axiomrl.experiment.preparing.blueprint import blueprint_of
@@ -106,8 +106,6 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     for progress in (0, 1):  # refuses a function whose values do not fit
         scheduled_values(config, progress)
     callbacks = [as_callback(path) for path in config.callbacks]
-    for callback in callbacks:
-        Triggers.are_needed(callback)
     if config.wandb:
         load_feature("wandb")
     cluster = load_feature("ray")(config.ray) if config.ray else None
