@@ -45,5 +45,7 @@ class Mixture:
 
     def _shares(self, values: Tensor) -> list[Tensor]:
         """Splits values [..., N] by the replay that each row comes from."""
+        if len(self._counts) == 1:
+            return [values]
         by_minibatch = values.unflatten(-1, (-1, sum(self._counts)))
         return [share.flatten(-2) for share in by_minibatch.split(self._counts, -1)]

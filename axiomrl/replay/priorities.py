@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-BLOCK = 32  # places that are drawn as one, before one of them is
+BLOCK = 32  # places; a draw picks a block first, and then a place in it
 
 
 class Priorities:
-    """`values` has one for each place, and is 0 where there is nothing to draw. Write it, then `index`."""
+    """`values` has each place's priority, or 0 if there is nothing to draw. Write it, then call `index`."""
 
     def __init__(self, capacity: int, device: torch.device) -> None:
         blocks = capacity // BLOCK + 1
