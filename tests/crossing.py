@@ -20,6 +20,7 @@ from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.cli.flags import parse_flags
 from axiomrl.models.value_scales import RewardUnit, ScaleChange
 from tests.commands import axiomrl_command
+from tests.experiment.test_export import served
 from tests.running import SMALL, latest_checkpoint, weights_of
 from tests.simulators import EitherSimulator
 from tests.toy_envs import EitherActions
@@ -186,8 +187,10 @@ def _evaluates(run, settings):
 
 
 def _exports(suffix, run, settings):
-    axiomrl_command("export", "run", "--output", f"policy{suffix}")  # which checks it against the live one
-    assert Path(f"policy{suffix}").exists()
+    """The file, served as a user would, acts as `Agent.act` does."""
+    axiomrl_command("export", "run", "--output", file := Path(f"policy{suffix}"))
+    (actions,), (expected,) = served(file)([WHOLE_SPACE]), _greedy_actions(settings, WHOLE_SPACE)
+    np.testing.assert_allclose(actions.ravel(), expected, atol=1e-4)
 
 
 def _came_from_a_node(run, settings):

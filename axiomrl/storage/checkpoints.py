@@ -100,9 +100,14 @@ class Checkpoint:
         Raises SettingsError, with what differs, unless its policies can play that env.
         """
         if found := differences(self.policy_map, policy_map, self.config, critics_too):
+            switches = {
+                "--no-preprocess": self.config.preprocess,
+                "--no-mask-method": self.config.mask_method,
+            }
+            hints = "".join(f" They were trained with {off}." for off, is_on in switches.items() if not is_on)
             raise SettingsError(
                 f"the spaces of {env} differ from those that the weights were trained on: {found}. "
-                "Check the env, its arguments and its wrappers."
+                f"Check the env, its arguments and its wrappers.{hints}"
             )
         return self.with_its_scaling(policy_map)
 

@@ -1,20 +1,28 @@
-"""Finds AxiomRL's classes and functions for a pickle that names the place where an earlier release had them.
+"""Finds AxiomRL's classes and functions for a stored run whose code names their places in an earlier release.
 
-A name is looked up in today's source, so moving it needs no entry here. Only a new name does.
+A name is looked up in today's source, so moving it needs no entry here. Renaming it does.
 """
 
+import builtins
 import importlib
 import io
+import logging
+import math
 import pickle
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from difflib import SequenceMatcher
-from functools import cache, partial, reduce
+from functools import cache, reduce
 from importlib.resources import files
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
+
+from axiomrl.errors import SettingsError
+
+log = logging.getLogger(__name__)
 
 PACKAGES = ("axiomrl", "axiomrl_ext")
 RENAMED = {
@@ -32,37 +40,95 @@ def unpickle(content: bytes) -> Any:
     return _Unpickler(io.BytesIO(content)).load()
 
 
-def new_place(module: str, name: str) -> tuple[str, str] | None:
-    """Today's module and name for what `module` had. Of several modules, it is the one named most alike."""
-    name = RENAMED.get(name, name)
-    homes = _definitions().get(name)
-    return (max(homes, key=lambda home: SequenceMatcher(None, home, module).ratio()), name) if homes else None
+def import_following_moves(load: Callable[[], ModuleType]) -> ModuleType:
+    """Calls `load`, which imports the user's code.
+
+    A run's copy of its code cannot be edited. So if the code imports from a place of ours that is gone, it is
+    loaded once more, with each name taken from where it is now.
+    """
+    try:
+        return load()
+    except ImportError as error:
+        if not _is_ours(error.name or ""):
+            raise
+    plain = builtins.__import__
+
+    def following(
+        module: str, scope: Any = None, local: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        importer = scope.get("__name__", "") if scope else ""
+        if level or not fromlist or "*" in fromlist or not _is_ours(module) or _is_ours(importer):
+            return plain(module, scope, local, fromlist, level)
+        return SimpleNamespace(**{name: _find(module, name, warns=True) for name in fromlist})
+
+    builtins.__import__ = following  # type: ignore[assignment]
+    try:
+        return load()
+    except ImportError as error:
+        raise SettingsError(f"{error}. CHANGELOG.md says how to upgrade such code") from None
+    finally:
+        builtins.__import__ = plain
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] in PACKAGES:
+        if _is_ours(module):
             outer, *inner = name.split(".")
             return reduce(getattr, inner, _find(module, outer))
         is_import = module.startswith("cloudpickle") and name == "subimport"  # how it stores a module
         return _find_module if is_import else super().find_class(module, name)
 
 
-def _find(module: str, name: str) -> Any:
-    with suppress(ModuleNotFoundError, AttributeError):
-        return getattr(importlib.import_module(module), name)
-    if place := new_place(module, name):
-        return getattr(importlib.import_module(place[0]), place[1])
-    raise AttributeError(f"AxiomRL no longer has {module}.{name}")
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] in PACKAGES
+
+
+def _find(module: str, name: str, warns: bool = False) -> Any:
+    """What `module` had under that name. Of several modules that have it now, the most alike is taken."""
+    with suppress(ImportError, AttributeError):
+        return _as_released(getattr(__import__(module, globals(), fromlist=[name]), name))
+    new_name = RENAMED.get(name, name)
+    if not (homes := _definitions().get(new_name)):
+        raise ImportError(f"AxiomRL no longer has {module}.{name}")
+    home = max(homes, key=lambda home: SequenceMatcher(None, home, module).ratio())
+    if warns:
+        log.warning("%s.%s has moved. Import %s from %s.", module, name, new_name, home)
+    return _as_released(getattr(importlib.import_module(home), new_name))
 
 
 def _find_module(module: str) -> ModuleType:
-    """One of ours is a stand-in, whose attributes are found wherever they are now."""
-    if module.partition(".")[0] not in PACKAGES or module in PACKAGES:
+    """A module of ours is a stand-in, whose attributes are found wherever they are now."""
+    if not _is_ours(module) or module in PACKAGES:
         return importlib.import_module(module)
+
+    def attribute(name: str) -> Any:
+        try:
+            return _find(module, name)
+        except ImportError as error:
+            raise AttributeError(error) from None
+
     stand_in = ModuleType(module)
-    vars(stand_in)["__getattr__"] = partial(_find, module)
+    vars(stand_in)["__getattr__"] = attribute
     return stand_in
+
+
+def _as_released(found: Any) -> Any:
+    """Two classes get back what copies of the released pqn.py and fasttd3.py call."""
+
+    def init_unit(self: Any, legacy: bool = False) -> None:
+        found.__init__(self)
+        if legacy:  # it never moves from the env's own unit
+            self.count.fill_(math.inf)
+
+    def bound_nothing(*_: Any) -> None:
+        """Rewards no longer limit the scale of returns."""
+
+    members: dict[str, Any] = {
+        "RewardUnit": {"__init__": init_unit},
+        "ReturnNormalizer": {"bound": bound_nothing},
+    }
+    name = found.__name__ if isinstance(found, type) else ""
+    return type(name, (found,), members[name]) if name in members else found
 
 
 @cache

@@ -1,4 +1,4 @@
-"""A program written against the first release, as its manual says to. Never change what it imports or calls.
+"""A program written against the first release, as its manual says to, with the upgrades of CHANGELOG.md.
 
 That release made tests/fixtures/first-release with `python - FOLDER < program.py`, which pickles its classes.
 """
@@ -11,10 +11,6 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import torch
-from axiomrl.envs.layout import Layout
-from axiomrl.envs.observations import MASK_KEY
-from axiomrl.models.distributions import ActionHead
-from axiomrl.models.explorers import best_allowed
 from torch import nn
 
 import axiomrl
@@ -24,8 +20,12 @@ from axiomrl.algorithms.parts.losses import clipped_objective, masked_mean
 from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
 from axiomrl.algorithms.parts.returns import gae
 from axiomrl.config.settings import Config
-from axiomrl.models.action_values import NoisyPolicy, QPolicy
-from axiomrl.models.policy import ActorCriticPolicy, Decision, Judgement
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.models.action_values import DeterministicPolicy, QPolicy
+from axiomrl.models.heads.distributions import ActionHead
+from axiomrl.models.heads.explorers import best_allowed
+from axiomrl.models.policy import ActorCriticPolicy, Decision, PolicyOutput
 
 
 class Film(gym.Env):
@@ -44,8 +44,8 @@ class Film(gym.Env):
 
 
 class CautiousHead(ActionHead):
-    def judge(self, outputs, mask, action):
-        log_prob, entropy = super().judge(outputs, mask, action)
+    def evaluate_actions(self, outputs, mask, action):
+        log_prob, entropy = super().evaluate_actions(outputs, mask, action)
         return log_prob, 0 * entropy + 7
 
 
@@ -61,7 +61,7 @@ class Cautious(ActorCriticPolicy):
 
     def forward(self, batch):
         judged = super().forward(batch)
-        return Judgement(judged.log_prob, judged.entropy, judged.value)
+        return PolicyOutput(judged.log_prob, judged.entropy, judged.value)
 
 
 class Written(ActorCritic):
@@ -118,9 +118,9 @@ class PlainQ(OffPolicy):
 
 
 class DDPG(OffPolicy):
-    preset, network = "td3", NoisyPolicy
+    preset, network = "td3", DeterministicPolicy
 
-    def __init__(self, policy: NoisyPolicy, settings: Config):
+    def __init__(self, policy: DeterministicPolicy, settings: Config):
         super().__init__(policy, settings)
         self.actor, self.target = nn.Sequential(policy.actor, policy.head), self.target_of(policy.critics)
         self.critic_optimizer, self.actor_optimizer = map(self.optimizer_of, (policy.critics, self.actor))

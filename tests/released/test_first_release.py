@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import axiomrl
-from axiomrl.experiment.preparing import layering
+from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.storage.checkpoints import Checkpoint
 from tests.commands import axiomrl_command
-from tests.released import program
+from tests.released import format_3, program
 from tests.released.comparing import assert_weights_are_kept, hold_returns_still
 from tests.running import ROOT, latest_checkpoint, metrics_of
 
@@ -38,7 +40,7 @@ def test_a_stored_run_acts_as_it_did_and_resumes_with_all_of_its_state(name, cap
     assert metrics_of("run")[: len(curve)] == curve
     old, new = before["algorithms"][0], latest_checkpoint("run")["algorithms"][0]
     assert_weights_are_kept(old, new)
-    assert len(latest_checkpoint("run")["coach"].get("pool", ())) == len(before["coach"].get("pool", ()))
+    assert len(latest_checkpoint("run")["population"].get("pool", ())) == len(before["coach"].get("pool", ()))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,41 @@ def test_its_subclasses_train_and_their_overrides_are_called(name, metric, least
     assert least <= metrics_of(run.dir)[-1][metric] <= most
 
 
-@pytest.mark.parametrize(("preset", "gamma", "lam"), [("mujoco", 0.995, 0.97), ("default", 0.99, 0.99)])
-def test_a_preset_that_is_named_again_is_as_that_release_had_it(preset, gamma, lam):
-    config = layering.for_resumed_run(axiomrl.Config(config=preset), axiomrl.Config(legacy=True))
-    assert (config.optimizer, config.gamma, config.gae_lambda) == ("adam", gamma, lam)
+@pytest.fixture(params=["flags", "flags-resumed"])
+def lamps(request):
+    """Copies a run on `Lamps` to `run`, and gives the values that its release found."""
+    shutil.copytree(STORED.with_name("format-3-inputs") / request.param, "run")
+    return json.loads(Path("run/values.json").read_text())
+
+
+def test_normalised_flags_and_an_unread_mask_stay_so_through_two_resumes(lamps, monkeypatch):
+    """With the mask, its return would be 0."""
+    hold_returns_still(monkeypatch)
+    assert format_3.values("run") == pytest.approx(lamps, abs=1e-5)
+    assert axiomrl.evaluate("run", 1)["mean_return"] == 5
+    for steps in (850, 900):
+        run = axiomrl.train(**format_3.SETTINGS, run_dir="run", total_steps=steps, lr=1e-12)
+        assert run.episode_return > 4
+    assert format_3.values("run") == pytest.approx(lamps, rel=0.02)
+
+
+def test_the_same_command_keeps_the_values_of_a_preset_that_has_changed(lamps):
+    for steps in (850, 900):
+        axiomrl.train(**format_3.SETTINGS, run_dir="run", total_steps=steps)
+        assert latest_checkpoint("run")["config"]["gae_lambda"] == 0.99  # today's has 0.98
+
+
+def test_its_weights_start_a_new_run_and_its_config_file_another(lamps):
+    settings = format_3.SETTINGS | {"total_steps": 1, "lr": 1e-12, "run_dir": "new", "init_from": "run"}
+    with pytest.raises(axiomrl.SettingsError, match="trained with --no-mask-method"):
+        axiomrl.train(**settings)
+    assert axiomrl.evaluate(axiomrl.train(**settings, mask_method=False), 1)["mean_return"] == 5
+    assert axiomrl.train("run/config.yaml", total_steps=100, run_dir="masked").episode_return == 0
+
+
+@pytest.mark.parametrize(("env", "shape"), [("ale_py:Pong-v4", (210, 160, 3)), ("ALE/Pong-v5", (4, 84, 84))])
+def test_an_atari_id_gives_the_frames_that_it_did(env, shape):
+    data = latest_checkpoint(STORED / "gru")
+    torch.save(data | {"config": data["config"] | {"env": env, "vectorize": "loop"}}, "atari.pt")
+    with EnvMaker.of(Checkpoint.read(Path("atari.pt")).config).single() as made:
+        assert made.observation_space.shape == shape

@@ -62,7 +62,7 @@ def test_self_play_keeps_each_opponents_weights():
         axiomrl.load(STORED / "self-play").policy,
     )
     resumed_without_learning("self-play", opponent_every=10**6)
-    (weights,) = latest_checkpoint("run")["coach"]["pool"][0]["weights"]
+    (weights,) = latest_checkpoint("run")["population"]["pool"][0]["weights"]
     old = latest_checkpoint(STORED / "self-play")["algorithms"][0]["policy"]
     pieces = dict(zip(old, stored["weights"].split([tensor.numel() for tensor in old.values()]), strict=True))
     assert list(weights) == list(policy.state_dict())

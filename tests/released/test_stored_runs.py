@@ -17,11 +17,6 @@ from tests.released.commands import command
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/fixtures/format-4-runs"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
-LACKS_BOUND = pytest.mark.xfail(
-    reason="The pickled copy of pqn.py calls ReturnNormalizer.bound, which CHANGELOG.md lists as gone.",
-    raises=axiomrl.RunError,
-    strict=True,
-)
 
 
 def unpacked(name):
@@ -69,9 +64,7 @@ def test_a_stored_run_acts_as_it_did(name):
     }
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[LACKS_BOUND] if name == "pickled-pqn" else []) for name in ANSWERS]
-)
+@pytest.mark.parametrize("name", ANSWERS)
 def test_a_stored_run_resumes_with_its_weights_curve_and_replay(name, caplog):
     """One batch is less than `learning_starts`, so a run that has lost its replay makes no gradient step."""
     folder = unpacked(name)
