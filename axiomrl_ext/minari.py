@@ -29,7 +29,8 @@ from axiomrl.errors import RunError, SettingsError, nearest
 log = logging.getLogger("axiomrl")
 
 OWN_METADATA = "axiomrl"  # how to make the env, which a Gymnasium spec cannot always say
-PATH_VARIABLE, SPARE_BYTES = "MINARI_DATASETS_PATH", 1_000_000
+PATH_VARIABLE = "MINARI_DATASETS_PATH"
+SPARE_BYTES = 1_000_000
 ENV_SETTINGS = {"env", "env_kwargs", "wrappers", "frame_skip", "frame_stack"}
 
 
@@ -68,7 +69,7 @@ class Dataset:
         return {"env": f"{__name__}:{maker}", "env_kwargs": {"dataset": self._name}}
 
     def episodes(self) -> Iterator[Any]:
-        """Those that have a step."""
+        """The episodes that have at least one step."""
         try:
             yield from (episode for episode in self.stored.iterate_episodes() if len(episode.rewards))
         except Exception as error:
@@ -76,29 +77,29 @@ class Dataset:
 
     @staticmethod
     def write(name: str, env: gym.Env, config: Config, episodes: Iterator[Any]) -> None:
-        """The dataset appears whole or not at all."""
+        """Writes the episodes as a new dataset, which appears whole or not at all."""
         try:
-            parse_dataset_id(name)
+            namespace, *_ = parse_dataset_id(name)
         except (ValueError, TypeError):
             raise SettingsError(f"a dataset's id is like hopper/expert-v0, which {name!r} is not") from None
         if (folder := get_dataset_path(name)).exists():
             raise SettingsError(f"the dataset {name} exists already, in {folder}; choose another id")
-        seen, root = _without_text(env.observation_space), get_dataset_path()
+        seen = _without_text(env.observation_space)
+        root = get_dataset_path()
         with TemporaryDirectory(prefix=".partial-", dir=root) as drafts:
-            with warnings.catch_warnings(action="ignore"), _datasets_in(drafts):  # that it has no author
+            with warnings.catch_warnings(action="ignore"), _datasets_in(drafts):  # it warns of no author
                 dataset = minari.create_dataset_from_buffers(
                     name, [], env, observation_space=seen, algorithm_name=config.algo, jpeg_encoding=False
                 )
-            dataset.storage.update_metadata(
-                {OWN_METADATA: config.model_dump(mode="json", include=ENV_SETTINGS)}
-            )
+            settings = config.model_dump(mode="json", include=ENV_SETTINGS)
+            dataset.storage.update_metadata({OWN_METADATA: settings})
             for episode in episodes:
                 buffer = _buffer(episode, seen, env.action_space)
                 # HDF5 crashes where a write finds the disk full.
                 if shutil.disk_usage(drafts).free < 2 * len(pickle.dumps(buffer)) + SPARE_BYTES:
                     raise RunError(f"the disk of {root} is too full for the dataset, so none was written")
                 dataset.update_dataset_from_buffer([buffer])
-            if (namespace := parse_dataset_id(name)[0]) and namespace not in list_local_namespaces():
+            if namespace and namespace not in list_local_namespaces():
                 create_namespace(namespace)
             Path(drafts, name).rename(folder)
 
@@ -115,7 +116,7 @@ def _datasets_in(folder: str) -> Iterator[None]:
 
 
 def _layout_of(observations: gym.Space, actions: gym.Space) -> set[object]:
-    """Without text, whose space a dataset cannot always hold, and in no order."""
+    """The parts of those spaces, in no order. Text is left out, since a dataset cannot always hold it."""
     layout = Layout.of(observations, actions, {})
     return {*layout.observations, *layout.actions.parts}
 
@@ -143,7 +144,7 @@ def _without_text(space: Any) -> gym.Space:
     """Minari cannot store the space of MiniGrid's mission."""
     if not isinstance(space, spaces.Dict):
         return space
-    return spaces.Dict([(key, each) for key, each in space.items() if not is_text(each)])
+    return spaces.Dict([(key, part) for key, part in space.items() if not is_text(part)])
 
 
 def _buffer(episode: Any, observations: gym.Space, actions: gym.Space) -> EpisodeBuffer:
@@ -166,7 +167,7 @@ def _buffer(episode: Any, observations: gym.Space, actions: gym.Space) -> Episod
 
 def _stacked(values: list[Any], space: gym.Space) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _stacked([each[key] for each in values], part) for key, part in space.items()}
+        return {key: _stacked([value[key] for value in values], part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_stacked([each[at] for each in values], part) for at, part in enumerate(space))
+        return tuple(_stacked([value[at] for value in values], part) for at, part in enumerate(space))
     return values if is_text(space) else np.array(values, space.dtype)

@@ -94,7 +94,7 @@ def return_text(episode_return: float | None) -> str:
 
 
 def _standings(metrics: Metrics) -> dict[str, str]:
-    """The return of each of several policies, and the rating in self-play."""
+    """The return of each policy, if there are several, and the rating in self-play."""
     names = [name for name in metrics if name.startswith("policy/") and name.endswith("/episode_return")]
     shown = {name.rpartition("/")[0].replace("/", " ", 1): return_text(metrics[name]) for name in names}
     return shown | ({"rating": f"{metrics['rating']:,.0f}"} if "rating" in metrics else {})

@@ -24,8 +24,8 @@ from axiomrl.learner.pbt import Population
 from axiomrl.models.compatibility import differences
 from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.storage.changes import Change, task_began
-from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, write_atomically
-from axiomrl.storage.migrations import check_format, migrated
+from axiomrl.storage.folder import RunFolder, write_atomically
+from axiomrl.storage.migrations import FORMAT_VERSION, check_format, migrated
 from axiomrl.usercode.objects import pickles_in, with_pickles
 from axiomrl.usercode.snapshot import Kept, recall_code
 

@@ -22,7 +22,6 @@ from axiomrl.errors import SettingsError
 log = logging.getLogger(__name__)
 
 Stored = TypeVar("Stored")
-FORMAT_VERSION = 5
 RUNS = Path("runs")
 
 

@@ -1,4 +1,4 @@
-"""A live run's hold on its folder, which no rename or delete can break or turn on another run."""
+"""A live run's hold on its folder, which follows a rename and survives a delete."""
 
 import logging
 import os

@@ -9,13 +9,12 @@ from axiomrl.config.files import read_mapping
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.families import find_family
 from axiomrl.errors import SettingsError
-from axiomrl.storage.folder import FORMAT_VERSION
 
+FORMAT_VERSION = 5
 OLDEST_FORMAT = 3
 RENAMED_KEYS = {"roster": "agents", "tally": "counters", "coach": "population"}
 ATARI_IDS_OF_FORMAT_3 = r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v[04])"
-FIRST_WITH_REMAINDERS = 5
-# Format 4 capped rewards by these.
+# The buffers by which format 4 capped rewards.
 CAPS = ("returns.peak", "reward_unit.periods", "reward_unit.counts", "reward_unit.largest")
 WITH_REWARD_UNIT = ("action-values", "squashed", "noisy", "rainbow", "cross", "mixed-noise")
 
@@ -49,25 +48,23 @@ def check_format(version: int, path: Path) -> None:
 
 def migrated(data: dict[str, Any]) -> dict[str, Any]:
     """A checkpoint's content. A new buffer needs no step if its first value will do: see `load_weights`."""
-    if data["format_version"] < 5:
-        data = {RENAMED_KEYS.get(key, key): value for key, value in data.items()}
-        data = {"preset": None, "objects": {}, "changes": [], "fingerprints": {}, "code": []} | data
-        # The release of format 4 set `legacy` in a run of format 3 that it resumed or started from.
-        if data["format_version"] < 4 or data["config"].get("legacy"):
-            _keep_inputs_of_format_3(data)
-        data["config"] = current_settings(data["config"])
-        for state in data["algorithms"]:
-            # Format 3 did not store how far exploration had come, nor an on-policy algorithm's list of these.
-            state.setdefault("furthest", data["counters"]["steps"] / data["config"]["total_steps"])
-            state.setdefault("optimizers", [])
-        data = _without_caps(_with_named_opponents(data))
+    if data["format_version"] == FORMAT_VERSION:
+        return data
+    data = {RENAMED_KEYS.get(key, key): value for key, value in data.items()}
+    data = {"preset": None, "objects": {}, "changes": [], "fingerprints": {}, "code": []} | data
+    # The release of format 4 set `legacy` in a run of format 3 that it resumed or started from.
+    if data["format_version"] == 3 or data["config"].get("legacy"):
+        _from_format_3(data)
+    data["config"] = current_settings(data["config"])
+    _name_opponents_weights(data)
+    _drop_caps(data)
     return data
 
 
-def _keep_inputs_of_format_3(data: dict[str, Any]) -> None:
+def _from_format_3(data: dict[str, Any]) -> None:
     """Format 3 normalised flags, ignored `action_masks()`, and gave some Atari ids raw frames."""
-    settings, layouts = data["config"], data["agents"]["roles"].values()
-    for layout, state in zip(layouts, data["algorithms"], strict=False):
+    settings = data["config"]
+    for layout, state in zip(data["agents"]["roles"].values(), data["algorithms"], strict=False):
         for index, part in enumerate(layout["observations"]):
             if f"inputs.{index}.normalizer.mean" in state["policy"]:
                 part["is_flags"] = False
@@ -77,9 +74,12 @@ def _keep_inputs_of_format_3(data: dict[str, Any]) -> None:
     if find_family(env, {}).extra == "atari" and not re.fullmatch(ATARI_IDS_OF_FORMAT_3, env):
         settings["preprocess"] = False
     data["preset"] = "*"  # the presets have changed since, and it did not store which one it began with
+    for state in data["algorithms"]:
+        state.setdefault("furthest", data["counters"]["steps"] / settings["total_steps"])  # of exploration
+        state.setdefault("optimizers", [])
 
 
-def _with_named_opponents(data: dict[str, Any]) -> dict[str, Any]:
+def _name_opponents_weights(data: dict[str, Any]) -> None:
     """Self-play stored each opponent as one vector: the tensors of all policies, end to end."""
     policies = [state["policy"] for state in data["algorithms"]]
     sizes = [tensor.numel() for policy in policies for tensor in policy.values()]
@@ -89,19 +89,18 @@ def _with_named_opponents(data: dict[str, Any]) -> dict[str, Any]:
             _uncapped({name: next(pieces).view(tensor.shape) for name, tensor in policy.items()})
             for policy in policies
         ]
-    return data
 
 
-def _without_caps(data: dict[str, Any]) -> dict[str, Any]:
+def _drop_caps(data: dict[str, Any]) -> None:
     import torch  # only now, since sweeps and plots read settings without it
 
     for state in data["algorithms"]:
-        state["policy"], state["private"] = _uncapped(state["policy"]), _uncapped(state.get("private", {}))
+        state["policy"] = _uncapped(state["policy"])
+        state["private"] = _uncapped(state.get("private", {}))
         has_unit = state["kind"] in WITH_REWARD_UNIT or "reward_unit.size" in state["policy"]
         if has_unit and data["counters"]["gradient_steps"]:
             # The unit stays for good, since SAC's temperature and the replay's priorities are in it too.
             state["policy"]["reward_unit.count"] = torch.tensor(math.inf)
-    return data
 
 
 def _uncapped(weights: dict[str, Any]) -> dict[str, Any]:

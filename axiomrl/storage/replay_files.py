@@ -13,7 +13,8 @@ import torch
 from axiomrl.errors import SettingsError
 from axiomrl.replay.ring import Ring
 from axiomrl.replay.store import Replay
-from axiomrl.storage.folder import FORMAT_VERSION, writing_atomically
+from axiomrl.storage.folder import writing_atomically
+from axiomrl.storage.migrations import FORMAT_VERSION
 
 INDEX = "index.npz"
 FILE_BYTES = 200_000_000  # so that a save needs little memory of its own

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from axiomrl.storage.checkpoints import Checkpoint
-from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, read_lines, write_atomically
+from axiomrl.storage.folder import RunFolder, read_lines, write_atomically
+from axiomrl.storage.migrations import FORMAT_VERSION
 
 log = logging.getLogger(__name__)
 WIDTH, HEIGHT, MOST_POINTS = 480, 140, 400

@@ -101,6 +101,9 @@ def _find_module(module: str) -> ModuleType:
     if not _is_ours(module) or module in PACKAGES:
         return importlib.import_module(module)
 
+    with suppress(ImportError):  # so that its package has it as an attribute
+        importlib.import_module(module)
+
     def attribute(name: str) -> Any:
         try:
             return _find(module, name)

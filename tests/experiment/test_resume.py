@@ -9,7 +9,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import axiomrl
-from axiomrl.storage.folder import FORMAT_VERSION
+from axiomrl.storage.migrations import FORMAT_VERSION
 from tests.running import ROOT, checkpoint_steps, latest_checkpoint, metrics_of, train_serially
 
 EVERY_BATCH = {"checkpoint_seconds": 1e-9}

@@ -9,8 +9,8 @@ from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.trials import Trial
-from axiomrl.storage.folder import FORMAT_VERSION, RunFolder, read_json, write_atomically
-from axiomrl.storage.migrations import current_sweep
+from axiomrl.storage.folder import RunFolder, read_json, write_atomically
+from axiomrl.storage.migrations import FORMAT_VERSION, current_sweep
 
 FIXED = {"settings", "seeds", "metric", "minimize", "search"}
 OWN_FILES = ("best.yaml", "optuna.db", "study", "trial-*")
