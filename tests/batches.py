@@ -5,6 +5,7 @@ from gymnasium import spaces
 
 from axiomrl.algorithms import QMIX
 from axiomrl.algorithms.parts.base import find_algorithm
+from axiomrl.config.own_settings import fixed_settings
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.pettingzoo import with_global_state
 from axiomrl.envs.spaces.layout import Layout
@@ -28,7 +29,7 @@ def make_algorithm(algo="appo", observations=VECTOR, actions=CHOICE, device="cpu
 def make_qmix(device="cpu", **settings):
     """For a team of two."""
     layouts = with_global_state(dict.fromkeys("ab", make_policy().layout), VECTOR)
-    config = Config(algo="qmix", **QMIX.requires | settings)
+    config = Config(algo="qmix", **fixed_settings(QMIX) | settings)
     return QMIX(QMIX.network(PolicyMap.of(layouts, {}).layouts[0], config).to(device), config)
 
 

@@ -1,5 +1,23 @@
-"""One file per algorithm: `--algo name` is the class NAME in name.py. They are built from `parts`."""
+"""One file per algorithm: `--algo name` is the class NAME in name.py. They are built from `parts`.
 
+dqn.py, pqn.py and fasttd3.py import only from here and from `axiomrl.models`, so that a copy of one keeps
+working when modules move. What they import comes first.
+"""
+
+from axiomrl.algorithms.parts.base import never
+from axiomrl.algorithms.parts.from_replay import Minibatch
+from axiomrl.algorithms.parts.off_policy import OffPolicy
+from axiomrl.algorithms.parts.offline import Offline
+from axiomrl.algorithms.parts.on_policy import ActorCritic, OnPolicy, side_by_side
+from axiomrl.algorithms.parts.q_learning import epsilon, has_no_critic, needs_one_choice
+from axiomrl.algorithms.parts.returns import clip_rewards, gae
+from axiomrl.algorithms.td3 import TD3
+from axiomrl.config.own_settings import Setting, Uses, own_values
+from axiomrl.config.settings import Config
+from axiomrl.config.traits import Unused
+from axiomrl.device.collectives import share_of_mean, summed
+
+# isort: split
 from axiomrl.algorithms.a2c import A2C
 from axiomrl.algorithms.appo import APPO
 from axiomrl.algorithms.bc import BC
@@ -10,16 +28,11 @@ from axiomrl.algorithms.fasttd3 import FASTTD3
 from axiomrl.algorithms.impala import IMPALA
 from axiomrl.algorithms.iql import IQL
 from axiomrl.algorithms.mappo import MAPPO
-from axiomrl.algorithms.parts.off_policy import OffPolicy
-from axiomrl.algorithms.parts.offline import Offline
-from axiomrl.algorithms.parts.on_policy import ActorCritic, OnPolicy
 from axiomrl.algorithms.ppo import PPO
 from axiomrl.algorithms.pqn import PQN
 from axiomrl.algorithms.qmix import QMIX
 from axiomrl.algorithms.rainbow import RAINBOW
 from axiomrl.algorithms.sac import SAC
-from axiomrl.algorithms.td3 import TD3
-from axiomrl.config.own_settings import Setting
 
 __all__ = [
     "A2C",
@@ -39,8 +52,22 @@ __all__ = [
     "SAC",
     "TD3",
     "ActorCritic",
+    "Config",
+    "Minibatch",
     "OffPolicy",
     "Offline",
     "OnPolicy",
     "Setting",
+    "Unused",
+    "Uses",
+    "clip_rewards",
+    "epsilon",
+    "gae",
+    "has_no_critic",
+    "needs_one_choice",
+    "never",
+    "own_values",
+    "share_of_mean",
+    "side_by_side",
+    "summed",
 ]

@@ -11,7 +11,6 @@ class A2C(ActorCritic):
 
     preset = "a2c"
     synchronous = True
-    unread = ActorCritic.unread | {"clip"}
 
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
         return gae(rewards, values, valid, self.settings.gamma, self.settings.gae_lambda)

@@ -5,6 +5,7 @@ from torch import Tensor
 from axiomrl.algorithms.parts.losses import clipped_objective
 from axiomrl.algorithms.parts.on_policy import ActorCritic
 from axiomrl.algorithms.parts.returns import Targets, vtrace
+from axiomrl.config.own_settings import Uses
 
 
 class APPO(ActorCritic):
@@ -13,6 +14,7 @@ class APPO(ActorCritic):
     preset = "appo"
     synchronous = False
     standardizes_advantages = True
+    uses = Uses("clip")
 
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
         return vtrace(rewards, values, valid, log_ratio, self.settings.gamma, self.settings.gae_lambda)

@@ -6,16 +6,18 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.algorithms.parts.from_replay import Minibatch
-from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
+from axiomrl.algorithms.sac import SoftActor
 from axiomrl.config.own_settings import Setting, own_values
 from axiomrl.config.settings import Config, ModelSettings
-from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.action_values import SquashedPolicy
 from axiomrl.models.cpu.dense import Dense
 from axiomrl.models.policy import Policy, Trunk
 
-ADAM_MOMENTUM, NORM_RATE, NORM_EPSILON = 0.5, 0.01, 1e-3
-MOST_SCALE, MOST_SHIFT = 3, 5
+ADAM_MOMENTUM = 0.5
+NORM_RATE = 0.01
+NORM_EPSILON = 1e-3
+MOST_SCALE = 3
+MOST_SHIFT = 5
 
 
 class BatchRenorm(nn.Module):
@@ -27,17 +29,12 @@ class BatchRenorm(nn.Module):
 
     def __init__(self, size: int, warm_up: int) -> None:
         super().__init__()
-        self.weight, self.bias, self._warm_up = (
-            nn.Parameter(torch.ones(size)),
-            nn.Parameter(torch.zeros(size)),
-            warm_up,
-        )
-        for name, start in {
-            "mean": torch.zeros(size),
-            "variance": torch.ones(size),
-            "batches": torch.zeros(()),
-        }.items():
-            self.register_buffer(name, start)
+        self._warm_up = warm_up
+        self.weight = nn.Parameter(torch.ones(size))
+        self.bias = nn.Parameter(torch.zeros(size))
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.ones(size))
+        self.register_buffer("batches", torch.zeros(()))
 
     def forward(self, values: Tensor, learning: bool) -> Tensor:
         """Unless it is `learning`, it uses the running statistics alone."""
@@ -47,12 +44,10 @@ class BatchRenorm(nn.Module):
         with torch.no_grad():
             mean = values.mean(0)
             variance = (values - mean).square_().mean(0)  # several times as fast as `var` down a column
-            running, is_warm = (self.variance + NORM_EPSILON).rsqrt(), self.batches >= self._warm_up
-            scale = (
-                ((variance + NORM_EPSILON).sqrt() * running)
-                .clamp(1 / MOST_SCALE, MOST_SCALE)
-                .where(is_warm, 1)
-            )
+            running = (self.variance + NORM_EPSILON).rsqrt()
+            is_warm = self.batches >= self._warm_up
+            ratio = (variance + NORM_EPSILON).sqrt() * running
+            scale = ratio.clamp(1 / MOST_SCALE, MOST_SCALE).where(is_warm, 1)
             shift = ((mean - self.mean) * running).clamp(-MOST_SHIFT, MOST_SHIFT) * is_warm
             rate = (1 / (self.batches + 1)).clamp(min=NORM_RATE) * variance.isfinite().all()
             self.mean.lerp_(mean.nan_to_num(), rate)
@@ -67,46 +62,45 @@ class RenormedCritics(nn.Module):
 
     def __init__(self, policy: Policy, settings: ModelSettings) -> None:
         super().__init__()
-        settings, warm_up = settings.of_critic(), own_values(CROSSQ, settings).renorm_after
+        warm_up = own_values(CROSSQ, settings).renorm_after
+        settings = settings.of_critic()
         self.trunk = Trunk(policy.all_inputs, settings.model_copy(update={"hidden": ()}))
         sizes = (self.trunk.size + policy.layout.actions.size, *settings.hidden)
         self.norms = nn.ModuleList(BatchRenorm(size, warm_up) for _ in range(2) for size in sizes)
-        self.layers = nn.ModuleList(
-            layer
-            for _ in range(2)
-            for layer in (
-                *(Dense(*each, settings.activation) for each in pairwise(sizes)),
-                nn.Linear(sizes[-1], 1),
-            )
-        )
+        self.layers = nn.ModuleList()
+        for _ in range(2):
+            self.layers.extend(Dense(*shape, settings.activation) for shape in pairwise(sizes))
+            self.layers.append(nn.Linear(sizes[-1], 1))
 
     def forward(self, features: Tensor, action: Tensor, learning: bool = False) -> Tensor:
         """The values [2, N], from the features of `trunk`."""
-        depth, values = len(self.layers) // 2, [torch.cat([features, action], 1)] * 2
+        depth = len(self.layers) // 2
+        values = [torch.cat([features, action], 1)] * 2
         for place, (norm, layer) in enumerate(zip(self.norms, self.layers, strict=True)):
             values[place // depth] = layer(norm(values[place // depth], learning))
         return torch.stack(values).squeeze(2)
 
     def value_parameters(self) -> list[Tensor]:
-        """The last layer of each, which the values are proportional to."""
+        """The last layer of each critic, which the values are proportional to."""
         return [*self.layers[len(self.layers) // 2 - 1].parameters(), *self.layers[-1].parameters()]
 
 
 class CrossPolicy(SquashedPolicy):
     """SAC's actor, with renormalised critics."""
 
-    kind, acts_as_its_base = "cross", True
+    kind = "cross"
+    acts_as_its_base = True
 
     def make_critics(self, settings: ModelSettings) -> RenormedCritics:
         return RenormedCritics(self, settings)
 
 
-class CROSSQ(OffPolicy):
+class CROSSQ(SoftActor):
     """Rows and their next ones pass through the critics as one batch, and so share its statistics."""
 
-    preset, network = ("sac", "crossq"), CrossPolicy
+    preset = ("sac", "crossq")
+    network = CrossPolicy
     scales_rewards = True
-    unread = OffPolicy.unread | {"target_rate"}
     actor_delay = Setting(3, "Steps of the critics for each step of the actor.", low=1, high=64)
     renorm_after = Setting(
         10_000, "Gradient steps of plain batch norm, before its correction begins.", low=0, lifelong=True
@@ -114,41 +108,25 @@ class CROSSQ(OffPolicy):
 
     def __init__(self, policy: CrossPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
-        self.log_temperature = self.own(nn.ParameterList([torch.zeros(())]))
-        self.critic_optimizer = self.optimizer_of(policy.critics, momentum=ADAM_MOMENTUM)
-        self.actor_optimizer = self.optimizer_of(
-            policy.actor, policy.head, self.log_temperature, momentum=ADAM_MOMENTUM
-        )
-
-    @classmethod
-    def refusal(cls, layout: Layout, settings: Config) -> str:
-        return needs_bounded_box(layout, settings.simulator) or super().refusal(layout, settings)
+        self.make_optimizers(ADAM_MOMENTUM)
 
     @property
     def steps_per_cycle(self) -> int:
         return self.actor_delay
 
     def learn(self, batch: Minibatch) -> Tensor:
-        policy, critics, log_temperature = self.policy, self.policy.critics, self.log_temperature[0]
+        policy = self.policy
         parts, next_parts = policy.prepare(batch.rows), policy.prepare(batch.next_rows)
         with torch.no_grad():
-            temperature = log_temperature.exp()
+            temperature = self.log_temperature[0].exp()
             next_action, next_log_prob = policy.head.sample(policy.actor(next_parts))
-        features = critics.trunk({key: torch.cat([each, next_parts[key]]) for key, each in parts.items()})
-        values, next_values = critics(features, torch.cat([batch.action, next_action]), learning=True).chunk(
-            2, 1
-        )
+        features = policy.critics.trunk({key: torch.cat([parts[key], next_parts[key]]) for key in parts})
+        actions = torch.cat([batch.action, next_action])
+        values, next_values = policy.critics(features, actions, learning=True).chunk(2, 1)
         target = batch.reward + batch.discount * (next_values.detach().amin(0) - temperature * next_log_prob)
         loss = (batch.weight * (values - target).square()).mean()
         self.descend(self.critic_optimizer, loss, value_loss=loss, value=target.mean())
-
         if self.gradient_steps % self.actor_delay == 0:
-            action, log_prob = policy.head.sample(policy.actor(parts))
-            entropy = -log_prob.mean()
-            policy_loss = (
-                -temperature * entropy - critics(features.detach()[: len(action)], action).amin(0).mean()
-            )
-            temperature_loss = log_temperature * (entropy.detach() + action.shape[1])
-            statistics = {"policy_loss": policy_loss, "entropy": entropy, "temperature": temperature}
-            self.descend(self.actor_optimizer, policy_loss + temperature_loss, **statistics)
+            own_features = features.detach()[: len(target)]
+            self.improve_actor(parts, temperature, lambda action: policy.critics(own_features, action))
         return (values - target).detach().abs().mean(0)

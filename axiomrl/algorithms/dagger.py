@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from axiomrl.algorithms.addons.teachers import Teacher, teacher_of
-from axiomrl.algorithms.parts.base import OF_AN_ACTOR_CRITIC
+from axiomrl.algorithms.parts.base import never
 from axiomrl.algorithms.parts.on_policy import OnPolicy
+from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.collectives import share_of_mean, summed
 from axiomrl.envs.spaces.layout import Layout
@@ -23,10 +23,10 @@ class DAGGER(OnPolicy):
     """Learns from each batch as it comes, so that a student can be recurrent. Its critic stays untrained."""
 
     policy: ActorCriticPolicy
-    preset, synchronous = "dagger", True
-    requires: ClassVar[dict[str, Any]] = {"extra_loss": None}
-    takes = frozenset({"teacher"})
-    unread = OnPolicy.unread | OF_AN_ACTOR_CRITIC | {"gamma", "gae_lambda", "reward_clip"}
+    preset = "dagger"
+    synchronous = True
+    measures_kl = False
+    uses = Uses("teacher", extra_loss=None)
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
@@ -35,9 +35,8 @@ class DAGGER(OnPolicy):
             (np.stack([low, high]) - centre) / np.where(radius, radius, 1)
             for centre, radius, low, high in boxes
         ]
-        self._lowest, self._highest = torch.tensor(
-            np.hstack([np.zeros((2, 0)), *ends]), device=self.device
-        ).float()
+        bounds = np.hstack([np.zeros((2, 0)), *ends])
+        self._lowest, self._highest = torch.tensor(bounds, device=self.device).float()
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
@@ -48,10 +47,10 @@ class DAGGER(OnPolicy):
 
     @cached_property
     def teacher(self) -> Teacher:  # not `settings.teacher`, which is its path
-        """Opened on first use."""
+        """What labels the batches. It is opened on first use."""
         return teacher_of(self.settings, self.policy.layout, self.device)
 
-    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = never) -> Tensors:
         return super().update(batch | {"action": self.teacher(batch)}, progress, should_stop)
 
     def update_on_device(self, batch: Tensors) -> Tensors:
@@ -63,10 +62,12 @@ class DAGGER(OnPolicy):
 
     def losses(self, minibatch: Tensors) -> Tensor:
         """For each row: the cross-entropy of the teacher's choices, and the squared error of Box actions."""
-        policy, choices = self.policy, len(self.policy.layout.actions.choice_sizes)
+        policy = self.policy
+        choices = len(policy.layout.actions.choice_sizes)
         rows = {name: minibatch[name].flatten(0, 1) for name in (*policy.layout.fields, "action", "valid")}
         outputs = project(policy.actor.unroll(policy.prepare(rows), minibatch), policy.head.layers)
-        labels, losses = (rows["action"] * rows["valid"][:, None]).t(), []
+        labels = (rows["action"] * rows["valid"][:, None]).t()
+        losses = []
         if choices:
             mask = rows[MASK_KEY].t() if MASK_KEY in rows else None
             losses.append(-policy.head.choices.evaluate_actions(outputs[0], mask, labels[:choices])[0])

@@ -5,15 +5,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from axiomrl.algorithms.parts.base import OF_EPSILON
-from axiomrl.algorithms.parts.from_replay import Minibatch
-from axiomrl.algorithms.parts.off_policy import OffPolicy
-from axiomrl.algorithms.parts.q_learning import epsilon, has_no_critic, needs_one_choice
-from axiomrl.config.settings import Config
-from axiomrl.envs.spaces.layout import Layout
-from axiomrl.envs.spaces.observations import MASK_KEY
-from axiomrl.models.action_values import QPolicy
-from axiomrl.models.heads.explorers import best_allowed
+from axiomrl.algorithms import Config, Minibatch, OffPolicy, Uses, epsilon, has_no_critic, needs_one_choice
+from axiomrl.models import MASK_KEY, Layout, QPolicy, best_allowed
 
 
 class DQN(OffPolicy):
@@ -22,12 +15,13 @@ class DQN(OffPolicy):
     preset: ClassVar[str | tuple[str, ...]] = "dqn"
     network = QPolicy
     scales_rewards = True
-    unread = OffPolicy.unread - OF_EPSILON
+    uses = Uses("target_rate", "exploration_share", "final_exploration")
 
     def __init__(self, policy: QPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
         self.values = nn.Sequential(policy.actor, policy.head)
-        self.target, self.optimizer = self.target_of(self.values), self.optimizer_of(self.values)
+        self.target = self.target_of(self.values)
+        self.optimizer = self.optimizer_of(self.values)
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:

@@ -3,14 +3,18 @@
 import torch
 from torch import Tensor
 
-from axiomrl.algorithms.parts.from_replay import Minibatch
-from axiomrl.algorithms.td3 import TD3
-from axiomrl.config.own_settings import Setting, own_values
-from axiomrl.config.settings import Config, ModelSettings
-from axiomrl.envs.spaces.layout import Layout
-from axiomrl.models.action_values import DeterministicPolicy, TwinCritics
-from axiomrl.models.heads.atoms import VALUE_LIMIT_HELP, Atoms
-from axiomrl.models.policy import Decision, Policy, Tensors
+from axiomrl.algorithms import TD3, Config, Minibatch, Setting, own_values
+from axiomrl.models import (
+    VALUE_LIMIT_HELP,
+    Atoms,
+    Decision,
+    DeterministicPolicy,
+    Layout,
+    ModelSettings,
+    Policy,
+    Tensors,
+    TwinCritics,
+)
 
 
 class DistributionalCritics(TwinCritics):
@@ -22,7 +26,7 @@ class DistributionalCritics(TwinCritics):
         self.atoms = Atoms(own.atoms, own.value_limit, own.even_atoms)
 
     def logits(self, features: Tensor, action: Tensor) -> Tensor:
-        """[2, N, atoms]."""
+        """The logits of both critics' distributions, [2, N, atoms]."""
         return super().forward(features, action)
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
@@ -60,7 +64,8 @@ class MixedNoisePolicy(DeterministicPolicy):
 class FASTTD3(TD3):
     """Both critics learn the distribution of the target critic that expects less."""
 
-    preset, network = ("td3", "fasttd3"), MixedNoisePolicy
+    preset = ("td3", "fasttd3")
+    network = MixedNoisePolicy
     scales_rewards = True
     atoms = Setting(101, "Atoms of a critic's distribution of returns.", low=2, high=1001, lifelong=True)
     value_limit = Setting(1e6, VALUE_LIMIT_HELP, low=1e-6, lifelong=True)

@@ -8,13 +8,10 @@ from axiomrl.algorithms.parts.returns import Targets, vtrace
 
 
 class IMPALA(ActorCritic):
-    """The policy gradient with truncated importance weights and V-trace targets. It samples while it
-    learns.
-    """
+    """The policy gradient with truncated importance weights. It samples while it learns."""
 
     preset = "impala"
     synchronous = False
-    unread = ActorCritic.unread | {"clip"}
 
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
         return vtrace(rewards, values, valid, log_ratio, self.settings.gamma, self.settings.gae_lambda)

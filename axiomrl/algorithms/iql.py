@@ -1,13 +1,12 @@
 """Implicit Q-learning (Kostrikov et al. 2022): clones the dataset's better actions, and values no others."""
 
-from typing import Any, ClassVar
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.offline import Offline
+from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.action_values import TwinCritics
@@ -17,18 +16,16 @@ HIGHEST_WEIGHT = 100
 
 
 class IQL(Offline):
-    """Implicit Q-learning: clones a dataset's actions, weighted by their advantages under expectile
-    values.
-    """
+    """Clones a dataset's actions, weighted by their advantages under expectile values."""
 
     preset = "iql"
-    unread = Offline.unread - {"expectile", "advantage_scale"}
-    requires: ClassVar[dict[str, Any]] = Offline.requires | {"critic": "separate"}
+    uses = Uses("expectile", "advantage_scale", "target_rate", "critic_hidden", critic="separate")
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
         self.critics = self.own(TwinCritics(policy, settings))
-        self.target, self.optimizer = self.target_of(self.critics), self.optimizer_of(policy, self.critics)
+        self.target = self.target_of(self.critics)
+        self.optimizer = self.optimizer_of(policy, self.critics)
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
@@ -38,14 +35,16 @@ class IQL(Offline):
 
     def survey(self) -> Minibatch:
         """Values are learned in units of a usual reward, so that one --advantage-scale suits any task."""
-        sample, returns = super().survey(), self.policy.returns
+        sample = super().survey()
+        returns = self.policy.returns
         returns.mean.zero_()
         returns.std.fill_(float(np.sqrt(np.square(sample.reward).mean())) or 1)
         returns.count.fill_(1)  # so that a run which starts from this one keeps its values
         return sample
 
     def learn(self, batch: Minibatch) -> Tensor:
-        policy, parts = self.policy, self.policy.prepare(batch.rows)
+        policy = self.policy
+        parts = policy.prepare(batch.rows)
         with torch.no_grad():
             next_value = policy.normalized_value(policy.prepare(batch.next_rows), batch.next_rows)
             target = batch.reward / policy.returns.std + batch.discount * next_value

@@ -6,24 +6,36 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from axiomrl.algorithms.parts.base import OF_AN_ACTOR_CRITIC, OF_EPSILON
-from axiomrl.algorithms.parts.on_policy import OnPolicy, side_by_side
-from axiomrl.algorithms.parts.q_learning import epsilon, has_no_critic, needs_one_choice
-from axiomrl.algorithms.parts.returns import clip_rewards, gae
-from axiomrl.config.settings import Config, ModelSettings
-from axiomrl.device.collectives import share_of_mean, summed
-from axiomrl.envs.spaces.layout import Layout
-from axiomrl.envs.spaces.observations import MASK_KEY
-from axiomrl.models.action_values import QPolicy
-from axiomrl.models.constants import FORBIDDEN_LOGIT
-from axiomrl.models.policy import Tensors
-from axiomrl.models.value_scales import ReturnNormalizer
+from axiomrl.algorithms import (
+    Config,
+    OnPolicy,
+    Uses,
+    clip_rewards,
+    epsilon,
+    gae,
+    has_no_critic,
+    needs_one_choice,
+    never,
+    share_of_mean,
+    side_by_side,
+    summed,
+)
+from axiomrl.models import (
+    FORBIDDEN_LOGIT,
+    MASK_KEY,
+    Layout,
+    ModelSettings,
+    QPolicy,
+    ReturnNormalizer,
+    Tensors,
+)
 
 
 class StandardizedQPolicy(QPolicy):
     """Its action values are standardised by the running statistics of their targets."""
 
-    kind, acts_as_its_base = "standardized-action-values", True
+    kind = "standardized-action-values"
+    acts_as_its_base = True
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
@@ -42,26 +54,35 @@ class PQN(OnPolicy):
 
     policy: StandardizedQPolicy
     preset: ClassVar[str | tuple[str, ...]] = "pqn"
-    network, synchronous = StandardizedQPolicy, True
-    requires: ClassVar[dict[str, Any]] = {"extra_loss": None, "learners": 1}
-    unread = OnPolicy.unread - OF_EPSILON | OF_AN_ACTOR_CRITIC
+    network = StandardizedQPolicy
+    synchronous = True
+    measures_kl = False
+    uses = Uses(
+        "gamma",
+        "gae_lambda",
+        "reward_clip",
+        "exploration_share",
+        "final_exploration",
+        extra_loss=None,
+        learners=1,
+    )
     _furthest = 0.0  # share of the run; raising --total-steps must not bring exploration back
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
         return needs_one_choice(layout) or has_no_critic(settings)
 
-    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = never) -> Tensors:
         statistics = super().update(batch, progress, should_stop)
         self._furthest = max(self._furthest, progress)
         exploration = self.policy.head.exploration.fill_(epsilon(self.settings, self._furthest))
         return statistics | {"exploration": exploration.clone()}
 
     def update_on_device(self, batch: Tensors) -> Tensors:
-        policy, settings = self.policy, self.settings
-        rewards = clip_rewards(batch["reward"], settings.reward_clip)
+        policy = self.policy
+        rewards = clip_rewards(batch["reward"], self.settings.reward_clip)
         rows = self.with_returns(batch | {"reward": rewards})
-        if settings.normalize_returns:
+        if self.settings.normalize_returns:
             policy.returns.observe(rewards, batch["valid"])
             change = policy.returns.rescale(rows["return"], rows["value"], rows["valid"])
             change.apply_to(policy.value_parameters())
@@ -85,8 +106,8 @@ class PQN(OnPolicy):
         return batch | {"return": targets.returns, "value": best}
 
     def best_values(self, batch: Tensors) -> Tensor:
-        """Of the legal actions, [T + 1, B]. It needs no more memory than a minibatch does."""
-        rows = {name: each for name, each in batch.items() if name != "orders"}
+        """The best legal action's value, [T + 1, B]. It needs no more memory than a minibatch does."""
+        rows = {name: values for name, values in batch.items() if name != "orders"}
         pieces = side_by_side(rows, min(self.settings.minibatches, batch["valid"].shape[1]))
         values = torch.cat([self.policy(piece) for piece in pieces], 1)
         if MASK_KEY in batch:  # a final row may allow nothing

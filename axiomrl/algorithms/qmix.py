@@ -1,7 +1,6 @@
 """QMIX (Rashid et al. 2018): a team's value rises with each agent's, so each can act greedily by itself."""
 
 import math
-from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 from axiomrl.algorithms.parts.q_learning import needs_one_choice
 from axiomrl.algorithms.parts.returns import gae
 from axiomrl.algorithms.pqn import PQN, StandardizedQPolicy
-from axiomrl.config.own_settings import Setting, own_values
+from axiomrl.config.own_settings import Setting, Uses, own_values
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.layers import last_layer_of
@@ -19,7 +18,7 @@ HYPER_WIDTH = 64
 
 
 class Mixer(nn.Module):
-    """Two layers whose weights come from the state, and are never negative."""
+    """QMIX's monotonic mixer. A hypernetwork makes its weights, never negative, from the global state."""
 
     def __init__(self, state_size: int, agents: int, width: int) -> None:
         super().__init__()
@@ -39,12 +38,13 @@ class Mixer(nn.Module):
 class MixedPolicy(StandardizedQPolicy):
     """Its `value` is an agent's utility, which ranks its actions but is no return."""
 
-    kind, acts_as_its_base = "mixed", True
+    kind = "mixed"
+    acts_as_its_base = True
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
         self._state_inputs = self.all_inputs[len(layout.own_parts) :]
-        size = sum(math.prod(each.shape) for each in self._state_inputs)
+        size = sum(math.prod(source.shape) for source in self._state_inputs)
         self.mixer = Mixer(size, layout.agents, own_values(QMIX, settings).mixing_size)
 
     def value_parameters(self) -> list[Tensor]:
@@ -57,7 +57,7 @@ class MixedPolicy(StandardizedQPolicy):
             source(*(stored[:, :, 0].flatten(0, 1) for stored in source.select(teams)))
             for source in self._state_inputs
         )
-        state = torch.cat([each.reshape(len(each), -1).float() for each in parts], 1)
+        state = torch.cat([part.reshape(len(part), -1).float() for part in parts], 1)
         return self.mixer(utilities.flatten(0, 1), state).view(utilities.shape[:2])
 
 
@@ -65,12 +65,9 @@ class QMIX(PQN):
     """Learns the agents' mean reward, as PQN does. Its rows are [T, envs, agents, ...]."""
 
     policy: MixedPolicy
-    preset, network = ("pqn", "qmix"), MixedPolicy
-    requires: ClassVar[dict[str, Any]] = PQN.requires | {
-        "critic": "central",
-        "lockstep": True,
-        "self_play": False,
-    }
+    preset = ("pqn", "qmix")
+    network = MixedPolicy
+    uses = Uses(critic="central", lockstep=True, self_play=False)
     mixing_size = Setting(32, "The width of the mixing network.", low=1, high=10_000, lifelong=True)
 
     @classmethod
@@ -80,22 +77,23 @@ class QMIX(PQN):
         return needs_one_choice(layout) or ("" if layout.is_alone else "needs all agents to share one policy")
 
     def predicted(self, minibatch: Tensors) -> Tensor:
-        """An agent that is absent adds nothing."""
-        by_agent = {name: each.flatten(1, 2) for name, each in minibatch.items() if each.ndim > 2}
+        """The teams' values of the actions that were taken. An agent that is absent adds nothing."""
+        by_agent = {name: field.flatten(1, 2) for name, field in minibatch.items() if field.ndim > 2}
         utilities = super().predicted(by_agent).view_as(minibatch["final"])
         return self.policy.mixed(utilities * ~minibatch["final"], minibatch)
 
     @torch.no_grad()
     def with_returns(self, batch: Tensors) -> Tensors:
         """A team goes on while any agent does. At a time limit, it is valued by those that were cut off."""
-        rows = {name: each for name, each in batch.items() if name != "orders"} | {
-            "best": self.best_values(batch)
-        }
-        teams = {name: each.unflatten(1, (-1, self.policy.layout.agents)) for name, each in rows.items()}
-        acted, present = teams["valid"], ~teams["final"]
+        rows = batch | {"best": self.best_values(batch)}
+        shape = (-1, self.policy.layout.agents)
+        teams = {name: field.unflatten(1, shape) for name, field in rows.items() if name != "orders"}
+        acted = teams["valid"]
+        present = ~teams["final"]
         counted = torch.where(present.any(2, keepdim=True), present, acted.roll(1, 0) & ~teams["terminated"])
         values = self.in_reward_units(self.policy.mixed(teams.pop("best") * counted, teams)) * counted.any(2)
-        reward, valid = torch.where(acted, teams["reward"], 0).mean(2), acted.any(2)
+        reward = torch.where(acted, teams["reward"], 0).mean(2)
+        valid = acted.any(2)
         returns = gae(reward, values, valid, self.settings.gamma, self.settings.gae_lambda).returns
         return teams | {"valid": valid, "return": returns, "value": values, "orders": batch["orders"]}
 

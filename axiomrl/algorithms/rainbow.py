@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.algorithms.dqn import DQN
-from axiomrl.algorithms.parts.base import OF_EPSILON
 from axiomrl.algorithms.parts.from_replay import Minibatch
-from axiomrl.config.own_settings import Setting, own_values
+from axiomrl.config.own_settings import Setting, Uses, own_values
 from axiomrl.config.settings import Config, ModelSettings
+from axiomrl.config.traits import Unused
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.models.action_values import QPolicy
@@ -18,6 +18,8 @@ from axiomrl.models.heads.explorers import ValueHead, best_allowed
 from axiomrl.models.layers import initialized, last_layer_of
 
 FIRST_NOISE = 0.5
+WHEN_NOISY = Unused(lambda config: config.noisy, "it explores by noisy weights, unless you add --no-noisy")
+WITH_ONE_ATOM = Unused(lambda config: config.atoms == 1, "there is one atom")
 
 
 class NoisyLinear(nn.Linear):
@@ -30,12 +32,12 @@ class NoisyLinear(nn.Linear):
             nn.init.constant_(parameter, FIRST_NOISE / inputs**0.5)
 
     def sample(self, values: Tensor, rng: torch.Generator | None) -> Tensor:
-        """Calling the layer itself gives the mean."""
+        """The outputs with noise. Calling the layer itself gives their mean."""
         outputs = self(values)
         if self.spread is None:
             return outputs
-        before, after = (torch.empty_like(each).normal_(generator=rng) for each in (values, outputs))
-        before, after = (each.abs().sqrt_().copysign_(each) for each in (before, after))
+        before, after = (torch.empty_like(side).normal_(generator=rng) for side in (values, outputs))
+        before, after = (noise.abs().sqrt_().copysign_(noise) for noise in (before, after))
         return torch.addcmul(outputs, self.spread(values * before), after)
 
 
@@ -52,7 +54,7 @@ class RainbowHead(ValueHead):
         self.last = initialized(NoisyLinear(features, self._shape[0] * own.atoms, own.noisy), gain=0.1)
 
     def outputs(self, features: Tensor, noisy: bool = False, rng: torch.Generator | None = None) -> Tensor:
-        """[N, options, atoms]: logits, or the values."""
+        """The logits [N, options, atoms], or with one atom the values."""
         hidden = (self.hidden.sample(features, rng) if noisy else self.hidden(features)).relu()
         outputs = (self.last.sample(hidden, rng) if noisy else self.last(hidden)).unflatten(1, self._shape)
         if not self._dueling:
@@ -88,8 +90,10 @@ class RainbowPolicy(QPolicy):
 class RAINBOW(DQN):
     """`--n-step 1` and `--no-prioritized` switch those two off. With atoms alone, it is C51."""
 
-    preset, network = ("dqn", "rainbow"), RainbowPolicy
+    preset = ("dqn", "rainbow")
+    network = RainbowPolicy
     scales_rewards = True
+    uses = Uses("exploration_share", "final_exploration", unused=WHEN_NOISY)
     atoms = Setting(
         51,
         "Atoms of a distribution of returns; with 1, only the mean is learned.",
@@ -97,9 +101,12 @@ class RAINBOW(DQN):
         high=1001,
         lifelong=True,
     )
-    value_limit = Setting(1e4, VALUE_LIMIT_HELP, low=1e-6, lifelong=True)
+    value_limit = Setting(1e4, VALUE_LIMIT_HELP, low=1e-6, lifelong=True, unused=WITH_ONE_ATOM)
     even_atoms = Setting(
-        False, "Space them evenly, as the papers do, and not more closely near 0.", lifelong=True
+        False,
+        "Space them evenly, as the papers do, and not more closely near 0.",
+        lifelong=True,
+        unused=WITH_ONE_ATOM,
     )
     noisy = Setting(
         True, "Explore by learned noise in the weights, and not by random actions.", lifelong=True
@@ -111,27 +118,20 @@ class RAINBOW(DQN):
         super().__init__(policy, settings)
         self.scales_rewards &= self.atoms == 1 or not self.even_atoms  # whose limit is in the env's units
 
-    @classmethod
-    def unread_under(cls, settings: Config) -> dict[tuple[str, ...], str]:
-        own, unread = own_values(cls, settings), {}
-        if own.noisy:
-            unread[tuple(sorted(OF_EPSILON))] = "it explores by noisy weights, unless you add --no-noisy"
-        return unread | ({("value_limit", "even_atoms"): "there is one atom"} if own.atoms == 1 else {})
-
     def exploration(self, progress: float) -> float:
         return 0 if self.noisy else super().exploration(progress)
 
     def learn(self, batch: Minibatch) -> Tensor:
+        policy = self.policy
+        head = policy.head
         target_head: Any = self.target[1]
-        policy, head, target_trunk = self.policy, self.policy.head, self.target[0]
         with torch.no_grad():
             next_parts = policy.prepare(batch.next_rows)
-            ahead = target_head.outputs(target_trunk(next_parts))
+            ahead = target_head.outputs(self.target[0](next_parts))
             values = head(policy.actor(next_parts)) if self.double else head.means(ahead)
             ahead = _of_actions(ahead, best_allowed(values, batch.next_rows.get(MASK_KEY)))
-        taken = _of_actions(
-            head.outputs(policy.actor(policy.prepare(batch.rows)), noisy=True), batch.action.long()
-        )
+        outputs = head.outputs(policy.actor(policy.prepare(batch.rows)), noisy=True)
+        taken = _of_actions(outputs, batch.action.long())
         next_values = head.means(ahead)
         statistics = {"value": next_values.mean()}
         if head.atoms:
@@ -139,9 +139,8 @@ class RAINBOW(DQN):
             backup = head.atoms.probabilities(ahead), batch.reward, batch.discount
             target = head.atoms.backed_up(*backup)
             statistics["clipped_returns"] = head.atoms.clipped_share(*backup)
-            losses = errors = (
-                torch.xlogy(target, target.clamp(min=1e-30)) - target * head.atoms.log_probs(taken)
-            ).sum(1)
+            divergence = torch.xlogy(target, target.clamp(min=1e-30)) - target * head.atoms.log_probs(taken)
+            losses = errors = divergence.sum(1)
         else:
             errors = taken[:, 0] - batch.reward - batch.discount * ahead[:, 0]
             losses = 0.5 * errors.square()

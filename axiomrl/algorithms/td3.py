@@ -7,12 +7,10 @@ from torch import Tensor, nn
 
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
-from axiomrl.config.own_settings import Setting
+from axiomrl.config.own_settings import Setting, Uses
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.action_values import DeterministicPolicy
-
-TARGET_NOISE, TARGET_NOISE_LIMIT, ACTOR_DELAY = 0.2, 0.5, 2
 
 
 class TD3(OffPolicy):
@@ -21,17 +19,18 @@ class TD3(OffPolicy):
     preset: ClassVar[str | tuple[str, ...]] = "td3"
     network = DeterministicPolicy
     scales_rewards = True
-    target_noise = Setting(
-        TARGET_NOISE, "The deviation of the noise on a target's action.", low=0, tunable=True
-    )
-    target_noise_clip = Setting(TARGET_NOISE_LIMIT, "The most that this noise may be.", low=0, tunable=True)
-    actor_delay = Setting(ACTOR_DELAY, "Steps of the critics for each step of the actor.", low=1, high=64)
+    uses = Uses("target_rate")
+    target_noise = Setting(0.2, "The deviation of the noise on a target's action.", low=0, tunable=True)
+    target_noise_clip = Setting(0.5, "The most that this noise may be.", low=0, tunable=True)
+    actor_delay = Setting(2, "Steps of the critics for each step of the actor.", low=1, high=64)
 
     def __init__(self, policy: DeterministicPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
         self.actor = nn.Sequential(policy.actor, policy.head)
-        self.target_actor, self.target = self.target_of(self.actor), self.target_of(policy.critics)
-        self.critic_optimizer, self.actor_optimizer = map(self.optimizer_of, (policy.critics, self.actor))
+        self.target_actor = self.target_of(self.actor)
+        self.target = self.target_of(policy.critics)
+        self.critic_optimizer = self.optimizer_of(policy.critics)
+        self.actor_optimizer = self.optimizer_of(self.actor)
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
@@ -45,10 +44,9 @@ class TD3(OffPolicy):
         critics = self.policy.critics
         with torch.no_grad():
             next_parts = self.policy.prepare(batch.next_rows)
-            noise = self.target_noise * torch.randn_like(batch.action)
-            action = self.target_actor(next_parts) + noise.clamp(
-                -self.target_noise_clip, self.target_noise_clip
-            )
+            limit = self.target_noise_clip
+            noise = (self.target_noise * torch.randn_like(batch.action)).clamp(-limit, limit)
+            action = self.target_actor(next_parts) + noise
             next_features = self.target.trunk(next_parts)
         parts = self.policy.prepare(batch.rows)
         features = critics.trunk(parts)

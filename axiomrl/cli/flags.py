@@ -10,7 +10,8 @@ import tyro
 from pydantic.fields import FieldInfo
 
 from axiomrl.config.files import read_mapping
-from axiomrl.config.settings import EVERYDAY, GROUPS, Config, flag, own_fields
+from axiomrl.config.settings import GROUPS, Config, flag, having, own_fields
+from axiomrl.config.traits import Trait
 from axiomrl.config.types import expanded
 from axiomrl.storage.folder import RunFolder
 
@@ -78,7 +79,7 @@ def _algorithm_of(flags: dict[str, Any]) -> str:
 
 
 def _refuse_others_algorithm(config: Config, whose: str) -> None:
-    from axiomrl.usercode.trust import vet_code  # imports gymnasium, which --help can do without
+    from axiomrl.experiment.trust import vet_code  # imports gymnasium, which --help can do without
 
     vet_code(config, ["algo"], whose, no_code=True)
 
@@ -98,7 +99,7 @@ def as_flags(settings: dict[str, Any]) -> list[str]:
 
 
 def _everyday_first() -> dict[str, tuple[str | None, dict[str, FieldInfo]]]:
-    everyday = {name: Config.model_fields[name] for name in EVERYDAY}
+    everyday = {name: Config.model_fields[name] for name in having(Trait.EVERYDAY)}
     return {"everyday": ("Most runs need no others.", everyday)} | {
         title: (
             group.__doc__,

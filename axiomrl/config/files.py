@@ -7,10 +7,12 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from axiomrl.config.parsing import from_json, from_yaml, refuse_repeats
-from axiomrl.config.settings import Config
+from axiomrl.config.settings import Config, having
+from axiomrl.config.traits import Trait
 from axiomrl.errors import SettingsError
 
 MAX_FILE_BYTES = 1_000_000
+TRANSIENT = set(having(Trait.TRANSIENT))
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -34,11 +36,11 @@ def read_mapping(path: Path) -> dict[str, Any]:
 
 def lasting_settings(config: Config) -> dict[str, Any]:
     """What describes a run, as plain data. A run made from it is a new one, in a folder of its own."""
-    return config.model_dump(mode="json", exclude={"config", "run_dir", "no_code"})
+    return config.model_dump(mode="json", exclude=TRANSIENT)
 
 
 def spelled_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
-    """As settings are spelled. Raises ValueError if two become the same.
+    """Spells the keys as settings are spelled. Raises ValueError if two become the same.
 
     What follows a dot is a key of the user's, and stays as it is.
     """

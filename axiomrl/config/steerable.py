@@ -5,23 +5,21 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from axiomrl.config.schedules import Schedule, Scheduled, just_above_0
-from axiomrl.config.settings import Config, own_fields
+from axiomrl.config.schedules import Scheduled, just_above_0
+from axiomrl.config.settings import Config, fields_of, having
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.usercode.importing import import_object
 
 
 @cache
 def steerable(algo: str) -> dict[str, TypeAdapter[Any]]:
-    """What checks each, by its name."""
-    fields = (Config.model_fields | own_fields(algo)).items()
-    return {
-        name: TypeAdapter(each.rebuild_annotation()) for name, each in fields if Scheduled in each.metadata
-    }
+    """The settings that a schedule or a callback may change, each with what checks its values."""
+    fields = fields_of(algo)
+    return {name: TypeAdapter(fields[name].rebuild_annotation()) for name in having(Scheduled, algo=algo)}
 
 
 def checked_value(algo: str, name: str, value: Any) -> float:
-    """As a float. Raises SettingsError unless that setting can take it now."""
+    """Returns the value as a float. Raises SettingsError unless that setting can take it now."""
     if name not in (known := steerable(algo)):
         raise SettingsError(
             f"{name!r} cannot change while a run trains; {', '.join(known)} can{nearest(name, [*known])}"
@@ -38,11 +36,11 @@ def checked_value(algo: str, name: str, value: Any) -> float:
 
 
 def scheduled_values(config: Config, progress: float) -> dict[str, float]:
-    """Those of its schedules at that share of the run."""
-    return {name: _value(config, name, each, min(progress, 1)) for name, each in config.schedules.items()}
-
-
-def _value(config: Config, name: str, schedule: Schedule, progress: float) -> float:
-    if schedule.points:
-        return schedule.between_points(progress)
-    return checked_value(config.algo, name, import_object(schedule.text)(progress))
+    """The values of the config's schedules at that share of the run."""
+    progress = min(progress, 1)
+    return {
+        name: schedule.between_points(progress)
+        if schedule.points
+        else checked_value(config.algo, name, import_object(schedule.text)(progress))
+        for name, schedule in config.schedules.items()
+    }

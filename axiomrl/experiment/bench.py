@@ -20,12 +20,12 @@ from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import LiveRun, Metrics
 from axiomrl.experiment.preparing import merging as layering
 from axiomrl.experiment.training import Training
+from axiomrl.experiment.trust import vet_training
 from axiomrl.runtime.processes.standby import call_isolated
 from axiomrl.runtime.profiling import ADVICE, bottleneck, time_components
 from axiomrl.shared.telemetry import STAGES
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.migrations import read_stored_settings
-from axiomrl.usercode.trust import of_training, vet_code
 
 log = logging.getLogger(__name__)
 
@@ -114,12 +114,7 @@ def _asked(given: Config) -> Config:
         for name, each in read_stored_settings(file).items()
         if name not in PlacementSettings.model_fields
     }
-    vet_code(
-        Config.stored(stored),
-        set(of_training(Config.stored(stored))) - asked.given().keys(),
-        asked.run_dir,
-        asked.no_code,
-    )
+    vet_training(Config.stored(stored), asked, asked.run_dir)
     return Config.stored(stored).replace(**{"init_from": None} | asked.given())
 
 

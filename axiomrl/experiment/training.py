@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any
 
+from axiomrl.config.code_paths import code_paths
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
 from axiomrl.experiment.callbacks import (
@@ -113,7 +114,7 @@ class Training(ExitStack):
 
     def describe_code(self, callbacks: list[Any]) -> None:
         """Keeps what tells a new run's Python objects from those of other runs."""
-        if not self.latest.steps and (described := describe_code(self.config, callbacks)):
+        if not self.latest.steps and (described := describe_code(code_paths(self.config), callbacks)):
             with suppress(OSError):
                 write_atomically(self._hold.folder.code, json.dumps(described, indent=1).encode())
 

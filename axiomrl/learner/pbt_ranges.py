@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from axiomrl.config.files import spelled_keys
-from axiomrl.config.own_settings import settings_of
 from axiomrl.config.schedules import Schedule
-from axiomrl.config.settings import Config, LearningSettings
+from axiomrl.config.settings import Config, having
+from axiomrl.config.traits import Trait
 from axiomrl.errors import SettingsError, nearest
-from axiomrl.usercode.importing import import_algorithm
 
-VARIABLE = [name for name, field in LearningSettings.model_fields.items() if field.annotation is float]
-VARIABLE += ["epochs"]
-HORIZONS = ("gamma", "gae_lambda")  # for which 1 - x is what counts
+HORIZONS = having(Trait.HORIZON)  # for which 1 - x is what counts
 DEFAULT_SPREAD = 5  # times, each way
 PERTURBATION = 0.15  # of a range
 
@@ -78,7 +75,7 @@ def ranges_of(config: Config) -> list[Range]:
 
 
 def _range(algo: str, name: str, ends: Any) -> Range:
-    known = VARIABLE + [name for name, each in settings_of(import_algorithm(algo)).items() if each.tunable]
+    known = having(Trait.TUNABLE, algo=algo)
     if name not in known:
         raise ValueError(f"{name!r} is not one of {', '.join(known)}{nearest(name, known)}")
     if not (isinstance(ends, list) and len(ends) == 2):

@@ -32,7 +32,7 @@ from axiomrl.storage.changes import Change
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.folder import RunFolder, write_atomically, write_lines
 from axiomrl.storage.replay_files import load_replay, save_replay
-from axiomrl.usercode.snapshot import Snapshot, keep_code
+from axiomrl.usercode.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,14 @@ class TrainingJob:
             algorithms.append(algorithm.state_dict())
         state = asdict(Population.drawn(self.config)) if self.policy_map.members > 1 else {}
         return Checkpoint(
-            self.config, self.policy_map, Counters(), algorithms, state, (), self.fingerprints, self.code.kept
+            self.config,
+            self.policy_map,
+            Counters(),
+            algorithms,
+            state,
+            (),
+            self.fingerprints,
+            tuple(self.code.kept),
         )
 
     def restore(self, config: Config, opponents: Opponents | None) -> tuple[Trainer, Counters]:
@@ -138,7 +145,7 @@ class TrainingJob:
             trainer.state_dict(),
             self.changes,
             self.fingerprints,
-            self.code.kept,
+            tuple(self.code.kept),
         )
         self.save_settings()
         self.checkpoints.save(checkpoint)
@@ -152,7 +159,7 @@ class TrainingJob:
         """Once for each start, since the user may edit config.yaml for the next one."""
         if self.folder.config not in self._written or not self.folder.config.exists():
             write_atomically(self.folder.config, as_yaml(lasting_settings(self.config)).encode())
-            keep_code(self.code, self.folder)
+            self.folder.keep_code(self.code)
             if self.changes or self.folder.changes.exists():
                 write_lines(self.folder.changes, [dict(each) for each in self.changes])
             self._written.add(self.folder.config)

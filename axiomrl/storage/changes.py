@@ -4,12 +4,8 @@ from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from axiomrl.config.files import lasting_settings
-from axiomrl.config.settings import Config
-
-# A score from before a change of one of these says nothing beside one from after it.
-OF_THE_TASK = {"env_kwargs", "wrappers", "dataset"}
-OF_ITS_CODE = {"code of env", "code of wrappers"}
-OF_EVALUATION = {"eval_env", "eval_env_kwargs", "code of eval_env", "eval_envs", "code of eval_envs"}
+from axiomrl.config.settings import Config, having
+from axiomrl.config.traits import Trait
 
 
 class Change(TypedDict):
@@ -42,5 +38,7 @@ def changes_of_code(old: dict[str, str], new: dict[str, str], steps: int) -> lis
 
 def task_began(changes: Sequence[Change], evaluated: bool = False) -> int:
     """The step after which the task, and if `evaluated` also the evaluation's, has been the same; or -1."""
-    names = OF_THE_TASK | OF_ITS_CODE | (OF_EVALUATION if evaluated else set())
+    settings = having(Trait.CHANGES_TASK) + (having(Trait.CHANGES_EVALUATION) if evaluated else [])
+    # A lifelong setting changes only when its file has moved.
+    names = {*settings, *(f"code of {name}" for name in settings)} - {*having(Trait.LIFELONG)}
     return max((change["steps"] for change in changes if change["setting"] in names), default=-1)

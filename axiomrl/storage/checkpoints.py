@@ -264,5 +264,5 @@ def open_checkpoint(run: str | Path, best: bool = False, no_code: bool = False) 
         raise SettingsError(f"{folder.path} has no best checkpoint, since none has a score yet")
     else:
         checkpoint = Checkpoint.read(checkpoints.best) if best else checkpoints.newest()
-    recall_code(checkpoint.code, folder, no_code)
+    recall_code(checkpoint.code, folder.kept_code, no_code)
     return checkpoint

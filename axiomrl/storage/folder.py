@@ -18,6 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError
+from axiomrl.usercode.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,16 @@ class RunFolder:
                 f"{self.path} holds {file.relative_to(self.path)} but no checkpoint to resume from, "
                 "and a new run would overwrite it; choose another --run-dir"
             )
+
+    def keep_code(self, snapshot: Snapshot) -> None:
+        """Writes the copies, and adds a line to provenance.jsonl if anything differs from the last start."""
+        for name, content in snapshot.contents.items():
+            if not (file := self.kept_code / name).exists():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(file, content)
+        earlier = self.provenance.read_bytes() if self.provenance.exists() else b""
+        if not earlier.endswith(line := json.dumps(snapshot.provenance()).encode() + b"\n"):
+            write_atomically(self.provenance, earlier + line)
 
     @property
     def is_run(self) -> bool:

@@ -1,1 +1,1 @@
-"""The user's own code: importing it, keeping a copy with a run, and deciding whether it may run."""
+"""The user's own code: importing it, pickling it, keeping a copy with a run, and telling versions apart."""

@@ -12,7 +12,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from axiomrl.config.types import BUILT_IN_ALGORITHMS, expanded
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.usercode.objects import NO_MODULE, PickledObject
 
@@ -22,7 +21,7 @@ KEPT_CODE = "AXIOMRL_KEPT_CODE"  # JSON: a run's copy of each file or package th
 taken_from_script: dict[str, Any] = {}
 _in_use: dict[str, tuple[Path, str]] = {}  # the folder and the hash of each of the user's files, as last seen
 _searched: set[Path] = set()  # folders that were added to sys.path here
-being_imported: list[str] = []  # for a setting, at this moment
+being_imported: list[str] = []  # the modules that are being imported for a setting now
 
 
 def import_object(path: str) -> Any:
@@ -45,11 +44,6 @@ def import_object(path: str) -> Any:
     return found
 
 
-def import_algorithm(name: str) -> Any:
-    """What `--algo` names. One of ours is the class NAME in algorithms/name.py."""
-    return import_object(f"axiomrl.algorithms.{name}:{name.upper()}" if name in BUILT_IN_ALGORITHMS else name)
-
-
 def import_module(where: str) -> ModuleType:
     """A module by its file, or by its name: installed, or in the working folder."""
     being_imported.append(where)
@@ -62,8 +56,8 @@ def import_module(where: str) -> ModuleType:
 def _import(where: str) -> ModuleType:
     if where.endswith(".py"):
         shipped = os.environ.get(SHIPPED_CODE)
-        file = Path(shipped, Path(where).name) if shipped else expanded(stand_in(where)).resolve()
-        return _import_file(file, file if shipped else expanded(where).resolve())
+        file = Path(shipped, Path(where).name) if shipped else _absolute(stand_in(where))
+        return _import_file(file, file if shipped else _absolute(where))
     _search(Path.cwd())
     if (top := where.partition(".")[0]) != stand_in(top):
         _search(Path(stand_in(top)))
@@ -83,7 +77,7 @@ def stand_in(where: str) -> str:
 
 
 def set_stand_in(where: str, copy: Path | None) -> None:
-    """For this process and those that it starts. An earlier copy of a package is no longer searched."""
+    """Names the copy, for this process and its children. An earlier copy is no longer searched."""
     copies = json.loads(os.environ.get(KEPT_CODE, "{}"))
     if (earlier := copies.pop(where, None)) in sys.path:
         sys.path.remove(earlier)
@@ -102,7 +96,7 @@ def refresh(root: Path, hashes: dict[str, str]) -> None:
         for name, module in list(sys.modules.items()):
             if name != "__main__" and getattr(module, "__dict__", {}).get("__file__") in files:
                 del sys.modules[name]
-        sys.path[:] = [each for each in sys.path if Path(each) not in (stale - {root}) & _searched]
+        sys.path[:] = [place for place in sys.path if Path(place) not in (stale - {root}) & _searched]
         importlib.invalidate_caches()
     _in_use.update(now)
 
@@ -118,10 +112,8 @@ def find_package(name: str) -> Path | None:
     return Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
 
 
-def anchored(path: str) -> str:
-    """The import path with its file made absolute, so that a run opens from any folder."""
-    file, separator, name = path.rpartition(":")
-    return f"{expanded(file).resolve()}{separator}{name}" if file.endswith(".py") else path
+def _absolute(file: str) -> Path:
+    return Path(os.path.expanduser(file)).resolve()  # noqa: PTH111 (Path's raises for an unknown ~user)
 
 
 def _import_file(file: Path, original: Path) -> ModuleType:
@@ -145,7 +137,7 @@ def _import_file(file: Path, original: Path) -> ModuleType:
 
 
 def _search(folder: Path) -> None:
-    """Ahead of installed packages, one of which has a `tests` of its own, but behind the standard library."""
+    """Adds it behind the standard library, but ahead of installed packages: one has its own `tests`."""
     if str(folder) not in sys.path:
         _searched.add(folder)
         installed = sysconfig.get_path("purelib")

@@ -38,7 +38,8 @@ class PickledObject(str):
 
 def path_of(value: Any) -> str:
     """The import path of a class or function, or a PickledObject if it has none."""
-    module, name = getattr(value, "__module__", ""), getattr(value, "__name__", type(value).__name__)
+    module = getattr(value, "__module__", "")
+    name = getattr(value, "__name__", type(value).__name__)
     if module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
         return f"{module}:{name}"
     try:
@@ -51,15 +52,15 @@ def path_of(value: Any) -> str:
 
 def pickles_in(settings: dict[str, Any]) -> dict[str, bytes]:
     """The pickles among those settings, by their places. `with_pickles` puts them back."""
-    return {place: each.pickled for place, each in _places(settings) if isinstance(each, PickledObject)}
+    return {place: value.pickled for place, value in _places(settings) if isinstance(value, PickledObject)}
 
 
 def with_pickles(settings: dict[str, Any], pickles: dict[str, bytes]) -> dict[str, Any]:
-    """Undoes the loss of the objects when settings became plain data."""
+    """Gives settings that were stored as plain data their objects back."""
 
     def restored(place: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [restored(f"{place}.{index}", each) for index, each in enumerate(value)]
+            return [restored(f"{place}.{index}", item) for index, item in enumerate(value)]
         return PickledObject(value, pickles[place]) if place in pickles else value
 
     return {name: restored(name, value) for name, value in settings.items()}
@@ -69,4 +70,4 @@ def _places(settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
         yield name, getattr(value, "text", value)  # that of a schedule
         if isinstance(value, tuple):
-            yield from ((f"{name}.{index}", each) for index, each in enumerate(value))
+            yield from ((f"{name}.{index}", item) for index, item in enumerate(value))

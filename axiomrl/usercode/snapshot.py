@@ -5,20 +5,24 @@ import hashlib
 import json
 import logging
 import platform
+import site
 import subprocess
 import sys
+import sysconfig
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
-from axiomrl.config.settings import Config
-from axiomrl.storage.folder import RunFolder, read_lines, write_atomically, write_lines
-from axiomrl.usercode.files import named_code
+from axiomrl.usercode.fingerprints import syntax_of
 from axiomrl.usercode.importing import find_package, refresh, set_stand_in, stand_in
 
 log = logging.getLogger(__name__)
 
 GIT_SECONDS = 5
+NOT_THE_USERS = ("axiomrl", "axiomrl_ext", "__main__")
 
 
 class Kept(TypedDict):
@@ -29,70 +33,60 @@ class Kept(TypedDict):
     sha256: dict[str, str]  # by their paths in that folder
 
 
-class Snapshot(NamedTuple):
+@dataclass(frozen=True)
+class Snapshot:
     """The user's code as it is when a run starts."""
 
-    kept: tuple[Kept, ...] = ()
-    contents: tuple[tuple[str, bytes], ...] = ()  # by their paths in code/
-    git: tuple[dict[str, Any] | None, ...] = ()  # of each folder
+    kept: list[Kept] = field(default_factory=list)
+    contents: dict[str, bytes] = field(default_factory=dict)  # by their paths in code/
+    git: list[dict[str, Any] | None] = field(default_factory=list)  # of each folder
+
+    def provenance(self) -> dict[str, Any]:
+        """The line of provenance.jsonl for this start."""
+        code = [{**kept, "git": git} for kept, git in zip(self.kept, self.git, strict=True)]
+        # By their folders' names, since reading every package's metadata would slow a start.
+        installed = (info.stem for place in reversed(sys.path) for info in Path(place).glob("*.dist-info"))
+        packages = dict(name.partition("-")[::2] for name in installed)
+        return {"code": code, "python": platform.python_version(), "packages": dict(sorted(packages.items()))}
 
 
-def snapshot_of(config: Config) -> Snapshot:
-    """Reads the files that those settings name, and all that they import from beside them.
+def take_snapshot(modules: Iterable[str]) -> Snapshot:
+    """Reads these files and modules, and all that they import from beside them, unless pip installed them.
 
     Imports then give what it has read.
     """
-    named, snapshot = list(named_code(config)), Snapshot()
-    for root in dict.fromkeys(each.root for each in named):
-        own = [each for each in named if each.root == root]
-        files = {
-            str(file.relative_to(root)): file.read_bytes() for each in own for file in sorted(each.files)
-        }
-        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
+    by_root = defaultdict(list)
+    for module in modules:
+        if root := _root_of(module):
+            by_root[root].append(module)
+    snapshot = Snapshot()
+    for root, named in by_root.items():
+        contents = {str(file.relative_to(root)): file.read_bytes() for file in _with_imports(named, root)}
+        hashes = {name: _hash(content) for name, content in sorted(contents.items())}
         refresh(root, hashes)
-        copy = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:8]
-        snapshot = Snapshot(
-            (*snapshot.kept, Kept(copy=copy, named=sorted({each.where for each in own}), sha256=hashes)),
-            (*snapshot.contents, *((f"{copy}/{name}", content) for name, content in files.items())),
-            (*snapshot.git, _git_state(root)),
-        )
+        copy = _hash(json.dumps(hashes).encode())[:8]
+        tops = {module if module.endswith(".py") else module.partition(".")[0] for module in named}
+        snapshot.kept.append(Kept(copy=copy, named=sorted(tops), sha256=hashes))
+        snapshot.contents.update({f"{copy}/{name}": content for name, content in contents.items()})
+        snapshot.git.append(_git_state(root))
     return snapshot
 
 
-def keep_code(snapshot: Snapshot, folder: RunFolder) -> None:
-    """Writes the copies, and adds a line to provenance.jsonl if anything differs from the last start."""
-    for name, content in snapshot.contents:
-        if not (file := folder.kept_code / name).exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(file, content)
-    code = [{**kept, "git": git} for kept, git in zip(snapshot.kept, snapshot.git, strict=True)]
-    # By their folders' names, since reading every package's metadata would add a noticeable time to a start.
-    installed = (each.stem for place in reversed(sys.path) for each in Path(place).glob("*.dist-info"))
-    packages = dict(each.partition("-")[::2] for each in installed)
-    line = {"code": code, "python": platform.python_version(), "packages": dict(sorted(packages.items()))}
-    if (lines := read_lines(folder.provenance))[-1:] != [line]:
-        write_lines(folder.provenance, [*lines, line])
-
-
-def recall_code(code: tuple[Kept, ...], folder: RunFolder, no_code: bool = False) -> None:
-    """Has the run's copies stand in for what is gone, unless `no_code`, and warns of what has changed."""
+def recall_code(code: Iterable[Kept], copies: Path, no_code: bool = False) -> None:
+    """Has a run's `copies` stand in for what is gone, unless `no_code`, and warns of what has changed."""
     for kept in code:
-        copy, roots = folder.kept_code / kept["copy"], set()
+        copy = copies / kept["copy"]
         for where in kept["named"]:
-            is_file = where.endswith(".py")
-            set_stand_in(
-                where, None if no_code or not copy.is_dir() else copy / Path(where).name if is_file else copy
-            )
-            if stand_in(where) != where:
-                roots.add(copy)
-            elif place := Path(where) if is_file else find_package(where):
-                roots.add(place.parent)
+            place = copy / Path(where).name if where.endswith(".py") else copy
+            set_stand_in(where, place if copy.is_dir() and not no_code else None)
+        roots = {root for where in kept["named"] if (root := _folder_of(where))}
         if copy in roots:
             log.info("Using the run's copy of its code, in %s.", copy)
         for root in roots:
-            hashes = {name: _hash(root / name) for name in kept["sha256"] if (root / name).is_file()}
+            present = [name for name in kept["sha256"] if (root / name).is_file()]
+            hashes = {name: _hash((root / name).read_bytes()) for name in present}
             refresh(root, hashes)
-            edited = (name for name, mark in hashes.items() if mark != kept["sha256"][name])
+            edited = (name for name in present if hashes[name] != kept["sha256"][name])
             if changed := [name for name in edited if _differs(root / name, copy / name)]:
                 log.warning(
                     "%s in %s changed after these weights were trained, and is used as it is now.%s",
@@ -102,16 +96,65 @@ def recall_code(code: tuple[Kept, ...], folder: RunFolder, no_code: bool = False
                 )
 
 
-def _hash(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()
+def _folder_of(where: str) -> Path | None:
+    """The folder from which a file or a top-level package would be imported now."""
+    if where.endswith(".py"):
+        return Path(stand_in(where)).parent
+    if stand_in(where) != where:
+        return Path(stand_in(where))
+    return place.parent if (place := find_package(where)) else None
+
+
+def _root_of(module: str) -> Path | None:
+    """That folder for a file or a module, if it is there and is the user's own."""
+    if module.endswith(".py"):
+        return _folder_of(module) if Path(stand_in(module)).is_file() else None
+    top = module.partition(".")[0]
+    root = _folder_of(top) if top.isidentifier() and top not in NOT_THE_USERS else None
+    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    return None if root and any(map(root.is_relative_to, installed)) else root
+
+
+def _with_imports(modules: list[str], root: Path) -> set[Path]:
+    """The files in `root` that importing these files and modules would run."""
+    waiting = [root / Path(module).name for module in modules if module.endswith(".py")]
+    waiting += [file for module in modules if not module.endswith(".py") for file in _files_of(module, root)]
+    found: set[Path] = set()
+    while waiting:
+        if (file := waiting.pop()) not in found:
+            found.add(file)
+            with suppress(SyntaxError):  # which its import explains better
+                waiting += [other for module in _imported_by(file, root) for other in _files_of(module, root)]
+    return found
+
+
+def _files_of(module: str, root: Path) -> list[Path]:
+    """The module's file and those of the packages above it, if it lies in that folder."""
+    names = module.split(".")
+    if names[0] in NOT_THE_USERS:
+        return []
+    places = [root.joinpath(*names[: count + 1]) for count in range(len(names))]
+    return [
+        file for place in places for file in (place / "__init__.py", Path(f"{place}.py")) if file.is_file()
+    ]
+
+
+def _imported_by(file: Path, root: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = file.relative_to(root).parts[: -node.level] if node.level else ()
+            yield from (".".join(filter(None, [*package, node.module, alias.name])) for alias in node.names)
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _differs(file: Path, copy: Path) -> bool:
-    """Comments and layout do not count."""
     with suppress(SyntaxError, OSError):
-        return file == copy or ast.dump(ast.parse(file.read_bytes())) != ast.dump(
-            ast.parse(copy.read_bytes())
-        )
+        return file == copy or syntax_of(file) != syntax_of(copy)
     return True
 
 
@@ -125,8 +168,5 @@ def _git_state(root: Path) -> dict[str, Any] | None:
         return None
     lines = done.stdout.splitlines()
     headers = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
-    return {
-        "commit": headers["branch.oid"],
-        "branch": headers["branch.head"],
-        "dirty": len(lines) > len(headers),
-    }
+    is_dirty = len(lines) > len(headers)
+    return {"commit": headers["branch.oid"], "branch": headers["branch.head"], "dirty": is_dirty}

@@ -9,6 +9,7 @@ from torch.distributions import Categorical
 
 from axiomrl import Config
 from axiomrl.algorithms.mappo import MAPPO
+from axiomrl.config.own_settings import fixed_settings
 from tests.algorithms.plain import PLAIN, adam, assert_same, descend, mlp, scramble, weights_in
 from tests.batches import acted_batch, make_algorithm, make_policy
 
@@ -134,7 +135,7 @@ def test_mappo_is_ppo_whose_critic_alone_sees_the_global_state():
         (own,) = layout.observations
         return MAPPO.network(replace(layout, observations=(own, replace(own, root="global_state"))), settings)
 
-    settings = SETTINGS | MAPPO.requires | {"epochs": 2}
+    settings = SETTINGS | fixed_settings(MAPPO) | {"epochs": 2}
     policy = make_policy(network=with_global_state, **settings)
     library = MAPPO(policy, Config(algo="mappo", **settings))
     scramble(policy)

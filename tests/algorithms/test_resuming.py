@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import axiomrl
 from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.algorithms.sac import SAC
+from axiomrl.config.own_settings import fixed_settings
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from tests.algorithms.plain import BOX, random_minibatch
 from tests.batches import CHOICE, acted_batch, flat_parameters, make_algorithm, make_qmix
@@ -32,7 +33,7 @@ def train(algorithm, actions, seeds):
 @pytest.mark.parametrize("algo", BUILT_IN_ALGORITHMS)
 def test_a_loaded_state_gives_the_same_weights_as_never_stopping(algo):
     actions = CHOICE if algo in ("dqn", "rainbow", "pqn", "qmix") else BOX
-    settings = SETTINGS | find_algorithm(algo).requires
+    settings = SETTINGS | fixed_settings(find_algorithm(algo))
     if algo == "dagger":
         settings["teacher"] = lambda observation: observation[:2]
     make = make_qmix if algo == "qmix" else partial(make_algorithm, algo, actions=actions)

@@ -134,7 +134,7 @@ def test_a_missing_spoiled_or_mismatched_dataset_is_refused():
         "there is no dataset spoilt-v0 .* did you mean 'spoiled-v0'": {"dataset": "spoilt-v0"},
         "NaN in the reward or the action, at step 0 of episode 1": {"dataset": "spoiled-v0"},
         "differ from those of CartPole-v1": {"dataset": "spoiled-v0", "env": "CartPole-v1"},
-        "--dataset is for --algo bc and iql": {"dataset": "spoiled-v0", "algo": "appo"},
+        "appo does not take --dataset, which is for bc, iql": {"dataset": "spoiled-v0", "algo": "appo"},
     }
     for message, settings in cases.items():
         with pytest.raises(axiomrl.SettingsError, match=message):

@@ -14,25 +14,28 @@ class ExtraLoss:
 
     def __init__(self, path: str) -> None:
         self.function = import_object(path)
-        parameter = inspect.signature(getattr(self.function, "forward", self.function)).parameters.get(
-            "features"
-        )
-        self.takes_features = parameter is not None and parameter.default in (parameter.empty, None)
+        self.names: list[str] = []  # that its terms are logged under, known from the first call
+        signature = inspect.signature(getattr(self.function, "forward", self.function))
+        features = signature.parameters.get("features")
+        self.takes_features = features is not None and features.default in (features.empty, None)
 
     def terms(
         self, policy: ActorCriticPolicy, batch: Tensors, output: PolicyOutput, features: Tensor | None
-    ) -> Tensors:
-        """Each [T, B], by the name that its mean is logged under."""
+    ) -> list[Tensor]:
+        """The terms of the loss, each [T, B], in the order of `names`."""
         given = self.function(policy, batch, output, **{"features": features} if self.takes_features else {})
-        named = (
-            {f"extra_loss/{name}": each for name, each in given.items()}
-            if isinstance(given, Mapping)
-            else {"extra_loss": given}
-        )
+        terms = {"extra_loss": given}
+        if isinstance(given, Mapping):
+            terms = {f"extra_loss/{name}": term for name, term in given.items()}
         rows = output.value.shape
-        for name, term in named.items():
+        for name, term in terms.items():
             if not isinstance(term, Tensor) or term.shape not in ((), rows):
                 found = tuple(term.shape) if isinstance(term, Tensor) else type(term).__name__
                 what = name.replace("extra_loss", "the extra loss").replace("/", "'s term ", 1)
                 raise ValueError(f"{what} must be a scalar tensor or one of {tuple(rows)}, not {found}")
-        return {name: term.expand(rows) for name, term in named.items()}
+        self.names = self.names or list(terms)
+        if terms.keys() != set(self.names):
+            raise ValueError(
+                f"the extra loss must always give the same terms, not {[*terms]} after {self.names}"
+            )
+        return [terms[name].expand(rows) for name in self.names]

@@ -10,14 +10,17 @@ from axiomrl.models.inputs import prepared
 from axiomrl.models.layers import initialized
 from axiomrl.models.policy import Policy, Tensors
 
-OUTPUTS, WIDTH, STEPS = 64, 128, 4  # gradient steps for each batch
+OUTPUTS = 64
+WIDTH = 128
+STEPS = 4  # gradient steps for each batch
 
 
 class Curiosity:
     """A `predictor` learns the outputs of a fixed random `target`. Both are kept by the algorithm."""
 
     def __init__(self, algorithm: Algorithm) -> None:
-        self._algorithm, policy = algorithm, algorithm.policy
+        self._algorithm = algorithm
+        policy = algorithm.policy
         self.target = algorithm.own(_network(policy, (WIDTH,)).requires_grad_(False))
         self.predictor = algorithm.own(_network(policy, (WIDTH, WIDTH)))
         self._optimizer = algorithm.optimizer_of(self.predictor)
@@ -27,22 +30,23 @@ class Curiosity:
 
         The errors are divided by their mean, so the reward keeps its size as the predictor gets better.
         """
-        algorithm, valid = self._algorithm, batch["valid"]
+        valid = batch["valid"]
         pieces = [slice(step, None, STEPS) for step in range(min(STEPS, len(valid)))]
-        arrived, errors = valid.roll(1, 0), torch.zeros_like(batch["reward"])
-        targets = [self._outputs(self.target, batch, rows) for rows in pieces]
+        targets = [(rows, self._outputs(self.target, batch, rows)) for rows in pieces]
+
+        def errors_of(rows: slice, target: Tensor) -> Tensor:
+            return (self._outputs(self.predictor, batch, rows) - target).square().mean(2)
+
+        arrived = valid.roll(1, 0)
+        errors = torch.zeros_like(batch["reward"])
         with torch.no_grad():
-            for rows, target in zip(pieces, targets, strict=True):
-                errors[rows] = (self._outputs(self.predictor, batch, rows) - target).square().mean(2)
-        for rows, target in zip(pieces, targets, strict=True):
-            loss = share_of_mean(
-                (self._outputs(self.predictor, batch, rows) - target).square().mean(2), arrived[rows]
-            )
-            algorithm.descend(self._optimizer, loss, curiosity_loss=summed(loss)[0])
-        bonus = errors / masked_mean(errors, arrived).clamp(min=1e-12)
-        return batch | {
-            "reward": batch["reward"] + algorithm.settings.curiosity_weight * bonus.roll(-1, 0) * valid
-        }
+            for rows, target in targets:
+                errors[rows] = errors_of(rows, target)
+        for rows, target in targets:
+            loss = share_of_mean(errors_of(rows, target), arrived[rows])
+            self._algorithm.descend(self._optimizer, loss, curiosity_loss=summed(loss)[0])
+        bonus = (errors / masked_mean(errors, arrived).clamp(min=1e-12)).roll(-1, 0)
+        return batch | {"reward": batch["reward"] + self._algorithm.settings.curiosity_weight * bonus * valid}
 
     def _outputs(self, network: nn.Module, batch: Tensors, rows: slice) -> Tensor:
         policy = self._algorithm.policy
@@ -52,8 +56,6 @@ class Curiosity:
 
 
 def _network(policy: Policy, hidden: tuple[int, ...]) -> nn.Module:
-    settings = policy.settings.model_copy(
-        update={"hidden": hidden, "activation": "relu", "layer_norm": False}
-    )
-    encoder, size = make_encoder(policy.actor_inputs, settings)
+    changes = {"hidden": hidden, "activation": "relu", "layer_norm": False}
+    encoder, size = make_encoder(policy.actor_inputs, policy.settings.model_copy(update=changes))
     return nn.Sequential(encoder, initialized(nn.Linear(size, OUTPUTS)))

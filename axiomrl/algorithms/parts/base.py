@@ -11,25 +11,28 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.algorithms.parts.optimizer import Optimizer
-from axiomrl.config.settings import Config
+from axiomrl.config.own_settings import Uses, import_algorithm
+from axiomrl.config.settings import Config, having
 from axiomrl.config.steerable import scheduled_values
+from axiomrl.config.traits import Trait
 from axiomrl.device.graphs import CHECKED_REPLAYS, Graphed
 from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.errors import SettingsError
 from axiomrl.models.policy import ActorCriticPolicy, Decision, Policy, Tensors
 from axiomrl.models.weights import load_weights
-from axiomrl.usercode.importing import import_algorithm
 
 Source = Literal["rollouts", "replay", "dataset"]
-OPTIONAL = ("curiosity", "hindsight", "teacher")  # which only some algorithms take
-OF_AN_ACTOR_CRITIC = frozenset({"clip", "entropy_weight", "value_weight", "kl_stop"})
-OF_EPSILON = frozenset({"exploration_share", "final_exploration"})
-READ_BY_THE_HOST = {"lr", "kl_target", "replay_ratio", "final_exploration", "hindsight_share"}
+READ_BY_HOST = frozenset(having(Trait.READ_BY_HOST))
 Module = TypeVar("Module", bound=nn.Module)
 
 
+def never() -> bool:
+    """The `should_stop` of an update that runs to its end."""
+    return False
+
+
 class Algorithm(ABC):
-    """Trains one policy. It declares its own settings as `Setting` attributes.
+    """Trains one policy. It declares new settings as `Setting` attributes, and built-in ones in `uses`.
 
     A subclass outside this package runs as a CUDA graph only if it sets `capturable = True` itself.
     """
@@ -37,14 +40,13 @@ class Algorithm(ABC):
     preset: ClassVar[str | tuple[str, ...]] = "appo"  # the algorithms whose parts of a preset apply, in turn
     learns_from: ClassVar[Source] = "rollouts"
     synchronous: ClassVar[bool] = False  # whether every batch must come from the current policy
-    requires: ClassVar[dict[str, Any]] = {}  # settings that it cannot do without
-    takes: ClassVar[frozenset[str]] = frozenset()  # of the OPTIONAL settings
-    unread: ClassVar[frozenset[str]] = frozenset()  # settings that have no effect on it
-    compiles: ClassVar[bool] = False  # whether `--compile` applies
+    measures_kl: ClassVar[bool] = False  # whether it has a divergence for `--lr-schedule kl` to steer by
+    uses: ClassVar[Uses] = Uses()
     network: ClassVar[type[Policy]] = ActorCriticPolicy
 
     def __init__(self, policy: Any, settings: Config) -> None:
-        self.policy, self._given = policy, settings
+        self.policy = policy
+        self._given = settings
         self.device = next(policy.parameters()).device
         self.settings = _at_the_start(settings)
         self._steered: Tensors = {}  # settings that a graph or compiled code must read afresh each time
@@ -58,11 +60,6 @@ class Algorithm(ABC):
     def refusal(cls, layout: Layout, settings: Config) -> str:
         """Why it cannot train such a policy, in words that follow its name; empty if it can."""
         return ""
-
-    @classmethod
-    def unread_under(cls, settings: Config) -> dict[tuple[str, ...], str]:
-        """Beside `unread`: the names of settings that these others leave with no effect, and why."""
-        return {}
 
     @classmethod
     def extra_fields(cls, policy: Any, rows: Tensors, decision: Decision) -> Tensors:
@@ -80,10 +77,11 @@ class Algorithm(ABC):
 
     @classmethod
     def extra_field_shapes(cls, policy: Policy) -> Fields:
-        """Those of one row of `extra_fields`, found by acting once on blank rows."""
+        """The shapes of one row of `extra_fields`, found by acting once on blank rows."""
         if not cls.has_extra_fields():
             return {}
-        trial, rows = deepcopy(policy).eval(), policy.blank_rows(2)
+        trial = deepcopy(policy).eval()
+        rows = policy.blank_rows(2)
         with torch.no_grad(), torch.random.fork_rng([]):
             found = cls.extra_fields(trial, rows, trial.act(rows, greedy=True))
         for name, values in found.items():
@@ -94,10 +92,10 @@ class Algorithm(ABC):
     @property
     @abstractmethod
     def gradient_steps(self) -> int:
-        """How many it has made, over the whole run."""
+        """The gradient steps of the whole run so far."""
 
     @abstractmethod
-    def update(self, batch: Any, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+    def update(self, batch: Any, progress: float, should_stop: Callable[[], bool] = never) -> Tensors:
         """Learns from trajectories [T + 1, B, ...], at this share of the run.
 
         Returns scalar statistics; `skipped_steps` counts the gradient steps that were left out as not finite.
@@ -131,11 +129,8 @@ class Algorithm(ABC):
     def move_targets(self) -> None:
         """Makes one step of Polyak averaging for every target network, with `--target-rate` as tau."""
         rate: Any = self.settings.target_rate
-        torch._foreach_lerp_(
-            self._following,
-            self._followed,
-            [rate] * len(self._followed) if isinstance(rate, Tensor) else rate,
-        )
+        rates = [rate] * len(self._followed) if isinstance(rate, Tensor) else rate
+        torch._foreach_lerp_(self._following, self._followed, rates)
 
     def descend(self, optimizer: Optimizer, loss: Tensor, **statistics: Tensor) -> None:
         """Makes one gradient step on a scalar loss. The means of the statistics are reported by name."""
@@ -144,8 +139,8 @@ class Algorithm(ABC):
             self._measured[name].append(value.detach())
 
     def steer(self, values: dict[str, float]) -> None:
-        """Changes settings between two updates. In `settings`, those that the device reads become tensors."""
-        on_device = {name: value for name, value in values.items() if name not in READ_BY_THE_HOST}
+        """Changes settings between two updates. The ones that the device reads become tensors."""
+        on_device = {name: value for name, value in values.items() if name not in READ_BY_HOST}
         if new := on_device.keys() - self._steered.keys():
             self._steered |= {name: torch.zeros((), device=self.device) for name in sorted(new)}
             self._forget_recordings()
@@ -160,12 +155,12 @@ class Algorithm(ABC):
 
     def _forget_recordings(self) -> None:
         """Drops its graphs, which hold the settings as they were."""
-        for each in vars(self).values():
-            if isinstance(each, Graphed):
-                each.forget()
+        for attribute in vars(self).values():
+            if isinstance(attribute, Graphed):
+                attribute.forget()
 
     def retuned(self, **settings: Any) -> Self:
-        """One that trains the same policy with other settings, and has yet to be given a state."""
+        """A new algorithm for the same policy, with other settings. The caller gives it its state."""
         self._forget_recordings()  # now, since this one is in cycles that the collector may take long to find
         return type(self)(self.policy, self._given.replace(**settings))
 
@@ -175,14 +170,14 @@ class Algorithm(ABC):
             "kind": self.policy.kind,
             "policy": self.policy.state_dict(),
             "private": self._private.state_dict(),
-            "optimizers": [each.state_dict() for each in self._optimizers],
+            "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undoes `state_dict`, in place. Format 3 stored an on-policy algorithm with no `optimizers`."""
+        """Undoes `state_dict`, in place."""
         load_weights(self.policy, state["policy"])
         load_weights(self._private, state["private"])
-        for optimizer, saved in zip(self._optimizers, state.get("optimizers", []), strict=True):
+        for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
 
     def _graphed(
@@ -194,9 +189,9 @@ class Algorithm(ABC):
         code: list[object],
         replays: int = CHECKED_REPLAYS,
     ) -> Graphed:
-        """For a function that may change the networks, those optimisers and the tensors in `changes`."""
+        """Graphs a function that may change the networks, those optimisers and the tensors in `changes`."""
         networks = [*self.policy.state_dict().values(), *self._private.state_dict().values()]
-        state = [*networks, *(tensor for each in optimizers for tensor in each.tensors), *changes]
+        state = [*networks, *(tensor for optimizer in optimizers for tensor in optimizer.tensors), *changes]
         # Learners that captured at different moments would wait for each other for ever.
         required = self.settings.cuda_graphs if self.settings.learners == 1 else False
         return Graphed(function, what, self.device, required, code, state, optimizers, replays)
@@ -209,7 +204,7 @@ class Algorithm(ABC):
 
 
 def _at_the_start(settings: Config) -> Config:
-    """With a plain number for each schedule. One for lr takes the place of the linear fall."""
+    """Gives each schedule's setting its first value. A schedule for lr replaces the linear fall."""
     values: dict[str, Any] = scheduled_values(settings, 0)
     if "lr" in values and settings.lr_schedule == "linear":
         values["lr_schedule"] = "constant"

@@ -4,13 +4,14 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map
 
-from axiomrl.algorithms.parts.base import OF_AN_ACTOR_CRITIC, OF_EPSILON, Algorithm
+from axiomrl.algorithms.parts.base import Algorithm
+from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
 from axiomrl.models.policy import Tensors
@@ -30,12 +31,7 @@ class FromReplay(Algorithm):
     its `replay`.
     """
 
-    requires: ClassVar[dict[str, Any]] = {"rnn": "none", "extra_loss": None}
-    unread = (
-        OF_AN_ACTOR_CRITIC
-        | OF_EPSILON
-        | {"minibatches", "epochs", "gae_lambda", "expectile", "advantage_scale"}
-    )
+    uses = Uses("gamma", "reward_clip", "n_step", "prioritized", rnn="none", extra_loss=None)
     replay: Replay
     dataset: Replay | None = None
     dataset_share: float

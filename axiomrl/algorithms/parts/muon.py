@@ -10,20 +10,20 @@ from axiomrl.models.encoders import UserEncoder
 from axiomrl.models.policy import Trunk
 
 MOMENTUM = 0.9
-NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+ITERATIONS = 5
 STEP_SIZE = 0.6  # a weight's typical move, in learning rates; Adam's is about 0.2
 WIDEST = 128  # for `auto`; on a CPU, a wider layer's step costs more than its gradient
 LAYERS = (nn.Linear, nn.Conv2d, nn.RNNCellBase)
 
 
 def muon_matrices(model: nn.Module, optimizer: str) -> set[Tensor]:
-    """With that `--optimizer`: the weights of its encoders and cores, or none."""
-    trunks = [each for each in model.modules() if isinstance(each, Trunk)]
-    modules = [each for trunk in trunks for each in trunk.modules()]
-    layers = [each for each in modules if isinstance(each, LAYERS)]
-    matrices: set[Tensor] = {each for layer in layers for each in layer.parameters() if each.ndim > 1}
-    is_small = all(each.ndim == 2 and min(each.shape) <= WIDEST for each in matrices)
-    is_ours = not any(isinstance(each, UserEncoder) for each in modules)
+    """The weights that Muon trains under that `--optimizer`: those of the encoders and cores, or none."""
+    modules = [module for trunk in model.modules() if isinstance(trunk, Trunk) for module in trunk.modules()]
+    layers = [module for module in modules if isinstance(module, LAYERS)]
+    matrices: set[Tensor] = {weight for layer in layers for weight in layer.parameters() if weight.ndim > 1}
+    is_small = all(matrix.ndim == 2 and min(matrix.shape) <= WIDEST for matrix in matrices)
+    is_ours = not any(isinstance(module, UserEncoder) for module in modules)
     return matrices if optimizer == "muon" or (optimizer == "auto" and is_small and is_ours) else set()
 
 
@@ -35,8 +35,9 @@ def muon_step(
     scale: Tensor,
     lr: Tensor,
 ) -> None:
-    """With Nesterov momentum, of gradients times `scale`. If that is 0, nothing changes."""
-    moves, by_shape = (scale > 0).float(), defaultdict(list)
+    """Makes a step with Nesterov momentum, on the gradients times `scale`. If that is 0, nothing changes."""
+    moves = (scale > 0).float()
+    by_shape = defaultdict(list)
     for weight, gradient, momentum in zip(weights, gradients, momenta, strict=True):
         clipped = (gradient * scale).nan_to_num_(0)
         ahead = clipped.lerp_(momentum.lerp_(clipped, (1 - MOMENTUM) * moves), MOMENTUM).flatten(1)

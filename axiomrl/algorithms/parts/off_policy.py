@@ -14,9 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.algorithms.addons.her import Hindsight, needs_goals, observe_goals
+from axiomrl.algorithms.parts.base import never
 from axiomrl.algorithms.parts.from_replay import Drawn, FromReplay, Measured
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import clip_rewards
+from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.spaces.layout import Layout
@@ -39,7 +41,9 @@ class OffPolicy(FromReplay):
     """
 
     learns_from = "replay"
-    takes = frozenset({"hindsight"})
+    uses = Uses(
+        "replay_size", "replay_ratio", "learning_starts", "save_replay", "hindsight", "hindsight_share"
+    )
     scales_rewards = False
     dataset_share = 0.5
 
@@ -98,7 +102,7 @@ class OffPolicy(FromReplay):
         """Epsilon: the chance of a random action at this share of the run, once learning has begun."""
         return 0
 
-    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = never) -> Tensors:
         settings = self.settings
         self._earn_steps()
         self._graphed_add(batch)
@@ -139,7 +143,7 @@ class OffPolicy(FromReplay):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._owed = state["owed"]
-        self._furthest = state.get("furthest", 0.0)
+        self._furthest = state["furthest"]
 
     @cached_property
     def _critics(self) -> list[Any]:

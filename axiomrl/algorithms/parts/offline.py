@@ -5,7 +5,9 @@ from collections.abc import Callable
 import torch
 from torch.utils._pytree import tree_map
 
+from axiomrl.algorithms.parts.base import never
 from axiomrl.algorithms.parts.from_replay import FromReplay
+from axiomrl.config.own_settings import Uses
 from axiomrl.models.policy import ActorCriticPolicy, Tensors
 from axiomrl.replay.store import Minibatch, Replay
 
@@ -17,6 +19,7 @@ class Offline(FromReplay):
     """Trains an actor-critic policy, which an on-policy run can start from. A subclass gives `learn`."""
 
     learns_from = "dataset"
+    uses = Uses("dataset")
     dataset: Replay
     dataset_share = 1
     policy: ActorCriticPolicy
@@ -34,7 +37,7 @@ class Offline(FromReplay):
         self.policy.observe(rows | {"valid": torch.ones(1, count, dtype=torch.bool)})
         return tree_map(torch.Tensor.numpy, sample)
 
-    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = never) -> Tensors:
         """Makes some gradient steps. The `batch` is empty, since nothing samples."""
         block = self._block_size()
         steps = max(1, STEPS_PER_UPDATE // block) * block if self._graphed_block.is_on else STEPS_PER_UPDATE

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from axiomrl.algorithms.addons.extra_loss import ExtraLoss
 from axiomrl.algorithms.addons.rnd import Curiosity
-from axiomrl.algorithms.parts.base import Algorithm
+from axiomrl.algorithms.parts.base import Algorithm, never
 from axiomrl.algorithms.parts.compiling import fastest
 from axiomrl.algorithms.parts.losses import diagnose, kl_estimate
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import Targets, clip_rewards
-from axiomrl.config.settings import Config, ReplaySettings
+from axiomrl.config.own_settings import Uses
+from axiomrl.config.settings import Config
 from axiomrl.device.collectives import masked_mean, share_of_mean, standardized, summed
 from axiomrl.device.compiled import Function
 from axiomrl.device.graphs import Graphed
@@ -29,15 +30,15 @@ LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
 class OnPolicy(Algorithm):
     """Learns from each batch of trajectories as it comes. A subclass gives `update_on_device`."""
 
-    takes = frozenset({"curiosity"})
-    unread = frozenset(ReplaySettings.model_fields)
+    measures_kl = True
+    uses = Uses("minibatches", "epochs", "curiosity", "curiosity_weight")
 
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
         turn_dropout_off(policy)  # its noise would be taken for a change of the policy
         self.optimizer = Optimizer(policy, self.settings)
         self._shuffler = torch.Generator(self.device if self.device.type == "cuda" else "cpu")
-        self._should_stop: Callable[[], bool] = bool
+        self._should_stop: Callable[[], bool] = never
         self._curiosity = Curiosity(self) if settings.curiosity != "none" else None
 
     @abstractmethod
@@ -48,18 +49,21 @@ class OnPolicy(Algorithm):
     def gradient_steps(self) -> int:
         return self.optimizer.steps
 
-    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = bool) -> Tensors:
+    def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = never) -> Tensors:
         for optimizer in (self.optimizer, *self._optimizers):
             optimizer.schedule(progress)
         batch = batch | self._orders(batch["valid"])
-        batch.pop("column", None)
-        self._should_stop = bool if self._graphed_update.is_on else should_stop  # a graph cannot stop halfway
+        for name in ("column", "first"):
+            batch.pop(name, None)
+        self._should_stop = (
+            never if self._graphed_update.is_on else should_stop
+        )  # a graph cannot stop halfway
         names, values = self._graphed_update(batch)
         return dict(zip(names, values.clone(), strict=True))
 
     def shuffled(self, batch: Tensors) -> Iterator[Tensors]:
         """The minibatches of every epoch: of whole trajectories if the policy is recurrent, else of rows."""
-        fields = {name: each for name, each in batch.items() if name != "orders"}
+        fields = {name: values for name, values in batch.items() if name != "orders"}
         split = whole_trajectories if self.policy.state_size else single_rows
         for order in batch["orders"]:
             yield from split(fields, min(self.settings.minibatches, len(order)), order)
@@ -84,11 +88,12 @@ class OnPolicy(Algorithm):
 
     def _orders(self, valid: Tensor) -> Tensors:
         """How each epoch shuffles."""
-        epochs, (rows, columns) = self.settings.epochs, valid.shape
+        rows, columns = valid.shape
         shuffler = self._shuffler.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
         acted = min(rows - 1, self.settings.rollout)  # a simulator's final rows come on top of these
         size = columns if self.policy.state_size else acted * columns
-        shuffles = [torch.randperm(size, generator=shuffler, device=shuffler.device) for _ in range(epochs)]
+        epochs = range(self.settings.epochs)
+        shuffles = [torch.randperm(size, generator=shuffler, device=shuffler.device) for _ in epochs]
         orders = torch.stack(shuffles).to(valid.device)
         if acted < rows - 1 and not self.policy.state_size:  # so they take no part in a gradient's pass
             orders = (~valid[:-1]).flatten().byte().argsort(stable=True)[orders]
@@ -97,12 +102,11 @@ class OnPolicy(Algorithm):
     @cached_property
     def _graphed_update(self) -> Graphed:
         code = [self, self.policy, self._private, *self._further_code()]
-        return self._graphed(
-            self._measured_update, "the update", [self.optimizer, *self._optimizers], [], code
-        )
+        optimizers = [self.optimizer, *self._optimizers]
+        return self._graphed(self._measured_update, "the update", optimizers, [], code)
 
     def _further_code(self) -> list[object]:
-        """Of the user's, that the update runs."""
+        """The user's functions that the update runs."""
         return []
 
     def _measured_update(self, batch: Tensors) -> tuple[list[str], Tensor]:
@@ -114,26 +118,36 @@ class OnPolicy(Algorithm):
             statistics["skipped_steps"] = statistics["skipped_steps"] + (~norms.isfinite()).sum()
             statistics.setdefault("gradient_norm", norms.mean())
             statistics |= {name: values.mean() for name, values in own.items()}
-        return list(statistics), torch.stack([each.to(self.device) for each in statistics.values()])
+        return list(statistics), torch.stack([value.to(self.device) for value in statistics.values()])
 
 
 class ActorCritic(OnPolicy):
     """Learns from each batch of trajectories once. A subclass gives `targets` and `objective`."""
 
     policy: ActorCriticPolicy
-    compiles = True
+    uses = Uses(
+        "gamma",
+        "gae_lambda",
+        "reward_clip",
+        "entropy_weight",
+        "value_weight",
+        "kl_stop",
+        "extra_loss",
+        "compile",
+    )
     # Standardising blows noise up once a task is solved. Only a clipped objective can bear that.
     standardizes_advantages: ClassVar[bool] = False
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
         self._extra_loss = ExtraLoss(settings.extra_loss) if settings.extra_loss else None
-        self._extra_names: list[str] = []
         weights = [1, self.settings.value_weight, -self.settings.entropy_weight]
         self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=self.device)
         self._by_shape: dict[torch.Size, Function] = {}
         last_layer = set(policy.value_parameters())
-        self._is_in_last_layer = [each in last_layer for each in policy.parameters() if each.requires_grad]
+        self._is_in_last_layer = [
+            weight in last_layer for weight in policy.parameters() if weight.requires_grad
+        ]
 
     @abstractmethod
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
@@ -158,7 +172,8 @@ class ActorCritic(OnPolicy):
     def _epochs(self, batch: Tensors) -> Tensors:
         """Makes the gradient steps, and returns the means of their statistics."""
         measured: list[Tensor] = []
-        seen, kl_stop = [], self.settings.kl_stop
+        seen = []
+        kl_stop = self.settings.kl_stop
         goes_on = [torch.ones((), device=self.device)]  # under kl_stop: 1 for each step that counts
         for minibatch in self._minibatches(batch):
             means, rows, loss, change, *gradients = self._fastest_gradients(minibatch)
@@ -183,7 +198,8 @@ class ActorCritic(OnPolicy):
             counted = torch.stack(goes_on[: len(by_step)])
             means = (counted[:, None] * by_step).sum(0) / counted.sum()
             statistics["epochs_made"] = counted.sum() / self.settings.minibatches
-        names = ("policy_loss", "value_loss", "entropy", *self._extra_names, "kl", "gradient_norm")
+        extra_names = self._extra_loss.names if self._extra_loss else []
+        names = ("policy_loss", "value_loss", "entropy", *extra_names, "kl", "gradient_norm")
         diagnosed = diagnose(seen, self.settings.minibatches, self.settings.clip)
         return dict(zip(names, means, strict=True)) | statistics | diagnosed
 
@@ -198,13 +214,14 @@ class ActorCritic(OnPolicy):
         return [self._extra_loss.function] if self._extra_loss else []
 
     def _orders(self, valid: Tensor) -> Tensors:
-        """There are none if one pass sees each trajectory once and whole."""
+        """Nothing is shuffled if one pass sees each trajectory once and whole."""
         is_one_pass = self.settings.epochs == 1 and self.settings.minibatches <= valid.shape[1]
         return {} if is_one_pass else super()._orders(valid)
 
     def _minibatches(self, batch: Tensors) -> Iterator[Tensors]:
-        """Those that are shuffled come with their targets."""
-        count, orders = self.settings.minibatches, batch.pop("orders", None)
+        """Shuffled minibatches come with their targets."""
+        count = self.settings.minibatches
+        orders = batch.pop("orders", None)
         if orders is None:
             yield from side_by_side(batch, count)
             return
@@ -216,9 +233,9 @@ class ActorCritic(OnPolicy):
 
     @torch.no_grad()
     def _evaluate_in_pieces(self, batch: Tensors, count: int) -> PolicyOutput:
-        """Needs no more memory than a minibatch does."""
+        """Runs the policy on the whole batch, with no more memory than a minibatch needs."""
         pieces = [self.policy(piece) for piece in side_by_side(batch, count)]
-        return PolicyOutput(*(torch.cat(each, 1) for each in zip(*pieces, strict=True)))
+        return PolicyOutput(*(torch.cat(outputs, 1) for outputs in zip(*pieces, strict=True)))
 
     @torch.no_grad()
     def _with_targets(self, batch: Tensors, output: PolicyOutput) -> tuple[Tensors, ScaleChange | None]:
@@ -226,7 +243,8 @@ class ActorCritic(OnPolicy):
 
         The caller applies the scale's change to the critic.
         """
-        normalizer, valid = self.policy.returns, batch["valid"]
+        normalizer = self.policy.returns
+        valid = batch["valid"]
         rewards = clip_rewards(batch["reward"], self.settings.reward_clip)
         values = self.in_reward_units(output.value).masked_fill_(batch["terminated"], 0)
         returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, output))
@@ -240,14 +258,14 @@ class ActorCritic(OnPolicy):
     def _fastest_gradients(self, minibatch: Tensors) -> list[Tensor]:
         shape = minibatch["valid"].shape
         if shape not in self._by_shape:
-            fields: dict[str, object] = {name: (each.shape, each.dtype) for name, each in minibatch.items()}
-            self._by_shape[shape] = fastest(self, self._gradients, self._twin, fields, self._steered)
+            self._by_shape[shape] = fastest(self, self._gradients, self._twin, minibatch, self._steered)
         return self._by_shape[shape](minibatch)
 
     def _twin(self) -> Function:
-        """`_gradients` of an equal algorithm that has nothing to it that a pickle could not hold."""
+        """The `_gradients` of a fresh copy of this algorithm, which can be pickled."""
         twin = type(self)(self.policy, self.settings.model_copy(update=dict.fromkeys(self._steered, 1.0)))
-        twin._steered, twin.settings = self._steered, self.settings
+        twin._steered = self._steered
+        twin.settings = self.settings
         return twin._gradients
 
     def _gradients(self, minibatch: Tensors) -> list[Tensor]:
@@ -256,29 +274,25 @@ class ActorCritic(OnPolicy):
         The critic's last layer cannot change between the forward pass and the backward one. So the loss and
         its gradients are those that it will have once the caller has applied the change.
         """
-        extra, change = self._extra_loss, None
-        output, features = (
-            self.policy.with_features(minibatch)
-            if extra and extra.takes_features
-            else (self.policy(minibatch), None)
-        )
+        extra = self._extra_loss
+        features = change = None
+        if extra and extra.takes_features:
+            output, features = self.policy.with_features(minibatch)
+        else:
+            output = self.policy(minibatch)
         if "return" not in minibatch:  # whole trajectories, whose targets need no forward pass of their own
             minibatch, change = self._with_targets(minibatch, output)
         if change:
             output = output._replace(value=torch.addcmul(change.shift, change.ratio, output.value))
-        valid, log_ratio = minibatch["valid"], _log_ratio(minibatch, output)
-        terms = extra.terms(self.policy, minibatch, output, features) if extra else {}
-        self._extra_names = self._extra_names or list(terms)
-        if terms.keys() != set(self._extra_names):
-            raise ValueError(
-                f"the extra loss must always give the same terms, not {list(terms)} after {self._extra_names}"
-            )
+        valid = minibatch["valid"]
+        log_ratio = _log_ratio(minibatch, output)
+        terms = extra.terms(self.policy, minibatch, output, features) if extra else []
         per_row = torch.stack(
             [
                 -self.objective(log_ratio, minibatch["advantage"]),
                 0.5 * (output.value - minibatch["return"]).square(),
                 output.entropy,
-                *(terms[name] for name in self._extra_names),
+                *terms,
                 kl_estimate(log_ratio.detach()),
             ]
         )
@@ -294,7 +308,7 @@ class ActorCritic(OnPolicy):
         return [means.detach(), rows, loss.detach(), changed, *gradients]
 
     def _weights_now(self) -> Tensor:
-        """Of the policy's loss, the value's and the entropy."""
+        """The weights of the policy loss, the value loss and the entropy."""
         if not self._steered.keys() & {"value_weight", "entropy_weight"}:
             return self._loss_weights
         one = self._loss_weights[0]
@@ -302,7 +316,7 @@ class ActorCritic(OnPolicy):
 
 
 def _log_ratio(batch: Tensors, output: PolicyOutput) -> Tensor:
-    """Of the current policy to the one that acted; 0 on rows that are not valid."""
+    """The log-ratio of the current policy to the one that acted; 0 on rows that are not valid."""
     return torch.where(batch["valid"], output.log_prob - batch["log_prob"], 0).clamp(max=LOG_RATIO_LIMIT)
 
 
@@ -320,6 +334,6 @@ def whole_trajectories(batch: Tensors, count: int, order: Tensor) -> Iterator[Te
 
 def single_rows(batch: Tensors, count: int, order: Tensor) -> Iterator[Tensors]:
     """Minibatches [1, T * B / count, ...], for an order of rows that leaves out the last."""
-    flat = {name: values[:-1].flatten(0, 1) for name, values in batch.items()}
+    flat = {name: values[:-1].flatten(0, 1) for name, values in batch.items() if len(values) > 1}
     for rows in order.tensor_split(count):
         yield {name: values.index_select(0, rows).unsqueeze(0) for name, values in flat.items()}

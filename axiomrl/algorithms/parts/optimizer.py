@@ -9,28 +9,31 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from axiomrl.algorithms.parts.muon import muon_matrices, muon_step
-from axiomrl.config.settings import Config
+from axiomrl.config.settings import OptimizerSettings
 from axiomrl.device.collectives import summed
 
-KL_STEP, LOWEST_KL_FACTOR, HIGHEST_KL_FACTOR = 1.5, 0.01, 30.0
+KL_STEP = 1.5
+LOWEST_KL_FACTOR, HIGHEST_KL_FACTOR = 0.01, 30.0
 
 
 class Optimizer:
     """Calls torch's fused Adam as a function: the class imports torch's compiler, which doubles start-up."""
 
-    def __init__(self, model: nn.Module, settings: Config, momentum: float = 0.9) -> None:
-        self.settings, self._momentum = settings, momentum
-        self._parameters: list[Tensor] = [each for each in model.parameters() if each.requires_grad]
+    def __init__(self, model: nn.Module, settings: OptimizerSettings, momentum: float = 0.9) -> None:
+        self.settings = settings
+        self._momentum = momentum
+        self._parameters: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
         device = self._parameters[0].device
-        self._means = [torch.zeros_like(each) for each in self._parameters]
-        self._squares = [torch.zeros_like(each) for each in self._parameters]
+        self._means = [torch.zeros_like(weight) for weight in self._parameters]
+        self._squares = [torch.zeros_like(weight) for weight in self._parameters]
         self._counts = [torch.zeros((), device=device) for _ in self._parameters]
         matrices = muon_matrices(model, settings.optimizer)
-        self._of_muon = [each in matrices for each in self._parameters]  # whose momenta are the means
-        self._of_adam = [not each for each in self._of_muon]
+        self._of_muon = [weight in matrices for weight in self._parameters]  # whose momenta are the means
+        self._of_adam = [weight not in matrices for weight in self._parameters]
         # A CUDA graph would keep a plain number as it was at the capture.
         self.lr_tensor = torch.zeros((), device=device)
-        self._kl_factor, self.lr = 1.0, settings.lr
+        self.lr = settings.lr
+        self._kl_factor = 1.0
         self.steps = 0
 
     @property
@@ -71,7 +74,7 @@ class Optimizer:
         return self.apply(loss, self.gradients(loss))
 
     def gradients(self, loss: Tensor) -> Sequence[Tensor]:
-        """The first half of `step`: one for each parameter."""
+        """The first half of `step`: a gradient for each parameter."""
         return torch.autograd.grad(loss, self._parameters, materialize_grads=True)
 
     def apply(self, loss: Tensor, own: Sequence[Tensor]) -> Tensor:
@@ -79,17 +82,18 @@ class Optimizer:
         loss, *gradients = summed(loss, *own)
         gradients = [
             # The fused kernel pairs elements by their place in memory.
-            each if each.stride() == parameter.stride() else torch.empty_like(parameter).copy_(each)
-            for parameter, each in zip(self._parameters, gradients, strict=True)
+            gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
+            for weight, gradient in zip(self._parameters, gradients, strict=True)
         ]
         with torch.no_grad():
             norm = torch.linalg.vector_norm(torch.stack([*torch._foreach_norm(gradients), loss - loss]))
-            excess, is_skipped = (norm / self.settings.max_grad_norm).clamp(min=1), (norm / norm).isnan()
+            excess = (norm / self.settings.max_grad_norm).clamp(min=1)
+            is_skipped = (norm / norm).isnan()
             lists = self._parameters, gradients, self._means, self._squares, self._counts
             if any(self._of_muon):
-                weights, slopes, momenta = (list(compress(each, self._of_muon)) for each in lists[:3])
+                weights, slopes, momenta = (list(compress(part, self._of_muon)) for part in lists[:3])
                 muon_step(weights, slopes, momenta, torch.where(is_skipped, 0, 1 / excess), self.lr_tensor)
-            weights, slopes, means, squares, counts = (list(compress(each, self._of_adam)) for each in lists)
+            weights, slopes, means, squares, counts = (list(compress(part, self._of_adam)) for part in lists)
             adam(
                 weights, slopes, means, squares, [], counts,
                 fused=True, lr=self.lr_tensor,

@@ -12,9 +12,7 @@ from torch import Tensor
 
 
 class Targets(NamedTuple):
-    """What the critic should predict, and the actions' advantages. Both are [T + 1, B], in units of
-    reward.
-    """
+    """What the critic should predict, and the actions' advantages, in units of reward."""
 
     returns: Tensor
     advantages: Tensor
@@ -52,7 +50,9 @@ def _td_errors(rewards: Tensor, values: Tensor, valid: Tensor, gamma: float) -> 
 
 def _discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
     """sums[t] = terms[t] + discounts[t] * sums[t + 1], in log2(T) passes that each double their reach."""
-    sums, discounts, reach = terms.clone(), discounts[:-1], 1
+    sums = terms.clone()
+    discounts = discounts[:-1]
+    reach = 1
     while reach < len(terms):
         sums[:-reach].add_(discounts * sums[reach:])
         discounts = discounts[:-reach] * discounts[reach:]

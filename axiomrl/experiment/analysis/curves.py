@@ -14,7 +14,8 @@ import numpy as np
 from axiomrl.config.dotted import value_at
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.schedules import Schedule
-from axiomrl.config.settings import Config, EvaluationSettings, PlacementSettings, SurvivalSettings
+from axiomrl.config.settings import Config, having
+from axiomrl.config.traits import Trait
 from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.storage.folder import RunFolder, read_json, read_lines
@@ -23,18 +24,7 @@ from axiomrl.storage.migrations import read_stored_settings
 log = logging.getLogger(__name__)
 
 # These tell two runs apart only where a seed would otherwise repeat.
-MINOR_SETTINGS = {
-    "total_steps",
-    "max_seconds",
-    "target_return",
-    "vectorize",
-    "max_policy_lag",
-    "wandb",
-    "sum_info",
-    "values",
-    "opponent_every",
-    "population_every",
-}.union(*(group.model_fields for group in (PlacementSettings, SurvivalSettings, EvaluationSettings)))
+MINOR_SETTINGS = {*having(Trait.MINOR), "values"}  # the last is from code.json
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.envs.spaces.layout import as_numpy
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.playing.given_rows import Given, read_observation, with_mask
+from axiomrl.experiment.trust import vet_code
 from axiomrl.models.action_values import POLICIES
 from axiomrl.models.export.decoder import DistributionDecoder
 from axiomrl.models.history import History
@@ -20,7 +21,6 @@ from axiomrl.models.weights import load_weights
 from axiomrl.runtime.job import new_policy
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.summary import Run
-from axiomrl.usercode.trust import vet_code
 
 
 def load(

@@ -7,8 +7,8 @@ from typing import Any
 from axiomrl.config.settings import Config
 from axiomrl.experiment.playing.agent import settings_of_policies
 from axiomrl.experiment.playing.evaluation import Opponent, on_evaluation_env
+from axiomrl.experiment.trust import OF_ENVS, vet_code
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
-from axiomrl.usercode.trust import OF_ENVS, vet_code
 
 
 def open_run(

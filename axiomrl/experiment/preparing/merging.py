@@ -6,56 +6,24 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from axiomrl.config.code_paths import anchored, code_paths
 from axiomrl.config.extras import load_feature
 from axiomrl.config.files import read_mapping
 from axiomrl.config.presets import preset_names, read_preset
-from axiomrl.config.settings import Config, ModelSettings
+from axiomrl.config.settings import Config, ModelSettings, declared
+from axiomrl.config.traits import Follows
 from axiomrl.config.types import expanded
 from axiomrl.envs.making.families import find_family
 from axiomrl.errors import SettingsError, nearest
+from axiomrl.experiment.trust import vet_training
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.migrations import current_settings, read_stored_settings
-from axiomrl.usercode.files import naming_code, with_each_path
-from axiomrl.usercode.importing import anchored
-from axiomrl.usercode.trust import of_training, vet_code
 
 log = logging.getLogger(__name__)
 
-# A stored setting is worked out afresh when one that it usually follows from is changed.
-FOLLOWS = {
-    "num_workers": ("serial", "num_envs", "ray", "simulator"),
-    "simulator": ("ray",),
-    "learners": ("serial",),
-    "ray": ("serial",),
-    "inference": (
-        "serial",
-        "simulator",
-        "ray",
-        "num_workers",
-        "device",
-        "inference_workers",
-        "inference_devices",
-    ),
-    "inference_workers": (
-        "serial",
-        "ray",
-        "num_workers",
-        "num_envs",
-        "device",
-        "inference",
-        "inference_devices",
-    ),
-    "inference_devices": ("device",),
-    "cuda_graphs": ("device",),
-    "compile": ("device",),
-    "replay_device": ("device", "replay_size", "dataset"),
-    "learner_threads": ("serial", "simulator", "learners", "ray", "num_workers", "device"),
-    "max_policy_lag": ("ray", "num_envs", "rollout", "batch_size"),
-}
-
 
 def combined(config: Config | str | os.PathLike[str] | None, settings: dict[str, Any]) -> Config:
-    """The arguments of `train` as one."""
+    """The arguments of `train`, as one Config."""
     if not isinstance(config, Config):
         config = Config() if config is None else Config(config=config)
     return config.replace(**settings)
@@ -64,9 +32,8 @@ def combined(config: Config | str | os.PathLike[str] | None, settings: dict[str,
 def standalone(given: Config) -> dict[str, Any]:
     """The same settings for one file, which cannot name another or a preset."""
     asked = asked_for(given)
-    return Config(**_named_preset(asked, asked.algo) | asked.given()).model_dump(
-        mode="json", exclude_unset=True, exclude={"config"}
-    )
+    config = Config(**_preset(asked.config, asked.algo) | asked.given())
+    return config.model_dump(mode="json", exclude_unset=True, exclude={"config"})
 
 
 def asked_for(given: Config) -> Config:
@@ -80,13 +47,10 @@ def asked_for(given: Config) -> Config:
                 f"({', '.join(preset_names())}){nearest(given.config, preset_names())}"
             )
         if given.no_code or RunFolder(file.parent).is_run:
-            written = Config.stored(read_stored_settings(file))
-            vet_code(
-                written, [name for name in of_training(written) if name not in settings], file, given.no_code
-            )
+            vet_training(Config.stored(read_stored_settings(file)), given, file)
         settings = Config.stored(read_settings(file, given)).replace(**settings).given() | {"config": None}
-    for name in settings.keys() & naming_code(Config.stored(settings)):
-        settings[name] = with_each_path(settings[name], anchored)
+    for name in settings.keys() & code_paths(Config.stored(settings)):
+        settings[name] = anchored(settings[name])
     if settings.get("teacher") and expanded(settings["teacher"]).exists():
         settings["teacher"] = str(expanded(settings["teacher"]).resolve())
     return Config.stored(settings)
@@ -112,10 +76,10 @@ def with_env_of_dataset(asked: Config) -> Config:
 
 
 def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
-    """`inherited` are the model's settings in a run that this one starts from."""
+    """What was asked for, over the settings `inherited` from a run that it starts from, over the presets."""
     family = find_family(asked.env, {}).preset
     log.info("Preset: %s.", asked.config or family)
-    settings = _preset(family, asked.algo) | _named_preset(asked, asked.algo) | inherited | asked.given()
+    settings = _preset(family, asked.algo) | _preset(asked.config, asked.algo) | inherited | asked.given()
     has_own_critic = (
         asked.critic_keys or asked.critic_encoder or asked.critic_encoder_kwargs or asked.critic_hidden
     )
@@ -130,28 +94,22 @@ def for_resumed_run(asked: Config, stored: Config) -> Config:
     is_named_again = asked.config and stored.config and fnmatch(asked.config, stored.config)
     if is_named_again:
         log.info("The run keeps its own settings, and does not take the preset %s again.", asked.config)
-    preset = {} if is_named_again else Config.stored(_named_preset(asked, stored.algo)).given()
+    preset = {} if is_named_again else Config.stored(_preset(asked.config, stored.algo)).given()
     # The run's model may have come from elsewhere than the preset, and the same command must resume it.
     settings = {name: value for name, value in preset.items() if name not in ModelSettings.model_fields}
     settings |= asked.given()
     changed = {name for name, value in settings.items() if value != getattr(stored, name)}
-    dropped = {name for name, causes in FOLLOWS.items() if changed.intersection(causes)}
-    if (
-        stored.batch_size == stored.num_envs * stored.rollout
-        and _algorithm(stored.algo).learns_from == "rollouts"
-    ):
+    dropped = {name for name, follows in declared(Follows).items() if changed & follows.settings}
+    is_usual_batch = stored.batch_size == stored.num_envs * stored.rollout
+    if is_usual_batch and _algorithm(stored.algo).learns_from == "rollouts":
         dropped.add("batch_size")
     if stored.deterministic:  # its grouping is part of what it replays
         dropped -= {"num_workers", "learner_threads"}
     return Config.stored(stored.model_dump(exclude=dropped) | settings)
 
 
-def _named_preset(asked: Config, algo: str) -> dict[str, Any]:
-    return _preset(asked.config, algo) if asked.config else {}
-
-
-def _preset(name: str, algo: str) -> dict[str, Any]:
-    return read_preset(name, _algorithm(algo).preset)
+def _preset(name: str | None, algo: str) -> dict[str, Any]:
+    return read_preset(name, _algorithm(algo).preset) if name else {}
 
 
 def _algorithm(name: str) -> Any:

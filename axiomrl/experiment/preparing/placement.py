@@ -8,7 +8,8 @@ import torch
 
 from axiomrl import linux
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
-from axiomrl.config.settings import Config, flag
+from axiomrl.config.settings import Config, flag, having
+from axiomrl.config.traits import Trait
 from axiomrl.device.precision import has_bf16
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.envs.spaces.policy_map import PolicyMap
@@ -22,7 +23,6 @@ from axiomrl.storage.datasets import NO_SIMULATOR
 
 log = logging.getLogger(__name__)
 
-NODE_SETTINGS = ("num_workers", "inference", "inference_workers")  # each node works out its own
 USUAL_NODES = 4  # that the default limit on the lag allows for
 INTERVALS_PER_RUN = 20
 MOST_MLP_THREADS = 8
@@ -42,7 +42,8 @@ def resolve(
 
     `asked` are the settings that the user gave.
     """
-    cpus, left_to_nodes = linux.granted_cpus(), config.model_dump(include=set(NODE_SETTINGS))
+    cpus = linux.granted_cpus()
+    left_to_nodes = config.model_dump(include=set(having(Trait.PER_NODE)))
     config = config.replace(device=device_of(config))
     config = _without_workers(config, asked) if config.simulator else config
     config = config.replace(

@@ -1,10 +1,13 @@
 """The settings that do not go together, each refused by name before anything starts."""
 
 import re
+from collections.abc import Iterator
 
-from axiomrl.algorithms.parts.base import OPTIONAL, Algorithm, Source, find_algorithm
+from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.algorithms.parts.compiling import obstacles
-from axiomrl.config.settings import Config, flag
+from axiomrl.config.own_settings import fixed_settings, used_settings
+from axiomrl.config.settings import Config, declared, flag, having, is_set
+from axiomrl.config.traits import Excludes, Needs, Trait
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.envs.spaces.layout import Fields
 from axiomrl.envs.spaces.policy_map import PolicyMap
@@ -17,27 +20,15 @@ ADDED_LATER = ("valid", "column", "orders", "return", "advantage", "next", "prio
 
 
 def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
-    """What can be told without the env."""
-    for name, value in algorithm.requires.items():
-        if (given := getattr(config, name)) != value:
-            needs = f"needs {flag(name)} {value}, not {given}" if value else f"does not take {flag(name)}"
-            raise SettingsError(f"--algo {config.algo} {needs}")
-    for name in OPTIONAL:
-        if getattr(config, name) != Config.model_fields[name].default and name not in algorithm.takes:
-            takers = ", ".join(each for each in BUILT_IN_ALGORITHMS if name in find_algorithm(each).takes)
-            raise SettingsError(f"--algo {config.algo} does not take {flag(name)}, which is for {takers}")
-    if config.lr_schedule == "kl" and "kl_stop" in algorithm.unread:
-        raise SettingsError(f"--algo {config.algo} has no divergence for --lr-schedule kl to steer by")
-    if algorithm.learns_from == "dataset" and not config.dataset:
-        raise SettingsError(f"--algo {config.algo} needs --dataset; `axiomrl record` makes one")
-    if config.dataset and algorithm.learns_from != "dataset":
-        raise SettingsError(f"--dataset is for --algo {_those_that_learn_from('dataset')}, not {config.algo}")
-    if (config.eval_env or config.eval_env_kwargs) and not config.eval_every:
-        raise SettingsError("--eval-env and --eval-env-kwargs need --eval-every")
-    if (
-        config.eval_envs or config.eval_target is not None or config.eval_metric != "mean_return"
-    ) and not config.eval_every:
-        raise SettingsError("--eval-envs, --eval-metric and --eval-target need --eval-every")
+    """Refuses what can be told without the env."""
+    for refusal in _algorithm_refusals(config, algorithm):
+        raise SettingsError(f"--algo {config.algo} {refusal}")
+    for name, needs in declared(Needs).items():
+        if is_set(config, name) and not getattr(config, needs.setting):
+            raise SettingsError(f"{flag(name)} needs {flag(needs.setting)}")
+    for name, other, why in _clashes(config, algorithm):
+        if _is_on(config, name):
+            raise SettingsError(f"{flag(name)} and {other} do not go together: {why}")
     envs = "|".join(["", *(re.escape(f"{name}/") for name in config.eval_envs)])
     if not re.fullmatch(rf"-?({envs})({'|'.join(EVALUATED)}|(info|policy)/.+)", config.eval_metric):
         raise SettingsError(
@@ -46,79 +37,64 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
         )
     if config.dataset and "reward_clip" in config.schedules:
         raise SettingsError("--reward-clip takes no schedule with --dataset, whose rewards are clipped once")
-    if (config.init_parts or config.reopen_exploration) and not config.init_from:
-        raise SettingsError("--init-parts and --reopen-exploration need --init-from")
-    if config.history > 1 and config.frame_stack > 1:
-        raise SettingsError(
-            "--history and --frame-stack do not go together: this env stacks its frames itself"
-        )
+
+
+def _algorithm_refusals(config: Config, algorithm: type[Algorithm]) -> Iterator[str]:
+    for name, value in fixed_settings(algorithm).items():
+        if (given := getattr(config, name)) != value:
+            yield f"needs {flag(name)} {value}, not {given}" if value else f"does not take {flag(name)}"
+    for name in having(Trait.FEATURE):
+        if is_set(config, name) and name not in used_settings(algorithm):
+            takers = [algo for algo in BUILT_IN_ALGORITHMS if name in used_settings(find_algorithm(algo))]
+            yield f"does not take {flag(name)}, which is for {', '.join(takers)}"
+    if config.lr_schedule == "kl" and not algorithm.measures_kl:
+        yield "has no divergence for --lr-schedule kl to steer by"
+    if algorithm.learns_from == "dataset" and not config.dataset:
+        yield "needs --dataset; `axiomrl record` makes one"
     if config.dataset and algorithm.has_extra_fields():
-        raise SettingsError(f"--algo {config.algo} has extra fields, which a dataset does not hold")
-    in_use = {
-        f"--algo {config.algo}": algorithm.learns_from != "rollouts",
-        "--serial": config.serial,
-        "--population": config.population > 1,
-        "--cuda-graphs": bool(config.cuda_graphs),
-    }
-    _refuse_beside("--learners", config.learners > 1, in_use)
-    in_use = {f"--algo {config.algo}": algorithm.learns_from == "dataset", "--self-play": config.self_play}
-    _refuse_beside("--simulator", bool(config.simulator), in_use)
-    in_use = {
-        f"--algo {config.algo}": algorithm.synchronous or algorithm.learns_from == "dataset",
-        "--serial": config.serial,
-        "--deterministic": config.deterministic,
-        "--self-play": config.self_play,
-        "--simulator": bool(config.simulator),
-    }
-    _refuse_beside("--ray", bool(config.ray), in_use)
-    _refuse_beside(
-        "--hindsight",
-        config.hindsight,
-        {"--history": config.history > 1, "--simulator": bool(config.simulator)},
-    )
-    _refuse_beside("--compile", bool(config.compile), obstacles(algorithm, config))
+        yield "has extra fields, which a dataset does not hold"
 
 
-def _refuse_beside(feature: str, is_on: bool, others: dict[str, bool]) -> None:
-    for other, is_used in others.items():
-        if is_on and is_used:
-            raise SettingsError(f"{feature} and {other} do not go together; docs/features.md says what does")
+def _clashes(config: Config, algorithm: type[Algorithm]) -> Iterator[tuple[str, str, str]]:
+    """The settings that this run cannot turn on, each with the flag that is in the way, and why."""
+    algo = f"--algo {config.algo}"
+    if algorithm.learns_from != "rollouts":
+        yield "learners", algo, Excludes.USUAL
+    if algorithm.learns_from == "dataset":
+        yield "simulator", algo, Excludes.USUAL
+    if algorithm.learns_from == "dataset" or algorithm.synchronous:
+        yield "ray", algo, Excludes.USUAL
+    for name, excludes in declared(Excludes).items():
+        yield from (
+            (name, flag(other), why) for other, why in excludes.reasons.items() if _is_on(config, other)
+        )
+    yield from (("compile", other, Excludes.USUAL) for other in obstacles(algorithm, config))
+
+
+def _is_on(config: Config, name: str) -> bool:
+    return is_set(config, name) and bool(getattr(config, name))
 
 
 def check_combination(config: Config, algorithm: type[Algorithm], policy_map: PolicyMap) -> None:
-    """What depends on the env's agents and spaces."""
+    """Refuses what does not suit the env's agents and spaces."""
     for layout in policy_map.layouts:
         if refusal := algorithm.refusal(layout, config):
             raise SettingsError(f"--algo {config.algo} {refusal}")
-    alone = f"but {config.env} has one agent"
-    central = f"--algo {config.algo}" if algorithm.requires.get("critic") == "central" else "--critic central"
-    refusals: dict[str, object] = {
-        f"{central} is for PettingZoo envs, {alone}": config.critic == "central" and not policy_map.agents,
-        f"--policies is for PettingZoo envs, {alone}": config.policies and not policy_map.agents,
-        f"--team-reward is for PettingZoo envs, {alone}": config.team_reward and not policy_map.agents,
-        f"--self-play needs two sides, {alone}": config.self_play and len(policy_map.agents) < 2,
-        "--self-play and --population do not go together: members that play themselves cannot be ranked": (
-            config.self_play and config.population > 1
-        ),
-        "--self-play and --deterministic do not go together; --serial alone repeats exactly": (
-            config.self_play and config.deterministic
-        ),
-        f"--dataset holds one agent's episodes, but {config.env} has many": config.dataset
-        and policy_map.agents,
-        "--dataset and --population do not go together: nothing samples the episodes that rank members": (
-            config.dataset and config.population > 1
-        ),
-        f"--save-replay is for {_those_that_learn_from('replay')}": (
-            config.save_replay and algorithm.learns_from != "replay"
-        ),
-    }
-    for message, applies in refusals.items():
-        if applies:
-            raise SettingsError(message)
+    if config.self_play and len(policy_map.agents) < 2:
+        raise SettingsError(f"--self-play needs two sides, but {config.env} has one agent")
+    if config.dataset and policy_map.agents:
+        raise SettingsError(f"--dataset holds one agent's episodes, but {config.env} has many")
+    for_teams = [flag(name) for name in having(Trait.FOR_TEAMS) if is_set(config, name)]
+    if config.critic == "central":
+        for_teams.insert(
+            0, f"--algo {config.algo}" if "critic" in fixed_settings(algorithm) else "--critic central"
+        )
+    if for_teams and not policy_map.agents:
+        raise SettingsError(f"{for_teams[0]} is for PettingZoo envs, but {config.env} has one agent")
 
 
 def check_placement(config: Config) -> None:
-    """What depends on the devices and workers, once those are worked out."""
+    """Refuses what does not suit the devices and workers, once those are worked out."""
     if config.cuda_graphs and "cpu" in (config.device, *config.inference_devices):
         raise SettingsError("--cuda-graphs needs the learner and inference on a GPU")
     if config.compile and config.device != "cpu":
@@ -133,13 +109,8 @@ def check_placement(config: Config) -> None:
 
 def check_extra_fields(config: Config, policy_map: PolicyMap, of_each_role: list[Fields]) -> None:
     """An algorithm's extra fields share the slots, and the replay, with all others."""
-    if any(each != of_each_role[0] for each in of_each_role):
+    if any(fields != of_each_role[0] for fields in of_each_role):
         raise SettingsError(f"--algo {config.algo} must give every policy extra fields of the same shapes")
     taken = {*trajectory_fields(policy_map, 1, True), *ADDED_LATER}
     for name in of_each_role[0].keys() & taken:
         raise SettingsError(f"--algo {config.algo} has an extra field {name!r}, but that name is taken")
-
-
-def _those_that_learn_from(source: Source) -> str:
-    *others, last = (name for name in BUILT_IN_ALGORITHMS if find_algorithm(name).learns_from == source)
-    return f"{', '.join(others)} and {last}"

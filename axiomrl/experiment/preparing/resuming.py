@@ -2,43 +2,31 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from axiomrl.algorithms.parts.base import find_algorithm
 from axiomrl.config.files import read_mapping
-from axiomrl.config.own_settings import settings_of
-from axiomrl.config.settings import Config, ModelSettings, PlacementSettings, flag, own_fields
+from axiomrl.config.settings import Config, PlacementSettings, flag, having, own_fields
+from axiomrl.config.traits import Trait
 from axiomrl.errors import SettingsError, nearest
-from axiomrl.experiment.preparing import merging as layering
+from axiomrl.experiment.preparing import merging
+from axiomrl.experiment.trust import vet_training
 from axiomrl.shared.counters import RECENT_EPISODES
-from axiomrl.storage.changes import OF_THE_TASK, Change, changes_between, changes_of_code, task_began
+from axiomrl.storage.changes import Change, changes_between, changes_of_code, task_began
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.evaluations import Evaluations, score_of
 from axiomrl.storage.folder import RunFolder, read_lines, status_of
 from axiomrl.storage.migrations import read_stored_settings
-from axiomrl.usercode.files import NAMING_CODE
 from axiomrl.usercode.snapshot import recall_code
-from axiomrl.usercode.trust import of_training, vet_code
 
 log = logging.getLogger(__name__)
 
-MODEL_SETTINGS = tuple(ModelSettings.model_fields)
-LIFELONG_SETTINGS = (
-    "algo",
-    "env",
-    "init_from",
-    "population",
-    "self_play",
-    "frame_stack",
-    "curiosity",
-    *MODEL_SETTINGS,
-)
-FIRST_STORED, LAST_STORED = "algo", "max_restarts"  # in config.yaml
+FIRST_STORED, *_, LAST_STORED = Config.model_fields  # in config.yaml
 
 
 def resume_point(folder: RunFolder, asked: Config) -> Checkpoint | None:
-    """None if a new run may start in that folder, as it may over one that failed before it learned."""
+    """The checkpoint to go on from. None if a new run may start, as over one that failed untrained."""
     checkpoints = Checkpoints(folder)
     if not (checkpoints.numbered() or (folder.is_run and checkpoints.best.exists())):
         folder.refuse_others_files()
@@ -50,7 +38,7 @@ def resume_point(folder: RunFolder, asked: Config) -> Checkpoint | None:
     has_trained = checkpoint.counters.steps or read_lines(folder.metrics)
     if names_a_run and status_of(folder) == "failed" and not has_trained:
         return None
-    recall_code(checkpoint.code, folder, asked.no_code)
+    recall_code(checkpoint.code, folder.kept_code, asked.no_code)
     return checkpoint
 
 
@@ -58,12 +46,11 @@ def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> 
     """What was asked for, over the edits of config.yaml, over the checkpoint's, if it may change."""
     then = checkpoint.config
     stored = Config.stored(then.model_dump() | _edits(folder, then))
-    unnamed = [name for name in of_training(stored) if name not in asked.model_fields_set]
-    vet_code(stored, unnamed, folder.path, asked.no_code)
+    vet_training(stored, asked, folder.path)
     stored = stored.replace(algo=asked.algo) if asked.no_code and "algo" in asked.model_fields_set else stored
-    config = layering.for_resumed_run(asked, stored)
+    config = merging.for_resumed_run(asked, stored)
     advice = "Leave it out to resume, or choose another --run-dir."
-    refuse_changes(config, then, LIFELONG_SETTINGS, advice)
+    refuse_changes(config, then, having(Trait.LIFELONG), advice)
     if gone := then.own.keys() - own_fields(config.algo).keys() - asked.own.keys():
         log.warning("Leaving out %s, which the algorithm no longer has.", ", ".join(sorted(gone)))
     for name in config.own.keys() - {*gone, *own_fields(config.algo), *asked.own}:
@@ -72,10 +59,10 @@ def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> 
     refuse_changes(config, then, lifelong_own(config.algo, checkpoint), advice)
     if population := checkpoint.population:
         own = "Each member has a value of its own; change --population-ranges instead."
-        refuse_changes(config, then, tuple(population.members[0].settings), own)
+        refuse_changes(config, then, population.members[0].settings, own)
     if config.save_replay and any(folder.replay.glob("*")):
         kept = f"The saved replay would keep the old rows; remove {folder.replay} first."
-        refuse_changes(config, then, ("reward_clip", "team_reward", *sorted(OF_THE_TASK)), kept)
+        refuse_changes(config, then, having(Trait.SHAPES_REWARDS) + having(Trait.CHANGES_TASK), kept)
     return config
 
 
@@ -91,17 +78,16 @@ def _edits(folder: RunFolder, then: Config) -> dict[str, Any]:
     return edits
 
 
-def lifelong_own(algo: str, checkpoint: Checkpoint) -> tuple[str, ...]:
-    """Those of the algorithm's own settings that it cannot change from that checkpoint's."""
-    declared = settings_of(find_algorithm(algo))
-    return tuple(name for name, each in declared.items() if each.lifelong and name in checkpoint.config.own)
+def lifelong_own(algo: str, checkpoint: Checkpoint) -> list[str]:
+    """The algorithm's own settings that cannot change from that checkpoint's."""
+    return [name for name in having(Trait.LIFELONG, algo=algo) if name in checkpoint.config.own]
 
 
-def refuse_changes(config: Config, earlier: Config, names: tuple[str, ...], advice: str) -> None:
+def refuse_changes(config: Config, earlier: Config, names: Iterable[str], advice: str) -> None:
     """Raises SettingsError, with that advice, for the first of those settings that differs."""
     for name in names:
         now, then = getattr(config, name), getattr(earlier, name)
-        if now != then and not (name in NAMING_CODE and now and then and _has_moved(then, now)):
+        if now != then and not (name in having(Trait.NAMES_CODE) and now and then and _has_moved(then, now)):
             raise SettingsError(
                 f"{name} cannot change: the weights were trained with {flag(name)} {_typed(then)}, "
                 f"not {_typed(now)}. {advice}"
@@ -110,7 +96,7 @@ def refuse_changes(config: Config, earlier: Config, names: tuple[str, ...], advi
 
 def _has_moved(then: str, now: str) -> bool:
     """Whether two import paths name one thing in a file that was moved or copied."""
-    old, new = (Path(each.rpartition(":")[0]) for each in (then, now))
+    old, new = (Path(path.rpartition(":")[0]) for path in (then, now))
     if not (new.is_absolute() and Path(now).name == Path(then).name):
         return False
     return not (old.is_file() and new.is_file()) or old.read_bytes() == new.read_bytes()
@@ -121,46 +107,49 @@ def _typed(value: Any) -> str:
 
 
 def announced_changes(
-    checkpoint: Checkpoint, config: Config, asked: Config, marks: dict[str, str]
+    checkpoint: Checkpoint, config: Config, asked: Config, fingerprints: dict[str, str]
 ) -> list[Change]:
-    """Prints them. Placement that was worked out afresh is left out. `marks` are its code's fingerprints."""
+    """Logs and returns what a resume changes, but for placement that was worked out afresh."""
     unasked = PlacementSettings.model_fields.keys() - asked.model_fields_set
     found = changes_between(checkpoint.config, config, checkpoint.counters.steps)
-    found += changes_of_code(checkpoint.fingerprints, marks, checkpoint.counters.steps)
-    if changes := [each for each in found if each["setting"] not in unasked]:
+    found += changes_of_code(checkpoint.fingerprints, fingerprints, checkpoint.counters.steps)
+    if changes := [change for change in found if change["setting"] not in unasked]:
         texts = (
-            f"{each['setting']} from {json.dumps(each['old'])} to {json.dumps(each['new'])}"
-            for each in changes
+            f"{change['setting']} from {json.dumps(change['old'])} to {json.dumps(change['new'])}"
+            for change in changes
         )
         log.info("Changing %s.", ", ".join(texts))
     return changes
 
 
 def why_it_is_over(folder: RunFolder, checkpoint: Checkpoint, config: Config) -> str:
-    """Empty if the run has more to train with those settings."""
-    steps, target = checkpoint.counters.steps, config.target_return
+    """The reason why the run has no more to train with those settings, or empty if it has."""
+    steps = checkpoint.counters.steps
     if steps >= config.total_steps:
         return f"This run already has its {config.total_steps:,} steps; raise --total-steps to go on."
     if status_of(folder) != "finished":
         return ""
     changes = [*checkpoint.changes, *changes_between(checkpoint.config, config, steps)]
+
+    def has_reached(enough: float, scores: dict[int, float]) -> bool:
+        return any(at <= steps and score >= enough for at, score in scores.items())
+
     if config.eval_target is not None:
         metric = config.eval_metric.removeprefix("-")
         enough = score_of({metric: config.eval_target}, config.eval_metric)
-        if any(
-            at <= steps and score >= enough
-            for at, score in Evaluations(folder, changes, config.eval_metric).scores().items()
-        ):
+        if has_reached(enough, Evaluations(folder, changes, config.eval_metric).scores()):
             return f"This run has reached its {metric}; change or clear --eval-target to go on."
-    if target is None:
-        return ""
-    if config.eval_every:
-        scores = Evaluations(folder, changes).scores()
-    else:
-        lines = (line for line in read_lines(folder.metrics) if line.get("episodes", 0) >= RECENT_EPISODES)
-        scores = {
-            line["steps"]: line["episode_return"] for line in lines if line["steps"] > task_began(changes)
-        }
-    if any(at <= steps and score >= target for at, score in scores.items()):
+    if (target := config.target_return) is not None and has_reached(
+        target, _returns(folder, changes, config)
+    ):
         return f"This run has reached its return of {target:g}; raise or clear --target-return to go on."
     return ""
+
+
+def _returns(folder: RunFolder, changes: list[Change], config: Config) -> dict[int, float]:
+    """The returns that count towards --target-return, by their steps."""
+    if config.eval_every:
+        return Evaluations(folder, changes).scores()
+    began = task_began(changes)
+    lines = (line for line in read_lines(folder.metrics) if line.get("episodes", 0) >= RECENT_EPISODES)
+    return {line["steps"]: line["episode_return"] for line in lines if line["steps"] > began}

@@ -6,27 +6,22 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
+from axiomrl.config.code_paths import code_modules, code_paths
 from axiomrl.config.extras import load_feature
-from axiomrl.config.settings import Config, flag
+from axiomrl.config.own_settings import fixed_settings
+from axiomrl.config.settings import Config, ModelSettings, flag, having
 from axiomrl.config.steerable import scheduled_values, steerable
+from axiomrl.config.traits import Trait
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import Callback, as_callback
 from axiomrl.experiment.playing.evaluation import evaluation_envs
-from axiomrl.experiment.preparing import limits, merging
+from axiomrl.experiment.preparing import limits, merging, resuming
 from axiomrl.experiment.preparing.blueprint import blueprint_of
 from axiomrl.experiment.preparing.probing import probe, probe_only
 from axiomrl.experiment.preparing.refusals import check_combination, check_settings
-from axiomrl.experiment.preparing.resuming import (
-    MODEL_SETTINGS,
-    announced_changes,
-    lifelong_own,
-    refuse_changes,
-    resume_point,
-    resumed_config,
-    why_it_is_over,
-)
 from axiomrl.experiment.preparing.unused import warn_of_unused
+from axiomrl.experiment.trust import vet_code
 from axiomrl.learner.pbt import Population
 from axiomrl.models.action_values import QPolicy
 from axiomrl.models.compatibility import differences
@@ -41,10 +36,11 @@ from axiomrl.storage.steering import Steered, load_steering
 from axiomrl.storage.summary import standing_at, write_summary
 from axiomrl.usercode.fingerprints import fingerprints
 from axiomrl.usercode.importing import being_imported, import_object
-from axiomrl.usercode.snapshot import snapshot_of
-from axiomrl.usercode.trust import vet_code
+from axiomrl.usercode.snapshot import take_snapshot
 
 log = logging.getLogger(__name__)
+
+ENCODERS = [name for name in having(Trait.NAMES_CODE) if name in ModelSettings.model_fields]
 
 
 @dataclass(frozen=True)
@@ -56,12 +52,12 @@ class Setup:
     job: TrainingJob
     start: Checkpoint
     simulator: Any = None  # as a Runner takes it
-    callbacks: list[Callback] = field(default_factory=list)  # those that the settings name
+    callbacks: list[Callback] = field(default_factory=list)  # the ones that the settings name
     steered: Steered = field(default_factory=lambda: Steered({}, {}, {}))
 
     @property
     def blueprint(self) -> Blueprint:
-        """Of a run that has more to train."""
+        """`planned`, for a run that has more to train."""
         assert self.planned
         return self.planned
 
@@ -78,36 +74,23 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     existed = folder is not None and folder.path.exists()
     if folder and existed:
         cleanup.enter_context(folder.locked())
-    resumed = resume_point(folder, asked) if folder and existed else None
-    origin = resumed or (open_checkpoint(asked.init_from, no_code=asked.no_code) if asked.init_from else None)
-    config = resumed_config(asked, folder, resumed) if folder and resumed else _new_config(asked, origin)
-    if folder and resumed and (reason := why_it_is_over(folder, resumed, config)):
-        log.warning("%s", reason)
-        hold, stored = Hold(folder, cleanup), resumed.config.replace(serial=config.serial, wandb=None)
-        job = TrainingJob(stored, resumed.policy_map, hold.folder, resumed.changes)
-        with suppress(SettingsError):  # its classes may be in files that nothing has imported
-            return Setup(
-                hold,
-                None,
-                job,
-                resumed,
-                steered=load_steering(folder, resumed.counters.steps, config.no_code),
-            )
-        return Setup(hold, None, job, resumed)
-    if resumed:
+    resumed = resuming.resume_point(folder, asked) if folder and existed else None
+    if folder and resumed:
+        origin: Checkpoint | None = resumed
+        config = resuming.resumed_config(asked, folder, resumed)
+        if reason := resuming.why_it_is_over(folder, resumed, config):
+            log.warning("%s", reason)
+            return _finished(Hold(folder, cleanup), folder, resumed, config)
         log.info("Resuming from step %s.", f"{resumed.counters.steps:,}")
+    else:
+        origin = open_checkpoint(asked.init_from, no_code=asked.no_code) if asked.init_from else None
+        config = _new_config(asked, origin)
     whole = origin if resumed or not config.init_parts else None  # whose weights must all fit
-    code = snapshot_of(config)
+    code = take_snapshot(code_modules(config))
     algorithm = find_algorithm(config.algo)
     config = _fitted(config, algorithm, asked, whole)
     limits.check_sizes(config)
-    if config.extra_loss:
-        import_object(config.extra_loss)
-    for progress in (0, 1):  # refuses a function whose values do not fit
-        scheduled_values(config, progress)
-    callbacks = [as_callback(path) for path in config.callbacks]
-    if config.wandb:
-        load_feature("wandb")
+    callbacks = _load_code(config)
     cluster = load_feature("ray")(config.ray) if config.ray else None
 
     try:
@@ -139,19 +122,42 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     if not existed:
         cleanup.enter_context(folder.locked())
     hold = Hold(folder, cleanup)
-    marks = fingerprints(config)
-    changes = (*resumed.changes, *announced_changes(resumed, config, asked, marks)) if resumed else ()
+    marks = fingerprints(code_paths(config))
+    changes = (
+        (*resumed.changes, *resuming.announced_changes(resumed, config, asked, marks)) if resumed else ()
+    )
     job = TrainingJob(config, source.policy_map, hold.folder, changes, marks, code)
     blueprint = replace(blueprint, gateway=cluster.gateway(blueprint, job)) if cluster else blueprint
-    start = resumed or job.first_checkpoint(origin, dataset)
-    if not resumed:
-        try:
-            job.checkpoints.save(start)
-            job.save_settings()
-        except OSError as error:
-            raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
-    steered = _steered_so_far(folder, resumed, config) if resumed else Steered({}, {}, {})
-    return Setup(hold, blueprint, job, start, simulator, callbacks, steered)
+    if resumed:
+        return Setup(
+            hold, blueprint, job, resumed, simulator, callbacks, _steered_so_far(folder, resumed, config)
+        )
+    start = job.first_checkpoint(origin, dataset)
+    try:
+        job.checkpoints.save(start)
+        job.save_settings()
+    except OSError as error:
+        raise RunError(f"cannot write to {folder.path}: {error.strerror}") from None
+    return Setup(hold, blueprint, job, start, simulator, callbacks)
+
+
+def _finished(hold: Hold, folder: RunFolder, resumed: Checkpoint, config: Config) -> Setup:
+    stored = resumed.config.replace(serial=config.serial, wandb=None)
+    setup = Setup(hold, None, TrainingJob(stored, resumed.policy_map, hold.folder, resumed.changes), resumed)
+    with suppress(SettingsError):  # the classes of its state may be in files that nothing has imported
+        return replace(setup, steered=load_steering(folder, resumed.counters.steps, config.no_code))
+    return setup
+
+
+def _load_code(config: Config) -> list[Callback]:
+    """Imports what the settings name beside the env, so that a slip is refused now. Returns the callbacks."""
+    if config.extra_loss:
+        import_object(config.extra_loss)
+    for progress in (0, 1):  # refuses a function whose values do not fit
+        scheduled_values(config, progress)
+    if config.wandb:
+        load_feature("wandb")
+    return [as_callback(path) for path in config.callbacks]
 
 
 def _steered_so_far(folder: RunFolder, resumed: Checkpoint, config: Config) -> Steered:
@@ -163,19 +169,16 @@ def _steered_so_far(folder: RunFolder, resumed: Checkpoint, config: Config) -> S
         if getattr(config, name, None) == getattr(resumed.config, name) and name in steerable(config.algo)
     }
     for name, value in kept.items():
-        log.info(
-            "Going on with the %s of %g that a callback set; another value of %s would replace it.",
-            name,
-            value,
-            flag(name),
-        )
+        message = "Going on with the %s of %g that a callback set; another value of %s would replace it."
+        log.info(message, name, value, flag(name))
     return steered._replace(settings=kept)
 
 
 def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: Checkpoint | None) -> Config:
-    """With what the algorithm requires, where neither the user nor earlier weights say otherwise."""
-    fixed = asked.given().keys() | (MODEL_SETTINGS if origin else ())
-    config = config.replace(**{name: each for name, each in algorithm.requires.items() if name not in fixed})
+    """Gives the values that the algorithm fixes, where neither the user nor earlier weights say otherwise."""
+    said = {*asked.given(), *(ModelSettings.model_fields if origin else ())}
+    fixed = fixed_settings(algorithm)
+    config = config.replace(**{name: value for name, value in fixed.items() if name not in said})
     check_settings(config, algorithm)
     if origin and origin.algorithms[0]["kind"] != algorithm.network.kind:
         raise SettingsError(
@@ -200,25 +203,25 @@ def _with_critic_groups(
 
 
 def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
-    has_own_env = "env" in asked.model_fields_set
-    if asked.no_code and asked.dataset and not has_own_env:
+    if asked.no_code and asked.dataset and "env" not in asked.model_fields_set:
         raise SettingsError(f"--no-code refuses the env that the dataset {asked.dataset} names; give --env")
     asked = merging.with_env_of_dataset(asked)
     if origin is None:
         return merging.for_new_run(asked, {}).completed()
-    vet_code(
-        origin.config, {"encoder", "critic_encoder"} - asked.model_fields_set, asked.init_from, asked.no_code
-    )
-    inherited = (*MODEL_SETTINGS, *lifelong_own(asked.algo, origin))
-    for name in {"encoder", "critic_encoder"} & asked.model_fields_set if asked.init_parts else ():
-        if getattr(asked, name) != getattr(origin.config, name):  # its kwargs were for another class
-            inherited = tuple(each for each in inherited if each != f"{name}_kwargs")
+    unnamed = [name for name in ENCODERS if name not in asked.model_fields_set]
+    vet_code(origin.config, unnamed, asked.init_from, asked.no_code)
+    inherited = [*ModelSettings.model_fields, *resuming.lifelong_own(asked.algo, origin)]
+    for name in ENCODERS if asked.init_parts else ():
+        if name not in unnamed and getattr(asked, name) != getattr(origin.config, name):
+            inherited.remove(f"{name}_kwargs")  # which were for another class
     config = merging.for_new_run(asked, origin.config.model_dump(include=set(inherited))).completed()
     # The noise is stored in units of std_speed, so that may change only if the noise starts afresh.
     free = {"initial_std", "std_speed"} if config.reopen_exploration else set()
     fixed = {"std_speed"} if config.init_parts else set(inherited)
     advice = "Leave it out, or take what fits with --init-parts all; other noise needs --reopen-exploration."
-    refuse_changes(config, origin.config, tuple(name for name in inherited if name in fixed - free), advice)
+    resuming.refuse_changes(
+        config, origin.config, [name for name in inherited if name in fixed - free], advice
+    )
     return config
 
 

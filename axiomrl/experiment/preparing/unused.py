@@ -1,10 +1,13 @@
 """Warns of settings that the user gave, and that this run has no use for."""
 
 import logging
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from axiomrl.algorithms.parts.base import Algorithm
-from axiomrl.config.settings import Config, flag
+from axiomrl.config.own_settings import used_settings
+from axiomrl.config.settings import Config, declared, flag, having
+from axiomrl.config.traits import Trait, Unused
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.models.action_values import BoundedPolicy, SquashedPolicy
@@ -12,78 +15,58 @@ from axiomrl.models.policy import ActorCriticPolicy
 
 log = logging.getLogger(__name__)
 
-OF_THE_CRITIC = ("critic_hidden", "critic_encoder", "critic_encoder_kwargs")
+Reasons = Iterator[tuple[Iterable[str], str]]  # settings, and why they have no effect
 
 
 def warn_of_unused(
     config: Config, asked: Config, earlier: Config | None, algorithm: type[Algorithm], policy_map: PolicyMap
 ) -> None:
-    """Not of a value that is the default, or that the run had already: a whole config.yaml holds them all."""
-    usual, seen = earlier or Config(), set()
+    """A value that is the default, or that the run had already, gets no warning: a config.yaml holds all."""
+    usual = earlier or Config()
+    given = {name for name in asked.model_fields_set if getattr(asked, name) != getattr(usual, name, None)}
+    flags = defaultdict(list)
     for names, why in _unused(config, algorithm, policy_map):
-        given = [
-            name
-            for name in names
-            if name in asked.model_fields_set
-            and name not in seen
-            and getattr(asked, name) != getattr(usual, name, None)
-        ]
-        if given:
-            seen.update(given)
-            log.warning(
-                "%s %s no effect: %s.",
-                " and ".join(map(flag, given)),
-                "has" if len(given) == 1 else "have",
-                why,
-            )
+        for name in filter(given.__contains__, names):
+            given.remove(name)
+            flags[why].append(flag(name))
+    for why, named in flags.items():
+        log.warning("%s %s no effect: %s.", " and ".join(named), "have" if named[1:] else "has", why)
 
 
-def _unused(
-    config: Config, algorithm: type[Algorithm], policy_map: PolicyMap
-) -> Iterator[tuple[tuple[str, ...], str]]:
-    if config.algo in BUILT_IN_ALGORITHMS:  # a user's may read any setting
-        yield tuple(sorted(algorithm.unread)), f"{config.algo} has no use for that"
-        yield from algorithm.unread_under(config).items()
-        yield from _by_the_network(config, algorithm, policy_map)
-    features = {
-        "--rnn": (config.rnn != "none", ("rnn_size",)),
-        "--lr-schedule kl": (config.lr_schedule == "kl", ("kl_target",)),
-        "--curiosity": (config.curiosity != "none", ("curiosity_weight",)),
-        "--hindsight": (config.hindsight, ("hindsight_share",)),
-        "--eval-every": (config.eval_every, ("eval_episodes",)),
-        "--self-play": (config.self_play, ("keep_opponents", "opponent_every", "opponent_share")),
-        "--population": (
-            config.population > 1,
-            ("population_ranges", "population_metric", "population_every"),
-        ),
-    }
-    yield from (
-        (names, f"there is no {feature}") for feature, (is_on, names) in features.items() if not is_on
-    )
+def _unused(config: Config, algorithm: type[Algorithm], policy_map: PolicyMap) -> Reasons:
+    # A user's class may read any setting, unless it says which.
+    if config.algo in BUILT_IN_ALGORITHMS or "uses" in vars(algorithm):
+        used = used_settings(algorithm)
+        yield sorted({*having(Trait.OF_ALGORITHMS)} - used.keys()), f"{config.algo} has no use for that"
+        for name, uses in used.items():
+            if uses.unused and uses.unused.when(config):
+                yield [name], uses.unused.why
+    if config.algo in BUILT_IN_ALGORITHMS:
+        yield from _unused_by_the_network(config, algorithm, policy_map)
+    for name, unused in declared(Unused, config.algo).items():
+        if unused.when(config):
+            yield [name], unused.why
 
 
-def _by_the_network(
-    config: Config, algorithm: type[Algorithm], policy_map: PolicyMap
-) -> Iterator[tuple[tuple[str, ...], str]]:
-    network, critic = algorithm.network, config.of_critic()
+def _unused_by_the_network(config: Config, algorithm: type[Algorithm], policy_map: PolicyMap) -> Reasons:
+    network = algorithm.network
+    critic = config.of_critic()
     # Twin critics have MLPs of their own, whatever the encoder is.
-    has_twins = issubclass(network, BoundedPolicy) or "expectile" not in algorithm.unread
+    has_twins = issubclass(network, BoundedPolicy) or "critic_hidden" in used_settings(algorithm)
     has_critic = has_twins or (issubclass(network, ActorCriticPolicy) and config.critic != "shared")
-    parts = [part for layout in policy_map.layouts for part in layout.observations]
+    has_vectors = any(part.kind != "image" for layout in policy_map.layouts for part in layout.observations)
 
     def has_mlp(encoder: str) -> bool:
-        return ":" not in encoder and (
-            encoder in ("mlp", "set") or any(part.kind != "image" for part in parts)
-        )
+        return ":" not in encoder and (encoder in ("mlp", "set") or has_vectors)
 
     critic_has_mlp = has_twins or (has_critic and has_mlp(critic.encoder))
     if not has_critic:
-        yield OF_THE_CRITIC, "there is no separate critic"
+        yield ("critic_hidden", "critic_encoder", "critic_encoder_kwargs"), "there is no separate critic"
     if not critic_has_mlp:
         yield ("critic_hidden",), "the critic's encoder has no MLP of ours"
     if not has_mlp(config.encoder) and (not critic_has_mlp or config.critic_hidden is not None):
         yield ("hidden",) if critic_has_mlp else ("hidden", "activation"), "the encoder has no MLP of ours"
-    if all(":" in each for each in (config.encoder, critic.encoder)):
+    if ":" in config.encoder and ":" in critic.encoder:
         yield ("layer_norm",), "the encoder is your own"
     if not issubclass(network, ActorCriticPolicy | SquashedPolicy):
         yield ("reopen_exploration",), f"{config.algo} explores afresh in any new run"

@@ -1,0 +1,56 @@
+"""The import paths in a run's settings."""
+
+from collections.abc import Callable
+from typing import Any
+
+from axiomrl.config.schedules import Schedule
+from axiomrl.config.settings import Config, having
+from axiomrl.config.traits import Trait
+from axiomrl.config.types import expanded
+
+ALWAYS_CODE = having(Trait.ALWAYS_CODE)
+
+
+def code_paths(config: Config) -> dict[str, list[str]]:
+    """The paths in each setting that can name code. A built-in name or an env's id counts as a path."""
+    return {name: paths_in(getattr(config, name)) for name in (*having(Trait.NAMES_CODE), *config.schedules)}
+
+
+def code_modules(config: Config) -> list[str]:
+    """The files and modules that those paths start from."""
+    return [
+        path.rpartition("." if ":" not in path and name in ALWAYS_CODE else ":")[0]
+        for name, paths in code_paths(config).items()
+        for path in paths
+    ]
+
+
+def paths_in(value: Any) -> list[str]:
+    """The paths in one setting's value."""
+    paths: list[str] = []
+    _map_paths(value, paths.append)
+    return paths
+
+
+def anchored(value: Any) -> Any:
+    """A setting's value with its files made absolute, so that the run opens from any folder."""
+
+    def absolute(path: str) -> str:
+        file, _, name = path.rpartition(":")
+        return f"{expanded(file).resolve()}:{name}" if file.endswith(".py") else path
+
+    return _map_paths(value, absolute)
+
+
+def _map_paths(value: Any, function: Callable[[str], Any]) -> Any:
+    if isinstance(value, Schedule):
+        return value if value.points else Schedule(function(value.text) or value.text)
+    if isinstance(value, dict):  # eval_envs
+        return value | {
+            name: kwargs | {"env": function(kwargs["env"])}
+            for name, kwargs in value.items()
+            if isinstance(kwargs, dict) and isinstance(kwargs.get("env"), str)
+        }
+    return (
+        [function(path) for path in value] if isinstance(value, tuple | list) else value and function(value)
+    )
