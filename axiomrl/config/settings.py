@@ -5,7 +5,7 @@ They are defined here, and not beside their readers, so that neither --help nor 
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, SerializationInfo, ValidationError, model_serializer
 from pydantic.fields import FieldInfo
@@ -492,6 +492,7 @@ class Config(
     """
 
     model_config = ConfigDict(extra="allow")
+    legacy: ClassVar[bool] = False  # no setting: copies of an earlier dqn.py read it, also in stored runs
 
     def __init__(self, /, **settings: Any) -> None:
         self._validate(settings)

@@ -8,11 +8,13 @@ import os
 import sys
 import sysconfig
 import zlib
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from axiomrl.errors import SettingsError, nearest
+from axiomrl.usercode.moved import import_following_moves
 from axiomrl.usercode.objects import NO_MODULE, PickledObject
 
 SHIPPED_CODE = "AXIOMRL_SHIPPED_CODE"  # on another machine: the folder that holds the user's files
@@ -48,7 +50,12 @@ def import_module(where: str) -> ModuleType:
     """A module by its file, or by its name: installed, or in the working folder."""
     being_imported.append(where)
     try:
-        return _import(where)
+        return import_following_moves(partial(_import, where))
+    except ModuleNotFoundError as error:
+        if where.endswith(".py"):  # its traceback shows the line
+            raise
+        advice = "Install it, or add its folder to PYTHONPATH"
+        raise SettingsError(f"cannot import {where}: {error}. {advice}") from None
     finally:
         being_imported.pop()
 
@@ -61,12 +68,7 @@ def _import(where: str) -> ModuleType:
     _search(Path.cwd())
     if (top := where.partition(".")[0]) != stand_in(top):
         _search(Path(stand_in(top)))
-    try:
-        return importlib.import_module(where)
-    except ModuleNotFoundError as error:
-        raise SettingsError(
-            f"cannot import {where}: {error}. Install it, or add its folder to PYTHONPATH"
-        ) from None
+    return importlib.import_module(where)
 
 
 def stand_in(where: str) -> str:

@@ -32,7 +32,6 @@ from tests.released.commands import command
 
 # isort: off
 # UNDOCUMENTED IMPORTS: what dqn.py, pqn.py and fasttd3.py import, at the paths that they use in 1e95a86.
-from axiomrl.algorithms.parts.base import OF_AN_ACTOR_CRITIC, OF_EPSILON
 from axiomrl.algorithms.parts.on_policy import side_by_side
 from axiomrl.algorithms.parts.q_learning import epsilon, has_no_critic, needs_one_choice
 from axiomrl.algorithms.parts.returns import clip_rewards, gae
@@ -59,7 +58,8 @@ except ImportError:  # These have moved since that release.
 # END OF UNDOCUMENTED IMPORTS
 # isort: on
 
-# Copies of dqn.py, pqn.py and fasttd3.py of 1e95a86. Only the algorithms' names and the kinds differ.
+# Copies of dqn.py, pqn.py and fasttd3.py of 1e95a86. The algorithms' names and the kinds differ, and the
+# lines with `unread` are dropped, as CHANGELOG.md says to.
 
 
 class CopiedDQN(OffPolicy):
@@ -67,7 +67,6 @@ class CopiedDQN(OffPolicy):
 
     preset: ClassVar[str | tuple[str, ...]] = "dqn"
     network = QPolicy
-    unread = OffPolicy.unread - OF_EPSILON
 
     def __init__(self, policy: QPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
@@ -119,7 +118,6 @@ class CopiedPQN(OnPolicy):
     preset: ClassVar[str | tuple[str, ...]] = "pqn"
     network, synchronous = StandardizedQPolicy, True
     requires: ClassVar[dict[str, Any]] = {"extra_loss": None, "learners": 1}
-    unread = OnPolicy.unread - OF_EPSILON | OF_AN_ACTOR_CRITIC
     _furthest = 0.0  # share of the run; raising --total-steps must not bring exploration back
 
     @classmethod

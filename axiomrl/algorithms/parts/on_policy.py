@@ -53,8 +53,7 @@ class OnPolicy(Algorithm):
         for optimizer in (self.optimizer, *self._optimizers):
             optimizer.schedule(progress)
         batch = batch | self._orders(batch["valid"])
-        for name in ("column", "first"):
-            batch.pop(name, None)
+        batch.pop("column", None)
         self._should_stop = (
             never if self._graphed_update.is_on else should_stop
         )  # a graph cannot stop halfway
