@@ -37,7 +37,7 @@ def capture(
 
 
 def describe_failure(error: Exception) -> str:
-    """The first line of its message, and the innermost line outside torch that it came through."""
+    """The first line of the error's message, and the innermost line outside torch that it came through."""
     message = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
     frames = traceback.extract_tb(error.__traceback__)
     outside = [frame for frame in frames if not Path(frame.filename).is_relative_to(TORCH_FOLDER)]

@@ -20,22 +20,23 @@ def join(meeting_file: str, rank: int, count: int, on_gpus: bool) -> None:
     global _has_joined
     if on_gpus:
         torch.cuda.set_device(rank)
-    backend, store = "cpu:gloo,cuda:nccl" if on_gpus else "gloo", distributed.FileStore(meeting_file, count)
+    backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
+    store = distributed.FileStore(meeting_file, count)
     with _together():
         distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=PATIENCE)
     _has_joined = True
 
 
 def summed(*tensors: Tensor) -> list[Tensor]:
-    """In one exchange, with no gradient through it. Every rank gets the same bits."""
+    """Sums tensors over the learners, in one exchange and with no gradient. Every rank gets the same bits."""
     if not _has_joined:
         return list(tensors)
-    dtype = torch.float64 if any(each.dtype == torch.float64 for each in tensors) else torch.float32
-    flat = torch.cat([each.detach().reshape(-1).to(dtype) for each in tensors])
+    dtype = torch.float64 if any(tensor.dtype == torch.float64 for tensor in tensors) else torch.float32
+    flat = torch.cat([tensor.detach().reshape(-1).to(dtype) for tensor in tensors])
     with _together():
         distributed.all_reduce(flat)
-    pieces = flat.split([each.numel() for each in tensors])
-    return [piece.view(each.shape) for piece, each in zip(pieces, tensors, strict=True)]
+    pieces = flat.split([tensor.numel() for tensor in tensors])
+    return [piece.view(tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
 
 
 def largest(tensor: Tensor) -> Tensor:
@@ -67,16 +68,16 @@ def _together() -> Iterator[None]:
 
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
-    """Of values [..., T, B] over the valid [T, B] of all learners; 0 if none is."""
+    """The mean of values [..., T, B] over the valid [T, B] of all learners; 0 if none is."""
     return summed(share_of_mean(values, valid))[0]
 
 
 def share_of_mean(values: Tensor, valid: Tensor) -> Tensor:
-    """This learner's term of that mean. A product would let a masked NaN through."""
+    """This learner's term of `masked_mean`. Multiplying by the mask would let a masked NaN through."""
     return torch.where(valid, values, 0).sum((-2, -1)) / summed(valid.sum())[0].clamp(min=1)
 
 
 def standardized(values: Tensor, valid: Tensor) -> Tensor:
-    """With mean 0 and deviation 1 over the valid rows. A lone row gives 0."""
+    """The values, shifted and scaled to mean 0 and deviation 1 over the valid rows. A lone row gives 0."""
     centred = values - masked_mean(values, valid)
     return centred / (masked_mean(centred.square(), valid).sqrt() + 1e-8)

@@ -46,7 +46,10 @@ class Compiled:
         identity: str,
         required: bool,
     ) -> None:
-        self._eager, self._twin, self._state, self._required = function, twin, list(state), required
+        self._eager = function
+        self._twin = twin
+        self._state = list(state)
+        self._required = required
         self._identity = identity
         self._chosen: Function | None = None
         self._compiler: _Compiler | None = None
@@ -62,7 +65,10 @@ class Compiled:
 
     @cached_property
     def _package(self) -> Path:
-        return cache_folder() / f"{_digest(self._identity)}.pt2"
+        """The file in which the compiled function is kept from run to run."""
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "axiomrl")
+        folder = Path(os.environ.get("AXIOMRL_CACHE") or usual, "compiled-updates").expanduser()
+        return folder / f"{_digest(self._identity)}.pt2"
 
     def _choose_if_ready(self, inputs: Tensors) -> Function | None:
         try:
@@ -87,7 +93,7 @@ class Compiled:
                 raise CompileError("the learner's threads leave no CPU for the compiler")
             if linux.available_memory() < 2 * COMPILER_BYTES:
                 raise CompileError("the compiler would take most of the free memory")
-            packed = {name: each.contiguous() for name, each in inputs.items()}
+            packed = {name: tensor.contiguous() for name, tensor in inputs.items()}
             self._compiler = _Compiler((self._twin(), self._state, packed), self._package, self._required)
         return self._compiler.has_finished()
 
@@ -100,17 +106,18 @@ class Compiled:
         except RuntimeError:
             self._package.unlink(missing_ok=True)
             raise
-        state = [each.detach() for each in self._state]
-        return lambda inputs: loaded.run([*state, *(each.contiguous() for each in inputs.values())])
+        state = [tensor.detach() for tensor in self._state]
+        return lambda inputs: loaded.run([*state, *(tensor.contiguous() for tensor in inputs.values())])
 
     def _faster(self, compiled: Function, inputs: Tensors) -> Function:
-        """Leaves the state as it was."""
+        """Returns the compiled function if it is right and faster, or else raises. Restores the state."""
         start = Snapshot(self._state, (), torch.device("cpu"))
 
         def outcome(function: Function) -> tuple[float, list[Tensor]]:
             began = perf_counter()
             results = function(inputs)
-            seconds, changed = perf_counter() - began, [each.detach().clone() for each in self._state]
+            seconds = perf_counter() - began
+            changed = [tensor.detach().clone() for tensor in self._state]
             start.restore()
             return seconds, [*results, *changed]
 
@@ -129,7 +136,8 @@ class _Compiler:
 
     def __init__(self, job: object, package: Path, awaited: bool) -> None:
         package.parent.mkdir(parents=True, exist_ok=True)
-        self._awaited, self._output = awaited, TemporaryFile("w+")  # noqa: SIM115
+        self._awaited = awaited
+        self._output = TemporaryFile("w+")  # noqa: SIM115
         with TemporaryFile() as file:
             torch.save(job, file)
             file.seek(0)
@@ -160,12 +168,6 @@ class _Compiler:
             if code:
                 raise CompileError(output.read().strip() or f"the compiler ended with code {code}")
         return True
-
-
-def cache_folder() -> Path:
-    """Where compiled updates are kept from run to run."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "axiomrl")
-    return Path(os.environ.get("AXIOMRL_CACHE") or usual, "compiled-updates").expanduser()
 
 
 def _digest(identity: str) -> str:

@@ -26,7 +26,7 @@ def compile_to(package: Path, function: Function, state: list[Tensor], inputs: T
 
     tensors = (*state, *inputs.values())
     traced = make_fx(flat)(*tensors)  # which writes the backward pass out too
-    exported = torch.export.export(traced, tuple(each.detach() for each in tensors))
+    exported = torch.export.export(traced, tuple(tensor.detach() for tensor in tensors))
     partial = package.with_suffix(f".{uuid4().hex}.pt2")  # if a kill leaves it, it goes as an old one does
     Path(torch._inductor.aoti_compile_and_package(exported, package_path=str(partial))).replace(package)
     for old in sorted(package.parent.glob("*.pt2"), key=os.path.getmtime)[:-MOST_PACKAGES]:
@@ -34,7 +34,7 @@ def compile_to(package: Path, function: Function, state: list[Tensor], inputs: T
 
 
 def _end_with_the_learner() -> None:
-    """As a group, since the C++ compiler is a child of this process."""
+    """Kills the whole process group, since the C++ compiler is a child of this process."""
     os.read(0, 1)
     os.killpg(0, signal.SIGKILL)
 

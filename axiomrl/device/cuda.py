@@ -20,7 +20,7 @@ def make_current(device: torch.device | str) -> None:
 
 
 def as_current(device: torch.device | str) -> AbstractContextManager[Any]:
-    """As `make_current`, for a block."""
+    """Makes a GPU the current one for the length of a `with` block."""
     return torch.cuda.device(device) if torch.device(device).type == "cuda" else nullcontext()
 
 
@@ -39,10 +39,10 @@ class SideStreams(NamedTuple):
 
 @cache
 def side_streams(index: int) -> SideStreams:
-    """Those of that GPU.
+    """A GPU's side streams are taken once, since torch gives out 32 streams in turn.
 
-    They are taken once, since torch gives out 32 streams in turn. With a new one each time, an upload
-    would some day get the stream that is being captured, and each would keep a cuBLAS workspace.
+    With a new one each time, an upload would some day get the stream that is being captured, and every
+    stream would keep a cuBLAS workspace.
     """
     with torch.cuda.device(index):
         return SideStreams(torch.cuda.Stream(), torch.cuda.Stream())

@@ -48,8 +48,12 @@ class Graphed:
         counters: Sequence[Counter] = (),
         replays: int = CHECKED_REPLAYS,
     ) -> None:
-        self._function, self._what, self._device, self._required = function, what, device, required
-        self._snapshot, self._replays = partial(Snapshot, state, counters, device), replays
+        self._function = function
+        self._what = what
+        self._device = device
+        self._required = required
+        self._snapshot = partial(Snapshot, state, counters, device)
+        self._replays = replays
         self._counters = counters
         self._graphs: dict[Hashable, _Graph] = {}  # by the arguments
         self.is_on = required is not False and device.type == "cuda"
@@ -58,7 +62,7 @@ class Graphed:
             self.is_on = False
 
     def __call__(self, inputs: Any, *arguments: Hashable) -> Any:
-        """The function's result. That of a graph lasts only until the next call."""
+        """Returns the function's result. A graph's result lasts only until the next call."""
         if self.is_on:
             tensors = tree_leaves(inputs)
             signature = _signature(inputs, tensors)
@@ -74,10 +78,11 @@ class Graphed:
         self._graphs.clear()
 
     def _add_graph(self, inputs: Any, arguments: tuple[Hashable, ...]) -> None:
-        """Leaves the state as it was."""
-        own = tree_map_only(Tensor, lambda each: each.to(self._device, copy=True), inputs)
+        """Captures a graph and checks it against the eager function. Leaves the state as it was."""
+        own = tree_map_only(Tensor, lambda tensor: tensor.to(self._device, copy=True), inputs)
         call = partial(self._function, own, *arguments)
-        states, results = [self._snapshot()], []
+        states = [self._snapshot()]
+        results = []
         for _ in range(self._replays):
             results.append(tree_map_only(Tensor, torch.clone, call()))
             states.append(self._snapshot())
@@ -90,7 +95,8 @@ class Graphed:
             # Each replay starts where an eager call did, so that rounding cannot build up between them.
             for before, after, result in zip(states, states[1:], results, strict=False):
                 before.restore()
-                agrees, replayed = results_agree(graph.run([]), result), self._snapshot()
+                agrees = results_agree(graph.run([]), result)
+                replayed = self._snapshot()
                 before.restore()
                 graph.run([])
                 if not (agrees and replayed.matches(after, before, again=self._snapshot())):

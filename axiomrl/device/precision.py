@@ -31,7 +31,7 @@ def use_precision(precision: str) -> None:
 
 @contextmanager
 def using_precision(config: PlacementSettings) -> Iterator[None]:
-    """As `use_precision` for a block, in a process that is the user's. A run on CPUs changes nothing."""
+    """Sets the precision in the user's process, and restores it afterwards. A CPU run changes nothing."""
     if {config.device, *config.inference_devices} == {"cpu"}:
         yield
         return
@@ -69,7 +69,7 @@ def _read_old_switches() -> tuple[str, bool]:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether it multiplies bfloat16 in hardware."""
+    """Whether the device multiplies bfloat16 in hardware."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

@@ -20,12 +20,14 @@ class Counter(Protocol):
 
 
 class Snapshot:
-    """Of tensors, of counters and of the device's default generator."""
+    """A copy of some tensors, some counters and the state of the device's default generator."""
 
     def __init__(self, tensors: Sequence[Tensor], counters: Sequence[Counter], device: torch.device) -> None:
-        self._tensors, self._counters, self._device = [each.detach() for each in tensors], counters, device
-        self._values = [each.clone() for each in self._tensors]
-        self._steps = [each.steps for each in counters]
+        self._tensors = [tensor.detach() for tensor in tensors]
+        self._counters = counters
+        self._device = device
+        self._values = [tensor.clone() for tensor in self._tensors]
+        self._steps = [counter.steps for counter in counters]
         self._rng = torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
 
     def restore(self) -> None:

@@ -12,7 +12,7 @@ Tensors = dict[str, torch.Tensor]
 class Staging:
     """Fill `arrays`, then `upload`. On a CPU they are the tensors' own memory, and nothing is copied.
 
-    One that is given `within` takes no memory of its own, but uses the start of that larger one's.
+    Given a larger staging as `within`, it uses the start of that one's memory, and takes none of its own.
     """
 
     def __init__(self, fields: Fields, device: torch.device, within: "Staging | None" = None) -> None:
@@ -30,13 +30,13 @@ class Staging:
         }
 
     def upload(self) -> Tensors:
-        """The arrays must not be written again until a result has come back from the device."""
+        """Starts the transfer. Do not write the arrays again until a result has come back from the device."""
         if not self._on_device.is_cpu:
             self._on_device.copy_(self._host, non_blocking=True)
         return self.tensors
 
     def upload_aside(self) -> Tensors:
-        """On a stream of its own, so that it overlaps an update. Waits until the tensors are whole."""
+        """Uploads on a stream of its own, which overlaps an update. Waits until the tensors are whole."""
         if not self._on_device.is_cuda:
             return self.upload()
         index = self._on_device.get_device()

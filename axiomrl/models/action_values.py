@@ -53,8 +53,8 @@ class TwinCritics(nn.Module):
         return self._values(features, action, self.weights.parameters(), self.biases.parameters())
 
     def judge(self, features: Tensor, action: Tensor) -> Tensor:
-        """The same, with a gradient for the action alone."""
-        weights, biases = (map(Tensor.detach, each.parameters()) for each in (self.weights, self.biases))
+        """The values that `forward` gives, with a gradient for the action alone."""
+        weights, biases = (map(Tensor.detach, own.parameters()) for own in (self.weights, self.biases))
         return self._values(features.detach(), action, weights, biases)
 
     def value_parameters(self) -> list[Tensor]:
@@ -75,7 +75,7 @@ class TwinCritics(nn.Module):
 
 
 def _uniform(shape: tuple[int, ...], inputs: int) -> Tensor:
-    """As nn.Linear starts."""
+    """Random weights, drawn as nn.Linear draws its own."""
     return torch.empty(shape).uniform_(-(inputs**-0.5), inputs**-0.5)
 
 
@@ -84,10 +84,11 @@ class BoundedPolicy(Policy):
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
-        self.critics, self.reward_unit = self.make_critics(settings), RewardUnit()
+        self.critics = self.make_critics(settings)
+        self.reward_unit = RewardUnit()
 
     def make_critics(self, settings: ModelSettings) -> Any:
-        """A module that is used as TwinCritics are."""
+        """Returns TwinCritics, or any module that has their methods."""
         return TwinCritics(self, settings)
 
     def value(self, rows: Tensors) -> Tensor:
@@ -97,7 +98,7 @@ class BoundedPolicy(Policy):
 
 
 class SquashedPolicy(BoundedPolicy):
-    """SAC's: a Gaussian that tanh squashes into the bounds."""
+    """SAC's policy: a Gaussian that tanh squashes into the bounds."""
 
     kind = "squashed"
 
@@ -107,7 +108,7 @@ class SquashedPolicy(BoundedPolicy):
 
 
 class DeterministicPolicy(BoundedPolicy):
-    """TD3's: one action for each state, with noise while it explores."""
+    """TD3's policy: one action for each state, with noise while it explores."""
 
     kind = "noisy"
 
@@ -117,5 +118,5 @@ class DeterministicPolicy(BoundedPolicy):
 
 
 POLICIES: dict[str, type[Policy]] = {
-    each.kind: each for each in (ActorCriticPolicy, QPolicy, SquashedPolicy, DeterministicPolicy)
+    policy.kind: policy for policy in (ActorCriticPolicy, QPolicy, SquashedPolicy, DeterministicPolicy)
 }

@@ -16,29 +16,23 @@ MOST_NAMED = 5
 
 
 def differences(then: PolicyMap, now: PolicyMap, settings: ModelSettings, critics_too: bool = False) -> str:
-    """Empty if they can. There may be more agents, and a set may have more slots."""
+    """Why the policies of `then` cannot play `now`, or else "". More agents or set slots are fine."""
     if len(then.roles) != len(now.roles):
         return f"it needs {len(now.roles)} policies, not {len(then.roles)}"
     pairs = zip(then.roles.values(), now.roles.values(), strict=True)
-    found = dict.fromkeys(each for old, new in pairs for each in _between(old, new, settings, critics_too))
-    return "; ".join(list(found)[:MOST_NAMED])
+    found = [reason for old, new in pairs for reason in _between(old, new, settings, critics_too)]
+    return "; ".join(list(dict.fromkeys(found))[:MOST_NAMED])
 
 
 def _between(then: Layout, now: Layout, settings: ModelSettings, critics_too: bool) -> Iterator[str]:
-    old, new = (_parts_of(each, settings, critics_too) for each in (then, now))
+    old, new = (_parts_of(layout, settings, critics_too) for layout in (then, now))
     yield from (f"{name} is missing" for name in old if name not in new)
     yield from (f"{name} is new" for name in new if name not in old)
     for name in old:
         if name in new and old[name] != new[name]:
             traits = zip(_traits_of(old[name]).items(), _traits_of(new[name]).values(), strict=True)
-            yield next(
-                (
-                    f"{name} has {what} {value}, not {was}"[:200]
-                    for (what, was), value in traits
-                    if was != value
-                ),
-                f"{name} is of another kind",
-            )
+            changes = (f"has {what} {value}, not {was}" for (what, was), value in traits if was != value)
+            yield f"{name} {next(changes, 'is of another kind')}"[:200]
     if old == new and (list(old) != list(new) or then.actions.nest != now.actions.nest):
         yield "its parts come in another order"
     if then.mask_source != now.mask_source:
@@ -50,7 +44,7 @@ def _parts_of(
 ) -> dict[str, ObservationPart | ActionPart]:
     of_sets = set()
     with suppress(SettingsError):  # its sets are then among what differs
-        of_sets = {part for each in entity_sets(layout, settings) for part in each}
+        of_sets = {part for entity_set in entity_sets(layout, settings) for part in entity_set}
     seen = layout.observations if critics_too else layout.own_parts
     return {
         **{part.field: part.with_slots(-1) if part in of_sets else part for part in seen},

@@ -30,7 +30,8 @@ class GRU(Core):
 
     def __init__(self, features: int, size: int) -> None:
         super().__init__()
-        self.cell, self.state_size = nn.GRUCell(features, size), size
+        self.cell = nn.GRUCell(features, size)
+        self.state_size = size
 
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.cell(features, state)
@@ -47,7 +48,8 @@ class LSTM(Core):
 
     def __init__(self, features: int, size: int) -> None:
         super().__init__()
-        self.cell, self.state_size = nn.LSTMCell(features, size), 2 * size
+        self.cell = nn.LSTMCell(features, size)
+        self.state_size = 2 * size
         with torch.no_grad():  # start out remembering (Jozefowicz et al. 2015)
             self.cell.bias_hh[size : 2 * size] += 1
 

@@ -32,7 +32,7 @@ def nature_cnn(shape: Shape) -> nn.Sequential:
 
 
 class FlattenChannelsLast(nn.Module):
-    """In the order of a convolution's memory, which spares a copy and a slow gradient."""
+    """Flattens in the order of a convolution's memory, which spares a copy and a slow gradient."""
 
     def forward(self, image: Tensor) -> Tensor:
         return image.permute(0, 2, 3, 1).flatten(1)
@@ -104,20 +104,21 @@ class PartEncoder(nn.Module):
     def __init__(self, inputs: list[Input], settings: ModelSettings, further: int = 0) -> None:
         """The MLP also takes so many `further` features, which `forward` is then given."""
         super().__init__()
-        self._image_keys, self._flat_keys, self.images = [], [], nn.ModuleList()
-        image_network, flat_size = IMAGE_NETWORKS.get(settings.encoder, nature_cnn), further
-        for each in inputs:
-            if each.part.kind == "image" and image_network and isinstance(each, RawInput):
-                raise SettingsError(
-                    f"--raw-keys names the image {each.part.field}, which needs your own encoder"
-                )
-            if isinstance(each, ImageInput) and image_network:
-                self._image_keys.append(each.part.key)
-                network = image_network(each.shape)
+        self._image_keys, self._flat_keys = [], []
+        self.images = nn.ModuleList()
+        image_network = IMAGE_NETWORKS.get(settings.encoder, nature_cnn)
+        flat_size = further
+        for source in inputs:
+            if source.part.kind == "image" and image_network and isinstance(source, RawInput):
+                field = source.part.field
+                raise SettingsError(f"--raw-keys names the image {field}, which needs your own encoder")
+            if isinstance(source, ImageInput) and image_network:
+                self._image_keys.append(source.part.key)
+                network = image_network(source.shape)
                 self.images.append(_with_layer_norms(network) if settings.layer_norm else network)
             else:
-                self._flat_keys.append(each.part.key)
-                flat_size += math.prod(each.shape)
+                self._flat_keys.append(source.part.key)
+                flat_size += math.prod(source.shape)
         self.mlp = (
             MLP(flat_size, settings.hidden, settings.activation, settings.layer_norm) if flat_size else None
         )
@@ -126,7 +127,7 @@ class PartEncoder(nn.Module):
         features = [self.images[index](parts[key]) for index, key in enumerate(self._image_keys)]
         if self.mlp is not None:
             flat = [*(_floats(parts[key]) for key in self._flat_keys), *further]
-            features.append(self.mlp(torch.cat(flat, 1) if len(flat) > 1 else flat[0]))
+            features.append(self.mlp(joined(flat, 1)))
         return joined(features)
 
 
@@ -145,34 +146,29 @@ class SetEncoder(nn.Module):
             raise SettingsError(
                 f"the set encoder's size must be a whole number from 1 to 100000, not {size!r}"
             )
-        self._sets = [each for each in inputs if isinstance(each, EntityInput)]
-        of_sets = [part for each in self._sets for part in (each.part, each.presence)]
-        if any(
-            isinstance(part, ObservationPart) and all(each.part != part for each in inputs)
-            for part in of_sets
-        ):
+        self._sets = [source for source in inputs if isinstance(source, EntityInput)]
+        masks = [source.presence for source in self._sets if isinstance(source.presence, ObservationPart)]
+        if not set(masks) <= {source.part for source in inputs}:
             raise SettingsError("--critic-keys hides the mask of a set that the actor sees")
-        others = [each for each in inputs if each.part not in of_sets]
-        context = [each for each in others if each.part.kind != "image"]
-        self._context_keys, context_size = (
-            [each.part.key for each in context],
-            sum(math.prod(each.shape) for each in context),
-        )
+        others = [source for source in inputs if source not in self._sets and source.part not in masks]
+        context = [source for source in others if source.part.kind != "image"]
+        self._context_keys = [source.part.key for source in context]
+        context_size = sum(math.prod(source.shape) for source in context)
         self.entities = nn.ModuleList(
-            MLP(each.shape[-1] + context_size, (size, size), "relu") for each in self._sets
+            MLP(source.shape[-1] + context_size, (size, size), "relu") for source in self._sets
         )
-        self.rest = PartEncoder(others, settings, sum(2 * size * each.part.history for each in self._sets))
+        self.rest = PartEncoder(others, settings, sum(2 * size * own.part.history for own in self._sets))
 
     def forward(self, parts: dict[str, Tensor]) -> Tensor:
-        context, pooled = [_floats(parts[key]) for key in self._context_keys], []
+        context = [_floats(parts[key]) for key in self._context_keys]
+        pooled = []
         for source, network in zip(self._sets, self.entities, strict=True):
             entities = parts[source.part.key]
             flags = parts[source.presence.key] if isinstance(source.presence, ObservationPart) else None
             filled = source.filled(entities, flags).unsqueeze(-1)
-            each_slot = [
-                each[:, *[None] * (entities.ndim - 2)].expand(*entities.shape[:-1], -1) for each in context
-            ]
-            seen = torch.cat([entities * filled, *each_slot], -1)
+            slot_axes = [None] * (entities.ndim - 2)
+            beside = [values[:, *slot_axes].expand(*entities.shape[:-1], -1) for values in context]
+            seen = torch.cat([entities * filled, *beside], -1)
             # A ReLU's output is never below 0, so an empty slot cannot raise the maximum.
             features = network(seen.flatten(0, -2)).view(*seen.shape[:-1], -1) * filled
             pooled += [_flat(features.sum(-2) / filled.sum(-2).clamp(min=1)), _flat(features.amax(-2))]
@@ -184,7 +180,7 @@ class UserEncoder(nn.Module):
 
     def __init__(self, inputs: list[Input], path: str, kwargs: dict[str, Any]) -> None:
         super().__init__()
-        shapes = {each.part.key: each.shape for each in inputs}
+        shapes = {source.part.key: source.shape for source in inputs}
         self._keys = list(shapes)
         self.network = _built(
             path, import_object(path), [shapes if len(shapes) > 1 else inputs[0].shape], kwargs
@@ -216,7 +212,7 @@ def make_encoder(inputs: list[Input], settings: ModelSettings) -> tuple[nn.Modul
             f"unknown encoder {settings.encoder!r}; use {names}, set, module:Class or file.py:Class"
         )
     with torch.no_grad(), in_eval_mode(encoder):
-        features = encoder({each.part.key: _blank(each) for each in inputs})
+        features = encoder({source.part.key: _blank(source) for source in inputs})
     return encoder, features.shape[1]
 
 
@@ -236,7 +232,7 @@ def _blank(source: Input) -> Tensor:
 
 @contextmanager
 def in_eval_mode(*networks: nn.Module) -> Iterator[None]:
-    """Afterwards each layer has its own mode again, so one that its author froze stays frozen."""
+    """Puts networks in eval mode for a block. A layer that its author froze stays frozen afterwards."""
     training = [layer for network in networks for layer in network.modules() if layer.training]
     for layer in training:
         layer.training = False
@@ -248,12 +244,12 @@ def in_eval_mode(*networks: nn.Module) -> Iterator[None]:
 
 
 def layers_in_training(network: nn.Module, kind: type[nn.Module]) -> list[nn.Module]:
-    """Those of a kind that work in another way while they learn than while they act."""
+    """The layers of that kind that are in training mode, and so work otherwise than when they act."""
     return [layer for layer in network.modules() if isinstance(layer, kind) and layer.training]
 
 
 def turn_dropout_off(network: nn.Module) -> None:
-    """As it is while the network acts."""
+    """Has the network learn without dropout, as it acts."""
     for layer in layers_in_training(network, DROPOUT):
         layer.eval()
 

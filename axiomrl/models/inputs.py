@@ -24,7 +24,9 @@ class Input(nn.Module):
 
     def __init__(self, part: ObservationPart, shape: tuple[int, ...], normalizer: Normalizer | None) -> None:
         super().__init__()
-        self.part, self.shape, self.normalizer = part, shape, normalizer
+        self.part = part
+        self.shape = shape
+        self.normalizer = normalizer
         # The arrays that it reads: its part's, and the remainders if it centres the part.
         stored = part.with_remainders if isinstance(normalizer, ObservationNormalizer) else [part]
         self.fields = [own.field for own in stored]
@@ -72,13 +74,9 @@ class ImageInput(Input):
         others = [axis for axis in range(len(part.shape)) if axis not in axes]
         height, width = (part.shape[axis] for axis in axes)
         channels = math.prod(part.shape[axis] for axis in others)
-        super().__init__(
-            part,
-            (channels, height, width),
-            Normalizer((height, width, channels), SMALLEST_PIXEL_STD if part.scale else SMALLEST_STD)
-            if normalize
-            else None,
-        )
+        smallest_std = SMALLEST_PIXEL_STD if part.scale else SMALLEST_STD
+        normalizer = Normalizer((height, width, channels), smallest_std) if normalize else None
+        super().__init__(part, (channels, height, width), normalizer)
         self._order = [0, *(axis + 1 for axis in (*axes, *others))]
 
     def forward(self, raw: Tensor, *remainders: Tensor) -> Tensor:
@@ -157,29 +155,26 @@ class EntityInput(Input):
 
 
 def make_inputs(layout: Layout, settings: ModelSettings) -> list[Input]:
-    """One for each part of the observation."""
+    """An input for each part of the observation."""
     sets = dict(entity_sets(layout, settings))
     raw = parts_named(layout, settings.raw_keys, "raw_keys")
-    inputs: list[Input] = []
-    for part in layout.observations:
+
+    def make_input(part: ObservationPart) -> Input:
         if part in sets:
-            inputs.append(EntityInput(part, sets[part], settings.normalize_obs and part not in raw))
-        elif part in raw or part in sets.values():
-            inputs.append(RawInput(part))
-        else:
-            inputs.append(make_input(part, settings.normalize_obs))
-    return inputs
+            return EntityInput(part, sets[part], settings.normalize_obs and part not in raw)
+        if part in raw or part in sets.values():
+            return RawInput(part)
+        if part.kind == "choices":
+            return OneHotInput(part)
+        # Flags stay 0 and 1, so that an encoder can use them as a mask.
+        normalize = settings.normalize_obs and not part.is_flags
+        if part.kind == "image":
+            return ImageInput(part, normalize)
+        return Input(
+            part, part.shape, ObservationNormalizer(part.shape, part.remainders) if normalize else None
+        )
 
-
-def make_input(part: ObservationPart, normalize: bool) -> Input:
-    """Flags stay 0 and 1, so that an encoder can use them as a mask."""
-    normalize = normalize and not part.is_flags
-    if part.kind == "image":
-        return ImageInput(part, normalize)
-    if part.kind == "choices":
-        return OneHotInput(part)
-    normalizer = ObservationNormalizer(part.shape, part.remainders)
-    return Input(part, part.shape, normalizer if normalize else None)
+    return list(map(make_input, layout.observations))
 
 
 def prepared(inputs: Iterable[Input], rows: Tensors) -> Tensors:

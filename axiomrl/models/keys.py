@@ -31,7 +31,7 @@ def parts_named(layout: Layout, keys: Iterable[str], setting: str) -> list[Obser
 
 
 def critic_only_parts(layout: Layout, settings: ModelSettings) -> list[ObservationPart]:
-    """Those that the actor must not see."""
+    """The parts that the actor must not see."""
     found = [*layout.global_parts, *parts_named(layout, settings.critic_keys, "critic_keys")]
     if found and settings.critic == "shared":
         raise SettingsError("--critic-keys needs --critic separate, or the actor would see them too")
@@ -41,8 +41,8 @@ def critic_only_parts(layout: Layout, settings: ModelSettings) -> list[Observati
 
 
 def entity_sets(layout: Layout, settings: ModelSettings) -> list[EntitySet]:
-    """Those that a set encoder reads: as its `masks` name them, or else each part with two axes."""
-    users = [each for each in (settings, settings.of_critic()) if each.encoder == "set"]
+    """The sets that a set encoder reads: those that its `masks` name, or else each part with two axes."""
+    users = [trunk for trunk in (settings, settings.of_critic()) if trunk.encoder == "set"]
     if not users:
         return []
     masks = users[0].encoder_kwargs.get("masks") or users[-1].encoder_kwargs.get("masks")

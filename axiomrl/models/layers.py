@@ -10,7 +10,7 @@ Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 
 
 def initialized(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
-    """With orthogonal weights and no bias to begin with, as is usual for PPO."""
+    """Gives the layer orthogonal weights and a bias of 0, as is usual for PPO."""
     nn.init.orthogonal_(layer.weight, gain)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
@@ -37,6 +37,6 @@ def last_layer_of(network: nn.Module) -> list[Tensor]:
     """The bias and the weight of a linear layer, or of the one that ends a Sequential. Otherwise nothing."""
     while isinstance(network, nn.Sequential):
         network = network[-1]
-    return (
-        [network.bias, network.weight] if isinstance(network, nn.Linear) and network.bias is not None else []
-    )
+    if isinstance(network, nn.Linear) and network.bias is not None:
+        return [network.bias, network.weight]
+    return []

@@ -61,7 +61,8 @@ class Normalizer(nn.Module):
         `counted` flags `values` [N, *shape]. Returns how many were added.
         """
         mean, std, added = _pooled(values, counted, self.mean, self.std, earlier)
-        usable, std = std.isfinite(), std.maximum((LEAST_OF_MEAN * mean.abs()).clamp(min=least_std))
+        usable = std.isfinite()
+        std = std.maximum((LEAST_OF_MEAN * mean.abs()).clamp(min=least_std))
         self.mean.copy_(torch.where(usable, mean, self.mean))
         self.std.copy_(torch.where(usable, std, self.std))
         return torch.where(usable, added, 0)
@@ -97,7 +98,8 @@ class ObservationNormalizer(Normalizer):
     @torch.no_grad()
     def update(self, values: Tensor, valid: Tensor, *remainders: Tensor) -> None:
         values = values.reshape(-1, *self.mean.shape).float()
-        valid, sizes = valid.reshape(-1, *[1] * self.mean.ndim), values.abs()
+        valid = valid.reshape(-1, *[1] * self.mean.ndim)
+        sizes = values.abs()
         has_size = valid & (sizes > 0)
         rows, added, total = summed(
             valid.sum().float(), has_size.sum(0).float(), torch.where(has_size, sizes, 1).log_().sum(0)
@@ -118,7 +120,7 @@ class ObservationNormalizer(Normalizer):
 
     def _note_top_sizes(self, sizes: Tensor) -> Tensor:
         top = largest(sizes.amax(0).maximum(self.top_sizes[0]))
-        below = ((each * (each < top)).amax(0) for each in (sizes, self.top_sizes))
+        below = ((seen * (seen < top)).amax(0) for seen in (sizes, self.top_sizes))
         return self.top_sizes.copy_(torch.stack([top, largest(torch.maximum(*below))]))
 
     def _merge_with_remainders(
@@ -138,7 +140,8 @@ class ObservationNormalizer(Normalizer):
         past = self.mean_remainders.double().sum(0) * has_past, self.std * ~was_constant
         distance, std, _ = _pooled(distances, counted, *past, earlier)
 
-        usable, mean = std.isfinite(), (origin + distance).float()
+        usable = std.isfinite()
+        mean = (origin + distance).float()
         self.mean.copy_(mean.where(usable, self.mean))
         left = (origin - mean) + distance
         for stored in self.mean_remainders:
@@ -162,6 +165,7 @@ def _pooled(
     batch_mean = total / added
     batch_variance = summed(values.sub_(batch_mean).mul_(counted).square_().sum(0))[0] / added
 
-    share, shift = added / (earlier + added), batch_mean - mean
+    share = added / (earlier + added)
+    shift = batch_mean - mean
     variance = (1 - share) * (std.double().square() + share * shift.square()) + share * batch_variance
     return batch_mean - (1 - share) * shift, variance.sqrt(), added

@@ -29,7 +29,8 @@ FLATTENING = 0.25  # of logits. The likeliest option stays the likeliest.
 
 def lend_parts(policy: Policy, lent: Tensors, lender: Layout, parts: Sequence[str]) -> None:
     """Loads each layer of those parts whose tensors all have a match in `lent`, and logs the others."""
-    own, lent = policy.state_dict(), _with_inputs_of(policy.layout, lent, lender)
+    own = policy.state_dict()
+    lent = _with_inputs_of(policy.layout, lent, lender)
     layers = set(map(_layer_of, lent))
     lent = {name: tensor for name, tensor in completed(policy, lent).items() if _layer_of(name) in layers}
     prefixes = [prefix for part in parts for prefix in PARTS.get(part, (part,))]
@@ -37,7 +38,8 @@ def lend_parts(policy: Policy, lent: Tensors, lender: Layout, parts: Sequence[st
         if part not in PARTS and not any(_is_under(name, [part]) for name in own):
             known = [*PARTS, *dict.fromkeys(map(_layer_of, own))]
             raise SettingsError(f"--init-parts: {part!r} is none of {', '.join(known)}{nearest(part, known)}")
-    asked, unfit = [name for name in own if _is_under(name, prefixes)], {}
+    asked = [name for name in own if _is_under(name, prefixes)]
+    unfit = {}
     for name in asked:
         if name not in lent:
             unfit[_layer_of(name)] = "it is new"
@@ -59,7 +61,7 @@ def lend_parts(policy: Policy, lent: Tensors, lender: Layout, parts: Sequence[st
 
 @torch.no_grad()
 def reopen_exploration(policy: Policy, fresh: Policy) -> None:
-    """Gives it the noise that `fresh` starts with. Its greedy actions stay as they are."""
+    """Gives a policy the noise that `fresh` starts with. Its greedy actions stay as they are."""
     for own, start in zip(policy.head.modules(), fresh.head.modules(), strict=True):
         if isinstance(own, Gaussian):
             own.scaled_log_std.copy_(start.scaled_log_std)
@@ -71,8 +73,9 @@ def reopen_exploration(policy: Policy, fresh: Policy) -> None:
 
 
 def _with_inputs_of(layout: Layout, lent: Tensors, lender: Layout) -> Tensors:
-    """Inputs are numbered, so those of the same key are given the numbers that they have now."""
-    places, renamed = {part.field: place for place, part in enumerate(layout.observations)}, {}
+    """Renames the lender's inputs, which are numbered, to the numbers that their keys have in `layout`."""
+    places = {part.field: place for place, part in enumerate(layout.observations)}
+    renamed = {}
     for name, tensor in lent.items():
         if not (match := re.fullmatch(r"inputs\.(\d+)(\..*)", name)):
             renamed[name] = tensor
@@ -82,7 +85,7 @@ def _with_inputs_of(layout: Layout, lent: Tensors, lender: Layout) -> Tensors:
 
 
 def _is_under(name: str, prefixes: Iterable[str]) -> bool:
-    return any(not each or f"{name}.".startswith(f"{each}.") for each in prefixes)
+    return any(not prefix or f"{name}.".startswith(f"{prefix}.") for prefix in prefixes)
 
 
 def _layer_of(name: str) -> str:

@@ -80,7 +80,9 @@ class ReturnNormalizer(Normalizer):
         the policy improves, values may go along with the scale as far as that brings them nearer to these
         returns. Without that least-squares step a critic lags, and CartPole takes a quarter more steps.
         """
-        mean, std, is_trained, before = self.mean.double(), self.std.double(), self.count > 0, self(values)
+        mean, std = self.mean.double(), self.std.double()
+        is_trained = self.count > 0
+        before = self(values)
         growth = masked_mean(returns.double().square(), valid) / (mean.square() + std.square())
         surprise = 1 / (1 + (SURPRISE * growth.minimum(1 / growth)).square())
         weight = 1 + FORGETTING * surprise * self.concentration.where(growth < 1, 1)
@@ -120,7 +122,8 @@ class RewardUnit(nn.Module):
     @torch.no_grad()
     def rescale(self, rewards: Tensor, weights: Tensor) -> Tensor:
         """Takes in rewards [N] with their importance weights. Returns what to multiply learned values by."""
-        before, is_trained = self.size.double(), self.count > 0
+        before = self.size.double()
+        is_trained = self.count > 0
         mean_square = rewards.double().square().dot(weights.double()) / weights.sum()
         self.count += len(rewards)
         share = len(rewards) / self.count.double()

@@ -38,7 +38,7 @@ def read_dataset(config: Config, layout: Layout, device: str = "cpu") -> Replay:
         )
     replay = Replay(layout, max(1, dataset.rows), config.frame_stack, config.prioritized, device)
     for episodes in _in_runs(dataset, layout, str(config.dataset)):
-        joined = {name: np.concatenate([each[name] for each in episodes]) for name in episodes[0]}
+        joined = {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
         column = {name: torch.from_numpy(rows[:, None]).to(device) for name, rows in joined.items()}
         column["reward"] = clip_rewards(column["reward"], config.reward_clip)
         replay.add(column | {"column": torch.zeros(1, 1, dtype=torch.int64, device=device)})
@@ -48,15 +48,17 @@ def read_dataset(config: Config, layout: Layout, device: str = "cpu") -> Replay:
 
 
 def _in_runs(dataset: Any, layout: Layout, name: str) -> Iterator[list[Arrays]]:
-    episodes, size = [], 0
+    episodes = []
+    size = 0
     for number, episode in enumerate(dataset.episodes()):
         episodes.append(rows := _rows_of(episode, layout))
         for row, error in layout.bad_values(rows, rows["reward"] + 0 * rows["action"].sum(1)).items():
             what = str(error).replace("the reward", "the reward or the action")
             raise SettingsError(f"{name} has {what}, at step {row} of episode {number}")
-        if (size := size + sum(each.nbytes for each in rows.values())) > BYTES_AT_ONCE:
+        if (size := size + sum(values.nbytes for values in rows.values())) > BYTES_AT_ONCE:
             yield episodes
-            episodes, size = [], 0
+            episodes = []
+            size = 0
     if episodes:
         yield episodes
 
@@ -64,7 +66,8 @@ def _in_runs(dataset: Any, layout: Layout, name: str) -> Iterator[list[Arrays]]:
 def _rows_of(episode: Any, layout: Layout) -> Arrays:
     count = len(episode.rewards) + 1
     frames = layout.stacked(1)
-    rows, final = frames.empty_rows(count), np.arange(count) == count - 1
+    rows = frames.empty_rows(count)
+    final = np.arange(count) == count - 1
     frames.write(rows, slice(None), episode.observations, episode.infos or {})
     return stacked_episode(rows, layout) | {
         "action": np.pad(layout.actions.encode(episode.actions), ((0, 1), (0, 0))),

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from copy import deepcopy
+from pathlib import Path
 from unittest.mock import Mock
 
 import psutil
@@ -126,7 +127,7 @@ def test_the_compiler_gives_way_to_its_learner_and_ends_with_one_that_is_killed(
         assert (compiler.nice(), os.getsid(compiler.pid)) == (19, os.getsid(learner.pid))
         learner.kill()
     compiler.wait(60)
-    assert not list(compiled.cache_folder().iterdir())
+    assert not list(Path(os.environ["AXIOMRL_CACHE"], "compiled-updates").iterdir())
 
 
 def test_code_that_gives_another_result_is_not_used(monkeypatch):

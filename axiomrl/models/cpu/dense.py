@@ -24,16 +24,9 @@ ONEDNN_IS_FASTER = (
 )
 FEWEST_MULTIPLICATIONS = 1 << 23  # that pay for a call of oneDNN
 _MINUS_ONE = torch.tensor(-1.0)
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": torch.tanh,
-    "relu": torch.relu,
-    "elu": nn.functional.elu,
-}
-_IN_PLACE = {
-    "relu": torch.relu_,
-    "tanh": torch.tanh_,
-    "elu": nn.functional.elu_,
-}
+Activations = dict[str, Callable[[Tensor], Tensor]]
+ACTIVATIONS: Activations = {"tanh": torch.tanh, "relu": torch.relu, "elu": nn.functional.elu}
+_IN_PLACE: Activations = {"tanh": torch.tanh_, "relu": torch.relu_, "elu": nn.functional.elu_}
 _SLOPED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {  # a gradient, and the activation's outputs
     "relu": lambda gradient, outputs: torch.ops.aten.threshold_backward.default(gradient, outputs, 0),
     "tanh": torch.ops.aten.tanh_backward.default,
@@ -46,7 +39,8 @@ class Dense(nn.Linear):
 
     def __init__(self, inputs: int, outputs: int, activation: str) -> None:
         super().__init__(inputs, outputs)
-        self.activation, self.is_tuned = activation, True
+        self.activation = activation
+        self.is_tuned = True
         initialized(self)
         if activation == "relu":  # a constant observation is normalised to zeros, where ReLU has no gradient
             nn.init.constant_(self.bias, 0.01)
@@ -58,7 +52,7 @@ class Dense(nn.Linear):
 
 
 def use_plain_layers(model: nn.Module) -> None:
-    """Only torch's usual operations, which autocast and the exporters know."""
+    """Has a model use only torch's usual operations, which autocast and the exporters know."""
     for module in model.modules():
         if isinstance(module, Dense):
             module.is_tuned = False
@@ -69,7 +63,8 @@ class NormedDense(nn.Linear):
 
     def __init__(self, inputs: int, outputs: int, activation: str) -> None:
         super().__init__(inputs, outputs)
-        self.activation, self.norm = activation, nn.LayerNorm(outputs, NORM_EPSILON)
+        self.activation = activation
+        self.norm = nn.LayerNorm(outputs, NORM_EPSILON)
 
     def forward(self, values: Tensor) -> Tensor:
         return ACTIVATIONS[self.activation](self.norm(super().forward(values)))
@@ -88,13 +83,9 @@ class MLP(nn.Sequential):
 
 
 def dense(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
-    """For inputs [N, I], a weight [O, I] and a bias [O]; or [K, N, I], [K, O, I] and [K, 1, O]."""
-    if not (MKL_IS_SLOW and inputs.is_cpu and (activation == "tanh" or _is_large(inputs, weight))):
-        return _plain(inputs, weight, bias, activation)
-    return (_Layer.apply if torch.is_grad_enabled() else _tuned)(inputs, weight, bias, activation)
-
-
-def _plain(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
+    """A layer for inputs [N, I], a weight [O, I] and a bias [O]; or K: [K, N, I], [K, O, I], [K, 1, O]."""
+    if MKL_IS_SLOW and inputs.is_cpu and (activation == "tanh" or _is_large(inputs, weight)):
+        return (_Layer.apply if torch.is_grad_enabled() else _tuned)(inputs, weight, bias, activation)
     if inputs.ndim == 2:
         return _IN_PLACE[activation](nn.functional.linear(inputs, weight, bias))
     return _IN_PLACE[activation](torch.baddbmm(bias, inputs, weight.mT))
@@ -132,7 +123,7 @@ def _tuned(inputs: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Ten
 
 
 def weight_gradient(gradient: Tensor, inputs: Tensor, weight: Tensor) -> Tensor:
-    """Laid out as the weight is, unless that has few columns: such a product is several times slower."""
+    """It has the weight's memory layout, unless the weight has few columns: that is several times slower."""
     rows, columns = weight.shape[-2:]
     if rows <= columns and weight.is_contiguous():
         return product(gradient.mT, inputs.mT)
@@ -147,13 +138,13 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _is_large(inputs: Tensor, weight: Tensor) -> bool:
-    (rows, width), outputs = inputs.shape[-2:], weight.shape[-2]
+    rows, width = inputs.shape[-2:]
     is_possible = ONEDNN_IS_FASTER and inputs.is_cpu and inputs.dtype == torch.float32
-    return is_possible and rows * width * outputs >= FEWEST_MULTIPLICATIONS
+    return is_possible and rows * width * weight.shape[-2] >= FEWEST_MULTIPLICATIONS
 
 
 def _with_onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
     if inputs.ndim == 2:
         return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, activation, [], "")
     biases = [None] * len(weight) if bias is None else bias.squeeze(1)
-    return torch.stack([_with_onednn(*each, activation) for each in zip(inputs, weight, biases, strict=True)])
+    return torch.stack([_with_onednn(*one, activation) for one in zip(inputs, weight, biases, strict=True)])

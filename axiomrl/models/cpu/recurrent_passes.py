@@ -1,7 +1,10 @@
-"""A GRU over whole trajectories on a CPU, with its gradient written out.
+"""A GRU or an LSTM over whole trajectories on a CPU, with its gradient written out.
 
 Only the state's own product has to go step by step. The inputs' product, the gates' slopes and the weights'
 gradients are each worked out once, for all rows.
+
+A pass is given the arguments of `Core.unroll` and then the cell's parameters. Before those comes `plain`, a
+function that unrolls the core step by step, and which a second derivative goes through.
 """
 
 from collections.abc import Callable
@@ -13,17 +16,17 @@ from torch import Tensor
 from axiomrl.models.cpu.dense import product, weight_gradient
 from axiomrl.models.cpu.numpy_layers import gru_step
 
+aten = torch.ops.aten
+
 
 class GRUPass(torch.autograd.Function):
-    """Is given `plain`, which gives the same step by step; features, state and final as that takes them;
-    and a GRUCell's parameters."""
-
     @staticmethod
     def forward(
         ctx: Any, plain: Callable[..., Tensor], features: Tensor, state: Tensor, final: Tensor, *cell: Tensor
     ) -> Tensor:
         input_weight, state_weight, input_bias, state_bias = cell
-        (rows, columns), size = final.shape, state.shape[1]
+        rows, columns = final.shape
+        size = state.shape[1]
         goes_on = (~final).unsqueeze(-1).to(state.dtype)
         gates = product(features.flatten(0, 1), input_weight, input_bias).view(rows, columns, 3, size)
         outputs, recalled = state.new_empty(rows, columns, size), state.new_empty(rows, columns, size)
@@ -35,7 +38,8 @@ class GRUPass(torch.autograd.Function):
             outputs[row] = gru_step(own, from_state, states[row], Tensor.sigmoid_, quick_tanh_)
             torch.mul(outputs[row], goes_on[row], out=states[row + 1])
         ctx.save_for_backward(features, state, final, *cell)
-        ctx.plain, ctx.found = plain, (gates, recalled, states[:-1], goes_on)
+        ctx.plain = plain
+        ctx.found = (gates, recalled, states[:-1], goes_on)
         return outputs
 
     @staticmethod
@@ -46,9 +50,9 @@ class GRUPass(torch.autograd.Function):
         gates, recalled, states, goes_on = ctx.found
         reset, keep, fresh = gates.unbind(2)
         # Of an output, by what the state adds to each gate. Its row's gradient is multiplied in below.
-        by_fresh = torch.ops.aten.tanh_backward(1 - keep, fresh)
-        by_reset = torch.ops.aten.sigmoid_backward(by_fresh * recalled, reset)
-        by_keep = torch.ops.aten.sigmoid_backward(states - fresh, keep)
+        by_fresh = aten.tanh_backward(1 - keep, fresh)
+        by_reset = aten.sigmoid_backward(by_fresh * recalled, reset)
+        by_keep = aten.sigmoid_backward(states - fresh, keep)
         slopes = torch.stack([by_reset, by_keep, by_fresh * reset], 2)
         later = torch.zeros_like(state)
         for row in reversed(range(len(gates))):
@@ -58,41 +62,36 @@ class GRUPass(torch.autograd.Function):
             later.addcmul_(total, keep[row])
 
         flat = slopes.flatten(2).flatten(0, 1)
-        of_state_weight, of_state_bias = (
-            weight_gradient(flat, states.flatten(0, 1), state_weight),
-            flat.sum(0),
-        )
+        of_state_weight = weight_gradient(flat, states.flatten(0, 1), state_weight)
+        of_state_bias = flat.sum(0)
         slopes[:, :, 2] = by_fresh  # what the inputs add does not pass the reset gate
-        of_input_weight, of_input_bias = (
-            weight_gradient(flat, features.flatten(0, 1), input_weight),
-            flat.sum(0),
-        )
+        of_input_weight = weight_gradient(flat, features.flatten(0, 1), input_weight)
+        of_input_bias = flat.sum(0)
         of_features = product(flat, input_weight.mT).view_as(features)
         return None, of_features, later, None, of_input_weight, of_state_weight, of_input_bias, of_state_bias
 
 
 def plain_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    """A pass's, by way of single steps, so that they have a derivative in turn."""
+    """A pass's gradients, worked out step by step, so that they have a derivative in turn."""
     given = ctx.saved_tensors
-    wanted = [each for each in given if each.requires_grad]
+    wanted = [tensor for tensor in given if tensor.requires_grad]
     found = iter(torch.autograd.grad(ctx.plain(*given[:3]), wanted, gradient, create_graph=True))
-    return None, *(next(found) if each.requires_grad else None for each in given)
+    return None, *(next(found) if tensor.requires_grad else None for tensor in given)
 
 
 def quick_tanh_(values: Tensor) -> None:
-    """In place, and by way of the sigmoid, which torch has a faster kernel for."""
+    """Works in place, and by way of the sigmoid, which torch has a faster kernel for."""
     values.mul_(2).sigmoid_().mul_(2).sub_(1)
 
 
 class LSTMPass(torch.autograd.Function):
-    """Is given what GRUPass is, with an LSTMCell's parameters."""
-
     @staticmethod
     def forward(
         ctx: Any, plain: Callable[..., Tensor], features: Tensor, state: Tensor, final: Tensor, *cell: Tensor
     ) -> Tensor:
         input_weight, state_weight, input_bias, state_bias = cell
-        (rows, columns), size = final.shape, state.shape[1] // 2
+        rows, columns = final.shape
+        size = state.shape[1] // 2
         goes_on = (~final).unsqueeze(-1).to(state.dtype)
         gates = product(features.flatten(0, 1), input_weight, input_bias + state_bias)
         gates = gates.view(rows, columns, 4, size)
@@ -108,7 +107,8 @@ class LSTMPass(torch.autograd.Function):
             quick_tanh_(memory)
             torch.mul(torch.mul(show, memory, out=outputs[row]), goes_on[row], out=hiddens[row + 1])
         ctx.save_for_backward(features, state, final, *cell)
-        ctx.plain, ctx.found = plain, (gates, shown, hiddens[:-1], memories[:-1], goes_on)
+        ctx.plain = plain
+        ctx.found = (gates, shown, hiddens[:-1], memories[:-1], goes_on)
         return outputs
 
     @staticmethod
@@ -119,7 +119,7 @@ class LSTMPass(torch.autograd.Function):
         gates, shown, hiddens, memories, goes_on = ctx.found
         write, keep, fresh, show = gates.unbind(2)
         # Of the memory by the first three gates, and of the output by the last and by the memory.
-        slopes, aten = torch.empty_like(gates), torch.ops.aten
+        slopes = torch.empty_like(gates)
         aten.sigmoid_backward(fresh, write, grad_input=slopes[:, :, 0])
         aten.sigmoid_backward(memories, keep, grad_input=slopes[:, :, 1])
         aten.tanh_backward(write, fresh, grad_input=slopes[:, :, 2])
@@ -136,7 +136,8 @@ class LSTMPass(torch.autograd.Function):
 
         flat = slopes.flatten(2).flatten(0, 1)
         of_input_weight = weight_gradient(flat, features.flatten(0, 1), input_weight)
-        of_state_weight, of_bias = weight_gradient(flat, hiddens.flatten(0, 1), state_weight), flat.sum(0)
-        of_features, of_state = product(flat, input_weight.mT), torch.cat([of_hidden, of_memory], 1)
-        of_cell = of_input_weight, of_state_weight, of_bias, of_bias.clone()
-        return None, of_features.view_as(features), of_state, None, *of_cell
+        of_state_weight = weight_gradient(flat, hiddens.flatten(0, 1), state_weight)
+        of_bias = flat.sum(0)
+        of_features = product(flat, input_weight.mT).view_as(features)
+        of_state = torch.cat([of_hidden, of_memory], 1)
+        return None, of_features, of_state, None, of_input_weight, of_state_weight, of_bias, of_bias.clone()

@@ -50,22 +50,19 @@ class Atoms(nn.Module):
         return self.probabilities(logits) @ self.support
 
     def clipped_share(self, probabilities: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
-        """How much of that probability `backed_up` finds past the last atoms, on average."""
+        """How much probability `backed_up` finds past the last atoms, on average."""
         values = torch.addcmul(reward[:, None], discount[:, None], self.support)
         return (probabilities * (values.abs_() > self.support[-1])).sum() / len(reward)
 
     def backed_up(self, probabilities: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
-        """Those of reward + discount x return, [N, atoms]. Each value is split between its two neighbours."""
+        """The probabilities [N, atoms] of reward + discount x return. A value is split between two atoms."""
         support = self.support
         values = torch.addcmul(reward[:, None], discount[:, None], support).clamp(support[0], support[-1])
         above = torch.bucketize(values, support).clamp_(1, len(support) - 1)
         low = support[above - 1]
         upper = probabilities * (values - low) / (support[above] - low)
-        return (
-            torch.zeros_like(probabilities)
-            .scatter_add_(1, above, upper)
-            .scatter_add_(1, above - 1, probabilities - upper)
-        )
+        projected = torch.zeros_like(probabilities).scatter_add_(1, above, upper)
+        return projected.scatter_add_(1, above - 1, probabilities - upper)
 
     @torch.no_grad()
     def observe(self, next_values: Tensor, reward: Tensor, discount: Tensor) -> None:
@@ -78,7 +75,7 @@ class Atoms(nn.Module):
 
     @property
     def shortfall(self) -> Tensor:
-        """How many times as far they must reach. Above 1, `widen` is due."""
+        """How many times as far the atoms must reach. Above 1, `widen` is due."""
         return self.needed_limit / self.support[-1]
 
     @property
@@ -88,11 +85,12 @@ class Atoms(nn.Module):
 
     @torch.no_grad()
     def widen(self) -> bool:
-        """Makes them reach far enough. Returns whether the logits must start again from 0.
+        """Makes the atoms reach far enough. Returns whether the logits must start again from 0.
 
         The atoms that hold what has been learned stay where they are, and those beyond them spread out.
         """
-        support, first = self.support, self._first_support.to(self.support)
+        support = self.support
+        first = self._first_support.to(support)
         # After a first large prize, all that was learned may round to 0. Atoms on it would be wasted.
         finest = first[(len(first) + 1) // 2]
         starts_again = bool(first[-1] > 2 * support[-1] and self.largest_value < finest)

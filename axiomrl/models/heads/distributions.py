@@ -1,6 +1,6 @@
 """Action distributions. Unlike torch.distributions, they never make the host wait for the device.
 
-Each is given the outputs of its `layer`, and masks and actions, with the rows last: [size, N].
+Each is given the outputs of its linear layer, and masks and actions, with the rows last: [size, N].
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ OPEN_COUNT_WIDTH = 4
 
 
 class Distribution(NamedTuple):
-    """Of an action row. What the action space does not have is None."""
+    """The distribution of an action row. What the action space does not have is None."""
 
     probabilities: Tensor | None = None  # [N, options of all choices]
     mean: Tensor | None = None  # [N, values], before they are bounded
@@ -34,28 +34,24 @@ class Categorical(nn.Module):
 
     def __init__(self, features: int, sizes: tuple[int, ...]) -> None:
         super().__init__()
-        self.size, self._widest, self._even = len(sizes), max(sizes), len(set(sizes)) == 1
         self.sizes = sizes
+        self.size = len(sizes)
+        self._is_even = len(set(sizes)) == 1
         self.logits = initialized(nn.Linear(features, sum(sizes)), gain=0.01)
-        counts, options = torch.tensor(sizes).unsqueeze(1), torch.arange(max(sizes))
+        counts = torch.tensor(sizes).unsqueeze(1)
+        options = torch.arange(max(sizes))
         places = (counts.cumsum(0) - counts + options).masked_fill(options >= counts, 0)
         self.register_buffer("places", places, persistent=False)
         self.register_buffer("padding", (options >= counts).unsqueeze(-1), persistent=False)
-
-    @property
-    def layer(self) -> nn.Linear:
-        """What gives its logits."""
-        return self.logits
 
     def act(
         self, logits: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
         """The options [choices, N] that are drawn, or the likeliest, and their log-probabilities [N]."""
         log_probs = self._log_probs(logits, mask)
-        # The first of exponential clocks that run at these rates to ring is a fair sample.
-        scores = (
-            log_probs if greedy else log_probs.exp() / torch.empty_like(log_probs).exponential_(generator=rng)
-        )
+        scores = log_probs
+        if not greedy:  # samples by the Gumbel-max trick, which needs no host sync
+            scores = log_probs.exp() / torch.empty_like(log_probs).exponential_(generator=rng)
         chosen = scores.argmax(1, keepdim=True)
         return chosen.squeeze(1).float(), log_probs.gather(1, chosen).sum((0, 1))
 
@@ -66,16 +62,16 @@ class Categorical(nn.Module):
         return log_prob, -(log_probs.exp() * log_probs).sum((0, 1))
 
     def probabilities(self, logits: Tensor, mask: Tensor | None) -> Tensor:
-        """[options of all choices, N]."""
+        """The probabilities [options of all choices, N], with no padding."""
         padded = self._log_probs(logits, mask).exp()
         return joined([padded[choice, :size] for choice, size in enumerate(self.sizes)], 0)
 
     def _log_probs(self, logits: Tensor, mask: Tensor | None) -> Tensor:
-        """[choices, options, N]."""
+        """The log-probabilities [choices, options, N], with padding."""
         if mask is not None:
             logits = logits.masked_fill(~mask, FORBIDDEN_LOGIT)
-        if self._even:
-            return logits.view(self.size, self._widest, -1).log_softmax(1)
+        if self._is_even:
+            return logits.view(self.size, self.sizes[0], -1).log_softmax(1)
         # Padding must lose even to forbidden options, or an empty mask could leave the space.
         return logits[self.places].masked_fill(self.padding, 2 * FORBIDDEN_LOGIT).log_softmax(1)
 
@@ -85,7 +81,8 @@ class Gaussian(nn.Module):
 
     def __init__(self, features: int, size: int, initial_std: float | Tensor, speed: float) -> None:
         super().__init__()
-        self.size, self.speed = size, speed
+        self.size = size
+        self.speed = speed
         self.mean = initialized(nn.Linear(features, size), gain=0.01)
         # Adam moves a weight by about its rate each step. Left that slow, noise stays wide for so long that
         # a best action near a bound is never told apart from the bound.
@@ -94,13 +91,7 @@ class Gaussian(nn.Module):
         )
 
     @property
-    def layer(self) -> nn.Linear:
-        """What gives its means."""
-        return self.mean
-
-    @property
     def log_std(self) -> Tensor:
-        """The logarithm of each value's deviation."""
         return self.speed * self.scaled_log_std
 
     def act(
@@ -128,15 +119,17 @@ class ActionHead(nn.Module):
     def __init__(self, features: int, layout: ActionLayout, settings: ModelSettings) -> None:
         super().__init__()
         self.parts: list[Categorical | Gaussian] = []
+        self.layers: list[nn.Linear] = []  # that of each part
         if layout.choice_sizes:
             self.choices = Categorical(features, layout.choice_sizes)
             self.parts.append(self.choices)
+            self.layers.append(self.choices.logits)
         if layout.continuous_size:
-            widths = [OPEN_COUNT_WIDTH if each else 1 for part in layout.parts for each in part.is_open_count]
+            widths = [OPEN_COUNT_WIDTH if flag else 1 for part in layout.parts for flag in part.is_open_count]
             stds = settings.initial_std * torch.tensor(widths, dtype=torch.float64)
             self.gaussian = Gaussian(features, layout.continuous_size, stds, settings.std_speed)
             self.parts.append(self.gaussian)
-        self.layers = [part.layer for part in self.parts]
+            self.layers.append(self.gaussian.mean)
 
     def act(
         self, features: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool

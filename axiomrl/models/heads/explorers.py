@@ -32,7 +32,7 @@ class ValueHead(Explorer):
     """Calling it gives the action values [N, options], and it takes the best."""
 
     def explored_values(self, features: Tensor, rng: torch.Generator | None) -> Tensor:
-        """Those that it goes by while it samples."""
+        """The action values that it chooses by while it explores."""
         return self(features)
 
     def act(
@@ -77,7 +77,7 @@ def best_allowed(values: Tensor, mask: Tensor | None) -> Tensor:
 
 
 class BoundedHead(Explorer, ABC):
-    """Of actions from -1 to 1. Calling it gives the greedy ones."""
+    """A head of actions from -1 to 1. Calling it gives the greedy actions."""
 
     def act(
         self, features: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
@@ -87,12 +87,12 @@ class BoundedHead(Explorer, ABC):
         return action if greedy else self.or_random(action, rng), torch.zeros_like(action[:, 0])
 
     def or_random(self, action: Tensor, rng: torch.Generator | None) -> Tensor:
-        """Those actions, with the share `exploration` of them replaced by random ones."""
+        """Replaces the share `exploration` of the actions by random ones."""
         return self._exploring(action, torch.empty_like(action).uniform_(-1, 1, generator=rng), rng)
 
     @abstractmethod
     def sample(self, features: Tensor, rng: torch.Generator | None = None) -> tuple[Tensor, ...]:
-        """Actions first."""
+        """Returns sampled actions [N, size], and then anything else that the head knows of them."""
 
 
 class SquashedHead(BoundedHead):
@@ -127,7 +127,8 @@ class DeterministicHead(BoundedHead):
 
     def __init__(self, features: int, size: int, std: float) -> None:
         super().__init__()
-        self.centre, self.std = initialized(nn.Linear(features, size), gain=0.01), std
+        self.centre = initialized(nn.Linear(features, size), gain=0.01)
+        self.std = std
 
     def forward(self, features: Tensor) -> Tensor:
         return self.centre(features).tanh()
