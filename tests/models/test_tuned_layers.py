@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from axiomrl.models.cores import GRU, LSTM, Core
 from axiomrl.models.cpu import dense
-from axiomrl.models.layers import ACTIVATIONS
+from axiomrl.models.cpu.dense import ACTIVATIONS
 
 
 @pytest.fixture(params=["intel", "amd", "onednn"])
