@@ -1,7 +1,5 @@
 """Sequences from a replay, the carries at their starts, and draws from a dataset and a source at once."""
 
-from typing import Any, ClassVar
-
 import numpy as np
 import pytest
 import torch
@@ -12,6 +10,7 @@ from torch.utils._pytree import tree_map
 
 import axiomrl
 from axiomrl.algorithms import OffPolicy
+from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
 from axiomrl.models.action_values import QPolicy
@@ -36,7 +35,7 @@ class RecurrentQ(OffPolicy):
     """One-step Q-learning over sequences, from their stored state."""
 
     preset, network, scales_rewards, capturable = "dqn", QPolicy, True, True
-    requires: ClassVar[dict[str, Any]] = {}
+    uses = Uses("rnn")
 
     def __init__(self, policy, settings):
         super().__init__(policy, settings)
