@@ -8,6 +8,7 @@ import signal
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -123,14 +124,14 @@ def pin_to(cpus: Iterable[int]) -> None:
 
 
 def visible_gpus() -> list[str]:
-    """NVIDIA's, as CUDA_VISIBLE_DEVICES names them. It needs no CUDA."""
+    """NVIDIA's GPUs, as CUDA_VISIBLE_DEVICES names them. It needs no CUDA."""
     if (named := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return list(filter(None, named.split(",")))
     return [str(number) for number, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
 
 
 def processor_name() -> str:
-    """Such as "AMD EPYC 9654", or else the architecture."""
+    """A name such as "AMD EPYC 9654", or else the architecture."""
     return _of_processor("model name") or platform.machine()
 
 
@@ -150,9 +151,7 @@ def available_memory() -> int:
     for controller, (used, cache, limits) in MEMORY_FILES.items():
         for folder in _cgroup_folders(controller):
             statistics = _words(folder / "memory.stat")
-            reclaimable = sum(
-                int(statistics[statistics.index(each) + 1]) for each in cache if each in statistics
-            )
+            reclaimable = sum(int(size) for name, size in pairwise(statistics) if name in cache)
             in_use = max(0, sum(map(int, _words(folder / used))) - reclaimable)
             rooms += [
                 int(limit) - in_use for name in limits for limit in _words(folder / name) if limit != "max"

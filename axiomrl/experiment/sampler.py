@@ -37,10 +37,13 @@ class Sampler:
             setup = set_up(given.replace(run_dir=folder, replay_device="learner", simulator=False), cleanup)
         if len(setup.job.policy_map.names) > 1 or setup.job.config.self_play:
             raise SettingsError("a sampler has one policy: no --population, --self-play or separate policies")
-        self.config, self.steps, self._episodes = setup.blueprint.config, 0, EpisodeSummary()
+        self.config = setup.blueprint.config
+        self.steps = 0
+        self._episodes = EpisodeSummary()
         self.policy = setup.job.make_policy().to(self.config.device)
         load_weights(self.policy, setup.start.algorithms[0]["policy"])
-        self._weights, self._version = FlatWeights(self.policy), count()
+        self._weights = FlatWeights(self.policy)
+        self._version = count()
         self._batches = BatchSampler(setup.blueprint, setup.job, (0,), None)
         self._is_open = True
 

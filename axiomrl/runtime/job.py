@@ -40,7 +40,7 @@ SEED_STRIDE = 1_000_003  # between a run's policies, so that none starts as one 
 
 
 def new_policy(network: type[Policy], layout: Layout, settings: ModelSettings, seed: int = 0) -> Policy:
-    """One whose first weights depend on the seed alone."""
+    """Makes a policy whose first weights depend on the seed alone."""
     with apart(seed):
         return network(layout, settings)
 
@@ -71,7 +71,7 @@ class TrainingJob:
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
-        """Those in its folder."""
+        """The checkpoints in the run's folder."""
         return Checkpoints(self.folder)
 
     @property
@@ -80,7 +80,7 @@ class TrainingJob:
         return find_algorithm(self.config.algo)
 
     def make_policy(self, index: int = 0) -> Policy:
-        """That policy of the run, as it starts."""
+        """Makes that policy of the run, with its first weights."""
         network = self.algorithm.network
         policy = new_policy(network, self.policy_map.layouts[index], self.config, self._seed(index))
         if self.config.precision == "bf16":
@@ -88,8 +88,9 @@ class TrainingJob:
         return policy
 
     def first_checkpoint(self, origin: Checkpoint | None, dataset: Replay | None) -> Checkpoint:
-        """`origin` lends each member the weights of its best one."""
-        algorithms, lender = [], origin.of_member() if origin else None
+        """The state of a new run. Each member of it takes the weights of the best member of `origin`."""
+        lender = origin.of_member() if origin else None
+        algorithms = []
         for index in range(len(self.policy_map.names)):
             policy = self._lent_policy(index, lender) if lender else self.make_policy(index)
             with apart(self._seed(index) + 1):
@@ -111,9 +112,10 @@ class TrainingJob:
         )
 
     def restore(self, config: Config, opponents: Opponents | None) -> tuple[Trainer, Counters]:
-        """From the newest whole checkpoint, on the device. `config` is the run's, as it is placed now."""
+        """Builds the trainer from the newest whole checkpoint. `config` is the run's, as it is placed now."""
         checkpoint = self.checkpoints.newest(set_damaged_aside=True)
-        population, counters, algorithms = checkpoint.population, checkpoint.counters, []
+        population, counters = checkpoint.population, checkpoint.counters
+        algorithms = []
         for index, state in enumerate(checkpoint.algorithms):
             member = index // len(self.policy_map.roles)
             settings = config.replace(**population.members[member].settings) if population else config
@@ -136,7 +138,7 @@ class TrainingJob:
 
     def save(self, trainer: Trainer, counters: Counters) -> None:
         """Writes a checkpoint, and the files that go with one."""
-        states = [each.state_dict() for each in trainer.algorithms]
+        states = [algorithm.state_dict() for algorithm in trainer.algorithms]
         checkpoint = Checkpoint(
             self.config,
             self.policy_map,
@@ -156,16 +158,17 @@ class TrainingJob:
             save_replay(algorithm.replay, folder)
 
     def save_settings(self) -> None:
-        """Once for each start, since the user may edit config.yaml for the next one."""
+        """Writes them once for each start, since the user may edit config.yaml for the next one."""
         if self.folder.config not in self._written or not self.folder.config.exists():
             write_atomically(self.folder.config, as_yaml(lasting_settings(self.config)).encode())
             self.folder.keep_code(self.code)
             if self.changes or self.folder.changes.exists():
-                write_lines(self.folder.changes, [dict(each) for each in self.changes])
+                write_lines(self.folder.changes, [dict(change) for change in self.changes])
             self._written.add(self.folder.config)
 
     def _lent_policy(self, index: int, lender: Checkpoint) -> Policy:
-        policy, role = self.make_policy(index), index % len(lender.algorithms)
+        policy = self.make_policy(index)
+        role = index % len(lender.algorithms)
         weights = lender.algorithms[role]["policy"]
         if self.config.init_parts:
             lend_parts(policy, weights, lender.policy_map.layouts[role], self.config.init_parts)
@@ -183,11 +186,8 @@ class TrainingJob:
         return set()
 
     def _replays(self, algorithms: list[Algorithm]) -> list[tuple[OffPolicy, Path]]:
-        return [
-            (each, self.folder.replay / str(at))
-            for at, each in enumerate(algorithms)
-            if isinstance(each, OffPolicy)
-        ]
+        folders = ((algorithm, self.folder.replay / str(index)) for index, algorithm in enumerate(algorithms))
+        return [(algorithm, folder) for algorithm, folder in folders if isinstance(algorithm, OffPolicy)]
 
     def _seed(self, index: int) -> int:
         return self.config.seed + SEED_STRIDE * index

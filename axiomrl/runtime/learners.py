@@ -41,7 +41,7 @@ def build_learner(
     rank: int = 0,
     simulator: Any = None,
 ) -> Learner:
-    """From the newest checkpoint. Only the first of several saves.
+    """Builds it from the newest checkpoint. Of several learners, only the first saves.
 
     A run with a dataset or a simulator is given no `source`. The `simulator` is built here if need be.
     """
@@ -57,14 +57,14 @@ def build_learner(
     )
     if config.simulator:
         seed_globals(pipeline.seed(Stream.GLOBALS, rank))
-        policies = [each.policy for each in trainer.algorithms]
+        policies = [algorithm.policy for algorithm in trainer.algorithms]
         source = stepped = SimulatorSource(pipeline, simulator, policies, job.algorithm, rank, counters.steps)
         if evaluates_in_learner(config) and not rank:
             hooks = hooks._replace(evaluate=InPlaceEvaluation(stepped, job, hooks, counters.steps))
     if config.device != "cpu":  # again, since building a simulator or a user's network may have changed it
         use_precision(config.precision)
     torch.manual_seed(pipeline.seed(Stream.LEARNER, *[rank] * bool(rank)))  # for noise and dropout
-    progress = partial(Progress, counters, config, telemetry, telemetry.meter("learner", rank), hooks)
     if config.dataset and isinstance(algorithm := trainer.algorithms[0], FromReplay):
         algorithm.dataset = read_dataset(config, job.policy_map.layouts[0], pipeline.batch_device)
-    return Learner(source, trainer, progress(trainer.metrics), config.batch_size or 1)
+    progress = Progress(counters, config, telemetry, telemetry.meter("learner", rank), hooks, trainer.metrics)
+    return Learner(source, trainer, progress, config.batch_size or 1)

@@ -37,7 +37,8 @@ def _inherit(handle: Any) -> Descriptor:
 
 def spans(fields: Fields) -> dict[str, slice]:
     """Where each array lies in a block of bytes."""
-    found, start = {}, 0
+    found = {}
+    start = 0
     for name, (shape, dtype) in fields.items():
         size = math.prod(shape) * np.dtype(dtype).itemsize
         found[name] = slice(start, start + size)
@@ -66,7 +67,8 @@ class SharedBlock:
 
     def __init__(self, fields: Fields, memory: Descriptor | None = None) -> None:
         size = block_size(fields)
-        self._fields, self._memory = fields, memory or Descriptor(linux.anonymous_memory(size))
+        self._fields = fields
+        self._memory = memory or Descriptor(linux.anonymous_memory(size))
         self.arrays = carve(np.frombuffer(mmap.mmap(self._memory.number, size), np.uint8), fields)
 
     def __getitem__(self, name: str) -> np.ndarray:

@@ -27,7 +27,9 @@ class Meter:
     """`with meter:` around a piece of work counts it, and adds its time. `spans` keeps the latest ones."""
 
     def __init__(self, row: np.ndarray, spans: np.ndarray) -> None:
-        self._counters, self._since, self._spans = row.data, 0, spans if len(spans) else None
+        self._counters = row.data
+        self._spans = spans if len(spans) else None
+        self._since = 0
         self.running_env = self._counters[RUNNING_ENV : RUNNING_ENV + 1]
         self._counters[INSIDE] = 0  # a process before this one may have died at work
 
@@ -49,7 +51,7 @@ class Meter:
 
 
 class Telemetry:
-    """Each stage has a row for each of its threads."""
+    """A row of counters for each thread of each stage, and the flag that asks for a stop."""
 
     def __init__(self, workers: int, inferences: int, learner_threads: int, keeps_spans: bool) -> None:
         counts = dict(zip(STAGES, (workers, inferences, learner_threads), strict=True))
@@ -67,20 +69,21 @@ class Telemetry:
         return self._block[f"{stage} spans"]
 
     def meter(self, stage: str, index: int = 0) -> Meter:
-        """What that process of that stage times its work with."""
+        """The meter of that row of that stage."""
         return Meter(self[stage][index], self.spans(stage)[index])
 
     def claim(self, stage: str, index: int) -> None:
         """Marks a row as that of the calling process."""
         global _capturing
         row = self[stage][index]
-        row[PID], _capturing = os.getpid(), row.data[CAPTURING : CAPTURING + 1]
+        row[PID] = os.getpid()
+        _capturing = row.data[CAPTURING : CAPTURING + 1]
 
     def busy_seconds(self) -> dict[str, float]:
         """So far: the mean of the workers and of the inferences, and the learner's busier thread."""
-        busy = {stage: self[stage][:, BUSY_NS] / 1e9 for stage in STAGES}
+        busy = {stage: self[stage][:, BUSY_NS] for stage in STAGES}
         return {
-            stage: float(each.max() if stage == "learner" else each.mean()) for stage, each in busy.items()
+            stage: float(ns.max() if stage == "learner" else ns.mean()) / 1e9 for stage, ns in busy.items()
         }
 
     def laps(self) -> int:
@@ -96,5 +99,5 @@ class Telemetry:
         self._block["stop"][0] = True
 
     def stopping(self) -> bool:
-        """Whether that was asked."""
+        """Whether the learner was asked to stop."""
         return self._block["stop"].item()

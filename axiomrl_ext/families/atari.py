@@ -28,7 +28,8 @@ class Atari(EnvFamily):
     """Scores are the game's own, and an episode is a whole game: losing a life does not end it."""
 
     preset, extra, modules = "atari", "atari", ("ale_py", "cv2")
-    fewest_native_envs, steps_tensors = 1, False
+    fewest_native_envs = 1
+    steps_tensors = False
 
     def matches(self) -> bool:
         by_name = re.fullmatch(PLAIN_IDS, self.name) is not None or self._is_older_id()
@@ -74,19 +75,16 @@ class Atari(EnvFamily):
         return ShowsObservation(env) if draws else env
 
     def _vector_options(self) -> set[str]:
-        """Those given that only ale-py's vector env has."""
+        """The given options that only ale-py's vector env has."""
         from ale_py.vector_env import AtariVectorEnv
 
-        own = inspect.signature(AtariVectorEnv).parameters.keys() - {
-            *SHARED_OPTIONS,
-            "continuous",
-            "continuous_action_threshold",
-        }
-        return own & self.kwargs.keys()
+        in_both = {*SHARED_OPTIONS, "continuous", "continuous_action_threshold"}
+        return (inspect.signature(AtariVectorEnv).parameters.keys() - in_both) & self.kwargs.keys()
 
     def _is_older_id(self) -> bool:
-        """Such as Pong-v4. The games are known by their files, since importing ale-py takes time."""
-        match, package = re.fullmatch(r"([A-Za-z0-9]+)-v[04]", self.name), find_spec("ale_py")
+        """Whether it is one such as Pong-v4. Games are known by their files: importing ale-py is slow."""
+        match = re.fullmatch(r"([A-Za-z0-9]+)-v[04]", self.name)
+        package = find_spec("ale_py")
         is_others = self.name in gym.registry and "ale_py" not in str(gym.registry[self.name].entry_point)
         if is_others or not (match and package and package.origin):
             return False

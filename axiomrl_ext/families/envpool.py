@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from axiomrl.envs.making.families import EnvFamily
+from axiomrl.envs.making.families import EnvFamily, is_registered_from
 from axiomrl.errors import SettingsError, nearest
-from axiomrl_ext.families.mujoco import is_mujoco
+from axiomrl_ext.families import mujoco
 
 SMALLEST = np.finfo(np.float64).tiny
 BOOKKEEPING = ("env_id", "players", "elapsed_step")
@@ -22,7 +22,7 @@ class EnvPool(EnvFamily):
 
     def __init__(self, env: str, kwargs: dict[str, Any]) -> None:
         super().__init__(env, kwargs)
-        if self.matches() and is_mujoco(self.name):
+        if self.matches() and is_registered_from(self.name, mujoco.PACKAGE):
             self.preset = "mujoco"
         elif self.matches() and self.name.startswith("Acrobot-"):
             self.preset = "acrobot"

@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
-from axiomrl.envs.making.families import SimulatorFamily, check_task
+from axiomrl.envs.making.families import SimulatorFamily
 from axiomrl.errors import SettingsError
 from axiomrl_ext.lab_env import LabEnv, override
 
@@ -64,7 +64,7 @@ def make_task(
         _start_version_2(device)
     import_module(package)
     known = [name for name, spec in gym.registry.items() if "env_cfg_entry_point" in spec.kwargs]
-    check_task("isaaclab", task, known)
+    IsaacLab.check_task(task, known)
     has_agent = AGENT in gym.spec(task).kwargs
     cfg, agent = (_configs_in_version_3 if launch_simulation else _configs_in_version_2)(task, has_agent)
     if hasattr(cfg, "possible_agents"):

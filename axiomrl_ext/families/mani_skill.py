@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
-from axiomrl.envs.making.families import SimulatorFamily
+from axiomrl.envs.making.families import EnvFamily, SimulatorFamily
 from axiomrl.errors import SettingsError
 
 
@@ -19,13 +19,13 @@ class ManiSkill(SimulatorFamily):
     installation = "Run: pip install mani_skill"
 
     def draw(self) -> None:
-        self.kwargs = self.kwargs | {"render_mode": "rgb_array"}
+        EnvFamily.draw(self)
 
     def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
         from mani_skill.utils.registration import REGISTERED_ENVS
         from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
 
-        self.check_name(list(REGISTERED_ENVS))
+        self.check_task(self.name, list(REGISTERED_ENVS))
         backends = {} if "sim_backend" in self.kwargs else self._backends(count)
         options: dict[str, Any] = backends | self.kwargs | {"num_envs": count}
         env = gym.make(self.name, **options)

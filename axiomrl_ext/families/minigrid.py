@@ -37,6 +37,6 @@ class CellCodes(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
 
 
 def _has_cell_codes(space: gym.Space) -> bool:
-    """Not so once a wrapper has drawn the grid as pixels."""
+    """Whether the image still holds codes, which it does not once a wrapper has drawn it as pixels."""
     image = space.get("image") if isinstance(space, spaces.Dict) else None
     return isinstance(image, spaces.Box) and image.shape[-1] == 3 and max(image.shape) < 36

@@ -6,12 +6,11 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from axiomrl.envs.making.families import SimulatorFamily
 from axiomrl.errors import SettingsError
+from axiomrl_ext.families import as_gymnasium
 from axiomrl_ext.families.mujoco import choose_renderer
 from axiomrl_ext.lab_env import LabEnv, override
 
@@ -39,7 +38,7 @@ class Mjlab(SimulatorFamily):
         from mjlab.tasks import registry
 
         warp.config.log_level = logging.WARNING  # or it prints a line for each kernel that it loads
-        self.check_name(registry.list_tasks())
+        self.check_task(self.name, registry.list_tasks())
         cfg = registry.load_env_cfg(self.name)
         override(cfg, self.kwargs, FIXED)
         cfg.scene.num_envs, cfg.seed, cfg.auto_reset = count, seed, True
@@ -51,7 +50,7 @@ class Mjlab(SimulatorFamily):
                 )
         with redirect_stdout(sys.stderr):
             env = ManagerBasedRlEnv(cfg, self.device or "cpu", self._render_mode)
-        observations, actions = map(_as_gymnasium, (env.single_observation_space, env.single_action_space))
+        observations, actions = map(as_gymnasium, (env.single_observation_space, env.single_action_space))
         return Task(env, observations, actions, registry.load_rl_cfg(self.name))
 
 
@@ -75,11 +74,3 @@ class Task(LabEnv):
     def render(self) -> Any:
         """One picture, of the env that the task's viewer follows."""
         return (self.env.render(),)
-
-
-def _as_gymnasium(space: Any) -> Any:
-    """mjlab has space classes of its own."""
-    if hasattr(space, "spaces"):
-        return spaces.Dict([(name, _as_gymnasium(part)) for name, part in space.spaces.items()])
-    low, high = (np.broadcast_to(bound, space.shape).astype(space.dtype) for bound in (space.low, space.high))
-    return spaces.Box(low, high, dtype=space.dtype)

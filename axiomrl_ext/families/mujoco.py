@@ -5,14 +5,9 @@ import os
 from ctypes.util import find_library
 from functools import cache
 
-import gymnasium as gym
+from axiomrl.envs.making.families import EnvFamily, is_registered_from
 
-from axiomrl.envs.making.families import EnvFamily
-
-
-def is_mujoco(name: str) -> bool:
-    """Whether that id is one of Gymnasium's MuJoCo envs."""
-    return name in gym.registry and str(gym.registry[name].entry_point).startswith("gymnasium.envs.mujoco")
+PACKAGE = "gymnasium.envs.mujoco"
 
 
 def choose_renderer() -> None:
@@ -24,10 +19,10 @@ def choose_renderer() -> None:
 class MuJoCo(EnvFamily):
     """Gymnasium's MuJoCo envs, such as `--env Hopper-v4`."""
 
-    preset, extra, modules = "mujoco", "mujoco", ("mujoco", "imageio", "gymnasium.envs.mujoco")
+    preset, extra, modules = "mujoco", "mujoco", ("mujoco", "imageio", PACKAGE)
 
     def matches(self) -> bool:
-        return not self.module and is_mujoco(self.name)
+        return not self.module and is_registered_from(self.name, PACKAGE)
 
     def draw(self) -> None:
         super().draw()

@@ -20,7 +20,7 @@ class Pgx(SimulatorFamily):
 
         from axiomrl_ext.jax_env import JaxVectorEnv
 
-        self.check_name([name for name in pgx.available_envs() if name.startswith("minatar-")])
+        self.check_task(self.name, [name for name in pgx.available_envs() if name.startswith("minatar-")])
         options = dict(self.kwargs)
         limit = options.pop("max_steps", MAX_STEPS)
         game = type(pgx.make(self.name))(**options)

@@ -19,7 +19,7 @@ class Playground(SimulatorFamily):
 
         from axiomrl_ext.jax_env import JaxVectorEnv
 
-        self.check_name(list(dm_control_suite.ALL_ENVS))
+        self.check_task(self.name, list(dm_control_suite.ALL_ENVS))
         config = dm_control_suite.get_default_config(self.name)
         # Warp's states are not batched leaf by leaf, and a repeat is done by a wrapper that is not used here.
         fixed = {"impl": "jax", "action_repeat": 1, "vision": False}

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from axiomrl.envs.making.families import SimulatorFamily
+from axiomrl_ext.families import as_gymnasium
 
 MAX_STEPS = 200  # most scenarios have no limit of their own
 
@@ -18,7 +18,7 @@ class Vmas(SimulatorFamily):
     def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
         import vmas
 
-        self.check_name([*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios])
+        self.check_task(self.name, [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios])
         usual = {"max_steps": MAX_STEPS, "device": self.device or "cpu", "clamp_actions": True}
         fixed = {"num_envs": count, "seed": seed, "dict_spaces": True, "terminated_truncated": True}
         return Scenario(vmas.make_env(self.name, **usual | self.kwargs | fixed))
@@ -31,8 +31,8 @@ class Scenario(VectorEnv):
         self._world, self.num_envs = world, world.num_envs
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.batched_agents = [agent.name for agent in world.agents]
-        self.single_observation_space = _as_gymnasium(world.observation_space)
-        self.single_action_space = _as_gymnasium(world.action_space)
+        self.single_observation_space = as_gymnasium(world.observation_space)
+        self.single_action_space = as_gymnasium(world.action_space)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         """Starts every env."""
@@ -51,12 +51,3 @@ class Scenario(VectorEnv):
                 world.reset_at(index, return_observations=False)
             (observations,) = world.get_from_scenario(True, False, False, False)
         return observations, rewards, terminated, truncated, info
-
-
-def _as_gymnasium(space: Any) -> Any:
-    """VMAS has the spaces of the older Gym."""
-    if hasattr(space, "spaces"):
-        return spaces.Dict([(name, _as_gymnasium(each)) for name, each in space.spaces.items()])
-    if hasattr(space, "low"):
-        return spaces.Box(space.low.astype("float32"), space.high.astype("float32"))
-    return spaces.MultiDiscrete(space.nvec) if hasattr(space, "nvec") else spaces.Discrete(space.n)

@@ -1,20 +1,42 @@
-"""The runner's side: checks the address, and says how to start the gateway."""
+"""Joins a Ray cluster, or starts a private one, and ships the user's code to its nodes."""
 
+import logging
+import os
+import shutil
 import socket
+import threading
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import cloudpickle
+import ray
 
+from axiomrl import linux
+from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
-from axiomrl.runtime.job import TrainingJob
-from axiomrl.sampling.pipeline import Blueprint, Gateway
+from axiomrl.runtime.processes.channels import Channels, Notices
+from axiomrl.runtime.processes.child import as_child
+from axiomrl.sampling.pipeline import Blueprint, Gateway, Pipeline
+from axiomrl.shared.memory import Descriptor
+from axiomrl.shared.messages import Fault
+from axiomrl.shared.stop_signals import keeping_stop_handlers
+from axiomrl.shared.telemetry import PID, READY
+from axiomrl.usercode.files import NOT_THE_USERS, named_code
 from axiomrl.usercode.importing import taken_from_script
-from axiomrl_ext.ray.gateway import run_gateway
-from axiomrl_ext.ray.session import PRIVATE, PRIVATE_ENVIRONMENT
-from axiomrl_ext.ray.shipping import own_code
+from axiomrl_ext.ray.gateway import Dispatcher
+
+if TYPE_CHECKING:  # the gateway loads this module, and no torch
+    from axiomrl.runtime.job import TrainingJob
 
 KNOCK_SECONDS = 10
+PRIVATE = "local"
+CONNECT_SECONDS = 15
+# Ray reads these as it is imported. The second keeps it from swapping 127.0.0.1 for this machine's address.
+PRIVATE_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 class Cluster:
@@ -34,9 +56,58 @@ class Cluster:
                 "`ray start --head` starts one; --ray local needs none."
             ) from None
 
-    def gateway(self, blueprint: Blueprint, job: TrainingJob) -> Gateway:
+    def gateway(self, blueprint: Blueprint, job: "TrainingJob") -> Gateway:
         """The process that takes that run's trajectories from the nodes."""
         # As bytes, since the job would have the gateway load torch.
-        orders = cloudpickle.dumps((taken_from_script, blueprint, job))
+        work = cloudpickle.dumps((taken_from_script, blueprint, job))
         environment = PRIVATE_ENVIRONMENT if blueprint.config.ray == PRIVATE else {}
-        return Gateway(partial(run_gateway, orders, own_code(blueprint.config)), environment)
+        return Gateway(partial(run_gateway, work, own_code(blueprint.config)), environment)
+
+
+def own_code(config: Config) -> list[Path]:
+    """For each module in the settings that pip did not install: its package, or it and its neighbours."""
+    found: list[Path] = []
+    for where, root, _ in named_code(config):
+        if not where.endswith(".py") and (root / where).is_dir():
+            found.append(root / where)
+        else:
+            packages = (marker.parent for marker in root.glob("*/__init__.py"))
+            found += [*root.glob("*.py"), *(path for path in packages if path.name not in NOT_THE_USERS)]
+    return list(dict.fromkeys(found))
+
+
+def run_gateway(
+    work: bytes, code: list[Path], pipeline: Pipeline, channels: Channels, lifeline: Descriptor
+) -> None:
+    """The gateway's main function. `code` is the user's, which the nodes are sent."""
+    linux.outlive_parent()  # a private Ray's processes join its group, and end when that is killed
+    pipeline.telemetry["workers"][0, PID] = os.getpid()
+    with as_child("the gateway to Ray", channels.notices), ExitStack() as cleanup:
+        _connect(pipeline.config.ray or "", code, channels.notices)
+        cleanup.callback(ray.shutdown)
+        pipeline.telemetry["workers"][0, READY] = True
+        Dispatcher(work, pipeline, channels).serve(lifeline)
+
+
+def _connect(address: str, code: list[Path], notices: Notices) -> None:
+    silence = Fault(
+        f"no Ray answered at {address} within {CONNECT_SECONDS} s. Is this machine one of its nodes, "
+        "and does it have the cluster's token?"
+    )
+    giving_up = threading.Timer(CONNECT_SECONDS, notices.put_nowait, [silence])  # Ray would try for minutes
+    with TemporaryDirectory() as folder, keeping_stop_handlers():  # stops are the runner's
+        for path in reversed(code):  # of two with one name, the env's comes last and wins
+            if path.is_dir():
+                hidden = shutil.ignore_patterns("__pycache__", ".*")
+                shutil.copytree(path, Path(folder, path.name), ignore=hidden, dirs_exist_ok=True)
+            else:
+                shutil.copy(path, folder)
+        options: dict[str, Any] = {"runtime_env": {"working_dir": folder}} if code else {}
+        if address == PRIVATE:
+            options.update(
+                include_dashboard=False, _node_ip_address="127.0.0.1", num_cpus=linux.granted_cpus()
+            )
+        else:
+            giving_up.start()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        giving_up.cancel()

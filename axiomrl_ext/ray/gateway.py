@@ -5,12 +5,10 @@ bounds what is in flight, whatever the speeds.
 """
 
 import logging
-import os
 from collections import Counter
 from dataclasses import dataclass
 from itertools import count
 from multiprocessing.connection import wait
-from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
@@ -19,49 +17,36 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from axiomrl import linux
 from axiomrl.runtime.processes.channels import Channels
-from axiomrl.runtime.processes.child import as_child
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.memory import Descriptor
-from axiomrl.shared.messages import MAX_TRACEBACK_CHARS, Fault, FullSlot, Origin
-from axiomrl.shared.telemetry import BUSY_NS, LAPS, PID, READY
+from axiomrl.shared.messages import MAX_TRACEBACK_CHARS, Fault, FaultError, FullSlot, Origin
+from axiomrl.shared.telemetry import BUSY_NS, LAPS
 from axiomrl_ext.ray.node import Delivery, Node
-from axiomrl_ext.ray.session import connected
 
 log = logging.getLogger("axiomrl")
 
-POLL_SECONDS, CENSUS_SECONDS = 0.1, 1
+POLL_SECONDS = 0.1
+CENSUS_SECONDS = 1
 MOST_FAILURES = 5
 
 
 @dataclass
 class _Sampling:
+    """A node at work. `request` is its batch that is under way."""
+
     name: str
     first_column: int
     actor: Any
     request: Any = None
 
 
-def run_gateway(
-    orders: bytes, code: list[Path], pipeline: Pipeline, channels: Channels, lifeline: Descriptor
-) -> None:
-    """The gateway's main function. `code` is the user's, which the nodes are sent."""
-    linux.outlive_parent()  # a private Ray's processes join its group, and end when that is killed
-    pipeline.telemetry["workers"][0, PID] = os.getpid()
-    with (
-        as_child("the gateway to Ray", channels.notices),
-        connected(pipeline.config.ray or "", code, channels.notices),
-    ):
-        pipeline.telemetry["workers"][0, READY] = True
-        Dispatcher(orders, pipeline, channels).serve(lifeline)
-
-
 class Dispatcher:
     """Keeps every node sampling, and writes what they deliver into the slots."""
 
-    def __init__(self, orders: bytes, pipeline: Pipeline, channels: Channels) -> None:
-        self._orders, self._pipeline, self._channels, self._slots = orders, pipeline, channels, pipeline.slots
+    def __init__(self, work: bytes, pipeline: Pipeline, channels: Channels) -> None:
+        self._work, self._pipeline, self._channels = work, pipeline, channels
+        self._slots = pipeline.slots
         self._nodes: dict[str, _Sampling] = {}  # by Ray's id
         self._unfit: dict[str, str] = {}  # with the error that each gave
         self._failures: Counter[str] = Counter()  # since its last delivery
@@ -83,26 +68,23 @@ class Dispatcher:
                 inbox.receive()
             if has_room:
                 self._pipeline.telemetry["workers"][0, LAPS] += 1  # waiting for nodes is no stall
-                if not self._count_nodes():
-                    return
+                self._count_nodes()
                 self._take_delivery()
 
-    def _count_nodes(self) -> bool:
-        """Starts an actor on each new node. Returns whether the run can go on."""
+    def _count_nodes(self) -> None:
+        """Starts an actor on each new node. Raises FaultError if the run cannot go on."""
         if monotonic() < self._census_due:
-            return True
+            return
         self._census_due = monotonic() + CENSUS_SECONDS
-        alive = {
-            each["NodeID"]: each for each in ray.nodes() if each["Alive"] and each["Resources"].get("CPU")
-        }
+        usable = (node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU"))
+        alive = {node["NodeID"]: node for node in usable}
         for node_id in alive.keys() - self._nodes.keys() - self._unfit.keys():
             self._start(alive[node_id])
         if self._nodes:
             self._empty_since = None
-            return True
+            return
         if failed := [self._unfit[node_id] for node_id in alive]:
-            self._channels.notices.put_nowait(Fault("sampling failed on every node", trace=failed[0]))
-            return False
+            raise FaultError(Fault("sampling failed on every node", trace=failed[0]))
         limit = self._pipeline.config.node_timeout
         if self._empty_since is None:
             self._empty_since = monotonic()
@@ -110,27 +92,16 @@ class Dispatcher:
                 "The Ray cluster has no node with CPUs. Waiting up to %g s for one (--node-timeout).", limit
             )
         if monotonic() - self._empty_since > limit:
-            self._channels.notices.put_nowait(
-                Fault(f"no sampling node came within {limit:g} s (--node-timeout)")
-            )
-            return False
-        return True
+            raise FaultError(Fault(f"no sampling node came within {limit:g} s (--node-timeout)"))
 
     def _start(self, node: dict[str, Any]) -> None:
-        config, number, resources = self._pipeline.config, next(self._started), node["Resources"]
-        cpus = min(resources["CPU"], config.num_workers or resources["CPU"])
+        number, resources = next(self._started), node["Resources"]
+        cpus = min(resources["CPU"], self._pipeline.config.num_workers or resources["CPU"])
         place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        options = {
-            "num_cpus": cpus,
-            "num_gpus": min(1, resources.get("GPU", 0)),
-            "scheduling_strategy": place,
-        }
+        gpus = min(1, resources.get("GPU", 0))
+        placed = ray.remote(Node).options(num_cpus=cpus, num_gpus=gpus, scheduling_strategy=place)
         salt = (self._pipeline.seed(Stream.ENVS, number),)
-        actor = (
-            ray.remote(Node)
-            .options(**options)
-            .remote(self._orders, self._slots.widths[0], max(1, int(cpus)), salt)
-        )
+        actor = placed.remote(self._work, self._slots.widths[0], max(1, int(cpus)), salt)
         name = f"{node['NodeManagerHostname']}-{node['NodeID'][:6]}"
         self._nodes[node["NodeID"]] = sampling = _Sampling(name, number << 32, actor)
         self._ask(sampling)
@@ -171,9 +142,8 @@ class Dispatcher:
             FullSlot(0, number, delivery.episodes, Origin(node.name, delivery.steps, mean_version))
         )
         for stage in ("workers", "inference"):
-            self._pipeline.telemetry[stage][0, BUSY_NS] += int(
-                1e9 * delivery.busy_seconds[stage] / len(self._nodes)
-            )
+            mean_seconds = delivery.busy_seconds[stage] / len(self._nodes)
+            self._pipeline.telemetry[stage][0, BUSY_NS] += int(1e9 * mean_seconds)
         for warning in delivery.warnings:
             log.warning("On node %s: %s", node.name, warning)
 

@@ -32,16 +32,17 @@ class Delivery:
 class Node:
     """Imports torch late, since the gateway loads this module too."""
 
-    def __init__(self, commands: bytes, columns: int, cpus: int, salt: tuple[int, ...]) -> None:
+    def __init__(self, work: bytes, columns: int, cpus: int, salt: tuple[int, ...]) -> None:
         from axiomrl.runtime.batch_sampler import BatchSampler
 
         os.environ[SHIPPED_CODE] = str(Path.cwd())
         self._records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         logging.getLogger("axiomrl").handlers = [logging.handlers.QueueHandler(self._records)]
-        script, blueprint, job = pickle.loads(commands)
+        script, blueprint, job = pickle.loads(work)
         vars(sys.modules["__main__"]).update(script)
         taken_from_script.update(script)
-        self._commands, self._busy = CommandBox(), dict[str, float]()
+        self._commands = CommandBox()
+        self._busy: dict[str, float] = {}
         self._sampler = BatchSampler(_placed_here(blueprint, columns, cpus), job, salt, self._commands)
 
     def sample(self, version: int, weights: np.ndarray, commands: Any) -> Delivery:
@@ -62,7 +63,7 @@ class Node:
 
 
 def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
-    """For this node's CPUs and GPU. Its batches stay in CPU memory."""
+    """Fits the blueprint to this node's CPUs and GPU. Its batches stay in CPU memory."""
     import torch
 
     from axiomrl.algorithms.parts.base import find_algorithm

@@ -7,7 +7,7 @@ import pytest
 
 import axiomrl
 from axiomrl.config.settings import Config
-from axiomrl_ext.ray.shipping import own_code
+from axiomrl_ext.ray.cluster import own_code
 from tests.running import ROOT, isolated
 
 

@@ -1,4 +1,4 @@
-"""Sets attributes of an env, through its wrappers."""
+"""Looks through an env's wrappers: to read and set attributes, and to tell one env from another."""
 
 import logging
 from collections.abc import Iterator
@@ -18,12 +18,10 @@ _open: "WeakValueDictionary[int, Any]" = WeakValueDictionary()  # each env in th
 
 
 def set_attributes(env: Any, attributes: dict[str, Any]) -> None:
-    """Each goes to the outermost layer that has it, or else to the envs inside a Gymnasium vector env."""
+    """Sets each on the outermost layer that has it, or else on the envs inside a Gymnasium vector env."""
     for name, value in attributes.items():
-        layer = env
-        while not _owns(layer, name) and hasattr(layer, "env"):
-            layer = layer.env
-        if _owns(layer, name):
+        layer = _owner(env, name)
+        if name in dir(layer):
             setattr(layer, name, deepcopy(value))
         elif hasattr(layer, "set_attr"):
             layer.set_attr(name, [deepcopy(value) for _ in range(layer.num_envs)])
@@ -32,12 +30,11 @@ def set_attributes(env: Any, attributes: dict[str, Any]) -> None:
 
 
 def get_attribute(env: Any, name: str) -> Any:
-    """From where `set_attributes` would put it. A tensor comes to the CPU."""
-    layer = next((each for each in layers_of(env) if _owns(each, name)), None)
-    core = getattr(env, "unwrapped", env)
-    if layer is None and not hasattr(core, "get_attr"):
+    """Reads it from where `set_attributes` would put it. A tensor comes to the CPU."""
+    layer, core = _owner(env, name), _core(env)
+    if name not in dir(layer) and not hasattr(core, "get_attr"):
         raise AttributeError(f"{type(core).__name__} and its wrappers have no attribute {name!r}")
-    value = core.get_attr(name)[0] if layer is None else getattr(layer, name)
+    value = getattr(layer, name) if name in dir(layer) else core.get_attr(name)[0]
     return value.detach().cpu() if hasattr(value, "detach") else value
 
 
@@ -51,13 +48,21 @@ def layers_of(env: Any) -> Iterator[Any]:
 
 
 def inner_envs(env: Any) -> list[Any]:
-    """Those that a Gymnasium vector env steps in this process. Any other env has none."""
-    core = getattr(env, "unwrapped", env)
+    """The envs that a Gymnasium vector env steps in this process. Any other env has none."""
+    core = _core(env)
     return list(core.envs) if isinstance(core, SyncVectorEnv) else []
 
 
-def _owns(layer: Any, name: str) -> bool:
-    return name in dir(layer)  # some wrappers pass reads on, but keep what is written
+def _owner(env: Any, name: str) -> Any:
+    """The outermost layer that has the attribute, or else the innermost."""
+    # By dir, since some wrappers pass reads on, but keep what is written.
+    while name not in dir(env) and hasattr(env, "env"):
+        env = env.env
+    return env
+
+
+def _core(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
 
 
 @cache
@@ -67,9 +72,9 @@ def _warn_once(env: str, name: str) -> None:
 
 def note_instance(env: Any, name: str) -> Any:
     """Returns the env, unless one that is still open has the same core."""
-    core = id(getattr(env, "unwrapped", env))
+    core = id(_core(env))
     inner = inner_envs(env)
-    if core in _open or len({id(getattr(each, "unwrapped", each)) for each in inner}) < len(inner):
+    if core in _open or len({id(_core(single)) for single in inner}) < len(inner):
         raise EnvError(f"{name} {SAME_OBJECT}")
     with suppress(TypeError):  # it cannot be referred to weakly
         _open[core] = env
@@ -77,5 +82,5 @@ def note_instance(env: Any, name: str) -> Any:
 
 
 def forget_instance(env: Any) -> None:
-    """It is being closed."""
-    _open.pop(id(getattr(env, "unwrapped", env)), None)
+    """Notes that the env is being closed."""
+    _open.pop(id(_core(env)), None)

@@ -133,9 +133,7 @@ class CallableFamily(EnvFamily):
     def _callable(self) -> Any:
         found = import_object(self.path)
         if not callable(found):
-            raise SettingsError(
-                f"{self.module}:{self.name} must be an env class, or a function that makes an env"
-            )
+            raise SettingsError(f"{self.path} must be an env class, or a function that makes an env")
         return found
 
 
@@ -164,16 +162,17 @@ class SimulatorFamily(EnvFamily):
     def can_vectorize(self) -> bool:
         return True
 
-    def check_name(self, known: list[str]) -> None:
-        """Refuses a task that is not among those known."""
-        check_task(self.extra, self.name, known)
+    @classmethod
+    def check_task(cls, task: str, known: list[str]) -> None:
+        """Refuses a task that is not among those known, and names the nearest."""
+        if task not in known:
+            hint = nearest(task, known) or f"; it has {', '.join(known)}"
+            raise SettingsError(f"the {cls.extra} family has no task {task!r}{hint}")
 
 
-def check_task(family: str, task: str, known: list[str]) -> None:
-    """Refuses a task that is not among those that the family knows, and names the nearest."""
-    if task not in known:
-        hint = nearest(task, known) or f"; it has {', '.join(known)}"
-        raise SettingsError(f"the {family} family has no task {task!r}{hint}")
+def is_registered_from(name: str, package: str) -> bool:
+    """Whether that Gymnasium id makes an env of that package."""
+    return name in gym.registry and str(gym.registry[name].entry_point).startswith(package)
 
 
 def find_family(env: str, kwargs: dict[str, Any], preprocess: bool = True) -> EnvFamily:
@@ -188,19 +187,18 @@ def find_family(env: str, kwargs: dict[str, Any], preprocess: bool = True) -> En
 
 @cache
 def _plugged_in() -> list[type[EnvFamily]]:
-    return [
-        family for entry in entry_points(group=ENTRY_POINT_GROUP) for family in _families_in(entry.load())
-    ]
+    entries = entry_points(group=ENTRY_POINT_GROUP)
+    return [family for entry in entries for family in _families_in(entry.load())]
 
 
 def _families_in(found: Any) -> list[type[EnvFamily]]:
     """An entry point names a family, or a package whose modules define them."""
     if not inspect.ismodule(found):
         return [found]
-    modules = (import_module(each.name) for each in iter_modules(found.__path__, f"{found.__name__}."))
+    modules = (import_module(info.name) for info in iter_modules(found.__path__, f"{found.__name__}."))
     return [
-        each
+        family
         for module in modules
-        for _, each in inspect.getmembers(module, inspect.isclass)
-        if issubclass(each, EnvFamily) and each.__module__ == module.__name__
+        for _, family in inspect.getmembers(module, inspect.isclass)
+        if issubclass(family, EnvFamily) and family.__module__ == module.__name__
     ]

@@ -34,9 +34,7 @@ class EnvMaker:
     def of(
         cls, settings: Config, workers: int = 1, draws: bool = False, agent_order: Iterable[str] = ()
     ) -> "EnvMaker":
-        """For so many `workers`. With `draws`, its envs can render. Raises SettingsError if there is
-        no such env.
-        """
+        """Finds the env, or raises SettingsError. With `draws`, its envs can render."""
         family = find_family(settings.env, dict(settings.env_kwargs), settings.preprocess)
         if draws:
             family.draw()

@@ -16,7 +16,7 @@ METHOD = "action_masks"
 
 
 def with_mask_method(env: Any) -> Any:
-    """An env that also puts those masks in its info, or else the env itself if it has no such method."""
+    """Wraps an env so that its masks are in its info. One with no such method is returned as it is."""
     if _mask_getter(env) is None:
         return env
     return MaskInInfo(env) if isinstance(env, gym.Env) else _AnyWithMaskInInfo(env)
@@ -64,7 +64,7 @@ class _Masking:
 
 
 class MaskInInfo(_Masking, gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """For a Gymnasium env."""
+    """Puts a Gymnasium env's masks in its info."""
 
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
@@ -74,7 +74,9 @@ class MaskInInfo(_Masking, gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
 
 class _AnyWithMaskInInfo(_Masking):
     def __init__(self, env: Any) -> None:
-        self.env, self.unwrapped, self._masks = env, getattr(env, "unwrapped", env), _mask_getter(env)
+        self.env = env
+        self.unwrapped = getattr(env, "unwrapped", env)
+        self._masks = _mask_getter(env)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.env, name)

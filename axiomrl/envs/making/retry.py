@@ -19,13 +19,15 @@ class RetryPolicy:
     def __init__(
         self, seconds: float = 0, has_worked: bool = False, sleep: Callable[[float], None] = time.sleep
     ) -> None:
-        self._seconds, self._sleep, self.has_worked = seconds, sleep, has_worked and seconds > 0
+        self._seconds, self._sleep = seconds, sleep
+        self.has_worked = has_worked and seconds > 0
         self._since: float | None = None
         self._pause = FIRST_PAUSE
 
     def note_step(self) -> None:
         """The envs have stepped, so any outage is over."""
-        self.has_worked, self._since = self._seconds > 0, None
+        self.has_worked = self._seconds > 0
+        self._since = None
 
     def retrying(self, build: Callable[[], Built]) -> Built:
         """Calls `build` until it returns."""
@@ -43,7 +45,8 @@ class RetryPolicy:
         """Pauses, for twice as long each time. Raises EnvError once the time is up."""
         cause = f"{type(error).__name__}: {error}"
         if self._since is None:
-            self._since, self._pause = time.monotonic(), FIRST_PAUSE
+            self._since = time.monotonic()
+            self._pause = FIRST_PAUSE
             log.warning("The env is down (%s). Trying again for up to %g s.", cause, self._seconds)
         if time.monotonic() - self._since >= self._seconds:
             raise EnvError(
