@@ -79,7 +79,7 @@ def recall_code(code: Iterable[Kept], copies: Path, no_code: bool = False) -> No
         for where in kept["named"]:
             place = copy / Path(where).name if where.endswith(".py") else copy
             set_stand_in(where, place if copy.is_dir() and not no_code else None)
-        roots = {root for where in kept["named"] if (root := _folder_of(where))}
+        roots = {root for where in kept["named"] if (root := folder_of(where))}
         if copy in roots:
             log.info("Using the run's copy of its code, in %s.", copy)
         for root in roots:
@@ -96,7 +96,7 @@ def recall_code(code: Iterable[Kept], copies: Path, no_code: bool = False) -> No
                 )
 
 
-def _folder_of(where: str) -> Path | None:
+def folder_of(where: str) -> Path | None:
     """The folder from which a file or a top-level package would be imported now."""
     if where.endswith(".py"):
         return Path(stand_in(where)).parent
@@ -108,10 +108,11 @@ def _folder_of(where: str) -> Path | None:
 def _root_of(module: str) -> Path | None:
     """That folder for a file or a module, if it is there and is the user's own."""
     if module.endswith(".py"):
-        return _folder_of(module) if Path(stand_in(module)).is_file() else None
+        return folder_of(module) if Path(stand_in(module)).is_file() else None
     top = module.partition(".")[0]
-    root = _folder_of(top) if top.isidentifier() and top not in NOT_THE_USERS else None
+    root = folder_of(top) if top.isidentifier() and top not in NOT_THE_USERS else None
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    installed += [place for place in sys.path if place.endswith("site-packages")]  # as a .pth file adds
     return None if root and any(map(root.is_relative_to, installed)) else root
 
 

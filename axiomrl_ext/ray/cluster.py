@@ -16,7 +16,6 @@ import cloudpickle
 import ray
 
 from axiomrl import linux
-from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
 from axiomrl.runtime.processes.channels import Channels, Notices
 from axiomrl.runtime.processes.child import as_child
@@ -25,8 +24,8 @@ from axiomrl.shared.memory import Descriptor
 from axiomrl.shared.messages import Fault
 from axiomrl.shared.stop_signals import keeping_stop_handlers
 from axiomrl.shared.telemetry import PID, READY
-from axiomrl.usercode.files import NOT_THE_USERS, named_code
 from axiomrl.usercode.importing import taken_from_script
+from axiomrl.usercode.snapshot import NOT_THE_USERS, Snapshot, folder_of
 from axiomrl_ext.ray.gateway import Dispatcher
 
 if TYPE_CHECKING:  # the gateway loads this module, and no torch
@@ -61,13 +60,15 @@ class Cluster:
         # As bytes, since the job would have the gateway load torch.
         work = cloudpickle.dumps((taken_from_script, blueprint, job))
         environment = PRIVATE_ENVIRONMENT if blueprint.config.ray == PRIVATE else {}
-        return Gateway(partial(run_gateway, work, own_code(blueprint.config)), environment)
+        return Gateway(partial(run_gateway, work, own_code(job.code)), environment)
 
 
-def own_code(config: Config) -> list[Path]:
+def own_code(snapshot: Snapshot) -> list[Path]:
     """For each module in the settings that pip did not install: its package, or it and its neighbours."""
     found: list[Path] = []
-    for where, root, _ in named_code(config):
+    for where in (where for kept in snapshot.kept for where in kept["named"]):
+        root = folder_of(where)
+        assert root
         if not where.endswith(".py") and (root / where).is_dir():
             found.append(root / where)
         else:
@@ -96,7 +97,7 @@ def _connect(address: str, code: list[Path], notices: Notices) -> None:
     )
     giving_up = threading.Timer(CONNECT_SECONDS, notices.put_nowait, [silence])  # Ray would try for minutes
     with TemporaryDirectory() as folder, keeping_stop_handlers():  # stops are the runner's
-        for path in reversed(code):  # of two with one name, the env's comes last and wins
+        for path in reversed(code):  # of two with one name, the first that was named wins
             if path.is_dir():
                 hidden = shutil.ignore_patterns("__pycache__", ".*")
                 shutil.copytree(path, Path(folder, path.name), ignore=hidden, dirs_exist_ok=True)

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 import axiomrl
+from axiomrl.config.code_paths import code_modules
 from axiomrl.config.settings import Config
+from axiomrl.usercode.snapshot import take_snapshot
 from axiomrl_ext.ray.cluster import own_code
 from tests.running import ROOT, isolated
 
@@ -19,8 +21,11 @@ def test_on_a_real_ray(scene):
 
 
 def test_only_the_users_own_code_is_shipped():
-    assert own_code(Config(wrappers=["gymnasium.wrappers.FlattenObservation"])) == []
-    assert own_code(Config(env="tests.probes:Quiz")) == [ROOT / "tests"]
+    assert (
+        own_code(take_snapshot(code_modules(Config(wrappers=["gymnasium.wrappers.FlattenObservation"]))))
+        == []
+    )
+    assert own_code(take_snapshot(code_modules(Config(env="tests.probes:Quiz")))) == [ROOT / "tests"]
 
 
 @pytest.mark.parametrize("settings", [{"algo": "ppo"}, {"serial": True}, {"deterministic": True}])
