@@ -7,35 +7,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from axiomrl.config.settings import Config
-    from axiomrl.envs.making.families import EnvFamily
-    from axiomrl.errors import RunError, SettingsError
-    from axiomrl.experiment.analysis.plotting import plot
-    from axiomrl.experiment.analysis.tables import read_metrics
-    from axiomrl.experiment.callbacks import Callback
-    from axiomrl.experiment.live_run import LiveRun
-    from axiomrl.experiment.playing.agent import Agent, load
-    from axiomrl.experiment.playing.scoring import evaluate
-    from axiomrl.experiment.sampler import Sampler
-    from axiomrl.experiment.training import train
-    from axiomrl.storage.summary import Run
-
-__all__ = [
-    "Agent",
-    "Callback",
-    "Config",
-    "EnvFamily",
-    "LiveRun",
-    "Run",
-    "RunError",
-    "Sampler",
-    "SettingsError",
-    "evaluate",
-    "load",
-    "plot",
-    "read_metrics",
-    "train",
-]
+    from axiomrl.config.settings import Config as Config
+    from axiomrl.envs.making.families import EnvFamily as EnvFamily
+    from axiomrl.errors import RunError as RunError
+    from axiomrl.errors import SettingsError as SettingsError
+    from axiomrl.experiment.analysis.plotting import plot as plot
+    from axiomrl.experiment.analysis.tables import read_metrics as read_metrics
+    from axiomrl.experiment.callbacks import Callback as Callback
+    from axiomrl.experiment.live_run import LiveRun as LiveRun
+    from axiomrl.experiment.playing.agent import Agent as Agent
+    from axiomrl.experiment.playing.agent import load as load
+    from axiomrl.experiment.playing.scoring import evaluate as evaluate
+    from axiomrl.experiment.sampler import Sampler as Sampler
+    from axiomrl.experiment.training import train as train
+    from axiomrl.storage.summary import Run as Run
 
 _HOMES = {
     "Agent": "experiment.playing.agent",
@@ -53,6 +38,7 @@ _HOMES = {
     "read_metrics": "experiment.analysis.tables",
     "train": "experiment.training",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

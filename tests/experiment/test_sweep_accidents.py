@@ -91,6 +91,17 @@ def test_an_edit_of_the_config_file_that_it_names_is_refused(pretender):
         sweep(spec)
 
 
+def test_a_grid_may_gain_a_variant_but_a_search_may_not_and_a_name_keeps_its_meaning(pretender):
+    one, two = {"a": {"epochs": 1}}, {"b": {"epochs": 2}}
+    sweep(Spec(dir="grid", variants=one, **GRID))
+    assert len(sweep(Spec(dir="grid", variants=two, **GRID))) == 2
+    with pytest.raises(SettingsError, match="has other `variants`"):
+        sweep(Spec(dir="grid", variants={"a": two["b"]}, **GRID))
+    sweep(Spec(dir="search", variants=one, trials=1, **SEARCH))
+    with pytest.raises(SettingsError, match="has other `variants`"):
+        sweep(Spec(dir="search", variants=one | two, trials=1, **SEARCH))
+
+
 def test_a_new_sweep_overwrites_nothing_of_anothers(pretender):
     Path("best.yaml").write_text("mine")
     with pytest.raises(SettingsError, match="which a new sweep would overwrite"):
