@@ -51,8 +51,9 @@ def acted_batch(policy, rollout=8, columns=6, ending=0.2):
         rows = {name: each[row] for name, each in batch.items()} | {"state": state}
         values.append(policy.value(rows))
         decisions.append(policy.act(rows))
-        state = decisions[-1].state
+        state = state if decisions[-1].state is None else decisions[-1].state * ~rows["final"][:, None]
     return batch | {
+        "episode_start": torch.nn.functional.pad(batch["final"][:-1], (0, 0, 1, 0)),
         "action": torch.stack([each.action for each in decisions]),
         "log_prob": torch.stack([each.log_prob for each in decisions]),
         "acted_value": torch.stack(values),

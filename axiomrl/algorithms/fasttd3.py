@@ -37,28 +37,31 @@ class DistributionalCritics(TwinCritics):
 
 
 class MixedNoisePolicy(DeterministicPolicy):
-    """Each episode explores with noise of a size of its own, up to `initial_std`. Its state is that size."""
+    """Each episode explores with noise of a size of its own, up to `initial_std`. It carries that size."""
 
     kind = "mixed-noise"
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
-        self.state_size = 1
         own = own_values(FASTTD3, settings)
         self._stds = sorted([own.least_std, settings.initial_std])
+
+    @property
+    def carried(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        return super().carried | {"noise_std": ((1,), "float32")}
 
     def make_critics(self, settings: ModelSettings) -> DistributionalCritics:
         return DistributionalCritics(self, settings)
 
     def act(self, rows: Tensors, noise: torch.Generator | None = None, greedy: bool = False) -> Decision:
-        action, std = self.head(self.actor(self.prepare(rows))), rows["state"]
+        action, std = self.head(self.actor(self.prepare(rows))), rows["noise_std"]
         if not greedy:
             std = torch.where(std > 0, std, torch.empty_like(std).uniform_(*self._stds, generator=noise))
             action = torch.addcmul(action, std, torch.empty_like(action).normal_(generator=noise)).clamp(
                 -1, 1
             )
             action = self.head.or_random(action, noise)
-        return Decision(action, torch.zeros_like(action[:, 0]), std.masked_fill(rows["final"][:, None], 0))
+        return Decision(action, torch.zeros_like(action[:, 0]), {"noise_std": std})
 
 
 class FASTTD3(TD3):

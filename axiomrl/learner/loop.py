@@ -13,7 +13,7 @@ class NoSource:
     """The source of a run that learns from a dataset alone. Its batches are empty."""
 
     def next_batch(self) -> Batch:
-        return Batch({}, 0, [], metrics={"policy_lag": 0})
+        return Batch({}, dict, 0, [], metrics={"policy_lag": 0})
 
     def publish(self, version: int, weights: Callable[[], np.ndarray]) -> None:
         """Nothing samples with the weights."""

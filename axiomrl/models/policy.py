@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from axiomrl.config.settings import ModelSettings
 from axiomrl.device.precision import in_bf16
 from axiomrl.device.staging import Tensors
-from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.models.cores import CORES
 from axiomrl.models.cpu.dense import use_plain_layers
@@ -26,7 +27,7 @@ class Decision(NamedTuple):
 
     action: Tensor  # [N, action size]
     log_prob: Tensor  # [N]
-    state: Tensor | None  # [N, state size], for the next row
+    state: Any  # [N, state size] for the next row, or None; a dict of what is `carried`, if that is more
 
 
 class PolicyOutput(NamedTuple):
@@ -82,9 +83,17 @@ class Policy(nn.Module, ABC):
         self.all_inputs = make_inputs(layout, settings)
         self.inputs = nn.ModuleList(self.all_inputs)
         self.critic_only = critic_only_parts(layout, settings)
-        self.actor_inputs = [each for each in self.all_inputs if each.part not in self.critic_only]
+        self.actor_inputs = [source for source in self.all_inputs if source.part not in self.critic_only]
         self.actor = Trunk(self.actor_inputs, settings)
         self.state_size = self.actor.span.stop
+
+    @property
+    def carried(self) -> Fields:
+        """The shape and dtype of all that it keeps from one step to the next, by name, apart from history.
+
+        `act` finds each among its rows, as zeros when an episode begins, and returns the next as its `state`.
+        """
+        return {"state": ((self.state_size,), "float32")} if self.state_size else {}
 
     @abstractmethod
     def value(self, rows: Tensors) -> Tensor:
@@ -98,23 +107,22 @@ class Policy(nn.Module, ABC):
                 module.bf16 = True
 
     def act(self, rows: Tensors, noise: torch.Generator | None = None, greedy: bool = False) -> Decision:
-        """One step for rows [N, ...]."""
+        """Decides on an action for each of the rows [N, ...], which also hold what is `carried`."""
         parts = self.prepare(rows)
         features, state = self.actor.step(parts, rows)
         action, log_prob = self.head.act(features, rows.get(MASK_KEY), noise, greedy)
         if state is not None:
             state = joined([state, *self.further_states(parts, rows)])
-            state = state.masked_fill(rows["final"].unsqueeze(-1), 0)
         return Decision(action, log_prob, state)
 
     def distribution(self, rows: Tensors) -> Distribution:
-        """What `act` would sample from."""
+        """The distribution that `act` would sample from."""
         return self.head.distribution(self.actor.step(self.prepare(rows), rows)[0], rows.get(MASK_KEY))
 
     def observe(self, batch: Tensors) -> None:
         """Updates the observation normalisers from a batch's valid rows."""
-        for each in self.all_inputs:
-            each.observe(batch, each.counted(batch))
+        for source in self.all_inputs:
+            source.observe(batch, source.counted(batch))
 
     def prepare(self, rows: Tensors) -> Tensors:
         """The observation's parts as a trunk takes them."""
@@ -122,13 +130,13 @@ class Policy(nn.Module, ABC):
 
     def blank_rows(self, count: int) -> Tensors:
         """Rows [count, ...] that it can act on, at the start of an episode."""
-        rows = {name: torch.from_numpy(each) for name, each in self.layout.empty_rows(count).items()}
-        if self.state_size:
-            rows |= {
-                "state": torch.zeros(count, self.state_size),
-                "final": torch.zeros(count, dtype=torch.bool),
-            }
-        return {name: each.to(next(self.parameters()).device) for name, each in rows.items()}
+        rows = self.layout.empty_rows(count)
+        if self.carried:
+            fields = self.carried | {"episode_start": ((), "bool"), "final": ((), "bool")}
+            rows |= {name: np.zeros((count, *shape), dtype) for name, (shape, dtype) in fields.items()}
+        return {
+            name: torch.from_numpy(values).to(next(self.parameters()).device) for name, values in rows.items()
+        }
 
     def further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
         """The next states of any recurrent cores beside the actor's."""
@@ -176,7 +184,7 @@ class ActorCriticPolicy(Policy):
         )
 
     def log_prob(self, parts: Tensors, rows: Tensors, action: Tensor) -> Tensor:
-        """Of actions [N, size], with no recurrence."""
+        """The log-probabilities [N] of actions [N, size], for a policy with no recurrence."""
         outputs = project(self.actor(parts), self.head.layers)
         return self.head.evaluate_actions(outputs, rows.get(MASK_KEY), action)[0]
 
@@ -185,7 +193,7 @@ class ActorCriticPolicy(Policy):
         return self.with_features(batch)[0]
 
     def with_features(self, batch: Tensors) -> tuple[PolicyOutput, Tensor]:
-        """As `forward`, and also what the actor's head is given, [T, B, size]."""
+        """Returns what `forward` does, and the features [T, B, size] that the actor's head is given."""
         rows = {name: batch[name].flatten(0, 1) for name in (*self.layout.fields, "action")}
         parts = self.prepare(rows)
         features = self.actor.unroll(parts, batch)
@@ -198,9 +206,8 @@ class ActorCriticPolicy(Policy):
             *outputs, value = project(features, [*self.head.layers, self.value_head])
         log_prob, entropy = self.head.evaluate_actions(outputs, rows.get(MASK_KEY), rows["action"])
         shape = batch["final"].shape
-        return PolicyOutput(
-            *(each.reshape(shape) for each in (log_prob, entropy, value))
-        ), features.unflatten(0, shape)
+        output = PolicyOutput(log_prob.reshape(shape), entropy.reshape(shape), value.reshape(shape))
+        return output, features.unflatten(0, shape)
 
     def further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
         return [self.critic.step(parts, rows)[1]] if self.critic else []

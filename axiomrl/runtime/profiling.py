@@ -93,8 +93,7 @@ def time_components(blueprint: Blueprint, job: TrainingJob, seconds: float) -> d
         pipeline.slots.arrays[name][:] = pipeline.slots.arrays[name][0, 0].copy()
     requests = [Request(group, 0, 0) for group in inference.groups]
     pipeline.slots.turns["due"][:] = 0
-    agents = len(pipeline.source.policy_map.agents) or 1
-    served = agents * sum(len(pipeline.plan.groups[group]) for group in inference.groups)
+    served = sum(pipeline.plan.widths[group] for group in inference.groups)
     rates["inference"] = served * _calls_per_second(lambda: inference.serve(requests), seconds)
 
     number = 0
@@ -109,10 +108,7 @@ def time_components(blueprint: Blueprint, job: TrainingJob, seconds: float) -> d
 
     torch.set_num_threads(pipeline.config.learner_threads or 1)
     rates["learner"] = (
-        pipeline.plan.batch_columns
-        // (pipeline.source.columns_per_env // agents)
-        * pipeline.config.rollout
-        * _calls_per_second(learn, seconds)
+        pipeline.plan.batch_columns * pipeline.config.rollout * _calls_per_second(learn, seconds)
     )
     return rates
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from axiomrl.envs.spaces.layout import Arrays, Fields
-from axiomrl.models.cpu.numpy_policy import Acted
+from axiomrl.models.carry import Memory
 from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.memory import stacked
 
@@ -27,17 +27,22 @@ class Actor(Protocol):
         """Where that many rows are written."""
 
     def act(self, count: int, rng: Any) -> tuple[Any, ...]:
-        """A decision's fields, and then the algorithm's extra ones. They last until the next call."""
+        """Returns actions, log-probabilities and any extra fields, which last until the next call."""
+
+    def carry(self, seats: np.ndarray) -> Arrays:
+        """What it remembers for those seats."""
 
 
-# From the pipeline, the policy's number, the fields of an input row, the most rows in a call, and the device.
-MakeActor = Callable[[Pipeline, int, Fields, int, str], Actor]
+# From the pipeline, the policy's number, the fields of a row and of the carry, the seats and the device.
+MakeActor = Callable[[Pipeline, int, Fields, Fields, int, str], Actor]
 
 
 class NumpyActor:
     """An `Actor` that needs no torch."""
 
-    def __init__(self, pipeline: Pipeline, policy: int, fields: Fields, most: int, device: str) -> None:
+    def __init__(
+        self, pipeline: Pipeline, policy: int, fields: Fields, carry: Fields, most: int, device: str
+    ) -> None:
         assert pipeline.make_numpy_policy
         self.weights = np.zeros(pipeline.weight_counts[policy], np.float32)
         shapes = pipeline.weight_shapes[policy]
@@ -47,18 +52,20 @@ class NumpyActor:
             {name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=False)},
         )
         self._rows = {name: np.zeros(*field) for name, field in stacked(fields, most).items()}
+        self._memory = Memory(carry, most, self.weights)
 
     def use_weights(self) -> None:
         """The policy reads them where they are."""
 
     def rng(self, seed: int) -> np.random.Generator:
-        """A source of randomness for `act`."""
         return np.random.default_rng(seed)
 
     def inputs(self, count: int) -> Arrays:
-        """Where that many rows are written."""
         return {name: array[:count] for name, array in self._rows.items()}
 
-    def act(self, count: int, rng: np.random.Generator) -> Acted:
-        """On the rows that were last written to `inputs`."""
-        return self._policy.act(self.inputs(count), rng)
+    def act(self, count: int, rng: np.random.Generator) -> tuple[Any, ...]:
+        rows = self.inputs(count)
+        return self._memory.step(lambda rows: self._policy.act(rows, rng), rows, rows.get("seat"))[:2]
+
+    def carry(self, seats: np.ndarray) -> Arrays:
+        return self._memory.carry(seats)

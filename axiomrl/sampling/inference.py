@@ -1,10 +1,15 @@
-"""Inference: answers many requests with one forward pass of each policy, straight into their slots."""
+"""Inference: answers many requests with one forward pass of each policy, straight into their slots.
+
+A cell is one row of one column. With the slots' rows laid end to end, one index reaches many requests' cells.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from axiomrl.envs.spaces.layout import Arrays
+from axiomrl.models.carry import HISTORY, carry_fields
 from axiomrl.sampling.actor import MakeActor
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.messages import Request
@@ -13,22 +18,38 @@ from axiomrl.shared.weights import Weights
 
 
 class Inference:
-    """Serves the groups of many workers if it is central, or else those of the worker that it lives in."""
+    """Serves the groups of many workers if it is central, or else those of the worker that it lives in.
+
+    The carry stays with its actors. A slot gets only the carry from before its first row.
+    """
 
     def __init__(self, pipeline: Pipeline, make_actor: MakeActor, index: int, generation: int = 0) -> None:
+        policy_map, devices = pipeline.source.policy_map, pipeline.config.acting_devices
+        self.groups = groups = pipeline.plan.groups_served_by(index)
         self._slots = slots = pipeline.slots
         self._weights = pipeline.weights
         self._deterministic = pipeline.config.deterministic
         self._meter = pipeline.telemetry.meter("inference", index)
-        self.groups = groups = pipeline.plan.groups_served_by(index)
-
-        policy_map = pipeline.source.policy_map
-        devices = pipeline.config.acting_devices
-        most, device = sum(slots.widths[group] for group in groups), devices[index % len(devices)]
+        self._policy_of_column = np.array(policy_map.policy_of_column)
+        self._has_agents = bool(policy_map.agents)
+        self._plays_alone = len(policy_map.names) == 1 and not policy_map.agents
+        numbers = np.arange(slots.arrays["final"].size).reshape(-1, slots.column_count)
+        self._cells = {  # by group, slot and row
+            group: [numbers[:, slots.columns(group, slot)].copy() for slot in range(slots.per_group)]
+            for group in groups
+        }
+        # Each agent or env that it serves has a seat, which is the same in all of its group's slots.
+        self._seat_of_column = np.zeros(slots.column_count, np.int64)
+        for slot in range(slots.per_group):
+            columns = np.concatenate([self._cells[group][slot][0] for group in groups])
+            self._seat_of_column[columns] = np.arange(len(columns))
+        self._carry_before = {  # the latest row that was noted, of each seat
+            name: np.zeros((len(columns), *shape), dtype) for name, (shape, dtype) in slots.carry.items()
+        }
         pool = [pipeline.opponents.weights] * pipeline.opponents.weights.kept if pipeline.opponents else []
         self._players = [  # the learner's, and then those of each place in the pool
             [
-                Player(pipeline, make_actor, policy, weights, most, device)
+                Player(pipeline, make_actor, policy, weights, len(columns), devices[index % len(devices)])
                 for policy in range(len(policy_map.names))
             ]
             for weights in (pipeline.weights, *pool)
@@ -37,19 +58,9 @@ class Inference:
             group: self._players[0][0].actor.rng(pipeline.seed(Stream.ACTIONS, group, generation))
             for group in (groups if self._deterministic else groups[:1])
         }
-        self._policy_of_column, self._has_agents = (
-            np.array(policy_map.policy_of_column),
-            bool(policy_map.agents),
-        )
-        self._plays_alone = len(policy_map.names) == 1 and not policy_map.agents
-        numbers = np.arange(slots.arrays["final"].size).reshape(-1, slots.column_count)
-        self._numbers = {  # of the cells, by group, slot and row
-            group: [numbers[:, slots.columns(group, slot)].copy() for slot in range(slots.per_group)]
-            for group in groups
-        }
 
     def serve(self, requests: Sequence[Request]) -> None:
-        """At most one request per group."""
+        """Takes at most one request of each group."""
         with self._meter:
             if not self._deterministic:
                 self._act(requests, self._weights.latest, self._rng[self.groups[0]])
@@ -61,21 +72,38 @@ class Inference:
     def _act(self, requests: Sequence[Request], version: int, rng: Any) -> None:
         per_group = self._slots.per_group
         if self._has_agents:
-            pieces = [self._due(self._numbers[group][number % per_group][0]) for group, number, _ in requests]
+            pieces = [self._due(self._cells[group][number % per_group][0]) for group, number, _ in requests]
         else:
-            pieces = [self._numbers[group][number % per_group][row] for group, number, row in requests]
+            pieces = [self._cells[group][number % per_group][row] for group, number, row in requests]
         cells = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-        if self._plays_alone:
-            self._players[0][0].act(cells, version, rng, adjacent=len(pieces) == 1)
+        if self._plays_alone and not self._carry_before:
+            self._players[0][0].act(cells, None, version, rng, adjacent=len(pieces) == 1)
             return
-        count, stored = len(self._players[0]), self._slots.arrays.get("opponent")
-        who = self._policy_of_column[cells % len(self._policy_of_column)] + (
-            0 if stored is None else count * stored.take(cells)
-        )
-        for one in np.unique(who).tolist():
-            opponent, policy = divmod(one, count)
+        begun = [self._slots.columns(group, number) for group, number, row in requests if not row]
+        for player, own, own_version in self._split(cells, version):
+            seats = self._seat_of_column.take(own, mode="wrap") if self._carry_before else None
+            # With many agents, any row may turn out to be the first of the next slot.
+            if seats is not None and (begun or self._has_agents):
+                player.copy_carry(seats, self._carry_before)
+            player.act(own, seats, own_version, rng, adjacent=self._plays_alone and len(pieces) == 1)
+        for columns in begun:
+            for name, values in self._carry_before.items():
+                self._slots.arrays[name][0, columns] = values[self._seat_of_column[columns]]
+
+    def _split(self, cells: np.ndarray, version: int) -> list[tuple["Player", np.ndarray, int]]:
+        """Each player that has some of the cells, with those cells and the version that it plays."""
+        if self._plays_alone:
+            return [(self._players[0][0], cells, version)]
+        policies, opponents = len(self._players[0]), self._slots.arrays.get("opponent")
+        who = self._policy_of_column.take(cells % len(self._policy_of_column))
+        if opponents is not None:
+            who += policies * opponents.take(cells)
+        found = []
+        for player in np.unique(who).tolist():
+            opponent, policy = divmod(player, policies)
             place = opponent and 1 + opponent % (len(self._players) - 1)
-            self._players[place][policy].act(cells[who == one], opponent or version, rng)
+            found.append((self._players[place][policy], cells[who == player], opponent or version))
+        return found
 
     def _due(self, columns: np.ndarray) -> np.ndarray:
         rows = self._slots.turns["due"][columns]
@@ -83,37 +111,53 @@ class Inference:
 
 
 class Player:
-    """A cell is a row of a column. With rows laid end to end, one index reaches those of many requests."""
+    """One policy, with one source of weights, acting on cells of the slots for up to so many `seats`."""
 
     def __init__(
-        self, pipeline: Pipeline, make_actor: MakeActor, policy: int, weights: Weights, most: int, device: str
+        self,
+        pipeline: Pipeline,
+        make_actor: MakeActor,
+        policy: int,
+        weights: Weights,
+        seats: int,
+        device: str,
     ) -> None:
-        slots, policy_map = pipeline.slots, pipeline.source.policy_map
-        self._weights, self._start = weights, sum(pipeline.weight_counts[:policy])
+        policy_map = pipeline.source.policy_map
+        self._weights = weights
+        self._start = sum(pipeline.weight_counts[:policy])
         self._asked = self._version = -1
-        fields = dict(policy_map.layouts[policy].fields)
-        fields |= {name: slots.fields[name] for name in ("state", "final") if "state" in slots.fields}
-        self.actor = make_actor(pipeline, policy, fields, most, device)
-        cells = {name: array.reshape(-1, *array.shape[2:]) for name, array in slots.arrays.items()}
+        carry = carry_fields(pipeline.carried, policy_map.layouts[policy])
+        self._stored_names = {
+            name: policy_map.stored_name(policy, name) if name.endswith(HISTORY) else name for name in carry
+        }
+        fields = dict(policy_map.layouts[policy].stacked(1).fields)
+        if carry:
+            fields |= {"episode_start": ((), "bool"), "final": ((), "bool"), "seat": ((), "int64")}
+        self.actor = make_actor(pipeline, policy, fields, carry, seats, device)
+        cells = {name: array.reshape(-1, *array.shape[2:]) for name, array in pipeline.slots.arrays.items()}
         self._cells = policy_map.view(policy, cells)
         self._extra = [cells[name] for name in pipeline.extra_fields]
-        self._next_states = cells["state"][slots.column_count :] if "state" in cells else None
 
-    def act(self, cells: np.ndarray, version: int, rng: Any, adjacent: bool = False) -> None:
+    def act(self, cells: np.ndarray, seats: Any, version: int, rng: Any, adjacent: bool) -> None:
         """Fills those cells of the slots with the decisions of that version of the weights."""
         if version != self._asked:
-            self._asked, self._version = version, self._weights.read(version, self.actor.weights, self._start)
+            self._asked = version
+            self._version = self._weights.read(version, self.actor.weights, self._start)
             self.actor.use_weights()
         for name, array in self.actor.inputs(len(cells)).items():
-            self._cells[name].take(cells, 0, array, "clip")  # any other mode copies twice
-
-        action, log_prob, state, *extra = self.actor.act(len(cells), rng)
-
+            if name == "seat":
+                array[:] = seats
+            else:
+                self._cells[name].take(cells, 0, array, "clip")  # any other mode copies twice
+        action, log_prob, *extra = self.actor.act(len(cells), rng)
         where = slice(cells[0], cells[-1] + 1) if adjacent else cells
         self._cells["action"][where] = action
         self._cells["log_prob"][where] = log_prob
         self._cells["version"][where] = self._version
-        if self._next_states is not None:
-            self._next_states[where] = state
         for cells_of_field, values in zip(self._extra, extra, strict=True):
             cells_of_field[where] = values
+
+    def copy_carry(self, seats: np.ndarray, target: Arrays) -> None:
+        """Copies the carry of those seats to arrays that have the slots' names."""
+        for name, values in self.actor.carry(seats).items():
+            target[self._stored_names[name]][seats] = values

@@ -14,6 +14,7 @@ from axiomrl.envs.adapters.batch import WAITING
 from axiomrl.envs.making.retry import RetryPolicy
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.envs.spaces.layout import Arrays, Fields, Layout
+from axiomrl.models.carry import carry_fields
 from axiomrl.models.cpu.numpy_policy import NumpyPolicy
 from axiomrl.sampling.plan import Plan
 from axiomrl.shared.commands import CommandBox
@@ -43,7 +44,7 @@ class Blueprint:
     config: Config
     plan: Plan
     source: EnvSource
-    state_size: int = 0
+    carried: Fields = field(default_factory=dict)  # what the policies declare of their carry
     weight_shapes: tuple[dict[str, tuple[int, ...]], ...] = ()  # of each policy
     make_numpy_policy: Callable[[Layout, Arrays], NumpyPolicy] | None = (
         None  # where policies act through NumPy
@@ -60,10 +61,13 @@ class Blueprint:
     @property
     def fields(self) -> Fields:
         """What one row of a slot holds."""
-        return (
-            trajectory_fields(self.source.policy_map, self.state_size, self.config.self_play)
-            | self.extra_fields
-        )
+        own = trajectory_fields(self.source.policy_map, self.source.resets_in_step, self.config.self_play)
+        return own | self.extra_fields
+
+    @property
+    def carry(self) -> Fields:
+        """What a slot holds of each column's carry."""
+        return carry_fields(self.carried, self.source.policy_map)
 
     @property
     def versions_kept(self) -> int:
@@ -80,9 +84,11 @@ class Blueprint:
         # The learner has gradients and two moments too.
         copies = self.versions_kept + 2 * self.plan.inferences + 4
         copies += self.config.self_play * self.config.keep_opponents * (2 + self.plan.inferences)
-        return (
-            block_size(stacked(self.fields, rows)) + 4 * copies * sum(self.weight_counts) + self.learner_bytes
+        # Batches have their frames stacked, and inference and each slot hold a carry.
+        arrays = stacked(self.fields | self.source.policy_map.fields, rows) | stacked(
+            self.carry, trajectories
         )
+        return block_size(arrays) + 4 * copies * sum(self.weight_counts) + self.learner_bytes
 
 
 class Pipeline:
@@ -95,12 +101,17 @@ class Pipeline:
         commands: CommandBox | None = None,
         is_rebuilt: bool = False,
     ) -> None:
-        self.config, self.plan, self.source = blueprint.config, blueprint.plan, blueprint.source
-        self.weight_shapes, self.make_numpy_policy = blueprint.weight_shapes, blueprint.make_numpy_policy
-        self.gateway, self.extra_fields = blueprint.gateway, blueprint.extra_fields
-        config, plan = self.config, self.plan
+        self.config = config = blueprint.config
+        self.plan = plan = blueprint.plan
+        self.source = blueprint.source
+        self.gateway = blueprint.gateway
+        self.carried = blueprint.carried
+        self.extra_fields = blueprint.extra_fields
+        self.make_numpy_policy = blueprint.make_numpy_policy
+        self.weight_shapes = blueprint.weight_shapes
         self.weight_counts = counts = blueprint.weight_counts
-        self.slots = Slots(blueprint.fields, config.rollout, list(plan.widths), plan.slots_per_group)
+        widths = list(plan.widths)
+        self.slots = Slots(blueprint.fields, blueprint.carry, config.rollout, widths, plan.slots_per_group)
         self.weights = Weights(sum(counts), blueprint.versions_kept)
         self.opponents = Opponents(sum(counts), config.keep_opponents) if config.self_play else None
         self.telemetry = Telemetry(
@@ -121,7 +132,7 @@ class Pipeline:
 
     @property
     def all_slots(self) -> list[int]:
-        """The group of each."""
+        """The group of each slot."""
         return [*range(len(self.slots.widths))] * self.slots.per_group
 
     def publish(self, version: int, weights: np.ndarray, freed_groups: list[int]) -> None:
@@ -130,8 +141,8 @@ class Pipeline:
         for group in freed_groups:
             self.slots.grant(group, version)
 
-    def patience(self, running: Any, is_replacement: bool = False) -> RetryPolicy:
-        """For envs that show what they do in `running`. A serial run shows its faults, and does not wait."""
+    def retry_policy(self, running: Any, is_replacement: bool = False) -> RetryPolicy:
+        """How envs wait out an outage, which they show in `running`. A serial run does not wait."""
 
         def sleep(seconds: float) -> None:
             before, running[0] = running[0], WAITING
@@ -142,6 +153,6 @@ class Pipeline:
         return RetryPolicy(seconds, is_replacement or self._is_rebuilt, sleep)
 
     def seed(self, stream: Stream, *whose: int) -> int:
-        """For that stream of one worker, group or learner. It differs with each start."""
+        """The seed of that stream of one worker, group or learner. It differs with each start."""
         key = (stream, *self._salt, *whose)
         return int(np.random.SeedSequence(self.config.seed, spawn_key=key).generate_state(1)[0])

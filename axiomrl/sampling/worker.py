@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from axiomrl.envs.adapters.agents import Pair, Pairing
-from axiomrl.envs.adapters.batch import EnvFault, Episode
+from axiomrl.envs.adapters.batch import EnvFault
 from axiomrl.envs.spaces.layout import BadValueError
 from axiomrl.sampling.groups import AgentGroup, Group
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.commands import CommandReader
-from axiomrl.shared.counters import EpisodeSummary, add_to_tally, tally_of
+from axiomrl.shared.counters import EpisodeReporter, EpisodeSummary
 from axiomrl.shared.messages import Fault, FullSlot, Request
 
 
@@ -26,43 +26,45 @@ class RolloutWorker:
         submit: Callable[[FullSlot], None],
         report: Callable[[Fault], None],
     ) -> None:
-        self.index, self._submit, self._report, self._slots = index, submit, report, pipeline.slots
+        self.index = index
+        self._submit = submit
+        self._report = report
+        self._slots = pipeline.slots
         self._meter = pipeline.telemetry.meter("workers", index)
         self._commands = CommandReader(pipeline.commands)
         if pipeline.commands and pipeline.config.serial and not index:
             pipeline.commands.attend = self._take_commands
-        # The number of the newest attribute as each group's slot began, and as each env's episode did.
-        self._slot_began: dict[int, int] = {}
-        self._episode_began: dict[int, int] = {}
-        self._policy_map = policy_map = pipeline.source.policy_map
-        self._groups = {}
-        for group in pipeline.plan.workers[index]:
+        self._groups: dict[int, Group] = {}
+        self._reporters: dict[int, EpisodeReporter] = {}
+        plan, source = pipeline.plan, pipeline.source
+        for group in plan.workers[index]:
             seeds = np.random.default_rng(pipeline.seed(Stream.ENVS, group, generation))
-            numbers, threads = pipeline.plan.groups[group], pipeline.plan.env_threads
-            running, pair = self._meter.running_env, _pairings(pipeline, seeds)
-            envs = pipeline.source.batch(numbers, seeds, threads, pipeline.config.stagger, running, pair)
-            envs.patience = pipeline.patience(running, is_replacement=generation > 0)
-            self._groups[group] = (AgentGroup if policy_map.agents else Group)(
-                group, envs, pipeline.slots, policy_map
+            pair = _pairings(pipeline, seeds)
+            envs = source.batch(plan.groups[group], seeds, plan.env_threads, pipeline.config.stagger, pair)
+            envs.running = self._meter.running_env
+            envs.retry = pipeline.retry_policy(envs.running, is_replacement=generation > 0)
+            self._groups[group] = (AgentGroup if source.policy_map.agents else Group)(
+                group, envs, self._slots
             )
+            self._reporters[group] = EpisodeReporter(source.policy_map, len(envs.envs))
 
     def start(self) -> None:
         """Builds its envs."""
         self._set_attributes()
         for group in self._groups.values():
-            self._episode_began |= dict.fromkeys(group.envs.envs, self._commands.applied)
+            self._reporters[group.index].restart(self._commands.applied)
             # An earlier worker may have died between filling a slot and saying so. Repeats are ignored.
             for number in range(max(0, group.number - self._slots.per_group), group.number):
                 self._submit(FullSlot(group.index, number, EpisodeSummary()))
             with self._meter:
-                group.reset()
+                group.start()
 
     def begin_slots(self) -> list[Request]:
         """Starts each waiting group that has been granted a slot."""
         ready = [group for group in self._groups.values() if group.can_begin_slot]
         self._take_commands()
         for group in ready:
-            self._slot_began[group.index] = self._commands.applied
+            self._reporters[group.index].attribute = self._commands.applied
             group.begin_slot()
         return [group.request for group in ready]
 
@@ -74,21 +76,17 @@ class RolloutWorker:
                 self._report(self._describe(fault))
             if group.row < self._slots.rollout:
                 return group.request
-            number, episodes = group.number, group.end_slot()
-            self._submit(FullSlot(index, number, self._summary_of(episodes, index)))
+            tallied = self._commands.commands.follows_updates
+            full = FullSlot(
+                index, group.number, self._reporters[index].summary(group.envs.book.close(), tallied)
+            )
+            group.end_slot()
+            self._submit(full)
             return None
 
     def close(self) -> None:
-        """Closes its envs."""
         for group in self._groups.values():
             group.envs.close()
-
-    def _summary_of(self, episodes: list[Episode], group: int) -> EpisodeSummary:
-        summary = EpisodeSummary.by_policy(episodes, self._policy_map)
-        for episode in episodes if episodes and self._commands.commands.follows_updates else ():
-            add_to_tally(summary.tallies.setdefault(self._episode_began[episode.env], {}), tally_of(episode))
-            self._episode_began[episode.env] = self._slot_began[group]
-        return summary
 
     def _take_commands(self) -> None:
         self._set_attributes()
@@ -101,7 +99,8 @@ class RolloutWorker:
                 group.envs.set_attributes(fresh)
 
     def _describe(self, fault: EnvFault) -> Fault:
-        who, remedy = f"{name_envs(fault.envs)} (worker {self.index})", "The env was rebuilt."
+        who = f"{name_envs(fault.envs)} (worker {self.index})"
+        remedy = "The env was rebuilt."
         if isinstance(fault.error, BadValueError):
             return Fault(f"{who} returned {fault.error} at its step {fault.step}", remedy)
         described = Fault.of(f"{who} raised at its step {fault.step}", fault.error, remedy)
@@ -116,5 +115,5 @@ def _pairings(pipeline: Pipeline, rng: np.random.Generator) -> Pair | None:
 
 
 def name_envs(envs: range) -> str:
-    """As a message calls them."""
+    """What a message calls those envs."""
     return f"env {envs[0]}" if len(envs) == 1 else f"the vector env of envs {envs[0]} to {envs[-1]}"

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from axiomrl.envs.adapters.batch import Episode
+import numpy as np
+
+from axiomrl.envs.adapters.episodes import Episodes
 from axiomrl.envs.spaces.policy_map import PolicyMap
 
 RECENT_EPISODES = 100
@@ -23,15 +25,6 @@ def add_to_tally(tally: Tally, more: Tally) -> None:
         tally[name] = before[0] + total, before[1] + count
 
 
-def tally_of(episode: Episode) -> Tally:
-    """Of that one alone."""
-    own = {"episode_return": episode.episode_return, "episode_length": episode.length}
-    return {
-        name: (value, 1)
-        for name, value in (own | {f"info/{key}": each for key, each in episode.info.items()}).items()
-    }
-
-
 @dataclass
 class EpisodeSummary:
     """Any number of episodes, in a bounded size."""
@@ -45,35 +38,6 @@ class EpisodeSummary:
     games: dict[int, tuple[int, float]] = field(default_factory=dict)  # opponent: count, sum of scores
     tallies: dict[int, Tally] = field(default_factory=dict)  # by the newest env attribute as they began
 
-    @classmethod
-    def of(cls, episodes: list[Episode]) -> "EpisodeSummary":
-        """Of those episodes, taken together."""
-        recent = episodes[-RECENT_EPISODES:]
-        summary = cls(
-            len(episodes), [each.episode_return for each in recent], [each.length for each in recent]
-        )
-        for episode in episodes:
-            if episode.info:
-                summary._add_info(episode.info, dict.fromkeys(episode.info, 1))
-        return summary
-
-    @classmethod
-    def by_policy(cls, episodes: list[Episode], policy_map: PolicyMap) -> "EpisodeSummary":
-        """The same, with a summary for each policy, and the games against each opponent."""
-        summary, roles = cls.of(episodes), len(policy_map.roles)
-        for episode in episodes if policy_map.agents else ():
-            if episode.opponent:
-                count, total = summary.games.get(episode.opponent, (0, 0.0))
-                summary.games[episode.opponent] = count + 1, total + episode.score
-        for policy, name in enumerate(policy_map.names if len(policy_map.names) > 1 else ()):
-            member, role = divmod(policy, roles)
-            own = [each for each in episodes if each.env % policy_map.members == member]
-            if roles > 1:
-                returns = ((each, (each.by_role or {}).get(role)) for each in own)
-                own = [each._replace(episode_return=mean) for each, mean in returns if mean is not None]
-            summary.policies[name] = cls.of(own)
-        return summary
-
     def add(self, later: "EpisodeSummary") -> None:
         """Leaves out the games, which are of use only while they are fresh."""
         for name, own in later.policies.items():
@@ -83,28 +47,89 @@ class EpisodeSummary:
         self.count += later.count
         self.returns = (self.returns + later.returns)[-RECENT_EPISODES:]
         self.lengths = (self.lengths + later.lengths)[-RECENT_EPISODES:]
-        self._add_info(later.info_sums, later.info_counts)
+        for key, total in later.info_sums.items():
+            self.info_sums[key] = self.info_sums.get(key, 0) + total
+            self.info_counts[key] = self.info_counts.get(key, 0) + later.info_counts[key]
 
     @property
     def mean_return(self) -> float | None:
-        """Of the most recent, or None before the first."""
+        """The mean over the most recent episodes, or None before the first."""
         return fmean(self.returns) if self.returns else None
 
     @property
     def mean_length(self) -> float | None:
-        """Of the most recent, or None before the first."""
+        """The mean over the most recent episodes, or None before the first."""
         return fmean(self.lengths) if self.lengths else None
 
     def take_info_means(self) -> dict[str, float]:
-        """Over the episodes since the last call."""
+        """The means over the episodes since the last call."""
         means = {key: total / self.info_counts[key] for key, total in self.info_sums.items()}
         self.info_sums, self.info_counts = {}, {}
         return means
 
-    def _add_info(self, sums: dict[str, float], counts: dict[str, int]) -> None:
-        for key, total in sums.items():
-            self.info_sums[key] = self.info_sums.get(key, 0) + total
-            self.info_counts[key] = self.info_counts.get(key, 0) + counts[key]
+
+class EpisodeReporter:
+    """Sums up the episodes of a batch of so many `envs`, rollout by rollout.
+
+    `attribute` is the number of the newest env attribute that was set as the present rollout began.
+    """
+
+    def __init__(self, policy_map: PolicyMap, envs: int) -> None:
+        self.attribute = 0
+        self._policy_map = policy_map
+        self._began = np.zeros(envs, int)  # that number, as each env's episode began
+
+    def restart(self, attribute: int) -> None:
+        """Every env begins an episode."""
+        self._began[:] = attribute
+
+    def summary(self, episodes: Episodes, tallied: bool) -> EpisodeSummary:
+        """If `tallied`, the episodes are also counted by the attribute that they began under."""
+        if not len(episodes.env):
+            return EpisodeSummary(policies={name: EpisodeSummary() for name in self._several})
+        summary = _summary(episodes, episodes.episode_return, slice(None))
+        for policy, name in enumerate(self._several):
+            member, role = divmod(policy, len(self._policy_map.roles))
+            returns = episodes.by_role[role] if len(self._policy_map.roles) > 1 else episodes.episode_return
+            is_own = (episodes.env % self._policy_map.members == member) & np.isfinite(returns)
+            summary.policies[name] = _summary(episodes, returns, is_own)
+        if episodes.opponent is not None and episodes.score is not None:
+            for opponent in set(episodes.opponent.tolist()) - {0}:
+                scores = episodes.score[episodes.opponent == opponent]
+                summary.games[opponent] = len(scores), float(scores.sum())
+        if tallied:
+            summary.tallies = self._tallies(episodes)
+        return summary
+
+    @property
+    def _several(self) -> list[str]:
+        """The names of the policies, if there is more than one."""
+        return self._policy_map.names if len(self._policy_map.names) > 1 else []
+
+    def _tallies(self, episodes: Episodes) -> dict[int, Tally]:
+        envs, earliest = np.unique(episodes.env, return_index=True)
+        began = np.full(len(episodes.env), self.attribute)
+        began[earliest] = self._began[envs]
+        self._began[envs] = self.attribute
+        numbers = {"episode_return": episodes.episode_return, "episode_length": episodes.length}
+        numbers |= {f"info/{key}": values for key, values in episodes.info.items()}
+        return {attribute: _tally(numbers, began == attribute) for attribute in set(began.tolist())}
+
+
+def _summary(episodes: Episodes, returns: np.ndarray, counted: Any) -> EpisodeSummary:
+    returns, tally = returns[counted], _tally(episodes.info, counted)
+    return EpisodeSummary(
+        len(returns),
+        returns[-RECENT_EPISODES:].tolist(),
+        episodes.length[counted][-RECENT_EPISODES:].tolist(),
+        {key: total for key, (total, _) in tally.items()},
+        {key: count for key, (_, count) in tally.items()},
+    )
+
+
+def _tally(numbers: dict[str, np.ndarray], counted: Any) -> Tally:
+    given = {name: values[counted][np.isfinite(values[counted])] for name, values in numbers.items()}
+    return {name: (float(values.sum()), len(values)) for name, values in given.items() if len(values)}
 
 
 class Totals(NamedTuple):
@@ -131,7 +156,7 @@ class Counters:
 
     @property
     def totals(self) -> Totals:
-        """Those that the run's summary shows."""
+        """The counts that the run's summary shows."""
         local = self.steps - sum(self.node_steps.values())
         by_node = self.node_steps | ({"local": local} if local > 0 else {})
         return Totals(self.steps, self.gradient_steps, self.seconds, self.episodes.mean_return, by_node)

@@ -4,7 +4,7 @@ import traceback
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from axiomrl.envs.adapters.batch import Episode
+from axiomrl.envs.adapters.episodes import Episode
 from axiomrl.errors import EnvError, RunError, SettingsError
 from axiomrl.shared.counters import EpisodeSummary, Tally, Totals
 

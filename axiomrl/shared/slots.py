@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from axiomrl.envs.adapters.batch import empty_row
 from axiomrl.envs.spaces.layout import Arrays, Fields
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.linux import memory_fence
@@ -20,17 +21,16 @@ from axiomrl.shared.memory import SharedBlock, stacked
 NOT_DUE = -1
 
 
-def trajectory_fields(policy_map: PolicyMap, state_size: int, self_play: bool = False) -> Fields:
-    """What one row holds. A slot's last row has only the first five kinds, and is the next slot's first."""
+def trajectory_fields(policy_map: PolicyMap, resets_in_step: bool, self_play: bool = False) -> Fields:
+    """What one row holds. A slot's last row has only what the envs write, and is the next slot's first."""
+    shown = empty_row(policy_map, 1, resets_in_step)  # the observation's parts, the action mask and the flags
     return {
-        **policy_map.fields,  # the observation's parts, and the action mask
-        **({"state": ((state_size,), "float32")} if state_size else {}),  # recurrent, before this row
-        "final": ((), "bool"),  # the observation ends an episode, so the row's action is ignored
-        "terminated": ((), "bool"),  # and nothing follows it, so its value is 0
+        **{name: (values.shape[1:], values.dtype.name) for name, values in shown.items()},
         "action": ((policy_map.action_size,), "float32"),
         "log_prob": ((), "float32"),  # of the action, under the policy that acted
         "version": ((), "int64"),  # of that policy
         "reward": ((), "float32"),  # for the action
+        **({"padding": ((), "bool")} if policy_map.agents else {}),  # the column has no action here or later
         **({"opponent": ((), "int64")} if self_play else {}),  # the frozen version that acted, or else 0
     }
 
@@ -47,13 +47,21 @@ def acted_rows(trajectories: Mapping[str, Any]) -> Any:
 
 
 class Slots:
-    """The rings of all groups. `fields` says what a row holds, and `group_widths` gives their columns."""
+    """The rings of all groups. A row holds `fields`, and a slot also the `carry` before its first row."""
 
-    def __init__(self, fields: Fields, rollout: int, group_widths: list[int], per_group: int) -> None:
-        self.fields, self.rollout, self.widths, self.per_group = fields, rollout, group_widths, per_group
+    def __init__(
+        self, fields: Fields, carry: Fields, rollout: int, group_widths: list[int], per_group: int
+    ) -> None:
+        self.fields = fields
+        self.carry = carry
+        self.rollout = rollout
+        self.widths = group_widths
+        self.per_group = per_group
         *self._offsets, self._ring_stride = accumulate(group_widths, initial=0)
         self.column_count = per_group * self._ring_stride
-        self._rows = SharedBlock(stacked(fields, rollout + 1, self.column_count))
+        self._rows = SharedBlock(
+            stacked(fields, rollout + 1, self.column_count) | stacked(carry, 1, self.column_count)
+        )
         groups = len(group_widths)
         self.turns = SharedBlock(
             {
@@ -68,11 +76,11 @@ class Slots:
 
     @property
     def arrays(self) -> Arrays:
-        """Each field of all slots, as [rollout + 1, all columns, ...]."""
+        """Each field of all slots, as [rollout + 1, all columns, ...]. The carry's have one row."""
         return self._rows.arrays
 
     def columns(self, group: int, number: int) -> slice:
-        """Those of the slot that the group fills as its `number`-th."""
+        """The columns of the slot that the group fills as its `number`-th."""
         start = number % self.per_group * self._ring_stride + self._offsets[group]
         return slice(start, start + self.widths[group])
 
@@ -100,11 +108,11 @@ class Slots:
         self.turns["filled"][group] += 1
 
     def fillings(self, group: int) -> int:
-        """How many of the group's are whole."""
+        """How many slots the group has filled."""
         count = int(self.turns["filled"][group])
         memory_fence()
         return count
 
     def version_at_grant(self, group: int, number: int) -> int:
-        """Of the weights that were newest as that slot was granted."""
+        """The version of the weights that were newest as that slot was granted."""
         return int(self.turns["version"][group, number % self.per_group])

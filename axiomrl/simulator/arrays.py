@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from axiomrl.envs.spaces.nests import is_jax
+from axiomrl.envs.spaces.nests import as_numpy, is_jax
 from axiomrl.errors import EnvError
 
 # Arrays of other libraries on a GPU, each with the event after which torch no longer reads it.
@@ -16,7 +16,7 @@ _borrowed: deque[tuple[torch.cuda.Event, Any]] = deque()
 
 
 def as_tensor(value: Any) -> Tensor:
-    """On the device where it lies."""
+    """The value as a tensor, on the device where it lies."""
     if isinstance(value, Tensor):
         return value.detach() if value.requires_grad else value
     tensor = torch.from_dlpack(value) if is_jax(value) else torch.as_tensor(value)
@@ -39,7 +39,7 @@ def _own_copy(view: Tensor, array: Any) -> Tensor:
 
 
 def converter_for(observed: Any) -> Callable[[Tensor], Any]:
-    """What turns an action into the kind of array that the simulator gave, on the same device."""
+    """Returns a function that turns an action into the kind of array observed, on its device."""
     device = as_tensor(observed).device
     if not is_jax(observed):
         return lambda action: action.to(device)
@@ -67,7 +67,7 @@ class CastCheck:
             raise EnvError(f"the simulator's {cause}")
 
 
-def copy_checked(target: Tensor, value: Any, name: str, losses: CastCheck | None = None) -> None:
+def copy_checked(target: Tensor, value: Any, name: str, casts: CastCheck | None = None) -> Tensor:
     """Copies a batch at once, since a simulator may reuse its arrays. It is never broadcast."""
     values = as_tensor(value)
     if values.shape != target.shape:
@@ -76,13 +76,16 @@ def copy_checked(target: Tensor, value: Any, name: str, losses: CastCheck | None
         values = values.view(target.shape)
     # Host memory that is not pinned is staged at once, so it may be reused.
     target.copy_(values, non_blocking=target.is_cuda and not values.is_pinned())
-    if losses and not target.is_floating_point() and values.dtype not in (target.dtype, torch.bool):
-        losses.note(name, target, values)
+    if casts and not target.is_floating_point() and values.dtype not in (target.dtype, torch.bool):
+        casts.note(name, target, values)
+    return target
 
 
-def copy_flags(target: Tensor, value: Any, name: str) -> None:
-    """The same, but one plain flag stands for all envs."""
-    if isinstance(value, bool):
-        target.fill_(value)
-    else:
-        copy_checked(target, value, name)
+def to_host(values: list[Any]) -> list[Any]:
+    """Turns the tensors among these into arrays, with one transfer for all that are on a GPU."""
+    places = [place for place, value in enumerate(values) if isinstance(value, Tensor) and not value.is_cpu]
+    if places:
+        flat = torch.cat([values[place].flatten() for place in places]).cpu()
+        for place, piece in zip(places, flat.split([values[place].numel() for place in places]), strict=True):
+            values[place] = piece.view(values[place].shape).to(values[place].dtype)
+    return [as_numpy(value) for value in values]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -16,13 +17,19 @@ POLL_SECONDS = 0.1  # the longest that `next_batch` waits, where it can choose
 class Batch:
     """Trajectories on the learner's device, and what the host knows of them."""
 
-    tensors: Tensors  # a row's fields and `valid`, [T + 1, B, ...]; `state` and `column` have one row
+    stored: Tensors  # the rows as a slot holds them, with `valid` and `column`
+    arrange: Callable[[Tensors], Tensors]
     steps: int
     episodes: list[EpisodeSummary]  # that ended in it
     stale_steps: int = 0  # of its steps, masked for their lag
     max_lag: int = 0
     metrics: dict[str, float] = field(default_factory=dict)  # such as the mean `policy_lag`
     node_steps: dict[str, int] = field(default_factory=dict)  # of its steps, from each other machine
+
+    @cached_property
+    def tensors(self) -> Tensors:
+        """The trajectories that an algorithm takes. They are arranged in the thread that first asks."""
+        return self.arrange(self.stored)
 
 
 class BatchSource(Protocol):

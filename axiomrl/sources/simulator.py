@@ -10,22 +10,21 @@ import numpy as np
 import torch
 
 from axiomrl.device.collectives import summed
-from axiomrl.envs.adapters.batch import Episode, close_quietly
-from axiomrl.envs.making.attributes import set_attributes
+from axiomrl.device.staging import Tensors
+from axiomrl.envs.adapters.episodes import Episode, Episodes
 from axiomrl.models.policy import Policy
+from axiomrl.models.team import Team
 from axiomrl.sampling.pipeline import Pipeline, Stream
+from axiomrl.sampling.playing import play_episodes
 from axiomrl.shared.commands import CommandReader
-from axiomrl.shared.counters import EpisodeSummary
+from axiomrl.shared.counters import EpisodeReporter, EpisodeSummary
 from axiomrl.shared.telemetry import READY
-from axiomrl.simulator.acting import Acting
 from axiomrl.simulator.calls import Calls
-from axiomrl.simulator.episodes import Totals, summarize, tallies_of
-from axiomrl.simulator.playing import ROLLOUT, play_episodes
-from axiomrl.simulator.rollouts import Meters, Rollouts
-from axiomrl.simulator.stagger import Stagger
-from axiomrl.simulator.step_counter import StepCounter
-from axiomrl.simulator.trajectories import Trajectories
+from axiomrl.simulator.counters import Stagger, StepCounter
+from axiomrl.simulator.envs import SimulatorEnvs
+from axiomrl.simulator.rollouts import Rollouts
 from axiomrl.sources.base import POLL_SECONDS, Batch
+from axiomrl.sources.trajectories import SpareRows, as_trajectories
 
 
 class SimulatorSource:
@@ -37,31 +36,33 @@ class SimulatorSource:
     def __init__(
         self, pipeline: Pipeline, env: Any, policies: Sequence[Policy], algorithm: Any, rank: int, steps: int
     ) -> None:
-        config, source, telemetry = pipeline.config, pipeline.source, pipeline.telemetry
-        self._pipeline, self._rank = pipeline, rank
-        stepping = telemetry.meter("workers", rank)
-        self._meters = Meters(stepping, telemetry.meter("inference", rank))
-        self._calls = Calls(
-            f"the simulator of learner {rank}" if rank else "the simulator", stepping.running_env
-        )
-        self._seeds = np.random.default_rng(pipeline.seed(Stream.ENVS, rank))
-        self._envs = config.num_envs // config.learners
-        self._env = self._build(stepping.running_env) if env is None else env
-
-        columns = self._envs * source.columns_per_env
-        acting = Acting(source.policy_map, policies, columns, config.cuda_graphs, algorithm)
-        self._rollouts = self._rollouts_of(acting, config.rollout)
-        self._trajectories = Trajectories(
-            self._rollouts, pipeline.plan.batch_columns // config.learners, config.team_reward
-        )
-        self._step_counter = StepCounter(self._env, steps // (config.num_envs * source.columns_per_env))
-        self._stagger, self._commands = Stagger(self._env), CommandReader(pipeline.commands)
+        config, source = pipeline.config, pipeline.source
+        self._pipeline = pipeline
+        self._rank = rank
+        self._stepping = pipeline.telemetry.meter("workers", rank)
+        name = f"the simulator of learner {rank}" if rank else "the simulator"
+        self._calls = Calls(name, self._stepping.running_env)
+        count, seed = config.num_envs // config.learners, pipeline.seed(Stream.ENVS, rank)
+        self._env = env = self._build(count, seed % 2**30) if env is None else env
+        columns = count * source.columns_per_env
+        team = Team(source.policy_map, policies, columns, algorithm=algorithm, cuda_graphs=config.cuda_graphs)
+        self._envs = SimulatorEnvs(env, source, count, seed, team.device, self._calls)
+        acting = pipeline.telemetry.meter("inference", rank)
+        self._rollouts = Rollouts(self._envs, team, config.rollout, source.teamwork, self._stepping, acting)
+        spare_rows = SpareRows(config.rollout)
+        self._arrange = partial(as_trajectories, carry_names=list(team.memory.arrays), spare_rows=spare_rows)
+        self._step_counter = StepCounter(env, steps // (config.num_envs * source.columns_per_env))
+        self._stagger = Stagger(env)
+        self._commands = CommandReader(pipeline.commands)
         if pipeline.commands and config.serial:
             pipeline.commands.attend = self._take_commands
-        # For each env, the number of the newest attribute as its episode began.
-        self._began = torch.zeros(self._envs, dtype=torch.int64, device=acting.device)
+        self._reporter = EpisodeReporter(source.policy_map, count)
         self._episodes: list[EpisodeSummary] = []
-        self._version, self._needs_reset = 0, True
+        self._width = pipeline.plan.batch_columns // config.learners
+        self._queued: Tensors = {}  # columns of rollouts, which no batch has taken yet
+        self._queued_versions = np.zeros(0, np.int64)
+        self._version = 0
+        self._needs_reset = True
 
     def next_batch(self) -> Batch | None:
         """Pauses between two steps, if it has been a while. The tensors last until the next call."""
@@ -71,94 +72,117 @@ class SimulatorSource:
             self._pipeline.telemetry["workers"][self._rank, READY] = True
             return monotonic() > deadline
 
-        while not self._trajectories.ready:
+        while len(self._queued_versions) < self._width:
             self._prepare()
-            if (totals := self._rollouts.collect(should_pause)) is None:
+            if (ended := self._rollouts.collect(should_pause)) is None:
                 return None
             should_pause()
-            self._take(totals)
-        tensors, versions, own_steps = self._trajectories.take()
+            self._note_episodes(ended)
+            self._queue_rollout()
+        stored = {name: values[:, : self._width] for name, values in self._queued.items()}
+        self._queued = {name: values[:, self._width :] for name, values in self._queued.items()}
+        versions, self._queued_versions = np.split(self._queued_versions, [self._width])
         episodes, self._episodes = self._episodes, []
+        # Only an env that resets on the next step spends steps on final rows.
+        made = stored["valid"][:-1].numel() if self._envs.resets_in_step else int(stored["valid"].sum())
+        own_count = sum(summary.count for summary in episodes)
         # This waits for the other learners, whose simulators have time limits of their own.
-        steps, ended = summed(torch.tensor(own_steps), torch.tensor(sum(each.count for each in episodes)))
-        episodes.append(EpisodeSummary(int(ended) - sum(each.count for each in episodes)))  # the others'
+        steps, count = summed(torch.tensor(made), torch.tensor(own_count))
+        episodes.append(EpisodeSummary(int(count) - own_count))
         lags = self._version - versions
-        return Batch(
-            tensors, int(steps), episodes, max_lag=int(lags.max()), metrics={"policy_lag": float(lags.mean())}
-        )
+        metrics = {"policy_lag": float(lags.mean())}
+        return Batch(stored, self._arrange, int(steps), episodes, max_lag=int(lags.max()), metrics=metrics)
 
     def publish(self, version: int, weights: Callable[[], np.ndarray]) -> None:
         """Only notes the version, since the policies that act are those that learn."""
         self._version = version
 
     def close(self) -> None:
-        """Closes the simulator."""
         if not self._rank:  # callbacks may yet ask, about the last report
             self._commands.answer(self._env, anyway=True)
-        close_quietly(self._env)
+        self._envs.close()
 
     def evaluate(self, policies: Sequence[Policy], should_stop: Callable[[], bool]) -> list[Episode]:
-        """Plays greedily with a policy for each role. The training episodes under way are cut off."""
-        config, source = self._pipeline.config, self._pipeline.source
-        policy_map = replace(source.policy_map, members=1)
-        acting = Acting(policy_map, policies, self._envs * source.columns_per_env, greedy=True)
-        self._step_counter.hold()
-        self._needs_reset, roles = True, list(policy_map.agents.values()) or [0]
-        rollouts = self._rollouts_of(acting, ROLLOUT)
-        return play_episodes(rollouts, roles, config.eval_episodes, config.seed % 2**30, should_stop)
+        """Plays greedily with a policy for each role, which cuts off the training episodes under way.
 
-    def _build(self, running: memoryview) -> Any:
-        config, maker = self._pipeline.config, self._pipeline.source.maker
+        Returns no episodes if it is stopped.
+        """
+        config, source = self._pipeline.config, self._pipeline.source
+        source = replace(source, policy_map=replace(source.policy_map, members=1))
+        team = Team(source.policy_map, policies, len(self._envs.observed), greedy=True)
+        envs = SimulatorEnvs(self._env, source, len(self._envs.envs), config.seed, team.device, self._calls)
+        self._step_counter.hold()
+        self._needs_reset = True
+
+        def watch(env: Any) -> bool:
+            with self._stepping:  # a sign of life
+                return bool(should_stop())
+
+        played = list(play_episodes(envs, envs.start(), [team.play], config.eval_episodes, watch))
+        return played if len(played) == config.eval_episodes else []
+
+    def _build(self, count: int, seed: int) -> Any:
+        maker, device = (
+            self._pipeline.source.maker,
+            simulator_device(self._pipeline.config.device, self._rank),
+        )
         with self._calls.calling():
             maker.load()
-            build = partial(
-                maker.simulator, self._envs, self._next_seed(), simulator_device(config.device, self._rank)
-            )
-            return self._pipeline.patience(running).retrying(build)
-
-    def _rollouts_of(self, acting: Acting, steps: int) -> Rollouts:
-        source = self._pipeline.source
-        assert source.autoreset
-        return Rollouts(
-            self._env, source.autoreset, acting, steps, self._calls, self._meters, source.maker.summed
-        )
+            retry = self._pipeline.retry_policy(self._stepping.running_env)
+            return retry.retrying(partial(maker.simulator, count, seed, device))
 
     def _prepare(self) -> None:
-        """What is done to the simulator between two rollouts."""
+        """Does what is due between two rollouts."""
         if self._rollouts.is_under_way and not self._needs_reset:
             return
         self._take_commands()
-        self._rollout_began = self._commands.applied
+        self._reporter.attribute = self._commands.applied
         if self._needs_reset:
-            self._began.fill_(self._rollout_began)
             self._needs_reset = False
-            self._rollouts.reset(self._next_seed())
+            self._reporter.restart(self._commands.applied)
+            self._rollouts.restart()
             self._step_counter.restore()
             if self._pipeline.config.stagger:
                 self._stagger.note_reset()
         with self._calls.calling():
             if (moved := self._stagger.apply()) is not None:
-                self._rollouts.episodes.cut(moved)
+                self._envs.book.leave_out(moved)
 
     def _take_commands(self) -> None:
         with self._calls.calling():
-            set_attributes(self._env, self._commands.fresh_attributes())
+            self._envs.set_attributes(self._commands.fresh_attributes())
             if not self._rank:
                 self._commands.answer(self._env)
 
-    def _take(self, totals: Totals) -> None:
-        rollouts = self._rollouts
-        self._episodes.append(summarize(totals, rollouts.infos, self._pipeline.source.policy_map))
-        if self._commands.commands.follows_updates:
-            self._episodes[-1].tallies = tallies_of(totals, rollouts.infos, self._began, self._rollout_began)
+    def _note_episodes(self, ended: Episodes) -> None:
+        summary = self._reporter.summary(ended, self._commands.commands.follows_updates)
+        for names, values in () if summary.count else self._envs.logged:  # which then count once
+            finite = {
+                name: value for name, value in zip(names, values.tolist(), strict=True) if np.isfinite(value)
+            }
+            summary.info_sums |= finite
+            summary.info_counts |= dict.fromkeys(finite, 1)
+        self._episodes.append(summary)
         if self._stagger.is_due:
-            self._stagger.note_lengths(totals.lengths * (totals.whole & ~rollouts.terminated[1:]))
-        self._trajectories.add(totals.lengths, self._version)
+            terminated = self._rollouts.rows["terminated"][1:, :: self._pipeline.source.columns_per_env]
+            self._stagger.note_time_outs(ended.length[~terminated.cpu().numpy()[ended.step, ended.env]])
 
-    def _next_seed(self) -> int:
-        return int(self._seeds.integers(2**30))
+    def _queue_rollout(self) -> None:
+        """A batch is usually one rollout, which then is not copied."""
+        final = self._rollouts.rows["final"]
+        columns = final.shape[1]
+        fresh = self._rollouts.rows | {
+            "valid": torch.nn.functional.pad(~final[:-1], (0, 0, 0, 1)),
+            "version": torch.full_like(final, self._version, dtype=torch.int64),
+            "column": torch.arange(columns, device=final.device)[None],
+        }
+        if columns != self._width:
+            earlier = self._queued or {name: values[:, :0] for name, values in fresh.items()}
+            fresh = {name: torch.cat([earlier[name], values], 1) for name, values in fresh.items()}
+        self._queued = fresh
+        self._queued_versions = np.append(self._queued_versions, np.full(columns, self._version))
 
 
 def simulator_device(device: str, rank: int = 0) -> str:
-    """That learner's, with the number that simulators want to see."""
+    """The device of that learner, with the number that simulators want to see."""
     return f"cuda:{rank}" if device == "cuda" else device

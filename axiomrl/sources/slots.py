@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -14,6 +15,7 @@ from axiomrl.shared.memory import stacked
 from axiomrl.shared.messages import FullSlot
 from axiomrl.shared.slots import acted_rows
 from axiomrl.sources.base import POLL_SECONDS, Batch
+from axiomrl.sources.trajectories import SpareRows, as_trajectories
 
 # One thread copies pixels more slowly than a GPU learns from them.
 COPY_THREADS, LARGE_BYTES = 4, 4_000_000
@@ -29,15 +31,19 @@ class SlotSource:
     def __init__(
         self,
         pipeline: Pipeline,
-        receive: Callable[[float], Iterable[FullSlot]] = lambda _: (),
-        wake: Callable[[list[int]], object] = len,
+        receive: Callable[[float], Iterable[FullSlot]] = lambda seconds: (),
+        wake: Callable[[list[int]], object] = lambda groups: None,
         rank: int = 0,
     ) -> None:
-        self._pipeline, self._receive, self._wake = pipeline, receive, wake
+        self._pipeline = pipeline
+        self._receive = receive
+        self._wake = wake
         self._version: int | None = None  # that the learner will have when it gets the next batch
         self._lent = deque([pipeline.all_slots])  # for each batch, the groups whose slots it used up
-        self._slots, self._width = pipeline.slots, pipeline.plan.batch_columns
-        self._in_turn, self._max_lag = pipeline.config.deterministic, pipeline.config.max_policy_lag
+        self._slots = pipeline.slots
+        self._width = pipeline.plan.batch_columns
+        self._in_turn = pipeline.config.deterministic
+        self._max_lag = pipeline.config.max_policy_lag
         self._expected = [0] * len(self._slots.widths)  # each group's next number
         self._early: dict[tuple[int, int], FullSlot] = {}
         self._admitted = 0
@@ -49,9 +55,9 @@ class SlotSource:
         self._own = places[rank :: pipeline.config.learners].ravel()
         width = len(self._own)
         fields = stacked(self._slots.fields | {"valid": ((), "bool")}, self._slots.rollout + 1, width)
-        if "state" in fields:
-            fields |= stacked({"state": self._slots.fields["state"]}, 1, width)
-        fields["column"] = ((1, width), "int64")
+        fields |= stacked(self._slots.carry | {"column": ((), "int64")}, 1, width)
+        spare_rows = SpareRows(self._slots.rollout)
+        self._arrange = partial(as_trajectories, carry_names=list(self._slots.carry), spare_rows=spare_rows)
         device, count = torch.device(pipeline.batch_device), pipeline.plan.stagings
         self._stagings = cycle([Staging(fields, device) for _ in range(count)])
         self._meter = pipeline.telemetry.meter("learner", rank or count - 1)
@@ -102,7 +108,7 @@ class SlotSource:
             metrics[f"node/{origin.node}/policy_lag"] = version - origin.mean_version
             node_steps[origin.node] += origin.steps
         episodes = [full.episodes for full in used_up]
-        return Batch(tensors, steps, episodes, stale, int(lag.max()), metrics, node_steps)
+        return Batch(tensors, self._arrange, steps, episodes, stale, int(lag.max()), metrics, node_steps)
 
     def _stage(self, columns: np.ndarray, valid: np.ndarray) -> Tensors:
         staging = next(self._stagings)
@@ -116,7 +122,11 @@ class SlotSource:
         """The rows in which the learner's policies acted, and how many versions ago."""
         arrays = self._slots.arrays
         acted = acted_rows(
-            {name: arrays[name].take(columns, 1) for name in ("final", "opponent") if name in arrays}
+            {
+                name: arrays[name].take(columns, 1)
+                for name in ("final", "padding", "opponent")
+                if name in arrays
+            }
         )
         return acted, (version - arrays["version"][:-1].take(columns, 1)) * acted
 

@@ -10,9 +10,9 @@ from axiomrl import linux
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
-from axiomrl.envs.adapters.history import stacked_episode
 from axiomrl.envs.spaces.layout import Arrays, Layout
 from axiomrl.errors import SettingsError
+from axiomrl.models.carry import stacked_episode
 from axiomrl.replay.store import Replay
 
 NO_SIMULATOR = "axiomrl_ext.minari:SpacesOnly"  # the env of a dataset whose own cannot be made

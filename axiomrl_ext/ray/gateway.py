@@ -21,6 +21,7 @@ from axiomrl.runtime.processes.channels import Channels
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.memory import Descriptor
 from axiomrl.shared.messages import MAX_TRACEBACK_CHARS, Fault, FaultError, FullSlot, Origin
+from axiomrl.shared.slots import acted_rows
 from axiomrl.shared.telemetry import BUSY_NS, LAPS
 from axiomrl_ext.ray.node import Delivery, Node
 
@@ -137,7 +138,7 @@ class Dispatcher:
             array[: len(arrays[name])] = arrays[name]
         self._slots.turns["column"][self._slots.columns(0, number)] = node.first_column + arrays["column"][0]
         self._slots.mark_filled(0)
-        mean_version = float(arrays["version"][:-1].sum(where=~arrays["final"][:-1])) / max(1, delivery.steps)
+        mean_version = float(arrays["version"][:-1].sum(where=acted_rows(arrays))) / max(1, delivery.steps)
         self._channels.submit(
             FullSlot(0, number, delivery.episodes, Origin(node.name, delivery.steps, mean_version))
         )

@@ -54,7 +54,7 @@ class Node:
             episodes.add(each)
         before, self._busy = self._busy, self._sampler.pipeline.telemetry.busy_seconds()
         return Delivery(
-            {name: each.numpy() for name, each in batch.tensors.items()},
+            {name: values.numpy() for name, values in batch.stored.items()},
             batch.steps,
             episodes,
             {stage: max(0, seconds - before.get(stage, 0)) for stage, seconds in self._busy.items()},

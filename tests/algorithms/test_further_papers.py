@@ -11,7 +11,6 @@ from torch.testing import assert_close
 
 from axiomrl.algorithms import QMIX
 from axiomrl.algorithms.addons.her import ACHIEVED, DESIRED, Hindsight
-from axiomrl.algorithms.addons.teachers import RunTeacher
 from axiomrl.algorithms.crossq import BatchRenorm
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.rainbow import NoisyLinear
@@ -21,7 +20,7 @@ from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.models.heads.atoms import Atoms
 from axiomrl.replay.store import Replay
-from tests.batches import CHOICE, VECTOR, acted_batch, make_algorithm, make_policy
+from tests.batches import CHOICE, VECTOR, acted_batch, make_algorithm
 from tests.known_tasks import BitFlip
 
 BOX, ROWS = spaces.Box(-1, 1, (2,)), 6
@@ -251,26 +250,6 @@ def test_dagger_descends_the_cross_entropy_and_squared_error_of_the_teachers_act
     chosen = probabilities.gather(1, (seen[:, :1] > 0.5).long())
     expected = (mean - (4 * seen[:, 1:2] - 1).clamp(max=1)).square() - chosen.log()
     assert_close(algorithm.update(batch, 0)["policy_loss"], expected.mean())
-
-
-def test_a_recurrent_teacher_remembers_each_column_from_batch_to_batch():
-    policy = make_policy(actions=BOX, rnn="gru", critic="shared", initial_std=1e-9)
-    shaken(policy.actor, policy.head.gaussian.mean)
-    whole = acted_batch(policy)
-    whole["final"][0], whole["valid"][0] = True, False  # so that all begin with no memory
-    state, expected = torch.zeros(6, policy.state_size), []
-    for row in range(8):
-        action, _, state = policy.act(
-            {name: whole[name][row] for name in ("observation", "final")} | {"state": state}
-        )
-        expected.append(action)
-    teacher = RunTeacher(policy, policy.layout)
-    for rows, order in [(slice(0, 5), torch.arange(6)), (slice(4, 9), torch.arange(6).flip(0))]:
-        part = {name: each[rows][:, order] for name, each in whole.items() if name != "state"} | {
-            "column": order[None]
-        }
-        counts = part["valid"][:-1]
-        assert_close(teacher(part)[:-1][counts], torch.stack(expected)[rows][:4, order][counts])
 
 
 def test_curiosity_pays_for_the_error_on_the_next_observation_and_less_once_that_is_known():

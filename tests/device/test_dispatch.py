@@ -57,11 +57,12 @@ def test_a_block_of_sacs_gradient_steps_is_one_graph_and_a_few_kernels(simulated
 @pytest.mark.parametrize("rnn", ["none", "lstm"])
 def test_an_inference_call_is_one_upload_one_graph_and_one_download(simulated, rnn):
     maker = SimpleNamespace(make_policy=lambda _: make_policy(rnn=rnn), algorithm=APPO)
-    fields = {"observation": ((4,), "float32"), "state": ((256,), "float32"), "final": ((), "bool")}
-    actor = TorchActor(maker, SimpleNamespace(config=Config(), extra_fields={}), 0, fields, 64, "cuda")
+    fields = {"observation": ((4,), "float32"), "episode_start": ((), "bool"), "seat": ((), "int64")}
+    pipeline = SimpleNamespace(config=Config(), extra_fields={})
+    actor = TorchActor(maker, pipeline, 0, fields, make_policy(rnn=rnn).carried, 64, "cuda")
     for rows in (20, 25):
         with simulated.counting() as counted:
-            actor.inputs(rows)
+            actor.inputs(rows)["seat"][:] = range(rows)
             actor.act(rows, None)
     assert (counted.kernels, counted.waits, counted.replays) == (2, 1, 1)
 

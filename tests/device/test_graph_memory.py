@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from axiomrl.simulator.final_rows import SpareRows
 from gymnasium import spaces
 
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.learner.multi_policy import MultiPolicyTrainer
-from axiomrl.simulator.final_rows import SpareRows
 from tests.batches import acted_batch, make_algorithm, make_policy
 from tests.running import train_serially
 

@@ -135,7 +135,7 @@ def test_inference_serves_any_number_of_rows_with_the_newest_weights():
 
     pipeline = SimpleNamespace(config=Config(cuda_graphs=True, precision="fp32"), extra_fields={})
     maker = SimpleNamespace(make_policy=make, algorithm=APPO)
-    actor = TorchActor(maker, pipeline, 0, make().layout.fields, 40, "cuda")
+    actor = TorchActor(maker, pipeline, 0, make().layout.fields, {}, 40, "cuda")
     rng = actor.rng(0)
     for rows in (3, 7, 40, 17, 3):
         policy = make().requires_grad_(False)

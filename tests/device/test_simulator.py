@@ -1,6 +1,7 @@
 """A simulator's rollouts stay on the device, and acting on them is one graph."""
 
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -9,13 +10,14 @@ from gymnasium.vector import AutoresetMode
 
 from axiomrl.device.cuda import is_simulated
 from axiomrl.device.precision import HAS_NEW_SWITCHES
+from axiomrl.envs.adapters.agents import Teamwork
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.policy_map import PolicyMap
-from axiomrl.simulator.acting import Acting
+from axiomrl.models.team import Team
 from axiomrl.simulator.arrays import copy_checked
 from axiomrl.simulator.calls import Calls
-from axiomrl.simulator.final_rows import with_final_rows
-from axiomrl.simulator.rollouts import Meters, Rollouts
+from axiomrl.simulator.envs import SimulatorEnvs
+from axiomrl.simulator.rollouts import Rollouts
 from tests.batches import make_policy
 from tests.running import train_serially, weights_of
 from tests.simulators import Scripted, UnlikeAgents
@@ -33,26 +35,28 @@ class Unwatched(Scripted):
             return super().step(action)
 
 
-@pytest.mark.parametrize(("rnn", "kernels"), [("none", 11), ("gru", 12)])
+@pytest.mark.parametrize(("rnn", "kernels"), [("none", 14), ("gru", 14)])
 def test_a_step_is_one_graph_and_a_few_kernels_and_never_waits(rnn, kernels, simulated):
     env = Unwatched(8, "cuda")
     env.simulated = simulated
     spaces = {"observations": env.single_observation_space, "actions": env.single_action_space}
     policy = make_policy(rnn=rnn, **spaces).cuda()
-    acting = Acting(PolicyMap.single(Layout.of(*spaces.values(), {})), [policy], 8, cuda_graphs=None)
-    rollouts = Rollouts(env, AutoresetMode.SAME_STEP, acting, 16, Calls(), Meters())
-    rollouts.reset(0)
+    policy_map = PolicyMap.single(Layout.of(*spaces.values(), {}))
+    source = SimpleNamespace(
+        policy_map=policy_map, autoreset=AutoresetMode.SAME_STEP, maker=SimpleNamespace(summed=())
+    )
+    team = Team(policy_map, [policy], 8, cuda_graphs=None)
+    envs = SimulatorEnvs(env, source, 8, 0, team.device, Calls())
+    rollouts = Rollouts(envs, team, 16, Teamwork(), nullcontext(), nullcontext())
+    rollouts.restart()
     for _ in range(2):
         with simulated.counting() as step:
             assert rollouts.collect(should_pause=lambda: True) is None
     assert (step.kernels - env.counted.kernels, step.waits - env.counted.waits) == (kernels, 0)
     assert step.replays == 1
-    flags = rollouts.ended[1:]
-    fields = rollouts.fields | {"terminated": rollouts.terminated}
     with simulated.counting() as afterwards:
-        assert rollouts.episodes.add(torch.zeros(16, 8, 1, device="cuda"), flags, flags).returns.is_cuda
-        assert with_final_rows(fields, flags, flags.long(), 4, False)["observation"].shape == (21, 8, 3)
-    assert afterwards.waits == 0
+        envs.book.close()
+    assert afterwards.waits == 1
 
 
 class JaxArray:

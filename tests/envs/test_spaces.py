@@ -59,11 +59,11 @@ def nests(of):
 @given(nests(leaves | images), nests(leaves))
 def test_any_nest_of_spaces_is_stepped_with_members_of_its_action_space(observations, actions):
     policy = make_policy(observations, actions, hidden=[4], initial_std=5)
+    policy_map = PolicyMap.single(policy.layout)
     envs = LoopedEnvs(
-        lambda: Spaces(observations, actions), policy.layout, range(3), np.random.default_rng(0)
+        lambda: Spaces(observations, actions), False, policy_map, range(3), np.random.default_rng(0)
     )
-    rows = policy.layout.empty_rows(3)
-    envs.reset(rows)
+    rows = envs.start()
     for _ in range(3):
         action = policy.act({name: torch.from_numpy(each) for name, each in rows.items()}).action
         assert envs.step(action.detach().numpy(), rows).faults == []

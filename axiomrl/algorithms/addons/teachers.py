@@ -11,13 +11,13 @@ from torch.utils._pytree import tree_map
 
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.actions import ActionLayout
-from axiomrl.envs.spaces.layout import Layout, as_numpy, read_part
-from axiomrl.envs.spaces.nests import pick
+from axiomrl.envs.spaces.layout import Layout, read_part
+from axiomrl.envs.spaces.nests import as_numpy, pick
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.errors import SettingsError
-from axiomrl.models.history import History
-from axiomrl.models.inputs import prepared
-from axiomrl.models.policy import Policy, Tensors
+from axiomrl.models.carry import Memory, carry_fields
+from axiomrl.models.policy import Decision, Policy, Tensors
+from axiomrl.shared.slots import acted_rows
 from axiomrl.usercode.importing import import_object
 
 # From trajectories [T + 1, B, ...] to action rows [T + 1, B, size], in the policy's units.
@@ -25,7 +25,7 @@ Teacher = Callable[[Tensors], Tensor]
 
 
 def teacher_of(settings: Config, layout: Layout, device: torch.device | str = "cpu") -> Teacher:
-    """For a student with that layout. Raises SettingsError if it cannot teach that one."""
+    """The teacher for a student with that layout. Raises SettingsError if it cannot teach that student."""
     path = settings.teacher or ""
     if ":" in path and not Path(path).exists():
         return FunctionTeacher(import_object(path), layout)
@@ -37,7 +37,7 @@ class RunTeacher:
     """A trained policy, which acts greedily. It remembers each column's episode, if it has a memory."""
 
     def __init__(self, policy: Policy, layout: Layout) -> None:
-        seen = [each.part for each in policy.actor_inputs]
+        seen = [source.part for source in policy.actor_inputs]
         for part in seen:
             if part.stacked(1) not in layout.stacked(1).observations:
                 raise SettingsError(
@@ -45,43 +45,59 @@ class RunTeacher:
                 )
         if policy.layout.actions != layout.actions:
             raise SettingsError("the teacher's actions differ from this env's")
-        given = [stored for part in seen for stored in part.with_remainders if stored.field in layout.fields]
-        self._policy, self._layout, self._history = policy, layout, History(given)
+        self._policy = policy
+        self._layout = layout
+        self._seen = [stored.field for part in seen for stored in part.with_remainders] + [MASK_KEY]
+        self._seats: dict[int, int] = {}  # the place in its memory of each column that it has met
+        self._memory = Memory(carry_fields(policy.carried, policy.layout), 0, next(policy.parameters()))
         # Equal spaces may be scaled differently, as an int16's was up to format 4.
         (centre, radius), (own_centre, own_radius) = (_scales(own.actions) for own in (policy.layout, layout))
         conversion = np.stack([centre - own_centre, radius]) / np.where(own_radius, own_radius, 1)
         self._shift, self._ratio = next(policy.parameters()).new_tensor(conversion)
-        self._actor_size = policy.actor.span.stop
-        self._memory = next(policy.parameters()).new_zeros(0, self._actor_size + self._history.size)
 
     @torch.no_grad()
     def __call__(self, batch: Tensors) -> Tensor:
-        frames = newest_frames(batch, self._layout)
-        if not self._memory.shape[1]:
-            rows = {name: each.flatten(0, 1) for name, each in frames.items()}
-            return self._act(rows, self._memory.new_zeros(batch["final"].numel(), 0))[0].unflatten(
-                0, batch["final"].shape
+        shape, device = batch["final"].shape, batch["final"].device
+        # What only its critic sees may be missing here.
+        blank = self._policy.layout.stacked(1).empty_rows(1)
+        rows = {
+            name: torch.from_numpy(row).to(device).expand(*shape, *row.shape[1:])
+            for name, row in blank.items()
+        }
+        rows |= {
+            name: values for name, values in newest_frames(batch, self._layout).items() if name in self._seen
+        }
+        if self._memory.arrays:
+            actions = self._act_in_turn(rows, batch)
+        else:
+            actions = self._act({name: values.flatten(0, 1) for name, values in rows.items()})[0].unflatten(
+                0, shape
             )
-        columns, actions = batch["column"][0], []
-        missing = max(0, int(columns.max()) + 1 - len(self._memory))
-        self._memory = torch.nn.functional.pad(self._memory, (0, 0, 0, missing))
-        memory = kept = self._memory[columns]
-        for row, is_final in enumerate(batch["final"][:-1]):
-            action, memory = self._act({name: each[row] for name, each in frames.items()}, memory)
-            memory = memory * ~is_final[:, None]
-            kept = torch.where((batch["valid"][row] | batch["valid"][max(0, row - 1)])[:, None], memory, kept)
-            actions.append(action)
-        self._memory[columns] = kept
-        return torch.stack([*actions, actions[-1]])
+        return torch.addcmul(self._shift, self._ratio, actions)
 
-    def _act(self, frames: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
-        policy = self._policy
-        rows, past = self._history.push(frames, memory[:, self._actor_size :])
-        parts = prepared(policy.actor_inputs, rows)
-        features, state = policy.actor.step(parts, {"state": memory})
-        action, _ = policy.head.act(features, rows.get(MASK_KEY), None, True)
-        action = torch.addcmul(self._shift, self._ratio, action)
-        return action, past if state is None else torch.cat([state, past], 1)
+    def _act_in_turn(self, rows: Tensors, batch: Tensors) -> Tensor:
+        """Goes through the rows that were acted on. A column may come again later in the same batch."""
+        rows |= {"final": batch["final"], "episode_start": batch["episode_start"]}
+        actions, acted = batch["action"].clone(), acted_rows(batch)
+        seats = [self._seats.setdefault(column, len(self._seats)) for column in batch["column"][0].tolist()]
+        self._memory.grow(len(self._seats))
+        waiting = list(range(len(seats)))
+        while waiting:
+            places = list(
+                {seats[place]: place for place in reversed(waiting)}.values()
+            )  # each seat's earliest
+            waiting = sorted(set(waiting) - set(places))
+            own_seats = torch.where(
+                acted[:, places], torch.tensor([seats[at] for at in places]).to(acted.device), -1
+            )
+            own = {name: values[:, places] for name, values in rows.items()}
+            for time, row_seats in enumerate(own_seats):
+                row = {name: values[time] for name, values in own.items()}
+                actions[time, places] = self._memory.step(self._act, row, row_seats)[0]
+        return actions
+
+    def _act(self, rows: Tensors) -> Decision:
+        return self._policy.act(rows, None, True)
 
 
 class FunctionTeacher:
@@ -95,7 +111,7 @@ class FunctionTeacher:
         labels = batch["action"].clone()
         if not valid.any():
             return labels
-        frames = {name: each[valid] for name, each in newest_frames(batch, layout).items()}
+        frames = {name: values[valid] for name, values in newest_frames(batch, layout).items()}
         masks = {(MASK_KEY,): frames[MASK_KEY]} if layout.mask_source == "observation" else {}
         if getattr(self._function, "batched", False):
             leaves = {part.path: frames[part.field] for part in layout.own_parts}
@@ -103,12 +119,12 @@ class FunctionTeacher:
         else:
             arrays = {part.path: read_part(frames, part) for part in layout.own_parts}
             arrays |= tree_map(as_numpy, masks)
-            each_one = [
-                self._function(_nested({path: each[row] for path, each in arrays.items()}))
+            chosen = [
+                self._function(_nested({path: values[row] for path, values in arrays.items()}))
                 for row in range(int(valid.sum()))
             ]
             actions = layout.actions.nested(
-                [np.array([pick(each, part.path) for each in each_one]) for part in layout.actions.parts]
+                [np.array([pick(action, part.path) for action in chosen]) for part in layout.actions.parts]
             )
         rows, sizes = layout.actions.encode(actions), np.array(layout.actions.choice_sizes)
         fits = rows.shape == labels[valid].shape and np.isfinite(rows).all()
@@ -138,6 +154,6 @@ def _nested(leaves: dict[tuple[Any, ...], Any]) -> Any:
         return leaves[()]
     keys = dict.fromkeys(path[0] for path in leaves)
     children = {
-        key: _nested({path[1:]: each for path, each in leaves.items() if path[0] == key}) for key in keys
+        key: _nested({path[1:]: leaf for path, leaf in leaves.items() if path[0] == key}) for key in keys
     }
     return tuple(children.values()) if list(keys) == list(range(len(keys))) else children

@@ -53,7 +53,8 @@ class OnPolicy(Algorithm):
         for optimizer in (self.optimizer, *self._optimizers):
             optimizer.schedule(progress)
         batch = batch | self._orders(batch["valid"])
-        batch.pop("column", None)
+        for name in ("column", "episode_start"):  # which no loss reads
+            batch.pop(name, None)
         self._should_stop = (
             never if self._graphed_update.is_on else should_stop
         )  # a graph cannot stop halfway

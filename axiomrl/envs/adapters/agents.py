@@ -1,23 +1,15 @@
 """Steps envs with many agents in a loop. Each agent has a column, which holds its own decisions alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from axiomrl.envs.adapters.batch import (
-    NO_ENV,
-    Columns,
-    EnvBatch,
-    EnvFault,
-    Episode,
-    Outcome,
-    close_quietly,
-)
-from axiomrl.envs.adapters.infos import add_terms, numbers_in
+from axiomrl.envs.adapters.batch import NO_ENV, EnvBatch, EnvFault, Outcome, close_quietly
+from axiomrl.envs.adapters.episodes import OPPONENT
+from axiomrl.envs.adapters.infos import numbers_in
 from axiomrl.envs.adapters.pettingzoo import AgentStep, Game, game_of
 from axiomrl.envs.spaces.layout import Arrays, write_part
 from axiomrl.envs.spaces.nests import pick
@@ -31,16 +23,22 @@ class Teamwork(NamedTuple):
     by_side: bool = False
     lockstep: bool = False
 
-    def teams(self, policy_map: PolicyMap) -> list[int]:
-        """Each agent's. All are one team, unless sides play against each other."""
-        return policy_map.sides if self.by_side else [0] * len(policy_map.agents)
+    def teammates(self, policy_map: PolicyMap) -> np.ndarray:
+        """1 for each pair [agents, agents] of one team. All are, unless sides play against each other."""
+        teams = policy_map.sides if self.by_side else [0] * len(policy_map.role_of_agent)
+        return np.equal.outer(teams, teams).astype(np.float32)
 
+    def split(self, rewards: Any, in_play: Any, teammates: Any) -> tuple[Any, Any]:
+        """Returns what each agent keeps of its reward, and what it gets of its team's.
 
-ALONE = Teamwork()
+        Rewards are [..., agents], as arrays or as tensors. A team shares among those that have 1 `in_play`.
+        """
+        given = self.share * rewards * in_play / (in_play @ teammates).clip(1)
+        return (1 - self.share) * rewards, given @ teammates * in_play
 
 
 class Pairing(NamedTuple):
-    """For one episode: an opponent, unless it is 0, plays every side but this one."""
+    """Who plays one episode: the learner plays this side, and the opponent, unless it is 0, all others."""
 
     side: int = 0
     opponent: int = 0
@@ -49,200 +47,186 @@ class Pairing(NamedTuple):
 Pair = Callable[[int], Pairing]  # from an env's number
 
 
-@dataclass
-class _Match:
-    """One episode so far."""
-
-    pairing: Pairing
-    length: int = 0
-    movers: list[int] = field(default_factory=list)
-    returns: dict[int, float] = field(default_factory=dict)  # of each agent that has appeared
-    terms: dict[int, dict[str, float]] = field(default_factory=dict)  # each agent's sums of its info
-    owed: dict[int, float] = field(default_factory=dict)  # to each agent in play, of its team's rewards
-    last_infos: list[dict[str, float]] = field(default_factory=list)
-
-
 class AgentEnvs(EnvBatch):
-    """A step fills only the columns in `observed`, and their rewards are those since their previous rows."""
+    """A step fills only the columns in `observed`, and their rewards are those since their previous rows.
+
+    An agent that has yet to appear, or with lockstep any that is absent, has rows that are flagged final.
+    """
 
     def __init__(
         self,
         make: Callable[[], Any],
-        policy_map: PolicyMap,
         has_state: bool,
+        teamwork: Teamwork,
+        pair: Pair | None,
+        policy_map: PolicyMap,
         envs: range,
         seeds: np.random.Generator,
-        pair: Pair | None = None,
-        running: memoryview | None = None,
-        teamwork: Teamwork = ALONE,
     ) -> None:
-        self._teamwork, self._teams = teamwork, teamwork.teams(policy_map)
-        self.columns_per_env = len(policy_map.agents)
-        super().__init__(policy_map.layouts[0], envs, running)
-        self._make, self._policy_map, self._has_state, self._seeds = make, policy_map, has_state, seeds
+        super().__init__(policy_map, envs, seeds)
+        self._make = make
+        self._has_state = has_state
+        self._teamwork = teamwork
+        self._teammates = teamwork.teammates(policy_map)
         self._pair = pair or (lambda _: Pairing())
-        self._roles, self._layouts = list(policy_map.agents.values()), list(policy_map.roles.values())
-        policy_of_column = np.tile(self._roles, len(envs))
+        self._roles = policy_map.role_of_agent
+        self._layouts = list(self.policy_map.roles.values())
+        role_of_column = np.tile(self._roles, len(envs))
         self._columns_of_role = [
-            np.flatnonzero(policy_of_column == role).tolist() for role in range(len(self._layouts))
+            np.flatnonzero(role_of_column == role).tolist() for role in range(len(self._layouts))
         ]
-        self._blank = policy_map.empty_rows(1)
+        self._blank = self.policy_map.empty_rows(1)
         self._games: dict[int, Game] = {}
-        self._matches: dict[int, _Match] = {}
+        self._movers: dict[int, list[int]] = {}  # of each env: the agents whose actions it awaits
+        self._last_infos: dict[int, list[dict[str, float]]] = {}  # of each env: of the agents that have left
         self._built_at = [0] * len(envs)
+        self._in_play = np.zeros(len(self.observed), bool)
+        self._owed = np.zeros(len(self.observed))  # to each agent, of its team's rewards
 
-    def reset(self, rows: Arrays) -> Columns:
-        self._begin_row(rows)
-        for index in range(len(self.envs)):
-            self.patience.retrying(partial(self._build, index, rows))
-        self._refuse_bad_start(self._bad_envs())
-        self._final += np.flatnonzero(~self.observed).tolist()
-        return self._final
-
-    def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
+    def step(self, actions: np.ndarray, row: Arrays) -> Outcome:
         self.steps += 1
-        self._begin_row(rows)
-        width, errors, ended, decoded = self.columns_per_env, {}, [], self._decoded(actions)
-        for index, game in self._games.items():
-            self.running[0], match = self.envs[index], self._matches[index]
+        self._begin_row(row)
+        decoded = self._decoded(actions)
+        errors: dict[int, Exception] = {}
+        restarted = [env for env, movers in self._movers.items() if not movers]
+        for env, game in self._games.items():
+            self.running[0] = self.envs[env]
             try:
-                if match.movers:
-                    match.length += 1
-                    chosen = {agent: decoded[index * width + agent] for agent in match.movers}
-                    self._show(index, game.step(chosen))
-                    ended += [] if match.movers else [index]
+                if movers := self._movers[env]:
+                    shown = game.step({agent: decoded[env * len(self._roles) + agent] for agent in movers})
+                    self._show(env, shown)
+                    for step in shown if self.summed else ():
+                        self._add_terms(step.info, env, step.agent)
                 else:
-                    self._start_match(index, None)
+                    self._start_game(env, None)
             except Exception as error:
-                errors[index] = error
+                errors[env] = error
         self.running[0] = NO_ENV
+        errors = self._bad_envs(row) | errors
+        ended = [env for env, movers in self._movers.items() if not movers and env not in errors]
+        for env in ended:
+            self._note_ending(env)
+        faults = self._rebuild(errors, row) if errors else []
+        if not errors:
+            self.retry.note_step()
+        self.book.add_step(np.where(self.observed, self._rewards, np.nan), [*ended, *errors], restarted)
+        rewards = self._shared_rewards() if self._teamwork.share else self._rewards
+        self._end_row(row, idles=self._teamwork.lockstep)
+        broken = [column for env in errors for column in range(len(self.observed))[self._columns(env)]]
+        return Outcome(rewards, faults, broken)
 
-        errors = self._bad_envs() | errors
-        episodes = [self._episode(index) for index in ended if index not in errors]
-        faults = []
-        if errors:
-            is_news = self._before_rebuilding(
-                errors, [self.steps - self._built_at[index] for index in errors]
-            )
-            faults = [self._rebuild(index, error, rows) for index, error in errors.items()] * is_news
-            self._refuse_bad_start(self._bad_envs())
-        else:
-            self.patience.note_step()
-        broken = [index * width + agent for index in errors for agent in range(width)]
-        if self._teamwork.lockstep:  # an absent agent idles
-            self._final += np.flatnonzero(~self.observed).tolist()
-            self.observed[:] = True
-        return Outcome(self._rewards, self._final, self._terminated, episodes, faults, broken)
+    def _start(self, row: Arrays) -> None:
+        self._begin_row(row)
+        for env in range(len(self.envs)):
+            self.retry.retrying(partial(self._build, env, row))
+        self._refuse_bad_start(self._bad_envs(row))
+        self._end_row(row, idles=True)
 
     def _decoded(self, actions: np.ndarray) -> dict[int, Any]:
-        """By column."""
+        """The env's action for each column."""
         decoded: dict[int, Any] = {}
         for layout, columns in zip(self._layouts, self._columns_of_role, strict=True):
-            decoded |= zip(
-                columns, layout.actions.one_by_one(actions[columns, : layout.actions.size]), strict=True
-            )
+            own = layout.actions.one_by_one(actions[columns, : layout.actions.size])
+            decoded |= zip(columns, own, strict=True)
         return decoded
 
-    def _begin_row(self, rows: Arrays) -> None:
-        self._rows = [self._policy_map.view(role, rows) for role in range(len(self._layouts))]
-        self._rewards = [0.0] * len(self.observed)
-        self._final: list[int] = []
-        self._terminated: list[int] = []
-        self.observed[:] = False
+    def _begin_row(self, row: Arrays) -> None:
+        self._rows = [self.policy_map.view(role, row) for role in range(len(self._layouts))]
+        self._rewards = np.zeros(len(self.observed))
+        self.observed[:] = row["final"][:] = row["terminated"][:] = False
 
-    def _columns(self, index: int) -> slice:
-        return slice(index * self.columns_per_env, (index + 1) * self.columns_per_env)
+    def _end_row(self, row: Arrays, idles: bool) -> None:
+        row["episode_start"][:] = ~self._in_play
+        if idles:
+            row["final"] |= ~self.observed
+            self.observed[:] = True
+        np.copyto(self._in_play, ~row["final"], where=self.observed)
 
-    def _build(self, index: int, rows: Arrays) -> None:
-        self.running[0], self._built_at[index] = self.envs[index], self.steps
+    def _columns(self, env: int) -> slice:
+        return slice(env * len(self._roles), (env + 1) * len(self._roles))
+
+    def _build(self, env: int, row: Arrays) -> None:
+        self.running[0] = self.envs[env]
+        self._built_at[env] = self.steps
         for name, blank in self._blank.items():
-            rows[name][self._columns(index)] = blank
-        for earlier in self.instances[index : index + 1]:
+            row[name][self._columns(env)] = blank
+        for earlier in self.instances[env : env + 1]:
             close_quietly(earlier)
-        self.instances[index : index + 1] = [env := self._prepared(self._make())]
-        self._games[index] = game_of(env, self._policy_map.agents)
-        self._start_match(index, int(self._seeds.integers(2**31)))
+        self.instances[env : env + 1] = [instance := self._with_attributes(self._make())]
+        self._games[env] = game_of(instance, self.policy_map.agents)
+        self._start_game(env, int(self._seeds.integers(2**31)))
         self.running[0] = NO_ENV
 
-    def _start_match(self, index: int, seed: int | None) -> None:
-        side, opponent = pairing = self._pair(self.envs[index])
-        self.opponents[self._columns(index)] = [
-            0 if own == side else opponent for own in self._policy_map.sides
-        ]
-        self._matches[index] = _Match(pairing)
-        self._show(index, self._games[index].reset(seed))
+    def _start_game(self, env: int, seed: int | None) -> None:
+        side, opponent = self._pair(self.envs[env])
+        columns = self._columns(env)
+        self.opponents[columns] = [0 if own == side else opponent for own in self.policy_map.sides]
+        self._in_play[columns] = self._owed[columns] = 0
+        self._last_infos[env] = []
+        self._show(env, self._games[env].reset(seed))
 
-    def _show(self, index: int, sights: list[AgentStep]) -> None:
-        match, first = self._matches[index], index * self.columns_per_env
-        match.movers = []
-        for agent, observation, info, reward, left, terminated in sights:
-            column, role = first + agent, self._roles[agent]
+    def _show(self, env: int, steps: list[AgentStep]) -> None:
+        """Writes what those agents are shown into their columns."""
+        self._movers[env] = []
+        for agent, observation, info, reward, left, terminated in steps:
+            column, role = env * len(self._roles) + agent, self._roles[agent]
+            row = self._rows[role]
             if observation is not None or not left:
-                self._layouts[role].write(self._rows[role], column, observation, info)
-            self.observed[column], self._rewards[column] = True, reward
-            match.returns[agent] = match.returns.get(agent, 0.0) + reward
-            if self.summed and match.length:
-                add_terms(match.terms.setdefault(agent, {}), info, self.summed)
+                self._layouts[role].write(row, column, observation, info)
+            self.observed[column] = True
+            self._rewards[column] = reward
             if left:
-                self._final.append(column)
-                self._terminated += [column] if terminated else []
-                match.last_infos.append(numbers_in(info) | match.terms.get(agent, {}))
+                row["final"][column], row["terminated"][column] = True, terminated
+                self._last_infos[env].append(numbers_in(info))
             else:
-                match.movers.append(agent)
-        if self._teamwork.share:
-            self._share_rewards(match, first, sights)
+                self._movers[env].append(agent)
         if self.layout.global_parts:
-            self._write_global_state(index)
+            self._write_global_state(env)
 
-    def _share_rewards(self, match: _Match, first: int, sights: list[AgentStep]) -> None:
-        """Among those in play. One that waits for its turn is paid when it is next shown something."""
-        share, teams, owed = self._teamwork.share, self._teams, match.owed
-        for agent, _, _, reward, *_ in sights:
-            mates = [each for each in owed if teams[each] == teams[agent]] if reward and agent in owed else []
-            for mate in mates:
-                owed[mate] += share * reward / len(mates)
-        for agent, _, _, reward, left, _ in sights:
-            self._rewards[first + agent] = (1 - share) * reward + owed.pop(agent, 0)
-            owed |= {} if left else {agent: 0.0}
+    def _note_ending(self, env: int) -> None:
+        """An episode's info has the mean of each number in its agents' last infos."""
+        infos = self._last_infos[env]
+        keys = list(dict.fromkeys(key for info in infos for key in info))
+        means = [fmean(info[key] for info in infos if key in info) for key in keys]
+        self.book.add_last_numbers(keys, means, env)
+        for agent, opponent in enumerate(self.opponents[self._columns(env)].tolist()):
+            if opponent:
+                self.book.add_terms([OPPONENT], [opponent], env, agent)
 
-    def _write_global_state(self, index: int) -> None:
-        game = self._games[index]
+    def _shared_rewards(self) -> np.ndarray:
+        """An agent that waits for its turn is paid its share when it is next shown something."""
+        shape = len(self.envs), -1
+        kept, shared = self._teamwork.split(
+            self._rewards.reshape(shape), self._in_play.reshape(shape), self._teammates
+        )
+        owed = self._owed + shared.ravel()
+        self._owed = owed * ~self.observed
+        return kept.ravel() + owed * self.observed
+
+    def _write_global_state(self, env: int) -> None:
+        game = self._games[env]
         state: Any = game.env.state() if self._has_state else game.observations()
         for part in self.layout.global_parts:
             absent = not self._has_state and state.get(part.path[0]) is None
-            row = {stored.field: stored.blank[None] for stored in part.with_remainders}
+            written = {stored.field: stored.blank[None] for stored in part.with_remainders}
             if not absent:
-                write_part(row, 0, part, pick(state, part.path))
-            for rows in self._rows:
-                for name, values in row.items():
-                    rows[name][self._columns(index)] = values
+                write_part(written, 0, part, pick(state, part.path))
+            for row in self._rows:
+                for name, values in written.items():
+                    row[name][self._columns(env)] = values
 
-    def _bad_envs(self) -> dict[int, Exception]:
-        return {
-            column // self.columns_per_env: error
-            for layout, rows in zip(self._layouts, self._rows, strict=True)
-            for column, error in layout.bad_values(rows, self._rewards).items()
-        }
+    def _bad_envs(self, row: Arrays) -> dict[int, Exception]:
+        errors = self.policy_map.bad_values(row, self._rewards)
+        return {column // len(self._roles): error for column, error in errors.items()}
 
-    def _rebuild(self, index: int, error: Exception, rows: Arrays) -> EnvFault:
-        fault = EnvFault(self.envs[index : index + 1], self.steps - self._built_at[index], error)
-        columns = self._columns(index)
-        self.observed[columns], self._rewards[columns] = False, [0.0] * self.columns_per_env
-        for listed in (self._final, self._terminated):
-            listed[:] = [column for column in listed if column // self.columns_per_env != index]
-        self.patience.retrying(partial(self._build, index, rows))
-        return fault
-
-    def _episode(self, index: int) -> Episode:
-        match, opponents = self._matches[index], self.opponents[self._columns(index)]
-        ours = {agent: total for agent, total in match.returns.items() if not opponents[agent]}
-        theirs = [total for agent, total in match.returns.items() if opponents[agent]]
-        mean = fmean(ours.values() or [0])
-        by_role = {
-            role: fmean(total for agent, total in ours.items() if self._roles[agent] == role)
-            for role in {self._roles[agent] for agent in ours}
-        }
-        keys = dict.fromkeys(key for info in match.last_infos for key in info)
-        info = {key: fmean(each[key] for each in match.last_infos if key in each) for key in keys}
-        score = 0.5 + 0.5 * float(np.sign(mean - fmean(theirs or [mean])))
-        return Episode(mean, match.length, info, self.envs[index], by_role, match.pairing.opponent, score)
+    def _rebuild(self, errors: dict[int, Exception], row: Arrays) -> list[EnvFault]:
+        ages = [self.steps - self._built_at[env] for env in errors]
+        is_news = self._before_rebuilding(errors, ages)
+        self.book.leave_out(list(errors))
+        for env in errors:
+            for values in (self.observed, self._rewards, row["final"], row["terminated"]):
+                values[self._columns(env)] = 0
+            self.retry.retrying(partial(self._build, env, row))
+        self._refuse_bad_start(self._bad_envs(row))
+        faults = zip(errors.items(), ages, strict=True)
+        return [EnvFault(self.envs[env : env + 1], age, error) for (env, error), age in faults if is_news]

@@ -20,7 +20,7 @@ NAMES = {mode: name for name, mode in MODES.items()}
 
 
 def declared_mode(env: Any) -> AutoresetMode | None:
-    """What the env itself says, if anything."""
+    """The mode that the env declares, if any."""
     # The attribute comes first: `metadata` is often shared between instances.
     declared = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
     declared = declared or getattr(env, "metadata", {}).get("autoreset_mode")
@@ -45,10 +45,5 @@ def autoreset_mode(env: Any, stated: str, name: str) -> AutoresetMode:
 
 
 def final_observations(info: Mapping[str, Any]) -> Any:
-    """What a same-step env gave under Gymnasium's name or its older one, or else None."""
+    """The final observations of a same-step env, under Gymnasium's name or its older one, or else None."""
     return info.get("final_obs", info.get("final_observation"))
-
-
-def is_one_per_env(finals: Any) -> bool:
-    """Whether final observations are listed env by env, as Gymnasium's own are, and not batched."""
-    return isinstance(finals, list) or str(getattr(finals, "dtype", "")) == "object"

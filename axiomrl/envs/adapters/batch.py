@@ -1,36 +1,34 @@
 """The one interface through which envs are stepped: a batch of columns, a row at a time.
 
-An episode's final observation gets a row of its own, marked `final`. That row's action is ignored, and the
-column's next row starts a new episode, unless it too is marked `final`: then the column is idle.
+A row holds each column's observation as a single frame, and three flags. `episode_start` marks the observation that
+begins an episode, and `final` the one that ends it, whose action is ignored. `terminated` says that nothing
+follows that ending.
+
+An env that resets in the same step gives both observations at once. Its row then holds the first one, with
+the final one in fields of its own, and sources/trajectories.py later moves that into a row.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from axiomrl.envs.adapters.episodes import EpisodeBook
+from axiomrl.envs.adapters.infos import numbers_in, summed_terms
 from axiomrl.envs.making.attributes import forget_instance, set_attributes
 from axiomrl.envs.making.retry import RetryPolicy
-from axiomrl.envs.spaces.layout import Arrays, BadValueError, Layout
+from axiomrl.envs.spaces.layout import Arrays, BadValueError
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError
 
 # Where a batch notes which of its envs is running, so that a hang or a crash can be put down to one.
 NO_ENV, ALL_ENVS = -1, -2
 STARTING, WAITING = -3, -4  # a simulator that has yet to make its first step; a pause for an env that is down
-LONGEST_EPISODE = 200_000  # steps that an evaluation waits for one to end
 
-
-class Episode(NamedTuple):
-    """One that has ended. `info` has the numbers of its last info, and `env` is its env's number."""
-
-    episode_return: float  # with many agents, the mean of those that no opponent played
-    length: int
-    info: dict[str, float]
-    env: int
-    by_role: dict[int, float] | None = None  # that mean, for each role
-    opponent: int = 0
-    score: float = 0.5  # against that opponent: 1 for a win, 0 for a loss
+FLAGS = ("episode_start", "final", "terminated")
+FINAL = "'s final value"  # after the name of an observation's field
 
 
 class EnvFault(NamedTuple):
@@ -41,44 +39,48 @@ class EnvFault(NamedTuple):
     error: Exception
 
 
-Columns = list[int] | np.ndarray
-
-
 class Outcome(NamedTuple):
-    """What a step gave beside its observations."""
+    """What a step gave beside its row."""
 
-    reward: list[float] | np.ndarray  # of every column
-    final: Columns
-    terminated: Columns
-    episodes: list[Episode]
-    faults: list[EnvFault]
-    broken: Columns  # whose previous row must become a final one
+    reward: Any  # for each column
+    faults: Sequence[EnvFault] = ()
+    broken: Sequence[int] = ()  # the columns whose previous row must become a final one
 
 
 class EnvBatch(ABC):
-    """`envs` are this batch's numbers among all of the run's envs."""
+    """`envs` are this batch's numbers among all of the run's envs. Its `book` follows their episodes."""
 
-    columns_per_env = 1
+    resets_in_step = False
     summed: tuple[str, ...] = ()  # patterns of the info's keys to add up over each episode
 
-    def __init__(self, layout: Layout, envs: range, running: memoryview | None = None) -> None:
-        self.layout, self.envs = layout, envs
-        self.patience = RetryPolicy()
-        self.running: Any = [NO_ENV] if running is None else running
+    def __init__(self, policy_map: PolicyMap, envs: range, seeds: np.random.Generator) -> None:
+        self.policy_map = policy_map.stacked(1)
+        self.layout = self.policy_map.layouts[0]
+        self.envs = envs
+        self.book = EpisodeBook(len(envs), policy_map.role_of_agent)
+        self.retry = RetryPolicy()
+        self.running: Any = [NO_ENV]
         self.steps = 0
         self.instances: list[Any] = []  # single envs, or one vector env
-        self._attributes: dict[str, Any] = {}
         # Where agents take turns or leave, a step gives only some columns a new row.
-        self.observed = np.ones(len(envs) * self.columns_per_env, bool)
-        self.opponents = np.zeros(len(self.observed), np.int64)  # who plays each, if not the learner
+        self.observed = np.ones(len(envs) * len(policy_map.role_of_agent), bool)
+        self.opponents = np.zeros(len(self.observed), np.int64)  # who plays each column, if not the learner
+        self._seeds = seeds
+        self._attributes: dict[str, Any] = {}
+
+    def start(self) -> Arrays:
+        """Builds the envs, and returns a row with their first observations."""
+        row = self.empty_row()
+        row["episode_start"][:] = True
+        self._start(row)
+        return row
 
     @abstractmethod
-    def reset(self, rows: Arrays) -> Columns:
-        """Builds the envs and writes their first observations. Returns the columns that are idle."""
+    def step(self, actions: Any, row: Arrays) -> Outcome:
+        """Applies a row of actions, and writes the next row."""
 
-    @abstractmethod
-    def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
-        """Applies a row of actions and writes the next row of observations."""
+    def empty_row(self) -> Arrays:
+        return empty_row(self.policy_map, len(self.observed), self.resets_in_step)
 
     def close(self) -> None:
         """Closes every env, whatever any of them raises."""
@@ -86,15 +88,22 @@ class EnvBatch(ABC):
             close_quietly(env)
 
     def set_attributes(self, attributes: dict[str, Any]) -> None:
-        """On every env, and on any that is built later."""
+        """Sets them on every env, and on any that is built later."""
         self._attributes |= attributes
         for env in self.instances:
             set_attributes(env, attributes)
 
+    @abstractmethod
+    def _start(self, row: Arrays) -> None: ...
+
+    def _add_terms(self, info: Any, env: int, agent: int = 0) -> None:
+        if terms := summed_terms(numbers_in(info), self.summed):
+            self.book.add_terms(list(terms), list(terms.values()), env, agent)
+
     def _refuse_bad_start(self, errors: dict[int, Exception]) -> None:
-        """Raises the first of these, by their envs' places: a rebuilt env would start no better."""
+        """Raises the first of these errors, by their envs' places: a rebuilt env would start no better."""
         for place, error in errors.items():
-            error.add_note(f"It is the first observation of env {self.envs[place % len(self.envs)]}.")
+            error.add_note(f"It is the first observation of env {self.envs[place]}.")
             raise error
 
     def _before_rebuilding(self, errors: dict[int, Exception], ages: list[int]) -> bool:
@@ -107,18 +116,30 @@ class EnvBatch(ABC):
                 raise EnvError(f"env {self.envs[place]}: {error}") from error
         first = next(iter(errors.values()))
         # An outage that begins within a step reaches the envs before it only in the next.
-        is_down = self.patience.has_worked and min(ages) <= 1 and not isinstance(first, BadValueError)
+        is_down = self.retry.has_worked and min(ages) <= 1 and not isinstance(first, BadValueError)
         if is_down:
-            self.patience.wait(first)
+            self.retry.wait(first)
         return not is_down
 
-    def _prepared(self, env: Any) -> Any:
+    def _with_attributes(self, env: Any) -> Any:
         set_attributes(env, self._attributes)
         return env
 
 
+def empty_row(policy_map: PolicyMap, columns: int, resets_in_step: bool) -> Arrays:
+    """Arrays for all that a step writes, with values that lie in their spaces."""
+    frames = policy_map.stacked(1).empty_rows(columns)
+    finals = {name + FINAL: values.copy() for name, values in frames.items() if resets_in_step}
+    return frames | finals | {name: np.zeros(columns, bool) for name in FLAGS}
+
+
+def final_values(row: dict[str, Any]) -> dict[str, Any]:
+    """The row's final observations, under the names of the observation's own fields."""
+    return {name.removesuffix(FINAL): values for name, values in row.items() if name.endswith(FINAL)}
+
+
 def close_quietly(env: Any) -> None:
-    """It may be closed because it is broken, and others must still be closed after it."""
+    """An env may be closed because it is broken, and others must still be closed after it."""
     forget_instance(env)
     with suppress(Exception, SystemExit):
         env.close()

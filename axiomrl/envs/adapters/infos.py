@@ -1,4 +1,4 @@
-"""Reads the numbers in an env's info, and adds up those that --sum-info names."""
+"""Reads the numbers in the info of one env, or of a vector env."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from axiomrl.envs.spaces.layout import as_numpy
+from axiomrl.envs.spaces.observations import MASK_KEY
+
+NOT_LOGGED = ("final_info", "final_obs", "final_observation", MASK_KEY)
 
 
 def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
@@ -18,50 +20,52 @@ def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
     for key, value in info.items():
         if isinstance(value, Mapping):
             numbers |= numbers_in(value, f"{prefix}{key}/")
-            continue
-        number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
-        if isinstance(number, Real) and math.isfinite(number):
-            numbers[f"{prefix}{key}"] = float(number)
+        elif math.isfinite(number := _as_number(value)):
+            numbers[f"{prefix}{key}"] = number
     return numbers
 
 
-def info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """One env's share of a vector env's info. `_key` says which envs gave `key`."""
-    own = {}
-    for key, values in info.items():
-        if str(key).startswith("_") or (f"_{key}" in info and not info[f"_{key}"][index]):
+def batched_numbers(info: Any, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Yields each scalar and each list of numbers in a vector env's info, as the env gave it.
+
+    With its name and values come the flags of the envs that gave it, or None if all did.
+    """
+    for key, values in info.items() if isinstance(info, Mapping) else ():
+        if key in NOT_LOGGED or str(key).startswith("_"):
             continue
         if isinstance(values, Mapping):
-            own[key] = info_of(values, index)
-        elif getattr(values, "ndim", 0) == 1 and index < len(values):
-            own[key] = as_numpy(values)[index]
-    return own
+            yield from batched_numbers(values, f"{prefix}{key}/")
+            continue
+        if isinstance(values, np.ndarray) and values.dtype == object:  # as Gymnasium batches NumPy's bools
+            values = np.array([_as_number(value) for value in values.flat])
+        if _is_numeric(values):
+            yield f"{prefix}{key}", values, info.get(f"_{key}")
+
+
+def last_info_in(info: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The info of the episodes that a vector env's step has ended. A same-step env sets that apart."""
+    return info["final_info"] if isinstance(info.get("final_info"), Mapping) else info
+
+
+def summed_terms(numbers: dict[str, Any], patterns: tuple[str, ...]) -> dict[str, Any]:
+    """The numbers that --sum-info names, under the names that their sums are logged by."""
+    return {f"{key}/sum": value for key, value in numbers.items() if _is_summed(key, patterns)}
 
 
 @lru_cache(4096)
-def is_summed(key: str, patterns: tuple[str, ...]) -> bool:
+def _is_summed(key: str, patterns: tuple[str, ...]) -> bool:
     """A pattern also takes the keys that are nested below it."""
-    return any(key == each or fnmatchcase(key, each) or key.startswith(f"{each}/") for each in patterns)
+    return any(key == name or fnmatchcase(key, name) or key.startswith(f"{name}/") for name in patterns)
 
 
-def add_terms(totals: dict[str, float], info: Mapping[str, Any], patterns: tuple[str, ...]) -> None:
-    """Adds one step of one env to `totals`, which has them under the names that they are logged by."""
-    for key, number in numbers_in(info).items():
-        if is_summed(key, patterns):
-            totals[f"{key}/sum"] = totals.get(f"{key}/sum", 0) + number
+def _as_number(value: Any) -> float:
+    """NaN if the value is no number."""
+    number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+    return float(number) if isinstance(number, Real) else math.nan
 
 
-def batched_terms(
-    info: Mapping[str, Any], patterns: tuple[str, ...], prefix: str = ""
-) -> Iterator[tuple[str, np.ndarray]]:
-    """The same names and terms in a vector env's info, with 0 for the envs that gave none."""
-    for key, values in info.items():
-        if str(key).startswith(("_", "final_")):
-            continue
-        if isinstance(values, Mapping):
-            yield from batched_terms(values, patterns, f"{prefix}{key}/")
-        elif is_summed(f"{prefix}{key}", patterns):
-            terms = np.asarray(as_numpy(values))
-            if terms.dtype.kind in "biuf" and terms.shape[1:] in ((), (1,)):
-                terms = np.nan_to_num(terms.ravel().astype(float), posinf=0, neginf=0)
-                yield f"{prefix}{key}/sum", terms * info.get(f"_{key}", 1)
+def _is_numeric(values: Any) -> bool:
+    if not hasattr(values, "dtype"):
+        return isinstance(values, Real)
+    is_real = not values.is_complex() if hasattr(values, "detach") else values.dtype.kind in "biuf"
+    return is_real and math.prod(values.shape[1:]) == 1

@@ -10,18 +10,11 @@ import gymnasium as gym
 import numpy as np
 from numpy import ndarray
 
-from axiomrl.envs.adapters.batch import (
-    NO_ENV,
-    Columns,
-    EnvBatch,
-    EnvFault,
-    Episode,
-    Outcome,
-    close_quietly,
-)
-from axiomrl.envs.adapters.infos import add_terms, numbers_in
-from axiomrl.envs.spaces.layout import Arrays, Layout
+from axiomrl.envs.adapters.batch import NO_ENV, EnvBatch, EnvFault, Outcome, close_quietly
+from axiomrl.envs.adapters.infos import numbers_in
+from axiomrl.envs.spaces.layout import Arrays
 from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.envs.spaces.remainders import write_remainders
 from axiomrl.errors import EnvError
 
@@ -41,18 +34,16 @@ class LoopedEnvs(EnvBatch):
     def __init__(
         self,
         make: Callable[[], gym.Env],
-        layout: Layout,
+        stagger: bool,
+        policy_map: PolicyMap,
         envs: range,
         seeds: np.random.Generator,
-        stagger: bool = False,
-        running: memoryview | None = None,
     ) -> None:
-        super().__init__(layout, envs, running)
-        self._make, self._seeds = make, seeds
-        self._ended: list[int] = []
+        super().__init__(policy_map, envs, seeds)
+        layout = self.layout
+        self._make = make
+        self._ended: list[int] = []  # by the latest step, so the next one resets them
         self._just_cut: list[int] = []
-        self._returns = [0.0] * len(envs)
-        self._terms: list[dict[str, float]] = [{} for _ in envs]
         self._episode_starts = [0] * len(envs)
         self._built_at = [0] * len(envs)
         self._unstaggered = set(range(len(envs)) if stagger else ())
@@ -67,42 +58,36 @@ class LoopedEnvs(EnvBatch):
         self._remainders = [part.field for part in first.with_remainders[1:]] if self._plain_field else []
         self._wide = np.zeros((len(envs), *first.shape)) if self._remainders else None
 
-    def reset(self, rows: Arrays) -> Columns:
-        for column in range(len(self.envs)):
-            self.instances.append(self.patience.retrying(partial(self._build, column, rows)))
-            spec = self.instances[column].spec
-            if spec and spec.max_episode_steps:
-                self._plan_cut(column, start=0, length=spec.max_episode_steps)
-        self._refuse_bad_start(self.layout.bad_values(rows, []))
-        return []
-
-    def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
+    def step(self, actions: np.ndarray, row: Arrays) -> Outcome:
         # In plain Python where it can be: with few envs, each NumPy call costs as much as a simple env.
         self.steps += 1
-        first_env, running, returns = self.envs.start, self.running, self._returns
-        resetting, summed = set(self._ended), self.summed
-        stored: Any = rows[self._plain_field] if self._plain_field else None
+        first_env, running, summed = self.envs.start, self.running, self.summed
+        resetting = set(self._ended)
+        stored: Any = row[self._plain_field] if self._plain_field else None
         plain = stored if self._wide is None else self._wide
-        decoded, rewards = self.layout.actions.one_by_one(actions), [0.0] * len(returns)
-        endings, errors, shape, dtype = [], {}, self._plain_shape, self._plain_dtype
+        shape, dtype = self._plain_shape, self._plain_dtype
+        decoded = self.layout.actions.one_by_one(actions)
+        rewards = [0.0] * len(decoded)
+        endings: dict[int, bool] = {}  # whether each terminated
+        errors: dict[int, Exception] = {}
         for column, env in enumerate(self.instances):
             running[0] = first_env + column
             try:
                 if column in resetting:
                     observation, info = env.reset()
-                    self._episode_starts[column], returns[column] = self.steps, 0.0
-                    self._terms[column].clear()
+                    self._episode_starts[column] = self.steps
                 else:
                     observation, reward, terminated, truncated, info = env.step(decoded[column])
                     if type(reward) is not float:
                         reward = float(reward) if type(reward) in SCALARS else _as_reward(reward)
                     rewards[column] = reward
-                    returns[column] += reward
                     if summed:
-                        add_terms(self._terms[column], info, summed)
+                        self._add_terms(info, column)
                     if terminated or truncated:
                         _check_flags(terminated, truncated)
-                        endings.append((column, terminated, numbers_in(info) | self._terms[column]))
+                        endings[column] = bool(terminated)
+                        if numbers := numbers_in(info):
+                            self.book.add_last_numbers(list(numbers), list(numbers.values()), column)
                 if (
                     type(observation) is ndarray
                     and observation.dtype is dtype
@@ -111,31 +96,55 @@ class LoopedEnvs(EnvBatch):
                 ):
                     plain[column] = observation
                 else:
-                    dtype = self._write(rows, column, observation, info)
+                    dtype = self._write(row, column, observation, info)
             except Exception as error:
                 errors[column] = error
         running[0] = NO_ENV
         if self._remainders:
             stored[...] = plain
-            write_remainders(plain, stored, [rows[field] for field in self._remainders])
+            write_remainders(plain, stored, [row[field] for field in self._remainders])
+        errors = self.layout.bad_values(row, rewards) | errors
+        faults = self._rebuild(errors, row, rewards) if errors else []
+        if not errors and len(resetting) < len(rewards):
+            self.retry.note_step()
+        self._end_step(row, rewards, endings, list(errors))
+        return Outcome(rewards, faults, list(errors))
 
-        errors = self.layout.bad_values(rows, rewards) | errors
-        faults = self._rebuild(errors, rows, rewards) if errors else []
-        if not errors and len(resetting) < len(returns):
-            self.patience.note_step()
-        self._ended, self._just_cut, ended_for_good, episodes = [], [], [], []
-        for column, terminated, numbers in endings:
-            if column not in errors:
-                episodes.append(self._end_episode(column, numbers))
-                ended_for_good += [column] if terminated else []
+    def _start(self, row: Arrays) -> None:
+        for column in range(len(self.envs)):
+            self.instances.append(self.retry.retrying(partial(self._build, column, row)))
+            spec = self.instances[column].spec
+            if spec and spec.max_episode_steps:
+                self._plan_cut(column, start=0, length=spec.max_episode_steps)
+        self._refuse_bad_start(self.layout.bad_values(row, []))
+
+    def _end_step(
+        self, row: Arrays, rewards: list[float], endings: dict[int, bool], broken: list[int]
+    ) -> None:
+        """Cuts the episodes that are due, flags the row, and enters the step in the book."""
+        first, final, terminated = row["episode_start"], row["final"], row["terminated"]
+        first.fill(False)
+        final.fill(False)
+        terminated.fill(False)
+        were_reset, self._ended, self._just_cut = self._ended, [], []
+        for column in were_reset + broken:
+            first[column] = True
+        for column, has_terminated in endings.items():
+            if column not in broken:
+                self._ended.append(column)
+                final[column], terminated[column] = True, has_terminated
+                self._plan_cut(column, start=self.steps + 1, length=self.steps - self._episode_starts[column])
         for column, start in self._cuts.pop(self.steps, ()):
             if self._episode_starts[column] == start and column not in self._ended:
                 self._ended.append(column)
                 self._just_cut.append(column)
-        return Outcome(rewards, self._ended, ended_for_good, episodes, faults, list(errors))
+                final[column] = True
+        if broken or self._just_cut:
+            self.book.leave_out(broken + self._just_cut)
+        self.book.add_step(rewards, self._ended + broken, were_reset)
 
     def _write(self, rows: Arrays, column: int, observation: Any, info: Any) -> Any:
-        """With every check. Returns the dtype that needs none from now on, if there is one."""
+        """Writes with every check. Returns the dtype that needs none from now on, if there is one."""
         self.layout.write(rows, column, observation, info)
         if self._wide is not None:
             self._wide[column] = rows[self._plain_field or ""][column]
@@ -148,7 +157,7 @@ class LoopedEnvs(EnvBatch):
 
     def _build(self, column: int, rows: Arrays) -> gym.Env:
         self.running[0] = self.envs[column]
-        env = self._prepared(self._make())
+        env = self._with_attributes(self._make())
         try:
             self.layout.write(rows, column, *env.reset(seed=int(self._seeds.integers(2**31))))
         except BaseException:
@@ -156,14 +165,7 @@ class LoopedEnvs(EnvBatch):
             raise
         self.running[0] = NO_ENV
         self._episode_starts[column] = self._built_at[column] = self.steps
-        self._returns[column], self._terms[column] = 0, {}
         return env
-
-    def _end_episode(self, column: int, info: dict[str, float]) -> Episode:
-        length = self.steps - self._episode_starts[column]
-        self._ended.append(column)
-        self._plan_cut(column, start=self.steps + 1, length=length)
-        return Episode(self._returns[column], length, info, self.envs[column])
 
     def _plan_cut(self, column: int, start: int, length: int) -> None:
         if column in self._unstaggered:
@@ -186,7 +188,7 @@ class LoopedEnvs(EnvBatch):
             rewards[column] = 0.0
             self.running[0] = self.envs[column]
             close_quietly(self.instances[column])
-            self.instances[column] = self.patience.retrying(partial(self._build, column, rows))
+            self.instances[column] = self.retry.retrying(partial(self._build, column, rows))
         self._refuse_bad_start(self.layout.bad_values(rows, []))
         return [fault for fault in faults if is_news and fault.envs[0] not in uncuttable]
 

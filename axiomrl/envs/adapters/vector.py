@@ -1,148 +1,230 @@
-"""Steps a Gymnasium vector env."""
+"""Steps a Gymnasium vector env, in any of the three autoreset modes."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from axiomrl.envs.adapters.batch import (
-    ALL_ENVS,
-    NO_ENV,
-    Columns,
-    EnvBatch,
-    EnvFault,
-    Episode,
-    Outcome,
-)
-from axiomrl.envs.adapters.infos import batched_terms, info_of, numbers_in
-from axiomrl.envs.spaces.layout import Arrays, Layout, as_numpy
-from axiomrl.envs.spaces.nests import as_tensors_like, pick
+from axiomrl.envs.adapters.autoreset import final_observations
+from axiomrl.envs.adapters.batch import ALL_ENVS, NO_ENV, EnvBatch, EnvFault, Outcome, final_values
+from axiomrl.envs.adapters.episodes import EVERY
+from axiomrl.envs.adapters.infos import batched_numbers, last_info_in, summed_terms
+from axiomrl.envs.spaces.layout import Arrays
+from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, library_of, pick
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError
-
-EVERY = slice(None)
 
 
 class VectorEnvs(EnvBatch):
-    """For next-step autoreset, which is already the engine's convention."""
+    """`make` builds the env from a seed. Its rows are NumPy arrays.
+
+    A batched simulator takes the same steps with tensors, by overriding the methods after `_note_infos`.
+    """
 
     def __init__(
         self,
-        make: Callable[[int], VectorEnv],
-        layout: Layout,
+        make: Callable[[int], Any],
+        autoreset: AutoresetMode,
+        policy_map: PolicyMap,
         envs: range,
         seeds: np.random.Generator,
-        running: memoryview | None = None,
     ) -> None:
-        super().__init__(layout, envs, running)
-        self._make, self._seeds = make, seeds
-        self._env: Any = None
-        self._returns = np.zeros(len(envs))
-        self._episode_starts = np.zeros(len(envs), np.int64)
+        super().__init__(policy_map, envs, seeds)
+        self.resets_in_step = autoreset is not AutoresetMode.NEXT_STEP
+        self._make = make
+        self._autoreset = autoreset
 
-    def reset(self, rows: Arrays) -> Columns:
-        idle = self.patience.retrying(partial(self._build, rows))
-        self._refuse_bad_start(self.layout.bad_values(rows, []))
-        return idle
-
-    def _build(self, rows: Arrays) -> Columns:
-        self.running[0] = ALL_ENVS
-        self.close()
-        self.instances = []
-        seed = int(self._seeds.integers(2**30))
-        self._env = self._prepared(self._make(seed))
-        self.instances = [self._env]
-        observation, info = self._env.reset(seed=seed)
-        self.running[0] = NO_ENV
-        self._first_observed = pick(observation, self.layout.observations[0].path)
-        self._terms: dict[str, np.ndarray] = defaultdict(partial(np.zeros, len(self.envs)))
-        self.steps = self._returns[:] = self._episode_starts[:] = 0
-        return self._write_first(rows, observation, info)
-
-    def step(self, actions: np.ndarray, rows: Arrays) -> Outcome:
+    def step(self, actions: Any, row: Arrays) -> Outcome:
         self.steps += 1
         culprits = self.envs
         try:
             self.running[0] = ALL_ENVS
-            outcome = self._advance(actions, rows)
+            reward, ended = self._advance(actions, row)
             self.running[0] = NO_ENV
-            for column, error in self.layout.bad_values(rows, outcome.reward).items():
-                culprits = self.envs[column % len(self.envs) :][:1]
+            for place, error in self._bad_values(row, reward).items():
+                culprits = self.envs[place : place + 1]
                 raise error
         except Exception as error:
-            # A vector env is one object, so all of its episodes are lost with it.
-            faults = [EnvFault(culprits, self.steps, error)] * self._before_rebuilding(
-                {0: error}, [self.steps]
-            )
-            columns = np.arange(len(self.envs) * self.columns_per_env)
-            return Outcome(np.zeros(len(columns)), self.reset(rows), [], [], faults, broken=columns)
-        self.patience.note_step()
-        return outcome
+            return self._rebuild(row, EnvFault(culprits, self.steps, error))
+        self.retry.note_step()
+        self._end_step(reward, ended)
+        return Outcome(reward)
 
-    def _write_first(self, rows: Arrays, observation: Any, info: Mapping[str, Any]) -> Columns:
-        self.layout.write(rows, EVERY, observation, info)
-        return []
+    def _start(self, row: Arrays) -> None:
+        self.retry.retrying(partial(self._build, row))
+        self._refuse_bad_start(self.layout.bad_values(row, []))
 
-    def _advance(self, actions: np.ndarray, rows: Arrays) -> Outcome:
-        observation, reward, ended, terminated, info = self._step_env(actions)
-        self.layout.write(rows, EVERY, observation, info)
-        return Outcome(reward, ended, terminated, self._end_episodes(ended, info, self.steps + 1), [], [])
+    def _build(self, row: Arrays) -> None:
+        self.running[0] = ALL_ENVS
+        self.close()
+        self.instances = []
+        seed = int(self._seeds.integers(2**30))
+        self.instances = [env := self._with_attributes(self._make(seed))]
+        if self.resets_in_step and isinstance(inner := getattr(env, "unwrapped", None), SyncVectorEnv):
+            inner.envs = [_CopiesFinalObservation(single) for single in inner.envs]
+        self._reset(row, seed)
+        self.running[0] = NO_ENV
+        self.steps = 0
 
-    def _step_env(
-        self, actions: np.ndarray
-    ) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        """The observation, the rewards, the envs that ended, those of them that terminated, and the info."""
-        action = as_tensors_like(self.layout.actions.batched(actions), self._first_observed)
-        observation, *results, info = self._env.step(action)
-        flags = (
-            np.full(len(self.envs), each) if isinstance(each, bool | np.bool_) else each
-            for each in results[1:]
-        )
-        reward, terminated, truncated = (
-            np.asarray(as_numpy(each)).reshape(-1) for each in (results[0], *flags)
-        )
-        for name, values in {"the reward": reward, "terminated": terminated, "truncated": truncated}.items():
-            if len(values) != len(self.envs):
-                raise EnvError(f"{name} has {len(values)} values, but there are {len(self.envs)} envs")
-        self._returns += reward
-        if self.summed:
-            self._add_terms(info, np.logical_or(terminated, truncated))
-        return (
-            observation,
-            reward,
-            np.logical_or(terminated, truncated).nonzero()[0],
-            terminated.nonzero()[0],
-            info,
-        )
+    def _reset(self, row: Arrays, seed: int) -> None:
+        observation, info = self.instances[0].reset(seed=seed)
+        agent = list(self.policy_map.agents)[:1]
+        self._first_observed = pick(observation, (*agent, *self.layout.observations[0].path))
+        self._write(row, observation, info)
+        self._none = self._as_flags(False, "")
+        self._ended = self._none  # by the latest step
 
-    def _add_terms(self, info: Mapping[str, Any], ended: np.ndarray) -> None:
-        counts = self._episode_starts != self.steps  # a step that only resets is no step of an episode
-        if isinstance(final_info := info.get("final_info"), Mapping):
-            counts &= ~ended
-            for name, terms in batched_terms(final_info, self.summed):
-                self._terms[name] += terms * ended
-        for name, terms in batched_terms(info, self.summed):
-            self._terms[name] += terms * counts
+    def _rebuild(self, row: Arrays, fault: EnvFault) -> Outcome:
+        """A vector env is one object, so all of its episodes are lost with it."""
+        is_news = self._before_rebuilding({0: fault.error}, [self.steps])
+        every, reward = list(range(len(self.envs))), np.zeros(len(self.envs))
+        self.book.leave_out(every)
+        self.book.add_step(reward, every, [])
+        for name, values in self.start().items():
+            row[name][:] = values
+        return Outcome(reward, [fault] * is_news, every)
 
-    def _take_terms(self, index: int) -> dict[str, float]:
-        totals = {}
-        for name, terms in self._terms.items():
-            totals[name], terms[index] = float(terms[index]), 0
-        return totals
+    def _advance(self, actions: Any, row: Arrays) -> tuple[Any, Any]:
+        """Steps the env and writes the row. Returns each column's reward, and flags the envs that ended."""
+        observation, reward, terminated, truncated, info = self.instances[0].step(self._env_action(actions))
+        reward = self._as_rewards(reward)
+        terminated = self._as_flags(terminated, "terminated")
+        ended = terminated | self._as_flags(truncated, "truncated")
+        if info:
+            self._note_infos(info, ended)
+        first, final = (ended, self._none) if self.resets_in_step else (self._ended, ended)
+        self._write_flags(row, first, final, terminated)
+        self._write(row, observation, info)
+        if self._autoreset is AutoresetMode.DISABLED:
+            self._reset_those_that_ended(row, ended)
+        else:
+            self._write_finals(row, observation, info, ended, terminated)
+        return reward, ended
 
-    def _end_episodes(self, ended: np.ndarray, info: Mapping[str, Any], next_start: int) -> list[Episode]:
-        if not len(ended):
-            return []
-        returns, lengths = self._returns[ended].tolist(), (self.steps - self._episode_starts[ended]).tolist()
-        self._returns[ended], self._episode_starts[ended] = 0, next_start
-        return [
-            Episode(
-                episode_return,
-                length,
-                (numbers_in(info_of(info, index)) if info else {}) | self._take_terms(index),
-                self.envs[index],
-            )
-            for index, episode_return, length in zip(ended.tolist(), returns, lengths, strict=True)
-        ]
+    def _end_step(self, reward: Any, ended: Any) -> None:
+        self.book.add_step(reward, ended, [] if self.resets_in_step else self._ended)
+        self._ended = ended
+
+    def _bad_values(self, rows: dict[str, Any], rewards: Any) -> dict[int, Exception]:
+        errors = self.policy_map.bad_values(rows, rewards)
+        if self.resets_in_step and len(ended := np.flatnonzero(as_numpy(rows["episode_start"]))):
+            finals = {name: values[ended] for name, values in final_values(rows).items()}
+            errors |= {int(ended[at]): error for at, error in self.policy_map.bad_values(finals, []).items()}
+        return errors
+
+    def _reset_those_that_ended(self, row: Arrays, ended: Any) -> None:
+        """The host must know which did, so on a GPU this mode waits for the device at each step."""
+        if (mask := as_numpy(ended).copy()).any():
+            finals, going_on = keep_as_final(row), ~self._by_column(ended)
+            self._write(row, *self.instances[0].reset(options={"reset_mask": mask}))
+            for name, values in finals.items():
+                row[name][going_on] = values[going_on]
+
+    def _write_given_finals(self, row: Arrays, observation: Any, info: Mapping[str, Any]) -> None:
+        """Where the final info has no mask, this step's own is the best guess."""
+        finals, given = final_values(row), final_observations(info)
+        is_listed = isinstance(given, list) or str(getattr(given, "dtype", "")) == "object"
+        self._write(finals, observation if is_listed else given, {**info, **last_info_in(info)})
+        for env, final in enumerate(given if is_listed else ()):
+            if final is not None:
+                self._write_one(finals, env, final)
+
+    def _note_infos(self, info: Mapping[str, Any], ended: Any) -> None:
+        if not (self.summed or self._may_have_ended(ended)):
+            return
+        last_info = last_info_in(info)
+        last = self._per_env(last_info)
+        for names, values in self._stacks(last):
+            self.book.add_last_numbers(names, values)
+        terms = summed_terms(last, self.summed)
+        if self.summed and last_info is not info:
+            going_on = summed_terms(self._per_env(info), self.summed)
+            terms = {
+                name: library_of(ended).where(ended, terms.get(name, np.nan), going_on.get(name, np.nan))
+                for name in going_on | terms
+            }
+        for names, values in self._stacks(terms):
+            self.book.add_terms(names, values)
+
+    def _per_env(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        """The numbers that each env has its own of, with NaN for the envs that gave none."""
+        return {
+            name: np.where(True if given is None else as_numpy(given), np.ravel(as_numpy(values)), np.nan)
+            for name, values, given in batched_numbers(info)
+            if np.shape(values)[:1] == (len(self.envs),)
+        }
+
+    def _stacks(self, numbers: dict[str, Any]) -> Iterable[tuple[list[str], Any]]:
+        """The numbers as names and values, which the env cannot change any more."""
+        return [(list(numbers), list(numbers.values()))] if numbers else []
+
+    def _may_have_ended(self, ended: Any) -> bool:
+        return ended.any()
+
+    def _write_finals(
+        self, row: Arrays, observation: Any, info: Mapping[str, Any], ended: Any, terminated: Any
+    ) -> None:
+        if not (self.resets_in_step and ended.any()):
+            return
+        if final_observations(info) is not None:
+            self._write_given_finals(row, observation, info)
+        elif (ended & ~terminated).any():
+            raise KeyError('a same-step vector env must give info["final_obs"] when it truncates')
+        else:  # after a true end, the final observation is never looked at
+            keep_as_final(row)
+
+    def _write(self, row: Arrays, observation: Any, info: Mapping[str, Any]) -> None:
+        self.layout.write(row, EVERY, observation, info)
+
+    def _write_one(self, row: Arrays, env: int, observation: Any) -> None:
+        self.layout.write_observation(row, env, observation)
+
+    def _env_action(self, actions: Any) -> Any:
+        return as_tensors_like(self.layout.actions.batched(actions), self._first_observed)
+
+    def _as_rewards(self, reward: Any) -> Any:
+        return self._one_per_env(reward, float, "the reward")
+
+    def _as_flags(self, flags: Any, name: str) -> Any:
+        """One plain flag stands for all envs."""
+        is_plain = isinstance(flags, bool | np.bool_)
+        return np.full(len(self.envs), flags) if is_plain else self._one_per_env(flags, bool, name)
+
+    def _one_per_env(self, values: Any, dtype: type, name: str) -> np.ndarray:
+        copy: np.ndarray = np.array(as_numpy(values), dtype).reshape(-1)
+        if len(copy) != len(self.envs):
+            raise EnvError(f"{name} has {len(copy)} values, but there are {len(self.envs)} envs")
+        return copy
+
+    def _write_flags(self, row: Arrays, *flags: Any) -> None:
+        row["episode_start"][:], row["final"][:], row["terminated"][:] = flags
+
+    def _by_column(self, flags: Any) -> Any:
+        """Repeats each env's flag for its agents."""
+        return flags
+
+
+def keep_as_final(row: Arrays) -> Arrays:
+    """Copies the row's observations to its final values, and returns those."""
+    finals = final_values(row)
+    for name, values in finals.items():
+        values[:] = row[name]
+    return finals
+
+
+class _CopiesFinalObservation(gym.Wrapper[Any, Any, Any, Any]):
+    """SyncVectorEnv makes no copy, so the reset of an env that reuses its array would overwrite it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)  # the vector env may reach into its envs
+
+    def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> Any:
+        return self.env.set_wrapper_attr(name, value, **options)  # since this one seems to have them all
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return deepcopy(observation) if truncated else observation, reward, terminated, truncated, info

@@ -15,13 +15,13 @@ from gymnasium.vector import AutoresetMode
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.autoreset import NAMES, autoreset_mode, final_observations
 from axiomrl.envs.adapters.batch import close_quietly
+from axiomrl.envs.adapters.episodes import EVERY
 from axiomrl.envs.adapters.pettingzoo import Game, game_of, has_agents
-from axiomrl.envs.adapters.vector import EVERY
 from axiomrl.envs.checks.warnings import RUNNING_STATISTICS, wrapper_with_statistics
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.spec import batched_agents, spaces_of
-from axiomrl.envs.spaces.layout import Layout, as_numpy
-from axiomrl.envs.spaces.nests import as_tensors_like, choices, is_tensor, leaves, pick, spell
+from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, choices, is_tensor, leaves, pick, spell
 from axiomrl.envs.spaces.observations import MASK_KEY, text_parts
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError, SettingsError, failures_of

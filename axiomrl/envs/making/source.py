@@ -11,10 +11,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.adapters.agents import ALONE, AgentEnvs, Pair, Teamwork
+from axiomrl.envs.adapters.agents import AgentEnvs, Pair, Teamwork
 from axiomrl.envs.adapters.batch import EnvBatch, Outcome
-from axiomrl.envs.adapters.history import HistoryEnvs
-from axiomrl.envs.adapters.same_step import ManualResetVectorEnvs, SameStepVectorEnvs
 from axiomrl.envs.adapters.single import LoopedEnvs
 from axiomrl.envs.adapters.vector import VectorEnvs
 from axiomrl.envs.making.maker import EnvMaker
@@ -24,11 +22,6 @@ from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 
 Call = Callable[[Callable[[], Any]], Any]
-ADAPTERS = {
-    AutoresetMode.NEXT_STEP: VectorEnvs,
-    AutoresetMode.SAME_STEP: SameStepVectorEnvs,
-    AutoresetMode.DISABLED: ManualResetVectorEnvs,
-}
 
 
 class Pace(NamedTuple):
@@ -51,7 +44,7 @@ class EnvSource:
     has_goals: bool = False
     critic_groups: tuple[str, ...] = ()
     pace: Pace | None = None  # if it was timed
-    teamwork: Teamwork = ALONE
+    teamwork: Teamwork = Teamwork()  # noqa: RUF009
 
     @classmethod
     def probe(cls, config: Config, workers: int = 1, call: Call = operator.call) -> "EnvSource":
@@ -85,10 +78,12 @@ class EnvSource:
 
     @property
     def columns_per_env(self) -> int:
-        """Of a batch."""
-        if self.autoreset and not self.is_simulator:
-            return ADAPTERS[self.autoreset].columns_per_env
-        return len(self.policy_map.agents) or 1
+        return len(self.policy_map.role_of_agent)
+
+    @property
+    def resets_in_step(self) -> bool:
+        """Whether one step can give both an episode's final observation and the next one's first."""
+        return self.autoreset not in (None, AutoresetMode.NEXT_STEP)
 
     def batch(
         self,
@@ -96,27 +91,24 @@ class EnvSource:
         seeds: np.random.Generator,
         threads: int = 1,
         stagger: bool = False,
-        running: memoryview | None = None,
         pair: Pair | None = None,
         make: Callable[[], Any] | None = None,
     ) -> EnvBatch:
         """Those envs of the run, as a worker steps them. `make` gives envs in the maker's place."""
-        single, policy_map = make or self.maker.single, self.policy_map.stacked(1)
+        single, common = make or self.maker.single, (self.policy_map, envs, seeds)
+
+        def vector(seed: int) -> Any:
+            return make() if make else self.maker.vector(len(envs), seed, threads)
+
         batch: EnvBatch
-        if policy_map.agents:
-            batch = AgentEnvs(single, policy_map, self.has_state, envs, seeds, pair, running, self.teamwork)
-        elif self.autoreset is None:
-            batch = LoopedEnvs(single, policy_map.layouts[0], envs, seeds, stagger, running)
+        if self.policy_map.agents:
+            batch = AgentEnvs(single, self.has_state, self.teamwork, pair, *common)
+        elif self.autoreset:
+            batch = VectorEnvs(vector, self.autoreset, *common)
         else:
-            batch = ADAPTERS[self.autoreset](
-                lambda seed: make() if make else self.maker.vector(len(envs), seed, threads),
-                policy_map.layouts[0],
-                envs,
-                seeds,
-                running,
-            )
+            batch = LoopedEnvs(single, stagger, *common)
         batch.summed = self.maker.summed
-        return HistoryEnvs(batch, self.policy_map) if self.policy_map.history > 1 else batch
+        return batch
 
     def random_steps(
         self,
@@ -125,16 +117,11 @@ class EnvSource:
         around_step: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> Generator[tuple[Outcome, Arrays], None, None]:
         """What `count` envs give for random legal actions, from fixed seeds. Closing it closes them."""
-        policy_map, rng = self.policy_map, np.random.default_rng(0)
+        rng = np.random.default_rng(0)
         with closing(self.batch(range(count), np.random.default_rng(0), make=make)) as envs:
-            columns = len(envs.observed)
-            rows, roles = policy_map.empty_rows(columns), np.resize(policy_map.policy_of_column, columns)
-            actions = np.zeros((columns, policy_map.action_size), np.float32)
-            envs.reset(rows)
+            row = envs.start()
             while True:
-                for role, layout in enumerate(policy_map.layouts):
-                    drawn = layout.random_actions(policy_map.view(role, rows), columns, rng)
-                    actions[roles == role, : layout.actions.size] = drawn[roles == role]
+                actions = envs.policy_map.random_actions(row, rng)
                 with around_step():
-                    outcome = envs.step(actions, rows)
-                yield outcome, rows
+                    outcome = envs.step(actions, row)
+                yield outcome, row

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from axiomrl.envs.spaces.nests import CHOICE_SPACES, KeyPath, choices, leaves, pick, unsupported
+from axiomrl.envs.spaces.nests import CHOICE_SPACES, KeyPath, choices, leaves, map_leaves, pick, unsupported
 from axiomrl.errors import SettingsError
 
 # Wider bounds are a way of saying "unbounded", and make no sensible unit.
@@ -83,7 +84,10 @@ class ActionLayout:
     """An action space as one flat row of floats: all choices first, and then all Box values."""
 
     parts: tuple[ActionPart, ...]
-    nest: Any  # the space's Dicts and Tuples as dicts and lists, with an index into `parts` at each leaf
+    nest: Any  # the space's Dicts and Tuples, with an index into `parts` at each leaf
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nest", map_leaves(int, self.nest))  # a checkpoint holds tuples as lists
 
     @classmethod
     def of(cls, space: spaces.Space) -> "ActionLayout":
@@ -91,7 +95,8 @@ class ActionLayout:
         parts = tuple(_part(path, leaf) for path, leaf in leaves(space))
         if not parts:
             raise SettingsError(f"the action space {space} is empty")
-        return cls(parts, _nest(space, list(range(len(parts)))))
+        indices = count()
+        return cls(parts, map_leaves(lambda _: next(indices), space))
 
     @cached_property
     def choice_sizes(self) -> tuple[int, ...]:
@@ -112,9 +117,9 @@ class ActionLayout:
         """One action of the batched space, for a vector env."""
         return self.nested(self.decode(rows))
 
-    def nested(self, parts: list[Any]) -> Any:
+    def nested(self, parts: Any) -> Any:
         """A value for each part, put into the space's dicts and tuples."""
-        return _fill(self.nest, parts)
+        return parts[0] if self.nest == 0 else map_leaves(parts.__getitem__, self.nest)
 
     def encode(self, batched: Any) -> np.ndarray:
         """Undoes `batched`."""
@@ -131,11 +136,11 @@ class ActionLayout:
         ]
         if isinstance(self.nest, int):
             return columns[0]
-        return [_fill(self.nest, values) for values in zip(*columns, strict=True)]
+        return [self.nested(values) for values in zip(*columns, strict=True)]
 
     @cached_property
     def _options(self) -> list[Any]:
-        """Of a lone Discrete, as NumPy integers: it samples those, and checks them faster than Python's."""
+        """The options of a lone Discrete, as NumPy integers, which that space checks faster than Python's."""
         lone = isinstance(self.nest, int) and self.parts[0].sizes and not self.parts[0].shape
         return list(self.parts[0].decode(np.arange(self.choice_sizes[0])[:, None])) if lone else []
 
@@ -176,19 +181,3 @@ def _unlimited(space: spaces.Box) -> tuple[int, ...]:
     if limits.bits > 8:
         is_unlimited |= (space.high == limits.max) | ((space.low == limits.min) & (limits.min < 0))
     return tuple(np.flatnonzero(is_unlimited).tolist())
-
-
-def _nest(space: spaces.Space, indices: list[int]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _nest(child, indices) for key, child in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return [_nest(child, indices) for child in space.spaces]
-    return indices.pop(0)
-
-
-def _fill(nest: Any, values: Any) -> Any:
-    if isinstance(nest, dict):
-        return {key: _fill(child, values) for key, child in nest.items()}
-    if isinstance(nest, list):
-        return tuple(_fill(child, values) for child in nest)
-    return values[nest]

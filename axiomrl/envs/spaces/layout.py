@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from axiomrl.envs.spaces.actions import ActionLayout
-from axiomrl.envs.spaces.nests import pick
+from axiomrl.envs.spaces.nests import as_numpy, pick
 from axiomrl.envs.spaces.observations import GLOBAL_STATE, MASK_KEY, ObservationPart, observation_parts
 from axiomrl.envs.spaces.remainders import restored, write_remainders
 from axiomrl.errors import EnvError
@@ -36,7 +36,7 @@ class Layout:
 
     @classmethod
     def of(cls, observations: spaces.Space, actions: spaces.Space, first_info: Mapping[str, Any]) -> "Layout":
-        """For those spaces. `first_info`, of a reset, tells whether masks come in the info."""
+        """`first_info` is the info of a reset, which tells whether masks come in the info."""
         parts, action_layout = observation_parts(observations), ActionLayout.of(actions)
         if not action_layout.choice_sizes:
             return cls(parts, action_layout)
@@ -58,7 +58,7 @@ class Layout:
         return fields
 
     def empty_rows(self, count: int) -> Arrays:
-        """With values that lie in their spaces, and masks that allow everything."""
+        """Rows whose values lie in their spaces, and whose masks allow everything."""
         rows = {part.field: part.blank[None].repeat(count, 0) for part in self.stored_parts}
         return rows | {
             name: np.ones((count, *self.fields[name][0]), bool) for name in self.fields.keys() - rows
@@ -70,7 +70,7 @@ class Layout:
         return self.observations[0].history
 
     def stacked(self, history: int) -> "Layout":
-        """With so many frames of each part. At 1 it is as the env gives them."""
+        """This layout with so many frames of each part. With 1, the parts are as the env gives them."""
         return replace(self, observations=tuple(part.stacked(history) for part in self.observations))
 
     @property
@@ -89,24 +89,29 @@ class Layout:
         return self.observations[len(self.own_parts) :]
 
     def random_actions(self, rows: Arrays, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Uniform over what the masks allow."""
+        """Draws `count` action rows, uniformly among the options that the masks allow."""
         sizes = self.actions.choice_sizes
         scores = (1 + rng.random((count, sum(sizes)))) * rows.get(MASK_KEY, 1)
         chosen = [options.argmax(1) for options in np.split(scores, np.cumsum(sizes, dtype=int), 1)[:-1]]
         return np.column_stack([*chosen, rng.uniform(-1, 1, (count, self.actions.continuous_size))])
 
     def write(self, rows: Arrays, where: int | slice, observation: Any, info: Mapping[str, Any]) -> None:
-        """Copies one observation to an index of `rows`, or a batched one to a slice."""
-        for part in self.own_parts:
-            write_part(rows, where, part, pick(observation, part.path))
-        if self.mask_source:
-            mask = observation[MASK_KEY] if self.mask_source == "observation" else info.get(MASK_KEY)
-            self.write_mask(rows, where, mask)
-        elif MASK_KEY in info:
+        """Copies one observation to an index of `rows`, or a batched one to a slice, with its mask."""
+        self.write_observation(rows, where, observation)
+        if self.mask_source == "info":
+            self.write_mask(rows, where, info.get(MASK_KEY))
+        elif MASK_KEY in info and not self.mask_source:
             self.refuse_late_mask()
 
+    def write_observation(self, rows: Arrays, where: int | slice, observation: Any) -> None:
+        """Does `write`, but leaves a mask that comes in the info as it is."""
+        for part in self.own_parts:
+            write_part(rows, where, part, pick(observation, part.path))
+        if self.mask_source == "observation":
+            self.write_mask(rows, where, observation[MASK_KEY])
+
     def refuse_late_mask(self) -> None:
-        """For one in the info of a step, where there was none at the start."""
+        """Refuses a mask in the info of a step, where there was none at the start."""
         if self.actions.choice_sizes:
             raise EnvError(f'step() gives info["{MASK_KEY}"], which is used only if reset() gives one too')
 
@@ -127,17 +132,21 @@ class Layout:
                 f"{MASK_KEY} holds {flags[wrong][0]}, but must be 1 where an option is legal, else 0"
             )
 
-    def bad_values(self, rows: Arrays, reward: list[float] | np.ndarray) -> dict[int, Exception]:
-        """Each column with a value that no network may see. A sum is the cheapest thing that NaN spoils."""
+    def bad_values(self, rows: Mapping[str, Any], reward: Any) -> dict[int, Exception]:
+        """The error of each row [N, ...] with a value that no network may see. Rows may be tensors.
+
+        A sum is the cheapest thing that NaN spoils, so the values are searched only if that is not finite.
+        """
         found: dict[int, Exception] = {}
         if not abs(sum(reward) if isinstance(reward, list) else float(reward.sum())) < LARGEST_FLOAT32:
             with np.errstate(over="ignore"):
-                found |= _spoiled_columns("the reward", np.asarray(reward, np.float32))
+                found |= _spoiled_columns("the reward", np.asarray(as_numpy(reward), np.float32))
         for name in self._float_fields:
-            if not math.isfinite(np.vdot(rows[name], rows[name])):  # or only too large to square
-                found |= _spoiled_columns(name, rows[name])
+            values = rows[name]
+            if not math.isfinite(np.vdot(values, values) if type(values) is np.ndarray else values.sum()):
+                found |= _spoiled_columns(name, as_numpy(values))
         for name, first, beyond in self._choice_ranges:
-            values = rows[name].reshape(-1, len(first))
+            values = as_numpy(rows[name]).reshape(-1, len(first))
             for column, element in zip(*np.nonzero((values < first) | (values >= beyond)), strict=True):
                 found[int(column)] = BadValueError(
                     f"{values[column, element]}, which is outside its space, in {name}"
@@ -200,11 +209,6 @@ def _broadcasts(values: np.ndarray, shape: tuple[int, ...]) -> bool:
     return all(size in (1, wanted) for size, wanted in zip(values.shape[::-1], shape[::-1], strict=False))
 
 
-def as_numpy(value: Any) -> Any:
-    """Turns a torch tensor into an array, without importing torch."""
-    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
-
-
 def _spoiled_columns(name: str, array: np.ndarray) -> dict[int, Exception]:
     return {
         column: BadValueError(f"{'NaN' if np.isnan(array[column]).any() else 'infinity'} in {name}")
@@ -221,7 +225,7 @@ def mask_pieces(mask: Any, nest: Any, is_batched: bool = True) -> Iterator[Any]:
             )
         pieces = [(mask.get(key), child) for key, child in nest.items()]
     elif _lists_pieces(mask, is_batched):
-        pieces = list(zip(mask, nest if isinstance(nest, list) else [None] * len(mask), strict=False))
+        pieces = list(zip(mask, nest if isinstance(nest, list | tuple) else [None] * len(mask), strict=False))
     else:
         yield from [] if mask is None else [mask]
         return
@@ -233,7 +237,7 @@ def _lists_pieces(mask: Any, is_batched: bool) -> bool:
     """A list of a batch has an entry for each env, unless their lengths differ."""
     if not isinstance(mask, list) or not mask:
         return isinstance(mask, tuple)
-    return len({np.shape(each) for each in mask}) > 1 if is_batched else not np.isscalar(mask[0])
+    return len({np.shape(entry) for entry in mask}) > 1 if is_batched else not np.isscalar(mask[0])
 
 
 def _flatten(mask: Any, nest: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
@@ -247,5 +251,5 @@ def _flatten(mask: Any, nest: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
 
 def _stacked(masks: np.ndarray, nest: Any) -> np.ndarray:
     """One mask or None for each env, which is how a vector env batches infos that are not arrays."""
-    width = next(_flatten(each, nest, ()).size for each in masks if each is not None)
-    return np.stack([np.ones(width) if each is None else _flatten(each, nest, ()) for each in masks])
+    width = next(_flatten(mask, nest, ()).size for mask in masks if mask is not None)
+    return np.stack([np.ones(width) if mask is None else _flatten(mask, nest, ()) for mask in masks])

@@ -1,7 +1,10 @@
-"""Walks nested Gymnasium spaces, and the values that belong to them."""
+"""Walks nested Gymnasium spaces and their values, which may be NumPy arrays, tensors or JAX arrays.
+
+It imports neither torch nor JAX.
+"""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,15 @@ def leaves(space: spaces.Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, s
         yield path, space
 
 
+def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+    """Applies the function to each leaf of nested dicts and sequences, or of Dict and Tuple spaces."""
+    if isinstance(nest, dict | spaces.Dict):
+        return {key: map_leaves(function, child) for key, child in nest.items()}
+    if isinstance(nest, tuple | list | spaces.Tuple):
+        return tuple(map_leaves(function, child) for child in nest)
+    return function(nest)
+
+
 def pick(value: Any, path: KeyPath) -> Any:
     """What lies at that path in nested dicts and tuples."""
     for key in path:
@@ -31,7 +43,7 @@ def pick(value: Any, path: KeyPath) -> Any:
 
 
 def spell(root: str, path: KeyPath) -> str:
-    """As Python would write it: observation["lidar"][0]."""
+    """Writes a path as Python would: observation["lidar"][0]."""
     return root + "".join(f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in path)
 
 
@@ -54,23 +66,28 @@ def unsupported(root: str, path: KeyPath, space: spaces.Space) -> SettingsError:
 
 
 def is_jax(value: Any) -> bool:
-    """Whether it is a JAX array."""
     return "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
 
 
 def is_tensor(value: Any) -> bool:
-    """Whether it is a torch tensor or a JAX array."""
+    """Whether the value is a torch tensor or a JAX array."""
     return hasattr(value, "detach") or is_jax(value)
 
 
+def library_of(array: Any) -> Any:
+    """The module of an array or a tensor, for the functions that NumPy and torch share."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def as_numpy(value: Any) -> Any:
+    """Turns a torch tensor into an array, and leaves anything else as it is."""
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+
+
 def as_tensors_like(action: Any, observed: Any) -> Any:
-    """An env that gives tensors takes them too, on the same device. `action` is a nest of NumPy arrays."""
-    if not is_tensor(observed):
-        return action
-    if isinstance(action, dict):
-        return {key: as_tensors_like(part, observed) for key, part in action.items()}
-    if isinstance(action, tuple):
-        return tuple(as_tensors_like(part, observed) for part in action)
+    """Converts a nest of arrays for an env that gives tensors, since it takes them too, on that device."""
     if is_jax(observed):
         return sys.modules["jax"].device_put(action, observed.device)
-    return sys.modules["torch"].as_tensor(action, device=observed.device)
+    if is_tensor(observed):
+        return map_leaves(lambda part: sys.modules["torch"].as_tensor(part, device=observed.device), action)
+    return action

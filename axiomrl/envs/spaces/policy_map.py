@@ -11,6 +11,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
+
 from axiomrl.envs.spaces.layout import Arrays, Fields, Layout
 from axiomrl.errors import SettingsError
 
@@ -28,7 +30,6 @@ class PolicyMap:
 
     @classmethod
     def single(cls, layout: Layout) -> "PolicyMap":
-        """For an env with one agent."""
         return cls({SHARED: layout}, {})
 
     @classmethod
@@ -54,7 +55,7 @@ class PolicyMap:
 
     @cached_property
     def names(self) -> list[str]:
-        """Of every policy, member by member."""
+        """The name of every policy, member by member."""
         if self.members == 1:
             return list(self.roles)
         suffixes = [f"/{role}" for role in self.roles] if len(self.roles) > 1 else [""]
@@ -62,18 +63,23 @@ class PolicyMap:
 
     @cached_property
     def layouts(self) -> list[Layout]:
-        """Of every policy."""
+        """The layout of every policy."""
         return list(self.roles.values()) * self.members
+
+    @cached_property
+    def role_of_agent(self) -> list[int]:
+        """The role of each of an env's columns. A single-agent env has one."""
+        return list(self.agents.values()) or [0]
 
     @cached_property
     def policy_of_column(self) -> list[int]:
         """The policy of each column, up to where the pattern repeats."""
-        roles = list(self.agents.values()) or [0]
-        return [member * len(self.roles) + role for member in range(self.members) for role in roles]
+        members = range(self.members)
+        return [member * len(self.roles) + role for member in members for role in self.role_of_agent]
 
     @cached_property
     def sides(self) -> list[int]:
-        """Of each agent: red_0 and red_1 play together against blue_0, and player_0 against player_1."""
+        """Each agent's side: red_0 and red_1 play together against blue_0, and player_0 against player_1."""
         stems = list(dict.fromkeys(map(_stem, self.agents)))
         return [stems.index(_stem(agent)) if len(stems) > 1 else at for at, agent in enumerate(self.agents)]
 
@@ -81,7 +87,7 @@ class PolicyMap:
     def fields(self) -> Fields:
         """The arrays that the observations of all roles are written to."""
         return {
-            self._stored_as(role, name): field
+            self.stored_name(role, name): field
             for role, layout in enumerate(self.roles.values())
             for name, field in layout.fields.items()
         }
@@ -91,26 +97,16 @@ class PolicyMap:
         """Whether any role sees an image."""
         return any(layout.has_images for layout in self.layouts)
 
-    @property
-    def history(self) -> int:
-        """How many frames each part of an observation holds."""
-        return self.layouts[0].history
-
     def changed(self, change: Callable[[Layout], Layout]) -> "PolicyMap":
-        """With that done to each role's layout."""
+        """This map with that change made to each role's layout."""
         return replace(self, roles={name: change(layout) for name, layout in self.roles.items()})
 
     def stacked(self, history: int) -> "PolicyMap":
-        """With so many frames of each part. At 1 it is as the env gives them."""
+        """This map with so many frames of each part. With 1, the parts are as the env gives them."""
         return self.changed(lambda layout: layout.stacked(history))
 
-    @cached_property
-    def stacked_fields(self) -> list[str]:
-        """Those of `fields` whose rows begin with an axis of frames."""
-        return [name for name, field in self.stacked(1).fields.items() if field != self.fields[name]]
-
     def role_named(self, name: str | None) -> int:
-        """By its own name or an agent's."""
+        """Finds a role by its own name, or by that of one of its agents."""
         known = self.agents | {role: place for place, role in enumerate(self.roles)}
         if name is None and len(self.roles) == 1:
             return 0
@@ -129,7 +125,7 @@ class PolicyMap:
     def empty_rows(self, count: int) -> Arrays:
         """Arrays for all of `fields`, with values that lie in their spaces."""
         return {
-            self._stored_as(role, name): rows
+            self.stored_name(role, name): rows
             for role, layout in enumerate(self.roles.values())
             for name, rows in layout.empty_rows(count).items()
         }
@@ -137,26 +133,43 @@ class PolicyMap:
     def view(self, policy: int, rows: Mapping[str, Rows]) -> dict[str, Rows]:
         """The arrays as that policy knows them: its own observation's, and actions of its own size."""
         layout: Layout = self.layouts[policy]
-        own: dict[str, Any] = {name: each for name, each in rows.items() if name not in self.fields}
+        own: dict[str, Any] = {name: values for name, values in rows.items() if name not in self.fields}
         if "action" in own:
             own["action"] = own["action"][..., : layout.actions.size]
-        return own | {name: rows[self._stored_as(policy, name)] for name in layout.fields}
+        return own | {name: rows[self.stored_name(policy, name)] for name in layout.fields}
+
+    def bad_values(self, rows: Mapping[str, Any], reward: Any) -> dict[int, Exception]:
+        """Does `Layout.bad_values` for the fields of all roles."""
+        if len(self.roles) == 1:
+            return self.layouts[0].bad_values(rows, reward)
+        found: dict[int, Exception] = {}
+        for role, layout in enumerate(self.roles.values()):
+            found |= layout.bad_values(self.view(role, rows), reward)
+        return found
+
+    def random_actions(self, rows: Arrays, rng: np.random.Generator) -> np.ndarray:
+        """Draws a legal action for each column of these rows."""
+        columns = len(next(iter(rows.values())))
+        roles = np.resize(self.role_of_agent, columns)
+        actions = np.zeros((columns, self.action_size), np.float32)
+        for role, layout in enumerate(self.roles.values()):
+            drawn = layout.random_actions(self.view(role, rows), columns, rng)
+            actions[roles == role, : layout.actions.size] = drawn[roles == role]
+        return actions
 
     @property
     def seen_by_agents(self) -> list[Layout]:
-        """Each one's layout, without what only a central critic sees."""
-        return [self._seen_by_roles[role] for role in self.agents.values()]
+        """Each agent's layout of single frames, without what only a central critic sees."""
+        layouts = [replace(layout, observations=layout.own_parts) for layout in self.stacked(1).layouts]
+        return [layouts[role] for role in self.agents.values()]
 
     def ordered_like(self, other: "PolicyMap") -> "PolicyMap":
-        """With its agents in the other's order, if they are the same ones."""
+        """This map with its agents in the other's order, if they are the same agents."""
         is_same = self.agents.keys() == other.agents.keys()
         return replace(self, agents={name: self.agents[name] for name in other.agents}) if is_same else self
 
-    @property
-    def _seen_by_roles(self) -> list[Layout]:
-        return [replace(layout, observations=layout.own_parts) for layout in self.roles.values()]
-
-    def _stored_as(self, policy: int, name: str) -> str:
+    def stored_name(self, policy: int, name: str) -> str:
+        """The name of that policy's field among all `fields`. Roles with equal layouts share theirs."""
         kind = self.layouts.index(self.layouts[policy])
         return f"{list(self.roles)[kind]}'s {name}" if kind else name
 
@@ -168,11 +181,13 @@ def _stem(agent: str) -> str:
 def _named_policies(agents: list[str], policies: Mapping[str, Any]) -> dict[str, str]:
     """An agent's own name comes before the patterns, and an earlier pattern before a later one."""
     named: dict[str, str] = {}
-    for pattern, name in sorted(policies.items(), key=lambda pair: pair[0] not in agents):
-        matches = [pattern] if pattern in agents else [each for each in agents if fnmatchcase(each, pattern)]
+    for pattern, policy in sorted(policies.items(), key=lambda pair: pair[0] not in agents):
+        matches = [pattern] if pattern in agents else [name for name in agents if fnmatchcase(name, pattern)]
         if not matches:
             raise SettingsError(f"--policies: {pattern!r} matches none of the agents: {', '.join(agents)}")
-        if not isinstance(name, str | int) or not re.fullmatch(r"[\w-]+", str(name)):
-            raise SettingsError(f"--policies: a name may hold letters, digits, _ and -, but not be {name!r}")
-        named = dict.fromkeys(matches, str(name)) | named
+        if not isinstance(policy, str | int) or not re.fullmatch(r"[\w-]+", str(policy)):
+            raise SettingsError(
+                f"--policies: a name may hold letters, digits, _ and -, but not be {policy!r}"
+            )
+        named = dict.fromkeys(matches, str(policy)) | named
     return named

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from axiomrl.algorithms.parts.base import find_algorithm
-from axiomrl.envs.spaces.layout import as_numpy
+from axiomrl.envs.spaces.nests import as_numpy
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.playing.given_rows import Given, read_observation, with_mask
 from axiomrl.experiment.trust import vet_code
 from axiomrl.models.action_values import POLICIES
+from axiomrl.models.carry import Memory, carry_fields, recall
 from axiomrl.models.export.decoder import DistributionDecoder
-from axiomrl.models.history import History
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.models.weights import load_weights
 from axiomrl.runtime.job import new_policy
@@ -46,7 +45,7 @@ def load(
 
 
 def settings_of_policies(checkpoint: Checkpoint) -> list[str]:
-    """Those whose code `trained_policy` may run."""
+    """The settings whose code `trained_policy` may run."""
     return ["encoder", "critic_encoder"] + ["algo"] * any(
         state["kind"] not in POLICIES for state in checkpoint.algorithms
     )
@@ -83,8 +82,10 @@ class Agent:
     """
 
     def __init__(self, policy: Policy) -> None:
-        self._policy, self._layout = policy, policy.layout
-        self._memory: Tensor | None = None  # [rows, size]: the recurrent state, then the history's
+        self._policy = policy
+        self._layout = policy.layout
+        self._memory: Memory | None = None
+        self._begins = torch.ones(0, dtype=torch.bool)  # for each row: its next observation begins an episode
 
     @property
     def policy(self) -> Policy:
@@ -95,12 +96,10 @@ class Agent:
         """Starts a new episode in every row, or in those where `done`, with a flag for each, is true."""
         if done is None:
             self._memory = None
-        elif self._memory is not None and self._memory.shape[1]:
-            if len(flags := np.ravel(as_numpy(done))) != len(self._memory):
-                raise ValueError(
-                    f"done must have a flag for each of the {len(self._memory)} rows, not {len(flags)}"
-                )
-            self._memory[torch.from_numpy(flags != 0)] = 0
+        elif self._memory and self._memory.arrays:
+            if len(flags := np.ravel(as_numpy(done))) != (rows := len(self._begins)):
+                raise ValueError(f"done must have a flag for each of the {rows} rows, not {len(flags)}")
+            self._begins |= torch.from_numpy(flags != 0)
 
     def act(self, observation: Any, mask: Any = None, stochastic: bool = False) -> Any:
         """Returns an action of the env's space, or for a batch one of the batched space.
@@ -111,10 +110,11 @@ class Agent:
             stochastic: Draw the action, and do not take the likeliest.
         """
         given = with_mask(read_observation(self._policy, observation, False), observation, mask)
-        rows, past = self._remembering(given)
-        action, _, state = self._policy.act(rows, greedy=not stochastic)
-        self._memory = torch.cat([rows["state"] if state is None else state, past], 1).detach()
-        actions, chosen = self._layout.actions, action.detach().numpy()
+        self._memory, rows = self._memory_for(given)
+        with torch.no_grad():
+            action = self._memory.step(lambda rows: self._policy.act(rows, greedy=not stochastic), rows)[0]
+        self._begins = torch.zeros(given.rows, dtype=torch.bool)
+        actions, chosen = self._layout.actions, action.numpy()
         return actions.batched(chosen) if given.is_batch else actions.one_by_one(chosen)[0]
 
     def probabilities(self, observation: Any, mask: Any = None) -> Any:
@@ -123,12 +123,12 @@ class Agent:
         Choices give an array whose last axis has their options, and a Box gives a `Normal`.
         """
         given = with_mask(read_observation(self._policy, observation, False), observation, mask)
-        distribution = self._policy.distribution(self._remembering(given)[0])
+        distribution = self._policy.distribution(self._recalled(given))
         parts = [
-            [each.detach().numpy()[slice(None) if given.is_batch else 0] for each in part]
+            [values.detach().numpy()[slice(None) if given.is_batch else 0] for values in part]
             for part in DistributionDecoder(self._layout.actions)(distribution)
         ]
-        return self._layout.actions.nested([Normal(*each) if len(each) == 2 else each[0] for each in parts])
+        return self._layout.actions.nested([Normal(*part) if len(part) == 2 else part[0] for part in parts])
 
     def value(self, observation: Any, global_state: Any = None) -> Any:
         """The discounted return that the critic expects. With memory, ask before `act`.
@@ -136,22 +136,22 @@ class Agent:
         A central critic also needs the env's `state()`, or else each agent's observation by its name.
         """
         given = read_observation(self._policy, observation, True, global_state)
-        values = self._policy.value(self._remembering(given)[0]).detach()
+        values = self._policy.value(self._recalled(given)).detach()
         return values.numpy() if given.is_batch else values.item()
 
-    def _remembering(self, given: Given) -> tuple[Tensors, Tensor]:
-        """The rows as the policy takes them, and the history's next state."""
-        history, recurrent = History(given.layout.stored_parts), self._policy.state_size
-        memory = torch.zeros(given.rows, recurrent + history.size)
-        if self._memory is not None and self._memory.any():
-            if self._memory.shape != memory.shape:
-                raise ValueError(
-                    f"this agent remembers {len(self._memory)} episodes; call reset() before the number of "
-                    "rows or of slots changes"
-                )
-            memory = self._memory
-        rows, past = history.push(given.frames, memory[:, recurrent:])
-        return rows | {
-            "state": memory[:, :recurrent],
-            "final": torch.zeros(given.rows, dtype=torch.bool),
-        }, past
+    def _recalled(self, given: Given) -> Tensors:
+        memory, rows = self._memory_for(given)
+        return recall(rows, memory.carry())
+
+    def _memory_for(self, given: Given) -> tuple[Memory, Tensors]:
+        """Returns its memory, or a new one for rows of another shape, and the rows with their flags."""
+        fields = carry_fields(self._policy.carried, given.layout)
+        rows = given.frames | {"final": torch.zeros(given.rows, dtype=torch.bool)}
+        if self._memory and self._memory.fields == fields and len(self._begins) == given.rows:
+            return self._memory, rows | {"episode_start": self._begins}
+        if self._memory and any(values[~self._begins].any() for values in self._memory.carry().values()):
+            raise ValueError(
+                f"this agent remembers {len(self._begins)} episodes; call reset() before the number of "
+                "rows or of slots changes"
+            )
+        return Memory(fields, given.rows, self._begins), rows | {"episode_start": ~rows["final"]}

@@ -2,25 +2,29 @@
 
 import itertools
 import re
-from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import replace
 from statistics import fmean, pstdev
 from typing import Any, Literal
 
 import numpy as np
+import torch
 
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.agents import Pairing
-from axiomrl.envs.adapters.batch import LONGEST_EPISODE, Episode
+from axiomrl.envs.adapters.batch import EnvBatch, close_quietly
+from axiomrl.envs.adapters.episodes import Episode
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
-from axiomrl.envs.spaces.policy_map import PolicyMap
-from axiomrl.errors import RunError, SettingsError, failures_of
-from axiomrl.experiment.playing.on_simulator import evaluate_on_simulator
-from axiomrl.experiment.playing.team import Team
+from axiomrl.envs.making.spec import start_simulator
+from axiomrl.errors import SettingsError, failures_of
+from axiomrl.experiment.playing.agent import trained_policy
+from axiomrl.models.team import Team
 from axiomrl.sampling.global_random import seed_globals
-from axiomrl.shared.messages import Fault
+from axiomrl.sampling.playing import Play, Watch, play_episodes
+from axiomrl.simulator.calls import Calls, adopt_torch_state
+from axiomrl.simulator.envs import SimulatorEnvs
+from axiomrl.sources.simulator import simulator_device
 from axiomrl.storage.checkpoints import Checkpoint
 
 Opponent = Checkpoint | Literal["random"] | None
@@ -67,7 +71,7 @@ def summed_up(played: list[Episode], checkpoint: Checkpoint) -> dict[str, float]
         for name, score in {"win_rate": 1, "loss_rate": 0}.items():
             result[name] = fmean(episode.score == score for episode in played)
     for role, name in enumerate(checkpoint.policy_map.roles if len(checkpoint.policy_map.roles) > 1 else ()):
-        if own := [each.by_role[role] for each in played if each.by_role and role in each.by_role]:
+        if own := [episode.by_role[role] for episode in played if role in episode.by_role]:
             result[f"policy/{name}/mean_return"] = fmean(own)
     return result
 
@@ -83,72 +87,89 @@ def evaluate(
     episodes: int,
     stochastic: bool = False,
     seed: int = 0,
-    watch: Callable[[Any], object] = id,
+    watch: Watch | None = None,
     maker: EnvMaker | None = None,
     most_envs: int | None = None,
     opponent: Opponent = None,
 ) -> list[Episode]:
-    """Each env has its quota of episodes beforehand: taking the first to end would favour short ones.
-
-    `watch` is given the first env whenever there are new observations.
-    Against an opponent, the sides take turns.
-    """
+    """Plays that many episodes. Against an opponent, the sides take turns."""
     checkpoint = checkpoint.of_member()
-    config = for_acting(checkpoint.config)
+    config = for_acting(checkpoint.config).replace(seed=seed)
     maker = replace(maker or EnvMaker.of(config), agent_order=tuple(checkpoint.policy_map.agents))
-    if maker.family.steps_tensors or (config.simulator and maker.may_step_tensors):
-        count = min(episodes, most_envs or config.num_envs)
-        played = evaluate_on_simulator(
-            checkpoint, config, maker, count, episodes, stochastic, seed, watch, bool(opponent)
+    with ExitStack() as cleanup:
+        envs: EnvBatch | None = None
+        if maker.family.steps_tensors or (config.simulator and maker.may_step_tensors):
+            envs = _on_simulator(checkpoint, config, maker, min(episodes, most_envs or config.num_envs))
+        envs = envs or _on_envs(
+            checkpoint, config, maker, min(episodes, most_envs or MOST_ENVS), bool(opponent)
         )
-        if played:
-            return played
-    source = EnvSource.of(maker, config)
-    policy_map = checkpoint.fitted(checkpoint.config.env, source.policy_map)
-    source, count = replace(source, policy_map=policy_map), min(episodes, most_envs or MOST_ENVS)
-    seed_globals(seed, gpus_too=False)
-    quotas = [len(range(env, episodes, count)) for env in range(count)]
-    columns = count * source.columns_per_env
-    rows = policy_map.empty_rows(columns) | {
-        "action": np.zeros((columns, policy_map.action_size), np.float32)
-    }
-    teams = [Team(checkpoint, policy_map, rows, stochastic, seed)]
+        cleanup.callback(envs.close)
+        if opponent:
+            opponent = _fitted_opponent(opponent, config.env, envs)
+        row = envs.start()
+        players = [checkpoint, *([opponent] if opponent else [])]
+        teams = [team_of(who, envs, row, stochastic, seed + number) for number, who in enumerate(players)]
+        return list(play_episodes(envs, row, teams, episodes, watch))
+
+
+def team_of(who: Checkpoint | str, envs: EnvBatch, row: dict[str, Any], stochastic: bool, seed: int) -> Play:
+    """A checkpoint's policies, on the device of the envs' row. Any other player acts at random."""
+    if not isinstance(who, Checkpoint):
+        draws = np.random.default_rng(seed)
+        return lambda row, due: torch.from_numpy(envs.policy_map.random_actions(row, draws))
+    device = torch.as_tensor(row["episode_start"]).device
+    policies = [trained_policy(who, role).to(device) for role in range(len(who.policy_map.roles))]
+    # An opponent may share the same agents out among its policies in another way.
+    has_same_agents = len(who.policy_map.agents) == len(envs.policy_map.agents)
+    cast = who.policy_map.role_of_agent if has_same_agents else None
+    rng = torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(seed)
+    return Team(envs.policy_map, policies, len(envs.observed), greedy=not stochastic, rng=rng, cast=cast).play
+
+
+def fitted_source(checkpoint: Checkpoint, source: EnvSource) -> EnvSource:
+    """Raises SettingsError if the checkpoint's policies cannot play that env."""
+    return replace(source, policy_map=checkpoint.fitted(checkpoint.config.env, source.policy_map))
+
+
+def _on_simulator(checkpoint: Checkpoint, config: Config, maker: EnvMaker, count: int) -> EnvBatch | None:
+    """Builds a simulator, once. Returns None if the env turns out to give no tensors."""
+    device = simulator_device(config.device)
+    if device != "cpu" and torch.device(device).index >= torch.cuda.device_count():
+        device = "cuda:0" if torch.cuda.is_available() else "cpu"  # it was trained on another machine
+    seed_globals(config.seed)
+    spec, env = start_simulator(maker, config, count, device)
+    with ExitStack() as cleanup:
+        cleanup.callback(close_quietly, env)
+        if not spec.steps_tensors:
+            return None
+        adopt_torch_state()
+        source = fitted_source(checkpoint, EnvSource.with_traits(maker, config, spec))
+        cleanup.pop_all()
+    return SimulatorEnvs(env, source, count, config.seed, torch.device(device), Calls())
+
+
+def _on_envs(
+    checkpoint: Checkpoint, config: Config, maker: EnvMaker, count: int, has_opponent: bool
+) -> EnvBatch:
+    source = fitted_source(checkpoint, EnvSource.of(maker, config))
+    seed_globals(config.seed, gpus_too=False)
     games = [itertools.count(env, count) for env in range(count)]
-    pair = None
-    if opponent:
-        if isinstance(opponent, Checkpoint):
-            opponent = replace(opponent, policy_map=opponent.policy_map.ordered_like(policy_map))
-        _check_opponent(opponent, checkpoint.config.env, policy_map)
-        teams.append(Team(opponent, policy_map, rows, stochastic, seed + 1))
-        pair = lambda env: Pairing(next(games[env]) % (max(policy_map.sides) + 1), opponent=1)  # noqa: E731
-    observations = {name: rows[name] for name in policy_map.fields}
 
-    played = []
-    with closing(source.batch(range(count), np.random.default_rng(seed), pair=pair)) as envs:
-        final, steps_since_episode = envs.reset(observations), 0
-        watch(envs.instances[0])
-        while len(played) < episodes:
-            if (steps_since_episode := steps_since_episode + 1) > LONGEST_EPISODE:
-                raise RunError(f"an episode has lasted {LONGEST_EPISODE:,} steps; give the env a time limit")
-            due = envs.observed.copy()
-            due[final] = False
-            for number, team in enumerate(teams):
-                team.act(due & (envs.opponents == number), final)
-            outcome = envs.step(rows["action"], observations)
-            for broken in outcome.faults:
-                raise RunError(Fault.of(f"the env failed at its step {broken.step}", broken.error).in_full)
-            watch(envs.instances[0])
-            final = outcome.final
-            for episode in outcome.episodes:
-                if quotas[episode.env]:
-                    quotas[episode.env] -= 1
-                    played.append(episode)
-                    steps_since_episode = 0
-    return played
+    def pair(env: int) -> Pairing:
+        return Pairing(next(games[env]) % (max(source.policy_map.sides) + 1), opponent=int(has_opponent))
+
+    return source.batch(range(count), np.random.default_rng(config.seed), pair=pair)
 
 
-def _check_opponent(opponent: Opponent, env: str, policy_map: PolicyMap) -> None:
+def _fitted_opponent(opponent: Opponent, name: str, envs: EnvBatch) -> Opponent:
+    policy_map = envs.policy_map
+    if isinstance(envs, SimulatorEnvs):
+        raise SettingsError(f"--opponent is for PettingZoo envs, but {name} is a batched simulator")
     if len(policy_map.agents) < 2:
-        raise SettingsError(f"--opponent needs an env with two sides, but {env} has one agent")
-    if isinstance(opponent, Checkpoint) and policy_map.seen_by_agents != opponent.policy_map.seen_by_agents:
-        raise SettingsError(f"the opponent was trained on other agents or spaces than those of {env}")
+        raise SettingsError(f"--opponent needs an env with two sides, but {name} has one agent")
+    if not isinstance(opponent, Checkpoint):
+        return opponent
+    ordered = opponent.policy_map.ordered_like(policy_map)
+    if ordered.seen_by_agents != policy_map.seen_by_agents:
+        raise SettingsError(f"the opponent was trained on other agents or spaces than those of {name}")
+    return replace(opponent, policy_map=ordered)

@@ -6,7 +6,7 @@ Each waits as a copy in the run's `unevaluated` folder, so that neither pruning 
 import logging
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.adapters.batch import Episode
+from axiomrl.envs.adapters.episodes import Episode
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, evaluation_envs, summed_up
 from axiomrl.runtime.in_place_evaluation import evaluates_in_learner
 from axiomrl.runtime.job import TrainingJob
@@ -24,6 +24,7 @@ from axiomrl.runtime.processes.child import Child, as_child, describe_ending
 from axiomrl.runtime.processes.sampling import WORKER_NICENESS
 from axiomrl.runtime.processes.standby import NEVER
 from axiomrl.sampling.global_random import PrivateGlobals
+from axiomrl.sampling.playing import Watch
 from axiomrl.shared.counters import has_crossed
 from axiomrl.shared.messages import Fault
 from axiomrl.storage.checkpoints import Checkpoint
@@ -38,12 +39,12 @@ class Evaluator:
     """Works in a process of its own, unless the run is serial, or its learner plays on its own simulator."""
 
     def __init__(self, job: TrainingJob, steps: int) -> None:
-        self._config, self._offered = job.config, steps
-        self._evaluations, self._unevaluated = (
-            Evaluations(job.folder, job.changes, job.config.eval_metric),
-            job.folder.unevaluated,
-        )
-        self._inbox, self._notices = Inbox(), Notices()
+        self._config = job.config
+        self._offered = steps
+        self._evaluations = Evaluations(job.folder, job.changes, job.config.eval_metric)
+        self._unevaluated = job.folder.unevaluated
+        self._inbox = Inbox()
+        self._notices = Notices()
         self._child: Child | None = None
         self._has_skipped = False
         self._recorded: list[Result] = []
@@ -82,7 +83,7 @@ class Evaluator:
         return bool(self._evaluations.waiting()) and not evaluates_in_learner(self._config)
 
     def results(self) -> list[Result]:
-        """Those that are new. Also keeps the work going."""
+        """Returns the results that are new, and keeps the work going."""
         if evaluates_in_learner(self._config):
             results, self._recorded = self._recorded, []
             return results
@@ -90,7 +91,7 @@ class Evaluator:
             return self._results_here()
         ended = self._child.exit_code if self._child else None
         notices = list(self._notices.drain())
-        if faults := [each for each in notices if isinstance(each, Fault)]:
+        if faults := [notice for notice in notices if isinstance(notice, Fault)]:
             self._give_one_up(faults[0].in_full)
         elif ended is not None:
             self._give_one_up(f"its process {describe_ending(ended)}")
@@ -98,7 +99,7 @@ class Evaluator:
             serve = partial(_serve, self._evaluations, self._config, self._inbox, self._notices)
             self._child = self._child or Child("evaluator", serve)
             self._inbox.wake()
-        return [each for each in notices if isinstance(each, dict)]
+        return [notice for notice in notices if isinstance(notice, dict)]
 
     def close(self) -> None:
         """Ends its process. Checkpoints that still wait are kept for the next start."""
@@ -117,7 +118,7 @@ class Evaluator:
         while self.busy:
             try:
                 with PrivateGlobals(0).active():
-                    results.extend(_work_off(self._evaluations, self._config, id))
+                    results.extend(_work_off(self._evaluations, self._config, None))
             except Exception as error:
                 self._give_one_up(Fault.of("it failed", error).in_full)
         return results
@@ -153,7 +154,7 @@ def _serve(evaluations: Evaluations, config: Config, inbox: Inbox, notices: Noti
             inbox.receive()
 
 
-def _work_off(evaluations: Evaluations, config: Config, beat: Callable[[object], object]) -> Iterator[Result]:
+def _work_off(evaluations: Evaluations, config: Config, beat: Watch | None) -> Iterator[Result]:
     while waiting := evaluations.waiting():
         if (steps := int((file := waiting[0]).stem)) not in evaluations.scores():
             evaluations.add(result := _on_every_env(Checkpoint.read(file), config, beat))
@@ -162,13 +163,14 @@ def _work_off(evaluations: Evaluations, config: Config, beat: Callable[[object],
         file.unlink()
 
 
-def _on_every_env(trained: Checkpoint, config: Config, beat: Callable[[object], object]) -> Result:
+def _on_every_env(trained: Checkpoint, config: Config, beat: Watch | None) -> Result:
     # Against itself, a policy scores the same however good it is.
     opponent: Opponent = "random" if config.self_play else None
     result: Result = {}
     for name, settings in evaluation_envs(config).items():
         checkpoint = replace(trained, config=settings).of_member()
-        beat(None)
+        if beat:
+            beat(None)
         played = evaluate(
             checkpoint, config.eval_episodes, False, config.seed % 2**32, beat, opponent=opponent
         )

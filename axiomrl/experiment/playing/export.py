@@ -17,6 +17,7 @@ from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.agent import trained_policy
+from axiomrl.models import carry
 from axiomrl.models.export.deployed import Deployed
 from axiomrl.models.inputs import Input
 from axiomrl.models.keys import entity_sets
@@ -44,10 +45,8 @@ def export(
     deployed = Deployed(trained_policy(checkpoint, index), value, distribution).eval()
     with replacing(output) as draft, torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        example, axes = (
-            tuple(_inputs(deployed, _made_up_rows(policy, deployed, 3))),
-            _free_axes(policy, deployed),
-        )
+        made_up, axes = _made_up_rows(policy, deployed, 3), _free_axes(policy, deployed)
+        example = tuple(made_up[field] for field in deployed.fields)
         description = json.dumps(_described(checkpoint, policy.layout, deployed, example, axes))
         try:
             served = write(deployed, example, (axes,), draft, description)
@@ -61,13 +60,13 @@ def export(
 
 
 def _free_axes(policy: Policy, deployed: Deployed) -> tuple[dict[int, Any], ...]:
-    """Of each input: the batch, and the slots of a set, unless a history's size depends on them."""
+    """The free axes of each input: the batch, and a set's slots, unless a history depends on those."""
     batch = torch.export.Dim("batch", min=1, max=LARGEST_BATCH)
     axes = {field: {0: batch} for field in deployed.fields}
-    for number, each in enumerate(entity_sets(policy.layout, policy.settings)):
+    for number, entity_set in enumerate(entity_sets(policy.layout, policy.settings)):
         slots = torch.export.Dim(f"slots_{number}", min=1, max=MOST_SLOTS)
         for part in deployed.parts:
-            if part in each and part.history == 1 and part.shape[0] > 1:
+            if part in entity_set and part.history == 1 and part.shape[0] > 1:
                 slots = axes[part.field].setdefault(1, slots)
     return tuple(axes.values())
 
@@ -83,7 +82,7 @@ def _described(
             {"options": part.sizes, "first": part.starts}
             if part.sizes
             else {
-                end: [each if math.isfinite(each) else None for each in values]
+                end: [bound if math.isfinite(bound) else None for bound in values]
                 for end, values in bounds.items()
             }
         )
@@ -121,52 +120,51 @@ def _write_pt2(
         torch.export.save(program, stream, extra_files={"axiomrl.json": description})
     with file.open("rb") as stream:
         served = torch.export.load(stream).module()
-    return lambda inputs: [each.numpy() for each in served(*map(torch.from_numpy, inputs))]
+    return lambda inputs: [output.numpy() for output in served(*map(torch.from_numpy, inputs))]
 
 
 def _differing_rows(policy: Policy, deployed: Deployed, served: Served, size: int) -> int:
     given = _made_up_rows(policy, deployed, size)
-    rows, past = deployed.remembering(given)
     blank = policy.blank_rows(size)  # for what only the critic sees and remembers
-    state = nn.functional.pad(rows["state"], (0, policy.state_size - deployed.recurrent_size))
-    rows = blank | rows | {"state": state}
-    action, _, next_state = policy.act(rows, greedy=True)
-    states = (
-        [next_state[:, : deployed.recurrent_size]]
-        if next_state is not None and deployed.recurrent_size
-        else []
-    ) + past
-    further = [torch.cat(states, 1)] if states else []
-    further += [policy.value(rows)] if deployed.with_critic else []
-    further += chain(*deployed.distribution(policy.distribution(rows))) if deployed.distribution else []
-    live = [*policy.layout.actions.decode(action.numpy()), *(each.numpy() for each in further)]
+
+    def act_live(rows: Tensors) -> tuple[Tensor, list[Tensor], Tensor | None]:
+        rows = blank | rows
+        if deployed.recurrent_size:
+            rows["state"] = nn.functional.pad(rows["state"], (0, policy.state_size - deployed.recurrent_size))
+        action, _, state = policy.act(rows, greedy=True)
+        further = [policy.value(rows)] if deployed.with_critic else []
+        further += chain(*deployed.distribution(policy.distribution(rows))) if deployed.distribution else []
+        return action, further, state[:, : deployed.recurrent_size] if deployed.recurrent_size else None
+
+    (action, further, _), next_carry = carry.step(act_live, *deployed.unpack(given))
+    live = [
+        *policy.layout.actions.decode(action.numpy()),
+        *map(Tensor.numpy, deployed.pack(next_carry) + further),
+    ]
     agrees = np.ones(size, bool)
-    for ours, theirs in zip(live, served([each.numpy() for each in _inputs(deployed, given)]), strict=True):
+    for ours, theirs in zip(live, served([given[field].numpy() for field in deployed.fields]), strict=True):
         if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
             return max(size, MOST_TIES + 1)
         agrees &= np.isclose(ours, theirs, TOLERANCE, TOLERANCE).reshape(size, -1).all(1)
     return size - int(agrees.sum())
 
 
-def _inputs(deployed: Deployed, rows: Tensors) -> list[Tensor]:
-    return [rows[field] for field in deployed.fields]
-
-
 def _made_up_rows(policy: Policy, deployed: Deployed, size: int) -> Tensors:
     """No env is needed, so that a policy can be exported where its simulator is not installed."""
-    rows = {
-        each.part.field: _made_up(each, size) for each in policy.all_inputs if each.part in deployed.parts
-    }
-    state = 2 * torch.rand(size, deployed.recurrent_size) - 1
-    if deployed.history.size:
-        stored = deployed.as_stored(rows)
-        earlier = [stored[part.field][:, :-1].reshape(size, -1).float() for part in deployed.history.parts]
-        state = torch.cat([state, *earlier, torch.rand(size, 1).round()], 1)
-        rows = {name: each[:, -1].clone() for name, each in rows.items()}
+    sources = [source for source in policy.all_inputs if source.part in deployed.parts]
+    rows = {source.part.field: _made_up(source, size) for source in sources}
+    made_up = {"state": 2 * torch.rand(size, deployed.recurrent_size) - 1}
+    if policy.layout.history > 1:
+        made_up |= {name + carry.HISTORY: stack[:, :-1] for name, stack in deployed.as_stored(rows).items()}
+        rows = {name: stack[:, -1].clone() for name, stack in rows.items()}
+    for state in deployed.pack(made_up):
+        rows["state"] = state
+        if policy.layout.history > 1:  # some episodes have yet to begin
+            state[:, -1] = torch.rand(size).round()
     if policy.layout.mask_source:
         draws = [torch.rand(size, options) for options in policy.layout.actions.choice_sizes]
-        rows[MASK_KEY] = torch.cat([each >= each.amax(1, keepdim=True) / 2 for each in draws], 1)
-    return rows | {"state": state}
+        rows[MASK_KEY] = torch.cat([draw >= draw.amax(1, keepdim=True) / 2 for draw in draws], 1)
+    return rows
 
 
 def _made_up(source: Input, size: int) -> Tensor:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from axiomrl.envs.spaces.layout import Arrays, Layout, as_numpy, write_part
-from axiomrl.envs.spaces.nests import pick
+from axiomrl.envs.spaces.layout import Arrays, Layout, write_part
+from axiomrl.envs.spaces.nests import as_numpy, pick
 from axiomrl.envs.spaces.observations import GLOBAL_STATE, MASK_KEY, ObservationPart
 from axiomrl.errors import EnvError
 from axiomrl.models.keys import entity_sets
@@ -26,7 +26,7 @@ class Given(NamedTuple):
 
 
 def read_observation(policy: Policy, observation: Any, needs_critic: bool, global_state: Any = None) -> Given:
-    """One observation, or a batch. What only the critic sees may be left out, unless it is needed."""
+    """Reads one observation, or a batch. What only the critic sees may be left out, unless it is needed."""
     found = {}
     for part in policy.layout.observations:
         try:
@@ -47,14 +47,16 @@ def read_observation(policy: Policy, observation: Any, needs_critic: bool, globa
     for trained, part in zip(policy.layout.observations, of_frames.observations, strict=True):
         if trained in found:
             _write(rows, part, found[trained], batch)
-    finite = {name: np.nan_to_num(each, nan=np.nan) for name, each in rows.items()}  # infinity is clipped
+    finite = {name: np.nan_to_num(values, nan=np.nan) for name, values in rows.items()}  # clips infinity
     for error in of_frames.bad_values(finite, []).values():
         raise ValueError(f"the policy cannot take {error}")
-    return Given({name: torch.from_numpy(each) for name, each in rows.items()}, layout, count, bool(batch))
+    return Given(
+        {name: torch.from_numpy(values) for name, values in rows.items()}, layout, count, bool(batch)
+    )
 
 
 def with_mask(given: Given, observation: Any, mask: Any) -> Given:
-    """With that mask, or else the observation's own."""
+    """Adds that mask to the frames, or else the observation's own."""
     if mask is None and given.layout.mask_source == "observation":
         mask = _picked(observation, (MASK_KEY,))
     if mask is None:
@@ -76,16 +78,16 @@ def _picked(observation: Any, path: tuple[Any, ...]) -> Any:
         and isinstance(observation, list)
         and isinstance(observation[0], Mapping)
     ):
-        return np.stack([as_numpy(pick(each, path)) for each in observation])
+        return np.stack([as_numpy(pick(entry, path)) for entry in observation])
     return pick(observation, path)
 
 
 def _with_given_slots(policy: Policy, found: dict[ObservationPart, np.ndarray], axis: int) -> Layout:
     slots = {
-        part: found[each.entities].shape[axis]
-        for each in entity_sets(policy.layout, policy.settings)
-        if each.entities in found and found[each.entities].ndim == axis + 2
-        for part in each
+        part: found[entity_set.entities].shape[axis]
+        for entity_set in entity_sets(policy.layout, policy.settings)
+        if entity_set.entities in found and found[entity_set.entities].ndim == axis + 2
+        for part in entity_set
     }
     parts = (part.with_slots(slots[part]) if part in slots else part for part in policy.layout.observations)
     return replace(policy.layout, observations=tuple(parts)) if slots else policy.layout

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from axiomrl.envs.adapters.batch import Episode
+from axiomrl.envs.adapters.episodes import Episode
 from axiomrl.envs.making.maker import EnvMaker
-from axiomrl.envs.spaces.layout import as_numpy
+from axiomrl.envs.spaces.nests import as_numpy
 from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, for_acting
 from axiomrl.storage.checkpoints import Checkpoint
@@ -21,8 +21,6 @@ USUAL_FPS = 30
 
 class ScreenClosedError(RunError):
     """The user has closed the window."""
-
-    pass
 
 
 @failures_of("playing")

@@ -1,21 +1,22 @@
 """Records episodes of trained policies as a dataset."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 from axiomrl.config.extras import load_feature
-from axiomrl.envs.adapters.batch import LONGEST_EPISODE, close_quietly
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
-from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
-from axiomrl.errors import RunError, SettingsError, failures_of
-from axiomrl.experiment.playing.agent import Agent, trained_policy
+from axiomrl.errors import SettingsError, failures_of
+from axiomrl.experiment.playing.evaluation import fitted_source, team_of
 from axiomrl.sampling.global_random import seed_globals
+from axiomrl.sampling.playing import play_episodes
 from axiomrl.storage.checkpoints import Checkpoint
 
 
@@ -29,6 +30,24 @@ class Recording(NamedTuple):
     terminated: bool
 
 
+class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
+    """Keeps the present episode. It makes copies, since an env may reuse its arrays."""
+
+    def reset(self, **options: Any) -> Any:
+        observation, info = self.env.reset(**options)
+        self.episode = Recording([deepcopy(observation)], [deepcopy(info.get(MASK_KEY))], [], [], False)
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        self.episode.actions.append(deepcopy(action))
+        observation, reward, terminated, _, info = result = self.env.step(action)
+        self.episode.observations.append(deepcopy(observation))
+        self.episode.masks.append(deepcopy(info.get(MASK_KEY)))
+        self.episode.rewards.append(float(reward))
+        self.episode = self.episode._replace(terminated=bool(terminated))
+        return result
+
+
 @failures_of("recording")
 def record(
     checkpoints: list[Checkpoint], name: str, episodes: int, stochastic: bool, seed: int
@@ -40,46 +59,20 @@ def record(
         raise SettingsError(
             f"a dataset holds episodes of single envs with one agent, which {config.env} is not"
         )
-    source, returns = EnvSource.of(replace(maker, native=False), config), []
-    for checkpoint in checkpoints:
-        checkpoint.fitted(config.env, source.policy_map)
-    agents = [Agent(trained_policy(checkpoint)) for checkpoint in checkpoints]
+    source = EnvSource.of(replace(maker, native=False), config)
+    source, *_ = (fitted_source(replace(checkpoint, config=config), source) for checkpoint in checkpoints)
     seed_globals(seed)
+    returns: list[float] = []
+    envs = source.batch(range(1), np.random.default_rng(seed), make=lambda: _Recorder(source.maker.single()))
+    with closing(envs):
+        row, recorder = envs.start(), envs.instances[0]
+        teams = [team_of(who, envs, row, stochastic, seed + number) for number, who in enumerate(checkpoints)]
 
-    def played(env: gym.Env) -> Iterator[Recording]:
-        for number in range(episodes):
-            agent, layout = agents[number % len(agents)], source.policy_map.layouts[0].stacked(1)
-            yield (episode := _play(env, layout, agent, stochastic, None if number else seed))
-            returns.append(sum(episode.rewards))
+        def recordings() -> Iterator[Recording]:
+            for episode in play_episodes(envs, row, teams, episodes):
+                yield recorder.episode
+                returns.append(episode.episode_return)
+                envs.opponents[:] = len(returns) % len(teams)
 
-    env = source.maker.single()
-    try:
-        load_feature("datasets").write(name, env, config, played(env))
-    finally:
-        close_quietly(env)
+        load_feature("datasets").write(name, recorder.env, config, recordings())
     return returns
-
-
-def _play(env: gym.Env, layout: Layout, agent: Agent, stochastic: bool, seed: int | None) -> Recording:
-    agent.reset()
-    observation, info = env.reset(seed=seed)
-    episode = Recording([deepcopy(observation)], [deepcopy(info.get(MASK_KEY))], [], [], False)
-    rows = layout.empty_rows(1)
-
-    def check(reward: float) -> None:
-        layout.write(rows, 0, observation, info)
-        for error in layout.bad_values(rows, [reward]).values():
-            raise RunError(f"the env returned {error} at step {len(episode.actions)} of an episode")
-
-    check(0)
-    for _ in range(LONGEST_EPISODE):
-        mask = rows[MASK_KEY][0] if layout.mask_source else None
-        episode.actions.append(agent.act(observation, mask, stochastic))
-        observation, reward, terminated, truncated, info = env.step(deepcopy(episode.actions[-1]))
-        episode.observations.append(deepcopy(observation))  # an env may reuse its arrays
-        episode.masks.append(deepcopy(info.get(MASK_KEY)))
-        episode.rewards.append(float(reward))
-        check(episode.rewards[-1])
-        if terminated or truncated:
-            return episode._replace(terminated=bool(terminated))
-    raise RunError(f"an episode has lasted {LONGEST_EPISODE:,} steps; give the env a time limit")

@@ -19,7 +19,7 @@ from axiomrl.experiment.preparing import placement
 from axiomrl.runtime.processes.child import LEARNER_ENVIRONMENT
 from axiomrl.runtime.processes.standby import Probe, call_isolated
 from axiomrl.sampling.global_random import PrivateGlobals, seeded_after
-from axiomrl.simulator.torch_state import adopt_torch_state
+from axiomrl.simulator.calls import adopt_torch_state
 from axiomrl.sources.simulator import simulator_device
 
 log = logging.getLogger(__name__)

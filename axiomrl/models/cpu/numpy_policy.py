@@ -83,5 +83,4 @@ class NumpyPolicy(NamedTuple):
         actions, log_probs = zip(*[head(features, rows, rng) for head in self.heads], strict=True)
         if state is not None:
             state = state.T
-            state[rows["final"]] = 0
         return joined(actions).T, sum(log_probs[1:], log_probs[0]), state

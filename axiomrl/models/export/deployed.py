@@ -1,13 +1,17 @@
 """A policy as a plain function from raw observations to the env's greedy actions, fit for export."""
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
+from axiomrl.envs.spaces.layout import Fields
 from axiomrl.envs.spaces.nests import KeyPath
-from axiomrl.envs.spaces.observations import MASK_KEY, ObservationPart
+from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.models import carry
 from axiomrl.models.cpu.dense import use_plain_layers
 from axiomrl.models.export.decoder import ActionDecoder, DistributionDecoder
-from axiomrl.models.history import History
 from axiomrl.models.inputs import prepared, with_remainders
 from axiomrl.models.policy import Policy, Tensors
 
@@ -15,66 +19,89 @@ from axiomrl.models.policy import Policy, Tensors
 class Deployed(nn.Module):
     """Takes the observation's parts, then the mask and the state if there are any, all with a batch axis.
 
-    Gives the action's parts, the next state, and if asked the value and the distribution's parts. The state
-    holds the recurrent one and then the history. Without `value`, the critic is left out.
+    Gives the action's parts, the next state, and if asked the value and the distribution's parts. Without
+    `value`, the critic is left out. The state is the carry as one vector, which starts as zeros. With a
+    history, its last element is 1 once the episode has begun.
     """
 
     def __init__(self, policy: Policy, value: bool = False, distribution: bool = False) -> None:
         super().__init__()
         layout = policy.layout
         self._inputs = policy.all_inputs if value else policy.actor_inputs
-        self.inputs, self.actor, self.head = nn.ModuleList(self._inputs), policy.actor, policy.head
+        self.inputs = nn.ModuleList(self._inputs)
+        self.actor = policy.actor
+        self.head = policy.head
         self.with_critic = policy if value else None
         self.decoders = nn.ModuleList(ActionDecoder(part, span) for part, span in layout.actions.spans)
         self.distribution = DistributionDecoder(layout.actions) if distribution else None
         use_plain_layers(self)
 
-        self.parts = [each.part for each in self._inputs]
+        self.parts = [source.part for source in self._inputs]
         # Many runtimes have no float64, so a part comes in its own dtype only if the network needs that.
         self.wide_parts = [source.part for source in self._inputs if source.needs_remainders]
-        self.history = History([stored for part in self.parts for stored in self._stored(part)])
         self.recurrent_size = policy.state_size if value and policy.actor.core else policy.actor.span.stop
-        self.state_size = self.recurrent_size + self.history.size
+        self._carry: Fields = {"state": ((self.recurrent_size,), "float32")} if self.recurrent_size else {}
+        of_layout = carry.carry_fields({}, layout)
+        for part in self.parts if layout.history > 1 else ():
+            for stored in part.with_remainders if part in self.wide_parts else [part]:
+                self._carry[stored.field + carry.HISTORY] = of_layout[stored.field + carry.HISTORY]
+        self._sizes = [math.prod(shape) for shape, _ in self._carry.values()] + [1] * (layout.history > 1)
+        self.state_size = sum(self._sizes)
         extras = [MASK_KEY] * bool(layout.mask_source) + ["state"] * bool(self.state_size)
         self.fields = [part.field for part in self.parts] + extras  # of a slot, one for each input
         self.input_names = [_named(part.root, part.path) for part in self.parts] + extras
         self.output_names = [_named("action", part.path) for part in layout.actions.parts]
         self.output_names += ["next_state"] * bool(self.state_size) + ["value"] * value
-        for part in layout.actions.parts if distribution else ():
-            kinds = ["probabilities"] if part.sizes else ["mean", "std"]
-            self.output_names += [_named(kind, part.path) for kind in kinds]
+        for action in layout.actions.parts if distribution else ():
+            kinds = ["probabilities"] if action.sizes else ["mean", "std"]
+            self.output_names += [_named(kind, action.path) for kind in kinds]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        rows, past = self.remembering(dict(zip(self.fields, inputs, strict=True)))
-        parts = prepared(self._inputs, rows)
-        features, state = self.actor.step(parts, rows)
-        action, _ = self.head.act(features, rows.get(MASK_KEY), None, greedy=True)
-        states, further = [] if state is None else [state], []
-        if self.with_critic:
-            states += self.with_critic.further_states(parts, rows) if states else []
-            further.append(self.with_critic.value(rows))
-        if self.distribution:
-            for part in self.distribution(self.head.distribution(features, rows.get(MASK_KEY))):
-                further += part
-        next_state = [torch.cat(states + past, 1)] if self.state_size else []
-        return *(decode(action) for decode in self.decoders), *next_state, *further
+        (action, further, _), next_carry = carry.step(
+            self._decide, *self.unpack(dict(zip(self.fields, inputs, strict=True)))
+        )
+        return *(decode(action) for decode in self.decoders), *self.pack(next_carry), *further
 
-    def remembering(self, given: Tensors) -> tuple[Tensors, list[Tensor]]:
-        """The rows as the policy takes them, and the history's next state if there is one."""
-        given = self.as_stored(given)
-        if not self.history.size:
-            return given, []
-        rows, past = self.history.push(given, given["state"][:, self.recurrent_size :])
-        return rows | {"state": given["state"][:, : self.recurrent_size]}, [past]
+    def unpack(self, given: Tensors) -> tuple[Tensors, Tensors]:
+        """Splits the inputs, by their fields, into rows and a carry."""
+        rows = self.as_stored(given)
+        if not self.state_size:
+            return rows, {}
+        pieces = rows.pop("state").split(self._sizes, 1)
+        unpacked = {
+            name: piece.reshape(-1, *shape).to(getattr(torch, dtype))
+            for (name, (shape, dtype)), piece in zip(self._carry.items(), pieces, strict=False)
+        }
+        has_history = len(pieces) > len(unpacked)
+        first = pieces[-1][:, 0] <= 0 if has_history else torch.zeros_like(pieces[0][:, 0], dtype=torch.bool)
+        return rows | {"episode_start": first}, unpacked
+
+    def pack(self, next_carry: Tensors) -> list[Tensor]:
+        """The next state, in a list that is empty if there is none."""
+        pieces = [next_carry[name].flatten(1).float() for name in self._carry]
+        pieces += [torch.ones_like(pieces[0][:, :1])] if len(self._sizes) > len(pieces) else []
+        return [torch.cat(pieces, 1)] if pieces else []
+
+    def _decide(self, rows: Tensors) -> tuple[Tensor, list[Tensor], Any]:
+        """Returns the actions, the further outputs and the next recurrent state."""
+        parts, mask = prepared(self._inputs, rows), rows.get(MASK_KEY)
+        features, state = self.actor.step(parts, rows)
+        action, _ = self.head.act(features, mask, None, greedy=True)
+        further = []
+        if self.with_critic:
+            further.append(self.with_critic.value(rows))
+            if state is not None:
+                state = torch.cat([state, *self.with_critic.further_states(parts, rows)], 1)
+        for part in self.distribution(self.head.distribution(features, mask)) if self.distribution else ():
+            further += part
+        return action, further, state
 
     def as_stored(self, given: Tensors) -> Tensors:
-        """With each wide part as its float32 and its remainders."""
+        """Replaces each wide part by its float32 and its remainders."""
+        given = dict(given)
         for part in self.wide_parts:
-            given = given | with_remainders(part, given[part.field])
+            given |= with_remainders(part, given[part.field])
         return given
-
-    def _stored(self, part: ObservationPart) -> tuple[ObservationPart, ...]:
-        return part.with_remainders if part in self.wide_parts else (part,)
 
 
 def _named(whole: str, path: KeyPath) -> str:

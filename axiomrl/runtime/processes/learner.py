@@ -22,7 +22,7 @@ from axiomrl.shared.stop_signals import (
     reclaim_stop_signals,
 )
 from axiomrl.shared.telemetry import READY
-from axiomrl.simulator.torch_state import adopt_torch_state
+from axiomrl.simulator.calls import adopt_torch_state
 from axiomrl.sources.base import POLL_SECONDS, BatchSource
 from axiomrl.sources.several_learners import FollowingSource, LeadingSource
 from axiomrl.sources.slots import SlotSource

@@ -1,0 +1,71 @@
+"""Sets the counters that simulators like Isaac Lab keep: each episode's age, and the steps of the run."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from axiomrl.envs.adapters.single import GOLDEN_RATIO
+from axiomrl.envs.making.attributes import layers_of
+from axiomrl.envs.spaces.nests import is_jax
+from axiomrl.simulator.arrays import as_tensor, converter_for
+
+STEP_COUNTER = "common_step_counter"
+
+
+class Stagger:
+    """Spreads time-outs over the envs. In lockstep, each batch would see one phase of the task.
+
+    It needs `episode_length_buf`, a tensor of each episode's steps so far. The time limit is the simulator's
+    `max_episode_length`, or else the length at which episodes are seen to time out.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._env = getattr(env, "unwrapped", env)
+        self._limit = int(getattr(self._env, "max_episode_length", 0) or 0)
+        self.is_due = False
+
+    def note_reset(self) -> None:
+        """All episodes have begun together."""
+        self.is_due = hasattr(self._env, "episode_length_buf")
+
+    def note_time_outs(self, lengths: np.ndarray) -> None:
+        """Is shown the lengths of episodes that timed out."""
+        self._limit = self._limit or int(lengths.max(initial=0))
+
+    def apply(self) -> np.ndarray | None:
+        """Ages the episodes once, as soon as the limit is known. Returns flags of the envs that it moved."""
+        if not (self.is_due and self._limit):
+            return None
+        self.is_due = False
+        ages = as_tensor(own := self._env.episode_length_buf)
+        gained = np.floor(np.arange(len(ages)) * GOLDEN_RATIO % 1 * self._limit)
+        aged = (ages + torch.from_numpy(gained).to(ages)) % self._limit
+        if is_jax(own):
+            self._env.episode_length_buf = converter_for(own)(aged)
+        else:
+            with torch.inference_mode(ages.is_inference()):
+                ages.copy_(aged)
+        return gained > 0
+
+
+class StepCounter:
+    """The curricula of Isaac Lab and mjlab follow `common_step_counter`, the steps that each env has made.
+
+    `trained` is that count for the run so far. A simulator that is built for a resume starts from 0.
+    """
+
+    def __init__(self, env: Any, trained: int) -> None:
+        self._owner = next((layer for layer in layers_of(env) if STEP_COUNTER in dir(layer)), None)
+        self._due: int | None = trained or None
+
+    def hold(self) -> None:
+        """Notes the count before an evaluation, whose steps are no training."""
+        if self._owner is not None and self._due is None:
+            self._due = int(getattr(self._owner, STEP_COUNTER))
+
+    def restore(self) -> None:
+        """Comes after a reset, since some curricula take a reset at a later count for a finished episode."""
+        if self._owner is not None and self._due is not None:
+            setattr(self._owner, STEP_COUNTER, self._due)
+        self._due = None
