@@ -32,9 +32,9 @@ def parse_flags(arguments: Sequence[str] | None = None) -> Config:
 def parse_with(
     own: dict[str, type], program: str, description: str, arguments: Sequence[str] | None
 ) -> tuple[Config, Any]:
-    """For a command with dataclasses of flags of its own, which are attributes of the second result."""
+    """`parse_flags` for a command with dataclasses of further flags: attributes of the second result."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    sections = {name: _section(name, *group) for name, group in _everyday_first().items()}
+    sections = _built_in_sections()
 
     def parse(words: list[str], **options: Any) -> Any:
         return tyro.cli(
@@ -61,27 +61,24 @@ def parse_with(
 
 
 def _algorithm_of(flags: dict[str, Any]) -> str:
-    """The one that is named by a flag, or else in the config file, or else by the run. Empty if none is."""
-    files = [expanded(flags["config"])] if "config" in flags else []
-    named = flags.get("algo") or next(
-        (read_mapping(file).get("algo") for file in files if file.is_file()), None
-    )
-    if named and flags.get("no_code") and "algo" not in flags:
-        _refuse_others_algorithm(Config(algo=named), flags["config"])
-    if named or not ("run_dir" in flags and RunFolder(flags["run_dir"]).is_run):
-        return Config(algo=named).algo if named else ""
-    from axiomrl.storage.checkpoints import open_checkpoint  # which alone holds a class that was pickled
+    """The algorithm that a flag names, or else the config file, or else the run. Empty if none does."""
+    if flags.get("algo"):
+        return Config(algo=flags["algo"]).algo
+    no_code = bool(flags.get("no_code"))
+    whose = flags.get("config")
+    if whose and expanded(whose).is_file() and (named := read_mapping(expanded(whose)).get("algo")):
+        config = Config(algo=named)
+    elif (whose := flags.get("run_dir")) and RunFolder(whose).is_run:
+        from axiomrl.storage.checkpoints import open_checkpoint  # which alone holds a class that was pickled
 
-    config = open_checkpoint(flags["run_dir"], no_code=bool(flags.get("no_code"))).config
-    if flags.get("no_code"):
-        _refuse_others_algorithm(config, flags["run_dir"])
+        config = open_checkpoint(whose, no_code=no_code).config
+    else:
+        return ""
+    if no_code:
+        from axiomrl.experiment.trust import vet_code  # imports gymnasium, which --help can do without
+
+        vet_code(config, ["algo"], whose, no_code)
     return config.algo
-
-
-def _refuse_others_algorithm(config: Config, whose: str) -> None:
-    from axiomrl.experiment.trust import vet_code  # imports gymnasium, which --help can do without
-
-    vet_code(config, ["algo"], whose, no_code=True)
 
 
 def as_flags(settings: dict[str, Any]) -> list[str]:
@@ -98,15 +95,13 @@ def as_flags(settings: dict[str, Any]) -> list[str]:
     return words
 
 
-def _everyday_first() -> dict[str, tuple[str | None, dict[str, FieldInfo]]]:
+def _built_in_sections() -> dict[str, type]:
     everyday = {name: Config.model_fields[name] for name in having(Trait.EVERYDAY)}
-    return {"everyday": ("Most runs need no others.", everyday)} | {
-        title: (
-            group.__doc__,
-            {name: each for name, each in group.model_fields.items() if name not in everyday},
-        )
-        for title, group in GROUPS.items()
-    }
+    sections = {"everyday": _section("everyday", "Most runs need no others.", everyday)}
+    for title, group in GROUPS.items():
+        others = {name: field for name, field in group.model_fields.items() if name not in everyday}
+        sections[title] = _section(title, group.__doc__, others)
+    return sections
 
 
 def _section(name: str, about: str | None, fields: dict[str, FieldInfo]) -> type:

@@ -9,12 +9,12 @@ OBJECTS = [name for name, field in Config.model_fields.items() if field.default 
 
 
 def undotted(settings: dict[str, Any]) -> dict[str, Any]:
-    """Those that are whole settings."""
+    """The entries that are whole settings."""
     return {name: value for name, value in settings.items() if "." not in name}
 
 
 def with_dotted(whole: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
-    """A copy of `whole`, with the dotted ones of `settings` put into their objects."""
+    """A copy of `whole`, with the dotted entries of `settings` put into their objects."""
     for name, value in settings.items():
         setting, *keys = name.split(".")
         if keys and setting not in OBJECTS:
@@ -26,7 +26,7 @@ def with_dotted(whole: dict[str, Any], settings: dict[str, Any]) -> dict[str, An
 
 
 def value_at(settings: dict[str, Any], name: str) -> Any:
-    """None if it is not there."""
+    """The value under a dotted name, or None if it is not there."""
     found: Any = settings
     for key in name.split("."):
         found = found.get(key) if isinstance(found, dict) else None

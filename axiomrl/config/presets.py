@@ -14,7 +14,7 @@ _FOLDER = Path(str(files("axiomrl_configs")))
 
 
 def preset_names() -> list[str]:
-    """Those that `--config` takes, in order."""
+    """The names that `--config` takes, in order."""
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
@@ -23,6 +23,6 @@ def read_preset(name: str, algo: str | tuple[str, ...]) -> dict[str, Any]:
     settings = read_mapping(_FOLDER / f"{name}.yaml")
     base = read_preset(settings.pop("extends"), algo) if "extends" in settings else {}
     by_algo = settings.pop("by_algo", {})
-    for each in [algo] if isinstance(algo, str) else algo:
-        settings |= by_algo.get(each, {})
+    for part in [algo] if isinstance(algo, str) else algo:
+        settings |= by_algo.get(part, {})
     return base | settings

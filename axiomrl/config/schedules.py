@@ -24,7 +24,8 @@ class Schedule(float):
     def __new__(cls, text: str) -> Self:
         points = () if ":" in text else _points_in(text)
         schedule = super().__new__(cls, points[0][1] if points else UNKNOWN)
-        schedule.text, schedule.points = text, points
+        schedule.text = text
+        schedule.points = points
         return schedule
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -59,19 +60,16 @@ def _points_in(text: str) -> tuple[tuple[float, float], ...]:
         raise ValueError(SYNTAX) from None
     if "..." in text:  # 1...5 could end at 5 or at .5
         raise ValueError(SYNTAX)
-    known = sorted(({0: 0.0, len(words) - 1: 1.0} | given).items())
-    shares = np.interp(
-        range(len(words)), [place for place, _ in known], [share for _, share in known]
-    ).tolist()
-    if not all(map(math.isfinite, values)) or not all(
-        0 <= early <= late <= 1 for early, late in pairwise(shares)
-    ):
+    places, known = zip(*sorted(({0: 0.0, len(words) - 1: 1.0} | given).items()), strict=True)
+    shares = np.interp(range(len(words)), places, known).tolist()
+    is_rising = all(0 <= early <= late <= 1 for early, late in pairwise(shares))
+    if not (is_rising and all(map(math.isfinite, values))):
         raise ValueError("a schedule's values must be finite, and its shares must rise from 0 to 1")
     return tuple(zip(shares, values, strict=True))
 
 
 def just_above_0(value: Any) -> Any:
-    """For checking: a schedule may reach 0, where a fixed value may not be that."""
+    """The value to check in place of 0, which a schedule may reach even where a fixed value may not."""
     return sys.float_info.min if type(value) in (int, float) and value == 0 else value
 
 
@@ -81,8 +79,8 @@ def _number_or_schedule(value: Any, checked: Callable[[Any], Any]) -> Any:
         value = Schedule(value if isinstance(value, PickledObject) else value.strip())
     if not isinstance(value, Schedule):
         return checked(value)
-    for _, each in value.points:
-        checked(just_above_0(each))
+    for _, point in value.points:
+        checked(just_above_0(point))
     return value
 
 

@@ -127,7 +127,7 @@ class EnvSettings(Settings):
         tuple[Importable, ...], OneOrMany, Trait.CHANGES_TASK, Trait.NAMES_CODE, Trait.ALWAYS_CODE
     ] = ()
     """Wrappers to put around each env, innermost first, as module:callable or file.py:callable."""
-    preprocess: bool = True
+    preprocess: Annotated[bool, Trait.CHANGES_TASK] = True
     """Let an id's family prepare the env, as atari does its frames. Off, it is as Gymnasium makes it."""
     mask_method: bool = True
     """Take action masks from the env's action_masks(), if it has that method."""

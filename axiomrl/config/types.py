@@ -28,7 +28,7 @@ def _number(value: Any) -> Any:
 
 
 def _json_object(value: Any) -> Any:
-    """With plain numbers, and nothing shared with the caller's own object."""
+    """A copy with plain numbers, which shares nothing with the caller's object."""
     try:
         return _plain(from_json(value) if isinstance(value, str) else value or {})
     except RecursionError:
@@ -37,9 +37,9 @@ def _json_object(value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_plain(each) for each in value]
+        return [_plain(item) for item in value]
     return float(value) if isinstance(value, float) else value
 
 
@@ -107,7 +107,7 @@ JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_json_object)]
 
 
 def expanded(path: str | PathLike[str]) -> Path:
-    """With a leading ~ or ~user replaced by that home folder."""
+    """The path, with a leading ~ or ~user replaced by that home folder."""
     try:
         return Path(path).expanduser()
     except RuntimeError:

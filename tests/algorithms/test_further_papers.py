@@ -71,6 +71,20 @@ def test_pqn_fits_the_lambda_return_of_the_best_values(rnn):
     assert_close(algorithm.update(batch, 0)["value_loss"], 0.5 * torch.stack(errors).square().mean())
 
 
+def test_pqn_bootstraps_from_the_best_legal_action():
+    masked = spaces.Dict(observation=VECTOR, action_mask=spaces.MultiBinary(3))
+    algorithm = make_algorithm("pqn", masked, **ONE_STEP | {"gae_lambda": 0})
+    shaken(algorithm.policy)
+    batch, errors = acted_batch(algorithm.policy, ending=0), []
+    values = algorithm.policy(batch)
+    batch["action_mask"] = values < values.amax(2, keepdim=True)  # the best action is never legal
+    for step, column in batch["valid"].nonzero().tolist():
+        second_best = sorted(values[step + 1, column].tolist())[-2]
+        target = batch["reward"][step, column] + 0.9 * second_best
+        errors.append(values[step, column, int(batch["action"][step, column])] - target)
+    assert_close(algorithm.update(batch, 0)["value_loss"], 0.5 * torch.stack(errors).square().mean())
+
+
 def test_qmix_fits_a_monotonic_mix_of_the_agents_that_are_present():
     layouts = with_global_state(dict.fromkeys("ab", Layout.of(VECTOR, CHOICE, {})), VECTOR)
     config = Config(algo="qmix", critic="central", **ONE_STEP | {"gae_lambda": 0})
@@ -206,6 +220,17 @@ def test_crossq_bootstraps_from_its_own_critics_in_one_joint_batch():
         (batch.weight * (values[:, :ROWS] - target).square()).mean().item(), rel=1e-4
     )
     assert not algorithm._following
+
+
+@pytest.mark.parametrize("algo", ["crossq", "sac"])
+@pytest.mark.parametrize(("log_std", "falls"), [(-1.5, True), (-4, False)])
+def test_the_temperature_steers_the_entropy_to_minus_one_for_each_element(algo, log_std, falls):
+    """The entropies are -0.2, which lies between the target and its negative, and -5.2."""
+    algorithm = make_algorithm(algo, actions=BOX, **{"actor_delay": 1} if algo == "crossq" else {})
+    entropy = 2 * (0.5 * math.log(2 * math.pi * math.e) + log_std)
+    algorithm.policy.head.sample = lambda _: (torch.zeros(ROWS, 2), torch.full((ROWS,), -entropy))
+    algorithm.learn(minibatch(torch.rand(ROWS, 2)))
+    assert algorithm.log_temperature[0].sign() == (-1 if falls else 1)
 
 
 def test_fasttd3_teaches_both_critics_the_lower_targets_distribution():

@@ -16,7 +16,7 @@ from axiomrl.envs.checks.timing import pace_of
 from axiomrl.envs.making.source import EnvSource, Pace
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.experiment.preparing import blueprint, placement, probing
-from axiomrl.experiment.preparing.costs import Costs
+from axiomrl.experiment.preparing.balance import Costs
 from axiomrl.experiment.preparing.probing import probe
 from axiomrl.models.cpu.numpy_policy import NumpyPolicy
 from benchmarks.paced_envs import Paced

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.algorithms.parts.optimizer import Optimizer
-from axiomrl.config.own_settings import Uses, import_algorithm
-from axiomrl.config.settings import Config, having
+from axiomrl.config.own_settings import Uses, import_algorithm, used_settings
+from axiomrl.config.settings import Config, fields_of, having
 from axiomrl.config.steerable import scheduled_values
 from axiomrl.config.traits import Trait
 from axiomrl.device.graphs import CHECKED_REPLAYS, Graphed
 from axiomrl.envs.spaces.layout import Fields, Layout
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, nearest
 from axiomrl.models.policy import ActorCriticPolicy, Decision, Policy, Tensors
 from axiomrl.models.weights import load_weights
 
@@ -219,4 +219,7 @@ def find_algorithm(name: str) -> type[Algorithm]:
             f"--algo {name} must subclass axiomrl.algorithms.ActorCritic, with targets and an objective, "
             "or OffPolicy or Offline, with a learn method"
         )
+    for setting in used_settings(found).keys() - fields_of(name).keys():
+        hint = nearest(setting, list(fields_of(name)))
+        raise SettingsError(f"--algo {name} uses {setting!r}, which is no setting{hint}")
     return found

@@ -1,19 +1,94 @@
-"""Shares a machine's CPUs between the workers and a learner on them, by what each was timed to cost."""
+"""Shares the CPUs between the workers and the learner, by timing both for a moment on blank rows."""
 
 import logging
 import math
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from time import perf_counter
+from timeit import repeat
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
 
 from axiomrl import linux
+from axiomrl.algorithms.appo import APPO
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.source import EnvSource
-from axiomrl.experiment.preparing.costs import Costs
-from axiomrl.experiment.preparing.placement import FEW_CPUS, MOST_MLP_THREADS, WORK_WORTH_THREADS
-from axiomrl.models.policy import ActorCriticPolicy
+from axiomrl.experiment.preparing.placement import FEW_CPUS, useful_threads
+from axiomrl.models.cpu.description import describe
+from axiomrl.models.cpu.numpy_policy import build
+from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors
+from axiomrl.runtime.job import apart
 
 log = logging.getLogger(__name__)
 
 HEADROOM = 2  # a worker too many costs little, and a compiled update is faster than the timed one
+SECONDS = 0.4  # for acting, and again for learning
+REPEATS = 3
+GROWTH = 8  # of the rows, from one timing to the next
+Call = Callable[[], object]
+
+
+class Costs(NamedTuple):
+    """The CPU seconds of one env step."""
+
+    env: float
+    acting: float
+    learning: float
+
+
+def time_costs(config: Config, source: EnvSource, policy: Policy, in_numpy: bool) -> Costs:
+    """Times a resolved config on one CPU thread. APPO stands in for any on-policy algorithm."""
+    assert source.pace and config.num_workers and config.batch_size and isinstance(policy, ActorCriticPolicy)
+    policy = deepcopy(policy)
+    columns = source.columns_per_env
+    acted_rows = columns * config.num_envs // config.num_workers
+    learned_rows = columns * config.batch_size // config.minibatches
+    if config.precision == "bf16":
+        policy.use_bf16()
+    with apart(config.seed), threadpool_limits(1, "blas"), torch.inference_mode(False):
+        acting = _seconds_a_row(partial(_acting, policy, in_numpy), acted_rows)
+        one_pass = _seconds_a_row(partial(_learning, config, policy), learned_rows)
+    return Costs(source.pace.computing, columns * acting, columns * config.epochs * one_pass)
+
+
+def _seconds_a_row(prepare: Callable[[int], Call], wanted: int) -> float:
+    """Times a call on as many of the wanted rows as there is time for."""
+    deadline = perf_counter() + SECONDS
+    rows = min(wanted, GROWTH)
+    while True:
+        seconds = min(repeat(prepare(rows), number=1, repeat=REPEATS))
+        affordable = min(wanted, GROWTH * rows, int(rows * (deadline - perf_counter()) / REPEATS / seconds))
+        if affordable <= rows:
+            return seconds / rows
+        rows = affordable
+
+
+def _acting(policy: ActorCriticPolicy, in_numpy: bool, count: int) -> Call:
+    rows = policy.blank_rows(count)
+    if not in_numpy:
+        return torch.no_grad()(lambda: policy.act(rows))
+    actor = build(describe(policy), _arrays(policy.state_dict()))
+    return partial(actor.act, _arrays(rows), np.random.default_rng(0))
+
+
+def _learning(config: Config, policy: ActorCriticPolicy, count: int) -> Call:
+    length = max(1, min(config.rollout, count // 2))
+    shape = (length + 1, max(1, count // length))
+    batch = {name: rows.unflatten(0, shape) for name, rows in policy.blank_rows(shape[0] * shape[1]).items()}
+    batch |= {name: torch.zeros(shape, dtype=torch.bool) for name in ("final", "terminated")}
+    batch |= {name: torch.zeros(shape) for name in ("reward", "log_prob")}
+    batch |= {"action": torch.zeros(*shape, policy.layout.actions.size), "valid": ~batch["final"]}
+    settings = config.replace(epochs=1, minibatches=1, extra_loss=None, compile=False)
+    return partial(APPO(policy, settings).update, batch, 0)
+
+
+def _arrays(tensors: Tensors) -> dict[str, np.ndarray]:
+    return {name: values.numpy() for name, values in tensors.items()}
 
 
 def can_balance(config: Config, source: EnvSource, algorithm: type[Algorithm]) -> bool:
@@ -25,11 +100,14 @@ def can_balance(config: Config, source: EnvSource, algorithm: type[Algorithm]) -
 
 
 def balanced(config: Config, costs: Costs, synchronous: bool, images: bool, threads: int | None) -> Config:
-    """With its workers and its learner's threads. Those are `threads`, if the user has given a number."""
-    cpus, sampling = linux.granted_cpus(), costs.env + costs.acting
-    useful = _useful_threads(config, images, cpus)
+    """Sets the workers and the learner's threads. `threads` is the number that the user gave, if any."""
+    cpus = linux.granted_cpus()
+    sampling = costs.env + costs.acting
+    useful = cpus if images else useful_threads(config, (config.batch_size or 0) // config.minibatches, cpus)
     if synchronous:
-        threads, workers, why = threads or useful, cpus, "they take turns on the CPUs"
+        threads = threads or useful
+        workers = cpus
+        why = "they take turns on the CPUs"
     else:
         share = costs.learning / (costs.learning + sampling)
         threads = threads or max(1, min(useful, round(cpus * share)))
@@ -40,13 +118,6 @@ def balanced(config: Config, costs: Costs, synchronous: bool, images: bool, thre
     log.info(
         "A step takes %s µs in the env, %s to act and %s to learn from. So --num-workers %d "
         "--learner-threads %d --inference %s: %s.",
-        *(f"{1e6 * each:,.{int(each < 1e-5)}f}" for each in costs), workers, threads, config.inference, why,
+        *(f"{1e6 * cost:,.{int(cost < 1e-5)}f}" for cost in costs), workers, threads, config.inference, why,
     )  # fmt: skip
     return config.replace(num_workers=workers, learner_threads=threads)
-
-
-def _useful_threads(config: Config, images: bool, cpus: int) -> int:
-    if images:
-        return cpus
-    rows, width = (config.batch_size or 0) // config.minibatches, max(config.hidden, default=0)
-    return min(MOST_MLP_THREADS, cpus) if rows * width**2 >= WORK_WORTH_THREADS else 1

@@ -6,8 +6,7 @@ from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.experiment.preparing import limits, placement
-from axiomrl.experiment.preparing.balance import balanced, can_balance
-from axiomrl.experiment.preparing.costs import time_costs
+from axiomrl.experiment.preparing.balance import balanced, can_balance, time_costs
 from axiomrl.experiment.preparing.refusals import check_extra_fields
 from axiomrl.models.cpu.description import numpy_policy_maker
 from axiomrl.models.encoders import BATCH_NORM, DROPOUT, layers_in_training

@@ -18,7 +18,8 @@ from axiomrl.sampling.plan import Plan
 
 log = logging.getLogger(__name__)
 
-FILES_PER_WORKER, OTHER_FILES = 3, 64
+FILES_PER_WORKER = 3
+OTHER_FILES = 64
 SMALLEST_ROW_BYTES = 48  # of one number observed and one acted, in a slot and again in a batch
 WEIGHT_BYTES = 32  # with its gradient, Adam's moments and the shared copies
 
@@ -38,11 +39,11 @@ def check_device(flag: str, device: str, config: Config) -> None:
 @cache
 def has_kernels(device: str) -> bool:
     """Whether this build of torch can run on that GPU. It warns once if not."""
-    built = [re.fullmatch(r"(sm|compute)_(\d+)(\d)[a-z]?", each) for each in torch.cuda.get_arch_list()]
+    built = [re.fullmatch(r"(sm|compute)_(\d+)(\d)[a-z]?", arch) for arch in torch.cuda.get_arch_list()]
     if not any(built):  # as for AMD's GPUs, which are named in another way
         return True
     major, minor = own = torch.cuda.get_device_capability(device)
-    for kind, *version in (each.groups() for each in built if each):
+    for kind, *version in (match.groups() for match in built if match):
         # Machine code suits later minor versions, and PTX any later GPU.
         if tuple(map(int, version)) <= own and (kind == "compute" or int(version[0]) == major):
             return True
@@ -53,10 +54,8 @@ def has_kernels(device: str) -> bool:
 def check_sizes(config: Config) -> None:
     """Before any env or network is made: even with the smallest spaces, what was asked for must fit."""
     rows = max((config.rollout + 1) * config.num_envs, config.batch_size or 0)
-    weights = (
-        max(sum(map(math.prod, pairwise(each))) for each in (config.hidden, config.critic_hidden or ()))
-        + (config.rnn != "none") * 3 * config.rnn_size**2
-    )
+    weights = max(sum(map(math.prod, pairwise(mlp))) for mlp in (config.hidden, config.critic_hidden or ()))
+    weights += 0 if config.rnn == "none" else 3 * config.rnn_size**2
     _check_memory(SMALLEST_ROW_BYTES * rows + WEIGHT_BYTES * weights * config.population)
 
 
@@ -106,7 +105,7 @@ def check_resources(blueprint: Blueprint) -> None:
 
 
 def most_workers() -> int:
-    """That the limit on open files allows."""
+    """The number of workers that the limit on open files allows."""
     return (_open_files_allowed() - OTHER_FILES) // FILES_PER_WORKER
 
 

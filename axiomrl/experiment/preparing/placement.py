@@ -46,17 +46,14 @@ def resolve(
     left_to_nodes = config.model_dump(include=set(having(Trait.PER_NODE)))
     config = config.replace(device=device_of(config))
     config = _without_workers(config, asked) if config.simulator else config
-    config = config.replace(
-        num_workers=_workers_for(config, source),
-        vectorize="native" if source.maker.native else "loop",
-    )
-    assert config.num_workers
+    vectorize = "native" if source.maker.native else "loop"
+    config = config.replace(num_workers=_workers_for(config, source), vectorize=vectorize)
     config = config.replace(num_envs=_env_count(config), **_intervals(config))
-    config = config.replace(
-        inference=_inference(config, source, cpus),
-        batch_size=config.batch_size or config.num_envs * config.rollout,
-        learner_threads=config.learner_threads or _learner_threads(config, source, algorithm, cpus),
+    config = config.replace(batch_size=config.batch_size or config.num_envs * config.rollout)
+    threads = config.learner_threads or _learner_threads(
+        config, source.policy_map.has_images, algorithm, cpus
     )
+    config = config.replace(inference=_inference(config, source, cpus), learner_threads=threads)
     config = config.replace(precision=_precision(config, source.policy_map))
     refusals.check_placement(config)
     config = config.replace(inference_workers=_inference_workers(config, source.policy_map))
@@ -68,16 +65,15 @@ def resolve(
     plan = plan_of(config, source, algorithm)
     limits.check_learners(config, plan, source.policy_map)
     if config.max_policy_lag is None:
-        config = config.replace(
-            max_policy_lag=LAG_ALLOWANCE * plan.batches_held * (USUAL_NODES if config.ray else 1)
-        )
+        nodes = USUAL_NODES if config.ray else 1
+        config = config.replace(max_policy_lag=LAG_ALLOWANCE * plan.batches_held * nodes)
     if config.simulator:
         return config, plan.for_simulators(config.learners)
     return (config.replace(**left_to_nodes), plan.for_gateway()) if config.ray else (config, plan)
 
 
 def plan_of(config: Config, source: EnvSource, algorithm: type[Algorithm]) -> Plan:
-    """For workers on this machine, once their number is known."""
+    """The plan for workers on this machine, once their number is known."""
     cpus = linux.granted_cpus()
     own_cpus = linux.own_cpus() if cpus > FEW_CPUS else ()
     rows = 0 if algorithm.learns_from == "rollouts" else config.num_envs * config.rollout
@@ -85,23 +81,17 @@ def plan_of(config: Config, source: EnvSource, algorithm: type[Algorithm]) -> Pl
 
 
 def simulator_envs(config: Config) -> int:
-    """Those of all learners' simulators, which each have equally many of each member."""
+    """The envs of all learners' simulators, rounded up so that each has equally many of each member."""
     unit = config.learners * config.population
     return unit * math.ceil(config.num_envs / unit)
 
 
 def _without_workers(config: Config, asked: set[str]) -> Config:
     unused = {"num_workers": 1, "inference": "local", "inference_workers": None, "inference_devices": ()}
-    if ignored := [
-        flag(name) for name, value in unused.items() if name in asked and getattr(config, name) != value
-    ]:
+    ignored = [flag(name) for name in unused if name in asked and getattr(config, name) != unused[name]]
+    if ignored:
         log.info("The learner steps the simulator itself, so it has no use for %s.", " or ".join(ignored))
-    if (count := simulator_envs(config)) > config.num_envs:
-        log.warning(
-            "Raising num_envs from %d to %d: each learner and member has equally many.",
-            config.num_envs,
-            count,
-        )
+    count = _raised_envs(config, simulator_envs(config), "each learner and member has equally many")
     if config.device != "cpu" and count < FEW_SIMULATOR_ENVS and "num_envs" not in asked:
         log.info("%d envs are few for a simulator on a GPU; --config simulator has thousands.", count)
     return config.replace(**unused, num_envs=count)
@@ -110,8 +100,12 @@ def _without_workers(config: Config, asked: set[str]) -> Config:
 def _env_count(config: Config) -> int:
     members = config.population
     count = members * max(config.num_workers or 1, math.ceil(config.num_envs / members))
+    why = "one for each worker" if members == 1 else "each worker steps equally many of each member"
+    return _raised_envs(config, count, why)
+
+
+def _raised_envs(config: Config, count: int, why: str) -> int:
     if count > config.num_envs:
-        why = "one for each worker" if members == 1 else "each worker steps equally many of each member"
         log.warning("Raising num_envs from %d to %d: %s.", config.num_envs, count, why)
     return count
 
@@ -131,7 +125,7 @@ def acts_in_numpy(config: Config, policy_map: PolicyMap) -> bool:
         "acts_as_its_base", False
     )
     is_ours = is_known and not algorithm.has_extra_fields()
-    all_have_one = is_ours and all(has_numpy_policy(each, config) for each in policy_map.layouts)
+    all_have_one = is_ours and all(has_numpy_policy(layout, config) for layout in policy_map.layouts)
     return on_cpu and config.precision != "bf16" and all_have_one and not config.simulator
 
 
@@ -143,7 +137,8 @@ def replay_device(config: Config, replay_bytes: int) -> str:
         return config.replay_device
     members = range(1 if config.simulator else config.population)  # a simulator's all share its GPU
     for device, count in Counter(member_device(config.device, member) for member in members).items():
-        needed, free = replay_bytes * count / len(members), _free_memory(device)
+        needed = replay_bytes * count / len(members)
+        free = _free_memory(device)
         if needed > REPLAY_SHARE * free:
             log.info(
                 "The replay's %.1f GB would crowd %s, which has %.1f GB free, so it stays on the host.",
@@ -163,7 +158,7 @@ def _free_memory(device: str) -> int:
 
 
 def device_of(config: Config) -> str:
-    """The learner's."""
+    """The learner's device."""
     for device in config.inference_devices:
         limits.check_device("--inference-devices", device, config)
     if config.device == "auto":
@@ -180,11 +175,8 @@ def _precision(config: Config, policy_map: PolicyMap) -> str:
         return usual
     if config.precision == "auto":
         # The one network whose scores were checked in bf16. A small MLP would gain nothing.
-        checked = (
-            policy_map.has_images
-            and {config.encoder, config.of_critic().encoder} <= {"auto", "nature"}
-            and not config.compile
-        )
+        is_nature = {config.encoder, config.of_critic().encoder} <= {"auto", "nature"}
+        checked = policy_map.has_images and is_nature and not config.compile
         return "bf16" if checked and all(map(has_bf16, devices)) else usual
     if config.precision == "bf16" and not all(map(has_bf16, devices)):
         log.warning("This hardware has no bf16. Its rounding is imitated, which is slower than fp32.")
@@ -201,26 +193,25 @@ def _inference_workers(config: Config, policy_map: PolicyMap) -> int | None:
 
 
 def worker_count(config: Config, images: bool = False) -> int:
-    """The number that was asked for, or else one that suits the granted CPUs."""
+    """The number of workers that was asked for, or else one that suits the granted CPUs."""
     if config.dataset:  # none is started
         return 1
     if config.num_workers or (config.serial and not config.deterministic):
         return config.num_workers or 1
     cpus = linux.granted_cpus()
+    spared = 0
     if images and config.device == "cpu":
         spared = cpus // 2  # convolutions take half of all time
     elif cpus > FEW_CPUS:  # for the learner and inference; images need copying too
-        spared = (
-            config.learners + (config.inference_workers or 1) + images * (cpus // WORKERS_PER_IMAGE_INFERENCE)
-        )
-    else:
-        spared = 0
+        spared = config.learners + (config.inference_workers or 1)
+        spared += images * (cpus // WORKERS_PER_IMAGE_INFERENCE)
     return max(1, min(cpus - spared, config.num_envs // max(2, config.population)))
 
 
 def _workers_for(config: Config, source: EnvSource) -> int:
     """An env that waits leaves its CPU to others, so more workers share each."""
-    usual, pace = worker_count(config, source.policy_map.has_images), source.pace
+    usual = worker_count(config, source.policy_map.has_images)
+    pace = source.pace
     if not (pace and source.mostly_waits):
         return usual
     step = pace.computing + pace.waiting
@@ -240,45 +231,43 @@ def _inference(config: Config, source: EnvSource, cpus: int) -> str:
         return config.inference
     on_gpu = set(config.acting_devices) != {"cpu"}
     # Envs that wait ask at scattered times, so one process for all would find little to batch.
-    is_crowded = (config.num_workers or 1) > cpus and not (
-        source.mostly_waits and acts_in_numpy(config, source.policy_map)
-    )
+    is_scattered = source.mostly_waits and acts_in_numpy(config, source.policy_map)
+    is_crowded = (config.num_workers or 1) > cpus and not is_scattered
     return "central" if on_gpu or config.inference_workers or is_crowded else "local"
 
 
-def _learner_threads(config: Config, source: EnvSource, algorithm: type[Algorithm], cpus: int) -> int:
+def useful_threads(config: Config, rows: int, cpus: int) -> int:
+    """The threads, of so many CPUs, that speed an MLP's gradient step on that many rows."""
+    is_small = rows * max(config.hidden, default=0) ** 2 < WORK_WORTH_THREADS
+    return 1 if is_small else min(MOST_MLP_THREADS, cpus)
+
+
+def _learner_threads(config: Config, images: bool, algorithm: type[Algorithm], cpus: int) -> int:
     """Half of the CPUs for convolutions. An MLP gains only from idle ones."""
+    assert config.batch_size and config.num_workers
     if config.serial or config.deterministic or config.device != "cpu":
         return 1
     if config.simulator:  # nothing else runs
-        rows = (config.batch_size or config.num_envs * config.rollout) // config.learners
+        rows = config.batch_size // config.learners
         rows //= config.minibatches if algorithm.learns_from == "rollouts" else 1
-        is_small = (
-            rows * max(config.hidden, default=0) ** 2 < WORK_WORTH_THREADS
-            and not source.policy_map.has_images
-        )
-        return 1 if is_small else max(1, min(MOST_MLP_THREADS, cpus // config.learners))
+        share = max(1, cpus // config.learners)
+        return min(MOST_MLP_THREADS, share) if images else useful_threads(config, rows, share)
     if algorithm.learns_from == "replay":
-        rows = config.batch_size or config.num_envs * config.rollout
-        if (
-            not source.policy_map.has_images
-            and rows * max(config.hidden, default=0) ** 2 < WORK_WORTH_THREADS
-        ):
+        if not images and useful_threads(config, config.batch_size, cpus) == 1:
             return 1
         if cpus <= FEW_CPUS:  # the workers mostly wait for the learner
             return cpus
-    idle = cpus - (0 if config.dataset else config.num_workers or 1) - 1
-    return max(
-        1, (cpus // 2 if source.policy_map.has_images else min(MOST_MLP_THREADS, idle)) // config.learners
-    )
+    idle = cpus - (0 if config.dataset else config.num_workers) - 1
+    return max(1, (cpus // 2 if images else min(MOST_MLP_THREADS, idle)) // config.learners)
 
 
 def _minibatches(config: Config, policy_map: PolicyMap, asked_for: bool) -> int:
     fewest_agents = min(Counter(policy_map.policy_of_column).values())  # that one policy plays in an env
     rows = (config.batch_size or 0) // config.population * fewest_agents
-    most, what = (rows, "rows") if config.rnn == "none" else (rows // config.rollout, "whole trajectories")
+    most = rows if config.rnn == "none" else rows // config.rollout
     if config.minibatches <= most:
         return config.minibatches
+    what = "rows" if config.rnn == "none" else "whole trajectories"
     problem = f"a batch has {most} {what}, too few for --minibatches {config.minibatches}"
     if asked_for:
         raise SettingsError(f"{problem}; lower that, or raise --batch-size")

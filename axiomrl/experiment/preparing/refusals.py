@@ -45,7 +45,7 @@ def _algorithm_refusals(config: Config, algorithm: type[Algorithm]) -> Iterator[
             yield f"needs {flag(name)} {value}, not {given}" if value else f"does not take {flag(name)}"
     for name in having(Trait.FEATURE):
         if is_set(config, name) and name not in used_settings(algorithm):
-            takers = [algo for algo in BUILT_IN_ALGORITHMS if name in used_settings(find_algorithm(algo))]
+            takers = [algo for algo in BUILT_IN_ALGORITHMS if _takes(find_algorithm(algo), name)]
             yield f"does not take {flag(name)}, which is for {', '.join(takers)}"
     if config.lr_schedule == "kl" and not algorithm.measures_kl:
         yield "has no divergence for --lr-schedule kl to steer by"
@@ -53,6 +53,10 @@ def _algorithm_refusals(config: Config, algorithm: type[Algorithm]) -> Iterator[
         yield "needs --dataset; `axiomrl record` makes one"
     if config.dataset and algorithm.has_extra_fields():
         yield "has extra fields, which a dataset does not hold"
+
+
+def _takes(algorithm: type[Algorithm], name: str) -> bool:
+    return name in used_settings(algorithm).keys() - fixed_settings(algorithm).keys()
 
 
 def _clashes(config: Config, algorithm: type[Algorithm]) -> Iterator[tuple[str, str, str]]:
