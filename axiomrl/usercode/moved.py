@@ -32,6 +32,9 @@ RENAMED = {
     "NoisyPolicy": "DeterministicPolicy",
     "Transitions": "Minibatch",
 }
+# Tables that the released algorithms combine in their class bodies. Nothing reads them now.
+RETIRED_SETS = ("OF_EPSILON", "OF_AN_ACTOR_CRITIC")
+RETIRED_OF_ALGORITHMS = {"unread": frozenset(), "requires": {}}
 DEFINITION = re.compile(r"^(?:class |def |(?=\w+(?::.*)? = ))(\w+)", re.MULTILINE)
 
 
@@ -43,13 +46,16 @@ def unpickle(content: bytes) -> Any:
 def import_following_moves(load: Callable[[], ModuleType]) -> ModuleType:
     """Calls `load`, which imports the user's code.
 
-    A run's copy of its code cannot be edited. So if the code imports from a place of ours that is gone, it is
+    A run's copy of its code cannot be edited. So if the code names something of ours that is gone, it is
     loaded once more, with each name taken from where it is now.
     """
     try:
         return load()
     except ImportError as error:
         if not _is_ours(error.name or ""):
+            raise
+    except AttributeError as error:
+        if error.name not in RETIRED_OF_ALGORITHMS:
             raise
     plain = builtins.__import__
 
@@ -59,7 +65,7 @@ def import_following_moves(load: Callable[[], ModuleType]) -> ModuleType:
         importer = scope.get("__name__", "") if scope else ""
         if level or not fromlist or "*" in fromlist or not _is_ours(module) or _is_ours(importer):
             return plain(module, scope, local, fromlist, level)
-        return SimpleNamespace(**{name: _find(module, name, warns=True) for name in fromlist})
+        return SimpleNamespace(**{name: _imported(module, name) for name in fromlist})
 
     builtins.__import__ = following  # type: ignore[assignment]
     try:
@@ -81,6 +87,13 @@ class _Unpickler(pickle.Unpickler):
 
 def _is_ours(module: str) -> bool:
     return module.partition(".")[0] in PACKAGES
+
+
+def _imported(module: str, name: str) -> Any:
+    """What `from module import name` gave in a release."""
+    found = frozenset() if name in RETIRED_SETS else _find(module, name, warns=True)
+    is_algorithm = isinstance(found, type) and hasattr(found, "learns_from")
+    return _extended(found, RETIRED_OF_ALGORITHMS) if is_algorithm else found
 
 
 def _find(module: str, name: str, warns: bool = False) -> Any:
@@ -131,7 +144,11 @@ def _as_released(found: Any) -> Any:
         "ReturnNormalizer": {"bound": bound_nothing},
     }
     name = found.__name__ if isinstance(found, type) else ""
-    return type(name, (found,), members[name]) if name in members else found
+    return _extended(found, members[name]) if name in members else found
+
+
+def _extended(base: Any, members: dict[str, Any]) -> type:
+    return type(base.__name__, (base,), members | {"__module__": base.__module__})
 
 
 @cache

@@ -1,6 +1,8 @@
 """A stored run's code finds what it imported from an earlier release."""
 
+import json
 import pickle
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ import torch
 import axiomrl
 from axiomrl.models import value_scales
 from axiomrl.usercode.moved import unpickle
-from tests.running import train_serially
+from tests.running import ROOT, train_serially
 
 RELEASED = Path(__file__).with_name("imported_names.txt").read_text().split()
 OLD_FILE = """from axiomrl.algorithms import PPO
@@ -54,6 +56,20 @@ def test_a_runs_copy_of_a_file_with_old_imports_opens_and_the_new_places_are_nam
     assert axiomrl.load("run").policy.kind == "action_mask"
     assert "Import MASK_KEY from axiomrl.envs.spaces." in caplog.text
     assert "Import PolicyOutput from axiomrl.models." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("algo", "size", "value"),
+    [("dqn", 4, 6.08228), ("pqn", 4, 7.80358), ("fasttd3", 3, -10.64607), ("impala", 4, 8.47474)],
+)
+def test_a_run_that_kept_a_copy_of_a_released_algorithms_file_acts_as_it_did_and_resumes(algo, size, value):
+    """1e95a86 trained each run from a copy of its file, and gave that value to an observation of ones."""
+    with tarfile.open(ROOT / "tests/fixtures/format-4-copies.tar.xz") as archive:
+        archive.extractall(filter="data")
+    run = Path(f"kept-{algo}")
+    assert axiomrl.load(run).value([1.0] * size) == pytest.approx(value, abs=1e-4)
+    before = json.loads((run / "summary.json").read_text())
+    assert axiomrl.train(run_dir=run, total_steps=250).gradient_steps > before["gradient_steps"]
 
 
 def test_a_name_that_is_gone_is_named():
