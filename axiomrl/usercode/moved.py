@@ -34,7 +34,7 @@ RENAMED = {
 }
 # Tables that the released algorithms combine in their class bodies. Nothing reads them now.
 RETIRED_SETS = ("OF_EPSILON", "OF_AN_ACTOR_CRITIC")
-RETIRED_OF_ALGORITHMS = {"unread": frozenset(), "requires": {}}
+RETIRED_OF_ALGORITHMS: dict[str, Any] = {"unread": frozenset(), "requires": {}}
 DEFINITION = re.compile(r"^(?:class |def |(?=\w+(?::.*)? = ))(\w+)", re.MULTILINE)
 
 
