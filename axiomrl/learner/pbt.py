@@ -11,8 +11,8 @@ from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
-from axiomrl.learner.multi_policy import MultiPolicyTrainer
 from axiomrl.learner.pbt_ranges import ranges_of
+from axiomrl.learner.trainer import Trainer
 from axiomrl.shared.counters import RECENT_EPISODES, Counters, EpisodeSummary, has_crossed
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Member:
 
 @dataclass
 class Population:
-    """The part that a checkpoint keeps."""
+    """What a checkpoint keeps of population-based training."""
 
     members: list[Member]
     changes: list[dict[str, Any]] = field(default_factory=list)
@@ -50,28 +50,30 @@ class Population:
 
     @classmethod
     def drawn(cls, config: Config) -> "Population":
-        """A new one, with settings drawn from the ranges. Raises SettingsError for a bad range or metric."""
+        """Draws each member's settings from the ranges. Raises SettingsError for a bad range or metric."""
         metric = config.population_metric.removeprefix("-")
         if metric not in ("episode_return", "episode_length") and not metric.startswith("info/"):
             raise SettingsError(
                 f"population_metric must be episode_return, episode_length or info/KEY, not {metric!r}"
             )
-        rng, ranges = np.random.default_rng(config.seed), ranges_of(config)
-        draws = ({each.name: each.draw(rng) for each in ranges} for _ in range(config.population))
+        rng = np.random.default_rng(config.seed)
+        ranges = ranges_of(config)
+        draws = ({span.name: span.draw(rng) for span in ranges} for _ in range(config.population))
         return cls([Member([{"steps": 0, "member": at, "settings": own}]) for at, own in enumerate(draws)])
 
     @classmethod
     def load(cls, state: dict[str, Any]) -> "Population":
-        """From the state in a checkpoint."""
-        return cls([Member(**each) for each in state["members"]], state["changes"], state["ranked_at"])
+        """Reads the state that a checkpoint holds."""
+        return cls([Member(**member) for member in state["members"]], state["changes"], state["ranked_at"])
 
     def ranking(self, metric: str) -> list[int]:
-        """The best first, and those with no score last."""
-        sign, scores = 1 if metric.startswith("-") else -1, [member.score for member in self.members]
+        """The members' numbers: the best first, and those with no score last."""
+        sign = 1 if metric.startswith("-") else -1
+        scores = [member.score for member in self.members]
         return sorted(range(len(scores)), key=lambda at: (scores[at] is None, sign * (scores[at] or 0)))
 
     def record(self, metric: str) -> dict[str, Any]:
-        """As population.json holds it."""
+        """The content of population.json."""
         members = [{"score": member.score, "schedule": member.schedule} for member in self.members]
         return {
             "metric": metric,
@@ -81,30 +83,33 @@ class Population:
         }
 
 
-class PBT(MultiPolicyTrainer):
+class PBT(Trainer):
     """Trains every member's policies, and replaces the worst members between updates."""
 
     def __init__(
         self, policy_map: PolicyMap, algorithms: list[Algorithm], population: Population, config: Config
     ) -> None:
         super().__init__(policy_map, algorithms)
-        self._population, self._config = population, config
-        self._metric, self._ranges = config.population_metric, ranges_of(config)
-        self._roles, self._has_warned = len(policy_map.roles), False
+        self._population = population
+        self._config = config
+        self._metric = config.population_metric
+        self._ranges = ranges_of(config)
+        self._roles = len(policy_map.roles)
+        self._has_warned = False
 
     def after_update(self, episodes: list[EpisodeSummary], counters: Counters) -> None:
-        members, steps = self._population.members, counters.steps
+        members = self._population.members
         for policy, name in enumerate(self.policy_map.names):
             recent = members[policy // self._roles].recent
-            for summary in (each.policies[name] for each in episodes if each.policies):
+            for summary in (ended.policies[name] for ended in episodes if ended.policies):
                 recent += _values(summary, self._metric.removeprefix("-"))
             del recent[:-RECENT_EPISODES]
-        is_due = has_crossed(self._population.ranked_at, steps, self._config.population_every)
+        is_due = has_crossed(self._population.ranked_at, counters.steps, self._config.population_every)
         # A copy made at the very end could only be untried.
-        if not is_due or steps >= self._config.total_steps:
+        if not is_due or counters.steps >= self._config.total_steps:
             return
         if all(member.recent for member in members):
-            self._replace_the_worst(steps, counters.version)
+            self._replace_the_worst(counters.steps, counters.version)
         elif not self._has_warned:
             log.warning("Ranking the population waits until each member has a value of %s.", self._metric)
             self._has_warned = True
@@ -120,23 +125,25 @@ class PBT(MultiPolicyTrainer):
         return asdict(self._population)
 
     def _replace_the_worst(self, steps: int, version: int) -> None:
-        population, rng = self._population, np.random.default_rng([self._config.seed, steps])
-        members, ranking = population.members, population.ranking(self._metric)
-        count, scores = max(1, int(REPLACED_SHARE * len(members))), [member.score for member in members]
+        rng = np.random.default_rng([self._config.seed, steps])
+        members = self._population.members
+        ranking = self._population.ranking(self._metric)
+        count = max(1, int(REPLACED_SHARE * len(members)))
+        scores = [member.score for member in members]
         for member in members:
             del member.recent[:-EPISODES_CARRIED]
         for worse in ranking[-count:]:
             better = members[source := int(rng.choice(ranking[:count]))]
             now = self._config.model_dump() | better.settings
-            settings = {each.name: each.perturb(now[each.name], rng) for each in self._ranges}
+            settings = {span.name: span.perturb(now[span.name], rng) for span in self._ranges}
             for role in range(self._roles):
                 self.copy(source * self._roles + role, worse * self._roles + role, settings, version)
             step = {"steps": steps, "member": worse, "settings": settings}
             members[worse] = Member([*better.schedule, step], list(better.recent))
-            population.changes.append(step | {"copied": source, "scores": scores})
+            self._population.changes.append(step | {"copied": source, "scores": scores})
             varied = ", ".join(f"{name} {value:.4g}" for name, value in settings.items())
             log.info("Step %s: member %d copies member %d, with %s.", f"{steps:,}", worse, source, varied)
-        population.ranked_at = steps
+        self._population.ranked_at = steps
 
 
 def _values(episodes: EpisodeSummary, metric: str) -> list[float]:

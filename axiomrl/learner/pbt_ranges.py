@@ -19,7 +19,7 @@ PERTURBATION = 0.15  # of a range
 
 @dataclass(frozen=True)
 class Range:
-    """On a logarithmic scale, unless it reaches 0."""
+    """The values that one setting may take. Its scale is logarithmic, unless it reaches 0."""
 
     name: str
     low: float
@@ -27,11 +27,11 @@ class Range:
     is_whole: bool = False
 
     def draw(self, rng: np.random.Generator) -> float:
-        """A first value."""
+        """Draws a member's first value."""
         return self._value(rng.random())
 
     def perturb(self, value: float, rng: np.random.Generator) -> float:
-        """That value, moved up or down within the range."""
+        """Moves a value up or down within the range."""
         low, high, now = map(self._scaled, (self.low, self.high, min(max(value, self.low), self.high)))
         share = (now - low) / ((high - low) or 1) + rng.choice([-PERTURBATION, PERTURBATION])
         return self._value(1 - abs(1 - abs(share)))  # reflected at the ends
@@ -55,7 +55,7 @@ class Range:
 
 
 def ranges_of(config: Config) -> list[Range]:
-    """Those that were given, or else ones around lr and entropy_weight."""
+    """The ranges that were given, or else ranges around lr and entropy_weight."""
     around = {name: getattr(config, name) for name in ("lr", "entropy_weight")}
     usual = {
         name: [value / DEFAULT_SPREAD, value * DEFAULT_SPREAD]

@@ -13,20 +13,17 @@ REPORT_SECONDS = 1.0
 
 
 class Reporter:
-    """Sums the updates since the last report up in a line of metrics."""
-
     def __init__(self, counters: Counters, telemetry: Telemetry, frame_skip: int) -> None:
-        self._counters, self._telemetry, self._frame_skip = counters, telemetry, frame_skip
+        self._counters = counters
+        self._telemetry = telemetry
+        self._frame_skip = frame_skip
         self._max_lag = 0
-        self._mark()
+        self._start_afresh()
 
-    def record(self, statistics: dict[str, float]) -> None:
-        """Notes those of one update."""
+    def record(self, statistics: dict[str, float], max_lag: int) -> None:
+        """Notes one update's statistics, and the largest policy lag in its batch."""
         self._updates.append(statistics)
-
-    def note_lag(self, lag: int) -> None:
-        """Notes the largest of one batch."""
-        self._max_lag = max(self._max_lag, lag)
+        self._max_lag = max(self._max_lag, max_lag)
 
     @property
     def has_news(self) -> bool:
@@ -35,12 +32,12 @@ class Reporter:
 
     @property
     def due(self) -> bool:
-        """Whether it is time for another."""
         return self.has_news and monotonic() - self._time >= REPORT_SECONDS
 
     def report(self, further: dict[str, float]) -> Report:
-        """Also brings the training time up to date."""
-        counters, elapsed = self._counters, monotonic() - self._time
+        """Makes a line of metrics. It also brings the training time up to date."""
+        counters = self._counters
+        elapsed = monotonic() - self._time
         counters.seconds += elapsed
         rate = (counters.steps - self._steps) / elapsed
         metrics: dict[str, Any] = {
@@ -67,16 +64,14 @@ class Reporter:
             metrics[f"policy/{name}/episode_return"] = own.mean_return
             metrics |= {f"policy/{name}/info/{key}": mean for key, mean in own.take_info_means().items()}
         metrics |= {f"node/{node}/steps": steps for node, steps in counters.node_steps.items()}
-        self._mark()
+        self._start_afresh()
         # An env's key may hold a lone surrogate, which no log can.
-        named = {name.encode(errors="backslashreplace").decode(): each for name, each in metrics.items()}
+        named = {name.encode(errors="backslashreplace").decode(): value for name, value in metrics.items()}
         return Report(counters.totals, named | further)
 
-    def _mark(self) -> None:
-        self._time, self._steps, self._busy = (
-            monotonic(),
-            self._counters.steps,
-            self._telemetry.busy_seconds(),
-        )
+    def _start_afresh(self) -> None:
+        self._time = monotonic()
+        self._steps = self._counters.steps
+        self._busy = self._telemetry.busy_seconds()
         self._updates: list[dict[str, float]] = []
         self._max_lag = 0

@@ -4,10 +4,11 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
 
+from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.learner.trainer import Trainer
 from axiomrl.models.policy import Tensors
 from axiomrl.models.weights import completed
@@ -32,48 +33,48 @@ class Opponent:
 
 
 class SelfPlay(Trainer):
-    """Trains as the trainer inside it does, and keeps the pool of opponents between updates."""
+    """Keeps the pool of opponents between updates. `state` is that of a checkpoint."""
 
     def __init__(
-        self, inner: Trainer, shared: Opponents, config: Config, state: dict[str, Any], counters: Counters
+        self,
+        policy_map: PolicyMap,
+        algorithms: list[Algorithm],
+        shared: Opponents,
+        config: Config,
+        state: dict[str, Any],
+        counters: Counters,
     ) -> None:
-        self._inner, self._shared = inner, shared
-        self.algorithms, self.update = inner.algorithms, inner.update
-        self._every, self._share = config.opponent_every, config.opponent_share
+        super().__init__(policy_map, algorithms)
+        self._shared = shared
+        self._config = config
         self._rating: float = state.get("rating", 0.0)
         self._pool: dict[int, Opponent] = {}
         for saved in state.get("pool", ()):
             self._admit(Opponent(**saved))
         self.after_update([], counters)
 
-    def weights(self) -> np.ndarray:
-        return self._inner.weights()
-
-    def review(self, statistics: Tensors) -> dict[str, float]:
-        return self._inner.review(statistics)
-
     def after_update(self, episodes: list[EpisodeSummary], counters: Counters) -> None:
-        self._rate([game for each in episodes for game in each.games.items() if game[0] in self._pool])
-        steps, newest = counters.steps, max(self._pool, default=0)
-        if not newest or has_crossed(self._pool[newest].steps, steps, self._every):
+        self._rate([game for ended in episodes for game in ended.games.items() if game[0] in self._pool])
+        newest = max(self._pool, default=0)
+        if not newest or has_crossed(self._pool[newest].steps, counters.steps, self._config.opponent_every):
             weights = [algorithm.policy.state_dict() for algorithm in self.algorithms]
-            self._admit(Opponent(newest + 1, steps, self._rating, weights))
+            self._admit(Opponent(newest + 1, counters.steps, self._rating, weights))
         # Prioritised fictitious self-play (Vinyals et al. 2019).
-        priorities = {number: (1 - each.score) ** 2 + LEAST_PRIORITY for number, each in self._pool.items()}
-        scale = self._share / sum(priorities.values())
+        priorities = {number: (1 - rival.score) ** 2 + LEAST_PRIORITY for number, rival in self._pool.items()}
+        scale = self._config.opponent_share / sum(priorities.values())
         self._shared.set_chances({number: scale * priority for number, priority in priorities.items()})
 
     def metrics(self) -> dict[str, float]:
         metrics = {
             "rating": self._rating,
-            "opponent_score": fmean(each.score for each in self._pool.values()),
+            "opponent_score": fmean(opponent.score for opponent in self._pool.values()),
         }
         for age, opponent in enumerate(reversed(self._pool.values()), 1):
             metrics |= {f"opponent/{age}/{name}": getattr(opponent, name) for name in ("rating", "score")}
         return metrics
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rating": self._rating, "pool": [asdict(each) for each in self._pool.values()]}
+        return {"rating": self._rating, "pool": [asdict(opponent) for opponent in self._pool.values()]}
 
     def _rate(self, games: list[tuple[int, tuple[int, float]]]) -> None:
         surprise = 0.0

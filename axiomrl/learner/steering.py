@@ -13,24 +13,20 @@ class Steering:
     """A value from a callback takes the place of that setting's schedule."""
 
     def __init__(self, config: Config, trainer: Trainer, reader: CommandReader) -> None:
-        self._config, self._trainer, self._reader = config, trainer, reader
+        self._config = config
+        self._trainer = trainer
+        self._reader = reader
         self._has_schedules = bool(config.schedules)
 
     def __call__(self, progress: float) -> dict[str, float]:
-        """Before an update at that share of the run. Returns the values, as metrics."""
-        values = (
-            scheduled_values(self._config, progress) if self._has_schedules else {}
-        ) | self._reader.commands.settings
-        if (
-            self._config.learners > 1
-        ):  # each may have looked at another moment, and their weights must not part
+        """Steers the update at that share of the run. Returns the values, as metrics."""
+        values = scheduled_values(self._config, progress) if self._has_schedules else {}
+        values |= self._reader.commands.settings
+        if self._config.learners > 1:  # each may have looked at another moment, and weights must not part
             names = list(steerable(self._config.algo))
             own = torch.tensor([values.get(name, torch.nan) for name in names], dtype=torch.float64)
-            values = {
-                name: each.item()
-                for name, each in zip(names, from_first_rank(own), strict=True)
-                if not each.isnan()
-            }
+            agreed = zip(names, from_first_rank(own), strict=True)
+            values = {name: value.item() for name, value in agreed if not value.isnan()}
         for algorithm in self._trainer.algorithms if values else ():
             algorithm.steer(values)
         return {f"setting/{name}": value for name, value in values.items()}

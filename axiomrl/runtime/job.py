@@ -17,10 +17,9 @@ from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.policy_map import PolicyMap
-from axiomrl.learner.multi_policy import MultiPolicyTrainer
 from axiomrl.learner.pbt import PBT, Population
 from axiomrl.learner.self_play import SelfPlay
-from axiomrl.learner.trainer import PolicyTrainer, Trainer
+from axiomrl.learner.trainer import Trainer
 from axiomrl.models.policy import Policy
 from axiomrl.models.transfer import lend_parts, reopen_exploration
 from axiomrl.models.value_scales import ReturnNormalizer, RewardUnit
@@ -130,11 +129,11 @@ class TrainingJob:
                 log.warning("The replay is filled afresh; --save-replay would have kept it.")
         if population:
             return PBT(self.policy_map, algorithms, population, config), counters
-        is_alone = len(algorithms) == 1
-        trainer = PolicyTrainer(*algorithms) if is_alone else MultiPolicyTrainer(self.policy_map, algorithms)
         if opponents:
-            return SelfPlay(trainer, opponents, config, checkpoint.trainer, counters), counters
-        return trainer, counters
+            return SelfPlay(
+                self.policy_map, algorithms, opponents, config, checkpoint.trainer, counters
+            ), counters
+        return Trainer(self.policy_map, algorithms), counters
 
     def save(self, trainer: Trainer, counters: Counters) -> None:
         """Writes a checkpoint, and the files that go with one."""

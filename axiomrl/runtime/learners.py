@@ -50,11 +50,10 @@ def build_learner(
     trainer, counters = job.restore(config, None if rank else pipeline.opponents)
     # Several learners could not agree on a moment to stop at.
     interrupting = stopping if config.learners == 1 else never
-    hooks = Hooks(emit, ignore if rank else partial(job.save, trainer, counters), stopping, interrupting)
     reader = CommandReader(pipeline.commands)
-    hooks = hooks._replace(
-        steer=Steering(config, trainer, reader), is_followed=lambda: reader.commands.follows_updates
-    )
+    save = ignore if rank else partial(job.save, trainer, counters)
+    steer = Steering(config, trainer, reader)
+    hooks = Hooks(emit, save, stopping, interrupting, steer, lambda: reader.commands.follows_updates)
     if config.simulator:
         seed_globals(pipeline.seed(Stream.GLOBALS, rank))
         policies = [algorithm.policy for algorithm in trainer.algorithms]

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from axiomrl.simulator.final_rows import SpareRows
 from gymnasium import spaces
 
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.spaces.policy_map import PolicyMap
-from axiomrl.learner.multi_policy import MultiPolicyTrainer
+from axiomrl.learner.trainer import Trainer
+from axiomrl.sources.trajectories import SpareRows
 from tests.batches import acted_batch, make_algorithm, make_policy
 from tests.running import train_serially
 
@@ -33,7 +33,7 @@ def test_a_member_that_is_replaced_frees_its_graphs_at_once(simulated, no_collec
     if algo == "dqn":
         small |= {"batch_size": 4, "learning_starts": 0, "replay_ratio": 0.25, "replay_size": 100}
     members = [make_algorithm(algo, device="cuda", **small) for _ in range(2)]
-    trainer = MultiPolicyTrainer(replace(PolicyMap.single(make_policy().layout), members=2), members)
+    trainer = Trainer(replace(PolicyMap.single(make_policy().layout), members=2), members)
     batch = acted_batch(make_policy(), rollout=2, columns=4, ending=0)
     batch |= {"column": torch.arange(4)[None], "version": torch.zeros(3, 4)}
     batch = {name: values.cuda() for name, values in batch.items()}

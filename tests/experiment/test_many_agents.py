@@ -9,8 +9,9 @@ import torch
 
 import axiomrl
 from axiomrl.config.settings import Config
+from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.learner.self_play import SelfPlay
-from axiomrl.learner.trainer import PolicyTrainer
+from axiomrl.models.weights import FlatWeights
 from axiomrl.shared.counters import Counters, EpisodeSummary
 from axiomrl.shared.weights import Opponents
 from tests.batches import make_algorithm
@@ -104,9 +105,14 @@ def test_a_frozen_opponent_acts_on_its_own_weights_and_is_never_trained_on():
 
 
 def test_opponents_that_win_are_met_most():
-    trainer = PolicyTrainer(make_algorithm(hidden=[]))
-    shared, config = Opponents(len(trainer.weights()), 4), Config(opponent_every=1, opponent_share=0.8)
-    self_play = SelfPlay(trainer, shared, config, {}, Counters())
+    algorithm = make_algorithm(hidden=[])
+    shared, config = (
+        Opponents(FlatWeights(algorithm.policy).size, 4),
+        Config(opponent_every=1, opponent_share=0.8),
+    )
+    self_play = SelfPlay(
+        PolicyMap.single(algorithm.policy.layout), [algorithm], shared, config, {}, Counters()
+    )
     self_play.after_update([], Counters(steps=1))
     self_play.after_update([EpisodeSummary(games={1: (1000, 900), 2: (1000, 100)})], Counters(steps=1))
     rng = np.random.default_rng(0)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import axiomrl
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.policy_map import PolicyMap
-from axiomrl.learner.multi_policy import MultiPolicyTrainer
 from axiomrl.learner.pbt_ranges import ranges_of
+from axiomrl.learner.trainer import Trainer
 from axiomrl.runtime.job import member_device
 from tests.batches import acted_batch, make_algorithm
 from tests.running import latest_checkpoint, metrics_of, train_serially
@@ -67,14 +67,14 @@ def test_each_member_learns_from_its_own_envs_at_its_own_rate():
 
 def test_a_copy_takes_weights_normalisers_and_optimiser_and_ignores_its_former_selfs_rows():
     algorithms = [make_algorithm(), make_algorithm()]
-    trainer = MultiPolicyTrainer(PolicyMap({"shared": algorithms[0].policy.layout}, {}, 2), algorithms)
+    trainer = Trainer(PolicyMap({"shared": algorithms[0].policy.layout}, {}, 2), algorithms)
     batch = acted_batch(algorithms[0].policy) | {"version": torch.full((9, 6), 6)}
     trainer.update(batch, 0, bool)
     trainer.copy(0, 1, {"lr": 0.5}, version=7)
     for part in ("policy", "optimizer"):
         torch.testing.assert_close(*(each.state_dict()[part] for each in algorithms), rtol=0, atol=0)
     assert np.array_equal(*np.split(trainer.weights(), 2))
-    statistics = trainer.update(batch, 0, bool)
+    statistics = trainer.review(trainer.update(batch, 0, bool))
     assert (statistics["policy/1/lr"], statistics["policy/1/gradient_norm"]) == (0.5, 0)
     assert statistics["policy/0/gradient_norm"] > 0
 
