@@ -21,11 +21,11 @@ def test_on_a_real_ray(scene):
 
 
 def test_only_the_users_own_code_is_shipped():
-    assert (
-        own_code(take_snapshot(code_modules(Config(wrappers=["gymnasium.wrappers.FlattenObservation"]))))
-        == []
-    )
-    assert own_code(take_snapshot(code_modules(Config(env="tests.probes:Quiz")))) == [ROOT / "tests"]
+    def shipped(**settings):
+        return own_code(take_snapshot(code_modules(Config(**settings))))
+
+    assert shipped(wrappers=["gymnasium.wrappers.FlattenObservation"]) == []
+    assert shipped(env="tests.probes:Quiz") == [ROOT / "tests"]
 
 
 @pytest.mark.parametrize("settings", [{"algo": "ppo"}, {"serial": True}, {"deterministic": True}])

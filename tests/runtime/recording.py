@@ -1,5 +1,6 @@
 """An algorithm that saves each batch that it is given."""
 
+import pickle
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -22,8 +23,8 @@ class Recording(APPO):
 
     def update(self, batch, progress, should_stop=bool):
         time.sleep(self.seconds_per_update)
-        number = len(list(Path().glob("batch-*.npz")))
-        np.savez(f"batch-{number:05}.npz", **{name: each.numpy() for name, each in batch.items()})
+        arrays = {name: tensor.numpy() for name, tensor in batch.items()}
+        Path(f"batch-{time.monotonic_ns():020}.pkl").write_bytes(pickle.dumps(arrays))
         return {"skipped_steps": torch.zeros(()), "kl": torch.zeros(())}
 
 
@@ -39,7 +40,7 @@ def record(seconds_per_update=0, plan=(), algo=Recording, **settings):
         blueprint = replace(setup.blueprint, plan=replace(setup.blueprint.plan, **dict(plan)))
         runner = Runner(blueprint, setup.job, events.append, bool, 0)
         runner.run()
-    batches = [dict(np.load(file)) for file in sorted(Path().glob("batch-*.npz"))]
+    batches = [pickle.loads(file.read_bytes()) for file in sorted(Path().glob("batch-*.pkl"))]
     return batches, [event.metrics for event in events if isinstance(event, Report)], runner.recoveries.count
 
 

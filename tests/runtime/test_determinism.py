@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -34,18 +35,18 @@ def test_processes_and_serial_mode_give_the_same_bits_one_version_behind():
     assert {line["max_policy_lag"] for line in metrics_of("central")} == {1}
 
 
-def test_a_runs_config_replays_it_in_serial_mode_also_when_slots_span_batches():
-    first = weights("first", batch_size=40, total_steps=1000)
+def test_a_runs_config_replays_it_in_serial_mode_with_the_same_distinct_global_seeds():
+    def take_first_draws():
+        draws = {file.read_text() for file in Path("draws").iterdir()}
+        shutil.rmtree("draws")
+        return draws
+
+    Path("draws").mkdir()
+    # At this batch size, slots span batches.
+    first = weights("first", batch_size=40, total_steps=1000, env_kwargs={"folder": "draws"})
+    in_processes = take_first_draws()
+    Path("draws").mkdir()
     axiomrl.train("first/config.yaml", serial=True, run_dir="replay")
     assert torch.equal(weights_of("replay"), first)
-
-
-def test_envs_that_use_the_global_generators_get_distinct_and_repeatable_seeds():
-    def first_draws(name, **settings):
-        Path(f"{name} draws").mkdir()
-        weights(name, env_kwargs={"folder": f"{name} draws"}, total_steps=1, **settings)
-        return {file.read_text() for file in Path(f"{name} draws").iterdir()}
-
-    in_processes, in_serial = first_draws("processes"), first_draws("serial", serial=True)
-    shared = in_processes & in_serial  # all but the env that was made to read the spaces
+    shared = in_processes & take_first_draws()  # all but the env that was made to read the spaces
     assert len({number for draws in shared for number in draws.split()}) == 2 * 12

@@ -6,13 +6,17 @@ import re
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.running import checkpoint_steps, metrics_of, wait_until, weights_of
+import axiomrl
+from benchmarks.common import python_path
+from tests.running import SMALL, checkpoint_steps, metrics_of, wait_until, weights_of
 
 TWO_WORKERS = ("--num-workers", 2, "--num-envs", 4, "--inference", "central")
 ENDLESS = (*TWO_WORKERS, "--total-steps", "1e12")
 IDLING = (*ENDLESS, "--wrappers", "tests.toy_envs:Unhurried", "--epochs", 1, "--minibatches", 1)
+LIKE_CONDA = "import os\nfor name in ('memfd_create', 'pidfd_open'):\n    vars(os).pop(name, None)"
 REBUILT = "The pipeline is being rebuilt"
 
 
@@ -46,8 +50,10 @@ def test_a_failing_env_is_rebuilt_and_named(launch, fault, message):
     assert run.processes() == []
 
 
-def test_killed_children_are_replaced_and_the_curve_stays_whole(launch):
-    run = launch(*IDLING, "--algo", "ppo", "--checkpoint-seconds", 2).wait_for_progress()
+def test_killed_children_are_replaced_and_the_curve_stays_whole_also_on_a_python_like_condas(launch):
+    Path("sitecustomize.py").write_text(LIKE_CONDA)
+    prefix = ["env", f"PYTHONPATH={Path.cwd()}:{python_path()}"]
+    run = launch(*IDLING, "--algo", "ppo", "--checkpoint-seconds", 2, prefix=prefix).wait_for_progress()
     survivors = [run.child(role) for role in ("w0", "learner", "inference")]
     run.child("w1").kill()
     run.wait_for_output("worker 1 was ended by signal 9")
@@ -100,14 +106,15 @@ def test_a_worker_that_cannot_start_ends_the_run(launch):
 
 
 @pytest.mark.parametrize(("how", "message"), [("crash", "signal 11"), ("hang", "--step-timeout")])
-def test_an_env_that_crashes_or_hangs_as_it_is_made_gives_its_traceback(launch, how, message):
-    run = launch(
-        "--env", "tests.toy_envs:BreaksAtOnce", "--env-kwargs", json.dumps({"how": how}), "--step-timeout", 3
-    )
-    assert run.wait() == 1
-    assert message in run.output and re.search(r"toy_envs.py.* in __init__", run.output)
-    assert run.summary["status"] == "failed"
-    assert run.processes() == []
+def test_an_env_that_crashes_or_hangs_as_it_is_made_gives_its_traceback(how, message, capfd):
+    earlier_children = psutil.Process().children()
+    with pytest.raises(axiomrl.RunError, match=message):
+        axiomrl.train(
+            env="tests.toy_envs:BreaksAtOnce", env_kwargs={"how": how}, step_timeout=3, run_dir="run"
+        )
+    assert re.search(r"toy_envs.py.* in __init__", capfd.readouterr().err)
+    assert json.loads(Path("run/summary.json").read_text())["status"] == "failed"
+    assert set(psutil.Process().children()) <= set(earlier_children)
 
 
 @pytest.mark.thorough
@@ -127,11 +134,11 @@ def test_an_exception_in_the_learner_ends_the_run_with_its_traceback(launch):
     assert run.processes() == []
 
 
-def test_a_nan_gradient_is_named_and_reaches_no_checkpoint(launch):
-    run = launch(*ENDLESS, "--encoder", "tests.torch_parts:PoisonsGradients", "--max-restarts", 3)
-    assert run.wait() == 1
-    assert re.search(r"NaN or infinite in the batch that ended at step \d+", run.output)
-    assert weights_of(run.dir).isfinite().all()
+def test_a_nan_gradient_is_named_and_reaches_no_checkpoint():
+    settings = SMALL | {"num_workers": 1, "total_steps": 10**12, "max_restarts": 3, "run_dir": "run"}
+    with pytest.raises(axiomrl.RunError, match=r"NaN or infinite in the batch that ended at step \d+"):
+        axiomrl.train(encoder="tests.torch_parts:PoisonsGradients", **settings)
+    assert weights_of("run").isfinite().all()
 
 
 @pytest.mark.parametrize(

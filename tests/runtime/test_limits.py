@@ -5,7 +5,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import yaml
 
 import axiomrl
 from axiomrl import linux
@@ -40,10 +39,15 @@ def test_32_workers_and_large_slots_fit_a_64_mb_shm_and_1024_files(launch):
     assert "32 workers with central inference" in run.output or linux.granted_cpus() >= 32
 
 
-def test_the_default_worker_count_follows_the_affinity_mask(launch):
-    run = launch("--total-steps", 1, prefix=["taskset", "-c", str(min(os.sched_getaffinity(0)))])
-    assert run.wait() == 0, run.output
-    assert yaml.safe_load((run.dir / "config.yaml").read_text())["num_workers"] == 1
+def test_the_default_worker_count_follows_the_affinity_mask():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        run = axiomrl.train(total_steps=1, epochs=1, device="cpu")
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert run.status == "finished"
+    assert "\nnum_workers: 1\n" in (run.dir / "config.yaml").read_text()
 
 
 @pytest.mark.parametrize(
