@@ -45,13 +45,14 @@ def acted_batch(policy, rollout=8, columns=6, ending=0.2):
         scale = {"float32": 1, "uint8": 255}.get(dtype, 2)
         batch[name] = (torch.rand(*shape, *row_shape) * scale).to(getattr(torch, dtype))
 
+    blank = {name: torch.zeros(columns, *row_shape) for name, (row_shape, _) in policy.carried.items()}
     state = torch.randn(columns, policy.state_size)
     decisions, values, first_state = [], [], state
     for row in range(rollout + 1):
-        rows = {name: each[row] for name, each in batch.items()} | {"state": state}
+        rows = blank | {name: each[row] for name, each in batch.items()} | {"state": state}
         values.append(policy.value(rows))
         decisions.append(policy.act(rows))
-        state = state if decisions[-1].state is None else decisions[-1].state * ~rows["final"][:, None]
+        state = decisions[-1].state * ~rows["final"][:, None] if policy.state_size else state
     return batch | {
         "episode_start": torch.nn.functional.pad(batch["final"][:-1], (0, 0, 1, 0)),
         "action": torch.stack([each.action for each in decisions]),

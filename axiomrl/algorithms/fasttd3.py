@@ -9,6 +9,7 @@ from axiomrl.models import (
     Atoms,
     Decision,
     DeterministicPolicy,
+    Fields,
     Layout,
     ModelSettings,
     Policy,
@@ -47,20 +48,19 @@ class MixedNoisePolicy(DeterministicPolicy):
         self._stds = sorted([own.least_std, settings.initial_std])
 
     @property
-    def carried(self) -> dict[str, tuple[tuple[int, ...], str]]:
+    def carried(self) -> Fields:
         return super().carried | {"noise_std": ((1,), "float32")}
 
     def make_critics(self, settings: ModelSettings) -> DistributionalCritics:
         return DistributionalCritics(self, settings)
 
     def act(self, rows: Tensors, noise: torch.Generator | None = None, greedy: bool = False) -> Decision:
-        action, std = self.head(self.actor(self.prepare(rows))), rows["noise_std"]
+        action = self.head(self.actor(self.prepare(rows)))
+        std = rows["noise_std"]
         if not greedy:
             std = torch.where(std > 0, std, torch.empty_like(std).uniform_(*self._stds, generator=noise))
-            action = torch.addcmul(action, std, torch.empty_like(action).normal_(generator=noise)).clamp(
-                -1, 1
-            )
-            action = self.head.or_random(action, noise)
+            action = torch.addcmul(action, std, torch.empty_like(action).normal_(generator=noise))
+            action = self.head.or_random(action.clamp(-1, 1), noise)
         return Decision(action, torch.zeros_like(action[:, 0]), {"noise_std": std})
 
 

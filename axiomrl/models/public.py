@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 from axiomrl.config.settings import ModelSettings
-from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.models.action_values import DeterministicPolicy, QPolicy, TwinCritics
 from axiomrl.models.constants import FORBIDDEN_LOGIT

@@ -255,11 +255,12 @@ def test_each_episode_of_fasttd3_keeps_a_noise_of_its_own():
         "fasttd3", actions=spaces.Box(-1, 1, (2000,)), initial_std=0.2, least_std=0.05
     ).policy
     policy.head.exploration.zero_()
-    first = policy.act(rows := policy.blank_rows(50))
-    second = policy.act(rows | {"state": first.state, "final": torch.arange(50) == 0})
-    assert_close(second.action.std(1), first.state[:, 0], rtol=0.1, atol=0)
-    assert 0.05 <= first.state.min() < 0.08 and 0.17 < first.state.max() <= 0.2
-    assert second.state[0] == 0 and second.state[1:].equal(first.state[1:])
+    rows = policy.blank_rows(50) | {"noise_std": torch.zeros(50, 1)}
+    first = policy.act(rows).state["noise_std"]
+    second = policy.act(rows | {"noise_std": first})
+    assert_close(second.action.std(1), first[:, 0], rtol=0.1, atol=0)
+    assert 0.05 <= first.min() < 0.08 and 0.17 < first.max() <= 0.2
+    assert second.state["noise_std"].equal(first)
 
 
 def test_dagger_descends_the_cross_entropy_and_squared_error_of_the_teachers_action():

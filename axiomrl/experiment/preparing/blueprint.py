@@ -29,11 +29,11 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
     policies = [new_policy(algorithm.network, layout, config) for layout in policy_map.roles.values()]
     _warn_of_two_modes(policies[0], algorithm)
     extra_fields = [algorithm.extra_field_shapes(policy) for policy in policies]
-    check_extra_fields(config, policy_map, extra_fields)
+    check_extra_fields(config, policy_map, extra_fields, policies[0].carried)
     rows = dataset_rows(config) if config.dataset else config.replay_size
     replayed = [] if algorithm.learns_from == "rollouts" else policy_map.layouts
     replay_bytes = sum(
-        Replay.size_in_bytes(each, rows, config.frame_stack, extra_fields[0]) for each in replayed
+        Replay.size_in_bytes(layout, rows, config.frame_stack, extra_fields[0]) for layout in replayed
     )
     config = config.replace(replay_device=placement.replay_device(config, replay_bytes))
     in_numpy = placement.acts_in_numpy(config, policy_map)

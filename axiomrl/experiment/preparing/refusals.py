@@ -16,7 +16,7 @@ from axiomrl.shared.slots import trajectory_fields
 
 EVALUATED = ("mean_return", "std_return", "mean_length", "win_rate", "loss_rate")
 # Fields that a row gets on its way to a gradient.
-ADDED_LATER = ("valid", "column", "orders", "return", "advantage", "next", "priority", "ended", "final_row")
+ADDED_LATER = ("valid", "column", "state", "orders", "return", "advantage", "next", "priority")
 
 
 def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
@@ -111,10 +111,12 @@ def check_placement(config: Config) -> None:
         raise SettingsError(f"--inference-workers may be {workers} at most: one for each worker")
 
 
-def check_extra_fields(config: Config, policy_map: PolicyMap, of_each_role: list[Fields]) -> None:
+def check_extra_fields(
+    config: Config, policy_map: PolicyMap, of_each_role: list[Fields], carried: Fields
+) -> None:
     """An algorithm's extra fields share the slots, and the replay, with all others."""
     if any(fields != of_each_role[0] for fields in of_each_role):
         raise SettingsError(f"--algo {config.algo} must give every policy extra fields of the same shapes")
-    taken = {*trajectory_fields(policy_map, 1, True), *ADDED_LATER}
+    taken = {*trajectory_fields(policy_map, resets_in_step=True, self_play=True), *carried, *ADDED_LATER}
     for name in of_each_role[0].keys() & taken:
         raise SettingsError(f"--algo {config.algo} has an extra field {name!r}, but that name is taken")
