@@ -10,7 +10,7 @@ import numpy as np
 
 
 def seed_globals(seed: int, gpus_too: bool = True) -> None:
-    """Of Python, NumPy and torch. A GPU's generator is left alone where training shares it."""
+    """Seeds Python, NumPy and torch. A GPU's generator is left alone where training shares it."""
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):  # only if the env or the policy has loaded it

@@ -12,8 +12,8 @@ from axiomrl.config.settings import Config
 class Plan:
     """How a run's envs are split into groups, and those among the workers."""
 
-    workers: tuple[range, ...]  # the groups of each
-    groups: tuple[range, ...]  # the envs of each
+    workers: tuple[range, ...]  # each worker's groups
+    groups: tuple[range, ...]  # each group's envs
     widths: tuple[int, ...]  # the columns of each group
     batch_columns: int
     slots_per_group: int
@@ -40,7 +40,7 @@ class Plan:
         double = config.inference == "central" and config.num_workers <= cpus and not config.deterministic
         workers: list[range] = []
         groups: list[range] = []
-        members = config.population  # each group has equally many envs of each
+        members = config.population  # each group has equally many envs of each member
         for units in _split(range(config.num_envs // members), config.num_workers):
             halves = _split(units, min(len(units), 2 if double else 1))
             own = [range(half.start * members, half.stop * members) for half in halves]
@@ -67,7 +67,7 @@ class Plan:
         )
 
     def for_gateway(self) -> "Plan":
-        """One writer, whose slots each take what a node sends at a time."""
+        """The plan for one writer, whose slots each take what a node sends at a time."""
         width = math.gcd(self.batch_columns, sum(self.widths))
         # Nodes sample on while the learner works, so a spare slot would only add to the lag.
         slots = self.stagings * self.batch_columns // width
@@ -81,7 +81,7 @@ class Plan:
         )
 
     def for_simulators(self, count: int) -> "Plan":
-        """That many learners step their own envs, so no slot is filled. Each counts as a worker too."""
+        """The plan for learners that step their own envs, and fill no slot. Each counts as a worker too."""
         nothing = (range(0),)
         return replace(
             self,
@@ -96,11 +96,11 @@ class Plan:
 
     @property
     def batches_held(self) -> int:
-        """By all slots together."""
+        """How many batches all slots together hold."""
         return math.ceil(self.slots_per_group * sum(self.widths) / self.batch_columns)
 
     def groups_served_by(self, inference: int) -> list[int]:
-        """Those whose requests go to that inference."""
+        """The groups whose requests go to that inference."""
         return [group for groups in self.workers[inference :: self.inferences] for group in groups]
 
     @property

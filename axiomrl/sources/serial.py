@@ -21,13 +21,15 @@ class SerialSource(SlotSource):
 
     def __init__(self, pipeline: Pipeline, maker: PolicyMaker, report: Callable[[Fault], None]) -> None:
         super().__init__(pipeline)
-        self._maker, self._report, self._has_faulted = maker, report, False
+        self._maker, self._report = maker, report
+        self._has_faulted = False
         self._samplers: list[tuple[RolloutWorker, Inference, PrivateGlobals]] = []
         self._turns = self._take_turns()
 
     def next_batch(self) -> Batch | None:
         """Pauses between two steps of the envs, if it has been a while or one has failed."""
-        deadline, threads = monotonic() + POLL_SECONDS, torch.get_num_threads()
+        deadline = monotonic() + POLL_SECONDS
+        threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
             while not next(self._turns):

@@ -20,15 +20,16 @@ class ThreadedSource:
         self._coming: Future[Batch] | None = None
 
     def next_batch(self) -> Batch | None:
-        """None if the thread has none yet."""
+        """Returns None if the thread has none yet."""
         self._coming = coming = self._coming or self._ask()
         if not wait([coming], POLL_SECONDS).done:
             return None
-        batch, self._coming = coming.result(), self._ask() if self._ahead else None
+        batch = coming.result()
+        self._coming = self._ask() if self._ahead else None
         return batch
 
     def publish(self, version: int, weights: Callable[[], np.ndarray]) -> None:
-        """As the source does, in the caller's thread."""
+        """Has the source publish, in the caller's thread."""
         self._source.publish(version, weights)
 
     def close(self) -> None:

@@ -1,1 +1,1 @@
-"""Checks of an env: its API, its reproducibility, its speed, and what a run would overlook."""
+"""Checks of an env: its API, its speed, and what a run would overlook."""

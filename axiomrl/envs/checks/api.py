@@ -1,7 +1,7 @@
 """Steps an env at random, and notes where it departs from Gymnasium's API or from its own spaces."""
 
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from time import perf_counter
@@ -20,13 +20,14 @@ from axiomrl.envs.adapters.pettingzoo import Game, game_of, has_agents
 from axiomrl.envs.checks.warnings import RUNNING_STATISTICS, wrapper_with_statistics
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.spec import batched_agents, spaces_of
-from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.layout import Arrays, Layout
 from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, choices, is_tensor, leaves, pick, spell
-from axiomrl.envs.spaces.observations import MASK_KEY, text_parts
+from axiomrl.envs.spaces.observations import text_parts
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError, SettingsError, failures_of
 
 VECTOR_ENVS = 4
+NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 @dataclass
@@ -43,7 +44,7 @@ class _ApiError(Exception):
 
 
 def check(settings: Config, steps: int) -> Findings:
-    """What that many random steps show."""
+    """Returns what that many random steps show. Unlike a run, it steps on past a fault where it can."""
     maker = maker_to_check(settings)
     checker = _Checker(maker.native)
     try:
@@ -68,7 +69,7 @@ def check(settings: Config, steps: int) -> Findings:
 
 
 def maker_to_check(settings: Config) -> EnvMaker:
-    """Of a single env where there is one, unless the settings ask for the vector env."""
+    """The maker of a single env where there is one, unless the settings ask for the vector env."""
     with failures_of(f"importing {settings.env}"):
         maker = EnvMaker.of(settings)
     return replace(maker, native=False) if settings.vectorize == "auto" and maker.family.can_loop() else maker
@@ -83,16 +84,21 @@ class _Checker:
     spaces: tuple[spaces.Space, spaces.Space]
 
     def __init__(self, native: bool) -> None:
-        self.findings, self._step, self._native = Findings(), 0, native
+        self.findings = Findings()
+        self._native = native
+        self._count = VECTOR_ENVS if native else 1
+        self._step = self._episodes = 0
+        self._seconds = 0.0
         self._batch_shape = (VECTOR_ENVS,) if native else ()
-        self._random = np.random.default_rng(0)
+        self._rng = np.random.default_rng(0)
         self._agents: list[str] = []  # of a simulator with many
 
     def note(self, kind: str, text: str) -> None:
         self.findings.faults.setdefault(kind, f"at step {self._step}, {text}")
 
     def run(self, env: Any, steps: int, mode: AutoresetMode | None) -> None:
-        facts, self.spaces = self.findings.facts, spaces_of(env, self._native)
+        facts = self.findings.facts
+        self.spaces = spaces_of(env, self._native)
         facts += [f"Observations: {self.spaces[0]}", f"Actions: {self.spaces[1]}"]
         facts += [f"{name} is text, and will be skipped." for name in text_parts(self.spaces[0])]
         first = deepcopy(self._reset(env, seed=0)[0])
@@ -103,28 +109,24 @@ class _Checker:
         facts += [f"Action masks come from the {layout.mask_source}."] if layout.mask_source else []
         facts += [f"Autoreset: {NAMES[mode]}."] if mode else []
         self._agents = batched_agents(env)
-        if is_simulator := self._native and is_tensor(pick(observation, layout.observations[0].path)):
+        if self._native and is_tensor(pick(observation, layout.observations[0].path)):
             self.findings.is_simulator = True
             facts.append("It steps tensors, so a run builds one simulator, in the learner's process.")
             env.step(self._action(layout, observation, info))  # the first step may compile
             observation, info = self._reset(env, seed=0)
 
-        seconds, episodes, rows = 0.0, 0, layout.empty_rows(VECTOR_ENVS if self._native else 1)
         for self._step in range(1, steps + 1):
-            action = self._action(layout, observation, info)
-            started = perf_counter()
-            result = env.step(action)
-            seconds += perf_counter() - started
+            result = self._timed(env.step, self._action(layout, observation, info))
             observation, ended, info = self._inspect_step(result)
-            layout.write(rows, EVERY if self._native else 0, observation, info)  # as a run does
-            episodes += int(ended.sum())
+            self._row(layout, observation, info)
+            self._episodes += int(ended.sum())
             if ended.any() and not self._native:
                 observation, info = self._reset(env)
             elif ended.any() and mode is AutoresetMode.DISABLED:
                 observation, info = self._reset(env, options={"reset_mask": ended})
             elif mode is AutoresetMode.SAME_STEP and final_observations(info) is None:
-                self._note_missing_final(bool(np.any(as_numpy(result[3]))), is_simulator)
-        self._sum_up(episodes, steps * (VECTOR_ENVS if self._native else 1), seconds)
+                self._note_missing_final(bool(np.any(as_numpy(result[3]))))
+        self._sum_up()
         if not self._native:
             self._reset_early(env, self._action(layout, observation, info))
 
@@ -133,45 +135,48 @@ class _Checker:
             try:
                 env.reset()
             except Exception as error:
-                self.note(
-                    "early", f"a reset in the middle of an episode raised {error!r}; train with --no-stagger"
-                )
+                self.note("early", f"a reset within an episode raised {error!r}; train with --no-stagger")
 
     def run_game(self, game: Game, steps: int) -> None:
         layouts = game.layouts(central_critic=False)[0]
-        policy_map, by_place = PolicyMap.of(layouts, {}), list(layouts.values())
+        policy_map = PolicyMap.of(layouts, {})
         for place, role in enumerate(policy_map.roles):
             agents = [agent for agent, own in policy_map.agents.items() if own == place]
             self.findings.facts.append(f"Policy {role!r} would play {', '.join(agents)}.")
-        sights, seconds, episodes = game.reset(seed=0), 0.0, 0
+        shown = game.reset(seed=0)
         for self._step in range(1, steps + 1):
             actions = {}
-            for sight in (each for each in sights if not each.left):
-                agent = game.agents[sight.agent]
+            for mover in (step for step in shown if not step.left):
+                agent = game.agents[mover.agent]
                 self.spaces = game.env.observation_space(agent), game.env.action_space(agent)
-                self._inspect_observation(sight.observation, f"{agent}'s observation")
-                actions[sight.agent] = self._action(by_place[sight.agent], sight.observation, sight.info)
-            started = perf_counter()
-            sights = game.step(actions)
-            seconds += perf_counter() - started
-            if not np.isfinite(rewards := [sight.reward for sight in sights]).all():
+                self._inspect_observation(mover.observation, f"{agent}'s observation")
+                actions[mover.agent] = self._action(layouts[str(agent)], mover.observation, mover.info)
+            shown = self._timed(game.step, actions)
+            if not np.isfinite(rewards := [step.reward for step in shown]).all():
                 self.note("reward value", f"the rewards are {rewards}")
-            if all(sight.left for sight in sights):
-                sights, episodes = game.reset(), episodes + 1
-        self._sum_up(episodes, steps, seconds)
+            if all(step.left for step in shown):
+                shown = game.reset()
+                self._episodes += 1
+        self._sum_up()
 
-    def _note_missing_final(self, has_timed_out: bool, is_simulator: bool) -> None:
+    def _timed(self, step: Callable[[Any], Any], action: Any) -> Any:
+        started = perf_counter()
+        result = step(action)
+        self._seconds += perf_counter() - started
+        return result
+
+    def _note_missing_final(self, has_timed_out: bool) -> None:
         fact = "A time-out gives no final observation, so a run bootstraps from the one before."
-        if has_timed_out and not is_simulator:
+        if has_timed_out and not self.findings.is_simulator:
             self.note("final", 'a same-step vector env must give info["final_obs"] when it truncates')
         elif has_timed_out and fact not in self.findings.facts:
             self.findings.facts.append(fact)
 
-    def _sum_up(self, episodes: int, steps: int, seconds: float) -> None:
-        self.findings.facts += [
-            f"{episodes:,} episodes ended in {steps:,} steps.",
-            f"A step costs {1e6 * seconds / steps:,.1f} microseconds: {steps / seconds:,.0f} a second.",
-        ]
+    def _sum_up(self) -> None:
+        steps = self._step * self._count
+        rate = steps / self._seconds
+        self.findings.facts.append(f"{self._episodes:,} episodes ended in {steps:,} steps.")
+        self.findings.facts.append(f"A step costs {1e6 / rate:,.1f} microseconds: {rate:,.0f} a second.")
 
     def _reset(self, env: Any, **options: Any) -> tuple[Any, Mapping[str, Any]]:
         result = env.reset(**options)
@@ -180,13 +185,15 @@ class _Checker:
         self._inspect_observation(result[0])
         return result
 
+    def _row(self, layout: Layout, observation: Any, info: Mapping[str, Any]) -> Arrays:
+        """Writes the observation as a run does, which refuses what would be lost."""
+        row = layout.empty_rows(self._count)
+        layout.write(row, EVERY if self._native else 0, observation, info)
+        return row
+
     def _action(self, layout: Layout, observation: Any, info: Mapping[str, Any]) -> Any:
-        """A random one, among those that the mask allows."""
-        rows = layout.empty_rows(count := VECTOR_ENVS if self._native else 1)
-        if layout.mask_source:
-            mask = observation[MASK_KEY] if layout.mask_source == "observation" else info.get(MASK_KEY)
-            layout.write_mask(rows, EVERY if self._native else 0, mask)
-        action = layout.random_actions(rows, count, self._random)
+        """Draws a random action, among those that the mask allows."""
+        action = layout.random_actions(self._row(layout, observation, info), self._count, self._rng)
         if not self._native:
             return layout.actions.one_by_one(action)[0]
         return as_tensors_like(layout.actions.batched(action), pick(observation, layout.observations[0].path))
@@ -198,7 +205,7 @@ class _Checker:
             )
         self._inspect_observation(result[0])
         earned = sum(result[1][agent] for agent in self._agents) if self._agents else result[1]
-        reward, terminated, truncated = (np.asarray(as_numpy(each)) for each in (earned, *result[2:4]))
+        reward, terminated, truncated = (np.asarray(as_numpy(part)) for part in (earned, *result[2:4]))
         if reward.shape != self._batch_shape or reward.dtype.kind not in "biuf":
             self.note("reward", f"the reward must be a number for each env, not {result[1]!r}")
         elif not np.isfinite(reward).all():
@@ -210,9 +217,7 @@ class _Checker:
     def _inspect_observation(self, observation: Any, root: str = "observation") -> None:
         for path, space in leaves(self.spaces[0]):
             name = spell(root, path)
-            if not isinstance(
-                space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-            ):
+            if not isinstance(space, NUMERIC):
                 continue
             try:
                 values = np.asarray(as_numpy(pick(observation, path)))
@@ -230,5 +235,5 @@ class _Checker:
 def _bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(space, spaces.Box):
         return space.low, space.high
-    sizes, starts = (np.reshape(each, space.shape or ()) for each in choices(space))
+    sizes, starts = (np.reshape(values, space.shape or ()) for values in choices(space))
     return starts, starts + sizes - 1

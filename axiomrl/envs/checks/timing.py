@@ -15,7 +15,7 @@ SHORTEST_WAIT = 0.05  # seconds in all; less may be a file that is read once
 
 
 def pace_of(source: EnvSource, envs: int, env: Any) -> Pace:
-    """Steps that env of the source at random, and closes it. It holds that many `envs`. Raises if it does."""
+    """Times random steps of that env, which holds so many `envs`, and closes it."""
     times: list[tuple[float, float]] = []  # of each step: the seconds that it computed, and that it slept
 
     @contextmanager
@@ -29,7 +29,8 @@ def pace_of(source: EnvSource, envs: int, env: Any) -> Pace:
     with closing(source.random_steps([env].pop, envs, timed)) as steps:
         next(steps)  # which may set things up
         times.clear()
-        deadline, others_before = perf_counter() + MOST_SECONDS, _descendants_seconds()
+        deadline = perf_counter() + MOST_SECONDS
+        others_before = _descendants_seconds()
         while not times or (len(times) < MOST_STEPS and perf_counter() < deadline):
             next(steps)
         computed, slept = map(sum, zip(*times, strict=True))
@@ -44,5 +45,5 @@ def _sleeps() -> int:
 
 
 def _descendants_seconds() -> float:
-    """Their CPU time. To wait for a process of the env's own is to compute."""
-    return sum(sum(each.cpu_times()[:2]) for each in psutil.Process().children(recursive=True))
+    """The CPU time of this process's descendants. To wait for a process of the env's own is to compute."""
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))

@@ -1,4 +1,4 @@
-"""What an env seems to mean, and a run would pass over. Each doubt is a sentence for the user."""
+"""What an env seems to mean, and a run would pass over. Each warning is a sentence for the user."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -27,12 +27,12 @@ KNOWN_PACKAGES = ("gymnasium.", "axiomrl.", "axiomrl_ext.")
 USUAL_NAMES = {"obs_rms", "return_rms", "ret_rms"}
 
 
-def doubts_about(env: Any, layout: Layout, observation: Any, info: Mapping[str, Any]) -> Iterator[str]:
-    """From one first observation."""
+def warnings_about(env: Any, layout: Layout, observation: Any, info: Mapping[str, Any]) -> Iterator[str]:
+    """Yields the warnings that a first observation, its info and the spaces call for."""
     if layout.actions.choice_sizes and not layout.mask_source:
         names = [*_keys_in(observation, "observation"), *_keys_in(info, "info")]
-        names = [name for name in names if name.endswith(tuple(f'["{each}"]' for each in MASK_NAMES))]
-        names += [name for name in MASK_NAMES if any(hasattr(type(each), name) for each in layers_of(env))]
+        names = [name for name in names if name.endswith(tuple(f'["{key}"]' for key in MASK_NAMES))]
+        names += [name for name in MASK_NAMES if any(hasattr(type(layer), name) for layer in layers_of(env))]
         for name in names[:1]:
             yield (
                 f"{name} looks like an action mask, but this run does not use it as one. "
@@ -40,12 +40,8 @@ def doubts_about(env: Any, layout: Layout, observation: Any, info: Mapping[str, 
             )
     for part in layout.own_parts:
         values = pick(observation, part.path)
-        if (
-            part.dtype == "float32"
-            and not part.remainders
-            and isinstance(values, np.ndarray)
-            and values.dtype in (np.float64, np.int64, np.int32)
-        ):
+        is_wide = isinstance(values, np.ndarray) and values.dtype in (np.float64, np.int64, np.int32)
+        if is_wide and part.dtype == "float32" and not part.remainders:
             for size in values[(abs(values) > EXACT_IN_FLOAT32) & (abs(values) < LARGEST_READING)][:1]:
                 yield (
                     f"{part.field} holds {size:.3g}, and is stored as float32, which keeps 7 digits. "
@@ -61,15 +57,15 @@ def doubts_about(env: Any, layout: Layout, observation: Any, info: Mapping[str, 
 
 
 def _keys_in(nest: Any, name: str) -> Iterator[str]:
-    for key, each in nest.items() if isinstance(nest, Mapping) else ():
+    for key, part in nest.items() if isinstance(nest, Mapping) else ():
         yield (inner := f'{name}["{key}"]')
-        yield from _keys_in(each, inner)
+        yield from _keys_in(part, inner)
 
 
 def wrapper_with_statistics(env: Any) -> str:
-    """Its name, if there is one. It may reset the env.
+    """Returns the name of a wrapper that keeps running statistics, or "". It may reset the env.
 
-    One of the user's shows the same first observation in two ways, as numbers of its own change.
+    A user's wrapper counts if it shows the same first observation in two ways, as its numbers change.
     """
     for outer, inner in pairwise(layers_of(env)):
         if USUAL_NAMES & vars(outer).keys() and getattr(outer, "update_running_mean", True):
@@ -77,23 +73,19 @@ def wrapper_with_statistics(env: Any) -> str:
         if isinstance(outer, gym.Wrapper) and not type(outer).__module__.startswith(KNOWN_PACKAGES):
             with suppress(Exception):  # it may refuse an early reset
                 before = deepcopy(_numbers_of(outer))
-                if (
-                    _repeats(inner)
-                    and not _repeats(outer)
-                    and not data_equivalence(before, _numbers_of(outer), True)
-                ):
+                is_the_cause = _repeats(inner) and not _repeats(outer)
+                if is_the_cause and not data_equivalence(before, _numbers_of(outer), True):
                     return type(outer).__name__
     return next(map(wrapper_with_statistics, inner_envs(env)), "")
 
 
 def _numbers_of(holder: Any, depth: int = 3) -> list[Any]:
-    """The floats and arrays that it holds, apart from those of its env."""
+    """The floats and arrays that an object holds, apart from those of its env."""
     if isinstance(holder, float | np.floating | np.ndarray):
         return [holder]
     held = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
-    parts = (
-        holder if isinstance(holder, list | tuple | deque) else [held[key] for key in held if key != "env"]
-    )
+    is_sequence = isinstance(holder, list | tuple | deque)
+    parts = holder if is_sequence else [held[key] for key in held if key != "env"]
     return [number for part in parts for number in _numbers_of(part, depth - 1)] if depth else []
 
 

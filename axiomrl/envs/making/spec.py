@@ -13,7 +13,7 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.autoreset import autoreset_mode
 from axiomrl.envs.adapters.batch import close_quietly
 from axiomrl.envs.adapters.pettingzoo import game_of, has_agents, with_global_state
-from axiomrl.envs.checks.warnings import RUNNING_STATISTICS, doubts_about, wrapper_with_statistics
+from axiomrl.envs.checks.warnings import RUNNING_STATISTICS, warnings_about, wrapper_with_statistics
 from axiomrl.envs.making.attributes import layers_of
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.spaces.layout import Layout
@@ -126,7 +126,7 @@ def _own_traits(env: Any, maker: EnvMaker, config: Config) -> EnvSpec:
             )
         layouts, has_state, sights = (game := game_of(env, maker.agent_order)).layouts(central_critic)
         for agent, observation, info, *_ in sights[:1]:
-            _warn_of_doubts(env, layouts[str(game.agents[agent])], observation, info)
+            _warn(env, layouts[str(game.agents[agent])], observation, info)
         return EnvSpec(PolicyMap.of(layouts, config.policies), has_state=has_state)
     observations, actions = spaces_of(env, maker.native)
     first = env.reset(seed=0)
@@ -134,7 +134,7 @@ def _own_traits(env: Any, maker: EnvMaker, config: Config) -> EnvSpec:
         raise SettingsError(f"{name}'s reset() must return (observation, info), as Gymnasium's does")
     layout = Layout.of(observations, actions, first[1])
     if not batched_agents(env):
-        _warn_of_doubts(env, layout, *first)
+        _warn(env, layout, *first)
     if skipped := text_parts(observations):
         log.info("Skipping text in the observation: %s.", ", ".join(skipped))
     if not maker.native:
@@ -153,10 +153,10 @@ def _own_traits(env: Any, maker: EnvMaker, config: Config) -> EnvSpec:
     return EnvSpec(PolicyMap.of(layouts, config.policies), mode, steps_tensors=True)
 
 
-def _warn_of_doubts(env: Any, layout: Layout, observation: Any, info: Mapping[str, Any]) -> None:
+def _warn(env: Any, layout: Layout, observation: Any, info: Mapping[str, Any]) -> None:
     with suppress(LookupError, TypeError):  # a missing part is named as the env is first stepped
-        for doubt in doubts_about(env, layout, observation, info):
-            log.warning("%s", doubt)
+        for warning in warnings_about(env, layout, observation, info):
+            log.warning("%s", warning)
 
 
 def agent_info(info: Mapping[str, Any], agent: str) -> Mapping[str, Any]:
