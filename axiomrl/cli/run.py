@@ -43,7 +43,7 @@ def _train(given: Config, cleanup: ExitStack) -> int:
 
 
 def _describe(config: Config) -> str:
-    if config.dataset:
+    if config.is_offline:
         return f"Training {config.algo} on the dataset {config.dataset}, device {config.device}."
     workers = f"{config.num_workers} worker{'s' * (config.num_workers != 1)}"
     where = "in one process" if config.serial else f"on {workers} with {config.inference} inference"

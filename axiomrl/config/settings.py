@@ -314,15 +314,10 @@ class ReplaySettings(Settings):
     """Their chance from then on."""
     save_replay: Annotated[bool, Trait.FEATURE] = False
     """Keep the replay in the run's folder, so that a resume need not fill it again."""
-    dataset: Annotated[
-        str | None,
-        Clearable,
-        Trait.FEATURE,
-        Trait.CHANGES_TASK,
-        Trait.FETCHES_CODE,
-        Excludes(population="nothing samples the episodes that rank members"),
-    ] = None
-    """The Minari dataset that bc or iql learns from."""
+    dataset: Annotated[str | None, Clearable, Trait.FEATURE, Trait.CHANGES_TASK, Trait.FETCHES_CODE] = None
+    """The Minari dataset that bc or iql learns from, or that a replay algorithm adds to its minibatches."""
+    dataset_share: Annotated[Fraction, unused_without("dataset")] = 0.5
+    """The share of a replay algorithm's minibatches that comes from the dataset."""
     expectile: Annotated[Fraction, Scheduled] = 0.7
     """iql values a state by this expectile of its actions' values."""
     advantage_scale: Annotated[Weight, Scheduled] = 3
@@ -513,6 +508,11 @@ class Config(
         """The values of the algorithm's own settings."""
         assert self.model_extra is not None
         return self.model_extra
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the run learns from a dataset alone, and so samples nothing."""
+        return bool(self.dataset) and import_algorithm(self.algo).learns_from == "dataset"
 
     @property
     def schedules(self) -> dict[str, Schedule]:

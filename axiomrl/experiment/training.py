@@ -214,7 +214,7 @@ class Training(ExitStack):
             log.info("Evaluation at step %s: %s.", f"{result['steps']:,}", in_brief(result, self.config))
             further = {f"eval/{name}": each for name, each in result.items() if "/" in name}
             self._metrics.add_scalars(int(result["steps"]), {"eval_return": result["mean_return"], **further})
-            if self.config.dataset:
+            if self.config.is_offline:
                 self._update(episode_return=result["mean_return"])
             self._tell("on_evaluation", result)
 
@@ -230,7 +230,7 @@ class Training(ExitStack):
     def _report(self, report: Report) -> None:
         """What a callback logs goes into the report's line, and on to the callbacks after it."""
         totals, metrics = report.totals._asdict(), report.metrics
-        if self.config.dataset:  # it has no episodes but those of its evaluations
+        if self.config.is_offline:  # it has no episodes but those of its evaluations
             totals["episode_return"] = metrics["episode_return"] = self.latest.episode_return
         metrics.update(self._take_logged())
         self._metrics.write(metrics)

@@ -39,9 +39,9 @@ class Minibatch(NamedTuple):
 
 
 class Carries(NamedTuple):
-    """Has a replay keep the `state` of each trajectory's first row."""
+    """Has a replay keep the policy's carry at each trajectory's first row."""
 
-    size: int  # of one state
+    fields: Fields  # as `Policy.carried` gives them
     rollout: int  # the steps of a whole trajectory
 
 
@@ -67,15 +67,17 @@ class Replay:
         self.device = torch.device(device)
         self.observed = list(layout.fields)
         self._extra = list(extra_fields or {})
-        # A row holds only the numbers of its frames and its carry. Those lie in rings of their own.
+        # A row holds only the numbers of its frames and its carry. Those lie in pools of their own.
         self._stacks = {name: f"frames of {name}" for name in stacked_fields(layout, frame_stack)}
-        self._pools = self._stacks | ({"state": "carries"} if carries else {})
+        self._carried = list(carries.fields) if carries else []
         rings = _rings(layout, capacity, frame_stack, extra_fields or {}, carries)
         self.rings = {name: Ring(*ring, self.device) for name, ring in rings.items()}
         self._span = Span(capacity, self.device)
-        self.spans = dict.fromkeys(rings, self._span)
-        self.spans |= {name: Span(rings[name][0], self.device) for name in self._pools.values()}
-        self.unchanging = [*self.observed, *self._pools.values()]  # once they are written
+        pools = [*self._stacks.values(), *self._carried]
+        self.spans = {
+            name: Span(rings[name][0], self.device) if name in pools else self._span for name in rings
+        }
+        self.unchanging = [*self.observed, *pools]  # once they are written
         self._priorities = Priorities(capacity, self.device)
         self.rings["priority"].items = self._priorities.values
         self._highest_priority = torch.ones((), device=self.device)
@@ -112,58 +114,59 @@ class Replay:
         return [*bounds, *self.priority_state, self._open_rows, self.step_count]
 
     def add(self, batch: Tensors) -> None:
-        """Stores trajectories [T + 1, B, ...]. Each goes on from the last one of its `column`, if it can."""
+        """Stores trajectories [T + 1, B, ...]. Each goes on from its `column`'s newest row, if it can."""
         rings, span = self.rings, self._span
         acted = torch.cat([acted_rows(batch), torch.zeros_like(batch["final"][:1])])
         kept = acted | acted.roll(1, 0)
-        columns = torch.arange(acted.shape[1], device=self.device)
-        first = _first_true(acted), columns
+        is_open = kept & ~batch["final"]
+
+        # A column's newest row is `held` in the replay, or lies in an `earlier` trajectory of this batch.
         entries = batch["column"][0] % OPEN_ROWS
-        newest = torch.full_like(columns, len(acted) - 1)
+        newest = torch.full_like(entries, len(acted) - 1)
         if "padding" in batch:
-            newest = newest - batch["padding"][:-1].sum(0)
+            newest -= batch["padding"][:-1].sum(0)
             entries = torch.where(newest > 0, entries, OPEN_ROWS)  # an empty one leaves its column waiting
         earlier, is_latest = _repeats(entries)
-        last, earlier_last = (newest, columns), (newest[earlier], earlier)
-        ends_open = kept[last] & ~batch["final"][last]
+        is_held = earlier < 0
         held = self._open_rows[entries]
+        earlier_rows = newest[earlier], earlier
+
+        def before(of_held: Tensor, of_batch: Tensor) -> Tensor:
+            return torch.where(is_held.view(-1, *[1] * (of_held.ndim - 1)), of_held, of_batch[earlier_rows])
 
         # A rebuilt env starts elsewhere, so the row that waits for an action must be the same as the first.
         outlasts = held >= (span.count + kept.sum() - self.capacity).clamp(min=span.oldest)
-        goes_on = acted[first] & torch.where(earlier < 0, outlasts, ends_open[earlier])
+        goes_on = acted[0] & before(outlasts, is_open)
         for name, waiting in self._observations(held % self.capacity).items():
-            is_held = (earlier < 0).view(-1, *[1] * (waiting.ndim - 1))
-            goes_on &= _same(batch[name][first], torch.where(is_held, waiting, batch[name][earlier_last]))
-        joined = torch.zeros_like(kept).index_put_(first, goes_on)
-        new = kept & ~joined
+            goes_on &= _same(batch[name][0], before(waiting, batch[name]))
+        new = kept.clone()
+        new[0] &= ~goes_on
 
         # Row by row is the order in memory, but a row must come after the one that leads to it.
-        numbers = span.extend(new & (earlier < 0))
-        numbers = torch.where(earlier < 0, numbers, span.extend((new & (earlier >= 0)).t()).t())
-        numbers = torch.where(joined, torch.where(earlier < 0, held, numbers[earlier_last]), numbers)
+        numbers = span.extend(new & is_held)
+        numbers = torch.where(is_held, numbers, span.extend((new & ~is_held).t()).t())
+        numbers[0] = torch.where(goes_on, before(held, numbers), numbers[0])
+
         seen = {name: batch[name] for name in (*self.observed, "terminated")}
-        for name, frames in self._stacks.items():
-            stored = rings[frames], self.spans[frames]
+        for name, pool in self._stacks.items():
+            held_frames = rings[name].numbered(held)
             seen[name] = add_stacks(
-                *stored, batch[name], new, joined, rings[name].numbered(held), earlier_last
+                rings[pool], self.spans[pool], batch[name], kept, new, held_frames, before
             )
         done = {name: batch[name] for name in ("action", "reward", *self._extra)}
-        done |= {
-            "next": torch.where(
-                acted, numbers.roll(-1, 0), torch.where(batch["final"], EPISODE_END, NO_NEXT)
-            ),
-            "priority": acted * self._highest_priority,
-        }
-        if "state" in self._pools:
-            done["state"] = self._add_carries(batch["state"][0], acted)
+        done["next"] = numbers.roll(-1, 0).where(acted, NO_NEXT).masked_fill_(batch["final"], EPISODE_END)
+        done["priority"] = acted * self._highest_priority
+        if self._carried:
+            done["carry"] = self._add_carries(batch, acted)
             done["priority"] *= ~acted.roll(1, 0)
-        places, joined_places = span.places(numbers, new), span.places(numbers[first], goes_on)
+        places, waiting_places = span.places(numbers, new), span.places(numbers[0], goes_on)
         for name, values in (seen | done).items():
             rings[name].write(places, values)
         for name, values in done.items():
-            rings[name].write(joined_places, values[first])
-        last_rows = torch.where(ends_open, numbers[last], NO_NEXT)
-        self._open_rows.index_copy_(0, torch.where(is_latest, entries, OPEN_ROWS), last_rows)
+            rings[name].write(waiting_places, values[0])
+
+        open_rows = numbers.where(is_open, NO_NEXT).gather(0, newest[None])[0]
+        self._open_rows.index_copy_(0, torch.where(is_latest, entries, OPEN_ROWS), open_rows)
         self.step_count += acted.sum()
         self._index()
 
@@ -208,8 +211,8 @@ class Replay:
     def sequences(self, starts: Tensor, length: int, correction: float | Tensor = 1) -> Tensors:
         """Sequences [length + 1, N, ...] of one episode each, with the fields of a batch of trajectories.
 
-        In a sequence that ends early, the last row is repeated as `padding`. The importance `weight`, and
-        with `carries` the `state`, are [1, N, ...].
+        In a sequence that ends early, the last row is repeated as `padding`. The importance `weight` and
+        the fields of any carry are [1, N, ...].
         """
         places, valid = self.follow(starts, length)
         stored = ("action", "reward", "terminated", "next", *self._extra)
@@ -221,9 +224,10 @@ class Replay:
         rows["terminated"] &= arrived
         rows["final"] = (rows.pop("next") == EPISODE_END) & arrived | rows["terminated"]
         rows["weight"] = self._weights(starts, correction)[None]
-        if "state" in self._pools:
-            numbers = self.rings["state"][starts].t()
-            rows["state"] = self.rings["carries"].numbered(numbers).where(numbers[..., None] != CLEARED, 0)
+        for name in self._carried:
+            numbers = self.rings["carry"][starts].t()
+            rows[name] = self.rings[name].numbered(numbers)
+            rows[name].masked_fill_((numbers == CLEARED).view(1, -1, *[1] * (rows[name].ndim - 2)), 0)
         return rows
 
     def update_priorities(self, places: Tensor, errors: Tensor) -> None:
@@ -241,16 +245,17 @@ class Replay:
         self._highest_priority.clamp_(min=self._priorities.values.max())
 
     def _index(self) -> None:
-        for name, pool in self._pools.items():  # a row can outlive its first frame, or its carry
+        pools = [*self._stacks.items(), *(("carry", name) for name in self._carried)]
+        for name, pool in pools:  # a row can outlive its first frame, or its carry
             self._priorities.values.mul_(self.rings[name].items[:, 0] >= self.spans[pool].oldest)
         self._priorities.index()
 
-    def _add_carries(self, states: Tensor, acted: Tensor) -> Tensor:
-        """Stores the states [B, size] of row 0. Returns the number of each row's carry, [T + 1, B, 1]."""
-        span = self.spans["carries"]
+    def _add_carries(self, batch: Tensors, acted: Tensor) -> Tensor:
+        """Stores the carries of row 0. Returns the number of each row's carry, [T + 1, B, 1]."""
         numbers = torch.full_like(acted, CLEARED, dtype=torch.int64)
-        numbers[0] = span.extend(acted[0])
-        self.rings["carries"].write(span.places(numbers[0], acted[0]), states)
+        for name in self._carried:  # whose pools all give the same numbers
+            numbers[0] = self.spans[name].extend(acted[0])
+            self.rings[name].write(self.spans[name].places(numbers[0], acted[0]), batch[name][0])
         return numbers.unsqueeze(2)
 
     def _observations(self, places: Tensor) -> Tensors:
@@ -284,12 +289,6 @@ def _repeats(columns: Tensor) -> tuple[Tensor, Tensor]:
     return earlier, torch.empty_like(repeats).scatter_(0, order, ~repeats.roll(-1))
 
 
-def _first_true(flags: Tensor) -> Tensor:
-    """The row of each column's first true flag, or else the last. `argmax` takes several times as long."""
-    rows_left = torch.arange(len(flags) - 1, -1, -1, dtype=torch.int32, device=flags.device)
-    return len(flags) - 1 - (flags * rows_left[:, None]).amax(0).long()
-
-
 def _same(rows: Tensor, others: Tensor) -> Tensor:
     return (rows != others).reshape(len(rows), -1).byte().amax(1) == 0  # several times as fast as `all`
 
@@ -312,8 +311,10 @@ def _rings(
         rings[name] = (capacity, (frame_stack,), "int64")
         rings[f"frames of {name}"] = (_with_spare(capacity), fields[name][0][1:], fields[name][1])
     if carries:
-        rings["state"] = (capacity, (1,), "int64")
-        rings["carries"] = (_with_spare(capacity // carries.rollout), (carries.size,), "float32")
+        rings["carry"] = (capacity, (1,), "int64")
+        rings |= {
+            name: (_with_spare(capacity // carries.rollout), *own) for name, own in carries.fields.items()
+        }
     last = extra | {name: field for name, field in layout.fields.items() if name in remainders}
     return rings | {name: (capacity, shape, dtype) for name, (shape, dtype) in last.items()}
 

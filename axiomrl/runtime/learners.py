@@ -63,7 +63,9 @@ def build_learner(
     if config.device != "cpu":  # again, since building a simulator or a user's network may have changed it
         use_precision(config.precision)
     torch.manual_seed(pipeline.seed(Stream.LEARNER, *[rank] * bool(rank)))  # for noise and dropout
-    if config.dataset and isinstance(algorithm := trainer.algorithms[0], FromReplay):
-        algorithm.dataset = read_dataset(config, job.policy_map.layouts[0], pipeline.batch_device)
+    for algorithm in trainer.algorithms:
+        if config.dataset and isinstance(algorithm, FromReplay):
+            device = "cpu" if config.replay_device == "cpu" else algorithm.device
+            algorithm.dataset = read_dataset(config, algorithm.policy.layout, device)
     progress = Progress(counters, config, telemetry, telemetry.meter("learner", rank), hooks, trainer.metrics)
     return Learner(source, trainer, progress, config.batch_size or 1)

@@ -61,7 +61,7 @@ class Runner(Supervisor):
 
     def prompt_envs(self) -> bool:
         """Has the first env look at its commands. Returns whether an answer is still to come."""
-        if self._config.ray or self._config.dataset or self.host is None:
+        if self._config.ray or self._config.is_offline or self.host is None:
             return False
         if isinstance(self.host, ProcessHost):
             return self.host.prompt_envs()

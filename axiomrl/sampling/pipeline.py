@@ -123,7 +123,7 @@ class Pipeline:
     @property
     def has_workers(self) -> bool:
         """Whether anything fills the slots."""
-        return not (self.config.dataset or self.config.simulator)
+        return not (self.config.is_offline or self.config.simulator)
 
     @property
     def batch_device(self) -> str:

@@ -19,19 +19,19 @@ NO_SIMULATOR = "axiomrl_ext.minari:SpacesOnly"  # the env of a dataset whose own
 BYTES_AT_ONCE = 4_000_000  # of episodes that are added together, since each add has a cost of its own
 
 
-def dataset_rows(config: Config) -> int:
-    """How many rows the run's dataset has, with each episode's final one."""
-    return max(1, load_feature("datasets")(config.dataset).rows)
+def dataset_size(config: Config, layout: Layout) -> int:
+    """The bytes that the run's dataset takes as a replay."""
+    return Replay.size_in_bytes(layout, load_feature("datasets")(config.dataset).rows, config.frame_stack)
 
 
-def read_dataset(config: Config, layout: Layout, device: str = "cpu") -> Replay:
+def read_dataset(config: Config, layout: Layout, device: torch.device | str = "cpu") -> Replay:
     """The run's dataset, as a replay on that device."""
     dataset = load_feature("datasets")(config.dataset)
     stored = Layout.of(dataset.spaces[0], dataset.spaces[1], {}).stacked(layout.history)
     if {*stored.observations, *stored.actions.parts} != {*layout.observations, *layout.actions.parts}:
         raise SettingsError(f"the spaces of the dataset {config.dataset} differ from those of {config.env}")
     needed = Replay.size_in_bytes(layout, dataset.rows, config.frame_stack)
-    if device == "cpu" and needed > (available := linux.available_memory()):
+    if str(device) == "cpu" and needed > (available := linux.available_memory()):
         raise SettingsError(
             f"{config.dataset} needs {needed / 1e9:,.1f} GB of memory, "
             f"but {available / 1e9:,.1f} GB is available"

@@ -15,7 +15,8 @@ import axiomrl
 from tests.algorithms.spies import joined, spy_on
 from tests.awkward_envs import Cue
 from tests.commands import axiomrl_command
-from tests.running import ROOT, train_serially, weights_of
+from tests.probes import Quiz
+from tests.running import ROOT, metrics_of, train_serially, weights_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 QUICK = {"batch_size": 64, "hidden": 32, "lr": 0.01, "total_steps": 12_000, "eval_every": 10**6}
@@ -133,8 +134,9 @@ def test_a_missing_spoiled_or_mismatched_dataset_is_refused():
     cases = {
         "there is no dataset spoilt-v0 .* did you mean 'spoiled-v0'": {"dataset": "spoilt-v0"},
         "NaN in the reward or the action, at step 0 of episode 1": {"dataset": "spoiled-v0"},
+        "--algo sac needs --env": {"dataset": "spoiled-v0", "algo": "sac"},
         "differ from those of CartPole-v1": {"dataset": "spoiled-v0", "env": "CartPole-v1"},
-        "appo does not take --dataset, which is for bc, iql": {"dataset": "spoiled-v0", "algo": "appo"},
+        "appo does not take --dataset, which is for bc, crossq": {"dataset": "spoiled-v0", "algo": "appo"},
     }
     for message, settings in cases.items():
         with pytest.raises(axiomrl.SettingsError, match=message):
@@ -185,3 +187,29 @@ def test_a_damaged_dataset_is_named(file):
     Path("datasets/torn-v0/data", file).write_text("")
     with pytest.raises(axiomrl.SettingsError, match=r"torn-v0.* damaged"):
         train_serially(algo="bc", dataset="torn-v0")
+
+
+@pytest.mark.parametrize("placement", [{}, {"population": 2, "prioritized": True}, {"serial": False}])
+@pytest.mark.thorough_after(1)
+def test_a_replay_algorithm_learns_from_a_dataset_what_its_env_never_pays(placement):
+    """The dataset pays for one action, in a state that the env never shows."""
+    episodes = [
+        EpisodeBuffer(
+            observations=np.zeros((2, 3), np.float32),
+            actions=np.array([action]),
+            rewards=[5.0 * (action == 2)],
+            terminations=[True],
+            truncations=[False],
+        )
+        for action in range(3)
+    ]
+    minari.create_dataset_from_buffers(
+        "shown-v0", episodes, observation_space=Quiz.observation_space, action_space=Quiz.action_space
+    )
+    settings = {"algo": "dqn", "env": "tests.probes:Quiz", "dataset": "shown-v0", "gamma": 0, "lr": 0.01}
+    settings |= {"hidden": 32, "batch_size": 32, "learning_starts": 100, "replay_ratio": 0.25}
+    run = train_serially(**settings | placement, total_steps=1500)
+    agent = axiomrl.load(run.dir)
+    assert (agent.act(np.zeros(3)), agent.value(np.zeros(3))) == (2, pytest.approx(5, abs=0.3))
+    assert [agent.act(cue) for cue in np.eye(3)] == [0, 1, 2]
+    assert metrics_of("run")[-1]["episodes"] > 100

@@ -24,6 +24,8 @@ from tests.probes import Quiz, Recall
 from tests.replay.test_replay import NUMBERED, STACKED, feed, note_errors, stacked_stream, stream
 from tests.running import train_serially
 
+STATE = {"state": ((2,), "float32")}
+
 
 class PaidRecall(Recall):
     """Every answer pays. The best return is 1 with memory and 0.4 without."""
@@ -108,7 +110,7 @@ def test_sequences_match_a_plain_loop_also_once_it_has_wrapped(seed, length, rol
 
 @pytest.mark.parametrize("together", [1, 3])
 def test_with_carries_sequences_start_where_the_state_is_known_and_cover_every_step(together):
-    rng, replay = np.random.default_rng(0), Replay(NUMBERED, 1000, carries=Carries(2, rollout=5))
+    rng, replay = np.random.default_rng(0), Replay(NUMBERED, 1000, carries=Carries(STATE, rollout=5))
     streams = [with_states(stream(column, 61, rng)) for column in range(2)]
     feed(replay, streams, 5, together=together)
     expected = {
@@ -124,14 +126,17 @@ def test_with_carries_sequences_start_where_the_state_is_known_and_cover_every_s
 
 
 def test_a_carry_takes_room_once_for_each_trajectory():
-    plain, recurrent = (Replay.size_in_bytes(NUMBERED, 10**6, 1, {}, own) for own in (None, Carries(512, 50)))
+    plain, recurrent = (
+        Replay.size_in_bytes(NUMBERED, 10**6, 1, {}, own)
+        for own in (None, Carries({"state": ((512,), "float32")}, 50))
+    )
     assert recurrent - plain == pytest.approx(10**6 * (8 + 4 * 512 / 50), rel=0.1)
 
 
 def test_no_sequence_starts_from_a_carry_that_was_overwritten(monkeypatch):
     """These trajectories are far shorter than the replay expects, so its rows outlast their carries."""
     monkeypatch.setattr("axiomrl.replay.store.SPARE_ITEMS", 0)
-    rng, replay = np.random.default_rng(0), Replay(NUMBERED, 100, carries=Carries(2, rollout=10))
+    rng, replay = np.random.default_rng(0), Replay(NUMBERED, 100, carries=Carries(STATE, rollout=10))
     feed(replay, [with_states(stream(0, 81, rng, ending=0))], rollout=2)
     drawn = draw_sequences(replay, 500, rng, 10)
     assert np.array_equal(drawn["state"][0, :, 0], drawn["observation"][0, :, 1] + 1)
@@ -140,7 +145,7 @@ def test_no_sequence_starts_from_a_carry_that_was_overwritten(monkeypatch):
 
 def test_sequences_of_stacked_frames_keep_their_carries_and_priorities_through_a_save(tmp_path):
     def empty():
-        return Replay(STACKED, 300, 4, prioritized=True, carries=Carries(2, rollout=10))
+        return Replay(STACKED, 300, 4, prioritized=True, carries=Carries(STATE, rollout=10))
 
     rng, replay = np.random.default_rng(0), empty()
     rows = with_states(stacked_stream(1001, rng))
@@ -162,8 +167,8 @@ def test_files_with_no_carries_are_refused_by_a_replay_that_needs_them(tmp_path)
     replay = Replay(NUMBERED, 100)
     feed(replay, [stream(0, 11, np.random.default_rng(0))], 5)
     save_replay(replay, tmp_path)
-    with pytest.raises(SettingsError, match="has no carries"):
-        load_replay(Replay(NUMBERED, 100, carries=Carries(2, 5)), tmp_path)
+    with pytest.raises(SettingsError, match="has no state"):
+        load_replay(Replay(NUMBERED, 100, carries=Carries(STATE, 5)), tmp_path)
 
 
 def test_a_recurrent_algorithm_learns_to_recall_from_sequences_and_resumes_with_them(caplog):
@@ -193,21 +198,22 @@ def test_a_rollout_that_is_longer_than_the_sequences_is_refused():
         recurrent_q(rollout=5).replay  # noqa: B018
 
 
-def with_a_dataset(algorithm, share):
+def with_a_dataset(algorithm):
     """Its rows are numbered from 100."""
     prioritized = algorithm.settings.prioritized
     algorithm.dataset = Replay(algorithm.policy.layout, 9, 1, prioritized, algorithm.device)
     episode = numbered_episode(make_policy(), first=100)
     algorithm.dataset.add({name: values.to(algorithm.device) for name, values in episode.items()})
-    algorithm.dataset_share = share
     return algorithm
 
 
 @pytest.mark.parametrize(("share", "rows"), [(0, 0), (0.25, 8), (0.7, 22), (1, 32)])
 def test_every_minibatch_has_its_share_of_a_dataset_that_is_never_overwritten(share, rows, monkeypatch):
     minibatches = spy_on("dqn", monkeypatch)
-    algorithm = make_algorithm("dqn", hidden=4, batch_size=32, learning_starts=0, replay_size=18)
-    with_a_dataset(algorithm, share)
+    algorithm = make_algorithm(
+        "dqn", hidden=4, batch_size=32, learning_starts=0, replay_size=18, dataset_share=share
+    )
+    with_a_dataset(algorithm)
     for first in range(0, 50, 10):
         minibatches.clear()
         algorithm.update(numbered_episode(algorithm.policy, first), 0)
@@ -224,7 +230,7 @@ def test_the_errors_of_a_mixed_minibatch_set_the_priorities_of_their_own_rows(mo
         return batch["observation"][0, :, 0]
 
     monkeypatch.setattr(RecurrentQ, "learn", learn)
-    algorithm = with_a_dataset(recurrent_q(rnn="none", batch_size=32, prioritized=True), 0.25)
+    algorithm = with_a_dataset(recurrent_q(rnn="none", batch_size=32, prioritized=True, dataset_share=0.25))
     algorithm.update(numbered_episode(algorithm.policy, first=10), 0)
     for replay, first in ((algorithm.dataset, 100), (algorithm.replay, 10)):
         expected = torch.arange(first, first + 8) ** 0.6
@@ -236,7 +242,7 @@ def test_mixed_sequences_never_wait_for_the_device_and_train_alike_in_a_graph(si
     def weights(cuda_graphs):
         torch.manual_seed(0)
         settings = {"batch_size": 4, "replay_ratio": 1 / 8, "prioritized": True, "cuda_graphs": cuda_graphs}
-        algorithm = with_a_dataset(recurrent_q("cuda", **settings), 0.5)
+        algorithm = with_a_dataset(recurrent_q("cuda", **settings))
         actor = make_policy(network=QPolicy, rnn="gru", rnn_size=4)
         for _ in range(3):
             batch = acted_batch(actor, rollout=4, columns=4, ending=0) | {"column": torch.arange(4)[None]}

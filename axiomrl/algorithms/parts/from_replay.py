@@ -31,10 +31,9 @@ class FromReplay(Algorithm):
     its `replay`.
     """
 
-    uses = Uses("gamma", "reward_clip", "n_step", "prioritized", rnn="none", extra_loss=None)
+    uses = Uses("gamma", "reward_clip", "n_step", "prioritized", "dataset", rnn="none", extra_loss=None)
     replay: Replay
     dataset: Replay | None = None
-    dataset_share: float
 
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
@@ -55,8 +54,12 @@ class FromReplay(Algorithm):
 
         With a `sequence_length`, the batch is a dict of N sequences, [L + 1, N, ...], each within one
         episode. It has a batch of trajectories' observations, `action`, `reward`, `valid`, `final`,
-        `terminated` and `padding`. The importance `weight` and a recurrent `state` have only the first row.
+        `terminated` and `padding`. The importance `weight` and the policy's carry have only the first row.
         """
+
+    @property
+    def dataset_share(self) -> float:
+        return self.settings.dataset_share
 
     @property
     def gradient_steps(self) -> int:
@@ -154,8 +157,9 @@ class FromReplay(Algorithm):
             gamma = self.settings.gamma if self._replay_is_here else float(self.settings.gamma)
             return replay.transitions(places, self.settings.n_step, gamma, correction)
         sequences = replay.sequences(places, self._length, correction)
-        if self.policy.state_size and "state" not in sequences:  # a dataset has no carries
-            sequences["state"] = correction.new_zeros(1, len(places), self.policy.state_size)
+        if replay is self.dataset:  # which has no carries, so they start at zero
+            for name, (shape, dtype) in self.policy.carried.items():
+                sequences[name] = places.new_zeros(1, len(places), *shape, dtype=getattr(torch, dtype))
         return sequences
 
     def _learn_on_device(self, drawn: Drawn, phase: int) -> tuple[Any, Measured]:

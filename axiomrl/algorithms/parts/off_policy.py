@@ -42,10 +42,15 @@ class OffPolicy(FromReplay):
 
     learns_from = "replay"
     uses = Uses(
-        "replay_size", "replay_ratio", "learning_starts", "save_replay", "hindsight", "hindsight_share"
+        "replay_size",
+        "replay_ratio",
+        "learning_starts",
+        "save_replay",
+        "hindsight",
+        "hindsight_share",
+        "dataset_share",
     )
     scales_rewards = False
-    dataset_share = 0.5
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -80,17 +85,23 @@ class OffPolicy(FromReplay):
         )
 
     @classmethod
+    def replay_bytes(cls, policy: Policy, settings: Config) -> int:
+        """The memory that its replay takes once it is full."""
+        stored = cls.extra_field_shapes(policy), cls.carries(policy, settings)
+        return Replay.size_in_bytes(policy.layout, settings.replay_size, settings.frame_stack, *stored)
+
+    @classmethod
     def carries(cls, policy: Policy, settings: Config) -> Carries | None:
-        """What its replay keeps of the policy's state, for sequences to start from."""
+        """What its replay keeps of the policy's carry, for sequences to start from."""
         length = cls.sequence_length(settings)
-        if not (length and policy.state_size):
+        if not (length and policy.carried):
             return None
         if length < settings.rollout:
             raise SettingsError(
                 f"sequences of {length} steps start once in each --rollout of {settings.rollout}, "
                 "so some steps would be in none; make the rollout no longer than they are"
             )
-        return Carries(policy.state_size, settings.rollout)
+        return Carries(policy.carried, settings.rollout)
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:

@@ -7,7 +7,6 @@ from torch.utils._pytree import tree_map
 
 from axiomrl.algorithms.parts.base import never
 from axiomrl.algorithms.parts.from_replay import FromReplay
-from axiomrl.config.own_settings import Uses
 from axiomrl.models.policy import ActorCriticPolicy, Tensors
 from axiomrl.replay.store import Minibatch, Replay
 
@@ -19,7 +18,6 @@ class Offline(FromReplay):
     """Trains an actor-critic policy, which an on-policy run can start from. A subclass gives `learn`."""
 
     learns_from = "dataset"
-    uses = Uses("dataset")
     dataset: Replay
     dataset_share = 1
     policy: ActorCriticPolicy

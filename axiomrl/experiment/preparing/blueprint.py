@@ -3,6 +3,7 @@
 import logging
 
 from axiomrl.algorithms.parts.base import Algorithm
+from axiomrl.algorithms.parts.off_policy import OffPolicy
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.experiment.preparing import limits, placement
@@ -12,10 +13,9 @@ from axiomrl.models.cpu.description import numpy_policy_maker
 from axiomrl.models.encoders import BATCH_NORM, DROPOUT, layers_in_training
 from axiomrl.models.policy import Policy
 from axiomrl.models.weights import FlatWeights
-from axiomrl.replay.store import Replay
 from axiomrl.runtime.job import new_policy
 from axiomrl.sampling.pipeline import Blueprint
-from axiomrl.storage.datasets import dataset_rows
+from axiomrl.storage.datasets import dataset_size
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +30,11 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
     _warn_of_two_modes(policies[0], algorithm)
     extra_fields = [algorithm.extra_field_shapes(policy) for policy in policies]
     check_extra_fields(config, policy_map, extra_fields, policies[0].carried)
-    rows = dataset_rows(config) if config.dataset else config.replay_size
-    replayed = [] if algorithm.learns_from == "rollouts" else policy_map.layouts
-    replay_bytes = sum(
-        Replay.size_in_bytes(layout, rows, config.frame_stack, extra_fields[0]) for layout in replayed
-    )
-    config = config.replace(replay_device=placement.replay_device(config, replay_bytes))
+    replay_bytes = 0
+    if issubclass(algorithm, OffPolicy):
+        replay_bytes = policy_map.members * sum(algorithm.replay_bytes(policy, config) for policy in policies)
+    dataset_bytes = policy_map.members * dataset_size(config, policy_map.layouts[0]) if config.dataset else 0
+    config = config.replace(replay_device=placement.replay_device(config, replay_bytes + dataset_bytes))
     in_numpy = placement.acts_in_numpy(config, policy_map)
     if can_balance(config, source, algorithm):
         costs = time_costs(config, source, policies[0], in_numpy)
@@ -49,7 +48,7 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
         carried=policies[0].carried,
         weight_shapes=tuple(FlatWeights(policy).shapes for policy in policies) * policy_map.members,
         make_numpy_policy=numpy_policy_maker(policies) if in_numpy else None,
-        learner_bytes=replay_bytes if on_host and not config.dataset else 0,
+        learner_bytes=replay_bytes if on_host else 0,
         extra_fields=extra_fields[0],
     )
     limits.check_resources(blueprint)

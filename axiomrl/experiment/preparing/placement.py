@@ -112,7 +112,7 @@ def _raised_envs(config: Config, count: int, why: str) -> int:
 
 def _intervals(config: Config) -> dict[str, int]:
     used = {"opponent_every": config.self_play, "population_every": config.population > 1}
-    used["eval_every"] = bool(config.dataset) and config.env != NO_SIMULATOR
+    used["eval_every"] = config.is_offline and config.env != NO_SIMULATOR
     usual = math.ceil(config.total_steps / INTERVALS_PER_RUN)
     return {name: getattr(config, name) or usual for name in used if used[name]}
 
@@ -194,7 +194,7 @@ def _inference_workers(config: Config, policy_map: PolicyMap) -> int | None:
 
 def worker_count(config: Config, images: bool = False) -> int:
     """The number of workers that was asked for, or else one that suits the granted CPUs."""
-    if config.dataset:  # none is started
+    if config.is_offline:  # none is started
         return 1
     if config.num_workers or (config.serial and not config.deterministic):
         return config.num_workers or 1
@@ -257,7 +257,7 @@ def _learner_threads(config: Config, images: bool, algorithm: type[Algorithm], c
             return 1
         if cpus <= FEW_CPUS:  # the workers mostly wait for the learner
             return cpus
-    idle = cpus - (0 if config.dataset else config.num_workers) - 1
+    idle = cpus - (0 if config.is_offline else config.num_workers) - 1
     return max(1, (cpus // 2 if images else min(MOST_MLP_THREADS, idle)) // config.learners)
 
 

@@ -33,7 +33,7 @@ def probe(config: Config, cleanup: ExitStack, agent_order: Iterable[str] = ()) -
         maker = EnvMaker.of(config, placement.worker_count(config), agent_order=agent_order)
         for notice in maker.family.notices():
             log.warning("%s", notice)
-        if config.simulator is False or config.ray or config.dataset or not maker.may_step_tensors:
+        if config.simulator is False or config.ray or config.is_offline or not maker.may_step_tensors:
             source, simulator = _for_workers(maker, config), None
         else:
             source, simulator = _at_full_size(maker, config, cleanup)
@@ -64,7 +64,9 @@ def _for_workers(maker: EnvMaker, config: Config) -> EnvSource:
 
 
 def _is_placed(config: Config) -> bool:
-    return bool(config.num_workers or config.serial or config.deterministic or config.ray or config.dataset)
+    return bool(
+        config.num_workers or config.serial or config.deterministic or config.ray or config.is_offline
+    )
 
 
 def _timed(source: EnvSource, probe: Probe, envs: int) -> EnvSource:

@@ -13,6 +13,7 @@ from axiomrl.envs.spaces.layout import Fields
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.shared.slots import trajectory_fields
+from axiomrl.storage.datasets import NO_SIMULATOR
 
 EVALUATED = ("mean_return", "std_return", "mean_length", "win_rate", "loss_rate")
 # Fields that a row gets on its way to a gradient.
@@ -51,6 +52,8 @@ def _algorithm_refusals(config: Config, algorithm: type[Algorithm]) -> Iterator[
         yield "has no divergence for --lr-schedule kl to steer by"
     if algorithm.learns_from == "dataset" and not config.dataset:
         yield "needs --dataset; `axiomrl record` makes one"
+    if config.env == NO_SIMULATOR and algorithm.learns_from == "replay":
+        yield "needs --env to sample from, since the dataset's own env cannot be made"
     if config.dataset and algorithm.has_extra_fields():
         yield "has extra fields, which a dataset does not hold"
 
@@ -66,6 +69,7 @@ def _clashes(config: Config, algorithm: type[Algorithm]) -> Iterator[tuple[str, 
         yield "learners", algo, Excludes.USUAL
     if algorithm.learns_from == "dataset":
         yield "simulator", algo, Excludes.USUAL
+        yield "population", algo, "nothing samples the episodes that rank members"
     if algorithm.learns_from == "dataset" or algorithm.synchronous:
         yield "ray", algo, Excludes.USUAL
     for name, excludes in declared(Excludes).items():

@@ -81,7 +81,7 @@ def _lead(pipeline: Pipeline, channels: Channels, job: TrainingJob, simulator: A
     )
     reclaim_stop_signals()  # the user's network or loss may lie in a file that imports the env
     collectives.wait_for_all()
-    if pipeline.config.dataset:  # so nothing else has to start
+    if pipeline.config.is_offline:  # so nothing else has to start
         telemetry["workers"][:, READY] = True
     try:
         while not learner.progress.done:
