@@ -53,7 +53,8 @@ class BatchRenorm(nn.Module):
             self.mean.lerp_(mean.nan_to_num(), rate)
             self.variance.lerp_(variance.nan_to_num(), rate)
             self.batches += 1
-        weight, bias = self.weight * scale, self.bias + self.weight * shift
+        weight = self.weight * scale
+        bias = self.bias + self.weight * shift
         return nn.functional.batch_norm(values, None, None, weight, bias, training=True, eps=NORM_EPSILON)
 
 

@@ -18,8 +18,11 @@ from axiomrl.models.heads.explorers import ValueHead, best_allowed
 from axiomrl.models.layers import initialized, last_layer_of
 
 FIRST_NOISE = 0.5
-WHEN_NOISY = Unused(lambda config: config.noisy, "it explores by noisy weights, unless you add --no-noisy")
-WITH_ONE_ATOM = Unused(lambda config: config.atoms == 1, "there is one atom")
+WHEN_NOISY = Unused(
+    lambda config: own_values(RAINBOW, config).noisy,
+    "it explores by noisy weights, unless you add --no-noisy",
+)
+WITH_ONE_ATOM = Unused(lambda config: own_values(RAINBOW, config).atoms == 1, "there is one atom")
 
 
 class NoisyLinear(nn.Linear):

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from tyro.conf import arg
 
 from axiomrl.cli.flags import NoCode
-from axiomrl.config.episodes import check_episodes
 from axiomrl.config.extras import load_feature
+from axiomrl.config.types import check_episodes
 from axiomrl.errors import SettingsError
 
 if TYPE_CHECKING:

@@ -89,6 +89,7 @@ AsTyped = BeforeValidator(_whole)
 NotBool = BeforeValidator(_number)
 
 LARGEST = 2**63 - 1
+MOST_EPISODES = 100_000_000
 Whole = Annotated[int, Field(ge=0, le=LARGEST), AsTyped]
 Count = Annotated[int, Field(ge=1, le=LARGEST), AsTyped]
 Number = Annotated[float, NotBool]
@@ -112,3 +113,11 @@ def expanded(path: str | PathLike[str]) -> Path:
         return Path(path).expanduser()
     except RuntimeError:
         raise SettingsError(f"{path}: there is no home folder for {Path(path).parts[0]}") from None
+
+
+def check_episodes(episodes: int, seed: int) -> None:
+    """Raises SettingsError unless so many episodes can be played from that seed."""
+    if not (1 <= episodes <= MOST_EPISODES and 0 <= seed < 2**32):
+        raise SettingsError(
+            f"--episodes must be from 1 to {MOST_EPISODES:,}, and --seed from 0 to 4294967295"
+        )

@@ -73,6 +73,13 @@ def test_a_users_class_may_read_any_setting_and_is_warned_once_it_says_which(cap
     assert "\nepochs: 1\n" in (run.dir / "config.yaml").read_text()
 
 
+@pytest.mark.parametrize(("atoms", "unused"), [(1, "--value-limit"), (5, "--final-exploration")])
+def test_rainbow_says_which_settings_its_switches_leave_unused(atoms, unused, caplog):
+    given = {"atoms": atoms, "noisy": atoms > 1, "value_limit": 9, "final_exploration": 0.1}
+    train_serially(algo="rainbow", total_steps=32, replay_size=500, **given)
+    assert re.findall(r"(--\S+) has no effect", caplog.text) == [unused]
+
+
 def test_a_subclass_keeps_what_its_bases_fix_unless_it_names_that_again():
     class Recurrent(DQN):
         uses = Uses("rnn")

@@ -55,9 +55,8 @@ class OnPolicy(Algorithm):
         batch = batch | self._orders(batch["valid"])
         for name in ("column", "episode_start"):  # which no loss reads
             batch.pop(name, None)
-        self._should_stop = (
-            never if self._graphed_update.is_on else should_stop
-        )  # a graph cannot stop halfway
+        # A graph cannot stop halfway.
+        self._should_stop = never if self._graphed_update.is_on else should_stop
         names, values = self._graphed_update(batch)
         return dict(zip(names, values.clone(), strict=True))
 
@@ -87,7 +86,7 @@ class OnPolicy(Algorithm):
         self.optimizer.load_state_dict(state["optimizer"])
 
     def _orders(self, valid: Tensor) -> Tensors:
-        """How each epoch shuffles."""
+        """The order in which each epoch takes the rows, or the columns of a recurrent policy."""
         rows, columns = valid.shape
         shuffler = self._shuffler.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
         acted = min(rows - 1, self.settings.rollout)  # a simulator's final rows come on top of these

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from axiomrl.config.episodes import check_episodes
-from axiomrl.config.types import expanded
+from axiomrl.config.types import check_episodes, expanded
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.analysis.curves import describe_runs, find_runs
 from axiomrl.experiment.analysis.tables import Rows, Where, as_paths, write_csv

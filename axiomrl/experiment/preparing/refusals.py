@@ -73,9 +73,9 @@ def _clashes(config: Config, algorithm: type[Algorithm]) -> Iterator[tuple[str, 
     if algorithm.learns_from == "dataset" or algorithm.synchronous:
         yield "ray", algo, Excludes.USUAL
     for name, excludes in declared(Excludes).items():
-        yield from (
-            (name, flag(other), why) for other, why in excludes.reasons.items() if _is_on(config, other)
-        )
+        for other, why in excludes.reasons.items():
+            if _is_on(config, other):
+                yield name, flag(other), why
     yield from (("compile", other, Excludes.USUAL) for other in obstacles(algorithm, config))
 
 
@@ -94,9 +94,8 @@ def check_combination(config: Config, algorithm: type[Algorithm], policy_map: Po
         raise SettingsError(f"--dataset holds one agent's episodes, but {config.env} has many")
     for_teams = [flag(name) for name in having(Trait.FOR_TEAMS) if is_set(config, name)]
     if config.critic == "central":
-        for_teams.insert(
-            0, f"--algo {config.algo}" if "critic" in fixed_settings(algorithm) else "--critic central"
-        )
+        is_fixed = "critic" in fixed_settings(algorithm)
+        for_teams.append(f"--algo {config.algo}" if is_fixed else "--critic central")
     if for_teams and not policy_map.agents:
         raise SettingsError(f"{for_teams[0]} is for PettingZoo envs, but {config.env} has one agent")
 
