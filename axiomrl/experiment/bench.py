@@ -3,7 +3,7 @@
 import logging
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -18,7 +18,7 @@ from axiomrl.config.settings import Config, PlacementSettings, flag
 from axiomrl.device.cuda import is_simulated
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import LiveRun, Metrics
-from axiomrl.experiment.preparing import merging as layering
+from axiomrl.experiment.preparing import merging
 from axiomrl.experiment.training import Training
 from axiomrl.experiment.trust import vet_training
 from axiomrl.runtime.processes.standby import call_isolated
@@ -29,24 +29,18 @@ from axiomrl.storage.migrations import read_stored_settings
 
 log = logging.getLogger(__name__)
 
-TRIAL_SHARE, ALONE_SHARE = 1 / 12, 1 / 50  # of the time; the rest goes on starting processes
-SIMULATOR_SHARE = 1 / 3
+# Shares of the time. The rest goes on starting processes.
+TRIAL_SHARE, ALONE_SHARE, SIMULATOR_SHARE = 1 / 12, 1 / 50, 1 / 3
 PATIENCE_SECONDS = 600  # for a trial's first two reports
 PLACED = ("num_workers", "inference", "inference_workers", "learner_threads")
 # A trial runs until it is stopped, and writes as little as it can.
-ENDLESS: dict[str, Any] = {
+ENDLESS = {
     "total_steps": 10**15,
     "max_seconds": PATIENCE_SECONDS,
     "checkpoint_seconds": 1e9,
     "profile": False,
 }
-ENDLESS |= dict.fromkeys(
-    ("target_return", "wandb", "milestone_every", "eval_every", "eval_env", "eval_env_kwargs")
-)
-
-
-class _StoppedError(RunError):
-    pass
+UNSET = ("target_return", "wandb", "milestone_every", "eval_every", "eval_env", "eval_env_kwargs")
 
 
 @dataclass(frozen=True)
@@ -77,7 +71,8 @@ class Findings:
 
 def bench(given: Config, seconds: float) -> Findings:
     """Starts no further trial after `seconds`. Placement settings that are given stay fixed."""
-    deadline, asked = monotonic() + seconds, _asked(given)
+    deadline = monotonic() + seconds
+    asked = _asked(given)
     if asked.dataset or asked.ray or asked.learners > 1:
         raise SettingsError(
             "bench places one machine's workers for one learner: no --dataset, --ray or --learners"
@@ -106,21 +101,21 @@ def bench(given: Config, seconds: float) -> Findings:
 
 def _asked(given: Config) -> Config:
     """An existing run lends its settings, but not its placement. Its folder is left alone."""
-    asked = layering.asked_for(given)
+    asked = merging.asked_for(given)
     if not (asked.run_dir and (file := RunFolder(asked.run_dir).config).exists()):
         return asked
-    stored = {
-        name: each
-        for name, each in read_stored_settings(file).items()
-        if name not in PlacementSettings.model_fields
-    }
-    vet_training(Config.stored(stored), asked, asked.run_dir)
-    return Config.stored(stored).replace(**{"init_from": None} | asked.given())
+    settings = read_stored_settings(file).items()
+    stored = Config.stored(
+        {name: value for name, value in settings if name not in PlacementSettings.model_fields}
+    )
+    vet_training(stored, asked, asked.run_dir)
+    return stored.replace(**{"init_from": None} | asked.given())
 
 
 def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:
-    """The automatic one, and then the likeliest rivals."""
-    usual, cpus = automatic.num_workers or 1, linux.granted_cpus()
+    """The automatic placement, and then its likeliest rivals."""
+    usual = automatic.num_workers or 1
+    cpus = linux.granted_cpus()
     if asked.serial:
         return [{}]
     counts = [usual] if asked.num_workers else [usual, usual // 2, cpus, 2 * usual]
@@ -137,11 +132,8 @@ def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:
             rivals[1:1] = [other]
             rivals += [other | {"num_workers": count} for count in counts]
     threads = automatic.learner_threads or 1
-    if (
-        not (asked.learner_threads or asked.deterministic)
-        and automatic.device == "cpu"
-        and 2 * threads <= cpus
-    ):
+    are_threads_free = not (asked.learner_threads or asked.deterministic) and automatic.device == "cpu"
+    if are_threads_free and 2 * threads <= cpus:
         rivals.insert(2, {"learner_threads": 2 * threads})
     chosen["inference_workers"] = asked.inference_workers  # or else it follows from the workers
     return list({tuple((chosen | rival).values()): chosen | rival for rival in rivals}.values())
@@ -150,12 +142,16 @@ def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:
 @contextmanager
 def _trial_run(config: Config) -> Iterator[Training]:
     """A stop signal takes its usual effect once the run's folder is gone."""
-    try:
-        with TemporaryDirectory() as folder, Training(config.replace(**ENDLESS, run_dir=folder)) as training:
+    changes = ENDLESS | dict.fromkeys(UNSET)
+    with ExitStack() as cleanup:
+        folder = cleanup.enter_context(TemporaryDirectory())
+        training = cleanup.enter_context(Training(config.replace(**changes, run_dir=folder)))
+        try:
             yield training
-    except _StoppedError:
-        signal.raise_signal(training.interruption.signal or signal.SIGINT)
-        raise
+        finally:
+            if training.interruption.signal:
+                cleanup.close()
+                signal.raise_signal(training.interruption.signal)
 
 
 def _time(training: Training, seconds: float) -> Trial:
@@ -172,7 +168,7 @@ def _time(training: Training, seconds: float) -> Trial:
     log.info("Timing %s...", "the simulator" if config.simulator else where)
     training.run(note)
     if training.interruption.signal:
-        raise _StoppedError
+        raise RunError("the benchmark was stopped")
     if len(reports) < 2:
         raise RunError(f"two batches took over {PATIENCE_SECONDS} s; lower --batch-size to time this env")
     first, last = reports[0], reports[-1]  # the first spans the start
@@ -180,9 +176,8 @@ def _time(training: Training, seconds: float) -> Trial:
     busy = {stage: fmean(report[f"busy/{stage}"] for report in reports[1:]) for stage in STAGES}
     placed = ("simulator", "learner_threads") if config.simulator else PLACED
     placement = {name: value for name in placed if (value := getattr(config, name)) is not None}
-    return Trial(
-        placement, rate, rate * config.frame_skip, busy, bottleneck(busy, config, linux.granted_cpus())
-    )
+    slowest = bottleneck(busy, config, linux.granted_cpus())
+    return Trial(placement, rate, rate * config.frame_skip, busy, slowest)
 
 
 def _hardware(config: Config) -> str:
@@ -192,7 +187,7 @@ def _hardware(config: Config) -> str:
 
 def _notes(asked: Config, automatic: Config) -> list[str]:
     notes = []
-    wanted = layering.for_new_run(asked, {})
+    wanted = merging.for_new_run(asked, {})
     for name in ("num_envs", "minibatches"):
         if (then := getattr(wanted, name)) != (now := getattr(automatic, name)):
             notes.append(f"{name} was {now} in place of {then}, as it would be in training.")

@@ -73,7 +73,7 @@ def _play(maker: EnvMaker, config: Config, steps: int) -> Played:
     if _is_one_object(maker):
         findings.faults["object"] = f"{maker.family.name} {SAME_OBJECT}"
         return Played(findings, [], [])
-    source = EnvSource.of(maker, config)
+    source = EnvSource.probe(config, maker)
     with closing(source.random_steps(count=VECTOR_ENVS if maker.native else 1)) as results:
         given = ((np.asarray(outcome.reward), *row.values()) for outcome, row in islice(results, steps))
         digests = [hashlib.sha256(b"".join(map(np.ndarray.tobytes, arrays))).digest() for arrays in given]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from itertools import count
 from time import perf_counter
 from typing import Any
 
@@ -96,20 +97,18 @@ def time_components(blueprint: Blueprint, job: TrainingJob, seconds: float) -> d
     served = sum(pipeline.plan.widths[group] for group in inference.groups)
     rates["inference"] = served * _calls_per_second(lambda: inference.serve(requests), seconds)
 
-    number = 0
+    numbers = count()
 
     def learn() -> None:
-        nonlocal number
         while not source.ready:
+            number = next(numbers)
             for group in range(len(pipeline.plan.groups)):
                 source.add(FullSlot(group, number, EpisodeSummary()))
-            number += 1
         learner.step()
 
     torch.set_num_threads(pipeline.config.learner_threads or 1)
-    rates["learner"] = (
-        pipeline.plan.batch_columns * pipeline.config.rollout * _calls_per_second(learn, seconds)
-    )
+    batch_steps = pipeline.plan.batch_columns * pipeline.config.rollout
+    rates["learner"] = batch_steps * _calls_per_second(learn, seconds)
     return rates
 
 
@@ -124,7 +123,8 @@ def _time_envs(pipeline: Pipeline, inference: Inference, seconds: float) -> floa
         worker.start()
         waiting: list[Request] = []
         has_agents = bool(pipeline.source.policy_map.agents)
-        steps, spent, deadline = 0, 0.0, perf_counter() + seconds
+        steps = spent = 0.0
+        deadline = perf_counter() + seconds
         while not steps or perf_counter() < deadline:
             waiting += worker.begin_slots()
             inference.serve([request := waiting.pop(0)])

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
 from axiomrl.shared.commands import CommandBox
-from axiomrl.shared.messages import Event, Fault, Finished, News
+from axiomrl.shared.messages import PIPELINE_REBUILT, Event, Fault, Finished, News
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class Supervisor(ABC):
             self._blueprint = replace(self._blueprint, config=config)
             return [event for event in events + self._take_down() if isinstance(event, News)]
         news = self._without_faults(events)
-        if any(fault.breaks_pipeline for fault in faults):
+        if any(fault.remedy == PIPELINE_REBUILT for fault in faults):
             # A learner that saves as its pipeline is taken down has not finished the run.
             news += [event for event in self.stop() if not isinstance(event, Finished)]
         return news

@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,13 +15,6 @@ def seed_globals(seed: int, gpus_too: bool = True) -> None:
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):  # only if the env or the policy has loaded it
         (torch if gpus_too else torch.default_generator).manual_seed(seed)
-
-
-def seeded_after(load: Callable[[], object], seed: int, function: Callable[[], Any]) -> Any:
-    """Calls the function with seeded states. `load` comes first, since it may import torch."""
-    load()
-    seed_globals(seed)
-    return function()
 
 
 class PrivateGlobals:

@@ -22,7 +22,7 @@ class Request(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Of a slot that was filled on another machine."""
+    """Where a slot came from, if it was filled on another machine."""
 
     node: str
     steps: int
@@ -30,7 +30,7 @@ class Origin(NamedTuple):
 
 
 class FullSlot(NamedTuple):
-    """From a worker to the learner."""
+    """From a worker to the learner: this slot of this group is full."""
 
     group: int
     number: int
@@ -88,9 +88,8 @@ class Fault:
     cause: str
     remedy: str = ""
     trace: str = ""
-    breaks_pipeline: bool = False
-    who: str = ""  # of an env's exception: which env, and the exception's class
-    kind: str = ""
+    who: str = ""  # the env that raised, if one did
+    kind: str = ""  # the class of its exception
 
     @property
     def in_full(self) -> str:
@@ -100,7 +99,7 @@ class Fault:
     @property
     def ends_a_process(self) -> bool:
         """Whether its remedy is to replace a worker, or the whole pipeline."""
-        return self.breaks_pipeline or self.remedy == WORKER_REBUILT
+        return self.remedy in (WORKER_REBUILT, PIPELINE_REBUILT)
 
     @classmethod
     def of(cls, what_happened: str, error: BaseException, remedy: str = "") -> "Fault":

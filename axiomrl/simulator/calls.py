@@ -43,7 +43,7 @@ class Calls:
     @staticmethod
     def failure(fault: Fault) -> FaultError:
         """A simulator cannot be built twice in a process, so its learner is replaced with it."""
-        return FaultError(replace(fault, remedy=PIPELINE_REBUILT, breaks_pipeline=True))
+        return FaultError(replace(fault, remedy=PIPELINE_REBUILT))
 
 
 class _Switches(NamedTuple):

@@ -1,10 +1,8 @@
 """Makes batches of the env that the settings name."""
 
-import operator
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +16,7 @@ from axiomrl.envs.adapters.vector import VectorEnvs
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.spec import EnvSpec, inspect_one
 from axiomrl.envs.spaces.layout import Arrays
-from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
-
-Call = Callable[[Callable[[], Any]], Any]
 
 
 class Pace(NamedTuple):
@@ -31,45 +26,31 @@ class Pace(NamedTuple):
     waiting: float
 
 
-@dataclass(frozen=True)
-class EnvSource:
-    """An env whose spaces are known. `is_simulator` says that the learner steps it, and not workers."""
+@dataclass(frozen=True, kw_only=True)
+class EnvSource(EnvSpec):
+    """An env whose spec is known, and which can be made again."""
 
     maker: EnvMaker
-    policy_map: PolicyMap
-    autoreset: AutoresetMode | None = None
-    has_state: bool = False
-    is_simulator: bool = False
-    starts_threads: bool = False
-    has_goals: bool = False
-    critic_groups: tuple[str, ...] = ()
+    teamwork: Teamwork
     pace: Pace | None = None  # if it was timed
-    teamwork: Teamwork = Teamwork()  # noqa: RUF009
 
     @classmethod
-    def probe(cls, config: Config, workers: int = 1, call: Call = operator.call) -> "EnvSource":
-        """Makes one env to learn its spaces, wherever `call` runs the function that it is given."""
-        return cls.of(EnvMaker.of(config, workers), config, call)
+    def of(cls, maker: EnvMaker, config: Config, spec: EnvSpec) -> "EnvSource":
+        """Joins a maker to the spec of its env."""
+        teamwork = Teamwork(config.team_reward, config.self_play, config.lockstep)
+        spec = replace(spec, policy_map=replace(spec.policy_map, members=config.population))
+        return cls(**vars(spec), maker=maker, teamwork=teamwork)
 
     @classmethod
-    def of(cls, maker: EnvMaker, config: Config, call: Call = operator.call) -> "EnvSource":
-        """As `probe`, for a maker of the caller's."""
-        traits = call(partial(inspect_one, maker, config))
-        if traits.autoreset and traits.policy_map.agents:
+    def probe(cls, config: Config, maker: EnvMaker | None = None, spec: EnvSpec | None = None) -> "EnvSource":
+        """The source of envs that workers step, even if they give tensors. With no `spec`, it makes one."""
+        maker = maker or EnvMaker.of(config)
+        spec = spec or inspect_one(maker, config)
+        if spec.autoreset and spec.policy_map.agents:
             raise SettingsError(
                 f"{config.env} is a batch of envs with many agents, which workers cannot step"
             )
-        return cls.with_traits(maker, config, traits._replace(steps_tensors=False))
-
-    @classmethod
-    def with_traits(cls, maker: EnvMaker, config: Config, traits: EnvSpec) -> "EnvSource":
-        """One that steps tensors is taken as a simulator."""
-        return cls(
-            maker,
-            replace(traits.policy_map, members=config.population),
-            *traits[1:],
-            teamwork=Teamwork(config.team_reward, config.self_play, config.lockstep),
-        )
+        return cls.of(maker, config, replace(spec, is_simulator=False))
 
     @property
     def mostly_waits(self) -> bool:
@@ -95,7 +76,8 @@ class EnvSource:
         make: Callable[[], Any] | None = None,
     ) -> EnvBatch:
         """Those envs of the run, as a worker steps them. `make` gives envs in the maker's place."""
-        single, common = make or self.maker.single, (self.policy_map, envs, seeds)
+        single = make or self.maker.single
+        common = (self.policy_map, envs, seeds)
 
         def vector(seed: int) -> Any:
             return make() if make else self.maker.vector(len(envs), seed, threads)

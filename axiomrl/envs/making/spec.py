@@ -1,9 +1,10 @@
 """Makes an env to learn its spaces, its agents and how it resets."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import gymnasium as gym
 import psutil
@@ -27,31 +28,55 @@ log = logging.getLogger(__name__)
 _starts_threads: dict[str, bool] = {}  # by the env's name, since only a first import shows it
 
 
-class EnvSpec(NamedTuple):
+@dataclass(frozen=True)
+class EnvSpec:
     """What is learned by making an env."""
 
     policy_map: PolicyMap
     autoreset: AutoresetMode | None = None  # of a vector env
     has_state: bool = False  # whether a central critic sees the env's state(), or all observations
-    steps_tensors: bool = False
+    is_simulator: bool = False  # whether it gives tensors, so that the learner steps it, and not workers
     starts_threads: bool = False  # as it is imported, which a fork would leave behind
     has_goals: bool = False  # whether it has compute_reward
     critic_groups: tuple[str, ...] = ()  # the keys of a simulator's observation that no actor may see
 
 
-def start_simulator(maker: EnvMaker, config: Config, count: int, device: str) -> tuple[EnvSpec, Any]:
-    """Makes a vector env at its full size, since a simulator may be made only once.
+def open_env(
+    maker: EnvMaker, config: Config, count: int = 1, device: str | None = None
+) -> tuple[EnvSpec, Any]:
+    """Makes an env and resets it. Returns its spec, and the env.
 
-    Returns its traits, and the env itself, whether or not it steps tensors.
+    With a `device` it is a vector env of the full `count`, since a simulator may be made only once.
     """
     starts_threads = load_counting_threads(maker)
-    with _explaining_arguments(maker):
-        env = maker.simulator(count, config.seed % 2**30, device)
-    with ExitStack() as cleanup:
-        cleanup.callback(close_quietly, env)
-        traits = traits_of(env, maker, config)._replace(starts_threads=starts_threads)
-        cleanup.pop_all()
-    return traits, env
+    try:
+        if device:
+            env: Any = maker.simulator(count, config.seed % 2**30, device)
+        else:
+            env = maker.vector(1, seed=0, threads=1) if maker.native else maker.single()
+    except TypeError as error:
+        if "keyword argument" in str(error) or "required positional argument" in str(error):
+            raise SettingsError(f"cannot make {maker.family.name}: {error}\nCheck --env-kwargs.") from error
+        raise
+    try:
+        spec = _spec_of(env, maker, config)
+    except BaseException:
+        close_quietly(env)
+        raise
+    return replace(
+        spec,
+        policy_map=spec.policy_map.stacked(config.history),
+        starts_threads=starts_threads,
+        has_goals=any("compute_reward" in dir(layer) for layer in layers_of(env)),
+        critic_groups=_critic_groups(env, spec.policy_map) if spec.is_simulator else (),
+    ), env
+
+
+def inspect_one(maker: EnvMaker, config: Config) -> EnvSpec:
+    """Makes one env for its spec, and closes it."""
+    spec, env = open_env(maker, config)
+    close_quietly(env)
+    return spec
 
 
 def load_counting_threads(maker: EnvMaker) -> bool:
@@ -64,48 +89,8 @@ def load_counting_threads(maker: EnvMaker) -> bool:
     return _starts_threads[maker.family.path]
 
 
-def inspect_one(maker: EnvMaker, config: Config) -> EnvSpec:
-    """Makes one env, and closes it."""
-    traits, env = open_one(maker, config)
-    close_quietly(env)
-    return traits
-
-
-def open_one(maker: EnvMaker, config: Config) -> tuple[EnvSpec, Any]:
-    """Makes one env. Returns its traits, and the env."""
-    starts_threads = load_counting_threads(maker)
-    with _explaining_arguments(maker):
-        env: Any = maker.vector(1, seed=0, threads=1) if maker.native else maker.single()
-    try:
-        return traits_of(env, maker, config)._replace(starts_threads=starts_threads), env
-    except BaseException:
-        close_quietly(env)
-        raise
-
-
-@contextmanager
-def _explaining_arguments(maker: EnvMaker) -> Iterator[None]:
-    try:
-        yield
-    except TypeError as error:
-        if "keyword argument" in str(error) or "required positional argument" in str(error):
-            raise SettingsError(f"cannot make {maker.family.name}: {error}\nCheck --env-kwargs.") from error
-        raise
-
-
-def traits_of(env: Any, maker: EnvMaker, config: Config) -> EnvSpec:
-    """Resets the env."""
-    traits = _own_traits(env, maker, config)
-    has_goals = any("compute_reward" in dir(each) for each in layers_of(env))
-    return traits._replace(
-        policy_map=traits.policy_map.stacked(config.history),
-        has_goals=has_goals,
-        critic_groups=_critic_groups(env, traits.policy_map) if traits.steps_tensors else (),
-    )
-
-
 def _critic_groups(env: Any, policy_map: PolicyMap) -> tuple[str, ...]:
-    """Those that the env declares. Otherwise `critic`, if it stands beside a `policy` or an `actor` group."""
+    """The groups that the env declares, or else `critic`, if it stands beside `policy` or `actor`."""
     groups = set.intersection(
         *({part.path[0] for part in layout.own_parts if part.path} for layout in policy_map.layouts)
     )
@@ -115,8 +100,9 @@ def _critic_groups(env: Any, policy_map: PolicyMap) -> tuple[str, ...]:
     return tuple(group for group in (usual if declared is None else declared) if group in groups)
 
 
-def _own_traits(env: Any, maker: EnvMaker, config: Config) -> EnvSpec:
-    name, central_critic = maker.family.name, config.critic == "central"
+def _spec_of(env: Any, maker: EnvMaker, config: Config) -> EnvSpec:
+    name = maker.family.name
+    central_critic = config.critic == "central"
     if wrapper := wrapper_with_statistics(env):
         log.warning("%s", RUNNING_STATISTICS.format(wrapper))
     if has_agents(env):
@@ -124,8 +110,9 @@ def _own_traits(env: Any, maker: EnvMaker, config: Config) -> EnvSpec:
             raise SettingsError(
                 f"--algo qmix and --lockstep need agents that move at once, but those of {name} take turns"
             )
-        layouts, has_state, sights = (game := game_of(env, maker.agent_order)).layouts(central_critic)
-        for agent, observation, info, *_ in sights[:1]:
+        game = game_of(env, maker.agent_order)
+        layouts, has_state, shown = game.layouts(central_critic)
+        for agent, observation, info, *_ in shown[:1]:
             _warn(env, layouts[str(game.agents[agent])], observation, info)
         return EnvSpec(PolicyMap.of(layouts, config.policies), has_state=has_state)
     observations, actions = spaces_of(env, maker.native)
@@ -144,13 +131,13 @@ def _own_traits(env: Any, maker: EnvMaker, config: Config) -> EnvSpec:
     agents = batched_agents(env)
     agents = list(maker.agent_order) if set(agents) == set(maker.agent_order) else agents
     if not (steps_tensors and agents):
-        return EnvSpec(PolicyMap.single(layout), mode, steps_tensors=steps_tensors)
+        return EnvSpec(PolicyMap.single(layout), mode, is_simulator=steps_tensors)
     layouts = {
         agent: Layout.of(pick(observations, (agent,)), pick(actions, (agent,)), agent_info(first[1], agent))
         for agent in agents
     }
     layouts = with_global_state(layouts, observations) if central_critic else layouts
-    return EnvSpec(PolicyMap.of(layouts, config.policies), mode, steps_tensors=True)
+    return EnvSpec(PolicyMap.of(layouts, config.policies), mode, is_simulator=True)
 
 
 def _warn(env: Any, layout: Layout, observation: Any, info: Mapping[str, Any]) -> None:
@@ -166,7 +153,7 @@ def agent_info(info: Mapping[str, Any], agent: str) -> Mapping[str, Any]:
 
 
 def batched_agents(env: Any) -> list[str]:
-    """Those of a simulator with many, whose spaces, observations, actions and rewards are dicts by agent."""
+    """The agents of a simulator whose spaces, observations, actions and rewards are dicts by agent."""
     return list(getattr(getattr(env, "unwrapped", env), "batched_agents", ()))
 
 

@@ -16,7 +16,7 @@ from axiomrl.envs.adapters.batch import EnvBatch, close_quietly
 from axiomrl.envs.adapters.episodes import Episode
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
-from axiomrl.envs.making.spec import start_simulator
+from axiomrl.envs.making.spec import open_env
 from axiomrl.errors import SettingsError, failures_of
 from axiomrl.experiment.playing.agent import trained_policy
 from axiomrl.models.team import Team
@@ -137,13 +137,13 @@ def _on_simulator(checkpoint: Checkpoint, config: Config, maker: EnvMaker, count
     if device != "cpu" and torch.device(device).index >= torch.cuda.device_count():
         device = "cuda:0" if torch.cuda.is_available() else "cpu"  # it was trained on another machine
     seed_globals(config.seed)
-    spec, env = start_simulator(maker, config, count, device)
+    spec, env = open_env(maker, config, count, device)
     with ExitStack() as cleanup:
         cleanup.callback(close_quietly, env)
-        if not spec.steps_tensors:
+        if not spec.is_simulator:
             return None
         adopt_torch_state()
-        source = fitted_source(checkpoint, EnvSource.with_traits(maker, config, spec))
+        source = fitted_source(checkpoint, EnvSource.of(maker, config, spec))
         cleanup.pop_all()
     return SimulatorEnvs(env, source, count, config.seed, torch.device(device), Calls())
 
@@ -151,7 +151,7 @@ def _on_simulator(checkpoint: Checkpoint, config: Config, maker: EnvMaker, count
 def _on_envs(
     checkpoint: Checkpoint, config: Config, maker: EnvMaker, count: int, has_opponent: bool
 ) -> EnvBatch:
-    source = fitted_source(checkpoint, EnvSource.of(maker, config))
+    source = fitted_source(checkpoint, EnvSource.probe(config, maker))
     seed_globals(config.seed, gpus_too=False)
     games = [itertools.count(env, count) for env in range(count)]
 

@@ -51,7 +51,8 @@ class Evaluator:
 
     def start_from(self, steps: int) -> None:
         """Training goes on from there. A best.pt that has no score yet must get one, to be compared with."""
-        self._offered, checkpoints = steps, self._evaluations.checkpoints
+        self._offered = steps
+        checkpoints = self._evaluations.checkpoints
         if not evaluates_in_learner(self._config) and (best := checkpoints.read_best()):
             self._enqueue(best.counters.steps, checkpoints.best)
 
@@ -144,11 +145,13 @@ def _serve(evaluations: Evaluations, config: Config, inbox: Inbox, notices: Noti
     with as_child("the evaluation", notices):
         torch.set_num_threads(1)
         limit = min(config.start_timeout if config.simulator else config.step_timeout, NEVER)
+
+        def rewind_alarm(_: object) -> None:
+            """The alarm ends this process if the env hangs."""
+            signal.setitimer(signal.ITIMER_REAL, limit)
+
         while True:
-            # An alarm ends this process if the env hangs.
-            for result in _work_off(
-                evaluations, config, lambda _: signal.setitimer(signal.ITIMER_REAL, limit)
-            ):
+            for result in _work_off(evaluations, config, rewind_alarm):
                 notices.put_nowait(result)
             signal.alarm(0)
             inbox.receive()

@@ -59,7 +59,7 @@ def record(
         raise SettingsError(
             f"a dataset holds episodes of single envs with one agent, which {config.env} is not"
         )
-    source = EnvSource.of(replace(maker, native=False), config)
+    source = EnvSource.probe(config, replace(maker, native=False))
     source, *_ = (fitted_source(replace(checkpoint, config=config), source) for checkpoint in checkpoints)
     seed_globals(seed)
     returns: list[float] = []

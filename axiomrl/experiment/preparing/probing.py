@@ -13,12 +13,12 @@ from axiomrl.envs.adapters.batch import close_quietly
 from axiomrl.envs.checks.timing import pace_of
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
-from axiomrl.envs.making.spec import EnvSpec, inspect_one, load_counting_threads, open_one, start_simulator
+from axiomrl.envs.making.spec import EnvSpec, inspect_one, load_counting_threads, open_env
 from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.preparing import placement
 from axiomrl.runtime.processes.child import LEARNER_ENVIRONMENT
 from axiomrl.runtime.processes.standby import Probe, call_isolated
-from axiomrl.sampling.global_random import PrivateGlobals, seeded_after
+from axiomrl.sampling.global_random import PrivateGlobals, seed_globals
 from axiomrl.simulator.calls import adopt_torch_state
 from axiomrl.sources.simulator import simulator_device
 
@@ -48,7 +48,7 @@ def probe_only(config: Config, agent_order: Iterable[str]) -> EnvSource:
         maker = EnvMaker.of(config, agent_order=agent_order)
         if maker.may_step_tensors:
             config = config.replace(step_timeout=config.start_timeout)
-        return EnvSource.with_traits(maker, config, _call(config, partial(inspect_one, maker, config)))
+        return EnvSource.of(maker, config, _inspect(maker, config))
 
 
 def _for_workers(maker: EnvMaker, config: Config) -> EnvSource:
@@ -57,10 +57,10 @@ def _for_workers(maker: EnvMaker, config: Config) -> EnvSource:
             f"{config.env} runs only as the learner's simulator: not with --no-simulator, --ray or a Sampler"
         )
     if _is_placed(config) or maker.may_step_tensors:
-        return EnvSource.of(maker, config, partial(_call, config))
-    start = partial(open_one, maker, config)
-    with closing(Probe(start, f"starting {config.env}", config.step_timeout, "--step-timeout", {})) as probe:
-        return _timed(EnvSource.with_traits(maker, config, probe.answer()), probe, 1)
+        return EnvSource.probe(config, maker, _inspect(maker, config))
+    start = partial(open_env, maker, config)
+    with closing(Probe(start, f"starting {config.env}", config.step_timeout)) as probe:
+        return _timed(EnvSource.of(maker, config, probe.answer()), probe, 1)
 
 
 def _is_placed(config: Config) -> bool:
@@ -77,13 +77,13 @@ def _timed(source: EnvSource, probe: Probe, envs: int) -> EnvSource:
 
 def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[EnvSource, Any]:
     count = placement.simulator_envs(config) // config.learners
-    start = partial(start_simulator, maker, config, count, simulator_device(placement.device_of(config)))
+    start = partial(open_env, maker, config, count, simulator_device(placement.device_of(config)))
     try:
         with ExitStack() as own:
             began = monotonic()
-            traits, simulator = _start(config, maker, start, own)
-            source = EnvSource.with_traits(maker, config, traits)
-            if traits.steps_tensors:
+            spec, simulator = _start(config, maker, start, own)
+            source = EnvSource.of(maker, config, spec)
+            if spec.is_simulator:
                 cleanup.push(own.pop_all())
                 return source, simulator
             if not _is_placed(config) and monotonic() - began < QUICK_START_SECONDS:
@@ -97,9 +97,9 @@ def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[
         # A vector env for workers may not bear more than a worker's share.
         with suppress(Exception):
             if not (maker.family.steps_tensors or config.simulator):
-                traits = _call(config, partial(inspect_one, maker, config))
-                if not traits.steps_tensors:
-                    return EnvSource.with_traits(maker, config, traits), None
+                spec = _inspect(maker, config)
+                if not spec.is_simulator:
+                    return EnvSource.of(maker, config, spec), None
         raise
     return source, None
 
@@ -109,21 +109,24 @@ def _start(
 ) -> tuple[EnvSpec, Any]:
     if config.serial:
         with PrivateGlobals(config.seed % 2**32).active():
-            traits, env = start()
-        if traits.steps_tensors:
+            spec, env = start()
+        if spec.is_simulator:
             adopt_torch_state()
         cleanup.callback(close_quietly, env)
-        return traits, env
-    seeded = partial(seeded_after, partial(load_counting_threads, maker), config.seed % 2**32, start)
-    probe = Probe(
-        seeded, f"starting {config.env}", config.start_timeout, "--start-timeout", LEARNER_ENVIRONMENT
-    )
+        return spec, env
+
+    def start_seeded() -> Any:
+        load_counting_threads(maker)  # first, since it may import torch
+        seed_globals(config.seed % 2**32)
+        return start()
+
+    what = f"starting {config.env}"
+    probe = Probe(start_seeded, what, config.start_timeout, "--start-timeout", LEARNER_ENVIRONMENT)
     return cleanup.enter_context(closing(probe)).answer(), probe
 
 
-def _call(config: Config, function: Callable[[], EnvSpec]) -> EnvSpec:
+def _inspect(maker: EnvMaker, config: Config) -> EnvSpec:
+    inspect = partial(inspect_one, maker, config)
     return (
-        function()
-        if config.serial
-        else call_isolated(function, f"starting {config.env}", config.step_timeout)
+        inspect() if config.serial else call_isolated(inspect, f"starting {config.env}", config.step_timeout)
     )

@@ -79,7 +79,7 @@ class ProcessHost:
         events = self._notices()
         causes = [self._describe_child(child, code) for child, code in ended.items()]
         causes = causes or [self._watchdog.check([child.pid for child in self._children])]
-        events += [Fault(cause, PIPELINE_REBUILT, breaks_pipeline=True) for cause in causes if cause]
+        events += [Fault(cause, PIPELINE_REBUILT) for cause in causes if cause]
         self._starting_up = self._starting_up and not self._telemetry["workers"][:, READY].all()
         if not self._starting_up:
             return events
