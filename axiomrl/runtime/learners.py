@@ -7,19 +7,22 @@ from typing import Any
 import torch
 
 from axiomrl.algorithms.parts.from_replay import FromReplay
+from axiomrl.config.settings import Config
 from axiomrl.device.cuda import make_current
 from axiomrl.device.precision import use_precision
 from axiomrl.learner.loop import Learner
 from axiomrl.learner.progress import Hooks, Progress
 from axiomrl.learner.steering import Steering
-from axiomrl.runtime.in_place_evaluation import InPlaceEvaluation, evaluates_in_learner
+from axiomrl.models.weights import load_weights
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.commands import CommandReader
-from axiomrl.shared.messages import Event
+from axiomrl.shared.counters import has_crossed
+from axiomrl.shared.messages import Evaluated, Event
 from axiomrl.sources.base import BatchSource
 from axiomrl.sources.simulator import SimulatorSource
+from axiomrl.storage.checkpoints import Checkpoint
 from axiomrl.storage.datasets import read_dataset
 
 
@@ -69,3 +72,30 @@ def build_learner(
             algorithm.dataset = read_dataset(config, algorithm.policy.layout, device)
     progress = Progress(counters, config, telemetry, telemetry.meter("learner", rank), hooks, trainer.metrics)
     return Learner(source, trainer, progress, config.batch_size or 1)
+
+
+def evaluates_in_learner(config: Config) -> bool:
+    """Another env is evaluated as usual, in a process of its own."""
+    return bool(config.simulator and config.eval_every) and not (
+        config.eval_env or config.eval_env_kwargs or config.eval_envs
+    )
+
+
+class InPlaceEvaluation:
+    """Training waits for it. `steps` are those that the run has already."""
+
+    def __init__(self, source: SimulatorSource, job: TrainingJob, hooks: Hooks, steps: int) -> None:
+        self._source, self._job, self._hooks, self._seen = source, job, hooks, steps
+
+    def __call__(self, steps: int) -> None:
+        """Plays with the checkpoint of these steps, if an evaluation is due."""
+        job, config = self._job, self._job.config
+        before, self._seen = self._seen, steps
+        if not (has_crossed(before, steps, config.eval_every) or before < config.total_steps <= steps):
+            return
+        policies = []
+        for role, state in enumerate(Checkpoint.read(job.checkpoints.of_step(steps)).of_member().algorithms):
+            policies.append(job.make_policy(role).to(config.device))
+            load_weights(policies[-1], state["policy"])
+        if episodes := self._source.evaluate(policies, self._hooks.stopping):
+            self._hooks.emit(Evaluated(steps, episodes))

@@ -17,8 +17,8 @@ import torch
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.episodes import Episode
 from axiomrl.experiment.playing.evaluation import Opponent, evaluate, evaluation_envs, summed_up
-from axiomrl.runtime.in_place_evaluation import evaluates_in_learner
 from axiomrl.runtime.job import TrainingJob
+from axiomrl.runtime.learners import evaluates_in_learner
 from axiomrl.runtime.processes.channels import Inbox, Notices
 from axiomrl.runtime.processes.child import Child, as_child, describe_ending
 from axiomrl.runtime.processes.sampling import WORKER_NICENESS
