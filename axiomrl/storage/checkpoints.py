@@ -155,7 +155,7 @@ def _load(path: Path) -> dict[str, Any]:
     data = None
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         data = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    if data is None and b"format_version" in content:
+    if data is None and b"mask_source" in content:  # a key that only our checkpoints have
         raise DamagedCheckpointError(f"{path.resolve()} is damaged (torch cannot read it)")
     if not isinstance(data, dict) or "format_version" not in data:
         raise SettingsError(f"{path.resolve()} is not an AxiomRL checkpoint")
