@@ -32,7 +32,9 @@ def play_episodes(
     device = torch.as_tensor(row["episode_start"]).device
     actions = torch.zeros(len(envs.observed), envs.policy_map.action_size, device=device)
     steps_since_episode = 0
-    while not (watch and watch(envs.instances[0]) is True) and episodes:
+    while episodes:
+        if watch and watch(envs.instances[0]) is True:
+            return
         if (steps_since_episode := steps_since_episode + 1) > LONGEST_EPISODE:
             raise RunError(f"an episode has lasted {LONGEST_EPISODE:,} steps; give the env a time limit")
         due = envs.observed & ~as_numpy(row["final"])
@@ -51,3 +53,5 @@ def play_episodes(
                 episodes -= 1
                 steps_since_episode = 0
                 yield episode
+    if watch and not envs.resets_in_step:  # which would show the next episode
+        watch(envs.instances[0])

@@ -46,16 +46,16 @@ def test_an_episode_lacks_the_numbers_that_it_never_gave():
     book = EpisodeBook(2)
     book.add_terms(["cost/sum"], [3], 0)
     book.add_last_numbers(["won", "height"], [1, np.inf], 1)
-    book.add_step([0, 0], [0, 1], [])
+    book.add_step([0, 0], bytes([1, 1]), bytes(2))
     assert [episode.info for episode in book.close().listed()] == [{"cost/sum": 3}, {"won": 1}]
 
 
 def test_a_return_is_the_mean_of_the_agents_that_appeared_and_that_no_opponent_played():
     book = EpisodeBook(1, roles=[0, 0, 1, 1, 2])
-    book.add_step([1, np.nan, 2, 9, np.nan], [], [])
+    book.add_step([1, np.nan, 2, 9, np.nan], bytes(1), bytes(1))
     assert book.close().listed() == []
     book.add_terms([OPPONENT], [4], 0, agent=3)
-    book.add_step([1, 4, 1, np.nan, np.nan], [0], [])
+    book.add_step([1, 4, 1, np.nan, np.nan], bytes([1]), bytes(1))
     (episode,) = book.close().listed()
     assert (episode.episode_return, episode.length, episode.by_role) == (3, 2, {0: 3, 1: 3})
     assert (episode.opponent, episode.score) == (4, 0)

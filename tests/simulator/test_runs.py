@@ -196,7 +196,7 @@ def test_workers_still_step_tensors_where_they_are_asked_to():
     train_serially(env=simulators.Scripted, simulator=False, num_workers=2)
     assert stored("simulator") is False
     with axiomrl.Sampler(env=simulators.Scripted, serial=True, **SMALL) as sampler:
-        assert next(sampler)["valid"].shape == (9, 8)  # two columns for each env
+        assert next(sampler)["valid"].sum(0).tolist() == [8] * 4
 
 
 def test_a_vector_env_that_cannot_be_made_at_full_size_is_left_to_the_workers():
@@ -271,5 +271,5 @@ def test_a_curriculums_step_counter_survives_a_resume_and_leaves_evaluations_out
 
     train_serially(env=Counting, total_steps=4 * 8)
     train_serially(env=Counting, total_steps=4 * 24, eval_every=4 * 16, eval_episodes=4)
-    trained, evaluated = list(range(1, 25)), list(range(17, 33))  # an evaluation takes 8 steps
-    assert counts == trained[:16] + evaluated[:8] + trained[16:] + evaluated[8:]
+    trained = list(range(1, 25))
+    assert counts == [*trained[:16], 17, 18, 19, *trained[16:], 25, 26, 27]  # an evaluation takes 3 steps

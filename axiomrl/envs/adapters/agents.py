@@ -88,7 +88,7 @@ class AgentEnvs(EnvBatch):
         self._begin_row(row)
         decoded = self._decoded(actions)
         errors: dict[int, Exception] = {}
-        restarted = [env for env, movers in self._movers.items() if not movers]
+        restarted = bytes(not movers for movers in self._movers.values())
         for env, game in self._games.items():
             self.running[0] = self.envs[env]
             try:
@@ -109,7 +109,8 @@ class AgentEnvs(EnvBatch):
         faults = self._rebuild(errors, row) if errors else []
         if not errors:
             self.retry.note_step()
-        self.book.add_step(np.where(self.observed, self._rewards, np.nan), [*ended, *errors], restarted)
+        is_over = bytes(env in ended or env in errors for env in self._games)
+        self.book.add_step(np.where(self.observed, self._rewards, np.nan), is_over, restarted)
         rewards = self._shared_rewards() if self._teamwork.share else self._rewards
         self._end_row(row, idles=self._teamwork.lockstep)
         broken = [column for env in errors for column in range(len(self.observed))[self._columns(env)]]
@@ -154,7 +155,7 @@ class AgentEnvs(EnvBatch):
             close_quietly(earlier)
         self.instances[env : env + 1] = [instance := self._with_attributes(self._make())]
         self._games[env] = game_of(instance, self.policy_map.agents)
-        self._start_game(env, int(self._seeds.integers(2**31)))
+        self._start_game(env, self._next_seed(2**31))
         self.running[0] = NO_ENV
 
     def _start_game(self, env: int, seed: int | None) -> None:

@@ -1,8 +1,8 @@
 """The one interface through which envs are stepped: a batch of columns, a row at a time.
 
-A row holds each column's observation as a single frame, and three flags. `episode_start` marks the observation that
-begins an episode, and `final` the one that ends it, whose action is ignored. `terminated` says that nothing
-follows that ending.
+A row holds each column's observation as a single frame, and three flags. `episode_start` marks the
+observation that begins an episode, and `final` the one that ends it, whose action is ignored. `terminated`
+says that nothing follows that ending.
 
 An env that resets in the same step gives both observations at once. Its row then holds the first one, with
 the final one in fields of its own, and sources/trajectories.py later moves that into a row.
@@ -51,6 +51,7 @@ class EnvBatch(ABC):
     """`envs` are this batch's numbers among all of the run's envs. Its `book` follows their episodes."""
 
     resets_in_step = False
+    first_seed: int | None = None  # for the first reset, in place of one that is drawn
     summed: tuple[str, ...] = ()  # patterns of the info's keys to add up over each episode
 
     def __init__(self, policy_map: PolicyMap, envs: range, seeds: np.random.Generator) -> None:
@@ -95,6 +96,10 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def _start(self, row: Arrays) -> None: ...
+
+    def _next_seed(self, limit: int) -> int:
+        given, self.first_seed = self.first_seed, None
+        return int(self._seeds.integers(limit)) if given is None else given
 
     def _add_terms(self, info: Any, env: int, agent: int = 0) -> None:
         if terms := summed_terms(numbers_in(info), self.summed):

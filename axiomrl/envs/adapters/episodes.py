@@ -66,7 +66,7 @@ class EpisodeBook:
     """Follows the episodes of so many `envs`, whose agents have these `roles`.
 
     What it is given may be lists, arrays or tensors, which must not change before `close`. `to_host` turns a
-    list of those into lists and arrays. Envs are named by an index, a list of those, or a flag for each.
+    list of those into lists and arrays. `envs` are an index, a list of those, or a flag for each env.
     """
 
     def __init__(
@@ -83,6 +83,7 @@ class EpisodeBook:
         """Takes each column's reward, or NaN for an agent that was shown nothing.
 
         The step has `ended` the episodes of some envs. It counts for nothing in `idle` ones, which it reset.
+        Both have a flag for each env, as bools or as bytes.
         """
         self._steps += (rewards, ended, idle)
 
@@ -132,26 +133,28 @@ class EpisodeBook:
             for name in note.names:
                 self._channels.setdefault(name, len(self._channels))
         agents, span = len(self._roles), len(rewards) + 2
-        gains: np.ndarray = np.full((len(self._channels), agents, self._envs, span), np.nan)
-        gains[: len(self._running), ..., 0] = self._running
-        gains[0, ..., 1:-1] = np.array(rewards).reshape(len(rewards), self._envs, agents).T
-        gains[1, ..., 1:-1] = 1
+        timelines: np.ndarray = np.empty((len(self._channels), agents, self._envs, span))
+        timelines[2:] = timelines[..., -1] = np.nan
+        timelines[: len(self._running), ..., 0] = self._running
+        gains = timelines[..., 1:-1]
+        gains[0] = np.array(rewards).reshape(len(rewards), self._envs, agents).T
+        gains[1] = 1
         for note, values in zip(self._terms[0], terms, strict=False):
             for name, value in zip(note.names, values, strict=True):
-                gains[self._channels[name], note.agent, note.envs, note.step + 1] = value
+                gains[self._channels[name], note.agent, note.envs, note.step] = value
+        is_ended, is_idle = (
+            np.frombuffer(b"".join(ended + idle), bool).reshape(2, -1, self._envs).swapaxes(1, 2)
+        )
+        np.copyto(gains, np.nan, where=is_idle)
         stops = np.zeros((self._envs, span), bool)
+        stops[:, 1:-1] = is_ended
         stops[:, -1] = True
-        for time, (ended_envs, idle_envs) in enumerate(zip(ended, idle, strict=True), 1):
-            if len(ended_envs):
-                stops[ended_envs, time] = True
-            if len(idle_envs):
-                gains[:, :, idle_envs, time] = np.nan
         last = np.flatnonzero(stops)
         starts = np.concatenate([[0], last[:-1] + 1])
-        gains = gains.reshape(*gains.shape[:2], -1)
-        missing = ~np.isfinite(gains)
-        gains[missing] = 0
-        sums = np.add.reduceat(gains, starts, 2)
+        timelines = timelines.reshape(*gains.shape[:2], -1)
+        missing = ~np.isfinite(timelines)
+        np.copyto(timelines, 0, where=missing)
+        sums = np.add.reduceat(timelines, starts, 2)
         sums[np.logical_and.reduceat(missing, starts, 2)] = np.nan
         env, times = np.divmod(last, span)
         goes_on = times == span - 1

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from numpy import ndarray
 
-from axiomrl.envs.adapters.batch import NO_ENV, EnvBatch, EnvFault, Outcome, close_quietly
+from axiomrl.envs.adapters.batch import FLAGS, NO_ENV, EnvBatch, EnvFault, Outcome, close_quietly
 from axiomrl.envs.adapters.infos import numbers_in
 from axiomrl.envs.spaces.layout import Arrays
 from axiomrl.envs.spaces.observations import MASK_KEY
@@ -44,6 +44,7 @@ class LoopedEnvs(EnvBatch):
         self._make = make
         self._ended: list[int] = []  # by the latest step, so the next one resets them
         self._just_cut: list[int] = []
+        self._no_envs = bytes(len(envs))
         self._episode_starts = [0] * len(envs)
         self._built_at = [0] * len(envs)
         self._unstaggered = set(range(len(envs)) if stagger else ())
@@ -107,6 +108,12 @@ class LoopedEnvs(EnvBatch):
         faults = self._rebuild(errors, row, rewards) if errors else []
         if not errors and len(resetting) < len(rewards):
             self.retry.note_step()
+        for name in FLAGS:
+            row[name].fill(False)
+        self._just_cut = []
+        if not (resetting or endings or errors or self.steps in self._cuts):
+            self.book.add_step(rewards, self._no_envs, self._no_envs)
+            return Outcome(rewards)
         self._end_step(row, rewards, endings, list(errors))
         return Outcome(rewards, faults, list(errors))
 
@@ -123,12 +130,9 @@ class LoopedEnvs(EnvBatch):
     ) -> None:
         """Cuts the episodes that are due, flags the row, and enters the step in the book."""
         first, final, terminated = row["episode_start"], row["final"], row["terminated"]
-        first.fill(False)
-        final.fill(False)
-        terminated.fill(False)
-        were_reset, self._ended, self._just_cut = self._ended, [], []
-        for column in were_reset + broken:
+        for column in self._ended:
             first[column] = True
+        self._ended = []
         for column, has_terminated in endings.items():
             if column not in broken:
                 self._ended.append(column)
@@ -139,9 +143,12 @@ class LoopedEnvs(EnvBatch):
                 self._ended.append(column)
                 self._just_cut.append(column)
                 final[column] = True
+        ended, idle = bytearray(final.tobytes()), first.tobytes()
+        for column in broken:
+            first[column] = ended[column] = True
         if broken or self._just_cut:
             self.book.leave_out(broken + self._just_cut)
-        self.book.add_step(rewards, self._ended + broken, were_reset)
+        self.book.add_step(rewards, ended, idle)
 
     def _write(self, rows: Arrays, column: int, observation: Any, info: Any) -> Any:
         """Writes with every check. Returns the dtype that needs none from now on, if there is one."""
@@ -159,7 +166,7 @@ class LoopedEnvs(EnvBatch):
         self.running[0] = self.envs[column]
         env = self._with_attributes(self._make())
         try:
-            self.layout.write(rows, column, *env.reset(seed=int(self._seeds.integers(2**31))))
+            self.layout.write(rows, column, *env.reset(seed=self._next_seed(2**31)))
         except BaseException:
             close_quietly(env)
             raise

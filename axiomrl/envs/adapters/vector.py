@@ -62,7 +62,7 @@ class VectorEnvs(EnvBatch):
         self.running[0] = ALL_ENVS
         self.close()
         self.instances = []
-        seed = int(self._seeds.integers(2**30))
+        seed = self._next_seed(2**30)
         self.instances = [env := self._with_attributes(self._make(seed))]
         if self.resets_in_step and isinstance(inner := getattr(env, "unwrapped", None), SyncVectorEnv):
             inner.envs = [_CopiesFinalObservation(single) for single in inner.envs]
@@ -83,7 +83,7 @@ class VectorEnvs(EnvBatch):
         is_news = self._before_rebuilding({0: fault.error}, [self.steps])
         every, reward = list(range(len(self.envs))), np.zeros(len(self.envs))
         self.book.leave_out(every)
-        self.book.add_step(reward, every, [])
+        self.book.add_step(reward, ~self._none, self._none)
         for name, values in self.start().items():
             row[name][:] = values
         return Outcome(reward, [fault] * is_news, every)
@@ -106,7 +106,7 @@ class VectorEnvs(EnvBatch):
         return reward, ended
 
     def _end_step(self, reward: Any, ended: Any) -> None:
-        self.book.add_step(reward, ended, [] if self.resets_in_step else self._ended)
+        self.book.add_step(reward, ended, self._none if self.resets_in_step else self._ended)
         self._ended = ended
 
     def _bad_values(self, rows: dict[str, Any], rewards: Any) -> dict[int, Exception]:

@@ -64,6 +64,7 @@ def record(
     seed_globals(seed)
     returns: list[float] = []
     envs = source.batch(range(1), np.random.default_rng(seed), make=lambda: _Recorder(source.maker.single()))
+    envs.first_seed = seed
     with closing(envs):
         row, recorder = envs.start(), envs.instances[0]
         teams = [team_of(who, envs, row, stochastic, seed + number) for number, who in enumerate(checkpoints)]
