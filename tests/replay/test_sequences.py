@@ -198,6 +198,12 @@ def test_a_rollout_that_is_longer_than_the_sequences_is_refused():
         recurrent_q(rollout=5).replay  # noqa: B018
 
 
+def test_an_extra_field_that_a_sequence_would_hide_is_refused(monkeypatch):
+    monkeypatch.setattr(RecurrentQ, "extra_field_shapes", lambda *_: {"weight": ((), "float32")})
+    with pytest.raises(SettingsError, match="'weight' has a name that sequences use"):
+        recurrent_q().replay  # noqa: B018
+
+
 def with_a_dataset(algorithm):
     """Its rows are numbered from 100."""
     prioritized = algorithm.settings.prioritized

@@ -94,6 +94,8 @@ class OffPolicy(FromReplay):
     def carries(cls, policy: Policy, settings: Config) -> Carries | None:
         """What its replay keeps of the policy's carry, for sequences to start from."""
         length = cls.sequence_length(settings)
+        if length and (taken := cls.extra_field_shapes(policy).keys() & {"weight", "carry"}):
+            raise SettingsError(f"the extra field {min(taken)!r} has a name that sequences use; rename it")
         if not (length and policy.carried):
             return None
         if length < settings.rollout:
