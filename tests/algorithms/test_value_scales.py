@@ -47,7 +47,7 @@ def train(algorithm, change, updates=3):
         statistics = algorithm.update(batch | {"reward": change(batch["reward"])}, 0)
         assert statistics["skipped_steps"] == 0
         algorithm.review({name: value.item() for name, value in statistics.items()})
-    return {name: values[0] for name, values in batch.items()} | {"state": torch.zeros(6, 1)}
+    return {name: values[0] for name, values in batch.items()} | {"noise_std": torch.zeros(6, 1)}
 
 
 @torch.no_grad()
