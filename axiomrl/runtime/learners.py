@@ -75,14 +75,13 @@ def build_learner(
 
 
 def evaluates_in_learner(config: Config) -> bool:
-    """Another env is evaluated as usual, in a process of its own."""
-    return bool(config.simulator and config.eval_every) and not (
-        config.eval_env or config.eval_env_kwargs or config.eval_envs
-    )
+    """Whether evaluation uses the learner's simulator. Another env gets a process of its own, as usual."""
+    has_other_env = config.eval_env or config.eval_env_kwargs or config.eval_envs
+    return bool(config.simulator and config.eval_every and not has_other_env)
 
 
 class InPlaceEvaluation:
-    """Training waits for it. `steps` are those that the run has already."""
+    """Evaluates on the learner's simulator, since no second one may be built. Training waits for it."""
 
     def __init__(self, source: SimulatorSource, job: TrainingJob, hooks: Hooks, steps: int) -> None:
         self._source, self._job, self._hooks, self._seen = source, job, hooks, steps

@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from axiomrl.shared.weights import Weights
+from axiomrl.shared.weights import Mailbox, Weights
 
 
 def test_a_kept_version_is_read_and_an_overwritten_one_gives_the_latest():
@@ -25,3 +26,17 @@ def test_a_read_that_a_write_overlaps_is_made_again():
 
     out = np.zeros(4, np.float32).view(Interrupted)
     assert (weights.read(0, out), out.tolist()) == (2, [2] * 4)
+
+
+def test_a_mailbox_outlives_a_writer_that_ends_in_the_middle_of_a_write(monkeypatch):
+    def end():
+        raise SystemExit
+
+    box = Mailbox()
+    box.put("first")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("axiomrl.shared.weights.memory_fence", end)
+        box.put("lost")
+    assert box.get() == "first"
+    box.put("third")
+    assert box.get() == "third"
