@@ -151,6 +151,27 @@ def test_an_attribute_that_is_not_there_is_named():
         train_serially(**CLOCK, callbacks=lambda run, _: run.get_env_attr("levl"), checkpoint_seconds=1e-9)
 
 
+def test_with_no_env_at_hand_an_attribute_is_the_one_last_set_or_read():
+    seen = []
+
+    class Asks(axiomrl.Callback):
+        every_steps = 1
+
+        def on_start(self, run):
+            seen.append(run.get_env_attr("level", "default"))
+
+        def on_steps(self, run):
+            run.get_env_attr("level")
+
+        def on_end(self, run):
+            seen.append(run.get_env_attr("level"))
+            run.set_env_attr("level", 7)
+            seen.append(run.get_env_attr("level"))
+
+    train_serially(**CLOCK, env_kwargs={"level": 2}, callbacks=Asks(), total_steps=40)
+    assert seen == ["default", 2, 7]
+
+
 def test_kl_stop_ends_the_epochs_early():
     hasty = {"algo": "ppo", "epochs": 20, "minibatches": 2, "lr": 0.02}
     free, held = (train_serially(run_dir=str(limit), kl_stop=limit, **hasty) for limit in (1e9, 1e-3))
