@@ -107,7 +107,6 @@ def granted_cpus() -> int:
 
 
 def allowed_cpus() -> list[int]:
-    """The numbers of the CPUs that this process may run on."""
     return sorted(os.sched_getaffinity(0))
 
 
@@ -118,7 +117,6 @@ def own_cpus() -> list[int]:
 
 
 def pin_to(cpus: Iterable[int]) -> None:
-    """Keeps this process on those CPUs, if it may use them."""
     with suppress(OSError):  # the grant may have shrunk since the run began
         os.sched_setaffinity(0, cpus)
 
@@ -136,7 +134,6 @@ def processor_name() -> str:
 
 
 def has_avx512() -> bool:
-    """Whether the processor has 512-bit vector instructions."""
     return "avx512f" in _of_processor("flags").split()
 
 

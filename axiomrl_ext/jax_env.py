@@ -40,7 +40,6 @@ class JaxVectorEnv(VectorEnv, ABC):
         """What the agent sees of a state."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        """Starts every env."""
         self._key, self._states = self._draw(jax.device_put(jax.random.PRNGKey(seed or 0), self._device))
         # Each episode's steps so far, under Isaac Lab's name, by which a run staggers them.
         self.episode_length_buf = jnp.zeros(self.num_envs, jnp.int32, device=self._device)

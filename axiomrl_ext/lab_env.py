@@ -54,7 +54,6 @@ class LabEnv(VectorEnv):
         return self.env.episode_length_buf
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        """Starts every env."""
         observation, info = self.env.reset(seed=seed)
         self.env.episode_length_buf.zero_()  # some tasks draw ages here, which would cut evaluations short
         return observation, info
@@ -71,7 +70,6 @@ class LabEnv(VectorEnv):
         return observation, reward, terminated, truncated, info
 
     def close_extras(self, **_: Any) -> None:
-        """Closes the task."""
         self.env.close()
 
 

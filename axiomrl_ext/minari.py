@@ -35,8 +35,6 @@ ENV_SETTINGS = {"env", "env_kwargs", "wrappers", "frame_skip", "frame_stack"}
 
 
 class Dataset:
-    """The Minari dataset with that id."""
-
     def __init__(self, name: str) -> None:
         self._name = name
         try:

@@ -28,8 +28,6 @@ QUEUE_SECONDS = 10  # between two questions about one job
 
 
 class SeedJob:
-    """What runs on the node."""
-
     def __init__(self, run: SeedRun) -> None:
         self._run = run
         self._process: subprocess.Popen[bytes] | None = None

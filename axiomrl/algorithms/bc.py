@@ -9,8 +9,6 @@ from axiomrl.models.policy import ActorCriticPolicy
 
 
 class BC(Offline):
-    """Behaviour cloning: maximises the likelihood of a dataset's actions."""
-
     preset = "bc"
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:

@@ -19,7 +19,7 @@ from axiomrl.models import (
 
 
 class DistributionalCritics(TwinCritics):
-    """Calling them gives the means of their distributions."""
+    """Twin critics that learn distributions. Calling them gives the distributions' means."""
 
     def __init__(self, policy: Policy, settings: ModelSettings) -> None:
         own = own_values(FASTTD3, settings)

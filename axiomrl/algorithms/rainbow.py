@@ -81,8 +81,6 @@ class RainbowHead(ValueHead):
 
 
 class RainbowPolicy(QPolicy):
-    """Action values through a `RainbowHead`."""
-
     kind = "rainbow"
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:

@@ -26,7 +26,6 @@ WHOLE_NUMBER = tyro.constructors.PrimitiveConstructorSpec[int](
 
 
 def main() -> None:
-    """The entry point of `axiomrl`."""
     run_command(_dispatch)
 
 

@@ -13,7 +13,6 @@ log = logging.getLogger("axiomrl")
 
 
 def main() -> None:
-    """The entry point of `axiomrl-run`."""
     with ExitStack() as cleanup:
         run_command(lambda: _train(parse_flags(), cleanup))
 

@@ -26,7 +26,6 @@ def code_modules(config: Config) -> list[str]:
 
 
 def paths_in(value: Any) -> list[str]:
-    """The paths in one setting's value."""
     paths: list[str] = []
     _map_paths(value, paths.append)
     return paths

@@ -18,7 +18,6 @@ def load_feature(name: str) -> Any:
 
 
 def missing_extra(what: str, extra: str) -> SettingsError:
-    """The error that says how to install the extra that `what` needs."""
     return SettingsError(
         f"{what} needs the {extra} extra. In AxiomRL's folder, run: pip install '.[{extra}]'"
     )

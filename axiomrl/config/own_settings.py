@@ -89,7 +89,6 @@ def used_settings(algorithm: type) -> dict[str, Uses]:
 
 
 def fixed_settings(algorithm: type) -> dict[str, Any]:
-    """The values that a class cannot do without."""
     return {name: uses.fixed[name] for name, uses in used_settings(algorithm).items() if name in uses.fixed}
 
 

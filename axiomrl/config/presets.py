@@ -14,7 +14,6 @@ _FOLDER = Path(str(files("axiomrl_configs")))
 
 
 def preset_names() -> list[str]:
-    """The names that `--config` takes, in order."""
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 

@@ -67,7 +67,6 @@ def group(title: str, *traits: Trait) -> Callable[[type[Group]], type[Group]]:
 
 
 def flag(name: str) -> str:
-    """A setting's name as the command line spells it."""
     return "--" + name.replace("_", "-")
 
 
@@ -505,7 +504,6 @@ class Config(
 
     @property
     def own(self) -> dict[str, Any]:
-        """The values of the algorithm's own settings."""
         assert self.model_extra is not None
         return self.model_extra
 
@@ -516,7 +514,6 @@ class Config(
 
     @property
     def schedules(self) -> dict[str, Schedule]:
-        """The settings that have a schedule."""
         return {name: value for name, value in self if isinstance(value, Schedule)}
 
     @model_serializer(mode="wrap")
@@ -588,7 +585,6 @@ def declared(kind: type[Rule], algo: str = "") -> dict[str, Rule]:
 
 
 def is_set(config: Config, name: str) -> bool:
-    """Whether a built-in setting differs from its default."""
     return getattr(config, name) != Config.model_fields[name].default
 
 

@@ -108,7 +108,6 @@ JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_json_object)]
 
 
 def expanded(path: str | PathLike[str]) -> Path:
-    """The path, with a leading ~ or ~user replaced by that home folder."""
     try:
         return Path(path).expanduser()
     except RuntimeError:

@@ -48,7 +48,6 @@ def largest(tensor: Tensor) -> Tensor:
 
 
 def wait_for_all() -> None:
-    """Returns once every learner has called it."""
     summed(torch.zeros(1))
 
 

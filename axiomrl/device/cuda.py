@@ -20,7 +20,6 @@ def make_current(device: torch.device | str) -> None:
 
 
 def as_current(device: torch.device | str) -> AbstractContextManager[Any]:
-    """Makes a GPU the current one for the length of a `with` block."""
     return torch.cuda.device(device) if torch.device(device).type == "cuda" else nullcontext()
 
 

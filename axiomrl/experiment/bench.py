@@ -45,8 +45,6 @@ UNSET = ("target_return", "wandb", "milestone_every", "eval_every", "eval_env", 
 
 @dataclass(frozen=True)
 class Trial:
-    """The speed of one placement, and how busy each stage was."""
-
     placement: dict[str, Any]
     steps_per_second: float
     frames_per_second: float
@@ -56,8 +54,6 @@ class Trial:
 
 @dataclass(frozen=True)
 class Findings:
-    """All that `axiomrl bench` has measured."""
-
     hardware: str
     alone: dict[str, float]  # steps a second of one worker's envs, one inference and the learner
     trials: list[Trial]  # the fastest first

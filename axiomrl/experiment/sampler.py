@@ -77,6 +77,5 @@ class Sampler:
         return self.policy.layout.actions.batched(action.cpu().numpy())
 
     def close(self) -> None:
-        """Ends the workers."""
         self._is_open = False
         self._batches.stop()

@@ -23,7 +23,6 @@ class Learner:
         self._publish()
 
     def close(self) -> None:
-        """Closes its source, once the run is saved."""
         if self._source:
             self._source.close()
 

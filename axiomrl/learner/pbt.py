@@ -63,7 +63,6 @@ class Population:
 
     @classmethod
     def load(cls, state: dict[str, Any]) -> "Population":
-        """Reads the state that a checkpoint holds."""
         return cls([Member(**member) for member in state["members"]], state["changes"], state["ranked_at"])
 
     def ranking(self, metric: str) -> list[int]:

@@ -95,12 +95,10 @@ class Progress:
             self._report()
 
     def finish(self) -> None:
-        """Reports and saves for the last time."""
         self.save()
         self._hooks.emit(Finished())
 
     def save(self) -> None:
-        """Reports and saves now."""
         self._report()
         self._save()
 

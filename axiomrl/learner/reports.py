@@ -27,7 +27,6 @@ class Reporter:
 
     @property
     def has_news(self) -> bool:
-        """Whether steps were made since the last report."""
         return self._counters.steps > self._steps
 
     @property

@@ -23,8 +23,6 @@ LEAST_PRIORITY = 0.02  # so that a beaten opponent is still met, in case the lea
 
 @dataclass
 class Opponent:
-    """A frozen version of the learner's policies."""
-
     number: int
     steps: int
     rating: float  # the learner's, when it was frozen

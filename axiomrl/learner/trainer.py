@@ -29,7 +29,6 @@ class Trainer:
         return sum(algorithm.gradient_steps for algorithm in self.algorithms)
 
     def weights(self) -> np.ndarray:
-        """The weights of all policies, end to end, on the host."""
         vectors = [flat.get().cpu().numpy() for flat in self._flat]
         return np.concatenate(vectors) if len(vectors) > 1 else vectors[0]
 
@@ -60,7 +59,6 @@ class Trainer:
         """Is shown the episodes that ended in the batch, before the weights are published."""
 
     def metrics(self) -> dict[str, float]:
-        """Further metrics for a report, as they are now."""
         return {}
 
     def state_dict(self) -> dict[str, Any]:

@@ -26,8 +26,6 @@ class Core(nn.Module):
 
 
 class GRU(Core):
-    """A gated recurrent unit, whose state is its output."""
-
     def __init__(self, features: int, size: int) -> None:
         super().__init__()
         self.cell = nn.GRUCell(features, size)

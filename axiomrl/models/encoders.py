@@ -73,8 +73,6 @@ def _with_dense_layer(layers: nn.Sequential, shape: Shape, size: int) -> nn.Sequ
 
 
 class ChannelNorm(nn.LayerNorm):
-    """A layer norm over each pixel's channels."""
-
     def forward(self, image: Tensor) -> Tensor:
         return super().forward(image.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 

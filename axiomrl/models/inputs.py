@@ -155,7 +155,6 @@ class EntityInput(Input):
 
 
 def make_inputs(layout: Layout, settings: ModelSettings) -> list[Input]:
-    """An input for each part of the observation."""
     sets = dict(entity_sets(layout, settings))
     raw = parts_named(layout, settings.raw_keys, "raw_keys")
 

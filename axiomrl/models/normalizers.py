@@ -34,7 +34,6 @@ class Normalizer(nn.Module):
         return (values - self.mean).div_(self.std)
 
     def restore(self, normalized: Tensor) -> Tensor:
-        """Undoes `forward`."""
         return torch.addcmul(self.mean, normalized, self.std)
 
     @torch.no_grad()

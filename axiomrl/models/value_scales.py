@@ -112,11 +112,9 @@ class RewardUnit(nn.Module):
         self.register_buffer("count", torch.zeros(()))
 
     def forward(self, rewards: Tensor) -> Tensor:
-        """Converts from the env's units."""
         return rewards / self.size
 
     def restore(self, values: Tensor) -> Tensor:
-        """Converts to the env's units."""
         return values * self.size
 
     @torch.no_grad()

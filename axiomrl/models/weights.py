@@ -29,7 +29,6 @@ class FlatWeights:
         self.size = sum(tensor.numel() for tensor in self._tensors)
 
     def get(self) -> Tensor:
-        """A copy of the model's numbers."""
         for tensors, pieces in self._by_dtype:
             torch._foreach_copy_(pieces, tensors)
         return self._vector.clone()

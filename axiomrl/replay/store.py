@@ -92,7 +92,6 @@ class Replay:
         extra_fields: Fields | None = None,
         carries: Carries | None = None,
     ) -> int:
-        """The memory that a replay with these arguments takes once it is full."""
         rings = _rings(layout, capacity, frame_stack, extra_fields or {}, carries).values()
         items = sum((count + 1) * math.prod(shape) * np.dtype(kind).itemsize for count, shape, kind in rings)
         return items + capacity + 8 * OPEN_ROWS

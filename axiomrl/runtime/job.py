@@ -70,16 +70,13 @@ class TrainingJob:
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
-        """The checkpoints in the run's folder."""
         return Checkpoints(self.folder)
 
     @property
     def algorithm(self) -> type[Algorithm]:
-        """The class that `--algo` names."""
         return find_algorithm(self.config.algo)
 
     def make_policy(self, index: int = 0) -> Policy:
-        """Makes that policy of the run, with its first weights."""
         network = self.algorithm.network
         policy = new_policy(network, self.policy_map.layouts[index], self.config, self._seed(index))
         if self.config.precision == "bf16":

@@ -34,12 +34,10 @@ class SerialSampling:
         return self._source
 
     def poll(self, seconds: float) -> list[Event]:
-        """Returns the events since the last call."""
         events, self._events = self._events, []
         return events
 
     def stop(self) -> list[Event]:
-        """Closes the envs."""
         if self._source:
             self._source.close()
         return []

@@ -38,8 +38,6 @@ MakeActor = Callable[[Pipeline, int, Fields, Fields, int, str], Actor]
 
 
 class NumpyActor:
-    """An `Actor` that needs no torch."""
-
     def __init__(
         self, pipeline: Pipeline, policy: int, fields: Fields, carry: Fields, most: int, device: str
     ) -> None:

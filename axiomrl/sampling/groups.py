@@ -39,7 +39,6 @@ class Group:
         ]
 
     def start(self) -> None:
-        """Builds its envs, whose first observations will begin its first slot."""
         self._first_row = self.envs.start()
 
     @property

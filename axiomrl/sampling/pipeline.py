@@ -55,7 +55,6 @@ class Blueprint:
 
     @property
     def weight_counts(self) -> list[int]:
-        """How many numbers each policy has."""
         return [sum(map(math.prod, shapes.values())) for shapes in self.weight_shapes]
 
     @property
@@ -132,7 +131,6 @@ class Pipeline:
 
     @property
     def all_slots(self) -> list[int]:
-        """The group of each slot."""
         return [*range(len(self.slots.widths))] * self.slots.per_group
 
     def publish(self, version: int, weights: np.ndarray, freed_groups: list[int]) -> None:

@@ -105,7 +105,6 @@ class Plan:
 
     @property
     def worker_of_group(self) -> list[int]:
-        """The worker of each group."""
         return [worker for worker, groups in enumerate(self.workers) for _ in groups]
 
 

@@ -35,7 +35,7 @@ class PolicyMaker(Protocol):
 
 
 def actor_maker(pipeline: Pipeline, maker: PolicyMaker) -> MakeActor:
-    """Unpickling it loads torch only if the actor needs that."""
+    """Chooses the actor. Unpickling the result loads torch only if that actor needs it."""
     return NumpyActor if pipeline.make_numpy_policy else partial(TorchActor, maker)
 
 
@@ -84,7 +84,7 @@ class TorchActor:
         self._flat.set(self._incoming)
 
     def rng(self, seed: int) -> torch.Generator | None:
-        """A graph draws on the default generator."""
+        """Returns None if it acts as a graph, since a graph draws on the default generator."""
         if self._act.is_on:
             torch.manual_seed(seed)
             return None

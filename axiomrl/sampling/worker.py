@@ -49,7 +49,6 @@ class RolloutWorker:
             self._reporters[group] = EpisodeReporter(source.policy_map, len(envs.envs))
 
     def start(self) -> None:
-        """Builds its envs."""
         self._set_attributes()
         for group in self._groups.values():
             self._reporters[group.index].restart(self._commands.applied)

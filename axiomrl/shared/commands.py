@@ -37,7 +37,6 @@ class CommandBox:
 
     @property
     def commands(self) -> Commands:
-        """The latest commands."""
         return self.mailbox.get() or NO_COMMANDS
 
     def change(self, **changes: Any) -> None:
@@ -56,7 +55,6 @@ class CommandReader:
 
     @property
     def commands(self) -> Commands:
-        """The latest commands."""
         return self._box.commands if self._box else NO_COMMANDS
 
     def fresh_attributes(self) -> dict[str, Any]:

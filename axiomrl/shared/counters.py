@@ -19,7 +19,6 @@ def has_crossed(before: int, now: int, every: int | None) -> bool:
 
 
 def add_to_tally(tally: Tally, more: Tally) -> None:
-    """Adds the episodes of `more`."""
     for name, (total, count) in more.items():
         before = tally.get(name, (0.0, 0))
         tally[name] = before[0] + total, before[1] + count
@@ -39,7 +38,7 @@ class EpisodeSummary:
     tallies: dict[int, Tally] = field(default_factory=dict)  # by the newest env attribute as they began
 
     def add(self, later: "EpisodeSummary") -> None:
-        """Leaves out the games, which are of use only while they are fresh."""
+        """Adds later episodes. It leaves out their games, which are of use only while they are fresh."""
         for name, own in later.policies.items():
             self.policies.setdefault(name, EpisodeSummary()).add(own)
         for began, tally in later.tallies.items():
@@ -53,12 +52,10 @@ class EpisodeSummary:
 
     @property
     def mean_return(self) -> float | None:
-        """The mean over the most recent episodes, or None before the first."""
         return fmean(self.returns) if self.returns else None
 
     @property
     def mean_length(self) -> float | None:
-        """The mean over the most recent episodes, or None before the first."""
         return fmean(self.lengths) if self.lengths else None
 
     def take_info_means(self) -> dict[str, float]:
@@ -156,7 +153,6 @@ class Counters:
 
     @property
     def totals(self) -> Totals:
-        """The counts that the run's summary shows."""
         local = self.steps - sum(self.node_steps.values())
         by_node = self.node_steps | ({"local": local} if local > 0 else {})
         return Totals(self.steps, self.gradient_steps, self.seconds, self.episodes.mean_return, by_node)

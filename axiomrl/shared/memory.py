@@ -24,7 +24,6 @@ class Descriptor:
         self.close = weakref.finalize(self, os.close, number)
 
     def fileno(self) -> int:
-        """Its number in this process."""
         return self.number
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -47,7 +46,6 @@ def spans(fields: Fields) -> dict[str, slice]:
 
 
 def block_size(fields: Fields) -> int:
-    """The bytes of a block with those arrays."""
     return max(span.stop for span in spans(fields).values())
 
 

@@ -47,8 +47,6 @@ class Started:
 
 @dataclass(frozen=True)
 class Report:
-    """The learner's metrics, about once a second."""
-
     totals: Totals
     metrics: dict[str, Any]  # one line of metrics.jsonl
 
@@ -63,8 +61,6 @@ class Updated:
 
 @dataclass(frozen=True)
 class Saved:
-    """The learner has written a checkpoint."""
-
     steps: int
 
 

@@ -85,7 +85,6 @@ class Slots:
         return slice(start, start + self.widths[group])
 
     def view(self, group: int, number: int) -> Arrays:
-        """That slot's part of `arrays`."""
         columns = self.columns(group, number)
         return {name: array[:, columns] for name, array in self.arrays.items()}
 

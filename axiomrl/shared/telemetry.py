@@ -69,7 +69,6 @@ class Telemetry:
         return self._block[f"{stage} spans"]
 
     def meter(self, stage: str, index: int = 0) -> Meter:
-        """The meter of that row of that stage."""
         return Meter(self[stage][index], self.spans(stage)[index])
 
     def claim(self, stage: str, index: int) -> None:
@@ -95,9 +94,7 @@ class Telemetry:
         return any(self[stage][:, CAPTURING].any() for stage in STAGES)
 
     def ask_to_stop(self) -> None:
-        """Has the learner save and finish."""
         self._block["stop"][0] = True
 
     def stopping(self) -> bool:
-        """Whether the learner was asked to stop."""
         return self._block["stop"].item()

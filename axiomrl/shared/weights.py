@@ -25,7 +25,6 @@ class Weights:
 
     @property
     def latest(self) -> int:
-        """The newest version that was published."""
         return self._block["latest"].item()
 
     def publish(self, version: int, values: np.ndarray) -> None:

@@ -16,7 +16,6 @@ _borrowed: deque[tuple[torch.cuda.Event, Any]] = deque()
 
 
 def as_tensor(value: Any) -> Tensor:
-    """The value as a tensor, on the device where it lies."""
     if isinstance(value, Tensor):
         return value.detach() if value.requires_grad else value
     tensor = torch.from_dlpack(value) if is_jax(value) else torch.as_tensor(value)
@@ -62,7 +61,7 @@ class CastCheck:
         self._has_lost[cause] = (target != values.to(target.device)).any() | self._has_lost.get(cause, False)
 
     def refuse(self) -> None:
-        """Raises EnvError if one has."""
+        """Raises EnvError if a cast has changed a value."""
         for cause in filter(self._has_lost.get, self._has_lost):
             raise EnvError(f"the simulator's {cause}")
 

@@ -41,7 +41,6 @@ class SerialSource(SlotSource):
         return super().next_batch()
 
     def close(self) -> None:
-        """Closes the envs."""
         self._turns.close()
         for worker, _, _ in self._samplers:
             worker.close()

@@ -93,7 +93,6 @@ class SlotSource:
 
     @property
     def ready(self) -> bool:
-        """Whether a whole batch is queued."""
         return self._queued_columns >= self._width
 
     def _batch_of(self, columns: np.ndarray, used_up: list[FullSlot]) -> Batch:
@@ -177,6 +176,5 @@ class FollowingSource(SlotSource):
         return self._batch_of(from_first_rank(torch.zeros(self._width, dtype=torch.int64)).numpy(), [])
 
     def publish(self, version: int, weights: Callable[[], np.ndarray]) -> None:
-        """Only notes the version."""
         self._version = version
         self._lent.clear()

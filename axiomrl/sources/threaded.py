@@ -29,7 +29,6 @@ class ThreadedSource:
         return batch
 
     def publish(self, version: int, weights: Callable[[], np.ndarray]) -> None:
-        """Has the source publish, in the caller's thread."""
         self._source.publish(version, weights)
 
     def close(self) -> None:

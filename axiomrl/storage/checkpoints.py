@@ -41,8 +41,6 @@ class DamagedCheckpointError(SettingsError):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All that a run needs to go on from one step, or to act."""
-
     config: Config
     policy_map: PolicyMap
     counters: Counters
@@ -124,7 +122,6 @@ class Checkpoint:
         return policy_map.changed(as_learned)
 
     def to_bytes(self) -> bytes:
-        """The content of its file."""
         data = {
             "format_version": FORMAT_VERSION,
             "config": lasting_settings(self.config),
@@ -171,7 +168,6 @@ class Checkpoints:
         self._best_score: float | None = None
 
     def of_step(self, steps: int) -> Path:
-        """The file for those steps, whether or not it is there."""
         return self._folder / f"step-{steps}.pt"
 
     def numbered(self, kinds: str = "step|milestone", suffix: str = ".pt") -> list[tuple[int, Path]]:

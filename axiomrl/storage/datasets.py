@@ -20,12 +20,10 @@ BYTES_AT_ONCE = 4_000_000  # of episodes that are added together, since each add
 
 
 def dataset_size(config: Config, layout: Layout) -> int:
-    """The bytes that the run's dataset takes as a replay."""
     return Replay.size_in_bytes(layout, load_feature("datasets")(config.dataset).rows, config.frame_stack)
 
 
 def read_dataset(config: Config, layout: Layout, device: torch.device | str = "cpu") -> Replay:
-    """The run's dataset, as a replay on that device."""
     dataset = load_feature("datasets")(config.dataset)
     stored = Layout.of(dataset.spaces[0], dataset.spaces[1], {}).stacked(layout.history)
     if {*stored.observations, *stored.actions.parts} != {*layout.observations, *layout.actions.parts}:

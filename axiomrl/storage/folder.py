@@ -27,8 +27,6 @@ RUNS = Path("runs")
 
 
 class RunFolder:
-    """The names of a run's files."""
-
     def __init__(self, path: str | Path) -> None:
         self.path = expanded(path).absolute()
         self.config = self.path / "config.yaml"
@@ -149,7 +147,6 @@ def read_lines(file: Path) -> list[dict[str, Any]]:
 
 
 def write_lines(file: Path, lines: list[dict[str, Any]]) -> None:
-    """Replaces a JSON-lines file."""
     write_atomically(file, "".join(json.dumps(line) + "\n" for line in lines).encode())
 
 
@@ -170,7 +167,6 @@ def writing_atomically(path: Path, tag: str = "") -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Replaces a file with that content."""
     with writing_atomically(path) as draft:
         draft.write_bytes(content)
 

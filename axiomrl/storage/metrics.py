@@ -39,7 +39,6 @@ class MetricsLog:
             self._add_event(step=steps + 1 if steps else 0, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, metrics: dict[str, Any]) -> None:
-        """Adds a line."""
         self._put(metrics, None)
         self.add_scalars(metrics["steps"], metrics)
 
@@ -68,7 +67,6 @@ class MetricsLog:
             self._add_event(step=steps, summary=Summary(value=values))
 
     def close(self) -> None:
-        """Closes TensorBoard's file."""
         if self._events:
             with suppress(OSError):
                 self._events.close()

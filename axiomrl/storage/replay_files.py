@@ -21,7 +21,6 @@ FILE_BYTES = 200_000_000  # so that a save needs little memory of its own
 
 
 def save_replay(replay: Replay, folder: Path) -> None:
-    """Brings the files in that folder up to date."""
     folder.mkdir(parents=True, exist_ok=True)
     changing = {}
     bounds = [span.bounds.tolist() for span in replay.spans.values()]

@@ -13,8 +13,6 @@ class Acrobot(EnvFamily):
 
 
 class Box2D(EnvFamily):
-    """Gymnasium's Box2D envs, such as `--env LunarLander-v3`."""
-
     preset, extra, modules = "box2d", "box2d", ("Box2D", "pygame")
 
     def matches(self) -> bool:

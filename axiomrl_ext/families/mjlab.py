@@ -58,7 +58,6 @@ class Task(LabEnv):
     """Gives no final observations. mjlab can, with `auto_reset` off, but it then counts metrics twice."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        """Starts every env."""
         with redirect_stdout(sys.stderr):
             return super().reset(seed=seed)
 

@@ -17,8 +17,6 @@ def choose_renderer() -> None:
 
 
 class MuJoCo(EnvFamily):
-    """Gymnasium's MuJoCo envs, such as `--env Hopper-v4`."""
-
     preset, extra, modules = "mujoco", "mujoco", ("mujoco", "imageio", PACKAGE)
 
     def matches(self) -> bool:

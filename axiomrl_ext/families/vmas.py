@@ -35,7 +35,6 @@ class Scenario(VectorEnv):
         self.single_action_space = as_gymnasium(world.action_space)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        """Starts every env."""
         return self._world.reset(seed=seed), {}
 
     def step(self, actions: Any) -> Any:

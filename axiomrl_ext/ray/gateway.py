@@ -57,7 +57,7 @@ class Dispatcher:
         self._empty_since: float | None = None
 
     def serve(self, lifeline: Descriptor) -> None:
-        """Until the lifeline closes."""
+        """Takes the nodes' deliveries until the lifeline closes."""
         inbox = self._channels.inboxes[0]
         watched: list[Any] = [lifeline, inbox]
         while True:

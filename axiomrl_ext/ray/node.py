@@ -20,8 +20,6 @@ from axiomrl.usercode.importing import SHIPPED_CODE, taken_from_script
 
 @dataclass(frozen=True)
 class Delivery:
-    """What a node sends back for one request."""
-
     arrays: Arrays  # a batch's
     steps: int
     episodes: EpisodeSummary

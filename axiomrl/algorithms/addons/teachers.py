@@ -149,7 +149,7 @@ def newest_frames(batch: Tensors, layout: Layout) -> Tensors:
 
 
 def _nested(leaves: dict[tuple[Any, ...], Any]) -> Any:
-    """From each leaf's path to the dicts and tuples that hold them."""
+    """Builds the dicts and tuples that hold these leaves, which are given by their paths."""
     if () in leaves:
         return leaves[()]
     keys = dict.fromkeys(path[0] for path in leaves)

@@ -72,7 +72,6 @@ class Algorithm(ABC):
 
     @classmethod
     def has_extra_fields(cls) -> bool:
-        """Whether it overrides `extra_fields`."""
         return inspect.getattr_static(cls, "extra_fields") is not vars(Algorithm)["extra_fields"]
 
     @classmethod
@@ -165,7 +164,6 @@ class Algorithm(ABC):
         return type(self)(self.policy, self._given.replace(**settings))
 
     def state_dict(self) -> dict[str, Any]:
-        """All that a checkpoint keeps of it."""
         return {
             "kind": self.policy.kind,
             "policy": self.policy.state_dict(),
@@ -174,7 +172,6 @@ class Algorithm(ABC):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undoes `state_dict`, in place."""
         load_weights(self.policy, state["policy"])
         load_weights(self._private, state["private"])
         for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
@@ -197,7 +194,7 @@ class Algorithm(ABC):
         return Graphed(function, what, self.device, required, code, state, optimizers, replays)
 
     def _take_measured(self) -> Tensors:
-        """What `descend` has noted since the last call, step by step."""
+        """Returns the statistics that `descend` has noted since the last call, step by step."""
         measured = {name: torch.stack(values) for name, values in self._measured.items()}
         self._measured.clear()
         return measured

@@ -43,7 +43,6 @@ class Optimizer:
 
     @property
     def lr(self) -> float:
-        """The learning rate of the next step."""
         return self._lr
 
     @lr.setter

@@ -19,7 +19,6 @@ class Targets(NamedTuple):
 
 
 def clip_rewards(rewards: Tensor, limit: float | None) -> Tensor:
-    """Applies `--reward-clip`, if it is given."""
     return rewards if limit is None else rewards.clamp(-limit, limit)
 
 

@@ -17,8 +17,6 @@ from axiomrl.envs.spaces.policy_map import PolicyMap
 
 
 class Teamwork(NamedTuple):
-    """The settings team_reward, self_play and lockstep."""
-
     share: float = 0
     by_side: bool = False
     lockstep: bool = False

@@ -20,7 +20,6 @@ NAMES = {mode: name for name, mode in MODES.items()}
 
 
 def declared_mode(env: Any) -> AutoresetMode | None:
-    """The mode that the env declares, if any."""
     # The attribute comes first: `metadata` is often shared between instances.
     declared = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
     declared = declared or getattr(env, "metadata", {}).get("autoreset_mode")

@@ -89,7 +89,7 @@ class EnvBatch(ABC):
             close_quietly(env)
 
     def set_attributes(self, attributes: dict[str, Any]) -> None:
-        """Sets them on every env, and on any that is built later."""
+        """Sets the attributes on every env, and on any that is built later."""
         self._attributes |= attributes
         for env in self.instances:
             set_attributes(env, attributes)

@@ -98,8 +98,6 @@ class Game(ABC):
 
 
 class ParallelGame(Game):
-    """A game in which all agents move at once."""
-
     def reset(self, seed: int | None = None) -> list[AgentStep]:
         self._observations, infos = self.env.reset(seed=seed)
         return [

@@ -32,8 +32,6 @@ NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 @dataclass
 class Findings:
-    """What `axiomrl check` has learned of an env."""
-
     facts: list[str] = field(default_factory=list)
     faults: dict[str, str] = field(default_factory=dict)  # the first of each kind
     is_simulator: bool = False

@@ -82,5 +82,4 @@ def note_instance(env: Any, name: str) -> Any:
 
 
 def forget_instance(env: Any) -> None:
-    """Notes that the env is being closed."""
     _open.pop(id(_core(env)), None)

@@ -69,7 +69,6 @@ class EnvFamily:
         return self._make_with()
 
     def finish(self, env: gym.Env) -> gym.Env:
-        """A last wrapper for a single env, outside those of the user."""
         return env
 
     def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:

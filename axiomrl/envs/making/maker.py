@@ -63,7 +63,6 @@ class EnvMaker:
             import_object(wrapper)
 
     def single(self) -> gym.Env:
-        """One wrapped env."""
         with self._own_kwargs():
             env = self.family.make()
         if isinstance(env, VectorEnv):

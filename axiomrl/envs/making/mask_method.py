@@ -64,8 +64,6 @@ class _Masking:
 
 
 class MaskInInfo(_Masking, gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Puts a Gymnasium env's masks in its info."""
-
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.Wrapper.__init__(self, env)

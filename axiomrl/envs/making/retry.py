@@ -30,7 +30,6 @@ class RetryPolicy:
         self._since = None
 
     def retrying(self, build: Callable[[], Built]) -> Built:
-        """Calls `build` until it returns."""
         while True:
             try:
                 return build()

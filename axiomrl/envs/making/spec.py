@@ -30,8 +30,6 @@ _starts_threads: dict[str, bool] = {}  # by the env's name, since only a first i
 
 @dataclass(frozen=True)
 class EnvSpec:
-    """What is learned by making an env."""
-
     policy_map: PolicyMap
     autoreset: AutoresetMode | None = None  # of a vector env
     has_state: bool = False  # whether a central critic sees the env's state(), or all observations
@@ -73,7 +71,6 @@ def open_env(
 
 
 def inspect_one(maker: EnvMaker, config: Config) -> EnvSpec:
-    """Makes one env for its spec, and closes it."""
     spec, env = open_env(maker, config)
     close_quietly(env)
     return spec
@@ -158,7 +155,6 @@ def batched_agents(env: Any) -> list[str]:
 
 
 def spaces_of(env: Any, native: bool) -> tuple[gym.Space, gym.Space]:
-    """The observation and action space of one env."""
     names = [f"{'single_' if native else ''}{kind}_space" for kind in ("observation", "action")]
     for name in names:
         if not isinstance(getattr(env, name, None), gym.Space):

@@ -100,25 +100,22 @@ class ActionLayout:
 
     @cached_property
     def choice_sizes(self) -> tuple[int, ...]:
-        """How many options each choice has."""
         return tuple(size for part in self.parts for size in part.sizes)
 
     @cached_property
     def continuous_size(self) -> int:
-        """How many Box values a row holds."""
         return sum(len(part.low) for part in self.parts)
 
     @property
     def size(self) -> int:
-        """The length of a row."""
         return len(self.choice_sizes) + self.continuous_size
 
     def batched(self, rows: np.ndarray) -> Any:
-        """One action of the batched space, for a vector env."""
+        """Returns one action of the batched space, for a vector env."""
         return self.nested(self.decode(rows))
 
     def nested(self, parts: Any) -> Any:
-        """A value for each part, put into the space's dicts and tuples."""
+        """Puts a value for each part into the space's dicts and tuples."""
         return parts[0] if self.nest == 0 else map_leaves(parts.__getitem__, self.nest)
 
     def encode(self, batched: Any) -> np.ndarray:
@@ -127,7 +124,7 @@ class ActionLayout:
         return np.hstack([part.encode(pick(batched, part.path)) for part, _ in ordered], dtype=np.float32)
 
     def one_by_one(self, rows: np.ndarray) -> list[Any]:
-        """An action of the space for each row."""
+        """Returns an action of the env's space for each row."""
         if options := self._options:
             return [options[int(choice)] for (choice,) in rows.tolist()]
         columns = [
@@ -145,7 +142,7 @@ class ActionLayout:
         return list(self.parts[0].decode(np.arange(self.choice_sizes[0])[:, None])) if lone else []
 
     def decode(self, rows: np.ndarray) -> list[np.ndarray]:
-        """An array for each part."""
+        """Returns an array of the env's values for each part."""
         return [part.decode(rows[:, span]) for part, span in self.spans]
 
     @cached_property

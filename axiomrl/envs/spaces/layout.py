@@ -66,7 +66,6 @@ class Layout:
 
     @property
     def history(self) -> int:
-        """How many frames each part holds."""
         return self.observations[0].history
 
     def stacked(self, history: int) -> "Layout":
@@ -75,12 +74,10 @@ class Layout:
 
     @property
     def has_images(self) -> bool:
-        """Whether any part goes to a convolutional network."""
         return any(part.kind == "image" for part in self.observations)
 
     @cached_property
     def own_parts(self) -> tuple[ObservationPart, ...]:
-        """The parts of the agent's own observation."""
         return tuple(part for part in self.observations if part.root != GLOBAL_STATE)
 
     @cached_property

@@ -36,7 +36,6 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
 
 
 def pick(value: Any, path: KeyPath) -> Any:
-    """What lies at that path in nested dicts and tuples."""
     for key in path:
         value = value[key]
     return value
@@ -58,7 +57,6 @@ def choices(space: spaces.Space) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 
 def unsupported(root: str, path: KeyPath, space: spaces.Space) -> SettingsError:
-    """The error for a space that cannot be handled, which says what to do."""
     return SettingsError(
         f"{spell(root, path)} is a {type(space).__name__} space, which cannot be handled. Use --wrappers to "
         "turn it into Box, Discrete, MultiDiscrete or MultiBinary spaces, in any nest of Dict and Tuple."
@@ -70,7 +68,6 @@ def is_jax(value: Any) -> bool:
 
 
 def is_tensor(value: Any) -> bool:
-    """Whether the value is a torch tensor or a JAX array."""
     return hasattr(value, "detach") or is_jax(value)
 
 
@@ -80,7 +77,6 @@ def library_of(array: Any) -> Any:
 
 
 def as_numpy(value: Any) -> Any:
-    """Turns a torch tensor into an array, and leaves anything else as it is."""
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 

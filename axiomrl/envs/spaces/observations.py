@@ -52,7 +52,7 @@ class ObservationPart:
         )
 
     def with_slots(self, slots: int) -> "ObservationPart":
-        """With another length of the first axis of a frame."""
+        """This part with another length of the first axis of a frame."""
         return dataclasses.replace(self.stacked(1), shape=(slots, *self.frame[1:])).stacked(self.history)
 
     @cached_property
@@ -68,7 +68,7 @@ class ObservationPart:
 
     @property
     def key(self) -> str:
-        """How settings call it."""
+        """The name by which settings call this part."""
         return ".".join(map(str, (self.root, *self.path) if self.root == GLOBAL_STATE else self.path))
 
     @property
@@ -97,7 +97,6 @@ def text_parts(space: spaces.Space) -> list[str]:
 
 
 def is_text(space: spaces.Space) -> bool:
-    """Whether that space holds strings."""
     # MiniGrid's mission has a space class of its own, known by its string dtype.
     return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind in "US")
 

@@ -63,7 +63,6 @@ class PolicyMap:
 
     @cached_property
     def layouts(self) -> list[Layout]:
-        """The layout of every policy."""
         return list(self.roles.values()) * self.members
 
     @cached_property
@@ -94,7 +93,6 @@ class PolicyMap:
 
     @property
     def has_images(self) -> bool:
-        """Whether any role sees an image."""
         return any(layout.has_images for layout in self.layouts)
 
     def changed(self, change: Callable[[Layout], Layout]) -> "PolicyMap":

@@ -24,7 +24,6 @@ def write_remainders(values: np.ndarray, rounded: np.ndarray, remainders: Sequen
 
 
 def restored(rounded: np.ndarray, remainders: Sequence[np.ndarray], dtype: str) -> np.ndarray:
-    """Undoes `write_remainders`, to that dtype."""
     left = np.sum(remainders, 0, np.float64)
     if np.dtype(dtype).kind == "f":
         return rounded + left

@@ -130,7 +130,6 @@ def by_setting(curves: Sequence[Curve]) -> dict[str, list[Curve]]:
 
 
 def by_env(curves: Iterable[Curve]) -> dict[str, list[Curve]]:
-    """Groups curves by the env that they were trained on."""
     return _grouped(curves, lambda curve: curve.env)
 
 

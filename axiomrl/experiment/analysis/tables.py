@@ -27,7 +27,6 @@ def read_metrics(runs: Where | Iterable[Where], evaluations: bool = False) -> Ro
 
 
 def as_paths(runs: Where | Iterable[Where]) -> list[Path]:
-    """A list of paths, from one path or several."""
     return [Path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
 
 

@@ -52,7 +52,6 @@ def settings_of_policies(checkpoint: Checkpoint) -> list[str]:
 
 
 def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:
-    """That policy of the checkpoint, fit to act."""
     state = checkpoint.algorithms[index]
     # With one of our networks, a user's algorithm need not be there to be imported.
     network = POLICIES.get(state["kind"]) or find_algorithm(checkpoint.config.algo).network

@@ -54,7 +54,7 @@ def evaluation_envs(config: Config) -> dict[str, Config]:
 
 
 def summed_up(played: list[Episode], checkpoint: Checkpoint) -> dict[str, float]:
-    """An `info/KEY` is the mean over the episodes whose last info had it."""
+    """Sums up the episodes. An `info/KEY` is the mean over those whose last info had that key."""
     returns = [episode.episode_return for episode in played]
     result = {
         "mean_return": fmean(returns),
@@ -77,7 +77,7 @@ def summed_up(played: list[Episode], checkpoint: Checkpoint) -> dict[str, float]
 
 
 def for_acting(config: Config) -> Config:
-    """Envs need not make the global state that only a critic sees."""
+    """The settings for playing, in which envs need not make a central critic's global state."""
     return config.replace(critic="separate", lockstep=False)
 
 

@@ -80,7 +80,6 @@ class Evaluator:
 
     @property
     def busy(self) -> bool:
-        """Whether checkpoints are waiting."""
         return bool(self._evaluations.waiting()) and not evaluates_in_learner(self._config)
 
     def results(self) -> list[Result]:

@@ -36,7 +36,7 @@ MOST_TIES = 2  # rows in which two options are so close that rounding picks the 
 def export(
     checkpoint: Checkpoint, output: Path, index: int = 0, value: bool = False, distribution: bool = False
 ) -> Deployed:
-    """If the check fails, `output` stays as it was."""
+    """Writes the file and checks it. If the check fails, `output` stays as it was."""
     suffix = output.suffix.lower()
     if suffix not in (".onnx", ".pt2"):
         raise SettingsError(f"--output must end in .onnx or .pt2, not {output.name}")
@@ -74,7 +74,7 @@ def _free_axes(policy: Policy, deployed: Deployed) -> tuple[dict[int, Any], ...]
 def _described(
     checkpoint: Checkpoint, layout: Layout, deployed: Deployed, example: tuple[Tensor, ...], axes: Any
 ) -> dict[str, Any]:
-    """What a file says of itself. A size of None is free."""
+    """The description that an exported file holds. A size of None is free."""
     actions = {}
     for name, part in zip(deployed.output_names, layout.actions.parts, strict=False):
         bounds = {"low": part.low, "high": part.high}

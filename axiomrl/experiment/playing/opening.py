@@ -24,7 +24,7 @@ def open_run(
 
 
 def open_opponent(name: str, no_code: bool) -> Opponent:
-    """random, a run, or empty for none."""
+    """Opens the opponent that `name` is: "random", a run, or empty for none."""
     if name.lower() == "random":
         return "random"
     return open_run(Path(name), False, None, no_code, env=None) if name else None

@@ -43,7 +43,6 @@ def probe(config: Config, cleanup: ExitStack, agent_order: Iterable[str] = ()) -
 
 
 def probe_only(config: Config, agent_order: Iterable[str]) -> EnvSource:
-    """The source of an env that is not to be trained on."""
     with failures_of(f"starting {config.env}"):
         maker = EnvMaker.of(config, agent_order=agent_order)
         if maker.may_step_tensors:

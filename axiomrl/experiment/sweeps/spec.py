@@ -96,7 +96,6 @@ class Spec(BaseModel):
 
     @property
     def points(self) -> dict[str, list[Any]]:
-        """The grid, with the variants as its first axis."""
         return ({VARIANT: list(self.variants)} if self.variants else {}) | self.grid
 
     @property

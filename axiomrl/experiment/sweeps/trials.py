@@ -36,7 +36,6 @@ class Trial:
 
     @classmethod
     def all_in(cls, sweep: Path) -> list["Trial"]:
-        """The trials in a sweep's folder, in the order of their numbers."""
         trials = [cls.read(file.parent) for file in sweep.glob("trial-*/trial.json")]
         return sorted(trials, key=lambda trial: trial.number)
 
@@ -54,11 +53,9 @@ class Trial:
 
     @property
     def settings_file(self) -> Path:
-        """The config file of its runs."""
         return self.dir / "settings.yaml"
 
     def save(self) -> None:
-        """Writes trial.json."""
         record = {name: value for name, value in asdict(self).items() if name != "dir"}
         write_atomically(self.dir / "trial.json", json.dumps(record, indent=2).encode() + b"\n")
 

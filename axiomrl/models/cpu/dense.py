@@ -35,8 +35,6 @@ _SLOPED: dict[str, Callable[[Tensor, Tensor], Tensor]] = {  # a gradient, and th
 
 
 class Dense(nn.Linear):
-    """A linear layer with its activation."""
-
     def __init__(self, inputs: int, outputs: int, activation: str) -> None:
         super().__init__(inputs, outputs)
         self.activation = activation

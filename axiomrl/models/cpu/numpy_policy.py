@@ -17,7 +17,6 @@ Acted = tuple[Array, Array, Array | None]  # as a Decision: actions, log-probabi
 
 
 def has_numpy_policy(layout: Layout, settings: ModelSettings) -> bool:
-    """Whether `NumpyPolicy` can act for such a network."""
     return settings.has_plain_encoders() and not layout.has_images
 
 
@@ -47,7 +46,6 @@ def build(described: Any, weights: Arrays) -> Any:
 
 
 def build_for(descriptions: list[tuple[Layout, Description]], layout: Layout, weights: Arrays) -> Any:
-    """Makes the policy that is described for that layout."""
     return build(next(described for own, described in descriptions if own == layout), weights)
 
 

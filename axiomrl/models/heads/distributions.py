@@ -134,7 +134,6 @@ class ActionHead(nn.Module):
     def act(
         self, features: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
-        """Actions, and their log-probabilities [N]."""
         pieces = zip(self.parts, project(features, self.layers), strict=True)
         actions, log_probs = zip(
             *(part.act(outputs, _rows_last(mask), rng, greedy) for part, outputs in pieces), strict=True

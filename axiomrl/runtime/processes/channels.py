@@ -37,11 +37,9 @@ class Pipe:
         self._reader, self._writer = map(Descriptor, os.pipe())
 
     def fileno(self) -> int:
-        """The end to wait on."""
         return self._reader.number
 
     def send(self, *numbers: int) -> None:
-        """Writes one message, whole."""
         os.write(self._writer.number, struct.pack(self._format, *numbers))
 
     def receive(self) -> Iterator[tuple[int, ...]]:
@@ -113,8 +111,6 @@ class Notices:
 
 
 class Channels:
-    """The pipes and queues between a pipeline's processes."""
-
     def __init__(self, plan: Plan, central_inferences: int) -> None:
         # To each central inference: a Request and the worker's generation.
         self.requests = [Pipe(4) for _ in range(central_inferences)]
@@ -137,6 +133,5 @@ class Channels:
             return []
 
     def wake(self, groups: Iterable[int]) -> None:
-        """Wakes the workers of those groups."""
         for inbox in {self.inbox_of_group[group] for group in groups}:
             inbox.wake()

@@ -187,8 +187,6 @@ class _Spawning:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """cloudpickle, with multiprocessing's rules for shared memory and queues."""
-
     dispatch_table: ClassVar[Mapping[type, Any]] = ChainMap(
         multiprocessing.reduction.ForkingPickler._extra_reducers,  # type: ignore[attr-defined]
         cloudpickle.Pickler.dispatch_table,

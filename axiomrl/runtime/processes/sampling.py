@@ -160,7 +160,6 @@ def _close(*_: object) -> None:
 
 
 def run_inference(pipeline: Pipeline, channels: Channels, make_actor: MakeActor, index: int) -> None:
-    """The main function of a central inference process."""
     with as_child("inference", channels.notices):
         pipeline.telemetry.claim("inference", index)
         inference, requests = Inference(pipeline, make_actor, index), channels.requests[index]
