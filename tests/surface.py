@@ -13,7 +13,7 @@ from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.returns import Targets
 from axiomrl.cli.bench import Options
 from axiomrl.cli.commands import COMMANDS
-from axiomrl.config.presets import preset_names
+from axiomrl.config.files import preset_names
 from axiomrl.config.settings import Config, flag, own_fields
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.envs.making.families import ENTRY_POINT_GROUP

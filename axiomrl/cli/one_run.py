@@ -89,8 +89,8 @@ def play_run(
         raise SettingsError(f"--video must end in .mp4 or .gif, not {video.name}")
     check_episodes(episodes, seed)
     checkpoint = _open(run, best, member, no_code, env, env_kwargs)
-    from axiomrl.experiment.playing.opening import open_opponent
     from axiomrl.experiment.playing.play import play
+    from axiomrl.experiment.playing.scoring import open_opponent
 
     screen = partial(load_feature("video"), video) if video else load_feature("window")
     for episode in play(checkpoint, screen, episodes, stochastic, seed, open_opponent(opponent, no_code)):
@@ -165,7 +165,7 @@ def _open(
     run: Path, best: bool, member: int | None, no_code: bool, env: str | None, env_kwargs: str = "{}"
 ) -> "Checkpoint":
     _use_one_thread()
-    from axiomrl.experiment.playing.opening import open_run
+    from axiomrl.experiment.playing.scoring import open_run
 
     return open_run(run, best, member, no_code, env, env_kwargs)
 

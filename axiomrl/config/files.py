@@ -1,5 +1,9 @@
-"""Reads and writes files of settings."""
+"""Reads files of settings: the user's own, and the shipped presets for families of envs.
 
+A preset may build on another (`extends`), and may hold settings for some algorithms only (`by_algo`).
+"""
+
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +17,8 @@ from axiomrl.errors import SettingsError
 
 MAX_FILE_BYTES = 1_000_000
 TRANSIENT = set(having(Trait.TRANSIENT))
+DEFAULT_PRESET = "default"
+_FOLDER = Path(str(files("axiomrl_configs")))
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -49,3 +55,17 @@ def spelled_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
     if ("hidden", None) in pairs:
         raise ValueError("hidden has no value; give its layers' sizes, or [] for none")
     return refuse_repeats(pairs)
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
+
+
+def read_preset(name: str, algo: str | tuple[str, ...]) -> dict[str, Any]:
+    """A preset's settings for that algorithm, over those of the preset that it extends."""
+    settings = read_mapping(_FOLDER / f"{name}.yaml")
+    base = read_preset(settings.pop("extends"), algo) if "extends" in settings else {}
+    by_algo = settings.pop("by_algo", {})
+    for part in [algo] if isinstance(algo, str) else algo:
+        settings |= by_algo.get(part, {})
+    return base | settings

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from axiomrl.config.settings import ModelSettings
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.spaces.layout import Layout
-from axiomrl.envs.spaces.observations import ObservationPart, image_axes
-from axiomrl.envs.spaces.remainders import LOW_BITS
+from axiomrl.envs.spaces.observations import LOW_BITS, ObservationPart, image_axes
 from axiomrl.models.constants import NORMALIZED_LIMIT
 from axiomrl.models.keys import entity_sets, parts_named
 from axiomrl.models.normalizers import SMALLEST_STD, Normalizer, ObservationNormalizer

@@ -14,9 +14,8 @@ from torch import Tensor
 
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.spaces.layout import Fields, Layout
-from axiomrl.replay.frames import add_stacks, stacked_fields
 from axiomrl.replay.priorities import Priorities
-from axiomrl.replay.ring import Ring, Span
+from axiomrl.replay.ring import Ring, Span, add_stacks, stacked_fields
 from axiomrl.shared.slots import acted_rows
 
 NO_NEXT, EPISODE_END = -1, -2  # in place of a link: from a row whose action has yet to come, and a final row

@@ -11,8 +11,7 @@ from axiomrl.runtime.supervisor import Host, Supervisor
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
 from axiomrl.shared.commands import CommandBox
 from axiomrl.sources.base import Batch, BatchSource
-from axiomrl.sources.slots import SlotSource
-from axiomrl.sources.threaded import ThreadedSource
+from axiomrl.sources.slots import SlotSource, ThreadedSource
 
 
 class BatchSampler(Supervisor):

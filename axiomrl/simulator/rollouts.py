@@ -1,9 +1,12 @@
 """Steps a simulator with the learner's policies, and writes its rollouts to tensors on their device."""
 
+import logging
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import torch
+from torch import Tensor
 
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.adapters.agents import Teamwork
@@ -12,7 +15,17 @@ from axiomrl.envs.adapters.episodes import Episodes
 from axiomrl.models.encoders import in_eval_mode
 from axiomrl.models.team import Team
 from axiomrl.simulator.envs import SimulatorEnvs
-from axiomrl.simulator.time_outs import TimeOuts
+
+log = logging.getLogger(__name__)
+
+DROPPING = (
+    "The simulator gives no final observation at a time-out, so the last one that it did give is taken as "
+    "final: values bootstrap from that, and the one step after it is not learned from."
+)
+KEEPING = (
+    "The simulator gives no final observation at a time-out, but pays in a special way there. So that step "
+    "is learned from, and bootstraps from the value of its own observation."
+)
 
 
 class Rollouts:
@@ -121,3 +134,34 @@ class Rollouts:
         is_unseen = first[1:] & ~self.rows["terminated"][1:] & ~first.new_tensor(self._gave_finals)[:, None]
         if self._time_outs.may_drop(rewards, is_unseen[:, :: rewards.shape[2]]):
             final[:-1] |= is_unseen & ~first[:-1]
+
+
+class TimeOuts:
+    """Leaving such a step out gives the exact values of a time limit that is one step shorter.
+
+    That would lose a reward that is paid only at the limit. Once one is seen, the steps are kept.
+    """
+
+    def __init__(self) -> None:
+        self._lowest, self._highest = math.inf, -math.inf  # of the other steps' rewards
+        self._notice = ""
+
+    def may_drop(self, rewards: Tensor, is_unseen: Tensor) -> bool:
+        """For rewards [T + 1, envs, agents], and flags [T, envs] of such time-outs. Says its choice once."""
+        if self._notice == KEEPING:
+            return False
+        signed = torch.stack([rewards[:-1].amax(2), -rewards[:-1].amin(2)])
+        tops = [torch.where(each, signed, -math.inf).amax((1, 2)) for each in (~is_unseen, is_unseen)]
+        highest, negated, highest_there, negated_there = torch.cat(tops).tolist()
+        self._lowest, self._highest = min(self._lowest, -negated), max(self._highest, highest)
+        if highest_there == -math.inf:
+            return True
+        margin = self._highest - self._lowest
+        is_special = (
+            margin >= 0
+            and not self._lowest - margin <= -negated_there <= highest_there <= self._highest + margin
+        )
+        if self._notice != (notice := KEEPING if is_special else DROPPING):
+            log.info(notice)
+            self._notice = notice
+        return not is_special

@@ -21,7 +21,7 @@ from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import Population
-from axiomrl.models.compatibility import differences
+from axiomrl.models.transfer import differences
 from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import RunFolder, write_atomically

@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from axiomrl.config.files import lasting_settings
+from axiomrl.config.files import lasting_settings, preset_names, read_preset
 from axiomrl.config.parsing import as_yaml
-from axiomrl.config.presets import preset_names, read_preset
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.preparing import merging as layering

@@ -144,7 +144,7 @@ def test_replay_holds_true_transitions_of_several_steps(way, monkeypatch):
 @pytest.mark.parametrize("way", WAYS)
 def test_episodes_and_their_numbers_equal_a_plain_loop(way, batches, monkeypatch):
     monkeypatch.setattr(
-        "axiomrl.learner.reports.REPORT_SECONDS", np.inf
+        "axiomrl.learner.progress.REPORT_SECONDS", np.inf
     )  # infos are averaged over one report
     train(way)
     episodes = []

@@ -13,9 +13,8 @@ from numpy import ndarray
 from axiomrl.envs.adapters.batch import FLAGS, NO_ENV, EnvBatch, EnvFault, Outcome, close_quietly
 from axiomrl.envs.adapters.infos import numbers_in
 from axiomrl.envs.spaces.layout import Arrays
-from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.envs.spaces.observations import MASK_KEY, write_remainders
 from axiomrl.envs.spaces.policy_map import PolicyMap
-from axiomrl.envs.spaces.remainders import write_remainders
 from axiomrl.errors import EnvError
 
 log = logging.getLogger(__name__)

@@ -1,5 +1,6 @@
 """Steps a Gymnasium vector env, in any of the three autoreset modes."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from functools import partial
@@ -9,14 +10,22 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from axiomrl.envs.adapters.autoreset import final_observations
 from axiomrl.envs.adapters.batch import ALL_ENVS, NO_ENV, EnvBatch, EnvFault, Outcome, final_values
 from axiomrl.envs.adapters.episodes import EVERY
 from axiomrl.envs.adapters.infos import batched_numbers, last_info_in, summed_terms
 from axiomrl.envs.spaces.layout import Arrays
 from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, library_of, pick
 from axiomrl.envs.spaces.policy_map import PolicyMap
-from axiomrl.errors import EnvError
+from axiomrl.errors import EnvError, SettingsError
+
+log = logging.getLogger(__name__)
+
+MODES = {
+    "next-step": AutoresetMode.NEXT_STEP,
+    "same-step": AutoresetMode.SAME_STEP,
+    "disabled": AutoresetMode.DISABLED,
+}
+NAMES = {mode: name for name, mode in MODES.items()}
 
 
 class VectorEnvs(EnvBatch):
@@ -228,3 +237,32 @@ class _CopiesFinalObservation(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return deepcopy(observation) if truncated else observation, reward, terminated, truncated, info
+
+
+def declared_mode(env: Any) -> AutoresetMode | None:
+    # The attribute comes first: `metadata` is often shared between instances.
+    declared = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
+    declared = declared or getattr(env, "metadata", {}).get("autoreset_mode")
+    return AutoresetMode(declared) if declared else None
+
+
+def autoreset_mode(env: Any, stated: str, name: str) -> AutoresetMode:
+    """The declared mode, or else the one `stated` by --autoreset, or else a guess, with a notice."""
+    declared, mode = declared_mode(env), MODES.get(stated)
+    if declared and mode and declared is not mode:
+        raise SettingsError(f"--autoreset is {stated}, but {name} declares {NAMES[declared]}; leave it out")
+    if known := declared or mode:
+        return known
+    inner = getattr(env, "unwrapped", env)
+    is_like_isaac_lab = isinstance(inner, gym.Env) and hasattr(inner, "episode_length_buf")
+    how = "in the same step, as Isaac Lab's envs do" if is_like_isaac_lab else "on the next step"
+    log.warning(
+        '%s declares no metadata["autoreset_mode"], so it is taken to reset %s; --autoreset states the mode.',
+        name, how,
+    )  # fmt: skip
+    return AutoresetMode.SAME_STEP if is_like_isaac_lab else AutoresetMode.NEXT_STEP
+
+
+def final_observations(info: Mapping[str, Any]) -> Any:
+    """The final observations of a same-step env, under Gymnasium's name or its older one, or else None."""
+    return info.get("final_obs", info.get("final_observation"))

@@ -13,10 +13,10 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.adapters.autoreset import NAMES, autoreset_mode, final_observations
 from axiomrl.envs.adapters.batch import close_quietly
 from axiomrl.envs.adapters.episodes import EVERY
 from axiomrl.envs.adapters.pettingzoo import Game, game_of, has_agents
+from axiomrl.envs.adapters.vector import NAMES, autoreset_mode, final_observations
 from axiomrl.envs.checks.warnings import RUNNING_STATISTICS, wrapper_with_statistics
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.spec import batched_agents, spaces_of

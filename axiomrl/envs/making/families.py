@@ -12,7 +12,7 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from axiomrl.config.extras import missing_extra
-from axiomrl.config.presets import DEFAULT_PRESET
+from axiomrl.config.files import DEFAULT_PRESET
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.usercode.importing import import_module, import_object
 

@@ -11,9 +11,9 @@ import psutil
 from gymnasium.vector import AutoresetMode
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.adapters.autoreset import autoreset_mode
 from axiomrl.envs.adapters.batch import close_quietly
 from axiomrl.envs.adapters.pettingzoo import game_of, has_agents, with_global_state
+from axiomrl.envs.adapters.vector import autoreset_mode
 from axiomrl.envs.checks.warnings import RUNNING_STATISTICS, warnings_about, wrapper_with_statistics
 from axiomrl.envs.making.attributes import layers_of
 from axiomrl.envs.making.maker import EnvMaker

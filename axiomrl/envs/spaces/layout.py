@@ -11,8 +11,14 @@ from gymnasium import spaces
 
 from axiomrl.envs.spaces.actions import ActionLayout
 from axiomrl.envs.spaces.nests import as_numpy, pick
-from axiomrl.envs.spaces.observations import GLOBAL_STATE, MASK_KEY, ObservationPart, observation_parts
-from axiomrl.envs.spaces.remainders import restored, write_remainders
+from axiomrl.envs.spaces.observations import (
+    GLOBAL_STATE,
+    MASK_KEY,
+    ObservationPart,
+    observation_parts,
+    restored,
+    write_remainders,
+)
 from axiomrl.errors import EnvError
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)

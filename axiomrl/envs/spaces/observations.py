@@ -1,6 +1,12 @@
-"""An observation space as a list of arrays of fixed shape."""
+"""An observation space as a list of arrays of fixed shape.
+
+The pipeline is float32 from end to end. So a part of float64 or of large integers is stored as its nearest
+float32 and one or two remainders: further float32 arrays, which add up to what the rounding dropped. One
+gives 14 digits, and two hold any int64 exactly.
+"""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -15,6 +21,7 @@ MASK_KEY = "action_mask"
 GLOBAL_STATE = "global_state"  # what a central critic sees beside its agent's observation
 SMALLEST_IMAGE_SIDE = 8
 FLOAT32_BITS, MOST_REMAINDERS = 24, 2
+LOW_BITS = 2**32  # float64 holds an int64's high half exactly, and its low half, but not the whole
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class ObservationPart:
     root: str = "observation"  # or GLOBAL_STATE
     is_flags: bool = dataclasses.field(default=False, compare=False)  # its values are 0 and 1 alone
     history: int = 1  # above 1, the first axis of `shape` holds so many frames, oldest first
-    # So many further arrays keep what float32 drops of the env's `wide_dtype`: see remainders.py.
+    # So many further arrays keep what float32 drops of the env's `wide_dtype`.
     remainders: int = dataclasses.field(default=0, compare=False)
     wide_dtype: str = dataclasses.field(default="", compare=False)
 
@@ -144,3 +151,24 @@ def _is_image(space: spaces.Box) -> bool:
     if rank not in (3, 4) and not (rank == 2 and space.dtype == np.uint8):
         return False
     return min(space.shape[axis] for axis in image_axes(space.shape)) >= SMALLEST_IMAGE_SIDE
+
+
+def write_remainders(values: np.ndarray, rounded: np.ndarray, remainders: Sequence[np.ndarray]) -> None:
+    """Fills `remainders` with what `rounded`, the float32 of `values`, lacks."""
+    if len(remainders) == 1:
+        np.subtract(values, rounded, out=remainders[0], casting="unsafe")
+        return
+    low = values % LOW_BITS if values.dtype.itemsize == 8 else 0
+    left = (values - low).astype(np.float64) - rounded + low
+    for remainder in remainders:
+        remainder[...] = left
+        left = left - remainder
+
+
+def restored(rounded: np.ndarray, remainders: Sequence[np.ndarray], dtype: str) -> np.ndarray:
+    left = np.sum(remainders, 0, np.float64)
+    if np.dtype(dtype).kind == "f":
+        return rounded + left
+    # In halves, since the largest int64 rounds up to a float32 that is no int64.
+    half = (rounded / 2).astype(dtype)
+    return half + (rounded - 2.0 * half + left).astype(np.int64).astype(dtype) + half

@@ -1,17 +1,22 @@
-"""Evaluates stored runs: what `axiomrl.evaluate` and the eval command do."""
+"""Opens stored runs to play with, and evaluates them: what `axiomrl.evaluate` and the eval command do."""
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from axiomrl.config.settings import Config
 from axiomrl.config.types import check_episodes, expanded
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.analysis.curves import describe_runs, find_runs
 from axiomrl.experiment.analysis.tables import Rows, Where, as_paths, write_csv
 from axiomrl.experiment.playing import evaluation
-from axiomrl.experiment.playing.opening import open_opponent, open_run
+from axiomrl.experiment.playing.agent import settings_of_policies
+from axiomrl.experiment.playing.evaluation import Opponent, on_evaluation_env
+from axiomrl.experiment.trust import OF_ENVS, vet_code
 from axiomrl.sampling.global_random import PrivateGlobals
+from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.folder import RunFolder
 
 
@@ -81,3 +86,22 @@ def _holds_runs(path: Path) -> bool:
     return (
         folder.path.is_dir() and not folder.checkpoints.is_dir() and any(folder.path.glob("*/**/config.yaml"))
     )
+
+
+def open_run(
+    run: Path, best: bool, member: int | None, no_code: bool, env: Any, env_kwargs: Any = None
+) -> Checkpoint:
+    """Vets the code that playing will run. `env` replaces the run's own. With None, no env will be made."""
+    checkpoint = open_checkpoint(run, best, no_code).of_member(member)
+    of_envs = [] if env is None else [name for name in OF_ENVS if not (env and name == "env")]
+    vet_code(checkpoint.config, [*of_envs, *settings_of_policies(checkpoint)], run, no_code)
+    given = Config(env_kwargs=env_kwargs).env_kwargs
+    config = checkpoint.config.replace(eval_env=env or None, eval_env_kwargs=given)
+    return replace(checkpoint, config=on_evaluation_env(config))
+
+
+def open_opponent(name: str, no_code: bool) -> Opponent:
+    """Opens the opponent that `name` is: "random", a run, or empty for none."""
+    if name.lower() == "random":
+        return "random"
+    return open_run(Path(name), False, None, no_code, env=None) if name else None

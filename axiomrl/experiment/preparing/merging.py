@@ -8,8 +8,7 @@ from typing import Any
 
 from axiomrl.config.code_paths import anchored, code_paths
 from axiomrl.config.extras import load_feature
-from axiomrl.config.files import read_mapping
-from axiomrl.config.presets import preset_names, read_preset
+from axiomrl.config.files import preset_names, read_mapping, read_preset
 from axiomrl.config.settings import Config, ModelSettings, declared
 from axiomrl.config.traits import Follows
 from axiomrl.config.types import expanded

@@ -24,7 +24,7 @@ from axiomrl.experiment.preparing.unused import warn_of_unused
 from axiomrl.experiment.trust import vet_code
 from axiomrl.learner.pbt import Population
 from axiomrl.models.action_values import QPolicy
-from axiomrl.models.compatibility import differences
+from axiomrl.models.transfer import differences
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.shared.stop_signals import keeping_stop_handlers

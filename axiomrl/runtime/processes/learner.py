@@ -24,8 +24,7 @@ from axiomrl.shared.stop_signals import (
 from axiomrl.shared.telemetry import READY
 from axiomrl.simulator.calls import adopt_torch_state
 from axiomrl.sources.base import POLL_SECONDS, BatchSource
-from axiomrl.sources.slots import FollowingSource, LeadingSource, SlotSource
-from axiomrl.sources.threaded import ThreadedSource
+from axiomrl.sources.slots import FollowingSource, LeadingSource, SlotSource, ThreadedSource
 
 RANK_LOST_SECONDS = 8
 
