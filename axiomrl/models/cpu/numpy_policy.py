@@ -17,7 +17,8 @@ Acted = tuple[Array, Array, Array | None]  # as a Decision: actions, log-probabi
 
 
 def has_numpy_policy(layout: Layout, settings: ModelSettings) -> bool:
-    return settings.has_plain_encoders() and not layout.has_images
+    has_known_core = settings.rnn in ("none", "gru", "lstm")
+    return has_known_core and settings.has_plain_encoders() and not layout.has_images
 
 
 class Weight(NamedTuple):
