@@ -70,10 +70,11 @@ def train(
     if paths := [given for given in listed if isinstance(given, str)]:
         settings["callbacks"] = paths
     objects = [given for given in listed if not isinstance(given, str)]
-    checked = [*map(as_callback, objects)]
+    checked = [as_callback(given) for given in objects]
+    checked += [NotebookProgress()] if NotebookProgress.is_possible() else []
     with Training(combined(config, settings)) as training:
         training.describe_code(objects)
-        run = training.run(*checked, *[NotebookProgress()] if NotebookProgress.is_possible() else [])
+        run = training.run(*checked)
     if training.interruption.signal:
         signal.raise_signal(training.interruption.signal)
     return run
@@ -212,7 +213,7 @@ class Training(ExitStack):
     def _take_evaluations(self) -> None:
         for result in self._evaluator.results() if self._evaluator and not self.interruption() else ():
             log.info("Evaluation at step %s: %s.", f"{result['steps']:,}", in_brief(result, self.config))
-            further = {f"eval/{name}": each for name, each in result.items() if "/" in name}
+            further = {f"eval/{name}": value for name, value in result.items() if "/" in name}
             self._metrics.add_scalars(int(result["steps"]), {"eval_return": result["mean_return"], **further})
             if self.config.is_offline:
                 self._update(episode_return=result["mean_return"])

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -96,16 +97,7 @@ class TrainingJob:
                 algorithm.survey()
             algorithms.append(algorithm.state_dict())
         state = asdict(Population.drawn(self.config)) if self.policy_map.members > 1 else {}
-        return Checkpoint(
-            self.config,
-            self.policy_map,
-            Counters(),
-            algorithms,
-            state,
-            (),
-            self.fingerprints,
-            tuple(self.code.kept),
-        )
+        return self._checkpoint(Counters(), algorithms, state)
 
     def restore(self, config: Config, opponents: Opponents | None) -> tuple[Trainer, Counters]:
         """Builds the trainer from the newest whole checkpoint. `config` is the run's, as it is placed now."""
@@ -127,24 +119,14 @@ class TrainingJob:
         if population:
             return PBT(self.policy_map, algorithms, population, config), counters
         if opponents:
-            return SelfPlay(
-                self.policy_map, algorithms, opponents, config, checkpoint.trainer, counters
-            ), counters
+            trainer = SelfPlay(self.policy_map, algorithms, opponents, config, checkpoint.trainer, counters)
+            return trainer, counters
         return Trainer(self.policy_map, algorithms), counters
 
     def save(self, trainer: Trainer, counters: Counters) -> None:
         """Writes a checkpoint, and the files that go with one."""
         states = [algorithm.state_dict() for algorithm in trainer.algorithms]
-        checkpoint = Checkpoint(
-            self.config,
-            self.policy_map,
-            counters,
-            states,
-            trainer.state_dict(),
-            self.changes,
-            self.fingerprints,
-            tuple(self.code.kept),
-        )
+        checkpoint = self._checkpoint(counters, states, trainer.state_dict())
         self.save_settings()
         self.checkpoints.save(checkpoint)
         if population := checkpoint.population:
@@ -161,6 +143,10 @@ class TrainingJob:
             if self.changes or self.folder.changes.exists():
                 write_lines(self.folder.changes, [dict(change) for change in self.changes])
             self._written.add(self.folder.config)
+
+    def _checkpoint(self, counters: Counters, states: list[Any], trainer: dict[str, Any]) -> Checkpoint:
+        record = self.changes, self.fingerprints, tuple(self.code.kept)
+        return Checkpoint(self.config, self.policy_map, counters, states, trainer, *record)
 
     def _lent_policy(self, index: int, lender: Checkpoint) -> Policy:
         policy = self.make_policy(index)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from axiomrl.algorithms.parts.base import never
 from axiomrl.algorithms.parts.from_replay import FromReplay
 from axiomrl.config.settings import Config
 from axiomrl.device.cuda import make_current
@@ -28,11 +29,6 @@ from axiomrl.storage.datasets import read_dataset
 
 def ignore(*_: object) -> None:
     """A callback that does nothing."""
-
-
-def never() -> bool:
-    """A condition that does not come about."""
-    return False
 
 
 def build_learner(

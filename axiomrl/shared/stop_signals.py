@@ -108,7 +108,7 @@ def leaving_stops_to_the_runner() -> Iterator[None]:
 
 @contextmanager
 def keeping_stop_handlers() -> Iterator[None]:
-    """For the length of a block in the main thread, `signal.signal` leaves their handlers as they are.
+    """For the length of a block in the main thread, `signal.signal` leaves the stop signals alone.
 
     Compiled code does not go through that function. `reclaim_stop_signals` undoes what it has done.
     """

@@ -18,7 +18,8 @@ PRESETS = {f"envpool.{name}": name for name in ("atari", "box2d", "minigrid", "m
 class EnvPool(EnvFamily):
     """`--env envpool:ID`, with the preset of that id's own family."""
 
-    extra, modules, steps_tensors = "envpool", ("envpool",), False
+    extra, modules = "envpool", ("envpool",)
+    steps_tensors = False
 
     def __init__(self, env: str, kwargs: dict[str, Any]) -> None:
         super().__init__(env, kwargs)

@@ -44,12 +44,13 @@ class Node:
         self._sampler = BatchSampler(_placed_here(blueprint, columns, cpus), job, salt, self._commands)
 
     def sample(self, version: int, weights: np.ndarray, commands: Any) -> Delivery:
-        """One batch with those weights, after the envs have been given any new `commands`."""
+        """Samples a batch with those weights, after the envs have been given any new `commands`."""
         if commands:
             self._commands.mailbox.put(commands)
-        batch, episodes = self._sampler.next_batch(version, weights), EpisodeSummary()
-        for each in batch.episodes:
-            episodes.add(each)
+        batch = self._sampler.next_batch(version, weights)
+        episodes = EpisodeSummary()
+        for summary in batch.episodes:
+            episodes.add(summary)
         before, self._busy = self._busy, self._sampler.pipeline.telemetry.busy_seconds()
         return Delivery(
             {name: values.numpy() for name, values in batch.stored.items()},

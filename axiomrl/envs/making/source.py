@@ -75,7 +75,7 @@ class EnvSource(EnvSpec):
         pair: Pair | None = None,
         make: Callable[[], Any] | None = None,
     ) -> EnvBatch:
-        """Those envs of the run, as a worker steps them. `make` gives envs in the maker's place."""
+        """Builds a batch of those envs, as a worker steps them. `make` gives envs in the maker's place."""
         single = make or self.maker.single
         common = (self.policy_map, envs, seeds)
 

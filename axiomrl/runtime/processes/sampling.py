@@ -130,7 +130,8 @@ def run_worker(
 
 
 def _sample_with_central_inference(worker: RolloutWorker, channels: Channels, generation: int) -> None:
-    inbox, look_for_slots = channels.inboxes[worker.index], True
+    inbox = channels.inboxes[worker.index]
+    look_for_slots = True
     requests = channels.requests[worker.index % len(channels.requests)]
     while True:
         for first in worker.begin_slots() if look_for_slots else ():

@@ -104,7 +104,8 @@ class Watchdog:
             or psutil.STATUS_DISK_SLEEP in statuses
             or (is_in_call and psutil.STATUS_STOPPED not in statuses)
         ):
-            self._cpu_seconds, self._quiet_seconds = used, 1
+            self._cpu_seconds = used
+            self._quiet_seconds = 1
         if self._quiet_seconds > STALL_SECONDS:
             return f"nothing has moved for {STALL_SECONDS} s: a queue is wedged, or a process is stopped"
         return None
