@@ -1,6 +1,5 @@
 """Hindsight replay (Andrychowicz et al. 2017): a goal that was reached later stands in for the wanted one."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain, repeat
 from typing import Any
@@ -9,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from axiomrl.algorithms.addons.goal_rules import Endings, GoalRules
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.settings import Config
-from axiomrl.envs.making.attributes import layers_of
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.spaces.layout import Layout, read_part
+from axiomrl.envs.spaces.nests import as_numpy
 from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.replay.store import Minibatch, Replay, n_step_return
@@ -53,35 +53,38 @@ def observe_goals(policy: Policy, batch: Tensors) -> None:
 class Hindsight:
     """Replaces goals. The `compute_reward` of `env`, and any `compute_terminated`, run on the host."""
 
-    def __init__(self, env: Any, layout: Layout) -> None:
+    def __init__(self, env: Any, layout: Layout, endings: Endings | None = None) -> None:
         self._layout = layout
-        self._achieved = goal_parts(layout)[0]
-        self._reward, self._terminated = (
-            next((getattr(layer, name) for layer in layers_of(env) if name in dir(layer)), None)
-            for name in ("compute_reward", "compute_terminated")
-        )
+        self._achieved, self._desired = goal_parts(layout)
+        self._rules = GoalRules(env, endings or Endings())
 
     @classmethod
-    def of(cls, config: Config, layout: Layout) -> "Hindsight":
+    def of(cls, config: Config, layout: Layout, endings: Endings) -> "Hindsight":
         """Makes an env of its own for those functions, which is never stepped."""
         maker = EnvMaker.of(config)
-        return cls(maker.vector(1, 0, 1) if maker.native else maker.single(), layout)
+        return cls(maker.vector(1, 0, 1) if maker.native else maker.single(), layout, endings)
+
+    def check(self, batch: Tensors) -> None:
+        """Raises EnvError unless relabelling trajectories with their own goals gives what the env gave."""
+        if (valid := as_numpy(batch["valid"])[:-1]).any():
+            reached, wanted = (read_part(batch, part) for part in (self._achieved, self._desired))
+            paid, ended = as_numpy(batch["reward"])[:-1], as_numpy(batch["terminated"])[1:]
+            self._rules.check(*(rows[valid] for rows in (reached[1:], wanted[:-1], wanted[1:], paid, ended)))
 
     def relabelled(self, replay: Replay, starts: Tensor, drawn: Minibatch, settings: Config) -> Minibatch:
         """Gives new goals to the transitions from the places `starts`, by the paper's "future" strategy."""
         uniform = torch.rand(2, len(starts), dtype=torch.float64, device=replay.device)
         places, valid = replay.follow(starts, max(FURTHEST, settings.n_step), stop_early=True)
-        goals = self._goals(replay, places[1:].gather(0, (uniform[:1] * valid.sum(0)).long())[0])
+        goals = _stored(replay, self._achieved, places[1:].gather(0, (uniform[:1] * valid.sum(0)).long())[0])
         wanted = read_part(goals, self._achieved)
 
         rewards, endings = [], []
         for arrivals in places[1 : settings.n_step + 1]:
-            reached = read_part(self._goals(replay, arrivals), self._achieved)
-            rewards.append(_asked(self._reward, reached, wanted).to(replay.device))
-            if self._terminated:
-                endings.append(_asked(self._terminated, reached, wanted).to(replay.device) != 0)
-            else:
-                endings.append(replay.rings["terminated"][arrivals])
+            reached = read_part(_stored(replay, self._achieved, arrivals), self._achieved)
+            paid = self._rules.rewards(reached, wanted)
+            ends = self._rules.ends(reached, wanted, paid) | self._ends_anyway(replay, arrivals, reached)
+            rewards.append(torch.from_numpy(paid).to(replay.device))
+            endings.append(torch.from_numpy(ends).to(replay.device))
         has_ended = torch.stack(endings).cumsum(0) > 0
         valid[1 : len(has_ended)] &= ~has_ended[:-1]
         clipped = clip_rewards(torch.stack(rewards), settings.reward_clip and float(settings.reward_clip))
@@ -102,19 +105,14 @@ class Hindsight:
             discount=torch.where(swapped, discount, drawn.discount),
         )
 
-    def _goals(self, replay: Replay, places: Tensor) -> Tensors:
-        return {part.field: replay.rings[part.field][places] for part in self._achieved.with_remainders}
+    def _ends_anyway(self, replay: Replay, places: Tensor, reached: np.ndarray) -> np.ndarray:
+        """Flags the endings that their own goal does not explain, such as a fall. Any goal keeps those."""
+        ended = as_numpy(replay.rings["terminated"][places]).copy()
+        if ended.any():
+            own = reached[ended], read_part(_stored(replay, self._desired, places), self._desired)[ended]
+            ended[ended.copy()] = ~self._rules.ends(*own, self._rules.rewards(*own))
+        return ended
 
 
-def _asked(function: Callable[..., Any] | None, reached: np.ndarray, wanted: np.ndarray) -> Tensor:
-    """Calls it for the whole batch, or row by row if it gives one answer. Replay keeps no infos to pass."""
-    assert function
-    if reached.dtype.kind == "u":  # unsigned integers would wrap around in a difference
-        reached, wanted = reached.astype(np.int64), wanted.astype(np.int64)
-    try:
-        answers = np.asarray(function(reached, wanted, np.full(len(reached), {})))
-    except (ValueError, TypeError, IndexError, AttributeError):
-        answers = np.zeros(())
-    if answers.shape != (len(reached),):
-        answers = np.array([function(*pair, {}) for pair in zip(reached, wanted, strict=True)])
-    return torch.as_tensor(answers.reshape(len(reached)), dtype=torch.float32)
+def _stored(replay: Replay, goal: ObservationPart, places: Tensor) -> Tensors:
+    return {part.field: replay.rings[part.field][places] for part in goal.with_remainders}

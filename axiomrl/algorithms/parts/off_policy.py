@@ -6,6 +6,7 @@ So a slow learner holds the workers back, as it keeps their slots, and slow work
 
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from functools import cached_property
 from itertools import chain
 from typing import Any, Self
@@ -13,6 +14,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from axiomrl.algorithms.addons.goal_rules import Endings
 from axiomrl.algorithms.addons.her import Hindsight, needs_goals, observe_goals
 from axiomrl.algorithms.parts.base import never
 from axiomrl.algorithms.parts.from_replay import Drawn, FromReplay, Measured
@@ -63,6 +65,7 @@ class OffPolicy(FromReplay):
         self._owed = 0.0  # gradient steps that were earned, and have yet to be made
         self._paid_steps: int | None = None  # the replay's steps that have earned theirs
         self._furthest = 0.0  # share of the run; raising --total-steps must not bring exploration back
+        self._endings = Endings()  # what hindsight has seen of them
         self._unit: RewardUnit | None = getattr(policy, "reward_unit", None)
         if self._unit is not None and not self.scales_rewards:  # its weights may come from a run that scaled
             for tensor in _in_value_units(_critics_in(policy)):
@@ -117,6 +120,8 @@ class OffPolicy(FromReplay):
 
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = never) -> Tensors:
         settings = self.settings
+        if settings.hindsight:
+            self._hindsight.check(batch)
         self._earn_steps()
         self._graphed_add(batch)
         # From a GPU the count comes without a wait, and so in time only for the next update.
@@ -151,12 +156,14 @@ class OffPolicy(FromReplay):
         return successor
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"owed": self._owed, "furthest": self._furthest}
+        own = {"owed": self._owed, "furthest": self._furthest, "endings": asdict(self._endings)}
+        return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._owed = state["owed"]
         self._furthest = state["furthest"]
+        vars(self._endings).update(state.get("endings", {}))
 
     @cached_property
     def _critics(self) -> list[Any]:
@@ -185,7 +192,7 @@ class OffPolicy(FromReplay):
 
     @cached_property
     def _hindsight(self) -> Hindsight:
-        return Hindsight.of(self._given, self.policy.layout)
+        return Hindsight.of(self._given, self.policy.layout, self._endings)
 
     def _read(self, replay: Replay, places: Tensor, correction: Tensor) -> Drawn:
         drawn = super()._read(replay, places, correction)
