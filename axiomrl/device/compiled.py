@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from axiomrl import linux
+from axiomrl.device.compile_cache import drop_package, keep_package, package_path, read_package
 from axiomrl.device.snapshots import Snapshot, results_agree
 from axiomrl.device.staging import Tensors
 
@@ -53,6 +54,7 @@ class Compiled:
         self._identity = identity
         self._chosen: Function | None = None
         self._compiler: _Compiler | None = None
+        self._content: bytes | None = None  # of the package
         self._spent = 0.0
 
     def __call__(self, inputs: Tensors) -> list[Tensor]:
@@ -66,9 +68,7 @@ class Compiled:
     @cached_property
     def _package(self) -> Path:
         """The file in which the compiled function is kept from run to run."""
-        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "axiomrl")
-        folder = Path(os.environ.get("AXIOMRL_CACHE") or usual, "compiled-updates").expanduser()
-        return folder / f"{_digest(self._identity)}.pt2"
+        return package_path(_digest(self._identity))
 
     def _choose_if_ready(self, inputs: Tensors) -> Function | None:
         try:
@@ -84,7 +84,8 @@ class Compiled:
 
     def _is_ready(self, inputs: Tensors) -> bool:
         if self._compiler is None:
-            if (self._required or not self._spent) and self._package.exists():
+            self._content = None if self._spent else read_package(self._package)
+            if self._content:
                 return True
             if not self._required and self._spent < PATIENCE_SECONDS:
                 return False
@@ -94,17 +95,25 @@ class Compiled:
             if linux.available_memory() < 2 * COMPILER_BYTES:
                 raise CompileError("the compiler would take most of the free memory")
             packed = {name: tensor.contiguous() for name, tensor in inputs.items()}
-            self._compiler = _Compiler((self._twin(), self._state, packed), self._package, self._required)
-        return self._compiler.has_finished()
+            self._compiler = _Compiler((self._twin(), self._state, packed), self._required)
+        if not self._compiler.has_finished():
+            return False
+        self._content = self._compiler.take_package()
+        keep_package(self._package, self._content)
+        return True
 
     def _load(self) -> Function:
         """torch's own way to this loader imports the compiler, which would stall the run for seconds."""
         try:
-            loaded = torch._C._aoti.AOTIModelPackageLoader(str(self._package), "model", True, 1, -1)
+            with os.fdopen(linux.anonymous_memory(0), "wb") as file:
+                file.write(self._content or b"")
+                file.flush()
+                path = f"/proc/self/fd/{file.fileno()}"
+                loaded = torch._C._aoti.AOTIModelPackageLoader(path, "model", True, 1, -1)
         except (AttributeError, TypeError) as error:
             raise CompileError(f"torch {torch.__version__} loads compiled code in another way") from error
         except RuntimeError:
-            self._package.unlink(missing_ok=True)
+            drop_package(self._package)
             raise
         state = [tensor.detach() for tensor in self._state]
         return lambda inputs: loaded.run([*state, *(tensor.contiguous() for tensor in inputs.values())])
@@ -134,16 +143,17 @@ class Compiled:
 class _Compiler:
     """A process of compiler.py. Unless it is `awaited`, it gets only CPU time that nothing else wants."""
 
-    def __init__(self, job: object, package: Path, awaited: bool) -> None:
-        package.parent.mkdir(parents=True, exist_ok=True)
+    def __init__(self, job: object, awaited: bool) -> None:
         self._awaited = awaited
         self._output = TemporaryFile("w+")  # noqa: SIM115
+        self._package = TemporaryFile()  # noqa: SIM115
         with TemporaryFile() as file:
             torch.save(job, file)
             file.seek(0)
+            descriptors = [file.fileno(), self._package.fileno()]
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "axiomrl.device.compiler", str(file.fileno()), package],
-                pass_fds=[file.fileno()],
+                [sys.executable, "-m", "axiomrl.device.compiler", *map(str, descriptors)],
+                pass_fds=descriptors,
                 stdin=subprocess.PIPE,  # closes as this process ends, in whatever way, which ends that one
                 stdout=self._output,
                 stderr=subprocess.DEVNULL,
@@ -166,8 +176,14 @@ class _Compiler:
         with self._output as output:
             output.seek(0)
             if code:
+                self._package.close()
                 raise CompileError(output.read().strip() or f"the compiler ended with code {code}")
         return True
+
+    def take_package(self) -> bytes:
+        with self._package as file:
+            file.seek(0)
+            return file.read()
 
 
 def _digest(identity: str) -> str:

@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+import zipfile
 from copy import deepcopy
 from pathlib import Path
 from unittest.mock import Mock
@@ -15,6 +16,7 @@ from gymnasium import spaces
 
 import axiomrl
 from axiomrl.device import compiled
+from axiomrl.device.compile_cache import keep_package
 from axiomrl.device.compiled import Compiled, CompileError
 from tests.batches import acted_batch, make_algorithm
 
@@ -127,7 +129,7 @@ def test_the_compiler_gives_way_to_its_learner_and_ends_with_one_that_is_killed(
         assert (compiler.nice(), os.getsid(compiler.pid)) == (19, os.getsid(learner.pid))
         learner.kill()
     compiler.wait(60)
-    assert not list(Path(os.environ["AXIOMRL_CACHE"], "compiled-updates").iterdir())
+    assert not list(Path(os.environ["AXIOMRL_CACHE"]).rglob("*.pt2"))
 
 
 def test_code_that_gives_another_result_is_not_used(monkeypatch):
@@ -170,6 +172,27 @@ def test_a_damaged_package_is_removed_and_the_eager_code_goes_on():
     function._package.write_bytes(b"PK cut short")
     assert function(INPUTS)[0].tolist() == [0, 2, 4]
     assert not function._package.exists()
+
+
+def test_damaged_machine_code_is_never_loaded(monkeypatch):
+    function = Compiled(doubled, lambda: doubled, [], "a test", False)
+    function._package.parent.mkdir(parents=True)
+    with zipfile.ZipFile(function._package, "w") as package:
+        package.writestr("model.so", b"machine code")
+    function._package.write_bytes(function._package.read_bytes().replace(b"machine", bytes(7)))
+    monkeypatch.setattr(Compiled, "_load", None)
+    assert function(INPUTS)[0].tolist() == [0, 2, 4]
+    assert not function._package.exists()
+
+
+def test_a_full_cache_keeps_no_part_of_a_package(tmp_path, monkeypatch):
+    def fill(path, content):
+        path.write_text("the first half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill)
+    keep_package(tmp_path / "cache/digest.pt2", b"package")
+    assert not list((tmp_path / "cache").iterdir())
 
 
 @pytest.mark.parametrize(("rnn", "compiles"), [("none", True), ("gru", False), ("lstm", False)])
