@@ -1,3 +1,4 @@
+import signal
 from collections import Counter
 
 import pytest
@@ -17,6 +18,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+# A shell ignores SIGINT in its background jobs, and nohup ignores SIGHUP. Runs would inherit that.
+for number, handler in {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: lambda *_: None}.items():
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, handler)
 cases_seen = Counter()
 
 
