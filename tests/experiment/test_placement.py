@@ -1,6 +1,7 @@
 """What a run makes of a machine that this one is not."""
 
 import os
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -167,6 +168,20 @@ def test_the_first_env_shows_whether_its_steps_wait(kwargs, waits):
     with ExitStack() as cleanup:
         source, _ = probe(Config(env="benchmarks.paced_envs:Paced", env_kwargs=kwargs), cleanup)
     assert source.pace and source.mostly_waits == waits
+
+
+def test_one_pause_does_not_make_an_env_one_that_waits(monkeypatch):
+    pauses, step = iter([0, 0, 0.1]), Paced.step
+
+    def pausing(env, action):
+        if seconds := next(pauses, 0):
+            time.sleep(seconds)
+        return step(env, action)
+
+    settings = {"seconds": 0, "sleeps": False}
+    source = EnvSource.probe(Config(env="benchmarks.paced_envs:Paced", env_kwargs=settings))
+    monkeypatch.setattr(Paced, "step", pausing)
+    assert pace_of(source, 1, Paced(**settings)).waiting == 0
 
 
 def test_an_envs_pace_leaves_out_the_drawing_of_actions_and_a_busy_machine(monkeypatch):

@@ -26,8 +26,7 @@ def pace_of(source: EnvSource, envs: int, env: Any) -> Pace:
         has_slept = _sleeps() > sleeps  # or a busy machine would pass for an env that waits
         times.append((cpu, max(0, perf_counter() - began - cpu) if has_slept else 0))
 
-    with closing(source.random_steps([env].pop, envs, timed)) as steps:
-        next(steps)  # which may set things up
+    def sample(steps: Iterator[Any]) -> Pace:
         times.clear()
         deadline = perf_counter() + MOST_SECONDS
         others_before = _descendants_seconds()
@@ -35,9 +34,16 @@ def pace_of(source: EnvSource, envs: int, env: Any) -> Pace:
             next(steps)
         computed, slept = map(sum, zip(*times, strict=True))
         waited = slept - (_descendants_seconds() - others_before)
-    if waited < SHORTEST_WAIT or source.maker.native:  # which waits once for all its envs
-        waited = 0
-    return Pace((computed + slept - waited) / len(times) / envs, waited / len(times))
+        if waited < SHORTEST_WAIT or source.maker.native:  # which waits once for all its envs
+            waited = 0
+        return Pace((computed + slept - waited) / len(times) / envs, waited / len(times))
+
+    with closing(source.random_steps([env].pop, envs, timed)) as steps:
+        next(steps)  # which may set things up
+        pace = sample(steps)
+        if pace.waiting:  # which must happen again, or it was a single pause, as for a connection
+            pace = min(pace, sample(steps), key=lambda timed: timed.waiting)
+    return pace
 
 
 def _sleeps() -> int:
