@@ -235,3 +235,14 @@ def test_a_run_keeps_its_work_and_spares_the_next_when_its_folder_goes(accident)
     assert checkpoint_steps(run.dir)[-1] == metrics_of(run.dir)[-1]["steps"] == run.steps >= 1000
     assert axiomrl.train(run_dir=run.dir, total_steps=1200).episode_return == 1
     assert everything_in("run") == others
+
+
+def test_compare_finds_a_run_that_is_a_link_and_keeps_other_evaluation_envs_apart(capsys):
+    for seed, folder in enumerate(["runs/here", "elsewhere"]):
+        evaluation = {"eval_every": 1, "eval_episodes": 1, "eval_env_kwargs": {"wage": seed + 1}}
+        train_serially(env=Paid, total_steps=64, seed=seed, run_dir=folder, **evaluation)
+    Path("runs/linked").symlink_to("../elsewhere")
+    Path("runs/up").symlink_to("..")
+    assert [row["runs"] for row in printed(capsys, "compare", "runs")["settings"]] == [2]
+    rows = printed(capsys, "compare", "runs", "--metric", "eval_return")["settings"]
+    assert [row["runs"] for row in rows] == [1, 1]

@@ -2,8 +2,9 @@
 
 import json
 import logging
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 from axiomrl.config.dotted import value_at
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.schedules import Schedule
-from axiomrl.config.settings import Config, having
+from axiomrl.config.settings import Config, flag, having
 from axiomrl.config.traits import Trait
 from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError, nearest
@@ -65,6 +66,10 @@ def points(run: Path, metric: str) -> np.ndarray:
     return np.array([(steps, *found[steps]) for steps in sorted(found)]).reshape(-1, 3)
 
 
+def _is_of_evaluations(metric: str) -> bool:
+    return metric.startswith(("eval/", "eval_"))
+
+
 def metrics_in(run: Path) -> set[str]:
     """The names that `points` finds there."""
     folder = RunFolder(run)
@@ -103,6 +108,8 @@ def read_curves(paths: Sequence[Path], metric: str, labels: Sequence[str] = ()) 
     for path, label in zip(paths, labels, strict=False):
         for run in find_runs([path]):
             curves[runs.index(run)].settings["label"] = label
+    for curve in curves if _is_of_evaluations(metric) else ():  # their env is then a part of the task
+        curve.settings.update({flag(name): curve.settings[name] for name in having(Trait.CHANGES_EVALUATION)})
     if not any(len(curve.steps) for curve in curves):
         known = set().union(*map(metrics_in, runs))
         raise SettingsError(f"no run has a value of {metric} yet{nearest(metric, [*known - {metric}])}")
@@ -164,10 +171,26 @@ def _settings_of(folder: RunFolder) -> dict[str, Any]:
 
 
 def _runs_in(path: Path) -> list[Path]:
-    found = [path] if RunFolder(path).is_run else sorted(file.parent for file in path.rglob("config.yaml"))
+    found = [path] if RunFolder(path).is_run else sorted(_folders_in(path))
     if not (runs := [folder.resolve() for folder in found if RunFolder(folder).is_run]):
         raise SettingsError(f"{path} is not a run, and holds none")
     return runs
+
+
+def _folders_in(path: Path) -> Iterator[Path]:
+    """It follows symbolic links, but none that leads back up."""
+    seen = set(path.resolve().parents)
+    for folder, inner, files in os.walk(path, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        yield Path(folder)
+        for link in (Path(folder, name) for name in files if not RunFolder(folder).is_run):
+            if not link.exists() and link.is_symlink():
+                log.warning(
+                    "Leaving out %s, which links to %s, where there is nothing.", link, link.readlink()
+                )
 
 
 def _extend_until_apart(shown: list[str], candidates: list[str], curves: list[Curve]) -> None:
