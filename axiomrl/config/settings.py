@@ -311,7 +311,7 @@ class ReplaySettings(Settings):
     """The share of the run over which the random actions of Q-learning become rare."""
     final_exploration: Annotated[Fraction, Scheduled, Trait.READ_BY_HOST] = 0.02
     """Their chance from then on."""
-    save_replay: Annotated[bool, Trait.FEATURE] = False
+    save_replay: Annotated[bool, Trait.MINOR] = True
     """Keep the replay in the run's folder, so that a resume need not fill it again."""
     dataset: Annotated[str | None, Clearable, Trait.FEATURE, Trait.CHANGES_TASK, Trait.FETCHES_CODE] = None
     """The Minari dataset that bc or iql learns from, or that a replay algorithm adds to its minibatches."""

@@ -26,6 +26,8 @@ class Hooks(NamedTuple):
     interrupting: Callable[[], bool]  # whether to cut an update short
     steer: Callable[[float], dict[str, float]]  # is told the share of the run before an update
     is_followed: Callable[[], bool]  # whether to announce every update
+    save_ahead: Callable[[], object]  # after each update: writes what the next checkpoint will need
+    finish_saving: Callable[[], object]  # waits until all of the last checkpoint is on the disk
     evaluate: Callable[[int], object] | None = None  # is told the steps of each announced checkpoint
 
 
@@ -91,6 +93,7 @@ class Progress:
         if self._hooks.is_followed():
             self._hooks.emit(Updated(counters.steps, counters.episodes.tallies))
             counters.episodes.tallies = {}
+        self._hooks.save_ahead()
         if self._checkpoint_is_due():
             self._save_if_possible()
         elif self._reporter.due:
@@ -103,6 +106,7 @@ class Progress:
     def save(self) -> None:
         self._report()
         self._save()
+        self._hooks.finish_saving()
 
     def _checkpoint_is_due(self) -> bool:
         intervals = (self._config.milestone_every, self._config.eval_every)

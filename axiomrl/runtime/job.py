@@ -1,7 +1,6 @@
 """Joins a run's algorithms and its checkpoints."""
 
 import json
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -11,7 +10,7 @@ from typing import Any
 
 import torch
 
-from axiomrl.algorithms import Offline, OffPolicy
+from axiomrl.algorithms import Offline
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.parsing import as_yaml
@@ -30,11 +29,8 @@ from axiomrl.shared.counters import Counters
 from axiomrl.shared.weights import Opponents
 from axiomrl.storage.changes import Change
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
-from axiomrl.storage.folder import RunFolder, write_atomically, write_lines
-from axiomrl.storage.replay_files import load_replay, save_replay
+from axiomrl.storage.folder import RunFolder, write_atomically
 from axiomrl.usercode.snapshot import Snapshot
-
-log = logging.getLogger(__name__)
 
 SEED_STRIDE = 1_000_003  # between a run's policies, so that none starts as one of the next seed's does
 
@@ -111,11 +107,6 @@ class TrainingJob:
             device = member_device(config.device, member) if is_spread else config.device
             algorithms.append(self.algorithm(self.make_policy(index).to(device), settings))
             algorithms[-1].load_state_dict(state)
-        for algorithm, folder in self._replays(algorithms):
-            if config.save_replay:
-                load_replay(algorithm.replay, folder)
-            if counters.steps and not algorithm.replay.steps:
-                log.warning("The replay is filled afresh; --save-replay would have kept it.")
         if population:
             return PBT(self.policy_map, algorithms, population, config), counters
         if opponents:
@@ -132,8 +123,6 @@ class TrainingJob:
         if population := checkpoint.population:
             record = json.dumps(population.record(self.config.population_metric), indent=1)
             write_atomically(self.folder.population, record.encode() + b"\n")
-        for algorithm, folder in self._replays(trainer.algorithms) if self.config.save_replay else ():
-            save_replay(algorithm.replay, folder)
 
     def save_settings(self) -> None:
         """Writes them once for each start, since the user may edit config.yaml for the next one."""
@@ -141,7 +130,7 @@ class TrainingJob:
             write_atomically(self.folder.config, as_yaml(lasting_settings(self.config)).encode())
             self.folder.keep_code(self.code)
             if self.changes or self.folder.changes.exists():
-                write_lines(self.folder.changes, [dict(change) for change in self.changes])
+                self.folder.rewrite_lines(self.folder.changes, [dict(change) for change in self.changes])
             self._written.add(self.folder.config)
 
     def _checkpoint(self, counters: Counters, states: list[Any], trainer: dict[str, Any]) -> Checkpoint:
@@ -166,10 +155,6 @@ class TrainingJob:
     @cached_property
     def _written(self) -> set[Path]:
         return set()
-
-    def _replays(self, algorithms: list[Algorithm]) -> list[tuple[OffPolicy, Path]]:
-        folders = ((algorithm, self.folder.replay / str(index)) for index, algorithm in enumerate(algorithms))
-        return [(algorithm, folder) for algorithm, folder in folders if isinstance(algorithm, OffPolicy)]
 
     def _seed(self, index: int) -> int:
         return self.config.seed + SEED_STRIDE * index

@@ -1,7 +1,6 @@
 """Puts a learner together, for whichever host runs it."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from axiomrl.learner.progress import Hooks, Progress
 from axiomrl.learner.steering import Steering
 from axiomrl.models.weights import load_weights
 from axiomrl.runtime.job import TrainingJob
+from axiomrl.runtime.saved_replays import SavedReplays
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.commands import CommandReader
@@ -50,9 +50,22 @@ def build_learner(
     # Several learners could not agree on a moment to stop at.
     interrupting = stopping if config.learners == 1 else never
     reader = CommandReader(pipeline.commands)
-    save = ignore if rank else partial(job.save, trainer, counters)
-    steer = Steering(config, trainer, reader)
-    hooks = Hooks(emit, save, stopping, interrupting, steer, lambda: reader.commands.follows_updates)
+    replays = SavedReplays(job, trainer, counters.steps)
+
+    def save() -> None:
+        job.save(trainer, counters)
+        replays.save()
+
+    hooks = Hooks(
+        emit=emit,
+        save=ignore if rank else save,
+        stopping=stopping,
+        interrupting=interrupting,
+        steer=Steering(config, trainer, reader),
+        is_followed=lambda: reader.commands.follows_updates,
+        save_ahead=replays.write_ahead,
+        finish_saving=replays.finish,
+    )
     if config.simulator:
         seed_globals(pipeline.seed(Stream.GLOBALS, rank))
         policies = [algorithm.policy for algorithm in trainer.algorithms]

@@ -50,6 +50,7 @@ class Blueprint:
         None  # where policies act through NumPy
     )
     learner_bytes: int = 0  # that the algorithms hold beside their weights
+    replay_bytes: int = 0  # of all replays, once they are full
     extra_fields: Fields = field(default_factory=dict)  # that the algorithm stores with each row
     gateway: Gateway | None = None
 

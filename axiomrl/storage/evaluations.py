@@ -63,13 +63,16 @@ class Evaluations:
             write_atomically(self.checkpoints.best, content)
 
     def go_back_to(self, steps: int) -> None:
-        """Drops what lies beyond the checkpoint that a run goes on from. A later best.pt is kept aside."""
+        """Sets aside what lies beyond the checkpoint that a run goes on from."""
         lines = read_lines(self._folder.evaluations)
         if beyond := [line for line in lines if max(line["steps"], line.get("task_began", 0)) > steps]:
-            write_lines(self._folder.evaluations, [line for line in lines if line not in beyond])
+            self._folder.rewrite_lines(
+                self._folder.evaluations, [line for line in lines if line not in beyond]
+            )
         for file in self.waiting():
             if int(file.stem) > steps:
-                file.unlink()
+                self._folder.discarded.mkdir(exist_ok=True)
+                file.replace(self._folder.discarded / f"step-{file.name}")
         if (best := self.checkpoints.read_best()) and best.counters.steps > steps:
             self.checkpoints.retire_best(best, f"lies beyond step {steps:,}")
             scores = self.scores()

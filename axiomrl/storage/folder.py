@@ -41,6 +41,7 @@ class RunFolder:
         self.population = self.path / "population.json"
         self.replay = self.path / "replay"
         self.unevaluated = self.path / "unevaluated"
+        self.discarded = self.path / "discarded"
         self.checkpoints = self.path / "checkpoints"
 
     def refuse_others_files(self) -> None:
@@ -67,6 +68,20 @@ class RunFolder:
         earlier = self.provenance.read_bytes() if self.provenance.exists() else b""
         if not earlier.endswith(line := json.dumps(snapshot.provenance()).encode() + b"\n"):
             write_atomically(self.provenance, earlier + line)
+
+    def keep_discarded(self, file: Path, lines: bytes) -> None:
+        """Keeps a copy of lines that are about to be cut from one of the run's files."""
+        if lines:
+            self.discarded.mkdir(exist_ok=True)
+            with (self.discarded / file.name).open("ab") as copy:
+                copy.write(lines.removesuffix(b"\n") + b"\n")
+
+    def rewrite_lines(self, file: Path, lines: list[dict[str, Any]]) -> None:
+        """Replaces one of the run's JSON-lines files, and keeps a copy of the lines that it loses."""
+        kept = set(map(json.dumps, lines))
+        earlier = file.read_bytes().splitlines() if file.exists() else []
+        self.keep_discarded(file, b"\n".join(line for line in earlier if line.decode("latin") not in kept))
+        write_lines(file, lines)
 
     @property
     def is_run(self) -> bool:

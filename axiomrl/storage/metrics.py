@@ -26,13 +26,15 @@ class MetricsLog:
         self._last: tuple[int, dict[str, Any]] | None = None  # the latest line's offset and content
 
     def continue_from(self, steps: int) -> None:
-        """Drops what lies beyond these steps, since the weights that it describes are gone."""
+        """Sets aside what lies beyond these steps, since the weights that it describes are gone."""
         self.close()
         self._last = None
         with self._surviving_a_full_disk():
             with self._folder.metrics.open("ab+") as file:
                 file.seek(0)
-                file.truncate(_length_up_to(file, steps))
+                file.seek(length := _length_up_to(file, steps))
+                self._folder.keep_discarded(self._folder.metrics, file.read())
+                file.truncate(length)
             # TensorBoard reads files in the order of their names, and skips the first restart marker.
             number = len(list(self._folder.path.glob("events.out.tfevents.*")))
             self._events = EventsWriter(str(self._folder.path / "events"), f".{number:05}")

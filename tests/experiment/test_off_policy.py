@@ -142,7 +142,6 @@ def test_each_member_of_a_population_of_dqns_learns():
         ({"algo": "dqn", "replay_size": 10}, "--replay-size must be 72 or more"),
         ({"algo": "dqn", "replay_size": "1e13"}, "--replay-size, or shrink"),
         ({"algo": "dqn", "init_from": ROOT / "tests/fixtures/format-3"}, "another kind of network"),
-        ({"save_replay": True}, "--save-replay, which is for .*dqn"),
         ({"algo": "bc"}, "--algo bc needs --dataset"),
     ],
 )

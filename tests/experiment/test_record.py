@@ -89,17 +89,10 @@ def test_more_steps_do_not_bring_exploration_back():
     assert later == pytest.approx([0.02] * len(later)) and later
 
 
-@pytest.mark.parametrize(
-    ("settings", "change", "message"),
-    [
-        ({"population": 2}, {"lr": 0.5}, "lr cannot change.*--population-ranges"),
-        ({"algo": "dqn", "save_replay": True}, {"reward_clip": 1}, "reward_clip cannot change.*saved replay"),
-    ],
-)
-def test_a_change_that_would_not_reach_everywhere_is_refused(settings, change, message):
-    train_serially(env=Paid, **settings)
-    with pytest.raises(axiomrl.SettingsError, match=message):
-        axiomrl.train(run_dir="run", total_steps=400, **change)
+def test_a_change_that_would_not_reach_a_populations_members_is_refused():
+    train_serially(env=Paid, population=2)
+    with pytest.raises(axiomrl.SettingsError, match=r"lr cannot change.*--population-ranges"):
+        axiomrl.train(run_dir="run", total_steps=400, lr=0.5)
 
 
 def test_another_env_in_a_file_of_the_same_name_is_refused_but_a_copy_is_not():

@@ -178,3 +178,16 @@ def test_a_run_of_each_format_version_opens_and_resumes(version, caplog):
     assert resume(total_steps=stored[-1]["steps"] + 1).steps > stored[-1]["steps"]
     assert metrics_of("run")[: len(stored)] == stored
     assert "filled afresh" not in caplog.text  # format 4 holds a replay
+
+
+def test_lines_beyond_the_checkpoint_that_a_run_goes_back_to_are_kept():
+    train_serially(eval_every=100, eval_episodes=1, keep_checkpoints=9)
+    axiomrl.train(run_dir="run", total_steps=400)
+    names = ("metrics.jsonl", "evaluations.jsonl", "changes.jsonl")
+    written = {name: Path("run", name).read_text().splitlines() for name in names}
+    for steps in checkpoint_steps("run")[2:]:
+        Path(f"run/checkpoints/step-{steps}.pt").unlink()
+    axiomrl.train(run_dir="run", total_steps=150)
+    for name, lines in written.items():
+        discarded = Path("run/discarded", name).read_text().splitlines()
+        assert discarded and {*lines} <= {*discarded, *Path("run", name).read_text().splitlines()}

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.errors import SettingsError
 from axiomrl.replay.store import Replay
-from axiomrl.storage.replay_files import load_replay, save_replay
+from axiomrl.storage.replay_files import ReplayWriter, load_replay
 from tests.running import ROOT
 
 NUMBERED = Layout.of(spaces.Box(0, np.inf, (2,)), spaces.Discrete(2), {})
@@ -172,6 +172,12 @@ def test_a_million_atari_steps_fit_in_8_gb():
     assert 7.056e9 < Replay.size_in_bytes(atari, 1_000_000, 4) < 8e9
     small = Replay(atari, 1000, 4)
     assert sum(ring.items.nbytes for ring in small.rings.values()) <= Replay.size_in_bytes(atari, 1000, 4)
+
+
+def save_replay(replay, folder):
+    writer = ReplayWriter({folder: replay})
+    writer.save()
+    writer.finish()
 
 
 @pytest.mark.parametrize("capacity", [100, 300, 900])

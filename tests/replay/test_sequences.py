@@ -16,12 +16,12 @@ from axiomrl.errors import SettingsError
 from axiomrl.models.action_values import QPolicy
 from axiomrl.replay.store import Carries, Replay
 from axiomrl.shared.slots import acted_rows
-from axiomrl.storage.replay_files import load_replay, save_replay
+from axiomrl.storage.replay_files import load_replay
 from tests.algorithms.spies import spy_on
 from tests.algorithms.test_drawn_rows import numbered_episode, numbers_in
 from tests.batches import acted_batch, make_algorithm, make_policy
 from tests.probes import Quiz, Recall
-from tests.replay.test_replay import NUMBERED, STACKED, feed, note_errors, stacked_stream, stream
+from tests.replay.test_replay import NUMBERED, STACKED, feed, note_errors, save_replay, stacked_stream, stream
 from tests.running import train_serially
 
 STATE = {"state": ((2,), "float32")}

@@ -49,6 +49,7 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
         weight_shapes=tuple(FlatWeights(policy).shapes for policy in policies) * policy_map.members,
         make_numpy_policy=numpy_policy_maker(policies) if in_numpy else None,
         learner_bytes=replay_bytes if on_host else 0,
+        replay_bytes=replay_bytes,
         extra_fields=extra_fields[0],
     )
     limits.check_resources(blueprint)

@@ -2,8 +2,10 @@
 
 import logging
 import math
+import os
 import re
 import resource
+import shutil
 from functools import cache
 from itertools import pairwise
 
@@ -15,6 +17,7 @@ from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.sampling.plan import Plan
+from axiomrl.storage.folder import RUNS, RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -101,6 +104,23 @@ def check_resources(blueprint: Blueprint) -> None:
         raise SettingsError(
             f"{count} workers need {FILES_PER_WORKER * count + OTHER_FILES} open files, but "
             f"{_open_files_allowed()} are allowed. Lower --num-workers, or raise `ulimit -n`."
+        )
+
+
+def check_disk(blueprint: Blueprint, folder: RunFolder | None) -> None:
+    """A saved replay may take twice its size, since one save is kept until the next is whole."""
+    config = blueprint.config
+    if not (config.save_replay and blueprint.replay_bytes):
+        return
+    folder = folder or RunFolder(RUNS)
+    needed = 2 * blueprint.replay_bytes * min(1, config.total_steps / config.replay_size)
+    needed -= sum(file.stat().st_size for file in folder.replay.glob("*/*"))
+    place = next(path for path in (folder.path, *folder.path.parents) if os.access(path, os.F_OK))
+    if needed > (free := shutil.disk_usage(place).free):
+        raise SettingsError(
+            f"saving the replay needs up to {needed / 1e9:,.2f} GB, but {free / 1e9:,.2f} GB is free in "
+            f"{place}. Choose another --run-dir, lower --replay-size, or give --no-save-replay, with which "
+            "a resume fills the replay afresh."
         )
 
 

@@ -60,9 +60,6 @@ def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> 
     if population := checkpoint.population:
         own = "Each member has a value of its own; change --population-ranges instead."
         refuse_changes(config, then, population.members[0].settings, own)
-    if config.save_replay and any(folder.replay.glob("*")):
-        kept = f"The saved replay would keep the old rows; remove {folder.replay} first."
-        refuse_changes(config, then, having(Trait.SHAPES_REWARDS) + having(Trait.CHANGES_TASK), kept)
     return config
 
 

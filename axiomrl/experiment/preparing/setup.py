@@ -114,6 +114,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     warn_of_unused(config, asked, resumed.config if resumed else None, algorithm, source.policy_map)
     blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
     config = blueprint.config
+    limits.check_disk(blueprint, folder)
     if config.population > 1:
         Population.drawn(config)  # refuses bad ranges
     dataset = read_dataset(config, source.policy_map.layouts[0]) if config.dataset else None

@@ -112,14 +112,14 @@ class Watchdog:
 
 
 def _usage(pids: Iterable[int]) -> tuple[float, set[str]]:
-    """The CPU seconds that those processes have used, and the states that they are in."""
+    """The CPU seconds that those processes have used, and the states that their threads are in."""
     seconds = 0.0
     statuses: set[str] = set()
     for pid in filter(None, pids):
         with suppress(psutil.NoSuchProcess):
             process = psutil.Process(pid)
             seconds += sum(process.cpu_times()[:2])
-            statuses.add(process.status())
+            statuses |= {psutil.Process(thread.id).status() for thread in process.threads()}
     return seconds, statuses
 
 
