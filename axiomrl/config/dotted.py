@@ -25,6 +25,24 @@ def with_dotted(whole: dict[str, Any], settings: dict[str, Any]) -> dict[str, An
     return whole
 
 
+def layered(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Merges settings, of which some may be dotted. Where two give the same entry, the later one wins."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        merged = {name: value for name, value in merged.items() if not gives(layer, name)} | layer
+    return merged
+
+
+def gives(settings: dict[str, Any], name: str) -> bool:
+    """Whether those settings hold that entry: under its own name, or inside an object above it."""
+    for above, value in settings.items():
+        if name == above:
+            return True
+        if name.startswith(f"{above}.") and isinstance(value, dict) and gives(value, name[len(above) + 1 :]):
+            return True
+    return False
+
+
 def value_at(settings: dict[str, Any], name: str) -> Any:
     """The value under a dotted name, or None if it is not there."""
     found: Any = settings

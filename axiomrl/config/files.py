@@ -10,13 +10,14 @@ from typing import Any
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.reader import ReaderError
 
-from axiomrl.config.parsing import from_json, from_yaml, refuse_repeats
+from axiomrl.config.parsing import as_switch, from_json, from_yaml, refuse_repeats
 from axiomrl.config.settings import Config, having
 from axiomrl.config.traits import Trait
 from axiomrl.errors import SettingsError
 
 MAX_FILE_BYTES = 1_000_000
 TRANSIENT = set(having(Trait.TRANSIENT))
+SWITCHES = {name for name, field in Config.model_fields.items() if field.annotation in (bool, bool | None)}
 DEFAULT_PRESET = "default"
 _FOLDER = Path(str(files("axiomrl_configs")))
 
@@ -48,13 +49,17 @@ def lasting_settings(config: Config) -> dict[str, Any]:
 def spelled_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
     """Spells the keys as settings are spelled. Raises ValueError if two become the same.
 
-    What follows a dot is a key of the user's, and stays as it is.
+    What follows a dot is a key of the user's, and stays as it is. A switch's yes or no becomes a boolean.
     """
     split = ((str(key).strip().lstrip("-").partition("."), value) for key, value in mapping.items())
     pairs = [(name.replace("-", "_").lower() + dot + inner, value) for (name, dot, inner), value in split]
     if ("hidden", None) in pairs:
         raise ValueError("hidden has no value; give its layers' sizes, or [] for none")
-    return refuse_repeats(pairs)
+    return refuse_repeats([(name, _switched(value) if name in SWITCHES else value) for name, value in pairs])
+
+
+def _switched(value: Any) -> Any:
+    return list(map(as_switch, value)) if isinstance(value, list) else as_switch(value)
 
 
 def preset_names() -> list[str]:

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, SafeConstructor, SafeRepresenter, ScalarNode
@@ -12,8 +13,8 @@ from ruamel.yaml.tag import Tag
 
 MOST_NODES = 500_000  # once aliases are written out
 TAG = "tag:yaml.org,2002:"
+SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}  # booleans in YAML 1.1, and text in 1.2
 OUR_TYPES = {
-    "bool": re.compile(r"yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF"),  # an env would take "no" for true
     "float": re.compile(r"[-+]?\.\d+[eE]\d+"),
     "str": re.compile(r"[-+]?0(o|\d*_).*"),  # names such as 08_15
 }
@@ -42,6 +43,8 @@ class _Constructor(SafeConstructor):
     def construct_document(self, node: Node) -> Any:
         if _checked_size(node, {}) > MOST_NODES:
             raise ValueError(f"its aliases expand to more than {MOST_NODES:,} values")
+        for name in _names_in(node):
+            name.tag = TAG + "str"
         return super().construct_document(node)
 
     def construct_float(self, node: ScalarNode) -> float:
@@ -50,6 +53,10 @@ class _Constructor(SafeConstructor):
 
 
 class _Representer(SafeRepresenter):
+    def represent_text(self, text: str) -> ScalarNode:
+        """Quotes the words that a reader of YAML 1.1 takes for booleans."""
+        return self.represent_scalar(TAG + "str", text, "'" if text.lower() in SWITCH_WORDS else None)
+
     def represent_number(self, number: float) -> ScalarNode:
         """Writes 1.0e-05, since a reader of YAML 1.1 takes 1e-05 for text."""
         text = self.represent_float(float(number)).value
@@ -57,6 +64,7 @@ class _Representer(SafeRepresenter):
 
 
 _Constructor.add_constructor(TAG + "float", _Constructor.construct_float)
+_Representer.add_representer(str, _Representer.represent_text)
 _Representer.add_representer(float, _Representer.represent_number)
 _Representer.add_representer(WrittenFloat, _Representer.represent_number)
 
@@ -95,6 +103,28 @@ def refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"{key!r} is given twice; keep one")
         mapping[key] = value
     return mapping
+
+
+def as_switch(value: Any) -> Any:
+    """The boolean that yes, no, on or off stands for. Any other value stays as it is."""
+    return SWITCH_WORDS.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _names_in(root: Node) -> Iterator[Node]:
+    """A file's labels, and the names of a sweep's variants. They stay as typed, also if that is 1.10."""
+    variants = _entries(_child(root, "variants"))
+    yield from (name for name, _ in variants if isinstance(name, ScalarNode) and name.tag != TAG + "merge")
+    for settings in (root, _child(root, "settings"), *(own for _, own in variants)):
+        if isinstance(label := _child(settings, "label"), ScalarNode) and label.tag != TAG + "null":
+            yield label
+
+
+def _entries(node: Node | None) -> list[tuple[Node, Node]]:
+    return node.value if isinstance(node, MappingNode) else []
+
+
+def _child(node: Node | None, name: str) -> Node | None:
+    return next((value for key, value in _entries(node) if str(key.value).lower() == name), None)
 
 
 def _checked_size(node: Node, sizes: dict[Node, int]) -> int:

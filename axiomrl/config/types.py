@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, WrapValidator
 
-from axiomrl.config.parsing import from_json
+from axiomrl.config.parsing import as_switch, from_json
 from axiomrl.errors import SettingsError
 from axiomrl.usercode.objects import PickledObject, path_of
 
@@ -21,9 +21,9 @@ BUILT_IN_ALGORITHMS = [
 ]
 
 
-def _number(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("expected a number, and yes, no, on and off are none; to leave it unset, write none")
+def _no_switch(value: Any) -> Any:
+    if isinstance(as_switch(value), bool):
+        raise ValueError("it is no switch, and takes no yes or no; to leave it unset, write none")
     return value
 
 
@@ -44,7 +44,7 @@ def _plain(value: Any) -> Any:
 
 
 def _whole(value: Any) -> Any:
-    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", str(getattr(_number(value), "text", value))):
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", str(getattr(_no_switch(value), "text", value))):
         raise ValueError("a point starts a fraction; write thousands as 500000, 500_000 or 5e5")
     if isinstance(value, str):
         with suppress(InvalidOperation):
@@ -63,6 +63,13 @@ def _choice(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _cleared(value: Any) -> Any:
+    """Refuses a word such as off, which would be taken for the name of a project or a dataset."""
+    if _choice(value) in ("none", "auto"):
+        return None
+    return _no_switch(value) if isinstance(value, str) else value
+
+
 def _importable(value: Any, as_text: Callable[[Any], str]) -> str:
     if hasattr(value, "step") and not isinstance(value, type):
         raise ValueError("each worker makes its own envs, so give the class, or a function that makes one")
@@ -79,14 +86,14 @@ def _algorithm(name: str) -> str:
 AnyCase = BeforeValidator(_choice)
 Hyphenated = BeforeValidator(lambda value: re.sub(r"[ _-]?step$", "-step", _choice(str(value))))
 NullIsNone = BeforeValidator(lambda value: "none" if value is None else value)
-Clearable = BeforeValidator(lambda value: None if _choice(value) in ("none", "auto") else value)
-OffIfNone = BeforeValidator(lambda value: None if _choice(value) == "none" else value)
+Clearable = BeforeValidator(_cleared)
+OffIfNone = BeforeValidator(lambda value: None if _choice(value) == "none" else _no_switch(value))
 OneOrMany = BeforeValidator(_listed)
 ManyOrNone = BeforeValidator(
     lambda value: None if value in (None, "none", "auto", ["none"], ["auto"]) else _listed(value)
 )
 AsTyped = BeforeValidator(_whole)
-NotBool = BeforeValidator(_number)
+NotBool = BeforeValidator(_no_switch)
 
 LARGEST = 2**63 - 1
 MOST_EPISODES = 100_000_000

@@ -1,15 +1,18 @@
 import codecs
+from itertools import product
 from pathlib import Path
 
 import pytest
 import yaml
 
+from axiomrl.config.dotted import undotted, with_dotted
 from axiomrl.config.files import lasting_settings, preset_names, read_preset
 from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.preparing import merging as layering
 from axiomrl.experiment.preparing.merging import read_settings
+from axiomrl.experiment.sweeps.spec import read_spec
 
 CLEAN = {"lr": 0.0001, "total_steps": 1000000, "algo": "ppo", "hidden": (8, 8), "env_kwargs": {"g": 0.001}}
 TYPED = "# é\nlr: 1e-4\ntotal-steps: 1e6\nAlgo: PPO\nhidden: [8, 8]\nenv-kwargs: {g: 1e-3}\n"
@@ -38,10 +41,12 @@ def test_files_as_people_write_them_read_as_clean_ones(name, text, newline, enco
         ("num-envs: 1\nnum_envs: 2", "'num_envs' is given twice"),
         ("total_steps: 1.5", "total_steps cannot be 1.5"),
         ("total_steps: 1e999999999", "total_steps cannot be"),
-        ("num_envs: yes", "num_envs cannot be True"),
+        ("num_envs: yes", "num_envs cannot be 'yes'"),
         ("lr: .nan", "lr cannot be nan"),
         ("lr: 0,001", "lr cannot be '0,001'"),
         ("target_return: no", "to leave it unset, write none"),
+        ("wandb: off", "to leave it unset, write none"),
+        ("ray: no", "to leave it unset, write none"),
         ("total_steps: 500.000", "a point starts a fraction"),
         ("hidden: [1,024]", "a comma starts a new value"),
         ("env_kwargs: {size:9}", "size:9 needs a space after its colon"),
@@ -72,9 +77,48 @@ def test_a_leading_zero_is_no_octal():
     assert read("seed: 010\nenv_kwargs: {level: 09}") == {"seed": 10, "env_kwargs": {"level": 9}}
 
 
-def test_yes_and_no_are_switches_and_a_name_with_a_leading_zero_is_text():
-    found = read("env_kwargs: {a: no, b: On, y: n, c: 'no', day: 08_15, d: .5e3}")["env_kwargs"]
-    assert found == {"a": False, "b": True, "y": "n", "c": "no", "day": "08_15", "d": 500}
+def test_words_and_names_stay_as_they_are_typed():
+    found = read("env_kwargs: {a: NO, on: off, y: n, at: 9:30, c: false, day: 08_15, d: .5e3}")["env_kwargs"]
+    assert found == {"a": "NO", "on": "off", "y": "n", "at": "9:30", "c": False, "day": "08_15", "d": 500}
+    assert [read(f"label: {name}")["label"] for name in ("no", "1.10", "007")] == ["no", "1.10", "007"]
+
+
+def test_a_switch_may_be_written_as_a_word():
+    found = read("serial: Yes\nstagger: no\ncompile: OFF\nalgo: rainbow\nnoisy: off")
+    assert found == {"serial": True, "stagger": False, "compile": False, "algo": "rainbow", "noisy": False}
+
+
+def trials_of(text):
+    Path("sweep.yaml").write_text(text)
+    spec = read_spec(Path("sweep.yaml"))
+    points = (dict(zip(spec.points, values, strict=True)) for values in product(*spec.points.values()))
+    return [with_dotted(undotted(settings), settings) for settings in map(spec.settings_of, points)]
+
+
+def test_variants_keep_their_names():
+    names = ["off", "no", "0", "false", "1.1", "1.10", "007", "1e-3", "null"]
+    trials = trials_of("variants:\n" + "".join(f"  {name}: {{}}\n" for name in names))
+    assert [trial["label"] for trial in trials] == names
+
+
+@pytest.mark.parametrize(
+    "varied", ["variants: {large: {env_kwargs: {size: 9}}}", "grid: {env_kwargs: [{size: 9}]}"]
+)
+def test_what_a_sweep_varies_beats_a_dotted_key_of_its_settings(varied):
+    (trial,) = trials_of("settings: {env_kwargs.size: 5, env_kwargs.walls: 2}\n" + varied)
+    assert trial["env_kwargs"] == {"size": 9, "walls": 2}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "grid: {env_kwargs.size: [5]}\nvariants: {large: {env_kwargs: {size: 9}}}",
+        "grid: {env_kwargs: [{size: 5}]}\nvariants: {large: {env_kwargs.size: 9}}",
+    ],
+)
+def test_a_variant_cannot_set_an_entry_that_the_grid_varies(text):
+    with pytest.raises(SettingsError, match="is varied, so the variant large cannot set it"):
+        trials_of(text)
 
 
 def test_written_settings_read_the_same_in_yaml_1_1():

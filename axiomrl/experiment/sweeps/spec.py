@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Discriminator, Field, Tag, ValidationError, model_validator
 
-from axiomrl.config.dotted import undotted, with_dotted
+from axiomrl.config.dotted import gives, layered, undotted, with_dotted
 from axiomrl.config.files import read_mapping, spelled_keys
 from axiomrl.config.settings import Config, Settings
 from axiomrl.config.types import BUILT_IN_ALGORITHMS, Count, OneOrMany, PathText, Whole
@@ -88,8 +88,10 @@ class Spec(BaseModel):
                 if not isinstance(self.checked(name, value), int | float) and isinstance(values, Range):
                     raise ValueError(f"{name} is not one number, so it takes a list of options, and no range")
         for variant, settings in self.variants.items():
-            for name in settings.keys() & {*self.grid, *self.search}:
-                raise ValueError(f"{name} is varied, so the variant {variant} cannot set it")
+            for name, values in {**self.grid, **self.search}.items():
+                options = [{name: value} for value in values] if isinstance(values, list) else []
+                if gives(settings, name) or any(gives(option, own) for option in options for own in settings):
+                    raise ValueError(f"{name} is varied, so the variant {variant} cannot set it")
         self._check_metric()
         self.checked("seed", 0)
         return self
@@ -106,12 +108,13 @@ class Spec(BaseModel):
         """A trial's settings, some of which may have dotted keys. A variant's name is its label."""
         own = dict(params)
         variant = own.pop(VARIANT) if self.variants else None
-        return self.settings | ({} if variant is None else {"label": variant, **self.variants[variant]}) | own
+        of_variant = {} if variant is None else {"label": variant, **self.variants[variant]}
+        return layered(self.settings, of_variant, own)
 
     def _check_metric(self) -> None:
         """Catches a slip in one of the usual names. Any other is looked for once a run has reported."""
         algo = self.settings.get("algo", "appo")
-        has_usual_metrics = algo in BUILT_IN_ALGORITHMS and "config" not in self.settings
+        has_usual_metrics = algo in BUILT_IN_ALGORITHMS and not self._named & {"config", "callbacks"}
         is_slip = self.metric not in USUAL_METRICS and get_close_matches(
             self.metric, USUAL_METRICS, cutoff=0.85
         )
@@ -125,7 +128,7 @@ class Spec(BaseModel):
         algos = self.grid.get("algo") or self.search.get("algo")
         choices = [{"algo": algo} for algo in algos] if isinstance(algos, list) else [{}]
         for choice, variant in product(choices, self.variants.values() or [{}]):
-            settings = self.settings | variant | choice | {name: value}
+            settings = layered(self.settings, variant, choice, {name: value})
             config = Config(**undotted(settings))
             config.replace(**with_dotted(config.given(), settings))
         return value if "." in name else getattr(config, name)
