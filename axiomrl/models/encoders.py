@@ -102,7 +102,7 @@ class PartEncoder(nn.Module):
     def __init__(self, inputs: list[Input], settings: ModelSettings, further: int = 0) -> None:
         """The MLP also takes so many `further` features, which `forward` is then given."""
         super().__init__()
-        self._image_keys, self._flat_keys = [], []
+        self.image_keys, self.flat_keys = [], []
         self.images = nn.ModuleList()
         image_network = IMAGE_NETWORKS.get(settings.encoder, nature_cnn)
         flat_size = further
@@ -111,20 +111,20 @@ class PartEncoder(nn.Module):
                 field = source.part.field
                 raise SettingsError(f"--raw-keys names the image {field}, which needs your own encoder")
             if isinstance(source, ImageInput) and image_network:
-                self._image_keys.append(source.part.key)
+                self.image_keys.append(source.part.key)
                 network = image_network(source.shape)
                 self.images.append(_with_layer_norms(network) if settings.layer_norm else network)
             else:
-                self._flat_keys.append(source.part.key)
+                self.flat_keys.append(source.part.key)
                 flat_size += math.prod(source.shape)
         self.mlp = (
             MLP(flat_size, settings.hidden, settings.activation, settings.layer_norm) if flat_size else None
         )
 
     def forward(self, parts: dict[str, Tensor], *further: Tensor) -> Tensor:
-        features = [self.images[index](parts[key]) for index, key in enumerate(self._image_keys)]
+        features = [self.images[index](parts[key]) for index, key in enumerate(self.image_keys)]
         if self.mlp is not None:
-            flat = [*(_floats(parts[key]) for key in self._flat_keys), *further]
+            flat = [*(_floats(parts[key]) for key in self.flat_keys), *further]
             features.append(self.mlp(joined(flat, 1)))
         return joined(features)
 
@@ -250,6 +250,19 @@ def turn_dropout_off(network: nn.Module) -> None:
     """Has the network learn without dropout, as it acts."""
     for layer in layers_in_training(network, DROPOUT):
         layer.eval()
+    for layer in network.modules():
+        if isinstance(layer, nn.MultiheadAttention | nn.RNNBase):  # whose dropout is no layer of its own
+            layer.dropout = 0.0
+
+
+def batch_norms_to_follow(network: nn.Module) -> list[nn.Module]:
+    """Has the network's batch norms learn with their running statistics, as they act.
+
+    Returns those that their author has not frozen, whose statistics the caller must keep up to date.
+    """
+    for layer in layers_in_training(network, BATCH_NORM):
+        vars(layer.eval())["is_followed"] = True  # for the next algorithm that is given this network
+    return [layer for layer in network.modules() if vars(layer).get("is_followed")]
 
 
 def _flat(batch: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from axiomrl.device.precision import in_bf16
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.errors import SettingsError
 from axiomrl.models.cores import CORES
 from axiomrl.models.cpu.dense import use_plain_layers
 from axiomrl.models.encoders import make_encoder
@@ -99,6 +100,11 @@ class Policy(nn.Module, ABC):
     def value(self, rows: Tensors) -> Tensor:
         """The values [N] of rows [N, ...], in units of reward."""
 
+    @classmethod
+    def overrides(cls, method: str) -> bool:
+        """Whether that method is the user's, and none of ours."""
+        return not getattr(cls, method).__module__.startswith(("axiomrl.", "torch."))
+
     def use_bf16(self) -> None:
         """Has its encoders compute in bfloat16."""
         use_plain_layers(self)
@@ -117,6 +123,11 @@ class Policy(nn.Module, ABC):
 
     def distribution(self, rows: Tensors) -> Distribution:
         """The distribution that `act` would sample from."""
+        if self.overrides("act") and self.overrides("forward") and not self.overrides("distribution"):
+            raise SettingsError(
+                f"{type(self).__name__} has its own act and forward, so its head does not tell how likely "
+                "its actions are; give it a method `distribution` too"
+            )
         return self.head.distribution(self.actor.step(self.prepare(rows), rows)[0], rows.get(MASK_KEY))
 
     def observe(self, batch: Tensors) -> None:
@@ -208,6 +219,11 @@ class ActorCriticPolicy(Policy):
         shape = batch["final"].shape
         output = PolicyOutput(log_prob.reshape(shape), entropy.reshape(shape), value.reshape(shape))
         return output, features.unflatten(0, shape)
+
+    def features(self, batch: Tensors) -> Tensor:
+        """The features [T, B, size] of its actor, for rows [T, B, ...]."""
+        parts = self.prepare({name: batch[name].flatten(0, 1) for name in self.layout.fields})
+        return self.actor.unroll(parts, batch).unflatten(0, batch["final"].shape)
 
     def further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
         return [self.critic.step(parts, rows)[1]] if self.critic else []

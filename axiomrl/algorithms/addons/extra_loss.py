@@ -1,19 +1,37 @@
-"""Calls the function that `--extra-loss` names, and checks what it gives."""
+"""Calls what `--extra-loss` names, checks what it gives, and holds any weights of its own."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
+from axiomrl.algorithms.parts.optimizer import Optimizer
+from axiomrl.config.settings import Config
+from axiomrl.errors import SettingsError
 from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 from axiomrl.usercode.importing import import_object
 
 
 class ExtraLoss:
-    """`function(policy, batch, output)`, which also gets the actor's `features` if it has that parameter."""
+    """`function(policy, batch, output)`, which also gets the actor's `features` if it has that parameter.
 
-    def __init__(self, path: str) -> None:
-        self.function = import_object(path)
+    Where that is a module with weights to train, this has a copy of it as its `network`, and an optimizer.
+    """
+
+    def __init__(self, settings: Config, device: torch.device) -> None:
+        function = import_object(settings.extra_loss or "")
+        function = function() if isinstance(function, type) and issubclass(function, nn.Module) else function
+        self.network = nn.Module()
+        self.optimizers: list[Optimizer] = []
+        if isinstance(function, nn.Module) and any(weight.requires_grad for weight in function.parameters()):
+            if any(map(nn.parameter.is_lazy, function.parameters())):
+                raise SettingsError("the extra loss has a lazy layer; give that layer its input size")
+            self.network = function = deepcopy(function).to(device)
+            self.optimizers.append(Optimizer(function, settings))
+        self.function = function
         self.names: list[str] = []  # that its terms are logged under, known from the first call
         signature = inspect.signature(getattr(self.function, "forward", self.function))
         features = signature.parameters.get("features")
@@ -33,9 +51,48 @@ class ExtraLoss:
                 found = tuple(term.shape) if isinstance(term, Tensor) else type(term).__name__
                 what = name.replace("extra_loss", "the extra loss").replace("/", "'s term ", 1)
                 raise ValueError(f"{what} must be a scalar tensor or one of {tuple(rows)}, not {found}")
-        self.names = self.names or list(terms)
+        if not self.names:
+            self._refuse_untrained_weights(policy, list(terms.values()))
+            self.names = list(terms)
         if terms.keys() != set(self.names):
             raise ValueError(
                 f"the extra loss must always give the same terms, not {[*terms]} after {self.names}"
             )
         return [terms[name].expand(rows) for name in self.names]
+
+    def state_dict(self) -> dict[str, Any]:
+        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
+        return {"weights": self.network.state_dict(), "optimizers": optimizers}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """A resume may name another loss. Its weights then start afresh."""
+        if _shapes(state["weights"]) == _shapes(self.network.state_dict()):
+            self.network.load_state_dict(state["weights"])
+            for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+                optimizer.load_state_dict(saved)
+
+    def _refuse_untrained_weights(self, policy: nn.Module, terms: list[Tensor]) -> None:
+        trained = {*policy.parameters(), *self.network.parameters()}
+        for weight in _weights_behind(terms):
+            if weight not in trained:
+                raise SettingsError(
+                    f"the extra loss uses weights of the shape {list(weight.shape)} that nothing would "
+                    "train. Give --extra-loss an nn.Module that holds them, or freeze them with "
+                    "requires_grad_(False)."
+                )
+
+
+def _shapes(weights: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in weights.items()}
+
+
+def _weights_behind(terms: list[Tensor]) -> Iterator[nn.Parameter]:
+    """The parameters that those tensors' gradients reach."""
+    waiting: list[Any] = [term.view_as(term).grad_fn for term in terms]
+    seen = {None}
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+            if isinstance(leaf := getattr(node, "variable", None), nn.Parameter):
+                yield leaf

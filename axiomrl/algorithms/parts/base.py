@@ -117,6 +117,10 @@ class Algorithm(ABC):
         self._optimizers.append(Optimizer(nn.ModuleList(modules), self.settings, momentum))
         return self._optimizers[-1]
 
+    def optimized_weights(self) -> set[Tensor]:
+        """The parameters that were given to `optimizer_of`."""
+        return {weight for optimizer in self._optimizers for weight in optimizer.parameters}
+
     def target_of(self, module: Module) -> Module:
         """Returns a target network: a checkpointed copy, which `move_targets` moves towards the module."""
         target = self.own(deepcopy(module).requires_grad_(False))

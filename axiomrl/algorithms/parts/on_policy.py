@@ -20,7 +20,7 @@ from axiomrl.config.settings import Config
 from axiomrl.device.collectives import masked_mean, share_of_mean, standardized, summed
 from axiomrl.device.compiled import Function
 from axiomrl.device.graphs import Graphed
-from axiomrl.models.encoders import turn_dropout_off
+from axiomrl.models.encoders import batch_norms_to_follow, turn_dropout_off
 from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 from axiomrl.models.value_scales import ScaleChange
 
@@ -36,6 +36,7 @@ class OnPolicy(Algorithm):
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
         turn_dropout_off(policy)  # its noise would be taken for a change of the policy
+        self._batch_norms = batch_norms_to_follow(policy)
         self.optimizer = Optimizer(policy, self.settings)
         self._shuffler = torch.Generator(self.device if self.device.type == "cuda" else "cpu")
         self._should_stop: Callable[[], bool] = never
@@ -50,7 +51,7 @@ class OnPolicy(Algorithm):
         return self.optimizer.steps
 
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = never) -> Tensors:
-        for optimizer in (self.optimizer, *self._optimizers):
+        for optimizer in self._all_optimizers():
             optimizer.schedule(progress)
         batch = batch | self._orders(batch["valid"])
         for name in ("column", "episode_start"):  # which no loss reads
@@ -76,7 +77,8 @@ class OnPolicy(Algorithm):
 
     def _use_settings(self, settings: Config) -> None:
         super()._use_settings(settings)
-        self.optimizer.settings = settings
+        for optimizer in self._all_optimizers():
+            optimizer.settings = settings
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"optimizer": self.optimizer.state_dict()}
@@ -101,8 +103,26 @@ class OnPolicy(Algorithm):
     @cached_property
     def _graphed_update(self) -> Graphed:
         code = [self, self.policy, self._private, *self._further_code()]
-        optimizers = [self.optimizer, *self._optimizers]
-        return self._graphed(self._measured_update, "the update", optimizers, [], code)
+        changes = self._further_tensors()
+        return self._graphed(self._measured_update, "the update", self._all_optimizers(), changes, code)
+
+    def _all_optimizers(self) -> list[Optimizer]:
+        return [self.optimizer, *self._optimizers]
+
+    def _further_tensors(self) -> list[Tensor]:
+        """The weights of `_further_code`."""
+        return []
+
+    @torch.no_grad()
+    def _follow_batch_norms(self, batch: Tensors) -> None:
+        """Moves their running statistics after an update, as a normaliser's are."""
+        for layer in self._batch_norms:
+            layer.train()
+        fields = {name: values for name, values in batch.items() if name != "orders"}
+        for piece in side_by_side(fields, min(self.settings.minibatches, batch["valid"].shape[1])):
+            self.policy(piece)
+        for layer in self._batch_norms:
+            layer.eval()
 
     def _further_code(self) -> list[object]:
         """The user's functions that the update runs."""
@@ -111,6 +131,8 @@ class OnPolicy(Algorithm):
     def _measured_update(self, batch: Tensors) -> tuple[list[str], Tensor]:
         batch = self._curiosity.rewarded(batch) if self._curiosity else batch
         statistics = {"skipped_steps": 0 * self.optimizer.lr_tensor} | self.update_on_device(batch)
+        if self._batch_norms:
+            self._follow_batch_norms(batch)
         statistics["lr"] = self.optimizer.lr_tensor
         if own := self._take_measured():
             norms = own.pop("gradient_norm")
@@ -139,14 +161,15 @@ class ActorCritic(OnPolicy):
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
-        self._extra_loss = ExtraLoss(settings.extra_loss) if settings.extra_loss else None
+        self._extra_loss = ExtraLoss(self.settings, self.device) if settings.extra_loss else None
+        self._of_extra_loss = self._extra_loss.optimizers if self._extra_loss else []
         weights = [1, self.settings.value_weight, -self.settings.entropy_weight]
         self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=self.device)
         self._by_shape: dict[torch.Size, Function] = {}
         last_layer = set(policy.value_parameters())
         self._is_in_last_layer = [
             weight in last_layer for weight in policy.parameters() if weight.requires_grad
-        ]
+        ] + [False for optimizer in self._of_extra_loss for _ in optimizer.parameters]
 
     @abstractmethod
     def targets(self, rewards: Tensor, values: Tensor, valid: Tensor, log_ratio: Tensor) -> Targets:
@@ -185,7 +208,9 @@ class ActorCritic(OnPolicy):
                     break
                 # A graph cannot stop halfway, but a gradient of 0 changes nothing.
                 gradients = list(torch._foreach_mul(gradients, goes_on[-1]))
-            norm = self.optimizer.apply(loss, gradients)
+            norm = self.optimizer.apply(loss, gradients[: len(self.optimizer.parameters)])
+            for optimizer in self._of_extra_loss:
+                optimizer.apply(loss, gradients[len(self.optimizer.parameters) :])
             measured.append(torch.cat([means, norm.unsqueeze(0)]))
             seen.append(rows)
             if self._should_stop():
@@ -211,6 +236,21 @@ class ActorCritic(OnPolicy):
 
     def _further_code(self) -> list[object]:
         return [self._extra_loss.function] if self._extra_loss else []
+
+    def _further_tensors(self) -> list[Tensor]:
+        return list(self._extra_loss.network.state_dict().values()) if self._extra_loss else []
+
+    def _all_optimizers(self) -> list[Optimizer]:
+        return super()._all_optimizers() + self._of_extra_loss
+
+    def state_dict(self) -> dict[str, Any]:
+        extra = self._extra_loss
+        return super().state_dict() | ({"extra_loss": extra.state_dict()} if extra else {})
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self._extra_loss and "extra_loss" in state:
+            self._extra_loss.load_state_dict(state["extra_loss"])
 
     def _orders(self, valid: Tensor) -> Tensors:
         """Nothing is shuffled if one pass sees each trajectory once and whole."""
@@ -275,10 +315,12 @@ class ActorCritic(OnPolicy):
         """
         extra = self._extra_loss
         features = change = None
-        if extra and extra.takes_features:
-            output, features = self.policy.with_features(minibatch)
-        else:
+        if not (extra and extra.takes_features):
             output = self.policy(minibatch)
+        elif self.policy.overrides("forward"):
+            output, features = self.policy(minibatch), self.policy.features(minibatch)
+        else:
+            output, features = self.policy.with_features(minibatch)
         if "return" not in minibatch:  # whole trajectories, whose targets need no forward pass of their own
             minibatch, change = self._with_targets(minibatch, output)
         if change:
@@ -299,7 +341,7 @@ class ActorCritic(OnPolicy):
         loss = means[:3].dot(self._weights_now())
         loss = loss + means[3:-1].sum() if terms else loss
         rows = torch.stack([log_ratio.detach(), output.value.detach(), minibatch["return"], valid])
-        gradients = self.optimizer.gradients(loss)
+        gradients = self.optimizer.gradients(loss, *self._of_extra_loss)
         if change:
             pairs = zip(gradients, self._is_in_last_layer, strict=True)
             gradients = [gradient / change.ratio if is_last else gradient for gradient, is_last in pairs]

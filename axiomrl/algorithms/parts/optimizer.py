@@ -22,14 +22,14 @@ class Optimizer:
     def __init__(self, model: nn.Module, settings: OptimizerSettings, momentum: float = 0.9) -> None:
         self.settings = settings
         self._momentum = momentum
-        self._parameters: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
-        device = self._parameters[0].device
-        self._means = [torch.zeros_like(weight) for weight in self._parameters]
-        self._squares = [torch.zeros_like(weight) for weight in self._parameters]
-        self._counts = [torch.zeros((), device=device) for _ in self._parameters]
+        self.parameters: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
+        device = self.parameters[0].device
+        self._means = [torch.zeros_like(weight) for weight in self.parameters]
+        self._squares = [torch.zeros_like(weight) for weight in self.parameters]
+        self._counts = [torch.zeros((), device=device) for _ in self.parameters]
         matrices = muon_matrices(model, settings.optimizer)
-        self._of_muon = [weight in matrices for weight in self._parameters]  # whose momenta are the means
-        self._of_adam = [weight not in matrices for weight in self._parameters]
+        self._of_muon = [weight in matrices for weight in self.parameters]  # whose momenta are the means
+        self._of_adam = [weight not in matrices for weight in self.parameters]
         # A CUDA graph would keep a plain number as it was at the capture.
         self.lr_tensor = torch.zeros((), device=device)
         self.lr = settings.lr
@@ -72,9 +72,10 @@ class Optimizer:
         """
         return self.apply(loss, self.gradients(loss))
 
-    def gradients(self, loss: Tensor) -> Sequence[Tensor]:
-        """The first half of `step`: a gradient for each parameter."""
-        return torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+    def gradients(self, loss: Tensor, *others: "Optimizer") -> Sequence[Tensor]:
+        """The first half of `step`: a gradient for each parameter, and then for each of the others'."""
+        parameters = [weight for optimizer in (self, *others) for weight in optimizer.parameters]
+        return torch.autograd.grad(loss, parameters, materialize_grads=True)
 
     def apply(self, loss: Tensor, own: Sequence[Tensor]) -> Tensor:
         """The second half of `step`."""
@@ -82,13 +83,13 @@ class Optimizer:
         gradients = [
             # The fused kernel pairs elements by their place in memory.
             gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
-            for weight, gradient in zip(self._parameters, gradients, strict=True)
+            for weight, gradient in zip(self.parameters, gradients, strict=True)
         ]
         with torch.no_grad():
             norm = torch.linalg.vector_norm(torch.stack([*torch._foreach_norm(gradients), loss - loss]))
             excess = (norm / self.settings.max_grad_norm).clamp(min=1)
             is_skipped = (norm / norm).isnan()
-            lists = self._parameters, gradients, self._means, self._squares, self._counts
+            lists = self.parameters, gradients, self._means, self._squares, self._counts
             if any(self._of_muon):
                 weights, slopes, momenta = (list(compress(part, self._of_muon)) for part in lists[:3])
                 muon_step(weights, slopes, momenta, torch.where(is_skipped, 0, 1 / excess), self.lr_tensor)

@@ -127,14 +127,20 @@ def _differing_rows(policy: Policy, deployed: Deployed, served: Served, size: in
     given = _made_up_rows(policy, deployed, size)
     blank = policy.blank_rows(size)  # for what only the critic sees and remembers
 
-    def act_live(rows: Tensors) -> tuple[Tensor, list[Tensor], Tensor | None]:
+    def act_live(rows: Tensors) -> tuple[Tensor, list[Tensor], Tensors]:
         rows = blank | rows
         if deployed.recurrent_size:
             rows["state"] = nn.functional.pad(rows["state"], (0, policy.state_size - deployed.recurrent_size))
         action, _, state = policy.act(rows, greedy=True)
         further = [policy.value(rows)] if deployed.with_critic else []
         further += chain(*deployed.distribution(policy.distribution(rows))) if deployed.distribution else []
-        return action, further, state[:, : deployed.recurrent_size] if deployed.recurrent_size else None
+        held = carry.carried_by(state)
+        return (
+            action,
+            further,
+            held
+            | ({"state": held["state"][:, : deployed.recurrent_size]} if deployed.recurrent_size else {}),
+        )
 
     (action, further, _), next_carry = carry.step(act_live, *deployed.unpack(given))
     live = [
@@ -154,6 +160,7 @@ def _made_up_rows(policy: Policy, deployed: Deployed, size: int) -> Tensors:
     sources = [source for source in policy.all_inputs if source.part in deployed.parts]
     rows = {source.part.field: _made_up(source, size) for source in sources}
     made_up = {"state": 2 * torch.rand(size, deployed.recurrent_size) - 1}
+    made_up |= {name: policy.blank_rows(size)[name] for name in deployed.further_carry}
     if policy.layout.history > 1:
         made_up |= {name + carry.HISTORY: stack[:, :-1] for name, stack in deployed.as_stored(rows).items()}
         rows = {name: stack[:, -1].clone() for name, stack in rows.items()}

@@ -10,8 +10,7 @@ from axiomrl.experiment.preparing import limits, placement
 from axiomrl.experiment.preparing.balance import balanced, can_balance, time_costs
 from axiomrl.experiment.preparing.refusals import check_extra_fields
 from axiomrl.models.cpu.description import numpy_policy_maker
-from axiomrl.models.encoders import BATCH_NORM, DROPOUT, layers_in_training
-from axiomrl.models.policy import Policy
+from axiomrl.models.encoders import DROPOUT, layers_in_training
 from axiomrl.models.weights import FlatWeights
 from axiomrl.runtime.job import new_policy
 from axiomrl.sampling.pipeline import Blueprint
@@ -27,7 +26,8 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
     limits.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
     policy_map = source.policy_map
     policies = [new_policy(algorithm.network, layout, config) for layout in policy_map.roles.values()]
-    _warn_of_two_modes(policies[0], algorithm)
+    if layers_in_training(policies[0], DROPOUT) and algorithm.learns_from == "rollouts":
+        log.warning("The network's dropout is turned off, since it must learn from the policy that acted.")
     extra_fields = [algorithm.extra_field_shapes(policy) for policy in policies]
     check_extra_fields(config, policy_map, extra_fields, policies[0].carried)
     replay_bytes = 0
@@ -54,13 +54,3 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
     )
     limits.check_resources(blueprint)
     return blueprint
-
-
-def _warn_of_two_modes(policy: Policy, algorithm: type[Algorithm]) -> None:
-    if layers_in_training(policy, DROPOUT) and algorithm.learns_from == "rollouts":
-        log.warning("The network's dropout is turned off, since it must learn from the policy that acted.")
-    if layers_in_training(policy, BATCH_NORM):
-        log.warning(
-            "The network's batch norm acts with its running statistics, but learns with each minibatch's. "
-            "A layer norm, or one frozen with .eval(), does both alike."
-        )

@@ -22,6 +22,8 @@ class Deployed(nn.Module):
     Gives the action's parts, the next state, and if asked the value and the distribution's parts. Without
     `value`, the critic is left out. The state is the carry as one vector, which starts as zeros. With a
     history, its last element is 1 once the episode has begun.
+
+    A policy with an `act` of the user's is exported whole, with all that it carries.
     """
 
     def __init__(self, policy: Policy, value: bool = False, distribution: bool = False) -> None:
@@ -32,6 +34,7 @@ class Deployed(nn.Module):
         self.actor = policy.actor
         self.head = policy.head
         self.with_critic = policy if value else None
+        self.whole = policy if policy.overrides("act") else None
         self.decoders = nn.ModuleList(ActionDecoder(part, span) for part, span in layout.actions.spans)
         self.distribution = DistributionDecoder(layout.actions) if distribution else None
         use_plain_layers(self)
@@ -40,7 +43,11 @@ class Deployed(nn.Module):
         # Many runtimes have no float64, so a part comes in its own dtype only if the network needs that.
         self.wide_parts = [source.part for source in self._inputs if source.needs_remainders]
         self.recurrent_size = policy.state_size if value and policy.actor.core else policy.actor.span.stop
+        self.recurrent_size = policy.state_size if self.whole else self.recurrent_size
         self._carry: Fields = {"state": ((self.recurrent_size,), "float32")} if self.recurrent_size else {}
+        self.further_carry = _changed_by_greedy_acting(policy) if self.whole else {}
+        self._carry |= self.further_carry
+        self._blank = policy.blank_rows(1) if self.whole else {}  # for what it is not given
         of_layout = carry.carry_fields({}, layout)
         for part in self.parts if layout.history > 1 else ():
             for stored in part.with_remainders if part in self.wide_parts else [part]:
@@ -84,6 +91,8 @@ class Deployed(nn.Module):
 
     def _decide(self, rows: Tensors) -> tuple[Tensor, list[Tensor], Any]:
         """Returns the actions, the further outputs and the next recurrent state."""
+        if self.whole:
+            return self._decide_as(self.whole, rows)
         parts, mask = prepared(self._inputs, rows), rows.get(MASK_KEY)
         features, state = self.actor.step(parts, rows)
         action, _ = self.head.act(features, mask, None, greedy=True)
@@ -96,12 +105,30 @@ class Deployed(nn.Module):
             further += part
         return action, further, state
 
+    def _decide_as(self, policy: Policy, rows: Tensors) -> tuple[Tensor, list[Tensor], Any]:
+        count = rows[self.fields[0]].shape[0]
+        rows = {name: row.expand(count, *row.shape[1:]) for name, row in self._blank.items()} | rows
+        action, _, state = policy.act(rows, None, True)
+        further = [policy.value(rows)] if self.with_critic else []
+        for part in self.distribution(policy.distribution(rows)) if self.distribution else ():
+            further += part
+        return action, further, state
+
     def as_stored(self, given: Tensors) -> Tensors:
         """Replaces each wide part by its float32 and its remainders."""
         given = dict(given)
         for part in self.wide_parts:
             given |= with_remainders(part, given[part.field])
         return given
+
+
+def _changed_by_greedy_acting(policy: Policy) -> Fields:
+    """What it carries beside its `state`, less what it hands on untouched, which stays zero."""
+    rows = policy.blank_rows(2)
+    held = carry.carried_by(policy.act(rows, None, True).state)
+    return {
+        name: own for name, own in policy.carried.items() if name != "state" and held[name] is not rows[name]
+    }
 
 
 def _named(whole: str, path: KeyPath) -> str:
