@@ -148,6 +148,18 @@ def test_inference_serves_any_number_of_rows_with_the_newest_weights():
         assert not torch.equal(first, torch.tensor(actor.act(rows, rng)[0]))
 
 
+def test_the_padding_of_an_inference_graph_changes_no_seats_carry():
+    pipeline = SimpleNamespace(config=Config(cuda_graphs=True), extra_fields={})
+    policy = make_policy(rnn="gru", rnn_size=4)
+    fields = policy.layout.fields | {"episode_start": ((), "bool"), "seat": ((), "int64")}
+    maker = SimpleNamespace(make_policy=lambda _: policy, algorithm=APPO)
+    actor = TorchActor(maker, pipeline, 0, fields, policy.carried, 20, "cuda")
+    rows = actor.inputs(2)
+    rows["observation"][:], rows["episode_start"][:], rows["seat"][:] = 1, True, (3, 7)
+    actor.act(2, actor.rng(0))
+    assert actor.carry(list(range(20)))["state"].any(1).nonzero()[0].tolist() == [3, 7]
+
+
 def unfaithful(kind, weight, counter):
     """Functions with a part on the host, which a graph would freeze."""
     calls = count(1)

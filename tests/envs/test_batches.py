@@ -7,6 +7,7 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.errors import SettingsError
 from axiomrl.sources.trajectories import SpareRows, as_trajectories
+from tests.toy_envs import Counting
 
 COUNTING = "tests.toy_envs:Counting"
 MODES = ["loop", "NextStep", "SameStep", "Disabled"]
@@ -82,8 +83,6 @@ def test_terminated_wins_over_truncated():
 
 
 def both_flags():
-    from tests.toy_envs import Counting
-
     return gym.wrappers.TimeLimit(Counting(length=1), 1)
 
 
@@ -127,3 +126,16 @@ def test_auto_takes_the_native_vector_env_where_it_can(settings, native):
 def test_a_wrong_env_is_refused_with_the_way_out(settings, message):
     with pytest.raises(SettingsError, match=message):
         EnvSource.probe(Config(**settings))
+
+
+class EndsInNan(Counting):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        return observation * (np.nan if truncated else 1), reward, terminated, truncated, info
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_nan_in_a_final_observation_is_a_fault(mode):
+    batch, outcomes, _ = stepped(mode, 3, count=1, env=f"{__name__}:EndsInNan", length=2, truncate=True)
+    assert [str(fault.error) for fault in outcomes[1].faults] == ["NaN in observation"]
+    assert np.isfinite(batch["observation"]).all()

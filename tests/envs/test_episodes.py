@@ -1,14 +1,20 @@
 """The books of episodes and of team rewards, against plain loops."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.agents import Teamwork
 from axiomrl.envs.adapters.episodes import OPPONENT, EpisodeBook
+from axiomrl.envs.making.source import EnvSource
+from axiomrl.sampling.playing import play_episodes
 from axiomrl.simulator.arrays import to_host
+from tests.toy_envs import Counting
 
 ENVS = 3
 
@@ -66,3 +72,30 @@ def test_a_team_shares_among_its_agents_in_play(convert):
     teammates = convert([[1.0, 1, 1, 0], [1, 1, 1, 0], [1, 1, 1, 0], [0, 0, 0, 1]])
     kept, shared = Teamwork(0.5).split(convert([[8.0, 4, 0, 2]]), convert([[1.0, 1, 0, 1]]), teammates)
     assert (kept.tolist(), shared.tolist()) == ([[4, 2, 0, 1]], [[3, 3, 0, 1]])
+
+
+def test_a_team_reward_reaches_each_agent_once_also_while_it_waits_for_its_turn():
+    def paid(share):
+        source = EnvSource.probe(Config(env="tests.toy_games:Turns", team_reward=share))
+        envs = source.batch(range(1), np.random.default_rng(0))
+        row = envs.start()
+        return np.array([envs.step(np.ones((2, 1), np.float32), row).reward for _ in range(7)])
+
+    own, shared = paid(0), paid(1)
+    assert own[0].sum() == 0  # only b has yet to appear, and nobody is paid before it does
+    assert shared.sum(0) == pytest.approx([own.sum() / 2] * 2) and own.sum(0)[0] != own.sum(0)[1]
+
+
+class ShortOrLong(Counting):
+    """Of any two that are made in a row, one has episodes of 1 step and the other of 20."""
+
+    lengths = itertools.cycle([1, 20])
+
+    def __init__(self):
+        super().__init__(next(self.lengths))
+
+
+def test_playing_gives_each_env_its_quota_of_episodes_however_short():
+    envs = EnvSource.probe(Config(env=ShortOrLong)).batch(range(2), np.random.default_rng(0))
+    played = play_episodes(envs, envs.start(), [lambda row, due: torch.zeros(2, 1)], 4)
+    assert sorted(episode.length for episode in played) == [1, 1, 20, 20]

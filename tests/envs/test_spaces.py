@@ -66,7 +66,7 @@ def test_any_nest_of_spaces_is_stepped_with_members_of_its_action_space(observat
     rows = envs.start()
     for _ in range(3):
         action = policy.act({name: torch.from_numpy(each) for name, each in rows.items()}).action
-        assert envs.step(action.detach().numpy(), rows).faults == []
+        assert not envs.step(action.detach().numpy(), rows).faults
 
 
 @given(nests(leaves), nests(leaves))

@@ -66,9 +66,9 @@ def test_atari_gives_stacked_grey_frames_and_raw_rewards(env, vectorize):
     needs("envpool" if "envpool" in env else "ale_py")
     source = EnvSource.probe(Config(env=env, vectorize=vectorize))
     assert source.policy_map.layouts[0].fields == {"observation": ((4, 84, 84), "uint8")}
-    rows, fire = source.policy_map.layouts[0].empty_rows(1), np.ones((1, 1))
+    fire = np.ones((1, 1))
     with closing(source.batch(range(1), np.random.default_rng(0))) as envs:
-        envs.reset(rows)
+        rows = envs.start()
         assert max(envs.step(fire, rows).reward[0] for _ in range(200)) >= 5
 
 

@@ -42,7 +42,7 @@ def test_a_mailbox_is_fenced_from_its_stamp(order):
 
 
 def test_a_slots_rows_are_fenced_from_its_counters(order):
-    ring = slots.Slots({"reward": ((), "float32")}, 1, [1], 2)
+    ring = slots.Slots({"reward": ((), "float32")}, {}, 1, [1], 2)
     assert order(ring.grant, 0, 5).endswith("version granted | granted")
     assert order(ring.may_fill, 0, 0) == "granted |"
     assert order(ring.mark_filled, 0) == "| filled"

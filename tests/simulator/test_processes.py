@@ -27,7 +27,7 @@ def built():
 
 
 def test_one_simulator_serves_the_probe_training_and_evaluation_and_saves_on_a_signal(launch):
-    flags = ("--num-workers", 32, "--eval-every", 2000, "--total-steps", "1e12")
+    flags = ("--num-workers", 32, "--eval-every", 2000, "--total-steps", "1e12", "--no-compile")
     run = launch(*simulator("Undeclared"), *SMALL[:4], *flags)
     run.wait_for_output("Evaluation at step", times=2)
     assert built() == [(8, run.child("learner").pid)] and len(run.processes()) == 2
