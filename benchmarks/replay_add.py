@@ -1,4 +1,4 @@
-"""Prints how long DQN takes to store a batch of many envs. It also runs on the first release's code."""
+"""Prints how long DQN takes to store a batch of many envs. It also runs on the code of the releases."""
 
 import json
 from statistics import median
@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from axiomrl.algorithms import DQN
 from axiomrl.config.settings import Config
-from axiomrl.envs.spaces.layout import Layout
+from axiomrl.models.policy import Layout  # every release has it there
 
 ENVS, OBSERVED, ROLLOUTS, BATCHES = 4096, 48, (1, 8, 24), 10
 

@@ -47,7 +47,7 @@ def carried_by(state: Any) -> Rows:
 def recall(rows: Rows, carry: Rows) -> Rows:
     """Returns rows [N, ...] as a policy takes them: with their frames stacked, and with their carry."""
     if not any(name.endswith(HISTORY) for name in carry):
-        return rows | {name: _where(rows["episode_start"], 0, values) for name, values in carry.items()}
+        return rows | {name: _cleared(rows["episode_start"], values) for name, values in carry.items()}
     recalled = recall_trajectories({name: values[None] for name, values in rows.items()}, carry)
     return {name: values[0] for name, values in recalled.items()}
 
@@ -63,7 +63,7 @@ def recall_trajectories(rows: Rows, carry: Rows) -> Rows:
             observed = name.removesuffix(HISTORY)
             rows[observed] = _stack_frames(rows[observed], first, values)
         else:
-            rows[name] = _where(first[0], 0, values)[None]
+            rows[name] = _cleared(first[0], values)[None]
     return rows
 
 
@@ -85,6 +85,10 @@ def _stack_frames(frames: Any, first: Any, history: Any) -> Any:
         earlier = library.concatenate([history[None, :, -age], layers[-1]])[:-1]
         layers.append(_where(first, frames, earlier))
     return library.stack(layers[::-1], 2)
+
+
+def _cleared(first: Any, values: Any) -> Any:
+    return _where(first, library_of(values).zeros_like(values), values)
 
 
 def _where(flags: Any, chosen: Any, others: Any) -> Any:

@@ -1,5 +1,7 @@
 """Recurrent cores. State is one flat vector per column, and is zero when an episode starts."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -7,7 +9,10 @@ from axiomrl.models.cpu.recurrent_passes import GRUPass, LSTMPass
 
 
 class Core(nn.Module):
-    """A recurrent layer, whose whole state is one vector of `state_size` for each column."""
+    """A recurrent layer, whose whole state is one vector of `state_size` for each column.
+
+    It is built as `core(features, size)`, from the widths of its input and of its output.
+    """
 
     state_size: int
 
@@ -61,4 +66,4 @@ class LSTM(Core):
         return LSTMPass.apply(super().unroll, features, state, final, *self.cell.parameters())
 
 
-CORES: dict[str, type[GRU | LSTM]] = {"gru": GRU, "lstm": LSTM}
+CORES: dict[str, Callable[[int, int], Core]] = {"gru": GRU, "lstm": LSTM}

@@ -15,6 +15,7 @@ from axiomrl.experiment.playing.agent import Agent
 from axiomrl.models.carry import Memory, carry_fields
 from axiomrl.models.policy import ActorCriticPolicy, Decision
 from tests.batches import make_policy
+from tests.running import train_serially
 
 HISTORY = 3
 VECTOR = "tests.toy_envs:vectorized"
@@ -162,10 +163,16 @@ class CountsSteps(ActorCriticPolicy):
     """Carries the age of its episode, and takes that as its action."""
 
     kind = "counts-steps"
-    carried = {"age": ((1,), "float32")}
+    carried = {"age": ((1,), "float32"), "has_acted": ((), "bool")}
 
     def act(self, rows, noise=None, greedy=False):
-        return Decision(rows["age"], torch.zeros(len(rows["age"])), {"age": rows["age"] + 1})
+        assert (~rows["has_acted"]).equal(rows["age"][:, 0] == 0)
+        carry = {"age": rows["age"] + 1, "has_acted": torch.ones_like(rows["has_acted"])}
+        return Decision(rows["age"], torch.zeros(len(rows["age"])), carry)
+
+    def forward(self, batch):
+        assert batch["age"].equal(batch["observation"][:1, :, :1])
+        return super().forward(batch)
 
 
 class WithCounter(PPO):
@@ -175,7 +182,9 @@ class WithCounter(PPO):
 def test_a_policy_may_declare_a_carry_of_its_own():
     for batch in sampled(env=RandomEnds, rnn="none", algo=WithCounter)[1]:
         assert batch["action"][batch["valid"]].equal(batch["observation"][batch["valid"]][:, :1])
-        assert batch["age"].equal(batch["observation"][:1, :, :1])
+    assert train_serially(
+        env=RandomEnds, algo=WithCounter, epochs=2, minibatches=2, total_steps=100
+    ).gradient_steps
 
 
 @pytest.mark.parametrize("library", [np, torch])

@@ -40,7 +40,7 @@ def fastest(
     """
     settings = algorithm.settings
     policy = algorithm.policy
-    is_wanted = not (settings.serial or policy.state_size) if settings.compile is None else settings.compile
+    is_wanted = not (settings.serial or policy.carried) if settings.compile is None else settings.compile
     if not is_wanted or algorithm.device.type != "cpu" or obstacles(type(algorithm), settings):
         return gradients
     in_the_loss = {*ModelSettings.model_fields, *used_settings(type(algorithm))} - {"compile", *steered}

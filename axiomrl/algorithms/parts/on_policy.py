@@ -62,9 +62,9 @@ class OnPolicy(Algorithm):
         return dict(zip(names, values.clone(), strict=True))
 
     def shuffled(self, batch: Tensors) -> Iterator[Tensors]:
-        """The minibatches of every epoch: of whole trajectories if the policy is recurrent, else of rows."""
+        """The minibatches of every epoch: of whole trajectories if the policy has a carry, else of rows."""
         fields = {name: values for name, values in batch.items() if name != "orders"}
-        split = whole_trajectories if self.policy.state_size else single_rows
+        split = whole_trajectories if self.policy.carried else single_rows
         for order in batch["orders"]:
             yield from split(fields, min(self.settings.minibatches, len(order)), order)
             if self._should_stop():
@@ -92,11 +92,11 @@ class OnPolicy(Algorithm):
         rows, columns = valid.shape
         shuffler = self._shuffler.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
         acted = min(rows - 1, self.settings.rollout)  # a simulator's final rows come on top of these
-        size = columns if self.policy.state_size else acted * columns
+        size = columns if self.policy.carried else acted * columns
         epochs = range(self.settings.epochs)
         shuffles = [torch.randperm(size, generator=shuffler, device=shuffler.device) for _ in epochs]
         orders = torch.stack(shuffles).to(valid.device)
-        if acted < rows - 1 and not self.policy.state_size:  # so they take no part in a gradient's pass
+        if acted < rows - 1 and not self.policy.carried:  # so they take no part in a gradient's pass
             orders = (~valid[:-1]).flatten().byte().argsort(stable=True)[orders]
         return {"orders": orders}
 
