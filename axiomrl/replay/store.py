@@ -163,7 +163,7 @@ class Replay:
         for name, values in done.items():
             rings[name].write(waiting_places, values[0])
 
-        open_rows = numbers.where(is_open, NO_NEXT).gather(0, newest[None])[0]
+        open_rows = numbers.gather(0, newest[None]).where(is_open.gather(0, newest[None]), NO_NEXT)[0]
         self._open_rows.index_copy_(0, torch.where(is_latest, entries, OPEN_ROWS), open_rows)
         self.step_count += acted.sum()
         self._index()
