@@ -1,12 +1,14 @@
 """Datasets in Minari's format and folder."""
 
+import json
 import logging
 import os
 import pickle
+import secrets
 import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,20 +23,31 @@ from minari.dataset.minari_dataset import parse_dataset_id
 from minari.namespace import create_namespace, list_local_namespaces
 from minari.storage.datasets_root_dir import get_dataset_path
 
+from axiomrl.config.code_paths import anchored
 from axiomrl.config.settings import Config
+from axiomrl.config.variables import resolved, texts_in
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.observations import MASK_KEY, is_text
 from axiomrl.errors import RunError, SettingsError, nearest
+from axiomrl.storage.sharing import WITHHELD, public_arguments, public_settings
+from axiomrl.storage.trust import settings_with_code, vet
+from axiomrl.usercode.signatures import data_folder, is_trusting, keep_private, refuse
+from axiomrl_ext.minari_code import code_in
 
 log = logging.getLogger("axiomrl")
 
 OWN_METADATA = "axiomrl"  # how to make the env, which a Gymnasium spec cannot always say
+RECORD = "record"  # in that metadata: the name of the recording user's own file of the settings
 PATH_VARIABLE = "MINARI_DATASETS_PATH"
 SPARE_BYTES = 1_000_000
 ENV_SETTINGS = {"env", "env_kwargs", "wrappers", "frame_skip", "frame_stack"}
 
 
 class Dataset:
+    """Opening one may run the code that `code_in` finds, so that comes first."""
+
+    code_in = staticmethod(code_in)
+
     def __init__(self, name: str) -> None:
         self._name = name
         try:
@@ -50,10 +63,23 @@ class Dataset:
         self.spaces = self.stored.observation_space, self.stored.action_space
         self.rows = int(self.stored.total_steps + self.stored.total_episodes)
 
-    def env_settings(self) -> dict[str, Any]:
-        """The settings that make its env."""
-        if own := self.stored.storage.metadata.get(OWN_METADATA):
-            return own
+    def env_settings(self, asked: Config) -> dict[str, Any]:
+        """The settings that make its env. Raises UntrustedCodeError unless their code may run."""
+        whose = f"the dataset {self._name}"
+        if public := self.stored.storage.metadata.get(OWN_METADATA):
+            own = _own_settings(public)
+            settings = {name: value for name, value in (own or public).items() if name in ENV_SETTINGS}
+            if asked.no_code or not own:
+                vet(Config(**settings), asked, whose)
+            kwargs = Config(**settings).env_kwargs if "env_kwargs" not in asked.model_fields_set else {}
+            if withheld := [str(key) for key, value in kwargs.items() if WITHHELD in texts_in(value)]:
+                raise SettingsError(
+                    f"{whose} does not hold its env's {', '.join(withheld)}, since text may be a secret; "
+                    f"give --env-kwargs, after the pattern {json.dumps(kwargs)}"
+                )
+            return settings | {name: anchored(settings[name]) for name in {"env", "wrappers"} & {*settings}}
+        if not is_trusting(asked) and (found := code_in(self._name, makes_env=True)):
+            refuse(whose, found, asked)
         try:
             with closing(env_of(self._name)) as env:
                 if _layout_of(env.observation_space, env.action_space) != _layout_of(*self.spaces):
@@ -87,10 +113,15 @@ class Dataset:
         with TemporaryDirectory(prefix=".partial-", dir=root) as drafts:
             with warnings.catch_warnings(action="ignore"), _datasets_in(drafts):  # it warns of no author
                 dataset = minari.create_dataset_from_buffers(
-                    name, [], env, observation_space=seen, algorithm_name=config.algo, jpeg_encoding=False
+                    name,
+                    [],
+                    env if _has_public_spec(env, config) else None,
+                    observation_space=seen,
+                    action_space=env.action_space,
+                    algorithm_name=public_settings(config)["algo"],
+                    jpeg_encoding=False,
                 )
-            settings = config.model_dump(mode="json", include=ENV_SETTINGS)
-            dataset.storage.update_metadata({OWN_METADATA: settings})
+            dataset.storage.update_metadata({OWN_METADATA: _published(config)})
             for episode in episodes:
                 buffer = _buffer(episode, seen, env.action_space)
                 # HDF5 crashes where a write finds the disk full.
@@ -100,6 +131,35 @@ class Dataset:
             if namespace and namespace not in list_local_namespaces():
                 create_namespace(namespace)
             Path(drafts, name).rename(folder)
+
+
+def _published(config: Config) -> dict[str, Any]:
+    """The env's public settings. The whole ones stay with this user, under a name that the dataset gets."""
+    public = {name: value for name, value in public_settings(config).items() if name in ENV_SETTINGS}
+    whole = config.model_dump(mode="json", include=ENV_SETTINGS)
+    if settings_with_code(Config(**whole)):
+        public[RECORD] = secrets.token_hex(16)
+        with suppress(OSError):  # it then opens as somebody else's
+            keep_private(f"datasets/{public[RECORD]}.json", json.dumps(whole).encode())
+    return public
+
+
+def _own_settings(public: dict[str, Any]) -> dict[str, Any] | None:
+    """The env's whole settings, if this user recorded the dataset here."""
+    with suppress(OSError):
+        if (record := str(public.get(RECORD))).isalnum():
+            return json.loads((data_folder() / "datasets" / f"{record}.json").read_bytes())
+    return None
+
+
+def _has_public_spec(env: gym.Env, config: Config) -> bool:
+    """Whether its Gymnasium spec, from which Minari can make it again, holds nothing that may be a secret."""
+    if env.spec is None or resolved(config.env_kwargs) != config.env_kwargs:
+        return False
+    usual = gym.registry[env.spec.id].kwargs if env.spec.id in gym.registry else {}
+    given = [value for key, value in env.spec.kwargs.items() if texts_in(value) != texts_in(usual.get(key))]
+    texts = texts_in([given, [wrapper.kwargs for wrapper in env.spec.additional_wrappers]])
+    return public_arguments(texts, env.spec.id) == texts
 
 
 @contextmanager

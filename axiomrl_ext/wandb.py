@@ -5,9 +5,19 @@ from typing import Any
 
 import wandb
 
-from axiomrl.config.files import lasting_settings
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.callbacks import Callback, LiveRun, Metrics
+from axiomrl.storage.sharing import public_settings
+
+# Or it sends the command line, which may hold secrets, the script, this machine's name and its folders.
+NO_METADATA: dict[str, Any] = {
+    "x_disable_meta": True,
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+    "disable_job_creation": True,
+    "host": "",
+}
 
 
 class WandB(Callback):
@@ -27,8 +37,8 @@ class WandB(Callback):
                 resume="allow",
                 reinit="create_new",  # a run that the user has open stays theirs
                 dir=run.dir,
-                config=lasting_settings(run.config),
-                settings=wandb.Settings(console="off"),  # the live view needs the terminal
+                config=public_settings(run.config),
+                settings=wandb.Settings(console="off", **NO_METADATA),  # the live view needs the terminal
             )
         except wandb.Error as error:
             raise SettingsError(f"Weights & Biases: {error}\nLog in, or set WANDB_MODE=offline.") from None

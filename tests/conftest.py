@@ -57,6 +57,14 @@ def scratch_folder(tmp_path, monkeypatch):
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_signing_key(tmp_path_factory):
+    """Keeps the tests' signatures apart from those of whoever runs them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
 @pytest.fixture
 def launch(tmp_path):
     """Starts the installed axiomrl-run on the folder `run`, and kills what a failed test leaves."""

@@ -64,21 +64,22 @@ def _algorithm_of(flags: dict[str, Any]) -> str:
     """The algorithm that a flag names, or else the config file, or else the run. Empty if none does."""
     if flags.get("algo"):
         return Config(algo=flags["algo"]).algo
-    no_code = bool(flags.get("no_code"))
-    whose = flags.get("config")
-    if whose and expanded(whose).is_file() and (named := read_mapping(expanded(whose)).get("algo")):
+    asked = Config(no_code=bool(flags.get("no_code")), trust_code=bool(flags.get("trust_code")))
+    file = expanded(flags.get("config") or "")
+    # The imports load torch, which --help can do without until it has an algorithm.
+    if file.is_file() and (named := read_mapping(file).get("algo")):
         config = Config(algo=named)
-    elif (whose := flags.get("run_dir")) and RunFolder(whose).is_run:
+        if asked.no_code or RunFolder(file.parent).is_run:
+            from axiomrl.storage.trust import vet_file
+
+            vet_file(file, config, asked, ["algo"])
+        return config.algo
+    if (run := flags.get("run_dir")) and RunFolder(run).is_run:
         from axiomrl.storage.checkpoints import open_checkpoint  # which alone holds a class that was pickled
+        from axiomrl.storage.trust import admit
 
-        config = open_checkpoint(whose, no_code=no_code).config
-    else:
-        return ""
-    if no_code:
-        from axiomrl.experiment.trust import vet_code  # imports gymnasium, which --help can do without
-
-        vet_code(config, ["algo"], whose, no_code)
-    return config.algo
+        return admit(open_checkpoint(run), asked, run, ["algo"]).config.algo
+    return ""
 
 
 def as_flags(settings: dict[str, Any]) -> list[str]:

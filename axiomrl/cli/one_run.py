@@ -12,6 +12,7 @@ from tyro.conf import arg
 
 from axiomrl.cli.flags import NoCode
 from axiomrl.config.extras import load_feature
+from axiomrl.config.settings import Config
 from axiomrl.config.types import check_episodes
 from axiomrl.errors import SettingsError
 
@@ -26,6 +27,7 @@ EnvKwargs = Annotated[str, arg(help="A JSON object for the env's constructor, on
 Opponent = Annotated[str, arg(help="random, or a run, to play the other side. The sides take turns.")]
 Member = Annotated[int | None, arg(help="A member of a population, in place of its best.")]
 RefusesCode = Annotated[NoCode, arg(help="Refuse any code that the run names, and this command does not.")]
+TrustsCode = Annotated[bool, arg(help="Run the code that somebody else's run names.")]
 
 
 def evaluate_run(
@@ -40,6 +42,7 @@ def evaluate_run(
     member: Member = None,
     json: bool = False,
     no_code: RefusesCode = False,
+    trust_code: TrustsCode = False,
     env_kwargs: EnvKwargs = "{}",
     csv: Path | None = None,
 ) -> None:
@@ -58,7 +61,7 @@ def evaluate_run(
     with redirect_stdout(sys.stderr):  # what an env prints must not mix with the result
         result = evaluate(
             run, episodes, stochastic=stochastic, best=best, seed=seed, env=env, env_kwargs=env_kwargs,
-            opponent=opponent, member=member, csv=csv, no_code=no_code,
+            opponent=opponent, member=member, csv=csv, no_code=no_code, trust_code=trust_code,
         )  # fmt: skip
     results = result if isinstance(result, list) else [result]
     print(json_format.dumps(result) if json else "\n".join(map(_in_words, results)))
@@ -76,6 +79,7 @@ def play_run(
     opponent: Opponent = "",
     member: Member = None,
     no_code: RefusesCode = False,
+    trust_code: TrustsCode = False,
     env_kwargs: EnvKwargs = "{}",
 ) -> None:
     """Shows a run's policy in a window, or films it.
@@ -88,12 +92,13 @@ def play_run(
     if video and video.suffix.lower() not in (".mp4", ".gif"):
         raise SettingsError(f"--video must end in .mp4 or .gif, not {video.name}")
     check_episodes(episodes, seed)
-    checkpoint = _open(run, best, member, no_code, env, env_kwargs)
+    consent = Config(no_code=no_code, trust_code=trust_code)
+    checkpoint = _open(run, best, member, consent, env, env_kwargs)
     from axiomrl.experiment.playing.play import play
     from axiomrl.experiment.playing.scoring import open_opponent
 
     screen = partial(load_feature("video"), video) if video else load_feature("window")
-    for episode in play(checkpoint, screen, episodes, stochastic, seed, open_opponent(opponent, no_code)):
+    for episode in play(checkpoint, screen, episodes, stochastic, seed, open_opponent(opponent, consent)):
         print(f"Return {episode.episode_return:,.2f} in {episode.length:,} steps.")
     if video:
         print(f"Wrote {video}.")
@@ -107,6 +112,7 @@ def export_run(
     policy: str = "",
     member: Member = None,
     no_code: RefusesCode = False,
+    trust_code: TrustsCode = False,
     value: bool = False,
     distribution: bool = False,
 ) -> None:
@@ -119,7 +125,7 @@ def export_run(
         value: Also give the critic's value. The file then takes what only the critic sees, too.
         distribution: Also give the probabilities of choices, and the mean and std of Box actions.
     """
-    checkpoint = _open(run, best, member, no_code, env=None)
+    checkpoint = _open(run, best, member, Config(no_code=no_code, trust_code=trust_code), env=None)
     from axiomrl.experiment.playing.export import CHECKED_BATCHES, export
 
     roles = checkpoint.policy_map.roles
@@ -143,6 +149,7 @@ def record_runs(
     seed: Seed = 0,
     member: Member = None,
     no_code: RefusesCode = False,
+    trust_code: TrustsCode = False,
 ) -> None:
     """Writes episodes of a run's policy as a Minari dataset.
 
@@ -154,7 +161,8 @@ def record_runs(
     if not runs:
         raise SettingsError("name at least one run")
     check_episodes(episodes, seed)
-    checkpoints = [_open(run, best, member, no_code, "") for run in runs]
+    consent = Config(no_code=no_code, trust_code=trust_code)
+    checkpoints = [_open(run, best, member, consent, "") for run in runs]
     from axiomrl.experiment.playing.record import record
 
     returns = record(checkpoints, dataset, episodes, stochastic, seed)
@@ -162,12 +170,12 @@ def record_runs(
 
 
 def _open(
-    run: Path, best: bool, member: int | None, no_code: bool, env: str | None, env_kwargs: str = "{}"
+    run: Path, best: bool, member: int | None, consent: Config, env: str | None, env_kwargs: str = "{}"
 ) -> "Checkpoint":
     _use_one_thread()
     from axiomrl.experiment.playing.scoring import open_run
 
-    return open_run(run, best, member, no_code, env, env_kwargs)
+    return open_run(run, best, member, consent, env, env_kwargs)
 
 
 def _use_one_thread() -> None:

@@ -105,7 +105,9 @@ class RunSettings(Settings):
     reopen_exploration: Annotated[bool, Needs("init_from")] = False
     """Give those weights the noise of initial_std again, and flatten their choices."""
     no_code: Annotated[bool, Trait.TRANSIENT] = False
-    """Refuse any code that a run or a config file names, and that this command does not."""
+    """Refuse any code that a run, a dataset or a config file names, and that this command does not."""
+    trust_code: Annotated[bool, Trait.TRANSIENT] = False
+    """Run the code that somebody else's run or dataset names. no_code overrides it."""
     callbacks: Annotated[tuple[Importable, ...], OneOrMany, Trait.NAMES_CODE, Trait.ALWAYS_CODE] = ()
     """Callback classes, or functions that are called with each report, as file.py:name."""
     wandb: Annotated[str | None, Clearable, Trait.MINOR] = None
@@ -120,8 +122,8 @@ class EnvSettings(Settings):
         Importable, Trait.EVERYDAY, Trait.LIFELONG, Trait.CHANGES_TASK, Trait.NAMES_CODE, Trait.NAMES_ENV
     ] = "CartPole-v1"
     """A Gymnasium id, module:Id-v0, module:callable or file.py:callable."""
-    env_kwargs: Annotated[JsonObject, Trait.CHANGES_TASK] = {}
-    """A JSON object for the env's constructor."""
+    env_kwargs: Annotated[JsonObject, Trait.CHANGES_TASK, Trait.REACHES_CODE] = {}
+    """A JSON object for the env's constructor. ${NAME} in a text reads that environment variable."""
     wrappers: Annotated[
         tuple[Importable, ...], OneOrMany, Trait.CHANGES_TASK, Trait.NAMES_CODE, Trait.ALWAYS_CODE
     ] = ()
@@ -329,7 +331,7 @@ class ModelSettings(Settings):
 
     encoder: Annotated[Importable, Trait.NAMES_CODE] = "auto"
     """nature (auto), resnet, minatar or mlp for images, set for entities, or your own as file.py:Class."""
-    encoder_kwargs: JsonObject = {}
+    encoder_kwargs: Annotated[JsonObject, Trait.REACHES_CODE] = {}
     """A JSON object for the constructor of your own encoder, or of set."""
     raw_keys: Annotated[tuple[str, ...], OneOrMany] = ()
     """Observation keys that reach the encoder as they are: not normalised, scaled or one-hot coded."""
@@ -349,7 +351,7 @@ class ModelSettings(Settings):
     """The layer sizes of the critic's MLP: by default those of hidden."""
     critic_encoder: Annotated[Importable | None, Clearable, Trait.NAMES_CODE] = None
     """The critic's encoder: by default of the actor's kind."""
-    critic_encoder_kwargs: JsonObject = {}
+    critic_encoder_kwargs: Annotated[JsonObject, Trait.REACHES_CODE] = {}
     """A JSON object for its constructor. Without critic_encoder, it goes on top of encoder_kwargs."""
     critic_keys: Annotated[tuple[str, ...], OneOrMany] = ()
     """Observation keys that only the critic sees; nested ones as outer.inner."""
@@ -433,10 +435,17 @@ class EvaluationSettings(Settings):
         Needs("eval_every"),
     ] = None
     """Another env with the same spaces, to evaluate on."""
-    eval_env_kwargs: Annotated[JsonObject, Trait.CHANGES_EVALUATION, Needs("eval_every")] = {}
+    eval_env_kwargs: Annotated[
+        JsonObject, Trait.CHANGES_EVALUATION, Trait.REACHES_CODE, Needs("eval_every")
+    ] = {}
     """A JSON object for its constructor, on top of env_kwargs."""
     eval_envs: Annotated[
-        JsonObject, Trait.CHANGES_EVALUATION, Trait.NAMES_CODE, Trait.NAMES_ENV, Needs("eval_every")
+        JsonObject,
+        Trait.CHANGES_EVALUATION,
+        Trait.NAMES_CODE,
+        Trait.NAMES_ENV,
+        Trait.REACHES_CODE,
+        Needs("eval_every"),
     ] = {}
     """Further envs to evaluate on: names to kwargs on top of env_kwargs, in which "env" names another."""
     eval_metric: Annotated[str, Needs("eval_every")] = "mean_return"
@@ -506,6 +515,10 @@ class Config(
     def own(self) -> dict[str, Any]:
         assert self.model_extra is not None
         return self.model_extra
+
+    def consent(self) -> dict[str, Any]:
+        """no_code and trust_code, which only a command may say, and nothing that is stored."""
+        return {"no_code": self.no_code, "trust_code": self.trust_code}
 
     @property
     def is_offline(self) -> bool:

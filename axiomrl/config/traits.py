@@ -26,6 +26,7 @@ class Trait(Enum):
     NAMES_CODE = auto()  # a value with a colon is an import path
     NAMES_ENV = auto()  # unless an env family knows that value
     ALWAYS_CODE = auto()  # a value with no colon is an import path too, as module.name
+    REACHES_CODE = auto()  # it holds a constructor's arguments, whose text may name a program or be a secret
     FETCHES_CODE = auto()  # what it names may supply code: a dataset its env, a cluster its pickles
 
 

@@ -20,12 +20,12 @@ from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import LiveRun, Metrics
 from axiomrl.experiment.preparing import merging
 from axiomrl.experiment.training import Training
-from axiomrl.experiment.trust import vet_training
 from axiomrl.runtime.processes.standby import call_isolated
 from axiomrl.runtime.profiling import ADVICE, bottleneck, time_components
 from axiomrl.shared.telemetry import STAGES
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.migrations import read_stored_settings
+from axiomrl.storage.trust import vet_file
 
 log = logging.getLogger(__name__)
 
@@ -104,8 +104,8 @@ def _asked(given: Config) -> Config:
     stored = Config.stored(
         {name: value for name, value in settings if name not in PlacementSettings.model_fields}
     )
-    vet_training(stored, asked, asked.run_dir)
-    return stored.replace(**{"init_from": None} | asked.given())
+    vet_file(file, stored, asked)
+    return stored.replace(**{"init_from": None} | asked.consent() | asked.given())
 
 
 def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:

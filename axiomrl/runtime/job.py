@@ -30,6 +30,7 @@ from axiomrl.shared.weights import Opponents
 from axiomrl.storage.changes import Change
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.folder import RunFolder, write_atomically
+from axiomrl.storage.trust import signatures_of
 from axiomrl.usercode.snapshot import Snapshot
 
 SEED_STRIDE = 1_000_003  # between a run's policies, so that none starts as one of the next seed's does
@@ -134,7 +135,8 @@ class TrainingJob:
             self._written.add(self.folder.config)
 
     def _checkpoint(self, counters: Counters, states: list[Any], trainer: dict[str, Any]) -> Checkpoint:
-        record = self.changes, self.fingerprints, tuple(self.code.kept)
+        code = tuple(self.code.kept)
+        record = self.changes, self.fingerprints, code, signatures_of(self.config, code)
         return Checkpoint(self.config, self.policy_map, counters, states, trainer, *record)
 
     def _lent_policy(self, index: int, lender: Checkpoint) -> Policy:

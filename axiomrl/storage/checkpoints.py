@@ -1,4 +1,4 @@
-"""Checkpoint files: their format, which to keep, and which to trust."""
+"""Checkpoint files: their format, which to keep, and which are whole."""
 
 import io
 import logging
@@ -27,7 +27,7 @@ from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import RunFolder, write_atomically
 from axiomrl.storage.migrations import FORMAT_VERSION, check_format, migrated
 from axiomrl.usercode.objects import pickles_in, with_pickles
-from axiomrl.usercode.snapshot import Kept, recall_code
+from axiomrl.usercode.snapshot import Kept
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,9 @@ class Checkpoint:
     changes: tuple[Change, ...] = ()
     fingerprints: dict[str, str] = field(default_factory=dict)  # of the code that it names
     code: tuple[Kept, ...] = ()  # the run's copy of that code
+    signatures: tuple[str, ...] = ()  # of the user who trained it, for what its settings name
+    folder: RunFolder | None = None  # of the run that it was read from
+    copies: Path | None = None  # where that copy lies, once `trust.admit` has found that it may run
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -66,6 +69,8 @@ class Checkpoint:
                 tuple(data["changes"]),
                 data["fingerprints"],
                 tuple(data["code"]),
+                tuple(data.get("signatures", ())),
+                RunFolder(path.absolute().parent.parent),
             )
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             problem = f"{path.resolve()} is not an AxiomRL checkpoint, or was edited: {error!r}"
@@ -88,9 +93,8 @@ class Checkpoint:
         roles = len(self.policy_map.roles)
         algorithms = self.algorithms[member * roles :][:roles]
         alone = replace(self.policy_map, members=1)
-        return Checkpoint(
-            self.config.replace(population=1), alone, self.counters, algorithms, {}, self.changes
-        )
+        config = self.config.replace(population=1)
+        return replace(self, config=config, policy_map=alone, algorithms=algorithms, trainer={})
 
     def fitted(self, env: str, policy_map: PolicyMap, critics_too: bool = False) -> PolicyMap:
         """That env's map, scaled as these weights learned it.
@@ -134,6 +138,7 @@ class Checkpoint:
             "changes": list(self.changes),
             "fingerprints": self.fingerprints,
             "code": list(self.code),
+            "signatures": list(self.signatures),
         }
         torch.save(data, buffer := io.BytesIO())
         return buffer.getvalue()
@@ -244,21 +249,17 @@ class Checkpoints:
             self._best_score = score
 
 
-def open_checkpoint(run: str | Path, best: bool = False, no_code: bool = False) -> Checkpoint:
+def open_checkpoint(run: str | Path, best: bool = False) -> Checkpoint:
     """The latest or the best checkpoint of a run's folder, or the one in a given file.
 
-    From then on, the run's copies stand in for any of its code that is gone, unless `no_code`.
+    Nothing that it names may be imported before `trust.admit` has passed it.
     """
     folder = RunFolder(run)
     checkpoints = Checkpoints(folder)
     if folder.path.is_file():
-        checkpoint = Checkpoint.read(folder.path)
-        folder = RunFolder(folder.path.parent.parent)
-    elif not folder.checkpoints.is_dir():
+        return Checkpoint.read(folder.path)
+    if not folder.checkpoints.is_dir():
         raise SettingsError(f"{folder.path} is not a run: it has no checkpoints folder")
-    elif best and not checkpoints.best.exists():
+    if best and not checkpoints.best.exists():
         raise SettingsError(f"{folder.path} has no best checkpoint, since none has a score yet")
-    else:
-        checkpoint = Checkpoint.read(checkpoints.best) if best else checkpoints.newest()
-    recall_code(checkpoint.code, folder.kept_code, no_code)
-    return checkpoint
+    return Checkpoint.read(checkpoints.best) if best else checkpoints.newest()

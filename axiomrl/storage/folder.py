@@ -7,6 +7,7 @@ import math
 import os
 import re
 import secrets
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -82,6 +83,13 @@ class RunFolder:
         earlier = file.read_bytes().splitlines() if file.exists() else []
         self.keep_discarded(file, b"\n".join(line for line in earlier if line.decode("latin") not in kept))
         write_lines(file, lines)
+
+    def hide_like(self, source: str | Path) -> None:
+        """Closes the folder to the group, or to others, if they cannot read that file of settings."""
+        with suppress(OSError):  # a preset is no file, and some file systems have no modes
+            readers = expanded(source).stat().st_mode
+            closed = sum(who for who in (stat.S_IRWXG, stat.S_IRWXO) if not readers & who & 0o444)
+            self.path.chmod(self.path.stat().st_mode & ~closed)
 
     @property
     def is_run(self) -> bool:

@@ -5,9 +5,10 @@ differs between processes. Nor would its source, which a REPL and an unpickled o
 """
 
 import ast
+import hashlib
 import inspect
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -24,13 +25,14 @@ def describe_code(paths: dict[str, list[str]], callbacks: Iterable[Any]) -> dict
     """The content of code.json, for the objects among those settings' paths. It is empty if there are none.
 
     `code` is the same for the same functions and arguments, in any process. `values` is what they hold.
+    Any text may be a secret, so it appears as a mark, and so does the value of a global.
     """
     objects = [("callback", callback) for callback in callbacks]
     objects += [
         (name, path.object) for name in paths for path in paths[name] if isinstance(path, PickledObject)
     ]
-    code = ", ".join(f"{name} {_code_of(given)}" for name, given in objects)
-    values = ", ".join(filter(None, (_values_of(given) for _, given in objects)))
+    code = ", ".join(f"{name} {_code_of(given, _public)}" for name, given in objects)
+    values = ", ".join(filter(None, (_public_values_of(given) for _, given in objects)))
     return {"code": code, "values": values} if objects else {}
 
 
@@ -56,12 +58,13 @@ def _described(path: str) -> str:
     return syntax_of(file) if file.suffix == ".py" and file.is_file() else ""
 
 
-def _code_of(value: Any) -> str:
+def _code_of(value: Any, show: Callable[[Any], str] = repr) -> str:
     if isinstance(value, partial):
-        keywords = [f"{name}={_code_of(argument)}" for name, argument in value.keywords.items()]
-        return f"{_code_of(value.func)}({', '.join([*map(_code_of, value.args), *keywords])})"
+        keywords = [f"{name}={_code_of(argument, show)}" for name, argument in value.keywords.items()]
+        arguments = [_code_of(argument, show) for argument in value.args]
+        return f"{_code_of(value.func, show)}({', '.join([*arguments, *keywords])})"
     if _is_plain(value):
-        return repr(value)
+        return show(value)
     owner = value if hasattr(value, "__name__") else type(value)
     members = vars(owner).values() if isinstance(owner, type) else [owner]
     codes = [_placeless(member.__code__) for member in members if hasattr(member, "__code__")]
@@ -76,14 +79,34 @@ def _placeless(value: Any) -> Any:
 
 
 def _values_of(value: Any) -> str:
+    return " ".join(f"{name}={held!r}"[:200] for name, held in _held_by(value).items())
+
+
+def _public_values_of(value: Any) -> str:
+    scope = getattr(value, "__globals__", {})
+    return " ".join(
+        f"{name}={_hidden(held) if name in scope else _public(held)}"[:200]
+        for name, held in _held_by(value).items()
+    )
+
+
+def _public(value: Any) -> str:
+    return _hidden(value) if "'" in repr(value) or '"' in repr(value) else repr(value)
+
+
+def _hidden(value: Any) -> str:
+    """A mark that tells values apart, and is too short to give a secret away."""
+    return f"#{hashlib.sha256(repr(value).encode(errors='replace')).hexdigest()[:6]}"
+
+
+def _held_by(value: Any) -> dict[str, Any]:
     held = dict(getattr(value, "__dict__", {}))
     if inspect.isfunction(value):
         with suppress(ValueError):  # a variable that it refers to is yet to be set
             seen = inspect.getclosurevars(value)
             held |= {**seen.globals, **seen.nonlocals}
         held |= {name: parameter.default for name, parameter in inspect.signature(value).parameters.items()}
-    shown = (name for name in held if _is_plain(held[name]) and not name.startswith("__"))
-    return " ".join(f"{name}={held[name]!r}"[:200] for name in shown)
+    return {name: held[name] for name in held if _is_plain(held[name]) and not name.startswith("__")}
 
 
 def _is_plain(value: Any) -> bool:

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from axiomrl.errors import SettingsError, nearest
-from axiomrl.usercode.moved import import_following_moves
+from axiomrl.usercode.moved import PACKAGES, import_following_moves, search_working_folder
 from axiomrl.usercode.objects import NO_MODULE, PickledObject
 
 SHIPPED_CODE = "AXIOMRL_SHIPPED_CODE"  # on another machine: the folder that holds the user's files
@@ -46,11 +46,15 @@ def import_object(path: str) -> Any:
     return found
 
 
-def import_module(where: str) -> ModuleType:
-    """A module by its file, or by its name: installed, or in the working folder."""
+def import_module(where: str, is_users: bool = True) -> ModuleType:
+    """A module by its file, or by its name: installed, or in the working folder.
+
+    That folder may be somebody else's run, so it is searched only for code that the user chose.
+    """
     being_imported.append(where)
     try:
-        return import_following_moves(partial(_import, where))
+        is_users = is_users and where.partition(".")[0] not in PACKAGES
+        return import_following_moves(partial(_import if is_users else importlib.import_module, where))
     except ModuleNotFoundError as error:
         if where.endswith(".py"):  # its traceback shows the line
             raise
@@ -61,12 +65,15 @@ def import_module(where: str) -> ModuleType:
 
 
 def _import(where: str) -> ModuleType:
+    search_working_folder()
     if where.endswith(".py"):
         shipped = os.environ.get(SHIPPED_CODE)
         file = Path(shipped, Path(where).name) if shipped else _absolute(stand_in(where))
         return _import_file(file, file if shipped else _absolute(where))
-    _search(Path.cwd())
-    if (top := where.partition(".")[0]) != stand_in(top):
+    top = where.partition(".")[0]
+    if importlib.machinery.PathFinder.find_spec(top, [str(Path.cwd())]):
+        _search(Path.cwd())
+    if top != stand_in(top):
         _search(Path(stand_in(top)))
     return importlib.import_module(where)
 
@@ -105,8 +112,9 @@ def refresh(root: Path, hashes: dict[str, str]) -> None:
 
 def find_package(name: str) -> Path | None:
     """The folder or the file of a top-level module, without importing it."""
-    _search(Path.cwd())
-    spec = importlib.machinery.PathFinder.find_spec(name) or (
+    if not name.isidentifier():  # to find a dotted name, Python would import its parents
+        return None
+    spec = importlib.machinery.PathFinder.find_spec(name, _path_with(Path.cwd())) or (
         name not in sys.modules and importlib.util.find_spec(name)
     )
     if not spec or not (spec.submodule_search_locations or spec.has_location):
@@ -139,8 +147,15 @@ def _import_file(file: Path, original: Path) -> ModuleType:
 
 
 def _search(folder: Path) -> None:
-    """Adds it behind the standard library, but ahead of installed packages: one has its own `tests`."""
-    if str(folder) not in sys.path:
+    if (path := _path_with(folder)) != sys.path:
         _searched.add(folder)
-        installed = sysconfig.get_path("purelib")
-        sys.path.insert(sys.path.index(installed) if installed in sys.path else len(sys.path), str(folder))
+        sys.path[:] = path
+
+
+def _path_with(folder: Path) -> list[str]:
+    """It goes behind the standard library, but ahead of installed packages: one has its own `tests`."""
+    installed = sysconfig.get_path("purelib")
+    place = sys.path.index(installed) if installed in sys.path else len(sys.path)
+    if str(folder) in sys.path[:place]:
+        return list(sys.path)
+    return [*sys.path[:place], str(folder), *(other for other in sys.path[place:] if other != str(folder))]

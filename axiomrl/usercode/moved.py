@@ -10,6 +10,7 @@ import logging
 import math
 import pickle
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -40,7 +41,14 @@ DEFINITION = re.compile(r"^(?:class |def |(?=\w+(?::.*)? = ))(\w+)", re.MULTILIN
 
 def unpickle(content: bytes) -> Any:
     """As `pickle.loads`, for a pickle of any release."""
+    search_working_folder()
     return _Unpickler(io.BytesIO(content)).load()
+
+
+def search_working_folder() -> None:
+    """Lets the user's code import from there, behind all installed packages."""
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
 
 
 def import_following_moves(load: Callable[[], ModuleType]) -> ModuleType:

@@ -72,13 +72,17 @@ def take_snapshot(modules: Iterable[str]) -> Snapshot:
     return snapshot
 
 
-def recall_code(code: Iterable[Kept], copies: Path, no_code: bool = False) -> None:
-    """Has a run's `copies` stand in for what is gone, unless `no_code`, and warns of what has changed."""
+def recall_code(code: Iterable[Kept], copies: Path | None) -> None:
+    """Has a run's `copies` stand in for what is gone, and warns of what has changed."""
     for kept in code:
+        if copies is None:  # they may not run, so nothing that they name is looked up
+            for where in kept["named"]:
+                set_stand_in(where, None)
+            continue
         copy = copies / kept["copy"]
         for where in kept["named"]:
             place = copy / Path(where).name if where.endswith(".py") else copy
-            set_stand_in(where, place if copy.is_dir() and not no_code else None)
+            set_stand_in(where, place if copy.is_dir() else None)
         roots = {root for where in kept["named"] if (root := folder_of(where))}
         if copy in roots:
             log.info("Using the run's copy of its code, in %s.", copy)

@@ -236,5 +236,5 @@ def test_a_moved_run_gets_objects_of_its_own_classes_back(monkeypatch):
     assert not train_serially(callbacks="keeper.py:keep", total_steps=1).metrics[-1]["was_kept"]
     Path("keeper.py").unlink()
     assert axiomrl.train(run_dir="run", total_steps=40).metrics[-1]["was_kept"]
-    with pytest.raises(SettingsError, match="--no-code refuses the object"):
+    with pytest.raises(SettingsError, match=r"--no-code refuses .* the object"):
         axiomrl.train(axiomrl.Config(callbacks=()), run_dir="run", total_steps=400, no_code=True)

@@ -56,7 +56,7 @@ def test_a_run_folder_holds_what_the_interface_promises():
         **{name: last[name] for name in ("steps", "gradient_steps", "seconds", "episode_return")},
     }
     stored = yaml.safe_load((run.dir / "config.yaml").read_text())
-    assert set(stored) == set(axiomrl.Config.model_fields) - {"config", "run_dir", "no_code"}
+    assert set(stored) == set(axiomrl.Config.model_fields) - {"config", "run_dir", "no_code", "trust_code"}
     assert (stored["inference"], stored["batch_size"], stored["vectorize"]) == ("local", 128, "loop")
 
 

@@ -52,7 +52,7 @@ def answers(run):
     (part,) = agent.policy.layout.observations
     observation = np.ones(part.frame, part.dtype)
     value, action = agent.value(observation), np.ravel(agent.act(observation)).tolist()
-    return [value, *action, axiomrl.evaluate(run, 1)["mean_return"]]
+    return [value, *action, axiomrl.evaluate(run, 1, trust_code=True)["mean_return"]]
 
 
 if __name__ == "__main__":

@@ -169,7 +169,7 @@ RUNS = {
 
 def answers(run):
     """What the run's agent makes of one observation."""
-    agent = axiomrl.load(run)
+    agent = axiomrl.load(run, trust_code=True)
     (part,) = agent._layout.observations
     observation = np.ones(part.shape, part.dtype)
     return [agent.value(observation), *np.ravel(agent.act(observation)).tolist()]

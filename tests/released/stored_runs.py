@@ -14,7 +14,7 @@ POLICIES = {
 
 
 def agents_of(run, name):
-    return [axiomrl.load(run, **choice) for choice in POLICIES.get(name, [{}])]
+    return [axiomrl.load(run, **choice, trust_code=True) for choice in POLICIES.get(name, [{}])]
 
 
 def observations(name, step):
@@ -46,5 +46,5 @@ def answers(run, name):
         for key, numbers in trace(agent, name).items()
     }
     if not name.startswith("legacy"):
-        told["return"] = [axiomrl.evaluate(run, episodes=2)["mean_return"]]
+        told["return"] = [axiomrl.evaluate(run, episodes=2, trust_code=True)["mean_return"]]
     return told

@@ -28,14 +28,16 @@ def test_a_stored_run_acts_as_it_did_and_resumes_with_all_of_its_state(name, cap
         pytest.skip("a pickled class opens only on the Python that made it")
     if name == "iql":
         monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("datasets").absolute()))
-        axiomrl_command("record", STORED / "sac", "--dataset", "swing-v0", "--episodes", 1)
+        axiomrl_command("record", STORED / "sac", "--dataset", "swing-v0", "--episodes", 1, "--trust-code")
     shutil.copytree(STORED / name, "run")
     assert program.answers("run") == pytest.approx(ANSWERS[name], abs=1e-5)
 
     before, curve = latest_checkpoint("run"), metrics_of("run")
     hold_returns_still(monkeypatch)
     # At this rate nothing moves, so whatever differs afterwards was not restored.
-    run = axiomrl.train(run_dir="run", total_steps=curve[-1]["steps"] + 1, lr=1e-12, target_rate=1e-12)
+    run = axiomrl.train(
+        run_dir="run", total_steps=curve[-1]["steps"] + 1, lr=1e-12, target_rate=1e-12, trust_code=True
+    )
     assert run.gradient_steps > before["tally"]["gradient_steps"] and "filled afresh" not in caplog.text
     assert metrics_of("run")[: len(curve)] == curve
     old, new = before["algorithms"][0], latest_checkpoint("run")["algorithms"][0]
@@ -68,7 +70,7 @@ def test_normalised_flags_and_an_unread_mask_stay_so_through_two_resumes(lamps, 
     """With the mask, its return would be 0."""
     hold_returns_still(monkeypatch)
     assert format_3.values("run") == pytest.approx(lamps, abs=1e-5)
-    assert axiomrl.evaluate("run", 1)["mean_return"] == 5
+    assert axiomrl.evaluate("run", 1, trust_code=True)["mean_return"] == 5
     for steps in (850, 900):
         run = axiomrl.train(**format_3.SETTINGS, run_dir="run", total_steps=steps, lr=1e-12)
         assert run.episode_return > 4
@@ -86,7 +88,10 @@ def test_its_weights_start_a_new_run_and_its_config_file_another(lamps):
     with pytest.raises(axiomrl.SettingsError, match="trained with --no-mask-method"):
         axiomrl.train(**settings)
     assert axiomrl.evaluate(axiomrl.train(**settings, mask_method=False), 1)["mean_return"] == 5
-    assert axiomrl.train("run/config.yaml", total_steps=100, run_dir="masked").episode_return == 0
+    assert (
+        axiomrl.train("run/config.yaml", total_steps=100, run_dir="masked", trust_code=True).episode_return
+        == 0
+    )
 
 
 @pytest.mark.parametrize(("env", "shape"), [("ale_py:Pong-v4", (210, 160, 3)), ("ALE/Pong-v5", (4, 84, 84))])

@@ -67,9 +67,11 @@ def test_a_run_that_kept_a_copy_of_a_released_algorithms_file_acts_as_it_did_and
     with tarfile.open(ROOT / "tests/fixtures/format-4-copies.tar.xz") as archive:
         archive.extractall(filter="data")
     run = Path(f"kept-{algo}")
-    assert axiomrl.load(run).value([1.0] * size) == pytest.approx(value, abs=1e-4)
+    assert axiomrl.load(run, trust_code=True).value([1.0] * size) == pytest.approx(value, abs=1e-4)
     before = json.loads((run / "summary.json").read_text())
-    assert axiomrl.train(run_dir=run, total_steps=250).gradient_steps > before["gradient_steps"]
+    assert (
+        axiomrl.train(run_dir=run, total_steps=250, trust_code=True).gradient_steps > before["gradient_steps"]
+    )
 
 
 def test_a_name_that_is_gone_is_named():

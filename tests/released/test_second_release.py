@@ -19,7 +19,9 @@ ANSWERS = json.loads((STORED / "answers.json").read_text())
 def resumed_without_learning(name, steps=1, **settings):
     shutil.copytree(STORED / name, "run")
     total_steps = metrics_of("run")[-1]["steps"] + steps
-    return axiomrl.train(run_dir="run", total_steps=total_steps, lr=1e-12, target_rate=1e-12, **settings)
+    return axiomrl.train(
+        run_dir="run", total_steps=total_steps, lr=1e-12, target_rate=1e-12, trust_code=True, **settings
+    )
 
 
 @pytest.mark.parametrize("name", format_4.RUNS)

@@ -46,7 +46,7 @@ def actors_of(run):
 
 def resumed_for_one_batch(run):
     """At this rate no weight moves, so whatever differs afterwards was not restored."""
-    settings = {"total_steps": read(run / "summary.json")["steps"] + 1, "lr": 1e-12}
+    settings = {"total_steps": read(run / "summary.json")["steps"] + 1, "lr": 1e-12, "trust_code": True}
     if run.name == "dagger":
         settings["teacher"] = unpacked("gru")
     if run.name == "population":
@@ -94,7 +94,7 @@ def test_the_further_networks_of_an_algorithm_come_back(name):
 def test_a_population_keeps_its_history_and_goes_on_ranking():
     folder = unpacked("population")
     before = read(folder / "population.json")
-    axiomrl.train(run_dir=folder, total_steps=800)
+    axiomrl.train(run_dir=folder, total_steps=800, trust_code=True)
     after = read(folder / "population.json")
     assert 0 < len(before["changes"]) < len(after["changes"])
     assert after["changes"][: len(before["changes"])] == before["changes"]
@@ -109,9 +109,11 @@ def test_a_stored_run_teaches_and_starts_a_new_one():
 
 
 @pytest.mark.parametrize("name", ["kept-code", "pickled-policy"])
-def test_no_code_refuses_a_stored_runs_code(name):
-    with pytest.raises(axiomrl.SettingsError):
-        axiomrl.load(unpacked(name), no_code=True)
+def test_a_stored_runs_code_needs_trust(name):
+    with pytest.raises(axiomrl.SettingsError, match="--trust-code"):
+        axiomrl.load(unpacked(name))
+    with pytest.raises(axiomrl.SettingsError, match="--no-code"):
+        axiomrl.load(name, no_code=True)
 
 
 @pytest.mark.parametrize("name", ["search", pytest.param("grid", marks=pytest.mark.thorough)])

@@ -30,7 +30,7 @@ def teacher_of(settings: Config, layout: Layout, device: torch.device | str = "c
     if ":" in path and not Path(path).exists():
         return FunctionTeacher(import_object(path), layout)
     load = import_object("axiomrl:load")  # as a user's algorithm would, since runs are a layer above this one
-    return RunTeacher(load(path, no_code=settings.no_code).policy.to(device), layout)
+    return RunTeacher(load(path, **settings.consent()).policy.to(device), layout)
 
 
 class RunTeacher:

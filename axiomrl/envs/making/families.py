@@ -44,7 +44,7 @@ class EnvFamily:
         """Imports what the env needs, without making one."""
         self._require_extra()
         for module in filter(None, (*self.modules, self.module)):
-            import_module(module)
+            import_module(module, is_users=type(self) is EnvFamily)
         if self._registered and str(self._registered.entry_point).startswith("__main__:"):
             import_object(str(self._registered.entry_point))
 

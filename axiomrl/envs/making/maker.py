@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from axiomrl.config.settings import Config
+from axiomrl.config.variables import resolved
 from axiomrl.envs.adapters.pettingzoo import has_agents
 from axiomrl.envs.making.attributes import note_instance
 from axiomrl.envs.making.families import EnvFamily, find_family
@@ -58,6 +59,7 @@ class EnvMaker:
         """Imports the env's and the wrappers' modules."""
         # Otherwise JAX takes most of a GPU as it starts, and leaves the learner none.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        resolved(self.family.kwargs)  # refuses a variable that is not set
         self.family.load()
         for wrapper in self.wrappers:
             import_object(wrapper)
@@ -91,9 +93,9 @@ class EnvMaker:
 
     @contextmanager
     def _own_kwargs(self) -> Iterator[None]:
-        """An env may change what it is given, as by popping an option."""
+        """Reads their variables, into a copy: an env may change what it is given, as by popping an option."""
         given = self.family.kwargs
-        self.family.kwargs = deepcopy(given)
+        self.family.kwargs = resolved(given)
         try:
             yield
         finally:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from axiomrl.algorithms.parts.base import find_algorithm
+from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.nests import as_numpy
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.playing.given_rows import Given, read_observation, with_mask
-from axiomrl.experiment.trust import vet_code
 from axiomrl.models.action_values import POLICIES
 from axiomrl.models.carry import Memory, carry_fields, recall
 from axiomrl.models.export.decoder import DistributionDecoder
@@ -20,6 +20,7 @@ from axiomrl.models.weights import load_weights
 from axiomrl.runtime.job import new_policy
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.summary import Run
+from axiomrl.storage.trust import admit, settings_of_policies
 
 
 def load(
@@ -28,6 +29,7 @@ def load(
     policy: str | None = None,
     member: int | None = None,
     no_code: bool = False,
+    trust_code: bool = False,
 ) -> "Agent":
     """Returns a trained policy as an Agent. It needs no env and no GPU.
 
@@ -36,19 +38,14 @@ def load(
         best: Take the best checkpoint, and not the latest.
         policy: Where there are several, the name of one, or of an agent that it plays.
         member: Of a population, in place of its best.
-        no_code: Refuse a run with an encoder or a policy of its own, whose code would otherwise be run.
+        no_code: Refuse a run with an encoder or a policy of its own, even if you made the run.
+        trust_code: Run that code, although somebody else made the run.
     """
     run = Path(run)
-    checkpoint = open_checkpoint(run, best, no_code).of_member(member)
-    vet_code(checkpoint.config, settings_of_policies(checkpoint), run, no_code)
+    checkpoint = open_checkpoint(run, best)
+    asked = Config(no_code=no_code, trust_code=trust_code)
+    checkpoint = admit(checkpoint, asked, run, settings_of_policies(checkpoint)).of_member(member)
     return Agent(trained_policy(checkpoint, checkpoint.policy_map.role_named(policy)))
-
-
-def settings_of_policies(checkpoint: Checkpoint) -> list[str]:
-    """The settings whose code `trained_policy` may run."""
-    return ["encoder", "critic_encoder"] + ["algo"] * any(
-        state["kind"] not in POLICIES for state in checkpoint.algorithms
-    )
 
 
 def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:

@@ -12,12 +12,11 @@ from axiomrl.errors import SettingsError
 from axiomrl.experiment.analysis.curves import describe_runs, find_runs
 from axiomrl.experiment.analysis.tables import Rows, Where, as_paths, write_csv
 from axiomrl.experiment.playing import evaluation
-from axiomrl.experiment.playing.agent import settings_of_policies
 from axiomrl.experiment.playing.evaluation import Opponent, on_evaluation_env
-from axiomrl.experiment.trust import OF_ENVS, vet_code
 from axiomrl.sampling.global_random import PrivateGlobals
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.trust import OF_ENVS, admit, settings_of_policies
 
 
 def evaluate(
@@ -33,6 +32,7 @@ def evaluate(
     member: int | None = None,
     csv: Where | None = None,
     no_code: bool = False,
+    trust_code: bool = False,
 ) -> Any:
     """Plays episodes with a run's policy.
 
@@ -47,7 +47,8 @@ def evaluate(
         opponent: "random", or a run, to play the other side.
         member: Of a population, in place of its best.
         csv: A file to write, with one row for each episode.
-        no_code: Refuse any code that the run names.
+        no_code: Refuse any code that the run names, even if you made the run.
+        trust_code: Run that code, although somebody else made the run.
 
     Returns:
         A dict of `mean_return`, `std_return`, `mean_length`, `info/KEY` and more. For several runs, a list of
@@ -59,13 +60,14 @@ def evaluate(
     paths = as_paths(run)
     is_one = isinstance(run, str | os.PathLike) and not _holds_runs(paths[0])
     runs = {paths[0]: {}} if is_one else describe_runs(find_runs(paths))
+    consent = Config(no_code=no_code, trust_code=trust_code)
     results: Rows = []
     rows: Rows = []
     for path, columns in runs.items():
-        checkpoint = open_run(path, best, member, no_code, env or "", env_kwargs)
+        checkpoint = open_run(path, best, member, consent, env or "", env_kwargs)
         with PrivateGlobals(seed).active():
             played = evaluation.evaluate(
-                checkpoint, episodes, stochastic, seed, opponent=open_opponent(os.fspath(opponent), no_code)
+                checkpoint, episodes, stochastic, seed, opponent=open_opponent(os.fspath(opponent), consent)
             )
         results.append(columns | evaluation.summed_up(played, checkpoint))
         for number, episode in enumerate(played if csv else ()):
@@ -89,19 +91,22 @@ def _holds_runs(path: Path) -> bool:
 
 
 def open_run(
-    run: Path, best: bool, member: int | None, no_code: bool, env: Any, env_kwargs: Any = None
+    run: Path, best: bool, member: int | None, consent: Config, env: Any, env_kwargs: Any = None
 ) -> Checkpoint:
     """Vets the code that playing will run. `env` replaces the run's own. With None, no env will be made."""
-    checkpoint = open_checkpoint(run, best, no_code).of_member(member)
-    of_envs = [] if env is None else [name for name in OF_ENVS if not (env and name == "env")]
-    vet_code(checkpoint.config, [*of_envs, *settings_of_policies(checkpoint)], run, no_code)
+    checkpoint = open_checkpoint(run, best)
     given = Config(env_kwargs=env_kwargs).env_kwargs
+    kept = {key: value for key, value in checkpoint.config.env_kwargs.items() if key not in given}
+    of_envs = [] if env is None else [name for name in OF_ENVS if not (env and name == "env")]
+    names = [*of_envs, *settings_of_policies(checkpoint)]
+    checkpoint = admit(checkpoint, consent, run, names, checkpoint.config.replace(env_kwargs=kept))
+    checkpoint = checkpoint.of_member(member)
     config = checkpoint.config.replace(eval_env=env or None, eval_env_kwargs=given)
     return replace(checkpoint, config=on_evaluation_env(config))
 
 
-def open_opponent(name: str, no_code: bool) -> Opponent:
+def open_opponent(name: str, consent: Config) -> Opponent:
     """Opens the opponent that `name` is: "random", a run, or empty for none."""
     if name.lower() == "random":
         return "random"
-    return open_run(Path(name), False, None, no_code, env=None) if name else None
+    return open_run(Path(name), False, None, consent, env=None) if name else None

@@ -14,7 +14,6 @@ from axiomrl.config.traits import Follows
 from axiomrl.config.types import expanded
 from axiomrl.envs.making.families import find_family
 from axiomrl.errors import SettingsError, nearest
-from axiomrl.experiment.trust import vet_training
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.migrations import current_settings, read_stored_settings
 
@@ -45,8 +44,11 @@ def asked_for(given: Config) -> Config:
                 f"--config {given.config} is neither a file nor one of the presets "
                 f"({', '.join(preset_names())}){nearest(given.config, preset_names())}"
             )
-        if given.no_code or RunFolder(file.parent).is_run:
-            vet_training(Config.stored(read_stored_settings(file)), given, file)
+        if given.no_code or RunFolder(file.parent).is_run:  # any other file is the user's own word
+            from axiomrl.storage.trust import vet_file  # only now, since most sweeps need no torch
+
+            vet_file(file, Config.stored(read_stored_settings(file)), given)
+            settings |= {"trust_code": given.trust_code} if "trust_code" in read_mapping(file) else {}
         settings = Config.stored(read_settings(file, given)).replace(**settings).given() | {"config": None}
     for name in settings.keys() & code_paths(Config.stored(settings)):
         settings[name] = anchored(settings[name])
@@ -71,7 +73,7 @@ def with_env_of_dataset(asked: Config) -> Config:
     """A dataset names its env, unless the user does."""
     if not asked.dataset or "env" in asked.model_fields_set:
         return asked
-    return Config(**load_feature("datasets")(asked.dataset).env_settings() | asked.given())
+    return Config(**load_feature("datasets")(asked.dataset).env_settings(asked) | asked.given())
 
 
 def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:

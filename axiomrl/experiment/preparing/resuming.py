@@ -11,14 +11,13 @@ from axiomrl.config.settings import Config, PlacementSettings, flag, having, own
 from axiomrl.config.traits import Trait
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing import merging
-from axiomrl.experiment.trust import vet_training
 from axiomrl.shared.counters import RECENT_EPISODES
 from axiomrl.storage.changes import Change, changes_between, changes_of_code, task_began
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.evaluations import Evaluations, score_of
 from axiomrl.storage.folder import RunFolder, read_lines, status_of
 from axiomrl.storage.migrations import read_stored_settings
-from axiomrl.usercode.snapshot import recall_code
+from axiomrl.storage.trust import admit
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +37,16 @@ def resume_point(folder: RunFolder, asked: Config) -> Checkpoint | None:
     has_trained = checkpoint.counters.steps or read_lines(folder.metrics)
     if names_a_run and status_of(folder) == "failed" and not has_trained:
         return None
-    recall_code(checkpoint.code, folder.kept_code, asked.no_code)
-    return checkpoint
+    return admit(checkpoint, asked, folder.path, stored=_stored(folder, checkpoint.config))
 
 
 def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> Config:
     """What was asked for, over the edits of config.yaml, over the checkpoint's, if it may change."""
     then = checkpoint.config
-    stored = Config.stored(then.model_dump() | _edits(folder, then))
-    vet_training(stored, asked, folder.path)
-    stored = stored.replace(algo=asked.algo) if asked.no_code and "algo" in asked.model_fields_set else stored
+    # An algorithm that the command names was not vetted in the run, so the run's must not be imported.
+    stored = _stored(
+        folder, then, **asked.consent(), **asked.model_dump(include={"algo"}, exclude_unset=True)
+    )
     config = merging.for_resumed_run(asked, stored)
     advice = "Leave it out to resume, or choose another --run-dir."
     refuse_changes(config, then, having(Trait.LIFELONG), advice)
@@ -61,6 +60,10 @@ def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> 
         own = "Each member has a value of its own; change --population-ranges instead."
         refuse_changes(config, then, population.members[0].settings, own)
     return config
+
+
+def _stored(folder: RunFolder, then: Config, **changes: Any) -> Config:
+    return Config.stored(then.model_dump() | _edits(folder, then) | changes)
 
 
 def _edits(folder: RunFolder, then: Config) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """Gets a run ready, new or resumed. Everything that can be refused is refused before a file is written."""
 
 import logging
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
-from axiomrl.config.code_paths import code_modules, code_paths
+from axiomrl.config.code_paths import code_paths
 from axiomrl.config.extras import load_feature
 from axiomrl.config.own_settings import fixed_settings
 from axiomrl.config.settings import Config, ModelSettings, flag, having
@@ -21,13 +21,13 @@ from axiomrl.experiment.preparing.blueprint import blueprint_of
 from axiomrl.experiment.preparing.probing import probe, probe_only
 from axiomrl.experiment.preparing.refusals import check_combination, check_settings
 from axiomrl.experiment.preparing.unused import warn_of_unused
-from axiomrl.experiment.trust import vet_code
 from axiomrl.learner.pbt import Population
 from axiomrl.models.action_values import QPolicy
 from axiomrl.models.transfer import differences
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.shared.stop_signals import keeping_stop_handlers
+from axiomrl.storage import trust
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.datasets import read_dataset
 from axiomrl.storage.folder import RunFolder
@@ -36,6 +36,7 @@ from axiomrl.storage.steering import Steered, load_steering
 from axiomrl.storage.summary import standing_at, write_summary
 from axiomrl.usercode.fingerprints import fingerprints
 from axiomrl.usercode.importing import being_imported, import_object
+from axiomrl.usercode.signatures import UntrustedCodeError
 from axiomrl.usercode.snapshot import take_snapshot
 
 log = logging.getLogger(__name__)
@@ -70,6 +71,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
             f'{module} starts a run as it is imported; put that under `if __name__ == "__main__":`'
         )
     asked = merging.asked_for(given)
+    trust.vet_dataset(asked)
     folder = RunFolder(asked.run_dir) if asked.run_dir else None
     existed = folder is not None and folder.path.exists()
     if folder and existed:
@@ -83,10 +85,11 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
             return _finished(Hold(folder, cleanup), folder, resumed, config)
         log.info("Resuming from step %s.", f"{resumed.counters.steps:,}")
     else:
-        origin = open_checkpoint(asked.init_from, no_code=asked.no_code) if asked.init_from else None
+        origin = _lender(asked) if asked.init_from else None
         config = _new_config(asked, origin)
+    trust.vet_teacher(config)
     whole = origin if resumed or not config.init_parts else None  # whose weights must all fit
-    code = take_snapshot(code_modules(config))
+    code = take_snapshot(trust.users_modules(config))
     algorithm = find_algorithm(config.algo)
     config = _fitted(config, algorithm, asked, whole)
     limits.check_sizes(config)
@@ -122,6 +125,8 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     folder = folder or RunFolder.new(config.env, config.algo.rpartition(":")[2])
     if not existed:
         cleanup.enter_context(folder.locked())
+    if given.config:
+        folder.hide_like(given.config)
     hold = Hold(folder, cleanup)
     marks = fingerprints(code_paths(config))
     changes = (
@@ -143,11 +148,17 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
 
 
 def _finished(hold: Hold, folder: RunFolder, resumed: Checkpoint, config: Config) -> Setup:
-    stored = resumed.config.replace(serial=config.serial, wandb=None)
+    vetted = config.model_dump(include=trust.settings_with_code(resumed.config)) | config.consent()
+    stored = Config.stored(resumed.config.given() | vetted | {"serial": config.serial, "wandb": None})
     setup = Setup(hold, None, TrainingJob(stored, resumed.policy_map, hold.folder, resumed.changes), resumed)
-    with suppress(SettingsError):  # the classes of its state may be in files that nothing has imported
-        return replace(setup, steered=load_steering(folder, resumed.counters.steps, config.no_code))
-    return setup
+    try:
+        for path in config.callbacks:  # whose classes its state may hold
+            import_object(path)
+        return replace(setup, steered=load_steering(folder, resumed.counters.steps, config))
+    except UntrustedCodeError:
+        raise
+    except SettingsError:  # the classes of its state may be in files that nothing has imported
+        return setup
 
 
 def _load_code(config: Config) -> list[Callback]:
@@ -163,7 +174,7 @@ def _load_code(config: Config) -> list[Callback]:
 
 def _steered_so_far(folder: RunFolder, resumed: Checkpoint, config: Config) -> Steered:
     """A setting that this start changes wins over the value that a callback gave it."""
-    steered = load_steering(folder, resumed.counters.steps, config.no_code)
+    steered = load_steering(folder, resumed.counters.steps, config)
     kept = {
         name: value
         for name, value in steered.settings.items()
@@ -203,14 +214,17 @@ def _with_critic_groups(
     return config.replace(critic_keys=groups)
 
 
+def _lender(asked: Config) -> Checkpoint:
+    """The run of --init-from, whose network's settings a new run takes."""
+    origin = open_checkpoint(str(asked.init_from))
+    return trust.admit(origin, asked, asked.init_from, [*trust.OF_ENCODERS, *origin.config.own])
+
+
 def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
-    if asked.no_code and asked.dataset and "env" not in asked.model_fields_set:
-        raise SettingsError(f"--no-code refuses the env that the dataset {asked.dataset} names; give --env")
     asked = merging.with_env_of_dataset(asked)
     if origin is None:
         return merging.for_new_run(asked, {}).completed()
     unnamed = [name for name in ENCODERS if name not in asked.model_fields_set]
-    vet_code(origin.config, unnamed, asked.init_from, asked.no_code)
     inherited = [*ModelSettings.model_fields, *resuming.lifelong_own(asked.algo, origin)]
     for name in ENCODERS if asked.init_parts else ():
         if name not in unnamed and getattr(asked, name) != getattr(origin.config, name):
