@@ -8,7 +8,8 @@ from typing import Any
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.live_run import LiveRun
 from axiomrl.shared.commands import CommandBox
-from axiomrl.shared.counters import RECENT_EPISODES, Tally, add_to_tally, has_crossed
+from axiomrl.shared.counters import RECENT_EPISODES, EpisodeSummary, has_crossed
+from axiomrl.shared.recent import FreshEpisodes
 from axiomrl.storage.evaluations import score_of
 from axiomrl.storage.folder import RunFolder, read_lines
 from axiomrl.storage.summary import curve_html
@@ -38,8 +39,9 @@ class Callback:
     def on_episodes(self, run: LiveRun, episodes: Metrics) -> None:
         """Once at least `every_episodes` new ones have ended, with their number and their means.
 
-        The keys are `episodes`, `episode_return`, `episode_length` and `info/KEY`. If this sets an env
-        attribute, later calls count only episodes that began after the envs had it.
+        The keys are `episodes`, `episode_return`, `episode_length` and `info/KEY`. Each env weighs the same,
+        so the first call waits until every env has ended an episode. If this sets an env attribute, later
+        calls count only episodes that began after the envs had it.
         """
 
     def on_checkpoint(self, run: LiveRun, path: Path) -> None:
@@ -84,24 +86,18 @@ class Triggers:
 
     def __init__(self, callback: Callback, steps: int, box: CommandBox) -> None:
         self._callback, self._steps, self._box = callback, steps, box
-        self._tally: Tally = {}
-        self._oldest = 0  # the number of the env attribute that an episode must have begun with
+        self._episodes = FreshEpisodes()
 
-    def __call__(self, run: LiveRun, tallies: dict[int, Tally]) -> None:
+    def __call__(self, run: LiveRun, ended: list[EpisodeSummary]) -> None:
         callback = self._callback
         before, self._steps = self._steps, run.steps
         if has_crossed(before, run.steps, callback.every_steps):
             callback.on_steps(run)
-        for began, tally in tallies.items():
-            add_to_tally(self._tally, tally if began >= self._oldest else {})
-        ended = self._tally.get("episode_return", (0, 0))[1]
-        if callback.every_episodes and ended >= callback.every_episodes:
-            means = {name: total / count for name, (total, count) in self._tally.items()}
-            self._tally = {}
+        if callback.every_episodes and (episodes := self._episodes.take(ended, callback.every_episodes)):
             newest = self._box.commands.newest
-            callback.on_episodes(run, {"episodes": ended, **means})
+            callback.on_episodes(run, episodes)
             if self._box.commands.newest > newest:
-                self._oldest = self._box.commands.newest
+                self._episodes.start_with(self._box.commands.newest)
 
 
 class Reports(Callback):
@@ -128,8 +124,9 @@ class StopAtTarget(Callback):
         if target is not None and score_of(result, metric) >= score_of(wanted, metric):
             run.stop()
 
-    def _check_return(self, run: LiveRun, mean_return: float) -> None:
-        if run.config.target_return is not None and mean_return >= run.config.target_return:
+    def _check_return(self, run: LiveRun, mean_return: float | None) -> None:
+        target = run.config.target_return
+        if target is not None and mean_return is not None and mean_return >= target:
             run.stop()
 
 

@@ -15,7 +15,7 @@ from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.models.policy import Tensors
 from axiomrl.models.weights import FlatWeights, load_weights
 from axiomrl.runtime.batch_sampler import BatchSampler
-from axiomrl.shared.counters import EpisodeSummary
+from axiomrl.shared.recent import RecentEpisodes
 
 
 class Sampler:
@@ -39,7 +39,7 @@ class Sampler:
             raise SettingsError("a sampler has one policy: no --population, --self-play or separate policies")
         self.config = setup.blueprint.config
         self.steps = 0
-        self._episodes = EpisodeSummary()
+        self._episodes = RecentEpisodes()
         self.policy = setup.job.make_policy().to(self.config.device)
         load_weights(self.policy, setup.start.algorithms[0]["policy"])
         self._weights = FlatWeights(self.policy)
@@ -69,8 +69,8 @@ class Sampler:
 
     @property
     def episode_return(self) -> float | None:
-        """The mean of the last 100 episodes."""
-        return self._episodes.mean_return
+        """The mean of each env's latest episodes, 100 or more in all. None until every env has ended one."""
+        return self._episodes.means().get("episode_return")
 
     def env_actions(self, action: Tensor) -> Any:
         """What the envs were given for a row of actions [N, size], batched as a vector env takes it."""

@@ -190,7 +190,7 @@ class Training(ExitStack):
             self._live.steps = event.steps
             for callback in self._callbacks.copy():
                 if triggers := self._triggers.get(id(callback)):
-                    self._call(callback, triggers, event.tallies)
+                    self._call(callback, triggers, event.episodes)
         elif isinstance(event, Evaluated):
             assert self._evaluator
             self._evaluator.record(event.steps, event.episodes)

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import asdict, dataclass, field
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt_ranges import ranges_of
 from axiomrl.learner.trainer import Trainer
 from axiomrl.shared.counters import RECENT_EPISODES, Counters, EpisodeSummary, has_crossed
+from axiomrl.shared.recent import RecentEpisodes
 
 log = logging.getLogger(__name__)
 
@@ -23,21 +23,16 @@ EPISODES_CARRIED = 20  # from before a ranking into the next, which would otherw
 
 @dataclass
 class Member:
-    """One member of a population: its settings over time, and its recent scores."""
+    """One member of a population: its settings over time, and its score."""
 
     # Its weights' whole past: from which step they were in which member, with which settings.
     schedule: list[dict[str, Any]]
-    recent: list[float] = field(default_factory=list)  # values of the metric
+    score: float | None = None  # the metric's mean over its recent episodes
 
     @property
     def settings(self) -> dict[str, Any]:
         """The values that it trains with now."""
         return self.schedule[-1]["settings"]
-
-    @property
-    def score(self) -> float | None:
-        """The mean of its recent values, or None if it has none."""
-        return fmean(self.recent) if self.recent else None
 
 
 @dataclass
@@ -95,19 +90,23 @@ class PBT(Trainer):
         self._ranges = ranges_of(config)
         self._roles = len(policy_map.roles)
         self._has_warned = False
+        self._recent = [RecentEpisodes() for _ in population.members]
+        self._ended = [0] * len(population.members)  # each member's episodes since the last ranking
 
     def after_update(self, episodes: list[EpisodeSummary], counters: Counters) -> None:
         members = self._population.members
-        for policy, name in enumerate(self.policy_map.names):
-            recent = members[policy // self._roles].recent
-            for summary in (ended.policies[name] for ended in episodes if ended.policies):
-                recent += _values(summary, self._metric.removeprefix("-"))
-            del recent[:-RECENT_EPISODES]
+        ended = EpisodeSummary.joined(episodes)
+        for index, (member, recent) in enumerate(zip(members, self._recent, strict=True)):
+            recent.add(own := ended.of_member(index, len(members)))
+            self._ended[index] += own.count
+            if own.count:
+                means = recent.means(min(self._ended[index] + EPISODES_CARRIED, RECENT_EPISODES))
+                member.score = means.get(self._metric.removeprefix("-"), member.score)
         is_due = has_crossed(self._population.ranked_at, counters.steps, self._config.population_every)
         # A copy made at the very end could only be untried.
         if not is_due or counters.steps >= self._config.total_steps:
             return
-        if all(member.recent for member in members):
+        if all(member.score is not None for member in members):
             self._replace_the_worst(counters.steps, counters.version)
         elif not self._has_warned:
             log.warning("Ranking the population waits until each member has a value of %s.", self._metric)
@@ -116,7 +115,9 @@ class PBT(Trainer):
     def metrics(self) -> dict[str, float]:
         metrics: dict[str, float] = {"best_member": self._population.ranking(self._metric)[0]}
         for index, member in enumerate(self._population.members):
-            known: dict[str, Any] = member.settings | ({"score": member.score} if member.recent else {})
+            known: dict[str, Any] = member.settings | (
+                {} if member.score is None else {"score": member.score}
+            )
             metrics |= {f"member/{index}/{name}": value for name, value in known.items()}
         return metrics
 
@@ -129,8 +130,7 @@ class PBT(Trainer):
         ranking = self._population.ranking(self._metric)
         count = max(1, int(REPLACED_SHARE * len(members)))
         scores = [member.score for member in members]
-        for member in members:
-            del member.recent[:-EPISODES_CARRIED]
+        self._ended = [0] * len(members)
         for worse in ranking[-count:]:
             better = members[source := int(rng.choice(ranking[:count]))]
             now = self._config.model_dump() | better.settings
@@ -138,15 +138,9 @@ class PBT(Trainer):
             for role in range(self._roles):
                 self.copy(source * self._roles + role, worse * self._roles + role, settings, version)
             step = {"steps": steps, "member": worse, "settings": settings}
-            members[worse] = Member([*better.schedule, step], list(better.recent))
+            members[worse] = Member([*better.schedule, step], better.score)
+            self._recent[worse].start_afresh({}, with_those_under_way=False)
             self._population.changes.append(step | {"copied": source, "scores": scores})
             varied = ", ".join(f"{name} {value:.4g}" for name, value in settings.items())
             log.info("Step %s: member %d copies member %d, with %s.", f"{steps:,}", worse, source, varied)
         self._population.ranked_at = steps
-
-
-def _values(episodes: EpisodeSummary, metric: str) -> list[float]:
-    if not metric.startswith("info/"):
-        return episodes.returns if metric == "episode_return" else list(map(float, episodes.lengths))
-    count = episodes.info_counts.get(key := metric.removeprefix("info/"), 0)
-    return [episodes.info_sums[key] / count] * count if count else []

@@ -8,8 +8,10 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from axiomrl.config.settings import Config
+from axiomrl.learner.trainer import Trainer
 from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.shared.messages import Event, Fault, Finished, Report, Saved, Started, Updated
+from axiomrl.shared.recent import EpisodeMetrics
 from axiomrl.shared.telemetry import Meter, Telemetry
 from axiomrl.sources.base import Batch
 
@@ -32,8 +34,6 @@ class Hooks(NamedTuple):
 
 
 class Progress:
-    """`metrics` gives further metrics for each report."""
-
     def __init__(
         self,
         counters: Counters,
@@ -41,14 +41,15 @@ class Progress:
         telemetry: Telemetry,
         meter: Meter,
         hooks: Hooks,
-        metrics: Callable[[], dict[str, float]],
+        trainer: Trainer,
     ) -> None:
         self.counters = counters
         self.meter = meter
         self._config = config
         self._hooks = hooks
-        self._metrics = metrics
-        self._reporter = Reporter(counters, telemetry, config.frame_skip)
+        self._metrics = trainer.metrics
+        self._episodes = EpisodeMetrics(trainer.policy_map)
+        self._reporter = Reporter(counters, telemetry, config.frame_skip, trainer.policy_map.names)
         self._saved_at = monotonic()
         self._steps_before = counters.steps
         self._first_version = counters.version
@@ -81,8 +82,8 @@ class Progress:
         """Takes in a batch's episodes and its update's statistics. Then reports or saves if that is due."""
         counters = self.counters
         counters.stale_steps += batch.stale_steps
-        for summary in batch.episodes:
-            counters.episodes.add(summary)
+        counters.episodes.count += sum(summary.count for summary in batch.episodes)
+        self._episodes.add(batch.episodes)
         for node, steps in batch.node_steps.items():
             counters.node_steps[node] = counters.node_steps.get(node, 0) + steps
         if statistics.pop("skipped_steps"):
@@ -91,8 +92,7 @@ class Progress:
             self._hooks.emit(Fault(cause, "Those gradient steps were skipped."))
         self._reporter.record(statistics | batch.metrics, batch.max_lag)
         if self._hooks.is_followed():
-            self._hooks.emit(Updated(counters.steps, counters.episodes.tallies))
-            counters.episodes.tallies = {}
+            self._hooks.emit(Updated(counters.steps, batch.episodes))
         self._hooks.save_ahead()
         if self._checkpoint_is_due():
             self._save_if_possible()
@@ -134,14 +134,18 @@ class Progress:
 
     def _report(self) -> None:
         if self._reporter.has_news:
+            self.counters.episodes.metrics = self._episodes.metrics() or self.counters.episodes.metrics
             self._hooks.emit(self._reporter.report(self._metrics() | self._steered))
 
 
 class Reporter:
-    def __init__(self, counters: Counters, telemetry: Telemetry, frame_skip: int) -> None:
+    def __init__(
+        self, counters: Counters, telemetry: Telemetry, frame_skip: int, policies: list[str]
+    ) -> None:
         self._counters = counters
         self._telemetry = telemetry
         self._frame_skip = frame_skip
+        self._returns = [f"policy/{name}/episode_return" for name in policies if len(policies) > 1]
         self._max_lag = 0
         self._start_afresh()
 
@@ -171,8 +175,8 @@ class Reporter:
             "steps_per_second": rate,
             "frames_per_second": rate * self._frame_skip,
             "episodes": counters.episodes.count,
-            "episode_return": counters.episodes.mean_return,
-            "episode_length": counters.episodes.mean_length,
+            "episode_return": None,
+            "episode_length": None,
             "gradient_steps": counters.gradient_steps,
             "stale_steps": counters.stale_steps,
             "max_policy_lag": self._max_lag,
@@ -183,10 +187,7 @@ class Reporter:
             metrics[name] = mean if math.isfinite(mean) else None
         for stage, seconds in self._telemetry.busy_seconds().items():
             metrics[f"busy/{stage}"] = min(1.0, (seconds - self._busy[stage]) / elapsed)
-        metrics |= {f"info/{key}": mean for key, mean in counters.episodes.take_info_means().items()}
-        for name, own in counters.episodes.policies.items():
-            metrics[f"policy/{name}/episode_return"] = own.mean_return
-            metrics |= {f"policy/{name}/info/{key}": mean for key, mean in own.take_info_means().items()}
+        metrics |= dict.fromkeys(self._returns) | counters.episodes.metrics
         metrics |= {f"node/{node}/steps": steps for node, steps in counters.node_steps.items()}
         self._start_afresh()
         # An env's key may hold a lone surrogate, which no log can.

@@ -1,9 +1,12 @@
 """Self-play: freezes past versions, rates them, and has the learner meet most often those that beat it."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 
 from axiomrl.algorithms.parts.base import Algorithm
@@ -12,7 +15,7 @@ from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.learner.trainer import Trainer
 from axiomrl.models.policy import Tensors
 from axiomrl.models.weights import completed
-from axiomrl.shared.counters import Counters, EpisodeSummary, has_crossed
+from axiomrl.shared.counters import ENV, OPPONENT, SCORE, Counters, EpisodeSummary, has_crossed
 from axiomrl.shared.weights import Opponents
 
 ELO_SCALE, ELO_STEP = 400, 4  # Elo's scale, and the most that one game moves the rating
@@ -28,6 +31,32 @@ class Opponent:
     rating: float  # the learner's, when it was frozen
     weights: list[Tensors]  # of each policy, on the host
     score: float = 0.5  # the learner's recent mean against it
+
+
+class Games:
+    """Holds a game's result back until all that began as early have ended, since short games end first."""
+
+    def __init__(self) -> None:
+        self._update = 0
+        self._began: dict[int, int] = {}  # for each env, the update in which its present game began
+        self._scores: dict[tuple[int, int], list[float]] = defaultdict(list)  # by that update and opponent
+
+    def take(self, episodes: list[EpisodeSummary], pool: Collection[int]) -> list[tuple[int, list[float]]]:
+        """Adds an update's episodes. Returns the scores that now count, with their opponents in the pool."""
+        self._update += 1
+        for summary in episodes:
+            self._began |= dict.fromkeys(summary.started, self._update)
+            for env in summary.lost:
+                self._began.pop(env, None)
+            if OPPONENT in summary.names:
+                games = np.column_stack([summary[ENV], summary[OPPONENT], summary[SCORE]])
+                for env, opponent, score in games.tolist():
+                    self._scores[self._began.get(int(env), self._update), int(opponent)].append(score)
+                    self._began[int(env)] = self._update
+        oldest = min(self._began.values(), default=0)
+        over = sorted(key for key in self._scores if key[0] < oldest or key[1] not in pool)
+        taken = [(opponent, self._scores.pop((began, opponent))) for began, opponent in over]
+        return [(opponent, scores) for opponent, scores in taken if opponent in pool]
 
 
 class SelfPlay(Trainer):
@@ -47,12 +76,13 @@ class SelfPlay(Trainer):
         self._config = config
         self._rating: float = state.get("rating", 0.0)
         self._pool: dict[int, Opponent] = {}
+        self._games = Games()
         for saved in state.get("pool", ()):
             self._admit(Opponent(**saved))
         self.after_update([], counters)
 
     def after_update(self, episodes: list[EpisodeSummary], counters: Counters) -> None:
-        self._rate([game for ended in episodes for game in ended.games.items() if game[0] in self._pool])
+        self._rate(self._games.take(episodes, self._pool))
         newest = max(self._pool, default=0)
         if not newest or has_crossed(self._pool[newest].steps, counters.steps, self._config.opponent_every):
             weights = [algorithm.policy.state_dict() for algorithm in self.algorithms]
@@ -74,13 +104,14 @@ class SelfPlay(Trainer):
     def state_dict(self) -> dict[str, Any]:
         return {"rating": self._rating, "pool": [asdict(opponent) for opponent in self._pool.values()]}
 
-    def _rate(self, games: list[tuple[int, tuple[int, float]]]) -> None:
+    def _rate(self, games: list[tuple[int, list[float]]]) -> None:
         surprise = 0.0
-        for number, (count, total) in games:
+        for number, scores in games:
+            count, total = len(scores), sum(scores)
             opponent = self._pool[number]
             surprise += total - count / (1 + 10 ** ((opponent.rating - self._rating) / ELO_SCALE))
             opponent.score += (1 - SCORE_MEMORY**count) * (total / count - opponent.score)
-        played = sum(count for _, (count, _) in games)
+        played = sum(len(scores) for _, scores in games)
         self._rating += ELO_STEP * surprise / max(1, played / MOST_GAMES_AT_ONCE)
 
     def _admit(self, opponent: Opponent) -> None:

@@ -79,7 +79,7 @@ def build_learner(
         if config.dataset and isinstance(algorithm, FromReplay):
             device = "cpu" if config.replay_device == "cpu" else algorithm.device
             algorithm.dataset = read_dataset(config, algorithm.policy.layout, device)
-    progress = Progress(counters, config, telemetry, telemetry.meter("learner", rank), hooks, trainer.metrics)
+    progress = Progress(counters, config, telemetry, telemetry.meter("learner", rank), hooks, trainer)
     return Learner(source, trainer, progress, config.batch_size or 1)
 
 

@@ -46,7 +46,7 @@ class RolloutWorker:
             self._groups[group] = (AgentGroup if source.policy_map.agents else Group)(
                 group, envs, self._slots
             )
-            self._reporters[group] = EpisodeReporter(source.policy_map, len(envs.envs))
+            self._reporters[group] = EpisodeReporter(envs.envs)
 
     def start(self) -> None:
         self._set_attributes()
@@ -75,10 +75,7 @@ class RolloutWorker:
                 self._report(self._describe(fault))
             if group.row < self._slots.rollout:
                 return group.request
-            tallied = self._commands.commands.follows_updates
-            full = FullSlot(
-                index, group.number, self._reporters[index].summary(group.envs.book.close(), tallied)
-            )
+            full = FullSlot(index, group.number, self._reporters[index].summary(group.envs.book.close()))
             group.end_slot()
             self._submit(full)
             return None

@@ -1,16 +1,17 @@
-"""A run's running totals, which a checkpoint keeps."""
+"""The episodes that reach the learner, and a run's running totals, which a checkpoint keeps."""
 
-from dataclasses import dataclass, field
-from statistics import fmean
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from axiomrl.envs.adapters.episodes import Episodes
-from axiomrl.envs.spaces.policy_map import PolicyMap
 
 RECENT_EPISODES = 100
-Tally = dict[str, tuple[float, int]]  # a metric's sum over some episodes, and over how many
+MOST_NUMBERS = 32_768  # in a summary, which must fit into a queue, unless one episode of each env has more
+# Columns of a summary, beside episode_return, episode_length and info/KEY.
+ENV, ATTRIBUTE, OPPONENT, SCORE, ROLE = "env", "attribute", "opponent", "score", "role/{}"
 
 
 def has_crossed(before: int, now: int, every: int | None) -> bool:
@@ -18,115 +19,138 @@ def has_crossed(before: int, now: int, every: int | None) -> bool:
     return every is not None and before // every < now // every
 
 
-def add_to_tally(tally: Tally, more: Tally) -> None:
-    for name, (total, count) in more.items():
-        before = tally.get(name, (0.0, 0))
-        tally[name] = before[0] + total, before[1] + count
-
-
-@dataclass
+@dataclass(frozen=True)
 class EpisodeSummary:
-    """Any number of episodes, in a bounded size."""
+    """Episodes as a table, with each env's in the order of their ending. NaN is a number that one lacks."""
 
-    count: int = 0
-    returns: list[float] = field(default_factory=list)  # of the most recent
-    lengths: list[int] = field(default_factory=list)
-    info_sums: dict[str, float] = field(default_factory=dict)
-    info_counts: dict[str, int] = field(default_factory=dict)
-    policies: dict[str, "EpisodeSummary"] = field(default_factory=dict)  # where there are several
-    games: dict[int, tuple[int, float]] = field(default_factory=dict)  # opponent: count, sum of scores
-    tallies: dict[int, Tally] = field(default_factory=dict)  # by the newest env attribute as they began
+    count: int = 0  # which includes those that the table leaves out
+    names: tuple[str, ...] = (ENV,)
+    rows: bytes = b""  # of float64; an array would take several times as long to pickle
+    started: Sequence[int] = ()  # envs that were built or reset before these episodes
+    lost: Sequence[int] = ()  # envs that will end no more
 
-    def add(self, later: "EpisodeSummary") -> None:
-        """Adds later episodes. It leaves out their games, which are of use only while they are fresh."""
-        for name, own in later.policies.items():
-            self.policies.setdefault(name, EpisodeSummary()).add(own)
-        for began, tally in later.tallies.items():
-            add_to_tally(self.tallies.setdefault(began, {}), tally)
-        self.count += later.count
-        self.returns = (self.returns + later.returns)[-RECENT_EPISODES:]
-        self.lengths = (self.lengths + later.lengths)[-RECENT_EPISODES:]
-        for key, total in later.info_sums.items():
-            self.info_sums[key] = self.info_sums.get(key, 0) + total
-            self.info_counts[key] = self.info_counts.get(key, 0) + later.info_counts[key]
+    @classmethod
+    def joined(cls, summaries: Sequence["EpisodeSummary"]) -> "EpisodeSummary":
+        filled = [summary for summary in summaries if summary.rows]
+        names = tuple(dict.fromkeys([ENV, *(name for summary in filled for name in summary.names)]))
+        return cls(
+            sum(summary.count for summary in summaries),
+            names,
+            b"".join(summary._rows_with(names) for summary in filled),
+            [env for summary in summaries for env in summary.started],
+            [env for summary in summaries for env in summary.lost],
+        )
 
     @property
-    def mean_return(self) -> float | None:
-        return fmean(self.returns) if self.returns else None
+    def table(self) -> np.ndarray:
+        return np.frombuffer(self.rows).reshape(-1, len(self.names))
 
-    @property
-    def mean_length(self) -> float | None:
-        return fmean(self.lengths) if self.lengths else None
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.table[:, self.names.index(name)]
 
-    def take_info_means(self) -> dict[str, float]:
-        """The means over the episodes since the last call."""
-        means = {key: total / self.info_counts[key] for key, total in self.info_sums.items()}
-        self.info_sums, self.info_counts = {}, {}
-        return means
+    def where(self, episodes: Any) -> "EpisodeSummary":
+        """Keeps the episodes that an index or a mask picks."""
+        table = self.table[episodes]
+        return replace(self, count=self.count - len(self.table) + len(table), rows=table.tobytes())
+
+    def latest(self, per_env: int) -> "EpisodeSummary":
+        """Keeps at most that many of each env's, and sorts them by their envs."""
+        order = self[ENV].argsort(kind="stable")
+        envs = self[ENV][order]
+        return self.where(order[envs.searchsorted(envs, "right") - np.arange(len(envs)) <= per_env])
+
+    def bounded(self, envs: int) -> "EpisodeSummary":
+        """Leaves the earlier episodes of these many envs out of the table, if it is large."""
+        if len(self.rows) <= 8 * MOST_NUMBERS:
+            return self
+        return replace(self.latest(max(1, MOST_NUMBERS // (envs * len(self.names)))), count=self.count)
+
+    def without_blank_columns(self) -> "EpisodeSummary":
+        """Drops the numbers that no episode has, so that an env's ever new keys do not pile up."""
+        places = [0, *np.flatnonzero(np.isfinite(self.table).any(0))[1:].tolist()]
+        names = tuple(self.names[place] for place in places)
+        return replace(self, names=names, rows=self.table[:, places].tobytes())
+
+    def of_member(self, member: int, members: int) -> "EpisodeSummary":
+        """The part of one member of a population."""
+        started, lost = (
+            [env for env in envs if env % members == member] for envs in (self.started, self.lost)
+        )
+        table = self.table[self[ENV] % members == member]
+        return EpisodeSummary(len(table), self.names, table.tobytes(), started, lost)
+
+    def begun_since(self, attribute: int) -> "EpisodeSummary":
+        """The episodes that began once their env had the attribute of that number."""
+        if not attribute:
+            return self
+        if ATTRIBUTE not in self.names:
+            return replace(self, count=0, rows=b"")
+        return self.where(self[ATTRIBUTE] >= attribute)
+
+    def renumbered(self, first_env: int) -> "EpisodeSummary":
+        """Counts its envs from that number, in place of 0."""
+        table = self.table.copy()
+        table[:, 0] += first_env
+        return replace(self, rows=table.tobytes(), started=[first_env + env for env in self.started])
+
+    def _rows_with(self, names: tuple[str, ...]) -> bytes:
+        if names == self.names:
+            return self.rows
+        places = {name: place for place, name in enumerate(names)}
+        table = np.full((len(self.table), len(names)), np.nan)
+        table[:, [places[name] for name in self.names]] = self.table
+        return table.tobytes()
 
 
 class EpisodeReporter:
-    """Sums up the episodes of a batch of so many `envs`, rollout by rollout.
+    """Sums up the episodes of a batch of `envs`, rollout by rollout.
 
     `attribute` is the number of the newest env attribute that was set as the present rollout began.
     """
 
-    def __init__(self, policy_map: PolicyMap, envs: int) -> None:
+    def __init__(self, envs: range) -> None:
         self.attribute = 0
-        self._policy_map = policy_map
-        self._began = np.zeros(envs, int)  # that number, as each env's episode began
+        self._envs = envs
+        self._started: Sequence[int] = ()
+        self._began = np.zeros(len(envs), int)  # that number, as each env's episode began
 
     def restart(self, attribute: int) -> None:
         """Every env begins an episode."""
         self._began[:] = attribute
+        self._started = self._envs
 
-    def summary(self, episodes: Episodes, tallied: bool) -> EpisodeSummary:
-        """If `tallied`, the episodes are also counted by the attribute that they began under."""
+    def summary(self, episodes: Episodes) -> EpisodeSummary:
+        started, self._started = self._started, ()
         if not len(episodes.env):
-            return EpisodeSummary(policies={name: EpisodeSummary() for name in self._several})
-        summary = _summary(episodes, episodes.episode_return, slice(None))
-        for policy, name in enumerate(self._several):
-            member, role = divmod(policy, len(self._policy_map.roles))
-            returns = episodes.by_role[role] if len(self._policy_map.roles) > 1 else episodes.episode_return
-            is_own = (episodes.env % self._policy_map.members == member) & np.isfinite(returns)
-            summary.policies[name] = _summary(episodes, returns, is_own)
+            return EpisodeSummary(started=started)
+        columns = {
+            ENV: episodes.env + self._envs.start,
+            "episode_return": episodes.episode_return,
+            "episode_length": episodes.length,
+        }
+        columns |= {f"info/{key}": values for key, values in episodes.info.items()}
         if episodes.opponent is not None and episodes.score is not None:
-            for opponent in set(episodes.opponent.tolist()) - {0}:
-                scores = episodes.score[episodes.opponent == opponent]
-                summary.games[opponent] = len(scores), float(scores.sum())
-        if tallied:
-            summary.tallies = self._tallies(episodes)
-        return summary
+            columns |= {OPPONENT: episodes.opponent, SCORE: episodes.score}
+            columns |= {ROLE.format(role): returns for role, returns in episodes.by_role.items()}
+        if self.attribute:
+            envs, earliest = np.unique(episodes.env, return_index=True)
+            columns[ATTRIBUTE] = np.full(len(episodes.env), self.attribute)
+            columns[ATTRIBUTE][earliest] = self._began[envs]
+            self._began[envs] = self.attribute
+        rows = np.array(list(columns.values()), float).T.tobytes()
+        return EpisodeSummary(len(episodes.env), tuple(columns), rows, started).bounded(len(self._envs))
+
+
+@dataclass
+class EpisodeTotals:
+    """How many episodes have ended, and the latest metrics of the recent ones."""
+
+    count: int = 0
+    metrics: dict[str, float] = field(default_factory=dict)
 
     @property
-    def _several(self) -> list[str]:
-        """The names of the policies, if there is more than one."""
-        return self._policy_map.names if len(self._policy_map.names) > 1 else []
-
-    def _tallies(self, episodes: Episodes) -> dict[int, Tally]:
-        envs, earliest = np.unique(episodes.env, return_index=True)
-        began = np.full(len(episodes.env), self.attribute)
-        began[earliest] = self._began[envs]
-        self._began[envs] = self.attribute
-        numbers = {"episode_return": episodes.episode_return, "episode_length": episodes.length}
-        numbers |= {f"info/{key}": values for key, values in episodes.info.items()}
-        return {attribute: _tally(numbers, began == attribute) for attribute in set(began.tolist())}
-
-
-def _summary(episodes: Episodes, returns: np.ndarray, counted: Any) -> EpisodeSummary:
-    returns, tally = returns[counted], _tally(episodes.info, counted)
-    return EpisodeSummary(
-        len(returns),
-        returns[-RECENT_EPISODES:].tolist(),
-        episodes.length[counted][-RECENT_EPISODES:].tolist(),
-        {key: total for key, (total, _) in tally.items()},
-        {key: count for key, (_, count) in tally.items()},
-    )
-
-
-def _tally(numbers: dict[str, np.ndarray], counted: Any) -> Tally:
-    given = {name: values[counted][np.isfinite(values[counted])] for name, values in numbers.items()}
-    return {name: (float(values.sum()), len(values)) for name, values in given.items() if len(values)}
+    def mean_return(self) -> float | None:
+        return self.metrics.get("episode_return")
 
 
 class Totals(NamedTuple):
@@ -149,7 +173,7 @@ class Counters:
     seconds: float = 0.0
     node_steps: dict[str, int] = field(default_factory=dict)  # of those steps, from each remote node
     version: int = 0  # batches learned from
-    episodes: EpisodeSummary = field(default_factory=EpisodeSummary)
+    episodes: EpisodeTotals = field(default_factory=EpisodeTotals)
 
     @property
     def totals(self) -> Totals:

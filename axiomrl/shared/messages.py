@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from axiomrl.envs.adapters.episodes import Episode
 from axiomrl.errors import EnvError, RunError, SettingsError
-from axiomrl.shared.counters import EpisodeSummary, Tally, Totals
+from axiomrl.shared.counters import EpisodeSummary, Totals
 
 MAX_TRACEBACK_CHARS = 16_000
 WORKER_REBUILT = "The worker was rebuilt."
@@ -56,7 +56,7 @@ class Updated:
     """The learner has made an update. It says so only if a callback counts steps or episodes."""
 
     steps: int
-    tallies: dict[int, Tally]  # of the episodes in its batch, as an EpisodeSummary has them
+    episodes: list[EpisodeSummary]  # that ended in its batch
 
 
 @dataclass(frozen=True)

@@ -56,8 +56,9 @@ class SimulatorSource:
         self._commands = CommandReader(pipeline.commands)
         if pipeline.commands and config.serial:
             pipeline.commands.attend = self._take_commands
-        self._reporter = EpisodeReporter(source.policy_map, count)
+        self._reporter = EpisodeReporter(self._envs.envs)
         self._episodes: list[EpisodeSummary] = []
+        self._logged: dict[str, float] = {}  # by a rollout in which no episode ended
         self._width = pipeline.plan.batch_columns // config.learners
         self._queued: Tensors = {}  # columns of rollouts, which no batch has taken yet
         self._queued_versions = np.zeros(0, np.int64)
@@ -90,7 +91,7 @@ class SimulatorSource:
         steps, count = summed(torch.tensor(made), torch.tensor(own_count))
         episodes.append(EpisodeSummary(int(count) - own_count))
         lags = self._version - versions
-        metrics = {"policy_lag": float(lags.mean())}
+        metrics = {"policy_lag": float(lags.mean())} | self._logged
         return Batch(stored, self._arrange, int(steps), episodes, max_lag=int(lags.max()), metrics=metrics)
 
     def publish(self, version: int, weights: Callable[[], np.ndarray]) -> None:
@@ -155,14 +156,13 @@ class SimulatorSource:
                 self._commands.answer(self._env)
 
     def _note_episodes(self, ended: Episodes) -> None:
-        summary = self._reporter.summary(ended, self._commands.commands.follows_updates)
-        for names, values in () if summary.count else self._envs.logged:  # which then count once
-            finite = {
-                name: value for name, value in zip(names, values.tolist(), strict=True) if np.isfinite(value)
-            }
-            summary.info_sums |= finite
-            summary.info_counts |= dict.fromkeys(finite, 1)
-        self._episodes.append(summary)
+        self._episodes.append(summary := self._reporter.summary(ended))
+        self._logged = {
+            f"info/{name}": value
+            for names, values in (() if summary.count else self._envs.logged)
+            for name, value in zip(names, values.tolist(), strict=True)
+            if np.isfinite(value)
+        }
         if self._stagger.is_due:
             terminated = self._rollouts.rows["terminated"][1:, :: self._pipeline.source.columns_per_env]
             self._stagger.note_time_outs(ended.length[~terminated.cpu().numpy()[ended.step, ended.env]])

@@ -3,6 +3,7 @@
 import math
 import re
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from axiomrl.config.files import read_mapping
@@ -58,7 +59,19 @@ def migrated(data: dict[str, Any]) -> dict[str, Any]:
     data["config"] = current_settings(data["config"])
     _name_opponents_weights(data)
     _drop_caps(data)
+    _average_episodes(data)
     return data
+
+
+def _average_episodes(data: dict[str, Any]) -> None:
+    """The counters and a population's members stored their last episodes, and today store the means."""
+    episodes = data["counters"]["episodes"]
+    recent = {"episode_return": episodes["returns"], "episode_length": episodes["lengths"]}
+    recent |= {f"policy/{name}/episode_return": own["returns"] for name, own in episodes["policies"].items()}
+    metrics = {name: fmean(values) for name, values in recent.items() if values}
+    data["counters"]["episodes"] = {"count": episodes["count"], "metrics": metrics}
+    for member in data["population"].get("members", ()):
+        member["score"] = fmean(values) if (values := member.pop("recent")) else None
 
 
 def _from_format_3(data: dict[str, Any]) -> None:

@@ -25,7 +25,7 @@ class Run:
         steps: Agent steps, over all starts.
         gradient_steps: Over all starts.
         seconds: Of training, over all starts.
-        episode_return: The mean of the last 100 training episodes, or None before the first.
+        episode_return: The mean of each env's latest training episodes, or None until each has ended one.
         restarts: Recoveries from faults in its latest start.
         learners: Learner processes in that start.
         node_steps: The steps that each machine sampled.

@@ -6,7 +6,7 @@ bounds what is in flight, whatever the speeds.
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import count
 from multiprocessing.connection import wait
 from time import monotonic, sleep
@@ -40,6 +40,7 @@ class _Sampling:
     first_column: int
     actor: Any
     request: Any = None
+    envs: set[int] = field(default_factory=set)  # as the learner numbers them
 
 
 class Dispatcher:
@@ -52,6 +53,7 @@ class Dispatcher:
         self._unfit: dict[str, str] = {}  # with the error that each gave
         self._failures: Counter[str] = Counter()  # since its last delivery
         self._started = count()
+        self._lost_envs: list[int] = []  # of which the learner has yet to hear
         self._version = -1
         self._census_due = 0.0
         self._empty_since: float | None = None
@@ -139,9 +141,11 @@ class Dispatcher:
         self._slots.turns["column"][self._slots.columns(0, number)] = node.first_column + arrays["column"][0]
         self._slots.mark_filled(0)
         mean_version = float(arrays["version"][:-1].sum(where=acted_rows(arrays))) / max(1, delivery.steps)
-        self._channels.submit(
-            FullSlot(0, number, delivery.episodes, Origin(node.name, delivery.steps, mean_version))
-        )
+        # An env's number also tells which member of a population plays it.
+        episodes = delivery.episodes.renumbered(node.first_column * self._pipeline.config.population)
+        node.envs.update(episodes.started)
+        episodes, self._lost_envs = replace(episodes, lost=self._lost_envs), []
+        self._channels.submit(FullSlot(0, number, episodes, Origin(node.name, delivery.steps, mean_version)))
         for stage in ("workers", "inference"):
             mean_seconds = delivery.busy_seconds[stage] / len(self._nodes)
             self._pipeline.telemetry[stage][0, BUSY_NS] += int(1e9 * mean_seconds)
@@ -151,6 +155,7 @@ class Dispatcher:
     def _lose(self, node_id: str, node: _Sampling, error: RayError) -> None:
         """Ray takes a while to tell a dead node from a dead actor, so another actor is tried."""
         ray.kill(node.actor)
+        self._lost_envs += node.envs
         self._failures[node_id] += 1
         raised = isinstance(error, RayTaskError) or getattr(error, "actor_init_failed", False)
         if raised or self._failures[node_id] >= MOST_FAILURES:

@@ -48,9 +48,7 @@ class Node:
         if commands:
             self._commands.mailbox.put(commands)
         batch = self._sampler.next_batch(version, weights)
-        episodes = EpisodeSummary()
-        for summary in batch.episodes:
-            episodes.add(summary)
+        episodes = EpisodeSummary.joined(batch.episodes).bounded(self._sampler.pipeline.config.num_envs)
         before, self._busy = self._busy, self._sampler.pipeline.telemetry.busy_seconds()
         return Delivery(
             {name: values.numpy() for name, values in batch.stored.items()},

@@ -12,7 +12,7 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.learner.self_play import SelfPlay
 from axiomrl.models.weights import FlatWeights
-from axiomrl.shared.counters import Counters, EpisodeSummary
+from axiomrl.shared.counters import ENV, OPPONENT, SCORE, Counters, EpisodeSummary
 from axiomrl.shared.weights import Opponents
 from tests.batches import make_algorithm
 from tests.commands import axiomrl_command
@@ -114,7 +114,14 @@ def test_opponents_that_win_are_met_most():
         PolicyMap.single(algorithm.policy.layout), [algorithm], shared, config, {}, Counters()
     )
     self_play.after_update([], Counters(steps=1))
-    self_play.after_update([EpisodeSummary(games={1: (1000, 900), 2: (1000, 100)})], Counters(steps=1))
+    games = np.array(
+        [[0, opponent, game % 10 < wins] for opponent, wins in ((1, 9), (2, 1)) for game in range(1000)],
+        float,
+    )
+    for table in (games, games[:0], games[:1]):
+        self_play.after_update(
+            [EpisodeSummary(len(table), (ENV, OPPONENT, SCORE), table.tobytes())], Counters(steps=1)
+        )
     rng = np.random.default_rng(0)
     shares = np.bincount([shared.draw(rng) for _ in range(5000)]) / 5000
     assert shares == pytest.approx([0.2, 0.8 * 0.03 / 0.86, 0.8 * 0.83 / 0.86], abs=0.02)

@@ -2,7 +2,6 @@ import os
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import yaml
@@ -146,8 +145,8 @@ def test_the_latest_few_the_best_and_the_milestones_are_kept():
     assert milestones == [
         next(line["steps"] for line in lines if line["steps"] >= due) for due in (300, 600, 900)
     ]
-    best = torch.load("run/checkpoints/best.pt")["counters"]["episodes"]["returns"]
-    assert np.mean(best) == pytest.approx(max(line["episode_return"] or 0 for line in lines))
+    best = torch.load("run/checkpoints/best.pt")["counters"]["episodes"]["metrics"]
+    assert best["episode_return"] == pytest.approx(max(line["episode_return"] or 0 for line in lines))
 
 
 def test_init_from_starts_a_new_run_with_the_old_weights_and_model():

@@ -47,6 +47,7 @@ class LoopedEnvs(EnvBatch):
         self._episode_starts = [0] * len(envs)
         self._built_at = [0] * len(envs)
         self._unstaggered = set(range(len(envs)) if stagger else ())
+        self._to_cut: set[int] = set()  # columns whose present episode is cut if it lasts long enough
         self._cuts: dict[int, list[tuple[int, int]]] = defaultdict(list)  # step: [(column, episode's start)]
         first = layout.observations[0]
         is_plain = not first.path and not layout.mask_source and first.remainders < 2
@@ -132,6 +133,9 @@ class LoopedEnvs(EnvBatch):
         for column in self._ended:
             first[column] = True
         self._ended = []
+        # An episode that ends before its cut is left out too, or only short ones would count.
+        spared = [column for column in endings if column in self._to_cut] if self._to_cut else []
+        self._to_cut.difference_update(spared)
         for column, has_terminated in endings.items():
             if column not in broken:
                 self._ended.append(column)
@@ -141,12 +145,13 @@ class LoopedEnvs(EnvBatch):
             if self._episode_starts[column] == start and column not in self._ended:
                 self._ended.append(column)
                 self._just_cut.append(column)
+                self._to_cut.discard(column)
                 final[column] = True
         ended, idle = bytearray(final.tobytes()), first.tobytes()
         for column in broken:
             first[column] = ended[column] = True
-        if broken or self._just_cut:
-            self.book.leave_out(broken + self._just_cut)
+        if broken or self._just_cut or spared:
+            self.book.leave_out(broken + self._just_cut + spared)
         self.book.add_step(rewards, ended, idle)
 
     def _write(self, rows: Arrays, column: int, observation: Any, info: Any) -> Any:
@@ -178,6 +183,7 @@ class LoopedEnvs(EnvBatch):
             self._unstaggered.remove(column)
             if kept := int(length * (self.envs[column] * GOLDEN_RATIO % 1)):
                 self._cuts[start + kept].append((column, start))
+                self._to_cut.add(column)
 
     def _rebuild(self, errors: dict[int, Exception], rows: Arrays, rewards: list[float]) -> list[EnvFault]:
         is_news = self._before_rebuilding(errors, [self.steps - self._built_at[column] for column in errors])

@@ -152,4 +152,5 @@ def _returns(folder: RunFolder, changes: list[Change], config: Config) -> dict[i
         return Evaluations(folder, changes).scores()
     began = task_began(changes)
     lines = (line for line in read_lines(folder.metrics) if line.get("episodes", 0) >= RECENT_EPISODES)
-    return {line["steps"]: line["episode_return"] for line in lines if line["steps"] > began}
+    returns = {line["steps"]: line["episode_return"] for line in lines if line["steps"] > began}
+    return {steps: value for steps, value in returns.items() if value is not None}

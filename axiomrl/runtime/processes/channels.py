@@ -26,6 +26,7 @@ from axiomrl.shared.messages import FullSlot
 WAKE = -1  # in place of a group in a worker's inbox: a slot was granted
 _PIPE_BYTES = 65_536
 _PIECE_BYTES = 32_768
+_BYTES_PER_ENV = 4000  # in the queue: a slot's summary has each env's latest episode, with its info
 _HEADER = struct.Struct("8sq")  # a random tag, and the length of the whole notice
 
 
@@ -117,7 +118,8 @@ class Channels:
         self.inboxes = [Inbox() for _ in plan.workers]
         self.inbox_of_group = [self.inboxes[worker] for worker in plan.worker_of_group]
         self.notices = Notices()
-        self._full_slots = faster_fifo.Queue(2_000_000, loads=pickle.loads, dumps=pickle.dumps)
+        room = max(2_000_000, _BYTES_PER_ENV * max(map(len, plan.groups), default=0))
+        self._full_slots = faster_fifo.Queue(room, loads=pickle.loads, dumps=pickle.dumps)
 
     def submit(self, full: FullSlot) -> None:
         """Tells the learner of a full slot, and waits if its queue is full."""
