@@ -110,15 +110,19 @@ def _rows(curves: list[Curve], against: str, kind: str) -> Rows:
 
 
 def band(seeds: list[Curve], against: str, kind: str = "ci") -> tuple[np.ndarray, ...]:
-    """The grid, the mean, the band's lower and upper edge, and how many runs reach each point."""
+    """The grid, the mean, the band's lower and upper edge, and the number of runs at each point.
+
+    It spans only what every run covers. A mean over fewer runs would jump wherever one ends.
+    """
     lines = [(getattr(curve, against), curve.values) for curve in seeds]
-    ends = [x[-1] for x, _ in lines]
-    # From where every run has begun, or from the end of one that is over by then.
-    start = min(max(x[0] for x, _ in lines), min(ends))
+    end = min(x[-1] for x, _ in lines)
+    start = max(x[0] for x, _ in lines)
+    if against == "steps" and max(curve.first_step for curve in seeds) <= end:
+        start = min(start, end)
     # No finer than the data, since seeds that cross between two points would pinch the band.
-    longest = lines[int(np.argmax(ends))][0]
-    grid = np.union1d(longest[longest > start][:: math.ceil(len(longest) / MOST_POINTS)], [start, *ends])
-    values = np.ma.masked_invalid([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in lines])
+    finest = max((x[(start < x) & (x < end)] for x, _ in lines), key=len)
+    grid = np.union1d(finest[:: math.ceil(len(finest) / MOST_POINTS) or 1], [start, end] * int(start <= end))
+    values = np.ma.masked_invalid([np.interp(grid, x, y) for x, y in lines])
     counts = values.count(0)
     mean = values.mean(0)
     std = values.std(0, ddof=1)
@@ -129,15 +133,20 @@ def band(seeds: list[Curve], against: str, kind: str = "ci") -> tuple[np.ndarray
 
 
 def _draw_setting(axes: Axes, seeds: list[Curve], against: str, kind: str, colour: str, dashes: str) -> None:
-    """Where some seeds have ended, the line is faint and has no band, since it is another average."""
-    grid, mean, low, high, counts = band(seeds, against, kind)
-    whole = counts == len(seeds)
-    marker = "o" if len(grid) == 1 else ""
-    axes.plot(grid, mean, color=colour, ls=dashes, lw=1, alpha=0.45, marker=marker)
-    axes.plot(grid[whole], mean[whole], color=colour, ls=dashes, lw=1.7)
+    """Past the end of the shortest run, each of the others goes on as a faint line of its own."""
+    grid, mean, low, high, _ = band(seeds, against, kind)
+    axes.plot(grid, mean, color=colour, ls=dashes, lw=1.7, marker="o" if len(grid) == 1 else "")
+    covered = grid.max(initial=-1)
+    for curve in seeds:
+        x = getattr(curve, against)
+        budget = curve.settings["total_steps"] if against == "steps" else np.inf
+        if min(x[-1], budget) > covered:
+            rest = np.union1d(grid[-1:], x[x > covered])
+            marker = "o" if len(rest) == 1 else ""
+            axes.plot(rest, np.interp(rest, x, curve.values), color=colour, ls=dashes, lw=1, alpha=0.3, marker=marker)
     # Few seeds give a wide band, which must not squeeze the lines flat.
     lowest, highest = min(curve.values.min() for curve in seeds), max(curve.values.max() for curve in seeds)
-    axes.update_datalim([(grid[0], lowest), (grid[0], highest)])
+    axes.update_datalim([(0, lowest), (0, highest)])
     limits = axes.dataLim.frozen()
-    axes.fill_between(grid[whole], low[whole], high[whole], color=colour, alpha=0.16, lw=0)
+    axes.fill_between(grid, low, high, color=colour, alpha=0.16, lw=0)
     axes.dataLim.set(limits)

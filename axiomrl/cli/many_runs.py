@@ -1,7 +1,7 @@
 """The commands that make or read many runs."""
 
 import json as json_format
-import logging
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,8 +14,6 @@ from tyro.conf import arg
 from axiomrl.cli.flags import NoCode
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
-
-log = logging.getLogger(__name__)
 
 Runs = Annotated[tuple[Path, ...], arg(help="Runs, or folders of runs.")]
 Metric = Annotated[str, arg(help="A key of metrics.jsonl, eval_return, or eval/KEY for evaluations.jsonl.")]
@@ -76,29 +74,28 @@ def compare_runs(
     json: bool = False,
     no_code: IgnoredNoCode = False,
 ) -> None:
-    """Prints each setting's interquartile mean, with its 95% stratified bootstrap interval.
+    """Prints each setting's interquartile mean, with its 95% interval, in a table for each env.
 
     Args:
         steps: Where to take the scores: by default as far as all runs of an env have come.
-        normalize: Scale each env's scores, from 0 for its worst run to 1 for its best.
+        normalize: Pool the envs, each scaled from 0 for its worst run to 1 for its best.
         json: Print one JSON object.
     """
     from axiomrl.experiment.analysis.curves import read_curves
 
     step = Config(total_steps=steps).total_steps if steps else None
     result = load_feature("compare")(read_curves(runs, metric), step, normalize)
-    if len(result["steps"]) > 1 and not normalize:
-        log.warning("Scores of several envs are pooled as they are. Add --normalize if their scales differ.")
     if json:
         print(json_format.dumps({"metric": metric} | result))
         return
-    rows = []
-    for row in result["settings"]:
-        interval = "" if row["low"] is None else f"{_number(row['low'])} to {_number(row['high'])}"
-        rows.append([row["setting"], str(row["runs"]), _number(row["iqm"]), interval])
-    _print_table(["setting", "runs", "interquartile mean", "95% interval"], rows)
-    for env, at in result["steps"].items():
-        print(f"{env.rpartition(':')[2]}: {metric} at step {at:,}.")
+    for env, own in groupby(result["settings"], lambda row: row["env"]):
+        for name in [env] if env else result["steps"]:
+            print(f"{name.rpartition(':')[2]}: {metric} at step {result['steps'][name]:,}.")
+        rows = []
+        for row in own:
+            interval = "" if row["low"] is None else f"{_number(row['low'])} to {_number(row['high'])}"
+            rows.append([row["setting"], str(row["runs"]), _number(row["iqm"]), interval])
+        _print_table(["setting", "runs", "interquartile mean", "95% interval"], rows)
 
 
 def _print_table(header: list[str], rows: list[list[str]]) -> None:

@@ -8,11 +8,13 @@ import pytest
 from rliable import metrics as rliable
 from scipy import stats
 
+import axiomrl
 from axiomrl import SettingsError
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config
 from axiomrl.experiment.analysis.curves import by_setting, read_curves
+from axiomrl_ext.compare import interquartile_mean
 from axiomrl_ext.plot import band
 from tests.commands import axiomrl_command
 
@@ -33,24 +35,39 @@ def compared(capsys, *flags):
     return json.loads(capsys.readouterr().out)
 
 
-def test_compare_agrees_with_rliable_and_with_scipys_stratified_bootstrap(capsys):
-    scores = {algo: np.random.default_rng(len(algo)).lognormal(size=(7, 3)) for algo in ("appo", "ppo")}
+def test_compare_has_a_table_for_each_env_unless_it_normalises_as_rliable_does(capsys):
+    scores = {algo: np.random.default_rng(len(algo)).lognormal(size=(7, 2)) * [1, 1000] for algo in ("appo", "ppo")}
     for algo, table in scores.items():
         for (seed, task), score in np.ndenumerate(table):
             make_run([score], algo=algo, seed=seed, env=f"Task{task}-v0")
-    rows = compared(capsys)["settings"]
-    assert {row["setting"] for row in rows} == set(scores)
-    for row in rows:
-        table = scores[row["setting"]]
-        assert row["iqm"] == pytest.approx(rliable.aggregate_iqm(table))
-        interval = stats.bootstrap(
-            list(table.T),
-            lambda *tasks: rliable.aggregate_iqm(np.stack(tasks, 1)),
-            n_resamples=2000,
-            method="percentile",
-            rng=0,
-        ).confidence_interval
-        assert (row["low"], row["high"]) == pytest.approx(interval, rel=0.06)
+    assert {(row["setting"], row["env"]): row["iqm"] for row in compared(capsys)["settings"]} == {
+        (algo, f"Task{task}-v0"): pytest.approx(stats.trim_mean(table[:, task], 0.25))
+        for algo, table in scores.items()
+        for task in range(2)
+    }
+    every = np.vstack(list(scores.values()))
+    assert {row["setting"]: row["iqm"] for row in compared(capsys, "--normalize")["settings"]} == {
+        algo: pytest.approx(rliable.aggregate_iqm((table - every.min(0)) / np.ptp(every, 0)))
+        for algo, table in scores.items()
+    }
+    make_run([1], algo="a2c", env="Task0-v0")
+    with pytest.raises(SettingsError, match="a2c has no run on Task1-v0"):
+        compared(capsys, "--normalize")
+
+
+@pytest.mark.parametrize(("envs", "seeds"), [(1, 2), (1, 3), (1, 5), (1, 10), (3, 3)])
+def test_an_interval_holds_the_truth_as_often_as_it_says(envs, seeds):
+    draws = np.random.default_rng(0).normal(size=(400, envs, seeds))
+    found = [interquartile_mean(strata.tolist()) for strata in draws]
+    assert 0.925 <= np.mean([row["low"] <= 0 <= row["high"] for row in found]) < 0.997
+
+
+def test_seeds_that_overshoot_their_steps_unequally_are_compared_and_drawn_as_one(capsys):
+    for seed in range(4):
+        make_run([None] * seed + [seed], seed=seed, total_steps=90)
+    assert [(row["runs"], row["iqm"]) for row in compared(capsys)["settings"]] == [(4, 1.5)]
+    assert [list(line.get_ydata()) for line in axiomrl.plot("runs").axes[0].lines] == [[1.5]]
+    assert sum(len(line.get_ydata()) for line in axiomrl.plot("runs", x="time").axes[0].lines) == 4
 
 
 def test_runs_of_unequal_length_are_compared_where_all_have_been(capsys, caplog):
@@ -86,14 +103,16 @@ def test_seeds_of_one_setting_are_grouped_under_what_tells_the_groups_apart(runs
     assert {label: len(own) for label, own in groups.items()} == sizes
 
 
-def test_the_band_is_students_interval_and_the_mean_goes_on_with_the_longer_runs():
+def test_the_band_is_students_interval_and_longer_runs_go_on_by_themselves():
     for seed, returns in enumerate([[0, 1], [0, 2, 5], [0, 6, 7]]):
         make_run(returns, seed=seed)
     grid, mean, low, high, counts = band(read_curves([Path("runs")], "episode_return"), "steps")
     (at,) = np.flatnonzero(grid == 200)
     expected = stats.ttest_1samp([1, 2, 6], 0).confidence_interval()
     assert (low[at], high[at]) == pytest.approx(expected)
-    assert (counts[at], counts[-1], mean[-1]) == (3, 2, 6)
+    assert (grid[-1], counts[-1], mean[-1]) == (200, 3, 3)
+    lines = axiomrl.plot("runs").axes[0].lines
+    assert [list(line.get_ydata()) for line in lines] == [[0, 3], [2, 5], [6, 7]]
 
 
 def test_a_users_text_stays_text_in_pictures_and_tables(capsys):

@@ -46,6 +46,11 @@ class Curve:
     def seed(self) -> int:
         return self.settings["seed"]
 
+    @property
+    def first_step(self) -> float:
+        """Where its values begin. Seeds overshoot `total_steps` unequally, which does not count."""
+        return min(self.steps[0], self.settings["total_steps"])
+
     def smoothed(self, count: int) -> "Curve":
         """With each value the mean of the latest `count`, or of all so far."""
         ends = np.arange(1, len(self.values) + 1)
