@@ -143,7 +143,15 @@ def _draw_setting(axes: Axes, seeds: list[Curve], against: str, kind: str, colou
         if min(x[-1], budget) > covered:
             rest = np.union1d(grid[-1:], x[x > covered])
             marker = "o" if len(rest) == 1 else ""
-            axes.plot(rest, np.interp(rest, x, curve.values), color=colour, ls=dashes, lw=1, alpha=0.3, marker=marker)
+            axes.plot(
+                rest,
+                np.interp(rest, x, curve.values),
+                color=colour,
+                ls=dashes,
+                lw=1,
+                alpha=0.3,
+                marker=marker,
+            )
     # Few seeds give a wide band, which must not squeeze the lines flat.
     lowest, highest = min(curve.values.min() for curve in seeds), max(curve.values.max() for curve in seeds)
     axes.update_datalim([(0, lowest), (0, highest)])

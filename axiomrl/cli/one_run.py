@@ -127,16 +127,27 @@ def export_run(
     """
     checkpoint = _open(run, best, member, Config(no_code=no_code, trust_code=trust_code), env=None)
     from axiomrl.experiment.playing.export import CHECKED_BATCHES, export
+    from axiomrl.storage.evaluations import returns_by_way
 
+    scored = returns_by_way(run, checkpoint.counters.steps) if member is None else {}
     roles = checkpoint.policy_map.roles
     if policy or len(roles) == 1:
         files = {checkpoint.policy_map.role_named(policy or None): output}
     else:
         files = {role: output.with_stem(f"{output.stem}-{name}") for role, name in enumerate(roles)}
     for role, file in files.items():
-        deployed = export(checkpoint, file, role, value, distribution)
+        deployed = export(checkpoint, file, role, value, distribution, scored)
         print(f"Wrote {file}, which acts as the live policy does on {sum(CHECKED_BATCHES)} observations.")
         print(f"Inputs: {', '.join(deployed.input_names)}. Outputs: {', '.join(deployed.output_names)}.")
+    if scored.get("stochastic"):
+        how = (
+            "draw the action from its distribution"
+            if distribution
+            else "add --distribution, and draw from that"
+        )
+        print(f"It scored better by sampling. {_both_ways(scored)} `action` is greedy, so {how}.")
+    elif scored:
+        print(f"It scored best acting greedily, as `action` does. {_both_ways(scored)}")
 
 
 def record_runs(
@@ -184,6 +195,11 @@ def _use_one_thread() -> None:
     torch.set_num_threads(1)  # the batches are small, and a run may be training beside this
 
 
+def _both_ways(result: dict[str, Any]) -> str:
+    greedy = f"{result['greedy_return']:,.2f}" if "greedy_return" in result else "no episode to its end"
+    return f"It gets {greedy} greedily, and {result['sampled_return']:,.2f} by sampling."
+
+
 def _in_words(result: dict[str, Any]) -> str:
     line = "Return {mean_return:,.2f} +/- {std_return:,.2f} over {episodes} episodes, after {steps:,} steps."
     if "run" in result:
@@ -191,6 +207,10 @@ def _in_words(result: dict[str, Any]) -> str:
     if "win_rate" in result:
         line += " Won {win_rate:.1%}, lost {loss_rate:.1%}."
     lines = [line.format(**result)]
+    if "sampled_return" in result and "greedy_return" in result:
+        lines[0] += " " + _both_ways(result)
+    elif result["stochastic"]:
+        lines[0] += " Its actions were sampled."
     for name, value in result.items():
         if name.startswith("policy/"):
             lines.append(f"{name.split('/')[1]}: {value:,.2f}")

@@ -38,6 +38,8 @@ def _train(given: Config, cleanup: ExitStack) -> int:
         "%s at %s steps after %.1f s of training, with return %s.",
         run.status.capitalize(), f"{run.steps:,}", run.seconds, return_text(run.episode_return),
     )  # fmt: skip
+    if run.steps and run.episode_return is None and not training.config.is_offline:
+        log.info("There is a return only once every env has ended an episode, since short ones end first.")
     return 128 + training.interruption.signal if training.interruption.signal else 0
 
 

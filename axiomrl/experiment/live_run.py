@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ class LiveRun:
         self.state: dict[str, Any] = {}
         self.stopping = False
         self._box, self._logged, self._prompt_envs = box, logged, prompt_envs
+        self._reserved = RESERVED | ({"eval_return"} if config.eval_every else set())
         self._answered_after = 0  # the number of the newest attribute as the latest answer was asked for
 
     def stop(self) -> None:
@@ -47,11 +48,20 @@ class LiveRun:
         """Adds numbers to the metrics: to this line in `on_report`, and otherwise to the next."""
         for name, given in metrics.items():
             value = given.item() if getattr(given, "shape", None) in ((), (1,)) else given
-            if name in RESERVED or not isinstance(value, Real):
-                raise ValueError(
-                    f"cannot log {name}={given!r}: it must be a number, under a name that no metric has"
-                )
+            if not isinstance(value, Real):
+                raise ValueError(f"cannot log {name}={given!r}: it must be a number")
+            if name in self._reserved:
+                raise _name_taken(name)
             self._logged[name] = float(value) if math.isfinite(value) else None
+
+    def _reserve(self, names: Iterable[str]) -> None:
+        """Takes the names of the run's own metrics. Raises ValueError if one has been logged already."""
+        self._reserved.update(names)
+        taken = sorted(self._reserved & self._logged.keys())
+        for name in taken:
+            del self._logged[name]
+        if taken:
+            raise _name_taken(taken[0])
 
     def set(self, /, **settings: float) -> None:
         """Changes continuous learning settings from the next update on, in place of any schedule."""
@@ -94,3 +104,7 @@ class LiveRun:
                 self._answered_after = commands.newest
             if question > commands.question or not can_answer:
                 return values
+
+
+def _name_taken(name: str) -> ValueError:
+    return ValueError(f"cannot log {name}: the run has a metric of that name, so choose another")

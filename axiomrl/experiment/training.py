@@ -32,7 +32,7 @@ from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.messages import Evaluated, News, Report, Started, Updated
 from axiomrl.shared.stop_signals import Interruption, StuckError
 from axiomrl.storage.checkpoints import Checkpoints
-from axiomrl.storage.evaluations import Evaluations
+from axiomrl.storage.evaluations import Evaluations, as_scalars
 from axiomrl.storage.folder import RunFolder, status_of, write_atomically
 from axiomrl.storage.metrics import MetricsLog
 from axiomrl.storage.steering import Steered, save_steering
@@ -213,8 +213,7 @@ class Training(ExitStack):
     def _take_evaluations(self) -> None:
         for result in self._evaluator.results() if self._evaluator and not self.interruption() else ():
             log.info("Evaluation at step %s: %s.", f"{result['steps']:,}", in_brief(result, self.config))
-            further = {f"eval/{name}": value for name, value in result.items() if "/" in name}
-            self._metrics.add_scalars(int(result["steps"]), {"eval_return": result["mean_return"], **further})
+            self._metrics.add_scalars(int(result["steps"]), as_scalars(result))
             if self.config.is_offline:
                 self._update(episode_return=result["mean_return"])
             self._tell("on_evaluation", result)
@@ -233,6 +232,11 @@ class Training(ExitStack):
         totals, metrics = report.totals._asdict(), report.metrics
         if self.config.is_offline:  # it has no episodes but those of its evaluations
             totals["episode_return"] = metrics["episode_return"] = self.latest.episode_return
+        try:
+            self._live._reserve(metrics)
+        except ValueError as error:
+            self._error = self._error or error
+            self._live.stop()
         metrics.update(self._take_logged())
         self._metrics.write(metrics)
         self._update(**totals)

@@ -15,6 +15,11 @@ from axiomrl.models.encoders import in_eval_mode
 from axiomrl.models.policy import Policy
 
 
+def samples(policy: Policy) -> bool:
+    """Whether it learns a distribution of actions, which may play better than its likeliest action."""
+    return getattr(getattr(policy, "head", None), "samples", True)
+
+
 class Team:
     """Acts with the policies' weights as they are at each call, and remembers each column's episode.
 

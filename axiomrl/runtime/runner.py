@@ -1,5 +1,6 @@
 """The runner: trains until the run is over, and passes the learner's news up."""
 
+import logging
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -12,8 +13,13 @@ from axiomrl.runtime.serial import SerialHost
 from axiomrl.runtime.supervisor import Host, Supervisor
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
 from axiomrl.shared.commands import CommandBox
-from axiomrl.shared.messages import Finished, News, Saved
+from axiomrl.shared.messages import Finished, News, Saved, Started
+from axiomrl.shared.telemetry import LAPS
 from axiomrl.sources.base import POLL_SECONDS
+
+log = logging.getLogger(__name__)
+
+WAITING_LINE_SECONDS = 5
 
 
 class Runner(Supervisor):
@@ -39,6 +45,8 @@ class Runner(Supervisor):
         self._saved_steps = steps
         self._deadline: float | None = None
         self._finished = False
+        self._has_learned = False
+        self._line_due: float | None = None  # while the learner waits for its first batch
         self.trace: dict[str, Any] | None = None
 
     def run(self) -> None:
@@ -46,6 +54,10 @@ class Runner(Supervisor):
         try:
             while not (self._finished or self.failure or self._should_stop()):
                 self._handle(self.poll(POLL_SECONDS))
+                if self._line_due is not None and monotonic() >= self._line_due:
+                    self._line_due = monotonic() + WAITING_LINE_SECONDS
+                    if progress := self._first_batch():
+                        log.info("Collecting the first batch: %s.", progress)
         finally:
             if self.host:
                 self._handle(self.stop())
@@ -53,6 +65,14 @@ class Runner(Supervisor):
         if self.failure:
             advice = "" if self._config.serial else " Add --serial to run it under a debugger."
             raise RunError(f"{self.failure.in_full}The last good checkpoint is kept.{advice}")
+        if not (self._has_learned or self._interrupted()) and self._should_stop():
+            cause = f"--max-seconds {self._config.max_seconds:g} ran out before the first update"
+            if not (progress := self._first_batch()):
+                raise RunError(f"{cause}, so nothing was learned. Raise it.")
+            raise RunError(
+                f"{cause}: the envs had made {progress}, so nothing was learned. "
+                "Raise it, or make a batch smaller with --rollout and --num-envs."
+            )
 
     def ask_to_stop(self) -> None:
         """Has the learner save at once, whatever this thread is doing. A signal handler calls it."""
@@ -77,6 +97,18 @@ class Runner(Supervisor):
         host.start_learners(prepared)
         return host
 
+    def _first_batch(self) -> str:
+        """How much of the first batch this machine's envs have made. Empty once that is all of it."""
+        if self._config.ray or self._config.is_offline:
+            return ""
+        plan, laps = self.pipeline.plan, self.pipeline.telemetry["workers"][:, LAPS]
+        if self._config.simulator:
+            made = int(laps[0]) * sum(plan.widths)
+        else:  # a worker's first lap for each group builds its envs
+            made = max(0, int(laps.sum()) - len(plan.groups)) * sum(plan.widths) // len(plan.groups)
+        wanted = max(plan.batch_columns, sum(plan.widths)) * self._config.rollout
+        return f"about {made:,} of {wanted:,} steps" if made < wanted else ""
+
     def _should_stop(self) -> bool:
         return self._interrupted() or (self._deadline is not None and monotonic() >= self._deadline)
 
@@ -85,6 +117,8 @@ class Runner(Supervisor):
             if isinstance(event, Finished):
                 self._finished = True
                 continue
+            self._has_learned |= not isinstance(event, Started)
+            self._line_due = None if self._has_learned else monotonic() + WAITING_LINE_SECONDS
             if isinstance(event, Saved) and event.steps > self._saved_steps:
                 self._saved_steps = event.steps
                 self.recoveries.note_progress()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from axiomrl.envs.adapters.batch import EnvBatch
-from axiomrl.envs.adapters.episodes import Episode
+from axiomrl.envs.adapters.episodes import Episode, Played
 from axiomrl.envs.spaces.layout import BadValueError
 from axiomrl.envs.spaces.nests import as_numpy
 from axiomrl.errors import RunError
@@ -19,6 +19,22 @@ LONGEST_EPISODE = 200_000  # steps to wait for one to end
 Play = Callable[[dict[str, Any], np.ndarray], torch.Tensor]
 # Is shown the first env whenever it has new observations. Playing stops if it returns True.
 Watch = Callable[[Any], object]
+
+
+class EndlessEpisodeError(RunError):
+    """An episode outlasts `LONGEST_EPISODE`."""
+
+
+def play_each_way(play: Callable[[bool], list[Episode]], ways: Sequence[bool]) -> Played:
+    """Calls `play` with each value of `stochastic`. A way that gets stuck is left out, unless all do."""
+    played: Played = {}
+    for stochastic in ways:
+        try:
+            played[stochastic] = play(stochastic)
+        except EndlessEpisodeError:
+            if not played and stochastic == ways[-1]:
+                raise
+    return played
 
 
 def play_episodes(
@@ -36,7 +52,9 @@ def play_episodes(
         if watch and watch(envs.instances[0]) is True:
             return
         if (steps_since_episode := steps_since_episode + 1) > LONGEST_EPISODE:
-            raise RunError(f"an episode has lasted {LONGEST_EPISODE:,} steps; give the env a time limit")
+            raise EndlessEpisodeError(
+                f"an episode has lasted {LONGEST_EPISODE:,} steps; give the env a time limit"
+            )
         due = envs.observed & ~as_numpy(row["final"])
         for number, team in enumerate(teams):
             if (own := due & (envs.opponents == number)).any():

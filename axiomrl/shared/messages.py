@@ -4,7 +4,7 @@ import traceback
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from axiomrl.envs.adapters.episodes import Episode
+from axiomrl.envs.adapters.episodes import Played
 from axiomrl.errors import EnvError, RunError, SettingsError
 from axiomrl.shared.counters import EpisodeSummary, Totals
 
@@ -69,7 +69,7 @@ class Evaluated:
     """The learner has played these episodes on its simulator, with the checkpoint of these steps."""
 
     steps: int
-    episodes: list[Episode]
+    episodes: Played
 
 
 @dataclass(frozen=True)

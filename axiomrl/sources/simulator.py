@@ -11,14 +11,15 @@ import torch
 
 from axiomrl.device.collectives import summed
 from axiomrl.device.staging import Tensors
-from axiomrl.envs.adapters.episodes import Episode, Episodes
+from axiomrl.envs.adapters.episodes import Episode, Episodes, Played
 from axiomrl.models.policy import Policy
-from axiomrl.models.team import Team
+from axiomrl.models.team import Team, samples
 from axiomrl.sampling.pipeline import Pipeline, Stream
-from axiomrl.sampling.playing import play_episodes
+from axiomrl.sampling.playing import play_each_way, play_episodes
 from axiomrl.shared.commands import CommandReader
 from axiomrl.shared.counters import EpisodeReporter, EpisodeSummary
 from axiomrl.shared.telemetry import READY
+from axiomrl.simulator.attributes import OwnAttributes
 from axiomrl.simulator.calls import Calls
 from axiomrl.simulator.counters import Stagger, StepCounter
 from axiomrl.simulator.envs import SimulatorEnvs
@@ -53,6 +54,7 @@ class SimulatorSource:
         self._arrange = partial(as_trajectories, carry_names=list(team.memory.arrays), spare_rows=spare_rows)
         self._step_counter = StepCounter(env, steps // (config.num_envs * source.columns_per_env))
         self._stagger = Stagger(env)
+        self._own_attributes = OwnAttributes(env)
         self._commands = CommandReader(pipeline.commands)
         if pipeline.commands and config.serial:
             pipeline.commands.attend = self._take_commands
@@ -103,15 +105,14 @@ class SimulatorSource:
             self._commands.answer(self._env, anyway=True)
         self._envs.close()
 
-    def evaluate(self, policies: Sequence[Policy], should_stop: Callable[[], bool]) -> list[Episode]:
-        """Plays greedily with a policy for each role, which cuts off the training episodes under way.
+    def evaluate(self, policies: Sequence[Policy], should_stop: Callable[[], bool]) -> Played:
+        """Plays the task's own level with a policy for each role: greedily, and by sampling if they do.
 
-        Returns no episodes if it is stopped.
+        That cuts off the training episodes under way. Returns no episodes if it is stopped.
         """
         config, source = self._pipeline.config, self._pipeline.source
         source = replace(source, policy_map=replace(source.policy_map, members=1))
-        team = Team(source.policy_map, policies, len(self._envs.observed), greedy=True)
-        envs = SimulatorEnvs(self._env, source, len(self._envs.envs), config.seed, team.device, self._calls)
+        device = next(policies[0].parameters()).device
         self._step_counter.hold()
         self._needs_reset = True
 
@@ -119,8 +120,15 @@ class SimulatorSource:
             with self._stepping:  # a sign of life
                 return bool(should_stop())
 
-        played = list(play_episodes(envs, envs.start(), [team.play], config.eval_episodes, watch))
-        return played if len(played) == config.eval_episodes else []
+        def play(stochastic: bool) -> list[Episode]:
+            rng = torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(config.seed % 2**32)
+            team = Team(source.policy_map, policies, len(self._envs.observed), greedy=not stochastic, rng=rng)
+            envs = SimulatorEnvs(self._env, source, len(self._envs.envs), config.seed, device, self._calls)
+            return list(play_episodes(envs, envs.start(), [team.play], config.eval_episodes, watch))
+
+        with self._own_attributes.in_force():
+            played = play_each_way(play, [False, True] if samples(policies[0]) else [False])
+        return played if all(len(episodes) == config.eval_episodes for episodes in played.values()) else {}
 
     def _build(self, count: int, seed: int) -> Any:
         maker, device = (
@@ -151,7 +159,8 @@ class SimulatorSource:
 
     def _take_commands(self) -> None:
         with self._calls.calling():
-            self._envs.set_attributes(self._commands.fresh_attributes())
+            self._own_attributes.note(fresh := self._commands.fresh_attributes())
+            self._envs.set_attributes(fresh)
             if not self._rank:
                 self._commands.answer(self._env)
 

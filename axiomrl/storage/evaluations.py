@@ -1,13 +1,15 @@
 """A run's evaluations, and the best.pt that they choose."""
 
+import json
 import math
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.checkpoints import Checkpoints
-from axiomrl.storage.folder import RunFolder, read_lines, write_atomically, write_lines
+from axiomrl.storage.folder import RunFolder, parsed_line, read_lines, write_atomically
 
 Result = dict[str, float]
 
@@ -18,6 +20,25 @@ def score_of(result: Mapping[str, Any], metric: str) -> float:
     return -math.inf if value is None else -value if metric.startswith("-") else value
 
 
+def as_scalars(result: Result) -> Result:
+    """What TensorBoard and W&B show of an evaluation."""
+    further = [name for name in result if "/" in name or name in ("greedy_return", "sampled_return")]
+    return {"eval_return": result["mean_return"]} | {f"eval/{name}": float(result[name]) for name in further}
+
+
+def returns_by_way(run: Path, steps: int) -> Result:
+    """How the checkpoint of these steps scored each way, and which counted. Empty unless both were played.
+
+    `run` is a run's folder, or one of its checkpoint files.
+    """
+    path = RunFolder(run).path
+    lines = read_lines(RunFolder(path.parent.parent if path.is_file() else path).evaluations)
+    line: dict[str, Any] = next((line for line in reversed(lines) if line["steps"] == steps), {})
+    names = ("stochastic", "greedy_return", "sampled_return")
+    found = {name: line[name] for name in names if isinstance(line.get(name), int | float)}
+    return found if "stochastic" in found and "sampled_return" in found else {}
+
+
 class Evaluations:
     """Only the scores on the run's present task count. After a change of it, a line says `task_began`."""
 
@@ -26,14 +47,26 @@ class Evaluations:
         self._folder = folder
         self._task_began = task_began(changes, evaluated=True)
         self.checkpoints = Checkpoints(folder)
+        self._scores: dict[int, float] = {}
+        self._last_read = 0, b""  # the offset and the content of the last whole line that `scores` has read
 
     def scores(self) -> dict[int, float]:
-        """The score of each checkpoint that was evaluated on the present task, by its steps."""
-        return {
-            line["steps"]: score_of(line, self._metric)
-            for line in read_lines(self._folder.evaluations)
-            if "mean_return" in line and line.get("task_began", -1) == self._task_began
-        }
+        """The score of each checkpoint that was evaluated on the present task, by its steps.
+
+        It reads only the lines that are new, unless the file was rewritten.
+        """
+        if not self._folder.evaluations.exists():
+            return {}
+        with self._folder.evaluations.open("rb") as file:
+            file.seek(self._last_read[0])
+            if file.read(len(self._last_read[1])) != self._last_read[1]:
+                self._scores, self._last_read = {}, (file.seek(0), b"")
+            while (content := file.readline()).endswith(b"\n"):
+                self._last_read = file.tell() - len(content), content
+                line = parsed_line(content) or {}
+                if "mean_return" in line and line.get("task_began", -1) == self._task_began:
+                    self._scores[line["steps"]] = score_of(line, self._metric)
+        return self._scores
 
     def waiting(self) -> list[Path]:
         """The copies of the checkpoints that are still to be evaluated, the oldest first."""
@@ -47,9 +80,14 @@ class Evaluations:
             write_atomically(self._folder.unevaluated / f"{steps}.pt", checkpoint.read_bytes())
 
     def add(self, result: Result) -> None:
-        """Adds a line. The file is rewritten, since its last line may be torn."""
+        """Appends a line. If a kill or a full disk tore the one before, that stays on a line of its own."""
         line = result | ({"task_began": self._task_began} if self._task_began >= 0 else {})
-        write_lines(self._folder.evaluations, [*read_lines(self._folder.evaluations), line])
+        with self._folder.evaluations.open("ab+") as file:
+            file.seek(max(0, file.tell() - 1))
+            gap = b"" if file.read(1) in (b"", b"\n") else b"\n"
+            file.write(gap + json.dumps(line).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())  # before best.pt goes by it
 
     def keep_if_best(self, steps: int, content: bytes) -> None:
         """Makes that checkpoint best.pt, unless best.pt has a higher score."""
@@ -65,10 +103,9 @@ class Evaluations:
     def go_back_to(self, steps: int) -> None:
         """Sets aside what lies beyond the checkpoint that a run goes on from."""
         lines = read_lines(self._folder.evaluations)
-        if beyond := [line for line in lines if max(line["steps"], line.get("task_began", 0)) > steps]:
-            self._folder.rewrite_lines(
-                self._folder.evaluations, [line for line in lines if line not in beyond]
-            )
+        kept = [line for line in lines if max(line["steps"], line.get("task_began", 0)) <= steps]
+        if len(kept) < len(lines):
+            self._folder.rewrite_lines(self._folder.evaluations, kept)
         for file in self.waiting():
             if int(file.stem) > steps:
                 self._folder.discarded.mkdir(exist_ok=True)

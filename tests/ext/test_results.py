@@ -36,7 +36,9 @@ def compared(capsys, *flags):
 
 
 def test_compare_has_a_table_for_each_env_unless_it_normalises_as_rliable_does(capsys):
-    scores = {algo: np.random.default_rng(len(algo)).lognormal(size=(7, 2)) * [1, 1000] for algo in ("appo", "ppo")}
+    scores = {
+        algo: np.random.default_rng(len(algo)).lognormal(size=(7, 2)) * [1, 1000] for algo in ("appo", "ppo")
+    }
     for algo, table in scores.items():
         for (seed, task), score in np.ndenumerate(table):
             make_run([score], algo=algo, seed=seed, env=f"Task{task}-v0")

@@ -272,4 +272,4 @@ def test_a_curriculums_step_counter_survives_a_resume_and_leaves_evaluations_out
     train_serially(env=Counting, total_steps=4 * 8)
     train_serially(env=Counting, total_steps=4 * 24, eval_every=4 * 16, eval_episodes=4)
     trained = list(range(1, 25))
-    assert counts == [*trained[:16], 17, 18, 19, *trained[16:], 25, 26, 27]  # an evaluation takes 3 steps
+    assert counts == [*trained[:16], *range(17, 23), *trained[16:], *range(25, 31)]  # 3 steps each way

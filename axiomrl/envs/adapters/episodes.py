@@ -27,6 +27,9 @@ class Episode(NamedTuple):
     score: float
 
 
+Played = dict[bool, list[Episode]]  # by whether the actions were sampled
+
+
 @dataclass
 class Episodes:
     """The episodes that ended in a rollout, in that order, as arrays. NaN is a number that one lacks."""

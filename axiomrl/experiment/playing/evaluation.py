@@ -2,8 +2,10 @@
 
 import itertools
 import re
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from statistics import fmean, pstdev
 from typing import Any, Literal
 
@@ -13,22 +15,26 @@ import torch
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.agents import Pairing
 from axiomrl.envs.adapters.batch import EnvBatch, close_quietly
-from axiomrl.envs.adapters.episodes import Episode
+from axiomrl.envs.adapters.episodes import Episode, Played
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.envs.making.spec import open_env
 from axiomrl.errors import SettingsError, failures_of
 from axiomrl.experiment.playing.agent import trained_policy
-from axiomrl.models.team import Team
+from axiomrl.models.team import Team, samples
 from axiomrl.sampling.global_random import seed_globals
-from axiomrl.sampling.playing import Play, Watch, play_episodes
+from axiomrl.sampling.playing import Play, Watch, play_each_way, play_episodes
 from axiomrl.simulator.calls import Calls, adopt_torch_state
+from axiomrl.simulator.counters import StepCounter
 from axiomrl.simulator.envs import SimulatorEnvs
 from axiomrl.sources.simulator import simulator_device
 from axiomrl.storage.checkpoints import Checkpoint
+from axiomrl.storage.evaluations import Result
 
 Opponent = Checkpoint | Literal["random"] | None
+ByWay = dict[bool, Result]  # by whether the actions were sampled
 MOST_ENVS = 16
+RETURN_OF_WAY = {False: "greedy_return", True: "sampled_return"}
 
 
 def on_evaluation_env(config: Config) -> Config:
@@ -53,8 +59,15 @@ def evaluation_envs(config: Config) -> dict[str, Config]:
     return found
 
 
-def summed_up(played: list[Episode], checkpoint: Checkpoint) -> dict[str, float]:
-    """Sums up the episodes. An `info/KEY` is the mean over those whose last info had that key."""
+def summed_up(played: Played, checkpoint: Checkpoint) -> ByWay:
+    """The result of each way of acting. Each also has the mean returns of both."""
+    results = {stochastic: _result_of(episodes, checkpoint) for stochastic, episodes in played.items()}
+    both = {RETURN_OF_WAY[stochastic]: result["mean_return"] for stochastic, result in results.items()}
+    return {stochastic: result | {"stochastic": stochastic} | both for stochastic, result in results.items()}
+
+
+def _result_of(played: list[Episode], checkpoint: Checkpoint) -> Result:
+    """An `info/KEY` is the mean over those whose last info had that key."""
     returns = [episode.episode_return for episode in played]
     result = {
         "mean_return": fmean(returns),
@@ -93,23 +106,58 @@ def evaluate(
     opponent: Opponent = None,
 ) -> list[Episode]:
     """Plays that many episodes. Against an opponent, the sides take turns."""
+    with _playing(checkpoint, episodes, seed, watch, maker, most_envs, opponent) as play:
+        return play(stochastic)
+
+
+@failures_of("playing")
+def evaluate_both_ways(
+    checkpoint: Checkpoint, episodes: int, seed: int, watch: Watch | None = None, opponent: Opponent = None
+) -> Played:
+    """Plays that many episodes greedily. A policy that samples also plays that many by sampling."""
+    with _playing(checkpoint, episodes, seed, watch, None, None, opponent) as play:
+        return play_each_way(play, [False, True] if samples(trained_policy(checkpoint)) else [False])
+
+
+@contextmanager
+def _playing(
+    checkpoint: Checkpoint,
+    episodes: int,
+    seed: int,
+    watch: Watch | None,
+    maker: EnvMaker | None,
+    most_envs: int | None,
+    opponent: Opponent,
+) -> Iterator[Callable[[bool], list[Episode]]]:
+    """Gives a function that plays from the seed, greedily or not. A simulator is built only once."""
     checkpoint = checkpoint.of_member()
     config = for_acting(checkpoint.config).replace(seed=seed)
     maker = replace(maker or EnvMaker.of(config), agent_order=tuple(checkpoint.policy_map.agents))
-    with ExitStack() as cleanup:
-        envs: EnvBatch | None = None
-        if maker.family.steps_tensors or (config.simulator and maker.may_step_tensors):
-            envs = _on_simulator(checkpoint, config, maker, min(episodes, most_envs or config.num_envs))
-        envs = envs or _on_envs(
-            checkpoint, config, maker, min(episodes, most_envs or MOST_ENVS), bool(opponent)
-        )
-        cleanup.callback(envs.close)
-        if opponent:
-            opponent = _fitted_opponent(opponent, config.env, envs)
+
+    def play_on(envs: EnvBatch, stochastic: bool) -> list[Episode]:
+        players = [checkpoint, *([_fitted_opponent(opponent, config.env, envs)] if opponent else [])]
+        if isinstance(envs, SimulatorEnvs):
+            envs.first_seed = seed % 2**30
+            # Its own curriculum stands where the whole run takes it, and so is the same for every checkpoint.
+            columns = config.num_envs * len(envs.policy_map.role_of_agent)
+            StepCounter(envs.instances[0], config.total_steps // columns).restore()
         row = envs.start()
-        players = [checkpoint, *([opponent] if opponent else [])]
         teams = [team_of(who, envs, row, stochastic, seed + number) for number, who in enumerate(players)]
         return list(play_episodes(envs, row, teams, episodes, watch))
+
+    if (maker.family.steps_tensors or (config.simulator and maker.may_step_tensors)) and (
+        simulator := _on_simulator(checkpoint, config, maker, min(episodes, most_envs or config.num_envs))
+    ):
+        with closing(simulator):
+            yield partial(play_on, simulator)
+        return
+    source = fitted_source(checkpoint, EnvSource.probe(config, maker))
+
+    def play_on_new_envs(stochastic: bool) -> list[Episode]:
+        with closing(_new_envs(source, seed, min(episodes, most_envs or MOST_ENVS), bool(opponent))) as envs:
+            return play_on(envs, stochastic)
+
+    yield play_on_new_envs
 
 
 def team_of(who: Checkpoint | str, envs: EnvBatch, row: dict[str, Any], stochastic: bool, seed: int) -> Play:
@@ -148,20 +196,17 @@ def _on_simulator(checkpoint: Checkpoint, config: Config, maker: EnvMaker, count
     return SimulatorEnvs(env, source, count, config.seed, torch.device(device), Calls())
 
 
-def _on_envs(
-    checkpoint: Checkpoint, config: Config, maker: EnvMaker, count: int, has_opponent: bool
-) -> EnvBatch:
-    source = fitted_source(checkpoint, EnvSource.probe(config, maker))
-    seed_globals(config.seed, gpus_too=False)
+def _new_envs(source: EnvSource, seed: int, count: int, has_opponent: bool) -> EnvBatch:
+    seed_globals(seed, gpus_too=False)
     games = [itertools.count(env, count) for env in range(count)]
 
     def pair(env: int) -> Pairing:
         return Pairing(next(games[env]) % (max(source.policy_map.sides) + 1), opponent=int(has_opponent))
 
-    return source.batch(range(count), np.random.default_rng(config.seed), pair=pair)
+    return source.batch(range(count), np.random.default_rng(seed), pair=pair)
 
 
-def _fitted_opponent(opponent: Opponent, name: str, envs: EnvBatch) -> Opponent:
+def _fitted_opponent(opponent: Checkpoint | str, name: str, envs: EnvBatch) -> Checkpoint | str:
     policy_map = envs.policy_map
     if isinstance(envs, SimulatorEnvs):
         raise SettingsError(f"--opponent is for PettingZoo envs, but {name} is a batched simulator")

@@ -6,17 +6,26 @@ Each waits as a copy in the run's `unevaluated` folder, so that neither pruning 
 import logging
 import os
 import signal
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.adapters.episodes import Episode
-from axiomrl.experiment.playing.evaluation import Opponent, evaluate, evaluation_envs, summed_up
+from axiomrl.envs.adapters.episodes import Played
+from axiomrl.experiment.playing.evaluation import (
+    RETURN_OF_WAY,
+    ByWay,
+    Opponent,
+    evaluate_both_ways,
+    evaluation_envs,
+    summed_up,
+)
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.learners import evaluates_in_learner
 from axiomrl.runtime.processes.channels import Inbox, Notices
@@ -28,11 +37,21 @@ from axiomrl.sampling.playing import Watch
 from axiomrl.shared.counters import has_crossed
 from axiomrl.shared.messages import Fault
 from axiomrl.storage.checkpoints import Checkpoint
-from axiomrl.storage.evaluations import Evaluations, Result
+from axiomrl.storage.evaluations import Evaluations, Result, score_of
 
 log = logging.getLogger(__name__)
 
 MOST_WAITING = 20
+# For the checkpoint of some steps, the results on each env so far. An env that has failed has none.
+Parts = defaultdict[int, dict[str, ByWay]]
+
+
+class Part(NamedTuple):
+    """The results on one env. The runner keeps them, in case the next env ends the evaluator's process."""
+
+    steps: int
+    env: str
+    results: ByWay
 
 
 class Evaluator:
@@ -48,10 +67,12 @@ class Evaluator:
         self._child: Child | None = None
         self._has_skipped = False
         self._recorded: list[Result] = []
+        self._parts: Parts = defaultdict(dict)
 
     def start_from(self, steps: int) -> None:
         """Training goes on from there. A best.pt that has no score yet must get one, to be compared with."""
         self._offered = steps
+        self._parts.clear()
         checkpoints = self._evaluations.checkpoints
         if not evaluates_in_learner(self._config) and (best := checkpoints.read_best()):
             self._enqueue(best.counters.steps, checkpoints.best)
@@ -69,12 +90,14 @@ class Evaluator:
         else:
             self._enqueue(steps, self._evaluations.checkpoints.of_step(steps))
 
-    def record(self, steps: int, played: list[Episode]) -> None:
+    def record(self, steps: int, played: Played) -> None:
         """Takes the episodes that the learner played with the checkpoint of these steps."""
         evaluations, file = self._evaluations, self._evaluations.checkpoints.of_step(steps)
         with _skipping_on_errors(steps):
             content = file.read_bytes()
-            evaluations.add(result := summed_up(played, Checkpoint.read(file)))
+            evaluations.add(
+                result := _better_way({"": summed_up(played, Checkpoint.read(file))}, self._config)
+            )
             evaluations.keep_if_best(steps, content)
             self._recorded.append(result)
 
@@ -91,15 +114,16 @@ class Evaluator:
             return self._results_here()
         ended = self._child.exit_code if self._child else None
         notices = list(self._notices.drain())
+        results = list(self._take(notices))
         if faults := [notice for notice in notices if isinstance(notice, Fault)]:
             self._give_one_up(faults[0].in_full)
         elif ended is not None:
             self._give_one_up(f"its process {describe_ending(ended)}")
         if self.busy:
-            serve = partial(_serve, self._evaluations, self._config, self._inbox, self._notices)
+            serve = partial(_serve, self._evaluations, self._config, self._parts, self._inbox, self._notices)
             self._child = self._child or Child("evaluator", serve)
             self._inbox.wake()
-        return [notice for notice in notices if isinstance(notice, dict)]
+        return results
 
     def close(self) -> None:
         """Ends its process. Checkpoints that still wait are kept for the next start."""
@@ -113,20 +137,35 @@ class Evaluator:
         with _skipping_on_errors(steps):
             self._evaluations.enqueue(steps, checkpoint)
 
+    def _take(self, news: Iterable[object]) -> Iterator[Result]:
+        for notice in news:
+            if isinstance(notice, Part):
+                self._parts[notice.steps][notice.env] = notice.results
+            elif isinstance(notice, dict):
+                self._parts.pop(notice["steps"], None)
+                yield notice
+
     def _results_here(self) -> list[Result]:
         results: list[Result] = []
         while self.busy:
             try:
                 with PrivateGlobals(0).active():
-                    results.extend(_work_off(self._evaluations, self._config, None))
+                    results.extend(self._take(_work_off(self._evaluations, self._config, self._parts, None)))
             except Exception as error:
                 self._give_one_up(Fault.of("it failed", error).in_full)
         return results
 
     def _give_one_up(self, cause: str) -> None:
+        """Gives up the env that was being played if it is one of --eval-envs, and else the evaluation."""
         for file in self._evaluations.waiting()[:1]:
-            log.warning("Skipping the evaluation at step %s: %s", f"{int(file.stem):,}", cause)
-            file.unlink()
+            done = self._parts[steps := int(file.stem)]
+            if name := next((name for name in evaluation_envs(self._config) if name not in done), ""):
+                log.warning("The evaluation at step %s leaves out the env %s: %s", f"{steps:,}", name, cause)
+                done[name] = {}
+            else:
+                log.warning("Skipping the evaluation at step %s: %s", f"{steps:,}", cause)
+                del self._parts[steps]
+                file.unlink()
         self.close()
 
 
@@ -138,7 +177,7 @@ def _skipping_on_errors(steps: int) -> Iterator[None]:
         log.warning("Skipping the evaluation at step %s: %s.", f"{steps:,}", error.strerror)
 
 
-def _serve(evaluations: Evaluations, config: Config, inbox: Inbox, notices: Notices) -> None:
+def _serve(evaluations: Evaluations, config: Config, parts: Parts, inbox: Inbox, notices: Notices) -> None:
     os.setpgid(0, 0)
     os.nice(WORKER_NICENESS)
     with as_child("the evaluation", notices):
@@ -150,45 +189,58 @@ def _serve(evaluations: Evaluations, config: Config, inbox: Inbox, notices: Noti
             signal.setitimer(signal.ITIMER_REAL, limit)
 
         while True:
-            for result in _work_off(evaluations, config, rewind_alarm):
-                notices.put_nowait(result)
+            for news in _work_off(evaluations, config, parts, rewind_alarm):
+                notices.put_nowait(news)
             signal.alarm(0)
             inbox.receive()
 
 
-def _work_off(evaluations: Evaluations, config: Config, beat: Watch | None) -> Iterator[Result]:
+def _work_off(
+    evaluations: Evaluations, config: Config, parts: Parts, beat: Watch | None
+) -> Iterator[Part | Result]:
     while waiting := evaluations.waiting():
         if (steps := int((file := waiting[0]).stem)) not in evaluations.scores():
-            evaluations.add(result := _on_every_env(Checkpoint.read(file), config, beat))
+            trained, done = Checkpoint.read(file), parts[steps]
+            for name, settings in evaluation_envs(config).items():
+                if name not in done:
+                    done[name] = _on_one_env(replace(trained, config=settings).of_member(), config, beat)
+                    yield Part(steps, name, done[name])
+            evaluations.add(result := _better_way(parts.pop(steps), config))
             yield result
         evaluations.keep_if_best(steps, file.read_bytes())
         file.unlink()
 
 
-def _on_every_env(trained: Checkpoint, config: Config, beat: Watch | None) -> Result:
+def _on_one_env(checkpoint: Checkpoint, config: Config, beat: Watch | None) -> ByWay:
     # Against itself, a policy scores the same however good it is.
     opponent: Opponent = "random" if config.self_play else None
-    result: Result = {}
-    for name, settings in evaluation_envs(config).items():
-        checkpoint = replace(trained, config=settings).of_member()
-        if beat:
-            beat(None)
-        played = evaluate(
-            checkpoint, config.eval_episodes, False, config.seed % 2**32, beat, opponent=opponent
-        )
-        own = summed_up(played, checkpoint)
-        result |= (
-            {f"{name}/{key}": own[key] for key in own if key not in ("steps", "seconds")} if name else own
-        )
-    return result
+    if beat:
+        beat(None)
+    played = evaluate_both_ways(checkpoint, config.eval_episodes, config.seed % 2**32, beat, opponent)
+    return summed_up(played, checkpoint)
+
+
+def _better_way(envs: dict[str, ByWay], config: Config) -> Result:
+    """One line for all envs, of the way of acting that --eval-metric prefers. Greedy wins a tie."""
+    lines = {stochastic: dict(result) for stochastic, result in envs[""].items()}
+    for stochastic, line in lines.items():
+        for name in filter(None, envs):
+            own = envs[name].get(stochastic, {"failed": True})
+            line |= {
+                f"{name}/{key}": own[key] for key in own if key not in ("steps", "seconds", "stochastic")
+            }
+    return max(lines.values(), key=lambda line: (score_of(line, config.eval_metric), line["mean_return"]))
 
 
 def in_brief(result: Result, config: Config) -> str:
     """The returns, and the metric that picks the best."""
     metric = config.eval_metric.removeprefix("-")
-    shown = {"return": "mean_return"} | {name: f"{name}/mean_return" for name in config.eval_envs}
+    shown = {"return": "mean_return"}
+    if "sampled_return" in result:
+        shown |= {key.removesuffix("_return"): key for key in RETURN_OF_WAY.values()}
+    shown |= {name: f"{name}/mean_return" for name in config.eval_envs}
     shown |= {} if metric in shown.values() else {metric: metric}
-    if metric not in result:
+    if metric not in result and f"{metric.partition('/')[0]}/failed" not in result:
         log.warning(
             "--eval-metric %s is none of %s, so best.pt is merely the latest.", metric, ", ".join(result)
         )

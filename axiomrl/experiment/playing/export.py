@@ -23,6 +23,7 @@ from axiomrl.models.inputs import Input
 from axiomrl.models.keys import entity_sets
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.storage.checkpoints import Checkpoint
+from axiomrl.storage.evaluations import Result
 from axiomrl.storage.folder import replacing
 
 Served = Callable[[list[np.ndarray]], list[np.ndarray]]
@@ -34,7 +35,12 @@ MOST_TIES = 2  # rows in which two options are so close that rounding picks the 
 
 
 def export(
-    checkpoint: Checkpoint, output: Path, index: int = 0, value: bool = False, distribution: bool = False
+    checkpoint: Checkpoint,
+    output: Path,
+    index: int = 0,
+    value: bool = False,
+    distribution: bool = False,
+    evaluation: Result | None = None,
 ) -> Deployed:
     """Writes the file and checks it. If the check fails, `output` stays as it was."""
     suffix = output.suffix.lower()
@@ -47,7 +53,8 @@ def export(
         torch.default_generator.manual_seed(0)
         made_up, axes = _made_up_rows(policy, deployed, 3), _free_axes(policy, deployed)
         example = tuple(made_up[field] for field in deployed.fields)
-        description = json.dumps(_described(checkpoint, policy.layout, deployed, example, axes))
+        described = _described(checkpoint, policy.layout, deployed, example, axes)
+        description = json.dumps(described | ({"evaluation": evaluation} if evaluation else {}))
         try:
             served = write(deployed, example, (axes,), draft, description)
         except RuntimeError as error:  # as a user's encoder can cause

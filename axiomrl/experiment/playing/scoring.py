@@ -39,7 +39,8 @@ def evaluate(
     Args:
         run: A Run, its folder or a checkpoint file; or a folder of runs, or a list of runs.
         episodes: How many to play with each.
-        stochastic: Draw actions, and do not take the likeliest.
+        stochastic: Only draw actions. By default the result is of the likeliest actions, and a policy that
+            samples also gets a `sampled_return`.
         best: Take the best checkpoint, and not the latest.
         seed: Of the envs and of the draws.
         env: Another env with the same spaces.
@@ -66,11 +67,14 @@ def evaluate(
     for path, columns in runs.items():
         checkpoint = open_run(path, best, member, consent, env or "", env_kwargs)
         with PrivateGlobals(seed).active():
-            played = evaluation.evaluate(
-                checkpoint, episodes, stochastic, seed, opponent=open_opponent(os.fspath(opponent), consent)
-            )
-        results.append(columns | evaluation.summed_up(played, checkpoint))
-        for number, episode in enumerate(played if csv else ()):
+            rival = open_opponent(os.fspath(opponent), consent)
+            if stochastic:
+                played = {True: evaluation.evaluate(checkpoint, episodes, True, seed, opponent=rival)}
+            else:
+                played = evaluation.evaluate_both_ways(checkpoint, episodes, seed, opponent=rival)
+        way = min(played)  # greedy, unless that was not asked for or got stuck
+        results.append(columns | evaluation.summed_up(played, checkpoint)[way])
+        for number, episode in enumerate(played[way] if csv else ()):
             own = {
                 "steps": checkpoint.counters.steps,
                 "episode": number,

@@ -15,7 +15,15 @@ from axiomrl.errors import SettingsError
 from axiomrl.shared.slots import trajectory_fields
 from axiomrl.storage.datasets import NO_SIMULATOR
 
-EVALUATED = ("mean_return", "std_return", "mean_length", "win_rate", "loss_rate")
+EVALUATED = (
+    "mean_return",
+    "std_return",
+    "mean_length",
+    "win_rate",
+    "loss_rate",
+    "greedy_return",
+    "sampled_return",
+)
 # Fields that a row gets on its way to a gradient.
 ADDED_LATER = ("valid", "column", "state", "orders", "return", "advantage", "next", "priority")
 

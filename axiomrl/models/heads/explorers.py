@@ -18,6 +18,7 @@ class Explorer(nn.Module):
     """A head that takes a uniformly random action with the chance `exploration`, which is epsilon."""
 
     exploration: Tensor
+    samples = False  # what it draws only explores, and is no part of the policy that it learns
 
     def __init__(self) -> None:
         super().__init__()
@@ -97,6 +98,8 @@ class BoundedHead(Explorer, ABC):
 
 class SquashedHead(BoundedHead):
     """The tanh of a Gaussian whose deviation depends on the state (Haarnoja et al. 2018, appendix C)."""
+
+    samples = True
 
     def __init__(self, features: int, size: int) -> None:
         super().__init__()
