@@ -7,6 +7,7 @@ import wandb
 
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.callbacks import Callback, LiveRun, Metrics
+from axiomrl.storage.evaluations import as_scalars
 from axiomrl.storage.sharing import public_settings
 
 # Or it sends the command line, which may hold secrets, the script, this machine's name and its folders.
@@ -49,7 +50,7 @@ class WandB(Callback):
         self._log({name: value for name, value in metrics.items() if value is not None})
 
     def on_evaluation(self, run: LiveRun, result: Metrics) -> None:
-        self._log({"steps": result["steps"], "eval_return": result["mean_return"]})
+        self._log({"steps": result["steps"]} | as_scalars(result))
 
     def on_end(self, run: LiveRun) -> None:
         if self._run:

@@ -93,7 +93,7 @@ class RunSettings(Settings):
     max_seconds: Annotated[Positive | None, Clearable, Trait.MINOR] = None
     """Stop after this much training time in this start."""
     target_return: Annotated[Number | None, Clearable, Trait.MINOR] = None
-    """Stop at this return: of an evaluation if there are any, or else of the last 100 episodes."""
+    """Stop at this return: of an evaluation if there are any, or else of the recent episodes."""
     seed: Annotated[Whole, Trait.EVERYDAY] = 0
     """The seed of everything."""
     label: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
@@ -420,12 +420,12 @@ class ManyPolicySettings(Settings):
 
 @group("evaluation", Trait.MINOR)
 class EvaluationSettings(Settings):
-    """Greedy evaluation beside training."""
+    """Evaluation beside training."""
 
     eval_every: Annotated[Count | None, Clearable] = None
     """Evaluate each time this many steps have passed, and at the end. The best becomes best.pt."""
     eval_episodes: Annotated[Many, unused_without("eval_every")] = 10
-    """Episodes in each evaluation."""
+    """Episodes in each evaluation, and as many again by sampling if the policy samples."""
     eval_env: Annotated[
         Importable | None,
         Clearable,

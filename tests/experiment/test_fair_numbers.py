@@ -66,6 +66,11 @@ def test_the_better_way_of_acting_meets_the_target_and_both_are_shown(capsys):
     assert f"{result['sampled_return']:.2f} by sampling" in capsys.readouterr().out
 
 
+def test_a_metric_can_name_one_way():
+    (line,) = train_serially(env=Corridor, eval_every=1000, eval_metric="greedy_return").evaluations
+    assert (line["stochastic"], line["mean_return"]) == (False, -40)
+
+
 @pytest.mark.thorough
 def test_an_export_says_that_sampling_was_better(capsys):
     train_serially(env=Corridor, eval_every=1000)

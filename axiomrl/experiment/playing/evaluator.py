@@ -229,6 +229,9 @@ def _better_way(envs: dict[str, ByWay], config: Config) -> Result:
             line |= {
                 f"{name}/{key}": own[key] for key in own if key not in ("steps", "seconds", "stochastic")
             }
+    for stochastic, name in RETURN_OF_WAY.items():
+        if config.eval_metric.rpartition("/")[2] == name and stochastic in lines:  # which both lines have
+            return lines[stochastic]
     return max(lines.values(), key=lambda line: (score_of(line, config.eval_metric), line["mean_return"]))
 
 
