@@ -2,20 +2,23 @@
 
 import torch
 
+from axiomrl.algorithms.parts.off_policy import OffPolicy
 from axiomrl.config.settings import Config
 from axiomrl.config.steerable import scheduled_values, steerable
 from axiomrl.device.collectives import from_first_rank
 from axiomrl.learner.trainer import Trainer
 from axiomrl.shared.commands import CommandReader
+from axiomrl.shared.counters import Counters
 
 
 class Steering:
     """A value from a callback takes the place of that setting's schedule."""
 
-    def __init__(self, config: Config, trainer: Trainer, reader: CommandReader) -> None:
+    def __init__(self, config: Config, trainer: Trainer, reader: CommandReader, counters: Counters) -> None:
         self._config = config
         self._trainer = trainer
         self._reader = reader
+        self._counters = counters
         self._has_schedules = bool(config.schedules)
 
     def __call__(self, progress: float) -> dict[str, float]:
@@ -29,4 +32,7 @@ class Steering:
             values = {name: value.item() for name, value in agreed if not value.isnan()}
         for algorithm in self._trainer.algorithms if values else ():
             algorithm.steer(values)
+        for algorithm in self._trainer.algorithms if self._config.hindsight else ():
+            if isinstance(algorithm, OffPolicy):
+                algorithm.take_env_attributes(self._reader.commands.attributes, self._counters.version)
         return {f"setting/{name}": value for name, value in values.items()}

@@ -61,7 +61,7 @@ def build_learner(
         save=ignore if rank else save,
         stopping=stopping,
         interrupting=interrupting,
-        steer=Steering(config, trainer, reader),
+        steer=Steering(config, trainer, reader, counters),
         is_followed=lambda: reader.commands.follows_updates,
         save_ahead=replays.write_ahead,
         finish_saving=replays.finish,

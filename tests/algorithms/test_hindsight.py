@@ -116,3 +116,28 @@ def test_functions_that_contradict_the_envs_steps_are_refused(settings, message)
 def test_an_env_that_ends_on_arrival_is_solved_without_compute_terminated():
     run = axiomrl.train(env=Arrive, algo="dqn", hindsight=True, total_steps=25_000, serial=True, device="cpu")
     assert axiomrl.evaluate(run, 50)["mean_return"] == 1
+
+
+def test_relabelling_follows_an_attribute_that_a_callback_changes():
+    asked = []
+
+    class Priced(Arrive):
+        prize = 1
+
+        def compute_reward(self, achieved, desired, info):
+            asked.append(self.prize)
+            return self.prize * super().compute_reward(achieved, desired, info)
+
+        def step(self, action):
+            seen, reward, *rest = super().step(action)
+            return seen, self.prize * reward, *rest
+
+    class Raises(axiomrl.Callback):
+        every_steps = 100
+
+        def on_steps(self, run):
+            run.set_env_attr("prize", 1 + run.steps // 100)
+
+    quick = {"learning_starts": 50, "replay_ratio": 0.05, "hidden": [8], "total_steps": 390}
+    train_serially(env=Priced, algo="dqn", hindsight=True, callbacks=Raises(), **quick)
+    assert asked == sorted(asked) and {*asked} == {1, 2, 3, 4}

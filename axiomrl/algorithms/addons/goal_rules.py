@@ -84,6 +84,11 @@ class GoalRules:
                 "compute_terminated says that it ends there. Mend that, or leave --hindsight out."
             )
 
+    def follow(self, reached: np.ndarray, wanted: np.ndarray, paid: np.ndarray, ended: np.ndarray) -> None:
+        """Takes real steps that cannot be checked, since their env may have had other attributes."""
+        if not self._terminated:
+            self._note_endings(reached, wanted, paid, ended)
+
     def _can_pay(self, reached: np.ndarray, wanted: np.ndarray, paid: float) -> bool:
         """Allows for rounding, which may put a goal on the other side of a threshold."""
         near = np.concatenate([self.rewards(_nudged(reached, wanted, way), wanted) for way in (-1, 0, 1)])

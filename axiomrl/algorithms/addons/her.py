@@ -1,6 +1,6 @@
 """Hindsight replay (Andrychowicz et al. 2017): a goal that was reached later stands in for the wanted one."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import chain, repeat
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from axiomrl.algorithms.addons.goal_rules import Endings, GoalRules
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.settings import Config
+from axiomrl.envs.making.attributes import set_attributes
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.spaces.layout import Layout, read_part
 from axiomrl.envs.spaces.nests import as_numpy
@@ -56,7 +57,10 @@ class Hindsight:
     def __init__(self, env: Any, layout: Layout, endings: Endings | None = None) -> None:
         self._layout = layout
         self._achieved, self._desired = goal_parts(layout)
-        self._rules = GoalRules(env, endings or Endings())
+        self._env, self._endings = env, endings or Endings()
+        self._rules = GoalRules(env, self._endings)
+        self._newest_attribute = 0
+        self._settled_at: int | None = None  # the version from which every env has that attribute too
 
     @classmethod
     def of(cls, config: Config, layout: Layout, endings: Endings) -> "Hindsight":
@@ -64,12 +68,27 @@ class Hindsight:
         maker = EnvMaker.of(config)
         return cls(maker.vector(1, 0, 1) if maker.native else maker.single(), layout, endings)
 
+    def take_attributes(self, attributes: dict[str, tuple[int, Any]], version: int) -> None:
+        """Gives its env what callbacks have set on the others, each with its number, at that version."""
+        if fresh := {name: own for name, own in attributes.items() if own[0] > self._newest_attribute}:
+            set_attributes(self._env, {name: value for name, (_, value) in fresh.items()})
+            self._newest_attribute = max(number for number, _ in fresh.values())
+            self._settled_at = version + 2
+
     def check(self, batch: Tensors) -> None:
         """Raises EnvError unless relabelling trajectories with their own goals gives what the env gave."""
         if (valid := as_numpy(batch["valid"])[:-1]).any():
+            if self._settled_at and as_numpy(batch["version"])[0, valid.any(0)].min() >= self._settled_at:
+                self._settled_at = None
+                vars(self._endings).update(asdict(Endings()))  # which may have moved with the attributes
             reached, wanted = (read_part(batch, part) for part in (self._achieved, self._desired))
             paid, ended = as_numpy(batch["reward"])[:-1], as_numpy(batch["terminated"])[1:]
-            self._rules.check(*(rows[valid] for rows in (reached[1:], wanted[:-1], wanted[1:], paid, ended)))
+            if self._settled_at:
+                self._rules.follow(*(rows[valid] for rows in (reached[1:], wanted[1:], paid, ended)))
+            else:
+                self._rules.check(
+                    *(rows[valid] for rows in (reached[1:], wanted[:-1], wanted[1:], paid, ended))
+                )
 
     def relabelled(self, replay: Replay, starts: Tensor, drawn: Minibatch, settings: Config) -> Minibatch:
         """Gives new goals to the transitions from the places `starts`, by the paper's "future" strategy."""

@@ -137,6 +137,11 @@ class OffPolicy(FromReplay):
         statistics["exploration"] = self.policy.head.exploration.clone()
         return statistics | ({"shortfall": self._atoms[0].shortfall} if self._atoms else {})
 
+    def take_env_attributes(self, attributes: dict[str, tuple[int, Any]], version: int) -> None:
+        """Passes what callbacks have set on the envs to the one that hindsight asks."""
+        if self.settings.hindsight:
+            self._hindsight.take_attributes(attributes, version)
+
     def review(self, statistics: dict[str, float]) -> None:
         if statistics.pop("shortfall", 0) > 1:
             self._widen_atoms()
