@@ -104,10 +104,10 @@ class Reports(Callback):
     """A plain function as a callback."""
 
     def __init__(self, function: OnReport) -> None:
-        self._function = function
+        self.function = function
 
     def on_report(self, run: LiveRun, metrics: Metrics) -> None:
-        self._function(run, metrics)
+        self.function(run, metrics)
 
 
 class StopAtTarget(Callback):

@@ -13,6 +13,8 @@ from typing import Any
 from axiomrl.config.code_paths import code_paths
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
+from axiomrl.errors import SettingsError
+from axiomrl.experiment.callback_state import CallbackState
 from axiomrl.experiment.callbacks import (
     Callback,
     NotebookProgress,
@@ -29,13 +31,12 @@ from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.runtime.processes.standby import Spare
 from axiomrl.runtime.runner import Runner
 from axiomrl.shared.commands import CommandBox
-from axiomrl.shared.messages import Evaluated, News, Report, Started, Updated
+from axiomrl.shared.messages import Evaluated, News, Rebuilding, Report, Started, Updated
 from axiomrl.shared.stop_signals import Interruption, StuckError
 from axiomrl.storage.checkpoints import Checkpoints
 from axiomrl.storage.evaluations import Evaluations, as_scalars
-from axiomrl.storage.folder import RunFolder, status_of, write_atomically
+from axiomrl.storage.folder import RunFolder, read_lines, status_of, write_atomically
 from axiomrl.storage.metrics import MetricsLog
-from axiomrl.storage.steering import Steered, save_steering
 from axiomrl.storage.summary import Run, standing_at, write_summary, write_trace
 from axiomrl.usercode.fingerprints import describe_code
 
@@ -95,7 +96,7 @@ class Training(ExitStack):
         self._hold = setup.hold
         self.interruption = Interruption()
         self.latest = replace(standing_at(RunFolder(self._hold.path), setup.start), learners=config.learners)
-        self._saved_steps = self.latest.steps
+        self._saved_steps = self._told_steps = self.latest.steps  # the latter as far as callbacks know
         self._metrics = self.enter_context(closing(MetricsLog(self._hold.folder)))
         self._evaluator = Evaluator(setup.job, self.latest.steps) if config.eval_every else None
         if self._evaluator:
@@ -103,11 +104,11 @@ class Training(ExitStack):
         self._runner: Runner | None = None
 
         self._box = CommandBox()
-        attributes = {name: (1, value) for name, value in setup.steered.env_attributes.items()}
-        self._box.change(attributes=attributes, settings=setup.steered.settings)
         self._logged: dict[str, Any] = {}  # by callbacks, and not yet written
         self._live = LiveRun(config, self._box, self._logged, self._prompt_envs)
-        self._live.state = setup.steered.state
+        self._state = CallbackState(
+            self._hold.folder, self._live, self._box, self.latest.steps, setup.steered
+        )
         self._wandb = [load_feature("wandb")()] if config.wandb else []
         self._callbacks: list[Callback] = []
         self._triggers: dict[int, Triggers] = {}  # by the ids of their callbacks
@@ -121,13 +122,15 @@ class Training(ExitStack):
 
     def run(self, *callbacks: Callback | OnReport) -> Run:
         """Trains, and writes the summary however that ends."""
-        self._callbacks = [*self._wandb, *self.setup.callbacks, StopAtTarget(), *map(as_callback, callbacks)]
-        for callback in filter(counted_units, self._callbacks):
-            self._triggers[id(callback)] = Triggers(callback, self.latest.steps, self._box)
+        given = [*map(as_callback, callbacks)]
+        self._callbacks = [*self._wandb, *self.setup.callbacks, StopAtTarget(), *given]
+        self._state.adopt([*self.setup.callbacks, *given])
+        self._count_from(self.latest.steps)
         self._box.change(follows_updates=bool(self._triggers))
         with self.interruption.listening(self.config.serial, self._ask_to_stop):
             try:
                 self._tell("on_start")
+                self._state.note_start()
                 with suppress(StuckError):
                     self._train()
                 if not self._error:
@@ -136,8 +139,8 @@ class Training(ExitStack):
                 self._write_outcome()
                 self._tell("on_end")
                 self._metrics.amend(self._take_logged())
-                if self.setup.planned and self._saved_steps > self.setup.start.counters.steps:
-                    self._save_steering()
+                if self._runner and self._told_steps > self.setup.start.counters.steps and self._is_in_step():
+                    self._state.save(self._told_steps)
         if self._error:
             raise self._error
         return self.latest
@@ -164,6 +167,9 @@ class Training(ExitStack):
     def _train(self) -> None:
         setup = self.setup
         if setup.planned:
+            self._retell_evaluations()
+            if not self.latest.steps:
+                self._state.save(0)
             start = (self.latest.steps, self._box, self._prepared)
             self._runner = Runner(setup.planned, setup.job, self._observe, self._should_stop, *start)
             self._runner.run()
@@ -181,13 +187,15 @@ class Training(ExitStack):
         return self.interruption() or self._live.stopping
 
     def _observe(self, event: News) -> None:
-        if isinstance(event, Started):
+        if isinstance(event, Rebuilding):
+            self._go_back()
+        elif isinstance(event, Started):
             self._start_from(event.totals.steps)
             self._update(**event.totals._asdict())
         elif isinstance(event, Report):
             self._report(event)
         elif isinstance(event, Updated):
-            self._live.steps = event.steps
+            self._live.steps = self._told_steps = event.steps
             for callback in self._callbacks.copy():
                 if triggers := self._triggers.get(id(callback)):
                     self._call(callback, triggers, event.episodes)
@@ -195,12 +203,52 @@ class Training(ExitStack):
             assert self._evaluator
             self._evaluator.record(event.steps, event.episodes)
         else:
-            if self._evaluator:
-                self._evaluator.offer(event.steps)
-            self._tell("on_checkpoint", Checkpoints(RunFolder(self._hold.path)).of_step(event.steps))
-            self._saved_steps = event.steps
-            self._save_steering()
+            self._note_checkpoint(event.steps)
         self._take_evaluations()
+
+    def _note_checkpoint(self, steps: int) -> None:
+        self._saved_steps = self._told_steps = steps
+        if self._evaluator:
+            self._evaluator.offer(steps)
+        self._state.save(steps)  # at once, since on_checkpoint may take long, or copy the folder
+        self._tell("on_checkpoint", Checkpoints(RunFolder(self._hold.path)).of_step(steps))
+        self._state.save(steps)
+
+    def _is_in_step(self) -> bool:
+        """Whether the callbacks have been told of everything up to a checkpoint, and of nothing beyond."""
+        return Checkpoints(self._hold.folder).of_step(self._told_steps).exists()
+
+    def _go_back(self) -> None:
+        """Takes the callbacks back to the checkpoint that a new pipeline starts from, as a resume would."""
+        self._take_evaluations()
+        try:
+            checkpoint = Checkpoints(self._hold.folder).newest(set_damaged_aside=True)
+        except SettingsError:  # which the learner is about to name
+            return
+        steps = checkpoint.counters.steps
+        self._update(**checkpoint.counters.totals._asdict())
+        self._count_from(steps)
+        if steps < self._told_steps:
+            self._saved_steps = self._told_steps = steps
+            self._state.go_back_to(steps)
+            self._retell_evaluations()
+        elif steps > self._saved_steps:  # its learner ended before it could say so
+            self._note_checkpoint(steps)
+
+    def _count_from(self, steps: int) -> None:
+        for callback in filter(counted_units, self._callbacks):
+            self._triggers[id(callback)] = Triggers(callback, steps, self._box)
+
+    def _retell_evaluations(self) -> None:
+        """A checkpoint's evaluation comes after it, so the callbacks' state at a checkpoint may lack some."""
+        told = self._state.evaluated
+        self._state.evaluated = told or 0
+        for result in read_lines(self._hold.folder.evaluations):
+            if result["steps"] <= self.latest.steps:
+                self._state.evaluated = max(self._state.evaluated, result["steps"])
+                for callback in self._callbacks.copy() if told is not None and result["steps"] > told else ():
+                    if callback not in self._wandb:
+                        self._call(callback, callback.on_evaluation, result)
 
     def _start_from(self, steps: int) -> None:
         """Takes the record back to the checkpoint that the learner has loaded."""
@@ -216,16 +264,8 @@ class Training(ExitStack):
             self._metrics.add_scalars(int(result["steps"]), as_scalars(result))
             if self.config.is_offline:
                 self._update(episode_return=result["mean_return"])
+            self._state.evaluated = max(self._state.evaluated or 0, int(result["steps"]))
             self._tell("on_evaluation", result)
-
-    def _save_steering(self) -> None:
-        commands = self._box.commands
-        in_order = sorted(commands.attributes.items(), key=lambda pair: pair[1][0])
-        steered = Steered({name: value for name, (_, value) in in_order}, commands.settings, self._live.state)
-        try:
-            save_steering(self._hold.folder, self._saved_steps, steered)
-        except Exception as error:  # a full disk, or a state that cannot be pickled
-            log.warning("Could not save what callbacks have set, and run.state: %s.", error)
 
     def _report(self, report: Report) -> None:
         """What a callback logs goes into the report's line, and on to the callbacks after it."""
@@ -240,6 +280,7 @@ class Training(ExitStack):
         metrics.update(self._take_logged())
         self._metrics.write(metrics)
         self._update(**totals)
+        self._told_steps = self.latest.steps
         self._live.steps, self._live.dir = self.latest.steps, self._hold.path
         for callback in sorted(self._callbacks, key=self._wandb.count):  # which must see all that is logged
             self._call(callback, callback.on_report, metrics)
@@ -257,7 +298,7 @@ class Training(ExitStack):
     def _call(self, callback: Callback, hook: Callable[..., object], *what: Any) -> None:
         """The first exception stops the run, and is raised once that is saved."""
         try:
-            with self.interruption.in_callback():
+            with self._state.watching(callback), self.interruption.in_callback():
                 hook(self._live, *what)
         except StuckError:
             log.warning("Leaving out a callback that holds the stop up.")

@@ -13,7 +13,7 @@ from axiomrl.runtime.serial import SerialHost
 from axiomrl.runtime.supervisor import Host, Supervisor
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
 from axiomrl.shared.commands import CommandBox
-from axiomrl.shared.messages import Finished, News, Saved, Started
+from axiomrl.shared.messages import Finished, News, Rebuilding, Saved, Started
 from axiomrl.shared.telemetry import LAPS
 from axiomrl.sources.base import POLL_SECONDS
 
@@ -44,7 +44,7 @@ class Runner(Supervisor):
         self._config = blueprint.config
         self._saved_steps = steps
         self._deadline: float | None = None
-        self._finished = False
+        self._finished = self._has_begun = False
         self._has_learned = False
         self._line_due: float | None = None  # while the learner waits for its first batch
         self.trace: dict[str, Any] | None = None
@@ -90,6 +90,9 @@ class Runner(Supervisor):
         return False
 
     def _make_host(self, pipeline: Pipeline, starting_up: bool) -> Host:
+        if self._has_begun:
+            self._observe(Rebuilding())
+        self._has_begun = True
         prepared, self._prepared = self._prepared, None  # a later pipeline starts its own
         if self._config.serial:
             return SerialHost(pipeline, self._job, self._should_stop, prepared)

@@ -46,6 +46,11 @@ class Started:
 
 
 @dataclass(frozen=True)
+class Rebuilding:
+    """A new pipeline is about to start from the newest checkpoint. None of its envs is built yet."""
+
+
+@dataclass(frozen=True)
 class Report:
     totals: Totals
     metrics: dict[str, Any]  # one line of metrics.jsonl
@@ -116,5 +121,5 @@ class FaultError(RunError):
         self.fault = fault
 
 
-News = Started | Updated | Report | Saved | Evaluated
+News = Rebuilding | Started | Updated | Report | Saved | Evaluated
 Event = News | Finished | Fault

@@ -1,5 +1,6 @@
 """The pickles of state that a run stores. Unpickling can run any code, so it goes by who made the pickle."""
 
+import hashlib
 import io
 import pickle
 import sys
@@ -60,6 +61,17 @@ def trusted_value(content: bytes, whose: object, consent: Consent) -> Any:
         return _PlainData(by_name, with_own_classes=not consent.no_code).load()
     except _NotPlainError as error:
         refuse(whose, [f"the object {error}"], consent)
+
+
+def digest_of(value: Any) -> str:
+    """Tells a value from others, also in another process."""
+    pickler = cloudpickle.Pickler(content := io.BytesIO())
+    pickler.fast = True  # so that it does not matter which equal parts are the same object
+    try:
+        pickler.dump(value)
+    except (ValueError, RecursionError, pickle.PicklingError):  # it refers to itself
+        content = io.BytesIO(cloudpickle.dumps(value))
+    return hashlib.sha256(content.getvalue()).hexdigest()[:16]
 
 
 class _NotPlainError(pickle.UnpicklingError):

@@ -17,6 +17,7 @@ from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.evaluations import Evaluations, score_of
 from axiomrl.storage.folder import RunFolder, read_lines, status_of
 from axiomrl.storage.migrations import read_stored_settings
+from axiomrl.storage.steering import set_aside_incomplete
 from axiomrl.storage.trust import admit
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ def resume_point(folder: RunFolder, asked: Config) -> Checkpoint | None:
     if not (checkpoints.numbered() or (folder.is_run and checkpoints.best.exists())):
         folder.refuse_others_files()
         return None
+    set_aside_incomplete(folder)
     checkpoint = checkpoints.newest(set_damaged_aside=True)
     names_a_run = "env" in asked.model_fields_set or (
         checkpoint.config.env == asked.env and asked.given().keys() > {"run_dir"}

@@ -36,6 +36,7 @@ from axiomrl.storage.steering import Steered, load_steering
 from axiomrl.storage.summary import standing_at, write_summary
 from axiomrl.usercode.fingerprints import fingerprints
 from axiomrl.usercode.importing import being_imported, import_object
+from axiomrl.usercode.pickles import digest_of
 from axiomrl.usercode.signatures import UntrustedCodeError
 from axiomrl.usercode.snapshot import take_snapshot
 
@@ -173,7 +174,7 @@ def _load_code(config: Config) -> list[Callback]:
 
 
 def _steered_so_far(folder: RunFolder, resumed: Checkpoint, config: Config) -> Steered:
-    """A setting that this start changes wins over the value that a callback gave it."""
+    """A setting or an argument of the env that this start changes wins over the value that a callback gave it."""
     steered = load_steering(folder, resumed.counters.steps, config)
     kept = {
         name: value
@@ -183,7 +184,14 @@ def _steered_so_far(folder: RunFolder, resumed: Checkpoint, config: Config) -> S
     for name, value in kept.items():
         message = "Going on with the %s of %g that a callback set; another value of %s would replace it."
         log.info(message, name, value, flag(name))
-    return steered._replace(settings=kept)
+    attributes = {}
+    for name, value in steered.env_attributes.items():
+        now, then = (settings.env_kwargs.get(name, ...) for settings in (config, resumed.config))
+        if digest_of(now) == digest_of(then):
+            attributes[name] = value
+    if attributes:
+        log.info("Going on with the env's %s as a callback set it.", " and ".join(attributes))
+    return steered._replace(settings=kept, env_attributes=attributes)
 
 
 def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: Checkpoint | None) -> Config:

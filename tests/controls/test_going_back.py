@@ -1,0 +1,121 @@
+"""A resume and a rebuild both go on from the whole run as it was at one checkpoint."""
+
+import threading
+from pathlib import Path
+
+import pytest
+
+import axiomrl
+from axiomrl.runtime.serial import SerialHost
+from axiomrl.shared.messages import PIPELINE_REBUILT, Fault
+from tests.controls.envs import CLOCK
+from tests.running import checkpoint_steps, train_serially
+
+TINY = CLOCK | {"hidden": [8], "epochs": 1, "minibatches": 1}
+
+
+class Ladder(axiomrl.Callback):
+    """Goes up a level every 100 steps, and counts that in three ways."""
+
+    every_steps = 100
+
+    def __init__(self, level=0):
+        self.level, self.token = level, "a secret"
+
+    def on_start(self, run):
+        run.state["lock"] = threading.Lock()
+        self.climbed = run.state.setdefault("climbed", [])
+
+    def on_steps(self, run):
+        with run.state["lock"]:
+            self.level += 1
+            self.climbed.append(run.steps // 100)
+            run.set_env_attr("level", run.get_env_attr("level") + 1)
+
+    def on_end(self, run):
+        self.result = (self.level, run.get_env_attr("level"), run.state["climbed"]), object()
+
+
+def levels(count):
+    return count, count, list(range(1, count + 1))
+
+
+def lose_the_learner(monkeypatch, at):
+    """Once, at those steps, the pipeline ends with no save, as if its learner had been killed."""
+    poll, losses = SerialHost.poll, [Fault("the learner was killed", PIPELINE_REBUILT)]
+
+    def polling(host, seconds):
+        if losses and host._learner and host._learner.progress.counters.steps >= at:
+            host._learner = None
+            return [losses.pop()]
+        return poll(host, seconds)
+
+    monkeypatch.setattr(SerialHost, "poll", polling)
+
+
+@pytest.mark.parametrize("milestone_every", [None, 200])
+def test_a_rebuild_takes_the_curriculum_back_with_the_weights(monkeypatch, milestone_every):
+    lose_the_learner(monkeypatch, at=330)
+    run = train_serially(
+        **TINY, callbacks=(ladder := Ladder()), milestone_every=milestone_every, total_steps=530
+    )
+    assert (run.restarts, ladder.result[0]) == (1, levels(5))
+
+
+def test_a_run_that_fails_beyond_its_checkpoint_keeps_the_state_of_that_checkpoint(monkeypatch):
+    lose_the_learner(monkeypatch, at=330)
+    with pytest.raises(axiomrl.RunError):
+        train_serially(**TINY, callbacks=Ladder(), milestone_every=200, total_steps=530, max_restarts=0)
+    axiomrl.train(run_dir="run", callbacks=(ladder := Ladder()))
+    assert ladder.result[0] == levels(5)
+    assert not any(b"a secret" in file.read_bytes() for file in Path("run/checkpoints").glob("*.pkl"))
+
+
+def test_a_checkpoint_that_lacks_the_callbacks_state_is_passed_over():
+    train_serially(**TINY, callbacks=Ladder(), milestone_every=200, total_steps=430)
+    for steps in checkpoint_steps("run")[-2:]:
+        Path(f"run/checkpoints/steering-{steps}.pkl").unlink()
+    axiomrl.train(run_dir="run", callbacks=(ladder := Ladder()), total_steps=530)
+    assert ladder.result[0] == levels(5) and len(list(Path("run/discarded").glob("*.pt"))) == 2
+
+
+def test_an_old_best_checkpoint_keeps_its_attributes():
+    class Falls(axiomrl.Callback):
+        def on_start(self, run):
+            run.set_env_attr("level", 9)
+
+        def on_checkpoint(self, run, path):
+            if run.steps > 150:
+                run.set_env_attr("level", 9 - run.steps)
+
+    train_serially(**TINY, callbacks=Falls(), checkpoint_seconds=1e-9, total_steps=500)
+    for file in Path("run/checkpoints").glob("step-*"):
+        file.unlink()
+    best = axiomrl.storage.checkpoints.Checkpoint.read(Path("run/checkpoints/best.pt")).counters.steps
+    seen = []
+    axiomrl.train(run_dir="run", callbacks=lambda run, _: seen.append(run.get_env_attr("level")))
+    assert seen[0] == (9 - best if best > 150 else 9) and best < 300
+
+
+def test_what_a_resume_changes_wins_over_what_a_callback_had_set():
+    train_serially(**TINY, callbacks=Ladder(), total_steps=230)
+    axiomrl.train(run_dir="run", env_kwargs={"length": 5}, callbacks=(ladder := Ladder()), total_steps=330)
+    assert ladder.result[0] == levels(3)
+    axiomrl.train(run_dir="run", env_kwargs={"level": 20}, callbacks=(ladder := Ladder(20)), total_steps=430)
+    assert ladder.result[0][:2] == (21, 21)
+
+
+def test_a_promotion_by_a_checkpoints_evaluation_is_made_again_after_a_rebuild(monkeypatch):
+    class Promotes(axiomrl.Callback):
+        def on_evaluation(self, run, result):
+            run.state.setdefault("evaluated", []).append(result["steps"])
+
+        def on_end(self, run):
+            self.evaluated = run.state["evaluated"]
+
+    monkeypatch.setattr("axiomrl.learner.progress.REPORT_SECONDS", 0)
+    lose_the_learner(monkeypatch, at=300)
+    run = train_serially(
+        **TINY, callbacks=(own := Promotes()), eval_every=200, eval_episodes=1, total_steps=430
+    )
+    assert run.restarts == 1 and own.evaluated == [line["steps"] for line in run.evaluations]
