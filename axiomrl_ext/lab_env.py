@@ -45,6 +45,8 @@ class LabEnv(VectorEnv):
         self.critic_groups = [group for group in observations if group not in _actor_groups(agent)]
         self._may_stagger = getattr(agent, "init_at_random_ep_len", True)
         self.max_episode_length = env.max_episode_length
+        self._terrain: Any = getattr(getattr(env, "scene", None), "terrain", None)
+        self._keeps_levels = False  # through the next reset
 
     @property
     def episode_length_buf(self) -> Any:
@@ -53,8 +55,25 @@ class LabEnv(VectorEnv):
             raise AttributeError("episode_length_buf")
         return self.env.episode_length_buf
 
+    def state_dict(self) -> dict[str, Any]:
+        """The level of each env in a terrain curriculum."""
+        levels = getattr(self._terrain, "terrain_levels", None)
+        return {} if levels is None else {"terrain_levels": levels}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state and self.state_dict():
+            terrain = self._terrain
+            terrain.terrain_levels[:] = state["terrain_levels"].clamp(max=len(terrain.terrain_origins) - 1)
+            terrain.env_origins[:] = terrain.terrain_origins[terrain.terrain_levels, terrain.terrain_types]
+            self._keeps_levels = True
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        if self._keeps_levels:  # the curriculum would take the way to a robot's new origin for a walk
+            self._terrain.update_env_origins = lambda *_, **__: None
         observation, info = self.env.reset(seed=seed)
+        if self._keeps_levels:
+            del self._terrain.update_env_origins
+            self._keeps_levels = False
         self.env.episode_length_buf.zero_()  # some tasks draw ages here, which would cut evaluations short
         return observation, info
 

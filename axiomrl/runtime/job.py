@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -115,10 +115,10 @@ class TrainingJob:
             return trainer, counters
         return Trainer(self.policy_map, algorithms), counters
 
-    def save(self, trainer: Trainer, counters: Counters) -> None:
+    def save(self, trainer: Trainer, counters: Counters, envs: list[bytes]) -> None:
         """Writes a checkpoint, and the files that go with one."""
         states = [algorithm.state_dict() for algorithm in trainer.algorithms]
-        checkpoint = self._checkpoint(counters, states, trainer.state_dict())
+        checkpoint = replace(self._checkpoint(counters, states, trainer.state_dict()), envs=envs)
         self.save_settings()
         self.checkpoints.save(checkpoint)
         if population := checkpoint.population:

@@ -53,7 +53,9 @@ def build_learner(
     replays = SavedReplays(job, trainer, counters.steps)
 
     def save() -> None:
-        job.save(trainer, counters)
+        if isinstance(source, SimulatorSource):
+            source.keep_state()
+        job.save(trainer, counters, pipeline.env_states.all() if pipeline.env_states else [])
         replays.save()
 
     hooks = Hooks(

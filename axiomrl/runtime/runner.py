@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from axiomrl.errors import RunError
+from axiomrl.errors import RunError, SettingsError
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.runtime.processes.host import ProcessHost
 from axiomrl.runtime.profiling import trace_of
@@ -93,6 +94,9 @@ class Runner(Supervisor):
         if self._has_begun:
             self._observe(Rebuilding())
         self._has_begun = True
+        if pipeline.env_states:
+            with suppress(SettingsError):  # which the learner is about to name
+                pipeline.env_states.deal_out(self._job.checkpoints.newest(set_damaged_aside=True).envs)
         prepared, self._prepared = self._prepared, None  # a later pipeline starts its own
         if self._config.serial:
             return SerialHost(pipeline, self._job, self._should_stop, prepared)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,13 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.batch import WAITING
 from axiomrl.envs.making.retry import RetryPolicy
 from axiomrl.envs.making.source import EnvSource
+from axiomrl.envs.making.state import StateKeeper
 from axiomrl.envs.spaces.layout import Arrays, Fields, Layout
 from axiomrl.models.carry import carry_fields
 from axiomrl.models.cpu.numpy_policy import NumpyPolicy
 from axiomrl.sampling.plan import Plan
 from axiomrl.shared.commands import CommandBox
+from axiomrl.shared.env_states import EnvStates
 from axiomrl.shared.memory import block_size, stacked
 from axiomrl.shared.slots import Slots, trajectory_fields
 from axiomrl.shared.telemetry import Telemetry
@@ -117,6 +120,9 @@ class Pipeline:
         self.telemetry = Telemetry(
             len(plan.workers), plan.inferences, max(plan.stagings, config.learners), config.profile
         )
+        counts = [1 if self.source.maker.native else len(envs) for envs in plan.groups]
+        counts = [1] * config.learners if config.simulator else counts
+        self.env_states = EnvStates(counts) if self.source.has_own_state else None
         self.commands = commands
         self._salt, self._is_rebuilt = salt, is_rebuilt
 
@@ -139,6 +145,12 @@ class Pipeline:
         self.weights.publish(version, weights)
         for group in freed_groups:
             self.slots.grant(group, version)
+
+    def state_keeper(self, group: int, size: int) -> StateKeeper | None:
+        """For a group whose env objects hold `size` envs each, or for the simulator of that rank."""
+        if states := self.env_states:
+            return StateKeeper(self.config, size, states.get(group), partial(states.put, group))
+        return None
 
     def retry_policy(self, running: Any, is_replacement: bool = False) -> RetryPolicy:
         """How envs wait out an outage, which they show in `running`. A serial run does not wait."""

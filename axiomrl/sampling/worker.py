@@ -41,6 +41,7 @@ class RolloutWorker:
             seeds = np.random.default_rng(pipeline.seed(Stream.ENVS, group, generation))
             pair = _pairings(pipeline, seeds)
             envs = source.batch(plan.groups[group], seeds, plan.env_threads, pipeline.config.stagger, pair)
+            envs.keeper = pipeline.state_keeper(group, len(envs.envs) if source.maker.native else 1)
             envs.running = self._meter.running_env
             envs.retry = pipeline.retry_policy(envs.running, is_replacement=generation > 0)
             self._groups[group] = (AgentGroup if source.policy_map.agents else Group)(
@@ -76,6 +77,7 @@ class RolloutWorker:
             if group.row < self._slots.rollout:
                 return group.request
             full = FullSlot(index, group.number, self._reporters[index].summary(group.envs.book.close()))
+            group.envs.keep_state()
             group.end_slot()
             self._submit(full)
             return None

@@ -1,4 +1,4 @@
-"""Sets the counters that simulators like Isaac Lab keep: each episode's age, and the steps of the run."""
+"""Sets the count that simulators like Isaac Lab keep of each episode's age."""
 
 from typing import Any
 
@@ -6,11 +6,8 @@ import numpy as np
 import torch
 
 from axiomrl.envs.adapters.single import GOLDEN_RATIO
-from axiomrl.envs.making.attributes import layers_of
 from axiomrl.envs.spaces.nests import is_jax
 from axiomrl.simulator.arrays import as_tensor, converter_for
-
-STEP_COUNTER = "common_step_counter"
 
 
 class Stagger:
@@ -47,25 +44,3 @@ class Stagger:
             with torch.inference_mode(ages.is_inference()):
                 ages.copy_(aged)
         return gained > 0
-
-
-class StepCounter:
-    """The curricula of Isaac Lab and mjlab follow `common_step_counter`, the steps that each env has made.
-
-    `trained` is that count for the run so far. A simulator that is built for a resume starts from 0.
-    """
-
-    def __init__(self, env: Any, trained: int) -> None:
-        self._owner = next((layer for layer in layers_of(env) if STEP_COUNTER in dir(layer)), None)
-        self._due: int | None = trained or None
-
-    def hold(self) -> None:
-        """Notes the count before an evaluation, whose steps are no training."""
-        if self._owner is not None and self._due is None:
-            self._due = int(getattr(self._owner, STEP_COUNTER))
-
-    def restore(self) -> None:
-        """Comes after a reset, since some curricula take a reset at a later count for a finished episode."""
-        if self._owner is not None and self._due is not None:
-            setattr(self._owner, STEP_COUNTER, self._due)
-        self._due = None

@@ -12,6 +12,7 @@ import torch
 from axiomrl.device.collectives import summed
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.adapters.episodes import Episode, Episodes, Played
+from axiomrl.envs.making.state import set_step_counter
 from axiomrl.models.policy import Policy
 from axiomrl.models.team import Team, samples
 from axiomrl.sampling.pipeline import Pipeline, Stream
@@ -21,7 +22,7 @@ from axiomrl.shared.counters import EpisodeReporter, EpisodeSummary
 from axiomrl.shared.telemetry import READY
 from axiomrl.simulator.attributes import OwnAttributes
 from axiomrl.simulator.calls import Calls
-from axiomrl.simulator.counters import Stagger, StepCounter
+from axiomrl.simulator.counters import Stagger
 from axiomrl.simulator.envs import SimulatorEnvs
 from axiomrl.simulator.rollouts import Rollouts
 from axiomrl.sources.base import POLL_SECONDS, Batch
@@ -52,7 +53,9 @@ class SimulatorSource:
         self._rollouts = Rollouts(self._envs, team, config.rollout, source.teamwork, self._stepping, acting)
         spare_rows = SpareRows(config.rollout)
         self._arrange = partial(as_trajectories, carry_names=list(team.memory.arrays), spare_rows=spare_rows)
-        self._step_counter = StepCounter(env, steps // (config.num_envs * source.columns_per_env))
+        self._envs.keeper = pipeline.state_keeper(rank, count)
+        self._first_count = steps // (config.num_envs * source.columns_per_env) or None  # if none was kept
+        self._is_between_rollouts = False
         self._stagger = Stagger(env)
         self._own_attributes = OwnAttributes(env)
         self._commands = CommandReader(pipeline.commands)
@@ -76,12 +79,15 @@ class SimulatorSource:
             return monotonic() > deadline
 
         while len(self._queued_versions) < self._width:
+            self._is_between_rollouts = False
             self._prepare()
             if (ended := self._rollouts.collect(should_pause)) is None:
                 return None
             should_pause()
             self._note_episodes(ended)
             self._queue_rollout()
+            self._is_between_rollouts = True
+            self.keep_state(at_once=False)
         stored = {name: values[:, : self._width] for name, values in self._queued.items()}
         self._queued = {name: values[:, self._width :] for name, values in self._queued.items()}
         versions, self._queued_versions = np.split(self._queued_versions, [self._width])
@@ -100,6 +106,12 @@ class SimulatorSource:
         """Only notes the version, since the policies that act are those that learn."""
         self._version = version
 
+    def keep_state(self, at_once: bool = True) -> None:
+        """Notes the simulator's own state, unless it is within a rollout, which may have gone wrong."""
+        if self._envs.keeper and self._is_between_rollouts:
+            with self._calls.calling():
+                self._envs.keep_state(at_once)
+
     def close(self) -> None:
         if not self._rank:  # callbacks may yet ask, about the last report
             self._commands.answer(self._env, anyway=True)
@@ -113,7 +125,7 @@ class SimulatorSource:
         config, source = self._pipeline.config, self._pipeline.source
         source = replace(source, policy_map=replace(source.policy_map, members=1))
         device = next(policies[0].parameters()).device
-        self._step_counter.hold()
+        self._is_between_rollouts = False  # so the state that its checkpoint has stays the latest
         self._needs_reset = True
 
         def watch(env: Any) -> bool:
@@ -149,8 +161,11 @@ class SimulatorSource:
         if self._needs_reset:
             self._needs_reset = False
             self._reporter.restart(self._commands.applied)
+            with self._calls.calling():
+                count = self._envs.restore_state(self._env)
             self._rollouts.restart()
-            self._step_counter.restore()
+            # Only now, since some curricula take a reset at a later count for a finished episode.
+            set_step_counter(self._env, self._first_count if count is None else count)
             if self._pipeline.config.stagger:
                 self._stagger.note_reset()
         with self._calls.calling():

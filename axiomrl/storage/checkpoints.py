@@ -52,6 +52,7 @@ class Checkpoint:
     signatures: tuple[str, ...] = ()  # of the user who trained it, for what its settings name
     folder: RunFolder | None = None  # of the run that it was read from
     copies: Path | None = None  # where that copy lies, once `trust.admit` has found that it may run
+    envs: list[bytes] = field(default_factory=list, kw_only=True)  # each env's own state, as a pickle
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -71,6 +72,7 @@ class Checkpoint:
                 tuple(data["code"]),
                 tuple(data.get("signatures", ())),
                 RunFolder(path.absolute().parent.parent),
+                envs=[state.numpy().tobytes() for state in data.get("envs", ())],
             )
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             problem = f"{path.resolve()} is not an AxiomRL checkpoint, or was edited: {error!r}"
@@ -135,6 +137,7 @@ class Checkpoint:
             "counters": asdict(self.counters),
             "algorithms": tree_map_only(torch.Tensor, torch.Tensor.cpu, self.algorithms),
             "population": self.trainer,
+            "envs": [torch.frombuffer(bytearray(state), dtype=torch.uint8) for state in self.envs],
             "changes": list(self.changes),
             "fingerprints": self.fingerprints,
             "code": list(self.code),

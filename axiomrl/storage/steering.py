@@ -47,7 +47,7 @@ def save_steering(folder: RunFolder, steps: int, steered: Steered, even_if_empty
 
 
 def set_aside_incomplete(folder: RunFolder) -> None:
-    """Goes back to the newest checkpoint that has its file, if a kill came between a later one and its own."""
+    """Goes back to the newest checkpoint that has its file, if a kill left later ones without."""
     files, latest = _files(folder), Checkpoints(folder).numbered("step")
     complete = next((at for at, _ in latest if at in files), None)
     for at, path in latest:
@@ -69,7 +69,7 @@ def load_steering(folder: RunFolder, steps: int, consent: Consent) -> Steered:
         raise
     except Exception as error:
         raise SettingsError(
-            f"cannot read what callbacks had set from {file}: {error}. Remove it to go on from an earlier state."
+            f"cannot read what callbacks had set from {file}: {error}. Remove it to go on without that."
         ) from None
 
 

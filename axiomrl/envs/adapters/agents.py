@@ -151,7 +151,7 @@ class AgentEnvs(EnvBatch):
             row[name][self._columns(env)] = blank
         for earlier in self.instances[env : env + 1]:
             close_quietly(earlier)
-        self.instances[env : env + 1] = [instance := self._with_attributes(self._make())]
+        self.instances[env : env + 1] = [instance := self._prepared(self._make(), env)]
         self._games[env] = game_of(instance, self.policy_map.agents)
         self._start_game(env, self._next_seed(2**31))
         self.running[0] = NO_ENV

@@ -19,6 +19,7 @@ from axiomrl.envs.adapters.episodes import EpisodeBook
 from axiomrl.envs.adapters.infos import numbers_in, summed_terms
 from axiomrl.envs.making.attributes import forget_instance, set_attributes
 from axiomrl.envs.making.retry import RetryPolicy
+from axiomrl.envs.making.state import StateKeeper, set_step_counter
 from axiomrl.envs.spaces.layout import Arrays, BadValueError
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError
@@ -66,6 +67,7 @@ class EnvBatch(ABC):
         # Where agents take turns or leave, a step gives only some columns a new row.
         self.observed = np.ones(len(envs) * len(policy_map.role_of_agent), bool)
         self.opponents = np.zeros(len(self.observed), np.int64)  # who plays each column, if not the learner
+        self.keeper: StateKeeper | None = None  # in a run whose envs have a state of their own
         self._seeds = seeds
         self._attributes: dict[str, Any] = {}
 
@@ -93,6 +95,15 @@ class EnvBatch(ABC):
         self._attributes |= attributes
         for env in self.instances:
             set_attributes(env, attributes)
+
+    def keep_state(self, at_once: bool = False) -> None:
+        """Notes the envs' own state, for checkpoints and for the envs that replace them."""
+        if self.keeper:
+            self.keeper.keep(self.instances, self._attributes, at_once)
+
+    def restore_state(self, env: Any, place: int = 0) -> int | None:
+        """Loads the state that was noted last. Returns its step counter, if there is one."""
+        return self.keeper.restore(env, place, self._attributes) if self.keeper else None
 
     @abstractmethod
     def _start(self, row: Arrays) -> None: ...
@@ -126,8 +137,10 @@ class EnvBatch(ABC):
             self.retry.wait(first)
         return not is_down
 
-    def _with_attributes(self, env: Any) -> Any:
+    def _prepared(self, env: Any, place: int = 0) -> Any:
+        """Gives a new env what callbacks have set, and the state of the one that had its place."""
         set_attributes(env, self._attributes)
+        set_step_counter(env, self.restore_state(env, place))
         return env
 
 

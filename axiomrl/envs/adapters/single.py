@@ -168,7 +168,7 @@ class LoopedEnvs(EnvBatch):
 
     def _build(self, column: int, rows: Arrays) -> gym.Env:
         self.running[0] = self.envs[column]
-        env = self._with_attributes(self._make())
+        env = self._prepared(self._make(), column)
         try:
             self.layout.write(rows, column, *env.reset(seed=self._next_seed(2**31)))
         except BaseException:

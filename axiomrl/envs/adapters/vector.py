@@ -72,7 +72,7 @@ class VectorEnvs(EnvBatch):
         self.close()
         self.instances = []
         seed = self._next_seed(2**30)
-        self.instances = [env := self._with_attributes(self._make(seed))]
+        self.instances = [env := self._prepared(self._make(seed))]
         if self.resets_in_step and isinstance(inner := getattr(env, "unwrapped", None), SyncVectorEnv):
             inner.envs = [_CopiesFinalObservation(single) for single in inner.envs]
         self._reset(row, seed)

@@ -17,6 +17,7 @@ from axiomrl.envs.adapters.vector import autoreset_mode
 from axiomrl.envs.checks.warnings import RUNNING_STATISTICS, warnings_about, wrapper_with_statistics
 from axiomrl.envs.making.attributes import layers_of
 from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.envs.making.state import has_own_state
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.nests import is_tensor, pick
 from axiomrl.envs.spaces.observations import MASK_KEY, text_parts
@@ -35,6 +36,7 @@ class EnvSpec:
     has_state: bool = False  # whether a central critic sees the env's state(), or all observations
     is_simulator: bool = False  # whether it gives tensors, so that the learner steps it, and not workers
     starts_threads: bool = False  # as it is imported, which a fork would leave behind
+    has_own_state: bool = False  # such as a curriculum, which checkpoints keep
     has_goals: bool = False  # whether it has compute_reward
     critic_groups: tuple[str, ...] = ()  # the keys of a simulator's observation that no actor may see
 
@@ -65,6 +67,7 @@ def open_env(
         spec,
         policy_map=spec.policy_map.stacked(config.history),
         starts_threads=starts_threads,
+        has_own_state=has_own_state(env),
         has_goals=any("compute_reward" in dir(layer) for layer in layers_of(env)),
         critic_groups=_critic_groups(env, spec.policy_map) if spec.is_simulator else (),
     ), env

@@ -19,13 +19,13 @@ from axiomrl.envs.adapters.episodes import Episode, Played
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.envs.making.spec import open_env
+from axiomrl.envs.making.state import set_step_counter
 from axiomrl.errors import SettingsError, failures_of
 from axiomrl.experiment.playing.agent import trained_policy
 from axiomrl.models.team import Team, samples
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.playing import Play, Watch, play_each_way, play_episodes
 from axiomrl.simulator.calls import Calls, adopt_torch_state
-from axiomrl.simulator.counters import StepCounter
 from axiomrl.simulator.envs import SimulatorEnvs
 from axiomrl.sources.simulator import simulator_device
 from axiomrl.storage.checkpoints import Checkpoint
@@ -140,7 +140,7 @@ def _playing(
             envs.first_seed = seed % 2**30
             # Its own curriculum stands where the whole run takes it, and so is the same for every checkpoint.
             columns = config.num_envs * len(envs.policy_map.role_of_agent)
-            StepCounter(envs.instances[0], config.total_steps // columns).restore()
+            set_step_counter(envs.instances[0], config.total_steps // columns)
         row = envs.start()
         teams = [team_of(who, envs, row, stochastic, seed + number) for number, who in enumerate(players)]
         return list(play_episodes(envs, row, teams, episodes, watch))

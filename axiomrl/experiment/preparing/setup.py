@@ -174,7 +174,7 @@ def _load_code(config: Config) -> list[Callback]:
 
 
 def _steered_so_far(folder: RunFolder, resumed: Checkpoint, config: Config) -> Steered:
-    """A setting or an argument of the env that this start changes wins over the value that a callback gave it."""
+    """A setting or an env argument that this start changes wins over the value that a callback gave it."""
     steered = load_steering(folder, resumed.counters.steps, config)
     kept = {
         name: value
