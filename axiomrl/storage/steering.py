@@ -36,6 +36,8 @@ def save_steering(folder: RunFolder, steps: int, steered: Steered, even_if_empty
     except Exception:
         content = signed_pickle(tuple(steered._replace(state=_picklable(steered.state, "run.state"))))
     write_atomically(folder.checkpoints / f"steering-{steps}.pkl", content)
+    if steps in files:  # so the others were dropped as it was first written
+        return
     checkpoints = Checkpoints(folder)
     kept = {steps, *(at for at, _ in checkpoints.numbered("step|milestone|best"))}
     kept |= {int(file.stem) for file in folder.unevaluated.glob("*.pt") if file.stem.isdigit()}
@@ -48,9 +50,10 @@ def save_steering(folder: RunFolder, steps: int, steered: Steered, even_if_empty
 
 def set_aside_incomplete(folder: RunFolder) -> None:
     """Goes back to the newest checkpoint that has its file, if a kill left later ones without."""
-    files, latest = _files(folder), Checkpoints(folder).numbered("step")
-    complete = next((at for at, _ in latest if at in files), None)
-    for at, path in latest:
+    files, checkpoints = _files(folder), Checkpoints(folder)
+    oldest = min((at for at, _ in checkpoints.numbered("step")), default=0)
+    complete = next((at for at, _ in checkpoints.numbered() if at in files and at >= oldest), None)
+    for at, path in checkpoints.numbered():
         if complete is not None and at > complete:
             log.info("%s lacks what callbacks had set, so it moves to %s.", path.name, folder.discarded)
             folder.discarded.mkdir(exist_ok=True)

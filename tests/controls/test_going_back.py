@@ -8,6 +8,7 @@ import pytest
 import axiomrl
 from axiomrl.runtime.serial import SerialHost
 from axiomrl.shared.messages import PIPELINE_REBUILT, Fault
+from axiomrl.storage.checkpoints import Checkpoint
 from tests.controls.envs import CLOCK
 from tests.running import checkpoint_steps, train_serially
 
@@ -76,7 +77,7 @@ def test_a_checkpoint_that_lacks_the_callbacks_state_is_passed_over():
     for steps in checkpoint_steps("run")[-2:]:
         Path(f"run/checkpoints/steering-{steps}.pkl").unlink()
     axiomrl.train(run_dir="run", callbacks=(ladder := Ladder()), total_steps=530)
-    assert ladder.result[0] == levels(5) and len(list(Path("run/discarded").glob("*.pt"))) == 2
+    assert ladder.result[0] == levels(5) and len(list(Path("run/discarded").glob("step-*"))) == 2
 
 
 def test_an_old_best_checkpoint_keeps_its_attributes():
@@ -88,12 +89,14 @@ def test_an_old_best_checkpoint_keeps_its_attributes():
             if run.steps > 150:
                 run.set_env_attr("level", 9 - run.steps)
 
-    train_serially(**TINY, callbacks=Falls(), checkpoint_seconds=1e-9, total_steps=500)
+    train_serially(**TINY, callbacks=Falls(), checkpoint_seconds=1e-9, total_steps=380, keep_checkpoints=1)
     for file in Path("run/checkpoints").glob("step-*"):
         file.unlink()
-    best = axiomrl.storage.checkpoints.Checkpoint.read(Path("run/checkpoints/best.pt")).counters.steps
+    best = Checkpoint.read(Path("run/checkpoints/best.pt")).counters.steps
     seen = []
-    axiomrl.train(run_dir="run", callbacks=lambda run, _: seen.append(run.get_env_attr("level")))
+    axiomrl.train(
+        run_dir="run", total_steps=best + 1, callbacks=lambda run, _: seen.append(run.get_env_attr("level"))
+    )
     assert seen[0] == (9 - best if best > 150 else 9) and best < 300
 
 
