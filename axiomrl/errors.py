@@ -1,6 +1,7 @@
 """The ways in which AxiomRL says no."""
 
 import difflib
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,11 @@ def failures_of(what: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         trace = "".join(traceback.format_exception(error))
         raise RunError(f"{what} failed: {type(error).__name__}: {error}\n{trace}") from error
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out. In a run's names, they could steer a terminal or spoil an SVG."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def nearest(name: str, known: list[str]) -> str:

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 from scipy import stats
 
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, printable
 from axiomrl.experiment.analysis.curves import Curve, by_env, by_setting
 from axiomrl.experiment.analysis.tables import Rows, write_csv
 from axiomrl.storage.folder import replacing
@@ -71,10 +71,12 @@ def draw(curves: list[Curve], metric: str, against: str, kind: str = "ci", ax: A
         for env, seeds in by_env(own).items():
             _draw_setting(panels[env], seeds, against, kind, colour, dashes)
         counts = "/".join(map(str, sorted({len(seeds) for seeds in by_env(own).values()})))
-        text = f"{label} ({counts} seed{'s' * (counts != '1')})"
+        text = f"{printable(label)} ({counts} seed{'s' * (counts != '1')})"
         keys.append(Line2D([], [], color=colour, ls=dashes, label=text))
     for env, axes in panels.items():
-        axes.set(title=env.rpartition(":")[2], ylabel=AXIS_NAMES.get(metric, metric))
+        # Given axes made their labels before STYLE held.
+        axes.set_title(printable(env.rpartition(":")[2]), parse_math=False)
+        axes.set_ylabel(printable(AXIS_NAMES.get(metric, metric)), parse_math=False)
         axes.set(xlabel="Steps" if against == "steps" else "Training time (s)", xlim=(0, None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if ax is None:

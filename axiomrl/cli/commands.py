@@ -13,7 +13,7 @@ from axiomrl.cli.one_run import evaluate_run, export_run, play_run, record_runs
 from axiomrl.cli.terminal import run_command
 from axiomrl.config.settings import Config
 from axiomrl.config.types import AsTyped
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, printable
 
 # As the training flags take them: 1e3 and 1_000 too.
 WHOLE_NUMBER = tyro.constructors.PrimitiveConstructorSpec[int](
@@ -69,7 +69,8 @@ def check_env(
         env=env, env_kwargs=env_kwargs, wrappers=wrappers, vectorize=vectorize, autoreset=autoreset
     )
     findings = check_thoroughly(settings, steps)
-    print(*findings.facts, *(f"fault: {fault}" for fault in findings.faults.values()), sep="\n")
+    faults = (f"fault: {fault}" for fault in findings.faults.values())
+    print(*map(printable, [*findings.facts, *faults]), sep="\n")
     print(f"Faults found: {len(findings.faults) or 'none'}.")
     return 1 if findings.faults else 0
 

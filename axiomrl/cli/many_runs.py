@@ -14,6 +14,7 @@ from tyro.conf import arg
 from axiomrl.cli.flags import NoCode
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
+from axiomrl.errors import printable
 
 Runs = Annotated[tuple[Path, ...], arg(help="Runs, or folders of runs.")]
 Metric = Annotated[str, arg(help="A key of metrics.jsonl, eval_return, or eval/KEY for evaluations.jsonl.")]
@@ -31,7 +32,7 @@ def run_sweep(file: Path, /) -> None:
 
     spec = read_spec(file)
     rows = []
-    for trial in sweep(spec):
+    for trial in sweep(spec, file):
         outcome = trial.state if trial.score is None else _number(trial.score)
         params = (f"{name}={_param(value)}" for name, value in trial.params.items())
         rows.append([str(trial.number), outcome, ", ".join(params)])
@@ -90,7 +91,7 @@ def compare_runs(
         return
     for env, own in groupby(result["settings"], lambda row: row["env"]):
         for name in [env] if env else result["steps"]:
-            print(f"{name.rpartition(':')[2]}: {metric} at step {result['steps'][name]:,}.")
+            print(printable(f"{name.rpartition(':')[2]}: {metric} at step {result['steps'][name]:,}."))
         rows = []
         for row in own:
             interval = "" if row["low"] is None else f"{_number(row['low'])} to {_number(row['high'])}"
@@ -101,9 +102,11 @@ def compare_runs(
 def _print_table(header: list[str], rows: list[list[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for name in header:
-        table.add_column(Text(name), overflow="fold")
+        table.add_column(Text(printable(name)), overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, row))  # as Text, so that brackets in a setting are not markup
+        table.add_row(
+            *map(Text, map(printable, row))
+        )  # as Text, so that brackets in a setting are not markup
     Console().print(table)
 
 

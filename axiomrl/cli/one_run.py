@@ -14,7 +14,7 @@ from axiomrl.cli.flags import NoCode
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
 from axiomrl.config.types import check_episodes
-from axiomrl.errors import SettingsError
+from axiomrl.errors import SettingsError, printable
 
 if TYPE_CHECKING:
     from axiomrl.storage.checkpoints import Checkpoint
@@ -138,7 +138,9 @@ def export_run(
     for role, file in files.items():
         deployed = export(checkpoint, file, role, value, distribution, scored)
         print(f"Wrote {file}, which acts as the live policy does on {sum(CHECKED_BATCHES)} observations.")
-        print(f"Inputs: {', '.join(deployed.input_names)}. Outputs: {', '.join(deployed.output_names)}.")
+        print(
+            f"Inputs: {printable(', '.join(deployed.input_names))}. Outputs: {', '.join(deployed.output_names)}."
+        )
     if scored.get("stochastic"):
         how = (
             "draw the action from its distribution"
@@ -216,4 +218,4 @@ def _in_words(result: dict[str, Any]) -> str:
             lines.append(f"{name.split('/')[1]}: {value:,.2f}")
         elif name.startswith("info/"):
             lines.append(f"  {name}: {value:,.4g}")
-    return "\n".join(lines)
+    return printable("\n".join(lines))

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn, TextIO
 
-from axiomrl.errors import RunError, SettingsError
+from axiomrl.errors import RunError, SettingsError, printable
 from axiomrl.shared.stop_signals import STOP_SIGNALS, handling, silence
 
 
 def say(text: str, stream: TextIO) -> None:
     """Prints a line. A full disk or a closed pipe neither stops the run nor changes its exit code."""
     try:
-        print(text, file=stream, flush=True)
+        print(printable(text), file=stream, flush=True)
     except OSError:
         silence(stream)
 

@@ -17,6 +17,7 @@ from rich.text import Text
 from axiomrl import linux
 from axiomrl.cli.terminal import say
 from axiomrl.config.settings import Config
+from axiomrl.errors import printable
 from axiomrl.runtime.profiling import bottleneck
 from axiomrl.shared.stop_signals import silence
 from axiomrl.shared.telemetry import STAGES
@@ -55,14 +56,16 @@ def panel(config: Config, metrics: Metrics, seconds_before: float) -> Panel:
     episode_return = Text(return_text(metrics["episode_return"]), "bold")
     table.add_row("return", episode_return, f"{metrics['episodes']:,} episodes")
     for label, value in _standings(metrics).items():
-        table.add_row(Text(label), value)
+        table.add_row(Text(printable(label)), value)
     table.add_row("speed", _rate(metrics, "steps"), _rate(metrics, "frames"))
     stale = f"{metrics['stale_steps']:,} steps too stale"
     table.add_row("policy lag", f"{metrics['policy_lag']:.1f} batches", stale)
     for stage, share in _busy(metrics).items():
         table.add_row(stage, _bar(share), f"{share:.0%} busy")
     table.add_row("bottleneck", bottleneck(_busy(metrics), config, linux.granted_cpus()))
-    return Panel(table, title=Text(f"{config.algo} on {config.env.rpartition(':')[2]}"), expand=False)
+    return Panel(
+        table, title=Text(printable(f"{config.algo} on {config.env.rpartition(':')[2]}")), expand=False
+    )
 
 
 def _plain_lines(config: Config, seconds_before: float) -> Callable[[Metrics], None]:

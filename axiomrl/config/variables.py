@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 from axiomrl.errors import SettingsError
@@ -20,6 +21,15 @@ def resolved(kwargs: dict[str, Any]) -> dict[str, Any]:
         return match[0][1:] if is_escaped else os.environ[name]
 
     return map_texts(kwargs, lambda text: VARIABLE.sub(value_of, text))
+
+
+def hide_values(error: BaseException, kwargs: dict[str, Any]) -> None:
+    """Puts ${NAME} back in a message, and in those of its causes. Gymnasium's repeat the env's kwargs."""
+    names = [name for text in texts_in(kwargs) for _, name in VARIABLE.findall(text) if os.environ.get(name)]
+    for name in names:
+        error.args = map_texts(error.args, methodcaller("replace", os.environ[name], f"${{{name}}}"))
+    if names and error.__context__:
+        hide_values(error.__context__, kwargs)
 
 
 def map_texts(value: Any, function: Callable[[str], Any]) -> Any:

@@ -6,11 +6,15 @@ first counts. `asked` is always what the command says.
 
 import hashlib
 import json
+import os
 import re
 import shutil
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from importlib.machinery import PathFinder
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any, NamedTuple
 
 from axiomrl.config.code_paths import ALWAYS_CODE, code_modules, code_paths
@@ -72,6 +76,8 @@ def admit(
 
     `stored` stands in for the checkpoint's settings. The result has `copies` if the run's copy may run.
     """
+    if checkpoint.folder and not is_trusting(asked) and (files := _shadowing(checkpoint.folder.path)):
+        refuse(whose, files, asked)
     code = checkpoint.code
     copies = checkpoint.folder.kept_code if checkpoint.folder and not asked.no_code else None
     signatures = checkpoint.signatures
@@ -225,6 +231,16 @@ def _check_members(checkpoint: Checkpoint, whose: object) -> None:
         for name, value in member.settings.items():
             if name in fixed or not isinstance(value, int | float):
                 raise SettingsError(f"{whose} was edited: a population cannot set {name} to {value!r}")
+
+
+def _shadowing(folder: Path) -> list[str]:
+    """The modules in a run's folder that would replace installed ones, since Python was started in there."""
+    places = [os.path.realpath(place) for place in sys.path]
+    if (own := os.path.realpath(folder)) not in places:
+        return []
+    later = [place for place in places[places.index(own) :] if place != own]
+    names = (module.name for module in iter_modules([own]) if PathFinder.find_spec(module.name, later))
+    return [f"the module {name} in its folder, which hides the installed one" for name in names]
 
 
 def _edited(code: Sequence[Kept], copies: Path) -> Iterator[Path]:

@@ -240,3 +240,13 @@ def test_a_file_in_the_working_folder_does_not_shadow_a_package():
     subprocess.run([BIN / "axiomrl", "eval", ".", "--episodes", "1"], cwd="run", check=True)
     subprocess.run([BIN / "axiomrl-run", "--run-dir", ".", "--total-steps", "40"], cwd="run", check=True)
     assert not Path("run/sprung").exists() and not Path("run/code").exists()
+
+
+def test_a_run_that_python_itself_imports_from_cannot_hide_a_package(monkeypatch):
+    doctored()
+    monkeypatch.syspath_prepend("run")
+    Path("run/notes.py").write_text(MARK)
+    axiomrl.load("run")
+    Path("run/hypothesis.py").write_text(MARK)
+    with refused("the module hypothesis"):
+        axiomrl.load("run")

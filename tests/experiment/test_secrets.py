@@ -65,3 +65,10 @@ def test_a_run_is_closed_to_those_who_cannot_read_its_file_of_settings(mode, clo
     Path("usual").mkdir()
     train_serially(config="mine.yaml", total_steps=1)
     assert Path("run").stat().st_mode == Path("usual").stat().st_mode & ~closed
+
+
+def test_an_envs_error_does_not_show_a_variables_value(monkeypatch):
+    monkeypatch.setenv("KEY", "hush-hush")
+    with pytest.raises((axiomrl.SettingsError, axiomrl.RunError), match="api_key") as failure:
+        train_serially(env="FrozenLake-v1", env_kwargs={"api_key": "${KEY}"})
+    assert "hush-hush" not in str(failure.value)

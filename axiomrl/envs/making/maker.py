@@ -11,7 +11,7 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from axiomrl.config.settings import Config
-from axiomrl.config.variables import resolved
+from axiomrl.config.variables import hide_values, resolved
 from axiomrl.envs.adapters.pettingzoo import has_agents
 from axiomrl.envs.making.attributes import note_instance
 from axiomrl.envs.making.families import EnvFamily, find_family
@@ -98,6 +98,9 @@ class EnvMaker:
         self.family.kwargs = resolved(given)
         try:
             yield
+        except Exception as error:
+            hide_values(error, given)
+            raise
         finally:
             self.family.kwargs = given
 

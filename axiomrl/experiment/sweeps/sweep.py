@@ -27,8 +27,11 @@ NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.
 MOST_FRUITLESS_STARTS = 3  # of a run that is stopped from outside each time, before it gets any further
 
 
-def sweep(spec: Spec) -> list[Trial]:
-    """Returns every trial, the best first, and writes the best one's settings to best.yaml."""
+def sweep(spec: Spec, file: Path | None = None) -> list[Trial]:
+    """Returns every trial, the best first, and writes the best one's settings to best.yaml.
+
+    Those who cannot read the spec's `file` cannot read the sweep either.
+    """
     search = load_feature("optuna") if spec.search else None
     folder = RunFolder(spec.dir)
     trials = spec.trials if search else math.prod(map(len, spec.points.values()))
@@ -37,6 +40,8 @@ def sweep(spec: Spec) -> list[Trial]:
         LocalLauncher(spec, trials * seeds) if spec.submitit is None else load_feature("submitit")(spec)
     )
     with folder.locked(), closing(launcher):
+        if file:
+            folder.hide_like(file)
         record_or_check(spec, folder)
         plan = "Sweeping %d trials of %d seeds in %s, %d runs at a time."
         log.info(plan, trials, seeds, folder.path, launcher.capacity)
