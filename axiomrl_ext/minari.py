@@ -7,6 +7,7 @@ import pickle
 import secrets
 import shutil
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -62,6 +63,16 @@ class Dataset:
             raise SettingsError(f"cannot open the dataset {name}, which may be damaged: {error!r}") from None
         self.spaces = self.stored.observation_space, self.stored.action_space
         self.rows = int(self.stored.total_steps + self.stored.total_episodes)
+
+    def mark(self) -> str:
+        """A checksum of its episodes' files."""
+        checksum = 0
+        for file in sorted((get_dataset_path(self._name) / "data").rglob("*")):
+            if file.is_file() and file.name != "metadata.json":
+                with file.open("rb") as stream:
+                    while block := stream.read(SPARE_BYTES):
+                        checksum = zlib.crc32(block, checksum)
+        return f"{checksum:08x}"
 
     def env_settings(self, asked: Config) -> dict[str, Any]:
         """The settings that make its env. Raises UntrustedCodeError unless their code may run."""

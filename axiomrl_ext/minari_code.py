@@ -5,6 +5,7 @@ import re
 import sys
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +15,7 @@ from minari.storage.datasets_root_dir import get_dataset_path
 from axiomrl.envs.making.families import find_family
 from axiomrl.errors import SettingsError
 from axiomrl.storage.trust import is_plain, is_registered_id
-from axiomrl.usercode.importing import find_package
+from axiomrl.usercode.search_path import is_in
 
 KNOWN_WRAPPER = re.compile(r"(gymnasium\.wrappers|minigrid\.wrappers|axiomrl_ext\.families)(\.\w+)*:[A-Z]\w*")
 # Minari cuts these from a spec's text before it parses that, so what it sees could differ otherwise.
@@ -47,7 +48,7 @@ def _code_in_spec(text: str) -> list[str]:
         is_there = package in sys.modules or not package.isidentifier() or find_spec(package)
         return (
             [f"the entry point {entry_point!r}"]
-            if entry_point and (is_there or find_package(package))
+            if entry_point and (is_there or is_in(Path.cwd(), package))
             else []
         )
     wrappers = spec["additional_wrappers"]

@@ -78,7 +78,9 @@ def _algorithm_of(flags: dict[str, Any]) -> str:
         from axiomrl.storage.checkpoints import open_checkpoint  # which alone holds a class that was pickled
         from axiomrl.storage.trust import admit
 
-        return admit(open_checkpoint(run), asked, run, ["algo"]).config.algo
+        checkpoint = admit(open_checkpoint(run), asked, run, ["algo"])
+        checkpoint.stored_code.stand_in(["algo"])
+        return checkpoint.config.algo
     return ""
 
 

@@ -1,12 +1,14 @@
 """The import paths in a run's settings."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from axiomrl.config.schedules import Schedule
 from axiomrl.config.settings import Config, having
 from axiomrl.config.traits import Trait
 from axiomrl.config.types import expanded
+from axiomrl.usercode.objects import PickledObject
 
 ALWAYS_CODE = having(Trait.ALWAYS_CODE)
 
@@ -16,13 +18,19 @@ def code_paths(config: Config) -> dict[str, list[str]]:
     return {name: paths_in(getattr(config, name)) for name in (*having(Trait.NAMES_CODE), *config.schedules)}
 
 
-def code_modules(config: Config) -> list[str]:
-    """The files and modules that those paths start from."""
-    return [
-        path.rpartition("." if ":" not in path and name in ALWAYS_CODE else ":")[0]
-        for name, paths in code_paths(config).items()
-        for path in paths
-    ]
+def named_code(config: Config) -> dict[str, list[str]]:
+    """The files and modules that those paths start from, and their objects, for each setting that has any."""
+
+    def start(name: str, path: str) -> str:
+        if isinstance(path, PickledObject):
+            return path
+        is_folder = name == "teacher" and Path(path).exists()
+        return (
+            "" if is_folder else path.rpartition("." if ":" not in path and name in ALWAYS_CODE else ":")[0]
+        )
+
+    starts = {name: [start(name, path) for path in paths] for name, paths in code_paths(config).items()}
+    return {name: [*filter(None, wheres)] for name, wheres in starts.items() if any(wheres)}
 
 
 def paths_in(value: Any) -> list[str]:

@@ -14,7 +14,7 @@ from axiomrl.algorithms import Offline
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.parsing import as_yaml
-from axiomrl.config.settings import Config, ModelSettings
+from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.learner.pbt import PBT, Population
@@ -31,14 +31,28 @@ from axiomrl.storage.changes import Change
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.folder import RunFolder, write_atomically
 from axiomrl.storage.trust import signatures_of
-from axiomrl.usercode.snapshot import Snapshot
+from axiomrl.usercode.loading import Sources, version
+from axiomrl.usercode.snapshot import NETWORK, RunCode
+from axiomrl.usercode.stored import building_from
 
 SEED_STRIDE = 1_000_003  # between a run's policies, so that none starts as one of the next seed's does
 
 
-def new_policy(network: type[Policy], layout: Layout, settings: ModelSettings, seed: int = 0) -> Policy:
-    """Makes a policy whose first weights depend on the seed alone."""
-    with apart(seed):
+def new_policy(
+    network: type[Policy] | None,
+    layout: Layout,
+    settings: Config,
+    seed: int = 0,
+    code: dict[str, Sources] | None = None,
+) -> Policy:
+    """Makes a policy whose first weights depend on the seed alone. With no `network`, it is the algorithm's.
+
+    `code` is a run's copy of its network's files, in place of the one that this start goes by.
+    """
+    code = version().network if code is None else code
+    with apart(seed), building_from(code):
+        if network is None or NETWORK in code:
+            network = find_algorithm(settings.algo).network
         return network(layout, settings)
 
 
@@ -64,7 +78,7 @@ class TrainingJob:
     folder: RunFolder
     changes: tuple[Change, ...] = ()
     fingerprints: dict[str, str] = field(default_factory=dict)
-    code: Snapshot = field(default_factory=Snapshot)
+    code: RunCode = field(default_factory=RunCode)
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
@@ -126,16 +140,17 @@ class TrainingJob:
             write_atomically(self.folder.population, record.encode() + b"\n")
 
     def save_settings(self) -> None:
-        """Writes them once for each start, since the user may edit config.yaml for the next one."""
+        """Writes them once for each start, since the user may edit config.yaml, and the code each time."""
         if self.folder.config not in self._written or not self.folder.config.exists():
             write_atomically(self.folder.config, as_yaml(lasting_settings(self.config)).encode())
-            self.folder.keep_code(self.code)
             if self.changes or self.folder.changes.exists():
                 self.folder.rewrite_lines(self.folder.changes, [dict(change) for change in self.changes])
             self._written.add(self.folder.config)
+        snapshot = self.code.snapshot()  # which grows if an env imports a file only in a step
+        self.folder.keep_code(snapshot, self.code.provenance(snapshot, self.fingerprints))
 
     def _checkpoint(self, counters: Counters, states: list[Any], trainer: dict[str, Any]) -> Checkpoint:
-        code = tuple(self.code.kept)
+        code = self.code.snapshot().kept
         record = self.changes, self.fingerprints, code, signatures_of(self.config, code)
         return Checkpoint(self.config, self.policy_map, counters, states, trainer, *record)
 

@@ -7,6 +7,8 @@ from axiomrl.config.files import lasting_settings
 from axiomrl.config.settings import Config, having
 from axiomrl.config.traits import Trait
 
+CONTENT = "content"  # the one part of a teacher's or a dataset's fingerprint that is no code
+
 
 class Change(TypedDict):
     """One line of changes.jsonl."""
@@ -27,18 +29,32 @@ def changes_between(old: Config, new: Config, steps: int) -> list[Change]:
     ]
 
 
-def changes_of_code(old: dict[str, str], new: dict[str, str], steps: int) -> list[Change]:
-    """A change for each setting whose code has another fingerprint."""
+def changes_of_code(edited: dict[str, dict[str, tuple[str, str]]], steps: int) -> list[Change]:
+    """A change for each of those settings, given the old and the new mark of each part that differs."""
+
+    def spelled(parts: dict[str, tuple[str, str]], which: int) -> str:
+        return ", ".join(f"{name} {marks[which]}".strip() for name, marks in parts.items())
+
     return [
-        Change(steps=steps, setting=f"code of {name}", old=old[name], new=mark)
-        for name, mark in new.items()
-        if old.get(name, mark) != mark
+        Change(
+            steps=steps,
+            setting=f"{CONTENT if CONTENT in parts else 'code'} of {name}",
+            old=spelled(parts, 0),
+            new=spelled(parts, 1),
+        )
+        for name, parts in edited.items()
     ]
 
 
 def task_began(changes: Sequence[Change], evaluated: bool = False) -> int:
     """The step after which the task, and if `evaluated` also the evaluation's, has been the same; or -1."""
     settings = having(Trait.CHANGES_TASK) + (having(Trait.CHANGES_EVALUATION) if evaluated else [])
-    # A lifelong setting changes only when its file has moved.
-    names = {*settings, *(f"code of {name}" for name in settings)} - {*having(Trait.LIFELONG)}
-    return max((change["steps"] for change in changes if change["setting"] in names), default=-1)
+    names = {f"{part} of {name}" for name in (*settings, "teacher") for part in ("code", CONTENT)}
+    names |= {*settings} - {*having(Trait.LIFELONG)}  # which change only when their file has moved
+
+    def counts(change: Change) -> bool:
+        """A teacher's path says nothing, since it may have moved."""
+        is_taught_anew = change["setting"] == "teacher" and None in (change["old"], change["new"])
+        return change["setting"] in names or is_taught_anew
+
+    return max((change["steps"] for change in changes if counts(change)), default=-1)

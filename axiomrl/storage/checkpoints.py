@@ -9,7 +9,7 @@ import zlib
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pydantic import TypeAdapter
@@ -28,6 +28,7 @@ from axiomrl.storage.folder import RunFolder, write_atomically
 from axiomrl.storage.migrations import FORMAT_VERSION, check_format, migrated
 from axiomrl.usercode.objects import pickles_in, with_pickles
 from axiomrl.usercode.snapshot import Kept
+from axiomrl.usercode.stored import StoredCode
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +48,8 @@ class Checkpoint:
     algorithms: list[dict[str, Any]]  # the state of each policy's algorithm, with its weights under "policy"
     trainer: dict[str, Any]  # the state of PBT or of self-play
     changes: tuple[Change, ...] = ()
-    fingerprints: dict[str, str] = field(default_factory=dict)  # of the code that it names
-    code: tuple[Kept, ...] = ()  # the run's copy of that code
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of its objects, teacher and dataset
+    code: tuple[Kept, ...] = ()  # the user's files that it loaded
     signatures: tuple[str, ...] = ()  # of the user who trained it, for what its settings name
     folder: RunFolder | None = None  # of the run that it was read from
     copies: Path | None = None  # where that copy lies, once `trust.admit` has found that it may run
@@ -69,7 +70,7 @@ class Checkpoint:
                 data["population"],
                 tuple(data["changes"]),
                 data["fingerprints"],
-                tuple(data["code"]),
+                tuple(cast(Kept, {key: kept[key] for key in Kept.__annotations__}) for kept in data["code"]),
                 tuple(data.get("signatures", ())),
                 RunFolder(path.absolute().parent.parent),
                 envs=[state.numpy().tobytes() for state in data.get("envs", ())],
@@ -77,6 +78,10 @@ class Checkpoint:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             problem = f"{path.resolve()} is not an AxiomRL checkpoint, or was edited: {error!r}"
             raise SettingsError(problem) from None
+
+    @property
+    def stored_code(self) -> StoredCode:
+        return StoredCode(self.code, self.copies)
 
     @property
     def population(self) -> Population | None:

@@ -19,6 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError
+from axiomrl.usercode.loading import Source
 from axiomrl.usercode.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -60,14 +61,17 @@ class RunFolder:
                 "and a new run would overwrite it; choose another --run-dir"
             )
 
-    def keep_code(self, snapshot: Snapshot) -> None:
-        """Writes the copies, and adds a line to provenance.jsonl if anything differs from the last start."""
-        for name, content in snapshot.contents.items():
-            if not (file := self.kept_code / name).exists():
+    def keep_code(self, snapshot: Snapshot, provenance: dict[str, Any]) -> None:
+        """Writes the copies, and adds a line to provenance.jsonl if anything differs from its last."""
+        for name, source in snapshot.contents.items():
+            if not (copy := Source.read(file := self.kept_code / name)) or copy.content != source.content:
                 file.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(file, content)
+                with writing_atomically(file) as draft:
+                    draft.unlink(missing_ok=True)
+                    draft.touch(source.mode | 0o600)
+                    draft.write_bytes(source.content)
         earlier = self.provenance.read_bytes() if self.provenance.exists() else b""
-        if not earlier.endswith(line := json.dumps(snapshot.provenance()).encode() + b"\n"):
+        if not earlier.endswith(line := json.dumps(provenance).encode() + b"\n"):
             write_atomically(self.provenance, earlier + line)
 
     def keep_discarded(self, file: Path, lines: bytes) -> None:

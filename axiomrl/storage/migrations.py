@@ -6,10 +6,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from axiomrl.config.code_paths import named_code
 from axiomrl.config.files import read_mapping
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.families import find_family
 from axiomrl.errors import SettingsError
+from axiomrl.usercode.fingerprints import mark_of_source
+from axiomrl.usercode.loading import Source
 
 FORMAT_VERSION = 5
 OLDEST_FORMAT = 3
@@ -39,6 +42,17 @@ def current_sweep(record: dict[str, Any]) -> dict[str, Any]:
     return {"files": {}, "variants": {}} | record | {"settings": current_settings(record.get("settings", {}))}
 
 
+def current_provenance(line: dict[str, Any], copies: Path) -> dict[str, Any]:
+    """A line of provenance.jsonl. Format 4 had no marks, and did not say which setting a file was for."""
+    if "fingerprints" in line:
+        return line
+    for kept in line["code"]:
+        sources = {name: Source.read(copies / kept["copy"] / name) for name in kept["sha256"]}
+        marks = {name: mark_of_source(source.content) for name, source in sources.items() if source}
+        kept |= {"setting": "env", "folder": _folder_of(kept), "marks": marks}
+    return line | {"fingerprints": {}}
+
+
 def check_format(version: int, path: Path) -> None:
     """Raises SettingsError unless a checkpoint of that format can be opened."""
     if version > FORMAT_VERSION:
@@ -60,6 +74,7 @@ def migrated(data: dict[str, Any]) -> dict[str, Any]:
     _name_opponents_weights(data)
     _drop_caps(data)
     _average_episodes(data)
+    _list_code_by_setting(data)
     return data
 
 
@@ -90,6 +105,29 @@ def _from_format_3(data: dict[str, Any]) -> None:
     for state in data["algorithms"]:
         state.setdefault("furthest", data["counters"]["steps"] / settings["total_steps"])  # of exploration
         state.setdefault("optimizers", [])
+
+
+def _list_code_by_setting(data: dict[str, Any]) -> None:
+    """Format 4 listed the files of each folder together, and marked a setting's file with its objects."""
+    named = named_code(Config.stored(data["config"])) if data["code"] else {}
+    data["code"] = [
+        kept | {"setting": setting, "folder": _folder_of(kept), "named": own, "marks": {}}
+        for kept in data["code"]
+        for setting, wheres in named.items()
+        if (
+            own := [
+                top for top in kept["named"] if any(f"{where}.".startswith(f"{top}.") for where in wheres)
+            ]
+        )
+    ]
+    for setting, wheres in named.items():
+        if any(where.endswith(".py") for where in wheres):
+            data["fingerprints"].pop(setting, None)
+
+
+def _folder_of(kept: dict[str, Any]) -> str:
+    """Empty for packages, whose place was not stored."""
+    return next((str(Path(where).parent) for where in kept["named"] if where.endswith(".py")), "")
 
 
 def _name_opponents_weights(data: dict[str, Any]) -> None:

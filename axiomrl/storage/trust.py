@@ -17,7 +17,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any, NamedTuple
 
-from axiomrl.config.code_paths import ALWAYS_CODE, code_modules, code_paths
+from axiomrl.config.code_paths import ALWAYS_CODE, code_paths
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config, flag, having
 from axiomrl.config.traits import Trait
@@ -30,7 +30,7 @@ from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.folder import RunFolder
 from axiomrl.usercode.objects import NO_MODULE
 from axiomrl.usercode.signatures import is_signed, is_trusting, refuse, signature
-from axiomrl.usercode.snapshot import Kept, recall_code
+from axiomrl.usercode.snapshot import Kept
 
 OF_ENVS = ["env", "env_kwargs", "wrappers"]
 OF_ENCODERS = ["encoder", "encoder_kwargs", "critic_encoder", "critic_encoder_kwargs"]
@@ -90,7 +90,6 @@ def admit(
     _check_members(checkpoint, whose)
     if found := untrusted(config, asked, names, code, () if edited else signatures):
         refuse(whose, [*found, *edited], asked)
-    recall_code(code, copies)
     return replace(checkpoint, copies=copies)
 
 
@@ -104,7 +103,7 @@ def vet_file(file: Path, stored: Config, asked: Config, names: Iterable[str] | N
     """As `admit`, for the settings of a file. Beside a run's checkpoints, their signatures count."""
     folder = RunFolder(file.parent)
     if folder.is_run and any(folder.checkpoints.glob("*.pt")):
-        admit(open_checkpoint(folder.path), asked, file, names, stored)
+        admit(open_checkpoint(folder.path), asked, file, names, stored).stored_code.stand_in()
     else:
         vet(stored, asked, file, names)
 
@@ -147,13 +146,6 @@ def settings_of_policies(checkpoint: Checkpoint) -> list[str]:
     """The settings whose code runs as its policies are built."""
     has_own_network = any(state["kind"] not in POLICIES for state in checkpoint.algorithms)
     return OF_ENCODERS + ["algo"] * has_own_network
-
-
-def users_modules(config: Config) -> list[str]:
-    """The files and modules that the settings name. An env family's package is never the user's."""
-    envs = (path for name in having(Trait.NAMES_ENV) for path in code_paths(config)[name])
-    of_families = {env.rpartition(":")[0] for env in envs if is_registered_id(env)}
-    return [module for module in code_modules(config) if module not in of_families]
 
 
 def settings_with_code(config: Config) -> set[str]:

@@ -1,12 +1,9 @@
 """Finds what an import path in a setting names."""
 
 import importlib
-import importlib.machinery
 import importlib.util
-import json
 import os
 import sys
-import sysconfig
 import zlib
 from functools import partial
 from pathlib import Path
@@ -14,15 +11,16 @@ from types import ModuleType
 from typing import Any
 
 from axiomrl.errors import SettingsError, nearest
-from axiomrl.usercode.moved import PACKAGES, import_following_moves, search_working_folder
+from axiomrl.usercode import loading, namespaces
+from axiomrl.usercode.import_graph import in_this_process
+from axiomrl.usercode.loading import version, watch_imports
+from axiomrl.usercode.moved import PACKAGES, import_following_moves
 from axiomrl.usercode.objects import NO_MODULE, PickledObject
+from axiomrl.usercode.search_path import folder_of, is_in, search
 
 SHIPPED_CODE = "AXIOMRL_SHIPPED_CODE"  # on another machine: the folder that holds the user's files
-KEPT_CODE = "AXIOMRL_KEPT_CODE"  # JSON: a run's copy of each file or package that was not found
 # What import paths have named in the user's script. No child imports that, so each is sent these.
 taken_from_script: dict[str, Any] = {}
-_in_use: dict[str, tuple[Path, str]] = {}  # the folder and the hash of each of the user's files, as last seen
-_searched: set[Path] = set()  # folders that were added to sys.path here
 being_imported: list[str] = []  # the modules that are being imported for a setting now
 
 
@@ -65,97 +63,65 @@ def import_module(where: str, is_users: bool = True) -> ModuleType:
 
 
 def _import(where: str) -> ModuleType:
-    search_working_folder()
-    if where.endswith(".py"):
-        shipped = os.environ.get(SHIPPED_CODE)
-        file = Path(shipped, Path(where).name) if shipped else _absolute(stand_in(where))
-        return _import_file(file, file if shipped else _absolute(where))
-    top = where.partition(".")[0]
-    if importlib.machinery.PathFinder.find_spec(top, [str(Path.cwd())]):
-        _search(Path.cwd())
-    if top != stand_in(top):
-        _search(Path(stand_in(top)))
-    return importlib.import_module(where)
-
-
-def stand_in(where: str) -> str:
-    """The copy of a file that is gone, or the folder with the copy of a package. Otherwise `where` itself."""
-    copy = json.loads(os.environ.get(KEPT_CODE, "{}")).get(where)
-    is_gone = copy and not (Path(where).exists() if where.endswith(".py") else find_package(where))
-    return copy if is_gone else where
-
-
-def set_stand_in(where: str, copy: Path | None) -> None:
-    """Names the copy, for this process and its children. An earlier copy is no longer searched."""
-    copies = json.loads(os.environ.get(KEPT_CODE, "{}"))
-    if (earlier := copies.pop(where, None)) in sys.path:
-        sys.path.remove(earlier)
-    if copy or earlier:
-        os.environ[KEPT_CODE] = json.dumps(copies | ({where: str(copy)} if copy else {}))
-
-
-def refresh(root: Path, hashes: dict[str, str]) -> None:
-    """Has the next import read those files of that folder, as a new process would.
-
-    Otherwise a module would stay as it was before an edit, or as another run's file of the same name has it.
-    """
-    now = {name: (root, mark) for name, mark in hashes.items()}
-    if stale := {_in_use[name][0] for name in now if _in_use.get(name, now[name]) != now[name]}:
-        files = {str(folder / name) for folder in stale for name in now}
-        for name, module in list(sys.modules.items()):
-            if name != "__main__" and getattr(module, "__dict__", {}).get("__file__") in files:
-                del sys.modules[name]
-        sys.path[:] = [place for place in sys.path if Path(place) not in (stale - {root}) & _searched]
-        importlib.invalidate_caches()
-    _in_use.update(now)
-
-
-def find_package(name: str) -> Path | None:
-    """The folder or the file of a top-level module, without importing it."""
-    if not name.isidentifier():  # to find a dotted name, Python would import its parents
-        return None
-    spec = importlib.machinery.PathFinder.find_spec(name, _path_with(Path.cwd())) or (
-        name not in sys.modules and importlib.util.find_spec(name)
-    )
-    if not spec or not (spec.submodule_search_locations or spec.has_location):
-        return None
-    return Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
-
-
-def _absolute(file: str) -> Path:
-    return Path(os.path.expanduser(file)).resolve()  # noqa: PTH111 (Path's raises for an unknown ~user)
-
-
-def _import_file(file: Path, original: Path) -> ModuleType:
-    """A copy gets the name of its `original`, by which pickles know its classes."""
-    # The suffix keeps a file called, say, random.py apart from the module of that name.
-    name = f"{file.stem.replace('.', '_')}_{zlib.crc32(bytes(original)):08x}"
-    if name in sys.modules and sys.modules[name].__file__ == str(file):
-        return sys.modules[name]
-    if not file.is_file():
+    watch_imports()
+    here = Path.cwd()
+    if not where.endswith(".py"):
+        search(here, last=not is_in(here, where.partition(".")[0]))
+        return importlib.import_module(where)
+    file = Path(os.path.expanduser(where)).resolve()  # noqa: PTH111 (Path's raises for an unknown ~user)
+    search(here, last=not file.is_relative_to(here))
+    for namespace in reversed(namespaces.entered):
+        if module_name(file) in namespace.folders:
+            return sys.modules.get(module_name(file)) or _run_file(file, namespace)
+    file = Path(shipped, file.name) if (shipped := os.environ.get(SHIPPED_CODE)) else file
+    if module := sys.modules.get(module_name(file)):
+        return module
+    if not version().peek(str(file)):
         raise SettingsError(f"there is no file {file}")
-    _search(file.parent)
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    search(file.parent)
+    return _run_file(file, _namespace_beside(file))
+
+
+def module_name(file: Path) -> str:
+    """The suffix keeps a file called, say, random.py apart from the module of that name."""
+    return f"{file.stem.replace('.', '_')}_{zlib.crc32(bytes(file)):08x}"
+
+
+def _run_file(file: Path, namespace: namespaces.Namespace | None) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(module_name(file), file)
+    assert spec is not None
+    spec = namespace.claim(spec) if namespace else spec
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
     except BaseException:
-        del sys.modules[name]
+        del sys.modules[spec.name]
         raise
     return module
 
 
-def _search(folder: Path) -> None:
-    if (path := _path_with(folder)) != sys.path:
-        _searched.add(folder)
-        sys.path[:] = path
+def _namespace_beside(file: Path) -> namespaces.Namespace | None:
+    """A file's imports mean its neighbours, also where another folder of the user's has taken their names."""
+    folder = str(file.parent)
+    if folder not in namespaces.of_folders:
+        copies = (place for place in (*version().stand_ins, *version().importers) if place.folder == folder)
+        names = {path.stem for path in file.parent.glob("*.py")}
+        names |= {path.parent.name for path in file.parent.glob("*/*.py")}
+        names |= {place.module.partition(".")[0] for place in copies}
+        present = {name.partition(".")[0]: place.folder for name, place in in_this_process().items()}
+        homes = {name: present.get(name) or _users_folder(name) for name in names - {file.stem}}
+        taken = {
+            name: folder
+            for name, home in homes.items()
+            if home and Path(home).resolve() != file.parent and not file.is_relative_to(Path(home, name))
+        }
+        if taken:
+            namespaces.of_folders[folder] = namespaces.Namespace(taken, {})
+    return namespaces.of_folders.get(folder)
 
 
-def _path_with(folder: Path) -> list[str]:
-    """It goes behind the standard library, but ahead of installed packages: one has its own `tests`."""
-    installed = sysconfig.get_path("purelib")
-    place = sys.path.index(installed) if installed in sys.path else len(sys.path)
-    if str(folder) in sys.path[:place]:
-        return list(sys.path)
-    return [*sys.path[:place], str(folder), *(other for other in sys.path[place:] if other != str(folder))]
+def _users_folder(top: str) -> str | None:
+    """Where an import would find that module, unless it is installed."""
+    folder = None if top in sys.modules or top in sys.stdlib_module_names else folder_of(top)
+    return folder if folder and loading.is_users(top, f"{folder}/{top}.py") else None

@@ -10,7 +10,6 @@ import logging
 import math
 import pickle
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +21,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from axiomrl.errors import SettingsError
+from axiomrl.usercode.search_path import search
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +41,8 @@ DEFINITION = re.compile(r"^(?:class |def |(?=\w+(?::.*)? = ))(\w+)", re.MULTILIN
 
 def unpickle(content: bytes) -> Any:
     """As `pickle.loads`, for a pickle of any release."""
-    search_working_folder()
+    search(Path.cwd(), last=True)
     return _Unpickler(io.BytesIO(content)).load()
-
-
-def search_working_folder() -> None:
-    """Lets the user's code import from there, behind all installed packages."""
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
 
 
 def import_following_moves(load: Callable[[], ModuleType]) -> ModuleType:

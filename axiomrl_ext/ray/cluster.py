@@ -2,11 +2,11 @@
 
 import logging
 import os
-import shutil
 import socket
 import threading
 from contextlib import ExitStack
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -24,8 +24,10 @@ from axiomrl.shared.memory import Descriptor
 from axiomrl.shared.messages import Fault
 from axiomrl.shared.stop_signals import keeping_stop_handlers
 from axiomrl.shared.telemetry import PID, READY
+from axiomrl.usercode.import_graph import imports_in
 from axiomrl.usercode.importing import taken_from_script
-from axiomrl.usercode.snapshot import NOT_THE_USERS, Snapshot, folder_of
+from axiomrl.usercode.loading import Place, Source, is_users, version
+from axiomrl.usercode.snapshot import RunCode
 from axiomrl_ext.ray.gateway import Dispatcher
 
 if TYPE_CHECKING:  # the gateway loads this module, and no torch
@@ -58,27 +60,41 @@ class Cluster:
     def gateway(self, blueprint: Blueprint, job: "TrainingJob") -> Gateway:
         """The process that takes that run's trajectories from the nodes."""
         # As bytes, since the job would have the gateway load torch.
-        work = cloudpickle.dumps((taken_from_script, blueprint, job))
+        work = cloudpickle.dumps((taken_from_script, version().network, blueprint, job))
         environment = PRIVATE_ENVIRONMENT if blueprint.config.ray == PRIVATE else {}
         return Gateway(partial(run_gateway, work, own_code(job.code)), environment)
 
 
-def own_code(snapshot: Snapshot) -> list[Path]:
-    """For each module in the settings that pip did not install: its package, or it and its neighbours."""
-    found: list[Path] = []
-    for where in (where for kept in snapshot.kept for where in kept["named"]):
-        root = folder_of(where)
-        assert root
-        if not where.endswith(".py") and (root / where).is_dir():
-            found.append(root / where)
-        else:
-            packages = (marker.parent for marker in root.glob("*/__init__.py"))
-            found += [*root.glob("*.py"), *(path for path in packages if path.name not in NOT_THE_USERS)]
-    return list(dict.fromkeys(found))
+def own_code(code: RunCode) -> dict[str, bytes]:
+    """The files that the nodes need, by their paths in the folder that is shipped.
+
+    Those are the run's code, what it may yet import from beside it, and the data files in its packages.
+    """
+    by_setting = sorted(code.sources().items(), key=lambda pair: pair[0] != "env")  # whose names win
+    waiting = [pair for _, sources in by_setting for pair in sources.items()]
+    found: dict[str, bytes] = {}
+    for place, source in waiting:
+        if place.name in found:
+            continue
+        found[place.name] = source.content
+        for module in imports_in(place.name, source.content):
+            stems = accumulate(module.split("."), "{}/{}".format)
+            beside = (Place(place.folder, stem + end) for stem in stems for end in (".py", "/__init__.py"))
+            waiting += [
+                (own, more)
+                for own in beside
+                if is_users(module, own.file) and (more := version().peek(own.file))
+            ]
+    for package in {Path(place.folder, place.name.partition("/")[0]) for place, _ in waiting}:
+        for file in package.rglob("*") if package.is_dir() else ():
+            name = str(file.relative_to(package.parent))
+            if file.suffix not in (".py", ".pyc") and "/." not in name and (data := Source.read(file)):
+                found.setdefault(name, data.content)
+    return found
 
 
 def run_gateway(
-    work: bytes, code: list[Path], pipeline: Pipeline, channels: Channels, lifeline: Descriptor
+    work: bytes, code: dict[str, bytes], pipeline: Pipeline, channels: Channels, lifeline: Descriptor
 ) -> None:
     """The gateway's main function. `code` is the user's, which the nodes are sent."""
     linux.outlive_parent()  # a private Ray's processes join its group, and end when that is killed
@@ -90,19 +106,16 @@ def run_gateway(
         Dispatcher(work, pipeline, channels).serve(lifeline)
 
 
-def _connect(address: str, code: list[Path], notices: Notices) -> None:
+def _connect(address: str, code: dict[str, bytes], notices: Notices) -> None:
     silence = Fault(
         f"no Ray answered at {address} within {CONNECT_SECONDS} s. Is this machine one of its nodes, "
         "and does it have the cluster's token?"
     )
     giving_up = threading.Timer(CONNECT_SECONDS, notices.put_nowait, [silence])  # Ray would try for minutes
     with TemporaryDirectory() as folder, keeping_stop_handlers():  # stops are the runner's
-        for path in reversed(code):  # of two with one name, the first that was named wins
-            if path.is_dir():
-                hidden = shutil.ignore_patterns("__pycache__", ".*")
-                shutil.copytree(path, Path(folder, path.name), ignore=hidden, dirs_exist_ok=True)
-            else:
-                shutil.copy(path, folder)
+        for name, content in code.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
         options: dict[str, Any] = {"runtime_env": {"working_dir": folder}} if code else {}
         if address == PRIVATE:
             options.update(

@@ -16,6 +16,7 @@ from axiomrl.envs.spaces.layout import Arrays
 from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.counters import EpisodeSummary
 from axiomrl.usercode.importing import SHIPPED_CODE, taken_from_script
+from axiomrl.usercode.loading import version
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Node:
         os.environ[SHIPPED_CODE] = str(Path.cwd())
         self._records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         logging.getLogger("axiomrl").handlers = [logging.handlers.QueueHandler(self._records)]
-        script, blueprint, job = pickle.loads(work)
+        script, version().network, blueprint, job = pickle.loads(work)
         vars(sys.modules["__main__"]).update(script)
         taken_from_script.update(script)
         self._commands = CommandBox()

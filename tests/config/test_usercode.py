@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from axiomrl.storage.folder import RunFolder
-from axiomrl.usercode.snapshot import take_snapshot
+from axiomrl.usercode.snapshot import RunCode
 
 PROGRAM = """
 from axiomrl.usercode.fingerprints import describe_code
@@ -35,7 +35,8 @@ def test_an_arm_keeps_its_mark_across_processes_seeds_and_lines():
 def test_provenance_has_a_line_for_each_start_that_differs():
     for size in (1, 1, 22, 1):
         Path("mine.py").write_text(f"SIZE = {size}")
-        RunFolder("run").keep_code(take_snapshot([str(Path("mine.py").resolve())]))
+        code = RunCode({"env": [str(Path("mine.py").resolve())]})
+        RunFolder("run").keep_code(snapshot := code.snapshot(), code.provenance(snapshot, {}))
     copies = [
         json.loads(line)["code"][0]["copy"] for line in Path("run/provenance.jsonl").read_text().splitlines()
     ]

@@ -163,7 +163,7 @@ def project(folder):
     )
 
 
-def test_a_moved_run_uses_its_copy_of_the_code_and_says_when_that_has_changed(monkeypatch, caplog):
+def test_a_moved_run_uses_its_copy_of_the_code(monkeypatch, caplog):
     project("home")
     git = ["git", "-C", "home", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "First"]):
@@ -182,14 +182,11 @@ def test_a_moved_run_uses_its_copy_of_the_code_and_says_when_that_has_changed(mo
     axiomrl.load(run)
     assert "changed" not in caplog.text
     Path("home/helpers/sizes.py").write_text("WIDTH = 6\n")
-    with pytest.raises(SettingsError, match="do not fit the network that its code builds now"):
-        axiomrl.load(run)
-    assert "helpers/sizes.py in" in caplog.text and "changed after these weights were trained" in caplog.text
+    assert axiomrl.load(run).act([0, 0, 0, 0]) in (0, 1)
 
     shutil.rmtree("home")
     shutil.move("run", "moved")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.delenv("AXIOMRL_KEPT_CODE")
     done = subprocess.run([sys.executable, "-c", USE], capture_output=True, text=True, check=False)
     assert done.returncode == 0 and "changed" not in done.stderr, done.stderr
 

@@ -175,7 +175,20 @@ def test_a_run_cannot_trust_itself():
 def test_names_in_a_checkpoints_list_of_code_are_not_looked_up():
     doctored()
     Path("run/note.py").write_text(MARK)
-    edit(lambda data: data.update(code=[{"copy": "x", "named": ["run.note.x"], "sha256": {}}]))
+    edit(
+        lambda data: data.update(
+            code=[
+                {
+                    "setting": "env",
+                    "folder": "",
+                    "marks": {},
+                    "copy": "x",
+                    "named": ["run.note.x"],
+                    "sha256": {},
+                }
+            ]
+        )
+    )
     for no_code in (True, False):
         axiomrl.evaluate("run", 1, no_code=no_code)
     assert not Path("sprung").exists()

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 import axiomrl
-from axiomrl.config.code_paths import code_modules
+from axiomrl.config.code_paths import named_code
 from axiomrl.config.settings import Config
-from axiomrl.usercode.snapshot import take_snapshot
+from axiomrl.usercode.importing import import_object
+from axiomrl.usercode.snapshot import RunCode
 from axiomrl_ext.ray.cluster import own_code
 from tests.running import ROOT, isolated
 
@@ -22,10 +23,16 @@ def test_on_a_real_ray(scene):
 
 def test_only_the_users_own_code_is_shipped():
     def shipped(**settings):
-        return own_code(take_snapshot(code_modules(Config(**settings))))
+        return sorted(own_code(RunCode(named_code(Config(**settings)))))
 
     assert shipped(wrappers=["gymnasium.wrappers.FlattenObservation"]) == []
-    assert shipped(env="tests.probes:Quiz") == [ROOT / "tests"]
+    Path("shipped").mkdir()
+    for name in ("shipped/__init__.py", "shipped/late.py", "shipped/map.txt", "shipped/keys.py", "keys.py"):
+        Path(name).touch()
+    Path("shipped/env.py").write_text("def make():\n    from . import late")
+    import_object("shipped.env:make")
+    names = ["__init__.py", "env.py", "late.py", "map.txt"]
+    assert shipped(env="shipped.env:make") == [f"shipped/{name}" for name in names]
 
 
 @pytest.mark.parametrize("settings", [{"algo": "ppo"}, {"serial": True}, {"deterministic": True}])

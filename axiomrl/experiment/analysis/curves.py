@@ -19,8 +19,11 @@ from axiomrl.config.settings import Config, flag, having
 from axiomrl.config.traits import Trait
 from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError, nearest
+from axiomrl.storage.changes import CONTENT
+from axiomrl.storage.fingerprint import disputed, read_fingerprint
 from axiomrl.storage.folder import RunFolder, read_json, read_lines
 from axiomrl.storage.migrations import read_stored_settings
+from axiomrl.usercode.fingerprints import mark_of_value
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +94,7 @@ def find_runs(paths: Iterable[Path]) -> list[Path]:
 
 def describe_runs(runs: Sequence[Path]) -> dict[Path, dict[str, Any]]:
     """The columns that tell them apart in a table: run, label, env, seed, and the settings that differ."""
-    curves = [Curve(run, _settings_of(RunFolder(run)), *np.empty((3, 0))) for run in runs]
+    curves = _with_code([Curve(run, _settings_of(RunFolder(run)), *np.empty((3, 0))) for run in runs])
     labels = {curve.dir: label for label, own in by_setting(curves).items() for curve in own}
     names = [name for name in _names(curves) if name not in {*MINOR_SETTINGS, "label", "env"}]
     varied = [name for name in names if _count_apart(curves, [name]) > 1]
@@ -109,7 +112,9 @@ def read_curves(paths: Sequence[Path], metric: str, labels: Sequence[str] = ()) 
         raise SettingsError(
             f"there are {len(labels)} labels for {len(paths)} runs or folders; give one for each"
         )
-    curves = [Curve(run, _settings_of(RunFolder(run)), *points(run, metric).T) for run in runs]
+    curves = _with_code(
+        [Curve(run, _settings_of(RunFolder(run)), *points(run, metric).T) for run in runs], metric
+    )
     for path, label in zip(paths, labels, strict=False):
         for run in find_runs([path]):
             curves[runs.index(run)].settings["label"] = label
@@ -173,6 +178,20 @@ def _settings_of(folder: RunFolder) -> dict[str, Any]:
         | code
         | ({"earlier": "; ".join(changes)} if changes else {})
     )
+
+
+def _with_code(curves: list[Curve], metric: str = "") -> list[Curve]:
+    """Adds to their settings each part of a fingerprint in which the runs of one env differ."""
+    for own in by_env(curves).values():
+        found = [(curve, read_fingerprint(RunFolder(curve.dir))) for curve in own]
+        for part in disputed(fingerprint for _, fingerprint in found):
+            marks = [(curve, fingerprint[part].mark) for curve, fingerprint in found if part in fingerprint]
+            is_the_seed = all(mark == mark_of_value(curve.seed) for curve, mark in marks)
+            if not is_the_seed and (part.setting not in MINOR_SETTINGS or _is_of_evaluations(metric)):
+                name = f"{CONTENT} of {part.setting}" if part.name == CONTENT else " ".join(part)
+                for curve, mark in marks:
+                    curve.settings[name] = f"#{mark}"
+    return curves
 
 
 def _runs_in(path: Path) -> list[Path]:

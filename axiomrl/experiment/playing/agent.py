@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from axiomrl.algorithms.parts.base import find_algorithm
+from axiomrl.config.code_paths import named_code
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.nests import as_numpy
 from axiomrl.errors import SettingsError
@@ -51,8 +51,12 @@ def load(
 def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:
     state = checkpoint.algorithms[index]
     # With one of our networks, a user's algorithm need not be there to be imported.
-    network = POLICIES.get(state["kind"]) or find_algorithm(checkpoint.config.algo).network
-    policy = new_policy(network, checkpoint.policy_map.layouts[index], checkpoint.config)
+    network, code = POLICIES.get(state["kind"]), None
+    if checkpoint.copies:  # and otherwise it is of the start that is under way
+        named = named_code(checkpoint.config)
+        own = {name: named[name] for name in settings_of_policies(checkpoint) if name in named}
+        code = checkpoint.stored_code.network(own)
+    policy = new_policy(network, checkpoint.policy_map.layouts[index], checkpoint.config, code=code)
     try:
         load_weights(policy, state["policy"])
     except RuntimeError as error:

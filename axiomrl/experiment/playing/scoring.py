@@ -1,11 +1,13 @@
 """Opens stored runs to play with, and evaluates them: what `axiomrl.evaluate` and the eval command do."""
 
+import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from axiomrl.config.code_paths import named_code
 from axiomrl.config.settings import Config
 from axiomrl.config.types import check_episodes, expanded
 from axiomrl.errors import SettingsError
@@ -17,6 +19,8 @@ from axiomrl.sampling.global_random import PrivateGlobals
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.trust import OF_ENVS, admit, settings_of_policies
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -105,6 +109,15 @@ def open_run(
     names = [*of_envs, *settings_of_policies(checkpoint)]
     checkpoint = admit(checkpoint, consent, run, names, checkpoint.config.replace(env_kwargs=kept))
     checkpoint = checkpoint.of_member(member)
+    if of_envs:
+        checkpoint.stored_code.stand_in(OF_ENVS)
+        named: dict[str, list[str]] = {"env": []} | named_code(
+            checkpoint.config
+        )  # an id names no file, but may have loaded some
+        edited = checkpoint.stored_code.edited({name: named[name] for name in of_envs if name in named})
+        if files := sorted({name for names in edited.values() for name in names}):
+            message = "Playing today's env, which has changed in %s since %s was trained."
+            log.warning(message, ", ".join(files), run)
     config = checkpoint.config.replace(eval_env=env or None, eval_env_kwargs=given)
     return replace(checkpoint, config=on_evaluation_env(config))
 

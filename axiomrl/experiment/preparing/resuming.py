@@ -11,8 +11,9 @@ from axiomrl.config.settings import Config, PlacementSettings, flag, having, own
 from axiomrl.config.traits import Trait
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing import merging
+from axiomrl.experiment.preparing.identity import edits_of_files
 from axiomrl.shared.counters import RECENT_EPISODES
-from axiomrl.storage.changes import Change, changes_between, changes_of_code, task_began
+from axiomrl.storage.changes import Change, changes_between, task_began
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.evaluations import Evaluations, score_of
 from axiomrl.storage.folder import RunFolder, read_lines, status_of
@@ -39,7 +40,9 @@ def resume_point(folder: RunFolder, asked: Config) -> Checkpoint | None:
     has_trained = checkpoint.counters.steps or read_lines(folder.metrics)
     if names_a_run and status_of(folder) == "failed" and not has_trained:
         return None
-    return admit(checkpoint, asked, folder.path, stored=_stored(folder, checkpoint.config))
+    checkpoint = admit(checkpoint, asked, folder.path, stored=_stored(folder, checkpoint.config))
+    checkpoint.stored_code.stand_in()
+    return checkpoint
 
 
 def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> Config:
@@ -109,12 +112,12 @@ def _typed(value: Any) -> str:
 
 
 def announced_changes(
-    checkpoint: Checkpoint, config: Config, asked: Config, fingerprints: dict[str, str]
+    checkpoint: Checkpoint, config: Config, asked: Config, of_code: list[Change]
 ) -> list[Change]:
     """Logs and returns what a resume changes, but for placement that was worked out afresh."""
     unasked = PlacementSettings.model_fields.keys() - asked.model_fields_set
     found = changes_between(checkpoint.config, config, checkpoint.counters.steps)
-    found += changes_of_code(checkpoint.fingerprints, fingerprints, checkpoint.counters.steps)
+    found += of_code
     if changes := [change for change in found if change["setting"] not in unasked]:
         texts = (
             f"{change['setting']} from {json.dumps(change['old'])} to {json.dumps(change['new'])}"
@@ -132,6 +135,7 @@ def why_it_is_over(folder: RunFolder, checkpoint: Checkpoint, config: Config) ->
     if status_of(folder) != "finished":
         return ""
     changes = [*checkpoint.changes, *changes_between(checkpoint.config, config, steps)]
+    changes += edits_of_files(checkpoint, config)
 
     def has_reached(enough: float, scores: dict[int, float]) -> bool:
         return any(at <= steps and score >= enough for at, score in scores.items())

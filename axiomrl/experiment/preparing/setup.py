@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
-from axiomrl.config.code_paths import code_paths
 from axiomrl.config.extras import load_feature
 from axiomrl.config.own_settings import fixed_settings
 from axiomrl.config.settings import Config, ModelSettings, flag, having
@@ -16,7 +15,7 @@ from axiomrl.envs.making.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import Callback, as_callback
 from axiomrl.experiment.playing.evaluation import evaluation_envs
-from axiomrl.experiment.preparing import limits, merging, resuming
+from axiomrl.experiment.preparing import identity, limits, merging, resuming
 from axiomrl.experiment.preparing.blueprint import blueprint_of
 from axiomrl.experiment.preparing.probing import probe, probe_only
 from axiomrl.experiment.preparing.refusals import check_combination, check_settings
@@ -34,11 +33,11 @@ from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.lock import Hold
 from axiomrl.storage.steering import Steered, load_steering
 from axiomrl.storage.summary import standing_at, write_summary
-from axiomrl.usercode.fingerprints import fingerprints
 from axiomrl.usercode.importing import being_imported, import_object
+from axiomrl.usercode.loading import new_version
 from axiomrl.usercode.pickles import digest_of
+from axiomrl.usercode.search_path import refresh
 from axiomrl.usercode.signatures import UntrustedCodeError
-from axiomrl.usercode.snapshot import take_snapshot
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +70,8 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         raise SettingsError(
             f'{module} starts a run as it is imported; put that under `if __name__ == "__main__":`'
         )
+    cleanup.enter_context(new_version())
+    refresh()
     asked = merging.asked_for(given)
     trust.vet_dataset(asked)
     folder = RunFolder(asked.run_dir) if asked.run_dir else None
@@ -83,6 +84,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         config = resuming.resumed_config(asked, folder, resumed)
         if reason := resuming.why_it_is_over(folder, resumed, config):
             log.warning("%s", reason)
+            identity.settle_code(config, resumed, None)  # an evaluation may still be due
             return _finished(Hold(folder, cleanup), folder, resumed, config)
         log.info("Resuming from step %s.", f"{resumed.counters.steps:,}")
     else:
@@ -90,7 +92,9 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         config = _new_config(asked, origin)
     trust.vet_teacher(config)
     whole = origin if resumed or not config.init_parts else None  # whose weights must all fit
-    code = take_snapshot(trust.users_modules(config))
+    of_objects = identity.settle_code(
+        config, origin, None if resumed else {*ENCODERS} - asked.model_fields_set
+    )
     algorithm = find_algorithm(config.algo)
     config = _fitted(config, algorithm, asked, whole)
     limits.check_sizes(config)
@@ -123,15 +127,15 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         Population.drawn(config)  # refuses bad ranges
     dataset = read_dataset(config, source.policy_map.layouts[0]) if config.dataset else None
 
+    code, marks, edits = identity.identify(config, resumed, of_objects)
     folder = folder or RunFolder.new(config.env, config.algo.rpartition(":")[2])
     if not existed:
         cleanup.enter_context(folder.locked())
     if given.config:
         folder.hide_like(given.config)
     hold = Hold(folder, cleanup)
-    marks = fingerprints(code_paths(config))
     changes = (
-        (*resumed.changes, *resuming.announced_changes(resumed, config, asked, marks)) if resumed else ()
+        (*resumed.changes, *resuming.announced_changes(resumed, config, asked, edits)) if resumed else ()
     )
     job = TrainingJob(config, source.policy_map, hold.folder, changes, marks, code)
     blueprint = replace(blueprint, gateway=cluster.gateway(blueprint, job)) if cluster else blueprint

@@ -15,6 +15,7 @@ from axiomrl.config.extras import load_feature
 from axiomrl.errors import RunError, SettingsError, nearest
 from axiomrl.experiment.analysis.curves import metrics_in, points
 from axiomrl.experiment.sweeps.launcher import Launcher, LocalLauncher
+from axiomrl.experiment.sweeps.one_code import OneCode
 from axiomrl.experiment.sweeps.record import no_value_of, record_or_check
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.trials import Grid, SeedRun, State, Strategy, Trial
@@ -64,12 +65,16 @@ class Scheduler:
         self._waiting: list[SeedRun] = []
         self._running: dict[SeedRun, int] = {}  # with the size of its log when it started
         self._stops: Counter[tuple[SeedRun, int]] = Counter()  # by how many reports it had
+        self._code = OneCode()
 
     def run(self) -> None:
         """Returns once every trial has ended."""
+        for trial in Trial.all_in(self._folder):
+            self._code.check_runs(trial, self._runs(trial) if trial.state != "failed" else ())
         while True:
             while len(self._running) < self._launcher.capacity and (self._waiting or self._open_next()):
                 if self._waiting:
+                    self._code.check_files()
                     run = self._waiting.pop(0)
                     self._running[run] = run.log_size
                     self._launcher.start(run)
@@ -100,6 +105,7 @@ class Scheduler:
                 log_size = self._running.pop(run)
                 if not run.has_finished and (cause := self._failure_or_restart(run, log_size)):
                     return self._end(trial, "failed", f"{cause} (see {run.log})")
+                self._code.check_runs(trial, [run])
         if any(run in self._running or run in self._waiting for run in runs):
             return self._end(trial, "pruned") if self._strategy.prunes(trial) else None
         curves = [points(run.dir, self._spec.metric) for run in runs]

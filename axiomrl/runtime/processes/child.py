@@ -31,6 +31,7 @@ from axiomrl.shared.memory import Descriptor
 from axiomrl.shared.messages import Fault
 from axiomrl.shared.stop_signals import STOP_SIGNALS, leaving_stops_to_the_runner
 from axiomrl.usercode.importing import taken_from_script
+from axiomrl.usercode.loading import version
 
 REPORTED_FAILURE = 70  # the exit code of a child that has sent its traceback
 TRACEBACK_SIGNAL = signal.SIGRTMIN  # print where the process is, and die
@@ -148,6 +149,7 @@ def _call_in_file(call: Callable[[], object]) -> Iterator[tuple[int, list[int]]]
     with os.fdopen(linux.anonymous_memory(0), "w+b") as file:
         multiprocessing.context.set_spawning_popen(spawning)
         try:
+            _Pickler(file).dump(version())  # first, since reading the rest may import the user's code
             _Pickler(file).dump((taken_from_script, call))
         finally:
             multiprocessing.context.set_spawning_popen(None)
@@ -158,6 +160,7 @@ def _call_in_file(call: Callable[[], object]) -> Iterator[tuple[int, list[int]]]
 def _read_call(descriptor: int) -> Callable[..., object]:
     gc.disable()  # imports make no garbage, and searching them for it costs a fifth of their time
     with os.fdopen(descriptor, "rb") as file:
+        pickle.load(file)
         script, call = pickle.load(file)
     vars(sys.modules["__main__"]).update(script)
     gc.freeze()
