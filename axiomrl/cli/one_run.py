@@ -138,9 +138,8 @@ def export_run(
     for role, file in files.items():
         deployed = export(checkpoint, file, role, value, distribution, scored)
         print(f"Wrote {file}, which acts as the live policy does on {sum(CHECKED_BATCHES)} observations.")
-        print(
-            f"Inputs: {printable(', '.join(deployed.input_names))}. Outputs: {', '.join(deployed.output_names)}."
-        )
+        inputs = printable(", ".join(deployed.input_names))
+        print(f"Inputs: {inputs}. Outputs: {', '.join(deployed.output_names)}.")
     if scored.get("stochastic"):
         how = (
             "draw the action from its distribution"

@@ -21,7 +21,7 @@ from axiomrl.config.code_paths import ALWAYS_CODE, code_paths
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config, flag, having
 from axiomrl.config.traits import Trait
-from axiomrl.config.types import BUILT_IN_ALGORITHMS
+from axiomrl.config.types import BUILT_IN_ALGORITHMS, expanded
 from axiomrl.config.variables import texts_in
 from axiomrl.envs.making.families import CallableFamily, EnvFamily, find_family
 from axiomrl.errors import SettingsError
@@ -110,7 +110,7 @@ def vet_file(file: Path, stored: Config, asked: Config, names: Iterable[str] | N
 
 def vet_teacher(config: Config) -> None:
     """Refuses a teacher's code as the run starts, and not only in the learner that loads it."""
-    if (teacher := config.teacher) and (":" not in teacher or Path(teacher).exists()):
+    if (teacher := config.teacher) and expanded(teacher).exists():
         checkpoint = open_checkpoint(teacher)
         admit(checkpoint, Config(**config.consent()), teacher, settings_of_policies(checkpoint))
 
