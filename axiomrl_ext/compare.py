@@ -58,7 +58,8 @@ def interquartile_mean(strata: list[list[float]]) -> dict[str, Any]:
     if not variances.any():
         return {"iqm": iqm, "low": iqm, "high": iqm}
     shares = variances / variances.sum()
-    freedom = min(len(middle) - 1, 1 / (shares**2 / (counts - 1)).sum())  # Welch and Satterthwaite's
+    freedom = 1 / (shares**2 / (counts - 1)).sum()  # Welch and Satterthwaite's
+    freedom = min(freedom, max(2, len(middle) - 1))  # with 1, four runs would say less than three
     error = float(stats.t.ppf((1 + CONFIDENCE) / 2, freedom) * np.sqrt(variances.sum()))
     return {"iqm": iqm, "low": iqm - error, "high": iqm + error}
 

@@ -118,7 +118,8 @@ def result_file(name: str, algo: str, seed: int) -> Path:
 
 def first_at_target(row: Row, run: Path) -> dict | None:
     lines = (line for line in read_metrics(run) if line["episodes"] >= FULL_WINDOW)
-    return next((line for line in lines if line["episode_return"] >= row.target), None)
+    scored = (line for line in lines if line["episode_return"] is not None)
+    return next((line for line in scored if line["episode_return"] >= row.target), None)
 
 
 def train(row: Row, run: Path, flags: list[str]) -> None:

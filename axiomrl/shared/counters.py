@@ -19,7 +19,7 @@ def has_crossed(before: int, now: int, every: int | None) -> bool:
     return every is not None and before // every < now // every
 
 
-@dataclass(frozen=True)
+@dataclass
 class EpisodeSummary:
     """Episodes as a table, with each env's in the order of their ending. NaN is a number that one lacks."""
 

@@ -13,7 +13,7 @@ import numpy as np
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.shared.counters import ATTRIBUTE, ENV, RECENT_EPISODES, ROLE, EpisodeSummary
 
-MOST_UNSORTED = 2000  # episodes that may pile up before the old ones are dropped
+MOST_UNSORTED = 2000  # episodes that may pile up before the old ones are dropped, and a few for each env
 
 
 class RecentEpisodes:
@@ -37,7 +37,7 @@ class RecentEpisodes:
         if summary.rows:
             self._unsorted.append(summary)
             self._unsorted_count += summary.count
-            if self._unsorted_count > MOST_UNSORTED:
+            if self._unsorted_count > MOST_UNSORTED + 4 * len(self._envs):
                 self._sort_in()
 
     def start_afresh(self, means: Mapping[str, float], with_those_under_way: bool) -> None:

@@ -57,7 +57,7 @@ def test_compare_has_a_table_for_each_env_unless_it_normalises_as_rliable_does(c
         compared(capsys, "--normalize")
 
 
-@pytest.mark.parametrize(("envs", "seeds"), [(1, 2), (1, 3), (1, 5), (1, 10), (3, 3)])
+@pytest.mark.parametrize(("envs", "seeds"), [(1, 2), (1, 3), (1, 4), (1, 5), (1, 10), (3, 3)])
 def test_an_interval_holds_the_truth_as_often_as_it_says(envs, seeds):
     draws = np.random.default_rng(0).normal(size=(400, envs, seeds))
     found = [interquartile_mean(strata.tolist()) for strata in draws]
