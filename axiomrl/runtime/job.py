@@ -27,7 +27,7 @@ from axiomrl.models.weights import load_weights
 from axiomrl.replay.store import Replay
 from axiomrl.shared.counters import Counters
 from axiomrl.shared.weights import Opponents
-from axiomrl.storage.changes import Change
+from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.folder import RunFolder, write_atomically
 from axiomrl.storage.trust import signatures_of
@@ -114,6 +114,10 @@ class TrainingJob:
         """Builds the trainer from the newest whole checkpoint. `config` is the run's, as it is placed now."""
         checkpoint = self.checkpoints.newest(set_damaged_aside=True)
         population, counters = checkpoint.population, checkpoint.counters
+        if counters.steps <= task_began(self.changes):  # or the former task's returns would stand in
+            counters.episodes.metrics = {}
+            for former in population.members if population else ():
+                former.score = None
         algorithms = []
         for index, state in enumerate(checkpoint.algorithms):
             member = index // len(self.policy_map.roles)

@@ -88,6 +88,11 @@ class Checkpoint:
         """The members' settings and scores, or None if the run has no population."""
         return Population.load(self.trainer) if self.policy_map.members > 1 else None
 
+    @property
+    def training_score(self) -> float | None:
+        """Picks best.pt with no evaluations. A return says nothing in self-play, but the rating does."""
+        return self.trainer.get("rating", self.counters.episodes.mean_return)
+
     def of_member(self, member: int | None = None) -> "Checkpoint":
         """As if the run had trained that member alone: by default the best."""
         members = self.policy_map.members
@@ -244,11 +249,11 @@ class Checkpoints:
             latest = max((steps for steps, _ in self.numbered("milestone")), default=0)
             if has_crossed(latest, steps, every):
                 write_atomically(self._folder / f"milestone-{steps}.pt", content)
-        score = None if config.eval_every else checkpoint.counters.episodes.mean_return
+        score = None if config.eval_every else checkpoint.training_score
         if score is None:
             return
         if self._best_score is None and (best := self.read_best()):
-            self._best_score = best.counters.episodes.mean_return
+            self._best_score = best.training_score
             if best.counters.steps <= task_began(checkpoint.changes):
                 self._best_score = None
                 self.retire_best(best, "is from before the task changed")

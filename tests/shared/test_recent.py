@@ -100,6 +100,9 @@ def test_a_game_counts_once_all_that_began_as_early_have_ended():
 class QuickWins(gym.Env):
     observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
 
+    def __init__(self, prize=1.0):
+        self.prize = prize
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.wins, self.age = self.np_random.random() < CHANCE, 0
@@ -107,11 +110,17 @@ class QuickWins(gym.Env):
 
     def step(self, action):
         self.age += 1
-        return np.zeros(1, np.float32), float(self.wins), self.wins, self.age >= LOSS_STEPS, {}
+        return np.zeros(1, np.float32), self.prize * self.wins, self.wins, self.age >= LOSS_STEPS, {}
 
 
 def test_quick_wins_meet_no_target():
     settings = {"num_envs": 256, "rollout": 16, "epochs": 1, "minibatches": 1, "checkpoint_seconds": 1e-6}
     run = train_serially(env=QuickWins, target_return=0.7, total_steps=20_000, **settings)
     assert run.steps >= 20_000 and run.episode_return == pytest.approx(CHANCE, abs=0.12)
-    assert axiomrl.train(run_dir=run.dir, total_steps=run.steps + 8000).episode_return == run.episode_return
+    resumed = axiomrl.train(run_dir=run.dir, total_steps=run.steps + 1)
+    assert resumed.episode_return == run.episode_return
+    # The value that stands in after a resume is not that of another task.
+    assert (
+        axiomrl.train(run_dir=run.dir, total_steps=resumed.steps + 1, env_kwargs={"prize": 2}).episode_return
+        is None
+    )
