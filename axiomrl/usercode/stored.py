@@ -64,7 +64,10 @@ class StoredCode:
     def carry_on(self, code: RunCode) -> None:
         """Keeps in an unedited setting's code what the run loaded only on its way, as in a step."""
         edited = self.edited(code.named, now := code.sources())
+        in_use = {place.folder for sources in now.values() for place in sources}
         for kept, _, place in self._files(code.named, now):
+            if not (self.copies or place.folder in in_use):  # somebody else's list cannot add a folder
+                continue
             if kept["setting"] not in edited and {*map(_last, kept["named"])} <= _tops(code, kept["setting"]):
                 code.carried.setdefault(kept["setting"], set()).add(place)
 

@@ -13,6 +13,7 @@ import torch
 import axiomrl
 from axiomrl.cli.flags import parse_flags
 from axiomrl.usercode.pickles import signed_pickle, trusted_value
+from axiomrl.usercode.snapshot import sha256
 from tests.commands import axiomrl_command
 from tests.running import BIN, checkpoint_steps, train_serially
 
@@ -194,6 +195,7 @@ def test_names_in_a_checkpoints_list_of_code_are_not_looked_up():
     assert not Path("sprung").exists()
 
 
+@pytest.mark.thorough_after(2)
 @pytest.mark.parametrize("text", ["run/game", "game", "sh", "os:system", "rm -r", "${HOME}"])
 def test_an_argument_that_could_name_a_program_or_a_secret_needs_trust(text):
     doctored(env_kwargs={"sutton_barto_reward": [text]})
@@ -263,3 +265,13 @@ def test_a_run_that_python_itself_imports_from_cannot_hide_a_package(monkeypatch
     Path("run/hypothesis.py").write_text(MARK)
     with refused("the module hypothesis"):
         axiomrl.load("run")
+
+
+def test_a_checkpoints_list_of_code_cannot_make_a_file_the_users_own():
+    doctored()
+    Path("gymnasium.py").write_text(MARK)
+    hashes = {"gymnasium.py": sha256(MARK.encode())}
+    kept = {"setting": "env", "folder": "", "copy": "x", "named": ["gymnasium"], "sha256": hashes}
+    edit(lambda data: data.update(code=[kept | {"marks": hashes}]))
+    OPENS["resume"]()
+    assert not Path("run/code").exists()

@@ -57,6 +57,7 @@ def test_a_dataset_sets_its_env_alone_and_a_registered_id_needs_no_trust(monkeyp
     assert "label: null" in (clone(no_code=True).dir / "config.yaml").read_text()
 
 
+@pytest.mark.thorough_after(2)
 @pytest.mark.parametrize(
     ("change", "lacks", "settings"),
     [

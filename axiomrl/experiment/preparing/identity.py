@@ -4,6 +4,7 @@ import logging
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -112,7 +113,7 @@ def _contents(config: Config) -> Iterator[tuple[str, str]]:
         yield f"dataset {CONTENT}", load_feature("datasets")(config.dataset).mark()
     if config.teacher and "teacher" in named_code(config):
         yield f"teacher {CONTENT}", mark_of_value(config.teacher.rpartition("/")[2])
-    elif config.teacher:
+    elif config.teacher and Path(config.teacher).exists():
         checksum = 0
         for tensor in tree_leaves([own["policy"] for own in open_checkpoint(config.teacher).algorithms]):
             if isinstance(tensor, torch.Tensor):
