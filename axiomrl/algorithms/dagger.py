@@ -26,7 +26,7 @@ class DAGGER(OnPolicy):
     preset = "dagger"
     synchronous = True
     measures_kl = False
-    uses = Uses("teacher", extra_loss=None, curiosity="none")
+    uses = Uses("teacher", "teacher_keys", extra_loss=None, curiosity="none")
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)

@@ -10,9 +10,11 @@ import tyro
 from pydantic.fields import FieldInfo
 
 from axiomrl.config.files import read_mapping
+from axiomrl.config.other_names import OURS, nearest_setting
 from axiomrl.config.settings import GROUPS, Config, flag, having, own_fields
 from axiomrl.config.traits import Trait
 from axiomrl.config.types import expanded
+from axiomrl.errors import SettingsError
 from axiomrl.storage.folder import RunFolder
 
 NoCode = Annotated[bool, tyro.conf.FlagCreatePairsOff]  # or it would also be --no-no-code
@@ -56,6 +58,10 @@ def parse_with(
         if algo and (fields := own_fields(algo)):
             about = f"The settings of {algo.rpartition(':')[2]}."
             sections = {"algorithm": _section("algorithm", about, fields)} | sections
+        for word in unknown:
+            name = word.partition("=")[0].removeprefix("--").replace("-", "_")
+            if word.startswith("--") and name in OURS and not (algo and name in own_fields(algo)):
+                raise SettingsError(f"unknown flag {flag(name)}{nearest_setting(name, (), flag)}")
         parsed = parse(words)
     return Config(**given(parsed)), parsed
 

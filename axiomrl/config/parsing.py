@@ -1,9 +1,11 @@
 """YAML 1.2 and JSON, as settings are written in them."""
 
+import inspect
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, SafeConstructor, SafeRepresenter, ScalarNode
@@ -108,6 +110,17 @@ def refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def as_switch(value: Any) -> Any:
     """The boolean that yes, no, on or off stands for. Any other value stays as it is."""
     return SWITCH_WORDS.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def with_switches(make: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Turns yes, no, on and off into booleans for the parameters that `make` declares as such."""
+    with suppress(ValueError, TypeError):  # it has no signature
+        declared = inspect.signature(make).parameters.values()
+        flags = {
+            own.name for own in declared if type(own.default) is bool or own.annotation in (bool, "bool")
+        }
+        return {name: as_switch(value) if name in flags else value for name, value in kwargs.items()}
+    return kwargs
 
 
 def _names_in(root: Node) -> Iterator[Node]:

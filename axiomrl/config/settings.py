@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, SerializationInfo, ValidationError, model_serializer
 from pydantic.fields import FieldInfo
 
+from axiomrl.config.other_names import nearest_setting
 from axiomrl.config.own_settings import import_algorithm, model_of
 from axiomrl.config.schedules import Schedule, Scheduled
 from axiomrl.config.traits import Excludes, Follows, Needs, Trait, Unused
@@ -38,7 +39,7 @@ from axiomrl.config.types import (
     Whole,
     Width,
 )
-from axiomrl.errors import SettingsError, nearest
+from axiomrl.errors import SettingsError
 
 Device = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$"), AnyCase]
 
@@ -287,6 +288,8 @@ class LearningSettings(Settings):
     """The mean size of that reward, in the env's units."""
     teacher: Annotated[Importable | None, Clearable, AsPath, Trait.FEATURE, Trait.NAMES_CODE] = None
     """What dagger imitates: a run, or a function from an observation to an action as file.py:function."""
+    teacher_keys: Annotated[JsonObject, Needs("teacher")] = {}
+    """Observation keys that a run which teaches was trained on, to this env's keys that hold the same."""
 
 
 @group("replay", Trait.OF_ALGORITHMS)
@@ -317,6 +320,8 @@ class ReplaySettings(Settings):
     """Keep the replay in the run's folder, so that a resume need not fill it again."""
     dataset: Annotated[str | None, Clearable, Trait.FEATURE, Trait.CHANGES_TASK, Trait.FETCHES_CODE] = None
     """The Minari dataset that bc or iql learns from, or that a replay algorithm adds to its minibatches."""
+    clip_dataset: Annotated[bool, Needs("dataset")] = False
+    """Clip the dataset's Box actions to their bounds, as its env did, and do not refuse those beyond."""
     dataset_share: Annotated[Fraction, unused_without("dataset")] = 0.5
     """The share of a replay algorithm's minibatches that comes from the dataset."""
     expectile: Annotated[Fraction, Scheduled] = 0.7
@@ -608,7 +613,9 @@ def explain(error: ValidationError, own_names: Sequence[str] = ()) -> str:
         name = str(problem["loc"][0])
         value = problem["input"]
         if problem["type"] == "extra_forbidden":
-            lines.append(f"unknown setting {name!r}{nearest(name, [*Config.model_fields, *own_names])}")
+            lines.append(
+                f"unknown setting {name!r}{nearest_setting(name, [*Config.model_fields, *own_names])}"
+            )
         elif problem["type"] == "string_pattern_mismatch":
             lines.append(f"{name} cannot be {value!r}: use {Config.model_fields[name].description}")
         else:

@@ -9,7 +9,7 @@ from typing import Any
 
 from axiomrl.config.settings import Config
 from axiomrl.config.steerable import checked_value
-from axiomrl.errors import SettingsError
+from axiomrl.errors import RunError, SettingsError
 from axiomrl.learner.pbt_ranges import ranges_of
 from axiomrl.shared.commands import CommandBox
 
@@ -38,6 +38,7 @@ class LiveRun:
         self.stopping = False
         self._box, self._logged, self._prompt_envs = box, logged, prompt_envs
         self._reserved = RESERVED | ({"eval_return"} if config.eval_every else set())
+        self._set_here: set[str] = set()  # the env attributes that were set in this start
         self._answered_after = 0  # the number of the newest attribute as the latest answer was asked for
 
     def stop(self) -> None:
@@ -74,6 +75,7 @@ class LiveRun:
     def set_env_attr(self, name: str, value: Any) -> None:
         """Sets it on every training env before that env's next rollout, and on any that is rebuilt."""
         commands = self._box.commands
+        self._set_here.add(name)
         self._box.change(attributes=commands.attributes | {name: (commands.newest + 1, value)})
 
     def get_env_attr(self, name: str, default: Any = NOT_GIVEN) -> Any:
@@ -90,6 +92,14 @@ class LiveRun:
         if isinstance(value, AttributeError) and default is NOT_GIVEN:
             raise value
         return default if isinstance(value, AttributeError) else value
+
+    def _missing_attribute(self) -> RunError | None:
+        """The error for an attribute that this start has set, and that the envs turned out not to have."""
+        missing = self._box.missing.get() or {}
+        errors = (
+            RunError(f"set_env_attr: {missing[name]}") for name in sorted(self._set_here & missing.keys())
+        )
+        return next(errors, None)
 
     def _ask_envs(self, name: str) -> dict[str, Any]:
         """Returns the first env's latest answer, after waiting for a fresh one if that can come."""

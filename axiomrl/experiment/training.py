@@ -25,6 +25,7 @@ from axiomrl.experiment.callbacks import (
     counted_units,
 )
 from axiomrl.experiment.live_run import LiveRun
+from axiomrl.experiment.named_metrics import check_named_metrics
 from axiomrl.experiment.playing.evaluator import Evaluator, in_brief
 from axiomrl.experiment.preparing.merging import combined
 from axiomrl.experiment.preparing.setup import set_up
@@ -133,7 +134,9 @@ class Training(ExitStack):
                 self._state.note_start()
                 with suppress(StuckError):
                     self._train()
+                self._error = self._error or self._live._missing_attribute()
                 if not self._error:
+                    self._check_named_metrics()
                     self._update(status="interrupted" if self.interruption() else "finished")
             finally:
                 self._write_outcome()
@@ -144,6 +147,13 @@ class Training(ExitStack):
         if self._error:
             raise self._error
         return self.latest
+
+    def _check_named_metrics(self) -> None:
+        """A run that failed for that reason does not finish merely by being started again."""
+        setup = self.setup
+        if not self.interruption() and (setup.planned or status_of(self._hold.folder) == "failed"):
+            before = setup.start.counters.episodes.count if setup.planned else 0
+            check_named_metrics(self.config, replace(self.latest, dir=self._hold.path), before)
 
     def _ask_to_stop(self) -> None:
         if self._runner:
@@ -184,7 +194,7 @@ class Training(ExitStack):
         """Is asked many times a second, so it also looks after the folder."""
         if self._hold.rescue():
             self._metrics.continue_from(self.latest.steps)
-        return self.interruption() or self._live.stopping
+        return self.interruption() or self._live.stopping or bool(self._live._missing_attribute())
 
     def _observe(self, event: News) -> None:
         if isinstance(event, Rebuilding):

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from axiomrl.config.parsing import with_switches
 from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.errors import SettingsError
@@ -219,7 +220,7 @@ def _built(name: str, make: Any, arguments: list[Any], kwargs: dict[str, Any]) -
         inspect.signature(make).bind(*arguments, **kwargs)
     except TypeError as error:
         raise SettingsError(f"the encoder {name} does not fit its kwargs {kwargs}: {error}") from None
-    return make(*arguments, **kwargs)
+    return make(*arguments, **with_switches(make, kwargs))
 
 
 def _blank(source: Input) -> Tensor:

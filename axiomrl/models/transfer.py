@@ -1,9 +1,12 @@
 """Takes a trained policy elsewhere: tells whether it fits another env, and starts another from it."""
 
 import logging
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -15,10 +18,12 @@ from axiomrl.envs.spaces.nests import spell
 from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError, nearest
+from axiomrl.models.encoders import PartEncoder
 from axiomrl.models.heads.distributions import Categorical, Gaussian
 from axiomrl.models.heads.explorers import SquashedHead
-from axiomrl.models.keys import entity_sets
-from axiomrl.models.policy import Policy
+from axiomrl.models.inputs import Input, make_inputs
+from axiomrl.models.keys import critic_only_parts, entity_sets
+from axiomrl.models.policy import Policy, Trunk
 from axiomrl.models.weights import completed
 
 log = logging.getLogger(__name__)
@@ -31,12 +36,18 @@ PARTS = {
     "encoder": ("inputs", "actor.encoder"),
     "normalizers": ("inputs",),
 }
+OF_ACTIONS = ("head", "critics.weights", "critics.biases")  # which know the parts of an action by their order
 FLATTENING = 0.25  # of logits. The likeliest option stays the likeliest.
 MOST_NAMED = 5
 
 
-def lend_parts(policy: Policy, lent: Tensors, lender: Layout, parts: Sequence[str]) -> None:
-    """Loads each layer of those parts whose tensors all have a match in `lent`, and logs the others."""
+def lend_parts(
+    policy: Policy, lent: Tensors, lender: Layout, settings: ModelSettings, parts: Sequence[str]
+) -> None:
+    """Loads each layer of those parts whose tensors all have a match in `lent`, and logs the others.
+
+    `lender` and `settings` are the layout and the model that those weights were trained with.
+    """
     own = policy.state_dict()
     lent = _with_inputs_of(policy.layout, lent, lender)
     layers = set(map(_layer_of, lent))
@@ -48,8 +59,24 @@ def lend_parts(policy: Policy, lent: Tensors, lender: Layout, parts: Sequence[st
             raise SettingsError(f"--init-parts: {part!r} is none of {', '.join(known)}{nearest(part, known)}")
     asked = [name for name in own if _is_under(name, prefixes)]
     unfit = {}
+    grouped = [name for name in asked if not _is_under(name, set(parts) - PARTS.keys())]
+    for place, trunk, then, now in _trunks_with_other_inputs(policy, lender, settings):
+        if first := _first_layer_by_key(trunk, then, now):
+            name = f"{place}.encoder.{first}.weight"
+            if name in lent and (moved := _columns_by_key(lent[name], then, now, trunk.encoder)) is not None:
+                lent[name] = moved
+            else:
+                unfit[_layer_of(name)] = "it reads other parts of the observation"
+        elif [*then] != [*now][: len(then)] and any(_is_under(name, [place]) for name in grouped):
+            raise SettingsError(
+                f"--init-parts: {place} read the keys {[*then]}, and now reads {[*now]}. Its weights cannot "
+                "be matched by key, so name the modules to take, such as actor.core"
+            )
+    actions = [[part.path for part in layout.actions.parts] for layout in (lender, policy.layout)]
     for name in asked:
-        if name not in lent:
+        if actions[0] != actions[1] and max(map(len, actions)) > 1 and _is_under(name, OF_ACTIONS):
+            unfit[_layer_of(name)] = "the action has other parts"
+        elif name not in lent:
             unfit[_layer_of(name)] = "it is new"
         elif own[name].shape != lent[name].shape:
             unfit.setdefault(_layer_of(name), f"{list(own[name].shape)}, not {list(lent[name].shape)}")
@@ -92,6 +119,73 @@ def _with_inputs_of(layout: Layout, lent: Tensors, lender: Layout) -> Tensors:
     return renamed
 
 
+def _trunks_with_other_inputs(
+    policy: Policy, lender: Layout, settings: ModelSettings
+) -> Iterator[tuple[str, Trunk, dict[str, Input], dict[str, Input]]]:
+    """Each trunk whose inputs are not the lender's: its name, itself, and its inputs then and now by key."""
+    earlier, hidden = make_inputs(lender, settings), critic_only_parts(lender, settings)
+    for place, trunk in policy.named_modules():
+        if isinstance(trunk, Trunk):
+            is_actor = trunk is policy.actor
+            then = {own.part.key: own for own in earlier if not (is_actor and own.part in hidden)}
+            now = {own.part.key: own for own in (policy.actor_inputs if is_actor else policy.all_inputs)}
+            shapes = [[(key, own.shape) for key, own in inputs.items()] for inputs in (then, now)]
+            is_one_part = len(then) == len(now) == 1 and (then.keys() == now.keys() or "" in then | now)
+            if shapes[0] != shapes[1] and not is_one_part:
+                yield place, trunk, then, now
+
+
+def _first_layer_by_key(trunk: Trunk, then: dict[str, Input], now: dict[str, Input]) -> str:
+    """The name of the one layer that knows the flat parts by their order, or "" if there is no such one."""
+    images = [[key for key, own in inputs.items() if own.part.kind == "image"] for inputs in (then, now)]
+    return (
+        "mlp.0"
+        if isinstance(trunk.encoder, PartEncoder) and trunk.encoder.mlp and images[0] == images[1]
+        else ""
+    )
+
+
+def _columns_by_key(
+    weight: torch.Tensor, then: dict[str, Input], now: dict[str, Input], encoder: Any
+) -> torch.Tensor | None:
+    """A first layer's weight with each part's columns in their new place, or None if no part is left.
+
+    A new part gets zeros, so that it changes nothing until it is learned.
+    """
+    sizes = {key: math.prod(own.shape) for key, own in then.items() if key not in encoder.image_keys}
+    kept = [key for key in encoder.flat_keys if key in sizes and then[key].shape == now[key].shape]
+    if not kept or weight.shape[1] != sum(sizes.values()):
+        return None
+    columns = dict(zip(sizes, weight.split([*sizes.values()], 1), strict=True))
+    blank = {key: weight.new_zeros(len(weight), math.prod(now[key].shape)) for key in encoder.flat_keys}
+    return torch.cat([columns[key] if key in kept else blank[key] for key in encoder.flat_keys], 1)
+
+
+def lending_role(then: PolicyMap, now: PolicyMap, role: int) -> int | None:
+    """The role of `then` that has this one's name, or played its agents, or is the only one."""
+    name = list(now.roles)[role]
+    if name in then.roles:
+        return list(then.roles).index(name)
+    played = {then.agents[agent] for agent, own in now.agents.items() if own == role and agent in then.agents}
+    return played.pop() if len(played) == 1 else 0 if len(then.roles) == 1 else None
+
+
+def in_order_of(then: PolicyMap, now: PolicyMap) -> PolicyMap:
+    """`now`, with its policies and its observations' parts in the order that the weights of `then` know."""
+    lenders = [lending_role(then, now, role) for role in range(len(now.roles))]
+    roles = {}
+    for (name, layout), lender in zip(now.roles.items(), lenders, strict=True):
+        known = [] if lender is None else [part.field for part in then.layouts[lender].own_parts]
+        parts = sorted(layout.own_parts, key=lambda part: [*known, part.field].index(part.field))
+        roles[name] = replace(layout, observations=(*parts, *layout.global_parts))
+    if len(then.roles) != len(roles) or {*lenders} != {*range(len(roles))}:
+        return replace(now, roles=roles)
+    ordered = dict(list(roles.items())[lenders.index(place)] for place in range(len(roles)))
+    return replace(
+        now, roles=ordered, agents={agent: lenders[role] or 0 for agent, role in now.agents.items()}
+    )
+
+
 def _is_under(name: str, prefixes: Iterable[str]) -> bool:
     return any(not prefix or f"{name}.".startswith(f"{prefix}.") for prefix in prefixes)
 
@@ -108,7 +202,7 @@ def differences(then: PolicyMap, now: PolicyMap, settings: ModelSettings, critic
     """Why the policies of `then` cannot play `now`, or else "". More agents or set slots are fine."""
     if len(then.roles) != len(now.roles):
         return f"it needs {len(now.roles)} policies, not {len(then.roles)}"
-    pairs = zip(then.roles.values(), now.roles.values(), strict=True)
+    pairs = zip(then.roles.values(), in_order_of(then, now).roles.values(), strict=True)
     found = [reason for old, new in pairs for reason in _between(old, new, settings, critics_too)]
     return "; ".join(list(dict.fromkeys(found))[:MOST_NAMED])
 

@@ -17,11 +17,12 @@ from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.policy_map import PolicyMap
+from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import PBT, Population
 from axiomrl.learner.self_play import SelfPlay
 from axiomrl.learner.trainer import Trainer
 from axiomrl.models.policy import Policy
-from axiomrl.models.transfer import lend_parts, reopen_exploration
+from axiomrl.models.transfer import lend_parts, lending_role, reopen_exploration
 from axiomrl.models.value_scales import ReturnNormalizer, RewardUnit
 from axiomrl.models.weights import load_weights
 from axiomrl.replay.store import Replay
@@ -160,10 +161,18 @@ class TrainingJob:
 
     def _lent_policy(self, index: int, lender: Checkpoint) -> Policy:
         policy = self.make_policy(index)
-        role = index % len(lender.algorithms)
+        own = index % len(self.policy_map.roles)
+        if (role := lending_role(lender.policy_map, self.policy_map, own)) is None:
+            raise SettingsError(
+                f"--init-from has the policies {', '.join(lender.policy_map.roles)}, and none is plainly "
+                f"that of {self.policy_map.names[index]}; give agents those names with --policies and "
+                "--init-parts all"
+            )
         weights = lender.algorithms[role]["policy"]
         if self.config.init_parts:
-            lend_parts(policy, weights, lender.policy_map.layouts[role], self.config.init_parts)
+            lend_parts(
+                policy, weights, lender.policy_map.layouts[role], lender.config, self.config.init_parts
+            )
         else:
             load_weights(policy, weights)
         for scale in policy.modules():

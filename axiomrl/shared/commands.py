@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from axiomrl.envs.making.attributes import get_attribute
+from axiomrl.envs.making.attributes import describe_missing, get_attribute, has_attribute
 from axiomrl.shared.weights import Mailbox
 
 
@@ -33,6 +33,7 @@ class CommandBox:
     def __init__(self) -> None:
         self.mailbox = Mailbox()
         self.answers = Mailbox()  # the number of a question, and the attributes or their errors
+        self.missing = Mailbox()  # why, for each attribute that was set and that the env does not have
         self.attend: Callable[[], object] | None = None  # has the envs answer, where they are in this process
 
     @property
@@ -52,6 +53,7 @@ class CommandReader:
         self.applied = 0  # the number of the newest attribute that `fresh_attributes` has given
         self._seen = NO_COMMANDS  # as `fresh_attributes` last found them
         self._answered = 0
+        self._found: set[str] = set()  # the attributes that have been looked for
 
     @property
     def commands(self) -> Commands:
@@ -66,7 +68,14 @@ class CommandReader:
         return fresh
 
     def answer(self, env: Any, anyway: bool = False) -> None:
-        """Reads that env, if a new question came with the attributes that were last taken."""
+        """Reads that env, if a new question came with the attributes that were last taken.
+
+        It also says which of those attributes the env does not have.
+        """
+        if self._box and (new := self._seen.attributes.keys() - self._found):
+            self._found |= new
+            if missing := {name: describe_missing(env, name) for name in new if not has_attribute(env, name)}:
+                self._box.missing.put((self._box.missing.get() or {}) | missing)
         question, asked = self._seen.question, self._seen.asked
         if not self._box or not (question > self._answered or (anyway and asked)):
             return

@@ -21,7 +21,7 @@ from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import Population
-from axiomrl.models.transfer import differences
+from axiomrl.models.transfer import differences, in_order_of
 from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import RunFolder, write_atomically
@@ -126,7 +126,7 @@ class Checkpoint:
         return self.with_its_scaling(policy_map)
 
     def with_its_scaling(self, policy_map: PolicyMap) -> PolicyMap:
-        """That map, with the actions and observations that these weights know scaled as they learned them."""
+        """That map, with all that these weights know scaled and ordered as they learned it."""
         known = self.policy_map.layouts
         flags = {part: part.is_flags for layout in known for part in layout.observations}
 
@@ -135,7 +135,7 @@ class Checkpoint:
             parts = (replace(part, is_flags=flags.get(part, part.is_flags)) for part in layout.observations)
             return replace(layout, actions=actions, observations=tuple(parts))
 
-        return policy_map.changed(as_learned)
+        return in_order_of(self.policy_map, policy_map).changed(as_learned)
 
     def to_bytes(self) -> bytes:
         data = {

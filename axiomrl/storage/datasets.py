@@ -10,8 +10,11 @@ from axiomrl import linux
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
+from axiomrl.envs.spaces.actions import ActionPart
 from axiomrl.envs.spaces.layout import Arrays, Layout
-from axiomrl.errors import SettingsError
+from axiomrl.envs.spaces.nests import pick, spell
+from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.errors import EnvError, SettingsError
 from axiomrl.models.carry import stacked_episode
 from axiomrl.replay.store import Replay
 
@@ -35,7 +38,7 @@ def read_dataset(config: Config, layout: Layout, device: torch.device | str = "c
             f"but {available / 1e9:,.1f} GB is available"
         )
     replay = Replay(layout, max(1, dataset.rows), config.frame_stack, config.prioritized, device)
-    for episodes in _in_runs(dataset, layout, str(config.dataset)):
+    for episodes in _in_runs(dataset, layout, config):
         joined = {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
         column = {name: torch.from_numpy(rows[:, None]).to(device) for name, rows in joined.items()}
         column["reward"] = clip_rewards(column["reward"], config.reward_clip)
@@ -45,14 +48,16 @@ def read_dataset(config: Config, layout: Layout, device: torch.device | str = "c
     return replay
 
 
-def _in_runs(dataset: Any, layout: Layout, name: str) -> Iterator[list[Arrays]]:
+def _in_runs(dataset: Any, layout: Layout, config: Config) -> Iterator[list[Arrays]]:
     episodes = []
     size = 0
     for number, episode in enumerate(dataset.episodes()):
-        episodes.append(rows := _rows_of(episode, layout))
-        for row, error in layout.bad_values(rows, rows["reward"] + 0 * rows["action"].sum(1)).items():
-            what = str(error).replace("the reward", "the reward or the action")
-            raise SettingsError(f"{name} has {what}, at step {row} of episode {number}")
+        try:
+            episodes.append(rows := _rows_of(episode, layout, config.clip_dataset))
+        except (ValueError, EnvError) as error:
+            raise SettingsError(f"episode {number} of {config.dataset} cannot be read: {error}") from None
+        for row, what, advice in _contradictions(episode, rows, layout, config):
+            raise SettingsError(f"{config.dataset} has {what}, at step {row} of episode {number}{advice}")
         if (size := size + sum(values.nbytes for values in rows.values())) > BYTES_AT_ONCE:
             yield episodes
             episodes = []
@@ -61,14 +66,52 @@ def _in_runs(dataset: Any, layout: Layout, name: str) -> Iterator[list[Arrays]]:
         yield episodes
 
 
-def _rows_of(episode: Any, layout: Layout) -> Arrays:
+def _contradictions(
+    episode: Any, rows: Arrays, layout: Layout, config: Config
+) -> Iterator[tuple[int, str, str]]:
+    """What an episode holds against its spaces or its own flags: the step, what it is, and any way out."""
+    for row, error in layout.bad_values(rows, rows["reward"] + 0 * rows["action"].sum(1)).items():
+        yield row, str(error).replace("the reward", "the reward or the action"), ""
+    for flags, word in ((episode.terminations, "termination"), (episode.truncations, "truncation")):
+        for row in np.flatnonzero(flags[:-1]).tolist():
+            yield row, f"a {word} that further steps follow", "; an episode must end at its first"
+    for part in layout.actions.parts:
+        values = np.reshape(pick(episode.actions, part.path), (len(episode.rewards), -1))
+        advice = "" if part.sizes else "; if the env clipped such actions, give --clip-dataset"
+        outside = _outside(values, part) if part.sizes or not config.clip_dataset else np.zeros((0, 0))
+        for row, element in np.argwhere(outside).tolist():
+            yield row, f"{values[row, element]} in {spell('action', part.path)}, outside its space", advice
+    if layout.mask_source == "info" and MASK_KEY not in (episode.infos or {}) and not config.is_offline:
+        yield 0, "no action mask", "; values would count illegal actions, so record the env's infos too"
+    if layout.mask_source:
+        for row in np.flatnonzero(layout.actions.forbidden(rows["action"], rows[MASK_KEY])[:-1]).tolist():
+            yield row, "an action that its own mask forbids", ""
+
+
+def _outside(values: np.ndarray, part: ActionPart) -> np.ndarray:
+    """Flags the values [N, elements] that are not of that part's space, beyond float32's rounding."""
+    if part.sizes:
+        return (values < part.starts) | (values >= np.add(part.starts, part.sizes)) | (values % 1 != 0)
+    return ~np.isclose(values, np.clip(values, part.low, part.high), rtol=1e-6, atol=0)
+
+
+def _rows_of(episode: Any, layout: Layout, clips: bool) -> Arrays:
     count = len(episode.rewards) + 1
+    taken = [np.asarray(pick(episode.actions, part.path)) for part in layout.actions.parts]
+    lengths = {"observations": {len(pick(episode.observations, part.path)) - 1 for part in layout.own_parts}}
+    lengths |= {"actions": {*map(len, taken)}, "flags": {len(episode.terminations), len(episode.truncations)}}
+    for what in (what for what, found in lengths.items() if found != {count - 1}):
+        raise ValueError(f"its {what} are not those of {count - 1} steps, and of the end that they lead to")
+    actions = [
+        np.clip(values.reshape(count - 1, -1), part.low, part.high) if clips and not part.sizes else values
+        for part, values in zip(layout.actions.parts, taken, strict=True)
+    ]
     frames = layout.stacked(1)
     rows = frames.empty_rows(count)
     final = np.arange(count) == count - 1
     frames.write(rows, slice(None), episode.observations, episode.infos or {})
     return stacked_episode(rows, layout) | {
-        "action": np.pad(layout.actions.encode(episode.actions), ((0, 1), (0, 0))),
+        "action": np.pad(layout.actions.encode(layout.actions.nested(actions)), ((0, 1), (0, 0))),
         "reward": np.append(episode.rewards, 0),
         "final": final,
         "terminated": final & episode.terminations[-1],

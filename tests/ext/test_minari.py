@@ -1,6 +1,7 @@
 import json
 import string
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -213,3 +214,40 @@ def test_a_replay_algorithm_learns_from_a_dataset_what_its_env_never_pays(placem
     assert (agent.act(np.zeros(3)), agent.value(np.zeros(3))) == (2, pytest.approx(5, abs=0.3))
     assert [agent.act(cue) for cue in np.eye(3)] == [0, 1, 2]
     assert metrics_of("run")[-1]["episodes"] > 100
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {"actions": np.float32([[5], [12]])},
+            "12.0 in action, outside its space, at step 1.*--clip-dataset",
+        ),
+        ({"terminations": [True, True]}, "a termination that further steps follow, at step 0"),
+        ({"truncations": [True, False]}, "a truncation that further steps follow, at step 0"),
+        ({"observations": np.float32([[0], [1]])}, "its observations are not those of 2 steps"),
+    ],
+)
+def test_a_dataset_that_contradicts_itself_is_refused(changes, message):
+    write_without_env("odd-v0", [replace(two_steps(2, 0.0), **changes)])
+    with pytest.raises(axiomrl.SettingsError, match=message):
+        train_serially(algo="bc", dataset="odd-v0")
+
+
+def test_a_datasets_actions_are_clipped_if_asked(monkeypatch):
+    write_without_env("wide-v0", [one_step(action, 0.0) for action in (-3, 5, 12)])
+    minibatches = spy_on("bc", monkeypatch)
+    train_serially(algo="bc", dataset="wide-v0", clip_dataset=True, hidden=8, batch_size=64)
+    assert set(joined(minibatches).action.flatten().tolist()) == {-1, 0, 1}
+
+
+@pytest.mark.parametrize(("action", "message"), [(3, "3 in action, outside"), (2, "its own mask forbids")])
+def test_a_choice_outside_its_space_or_its_mask_is_refused(action, message):
+    seen = spaces.Dict(cue=spaces.Box(0, 1, (1,)), action_mask=spaces.MultiBinary(3))
+    rows = {"cue": np.ones((2, 1), np.float32), "action_mask": np.int8([[1, 1, 0]] * 2)}
+    episode = replace(one_step(0, 0.0), observations=rows, actions=np.array([action]))
+    minari.create_dataset_from_buffers(
+        "odd-v0", [episode], observation_space=seen, action_space=spaces.Discrete(3)
+    )
+    with pytest.raises(axiomrl.SettingsError, match=message):
+        train_serially(algo="bc", dataset="odd-v0")

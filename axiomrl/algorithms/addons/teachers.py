@@ -1,6 +1,9 @@
 """What `--teacher` names, as something that labels trajectories with its own actions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,41 +16,97 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.actions import ActionLayout
 from axiomrl.envs.spaces.layout import Layout, read_part
 from axiomrl.envs.spaces.nests import as_numpy, pick
-from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.envs.spaces.observations import MASK_KEY, ObservationPart
 from axiomrl.errors import SettingsError
 from axiomrl.models.carry import Memory, carry_fields
+from axiomrl.models.keys import WHOLE, parts_named
 from axiomrl.models.policy import Decision, Policy, Tensors
 from axiomrl.shared.slots import acted_rows
 from axiomrl.usercode.importing import import_object
 
 # From trajectories [T + 1, B, ...] to action rows [T + 1, B, size], in the policy's units.
 Teacher = Callable[[Tensors], Tensor]
+TEACHERS_GROUP = "teacher"  # as Isaac Lab and rsl_rl name it
+TASK = ("env", "env_kwargs", "wrappers")
+IS_LABELLING = ContextVar("whether a function that teaches is being called", default=False)
 
 
 def teacher_of(settings: Config, layout: Layout, device: torch.device | str = "cpu") -> Teacher:
     """The teacher for a student with that layout. Raises SettingsError if it cannot teach that student."""
     path = settings.teacher or ""
-    if ":" in path and not Path(path).exists():
-        return FunctionTeacher(import_object(path), layout)
-    load = import_object("axiomrl:load")  # as a user's algorithm would, since runs are a layer above this one
-    return RunTeacher(load(path, **settings.consent()).policy.to(device), layout)
+    # Imported as a user's algorithm would, since runs are a layer above this one.
+    load, act = import_object("axiomrl:load"), import_object("axiomrl:Agent").act
+    if ":" not in path or Path(path).exists():
+        policy = load(path, **settings.consent()).policy
+    elif getattr(function := import_object(path), "__func__", None) is act:
+        policy = deepcopy(function.__self__.policy)
+    else:
+        return FunctionTeacher(function, layout)
+    return RunTeacher(policy.to(device), layout, settings)
+
+
+def _parts_shown(policy: Policy, layout: Layout, settings: Config) -> dict[ObservationPart, ObservationPart]:
+    """For each part that a teacher reads, the part of the student's env that holds the same.
+
+    That is the one that `--teacher-keys` names, or a `teacher` group that is new, or else its namesake.
+    Raises SettingsError if another part could be meant as well.
+    """
+    here = {part.key or WHOLE: part for part in layout.stacked(1).observations}
+    read = {source.part.key or WHOLE: source.part.stacked(1) for source in policy.actor_inputs}
+    known = {part.key or WHOLE for part in policy.layout.observations}
+    keys = settings.teacher_keys
+    if not keys and len(_groups(read)) == 1 and TEACHERS_GROUP in _groups(here) - _groups(known):
+        keys = {_groups(read).pop(): TEACHERS_GROUP}
+    for key in (key for key in keys if not any(_is_below(name, key) for name in read)):
+        raise SettingsError(f"--teacher-keys: the teacher reads {', '.join(read)}, and no {key!r}")
+    # In another task, what the student may not see could be what the teacher saw.
+    is_same_task = all(getattr(policy.settings, name, None) == getattr(settings, name) for name in TASK)
+    hidden = (
+        []
+        if is_same_task
+        else [part.key for part in parts_named(layout, settings.critic_keys, "critic_keys")]
+    )
+    shown = {}
+    for name, part in read.items():
+        source = next((f"{keys[key]}{name[len(key) :]}" for key in keys if _is_below(name, key)), name)
+        fitting = [key for key, own in here.items() if replace(own, path=part.path) == part]
+        rivals = [key for key in fitting if key not in read and (key not in known or key in hidden)]
+        example = next(iter(rivals + fitting), "")
+        advice = f"""; name the key to give it, as in --teacher-keys '{{"{name}": "{example}"}}'"""
+        if source not in fitting:
+            raise SettingsError(
+                f"the teacher needs {part.field} of the shape {part.frame}, which this env does not give"
+                + advice * bool(fitting)
+            )
+        if rivals and not keys:
+            raise SettingsError(
+                f"the teacher was trained on {name}, which here may be {' or '.join([name, *rivals])}{advice}"
+            )
+        shown[part] = here[source]
+    return shown
+
+
+def _groups(keys: Iterable[str]) -> set[str]:
+    return {key.partition(".")[0] for key in keys}
+
+
+def _is_below(key: str, group: str) -> bool:
+    return f"{key}.".startswith(f"{group}.")
 
 
 class RunTeacher:
     """A trained policy, which acts greedily. It remembers each column's episode, if it has a memory."""
 
-    def __init__(self, policy: Policy, layout: Layout) -> None:
-        seen = [source.part for source in policy.actor_inputs]
-        for part in seen:
-            if part.stacked(1) not in layout.stacked(1).observations:
-                raise SettingsError(
-                    f"the teacher needs {part.field} of the shape {part.frame}, which this env does not give"
-                )
+    def __init__(self, policy: Policy, layout: Layout, settings: Config | None = None) -> None:
+        shown = _parts_shown(policy, layout, settings or Config())
         if policy.layout.actions != layout.actions:
             raise SettingsError("the teacher's actions differ from this env's")
         self._policy = policy
         self._layout = layout
-        self._seen = [stored.field for part in seen for stored in part.with_remainders] + [MASK_KEY]
+        self._fields = {MASK_KEY: MASK_KEY} if layout.mask_source else {}  # the student's, by the teacher's
+        for part, source in shown.items():
+            pairs = zip(part.with_remainders, source.with_remainders, strict=False)
+            self._fields |= {stored.field: given.field for stored, given in pairs}
         self._seats: dict[int, int] = {}  # the place in its memory of each column that it has met
         self._memory = Memory(carry_fields(policy.carried, policy.layout), 0, next(policy.parameters()))
         # Equal spaces may be scaled differently, as an int16's was up to format 4.
@@ -64,9 +123,8 @@ class RunTeacher:
             name: torch.from_numpy(row).to(device).expand(*shape, *row.shape[1:])
             for name, row in blank.items()
         }
-        rows |= {
-            name: values for name, values in newest_frames(batch, self._layout).items() if name in self._seen
-        }
+        frames = newest_frames(batch, self._layout)
+        rows |= {name: frames[source] for name, source in self._fields.items()}
         if self._memory.arrays:
             actions = self._act_in_turn(rows, batch)
         else:
@@ -106,6 +164,13 @@ class FunctionTeacher:
     def __init__(self, function: Any, layout: Layout) -> None:
         self._function, self._layout = function, layout
 
+    def _ask(self, observation: Any) -> Any:
+        token = IS_LABELLING.set(True)
+        try:
+            return self._function(observation)
+        finally:
+            IS_LABELLING.reset(token)
+
     def __call__(self, batch: Tensors) -> Tensor:
         layout, valid = self._layout, batch["valid"]
         labels = batch["action"].clone()
@@ -115,12 +180,12 @@ class FunctionTeacher:
         masks = {(MASK_KEY,): frames[MASK_KEY]} if layout.mask_source == "observation" else {}
         if getattr(self._function, "batched", False):
             leaves = {part.path: frames[part.field] for part in layout.own_parts}
-            actions = tree_map(as_numpy, self._function(_nested(leaves | masks)))
+            actions = tree_map(as_numpy, self._ask(_nested(leaves | masks)))
         else:
             arrays = {part.path: read_part(frames, part) for part in layout.own_parts}
             arrays |= tree_map(as_numpy, masks)
             chosen = [
-                self._function(_nested({path: values[row] for path, values in arrays.items()}))
+                self._ask(_nested({path: values[row] for path, values in arrays.items()}))
                 for row in range(int(valid.sum()))
             ]
             actions = layout.actions.nested(
@@ -130,6 +195,8 @@ class FunctionTeacher:
         fits = rows.shape == labels[valid].shape and np.isfinite(rows).all()
         if not (fits and ((rows[:, : len(sizes)] >= 0) & (rows[:, : len(sizes)] < sizes)).all()):
             raise SettingsError("the teacher gave an action that is not of the env's space")
+        if layout.mask_source and layout.actions.forbidden(rows, as_numpy(frames[MASK_KEY])).any():
+            raise SettingsError("the teacher gave an action that the env's mask forbids")
         labels[valid] = torch.from_numpy(rows).to(labels)
         return labels
 

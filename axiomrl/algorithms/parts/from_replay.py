@@ -31,7 +31,16 @@ class FromReplay(Algorithm):
     its `replay`.
     """
 
-    uses = Uses("gamma", "reward_clip", "n_step", "prioritized", "dataset", rnn="none", extra_loss=None)
+    uses = Uses(
+        "gamma",
+        "reward_clip",
+        "n_step",
+        "prioritized",
+        "dataset",
+        "clip_dataset",
+        rnn="none",
+        extra_loss=None,
+    )
     replay: Replay
     dataset: Replay | None = None
 

@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
 
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from axiomrl.errors import EnvError
+from axiomrl.errors import EnvError, nearest
 
 log = logging.getLogger(__name__)
 SAME_OBJECT = "gives the same object each time it is called, but each env must be a new one"
@@ -23,10 +23,24 @@ def set_attributes(env: Any, attributes: dict[str, Any]) -> None:
         layer = _owner(env, name)
         if name in dir(layer):
             setattr(layer, name, deepcopy(value))
-        elif hasattr(layer, "set_attr"):
+        elif has_attribute(env, name):
             layer.set_attr(name, [deepcopy(value) for _ in range(layer.num_envs)])
         else:
             _warn_once(type(layer).__name__, name)
+
+
+def has_attribute(env: Any, name: str) -> bool:
+    """Whether `set_attributes` has a place for it. Gymnasium's vector envs would make any attribute."""
+    layer = _owner(env, name)
+    if name not in dir(layer) and isinstance(layer, SyncVectorEnv | AsyncVectorEnv):
+        return any(layer.call("has_wrapper_attr", name))
+    return name in dir(layer) or hasattr(layer, "set_attr")
+
+
+def describe_missing(env: Any, name: str) -> str:
+    first = next(iter(inner_envs(env)), env)
+    known = [own for layer in layers_of(first) for own in dir(layer)]
+    return f"{type(_core(first)).__name__} and its wrappers have no attribute {name!r}{nearest(name, known)}"
 
 
 def get_attribute(env: Any, name: str) -> Any:

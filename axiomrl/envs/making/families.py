@@ -1,6 +1,7 @@
 """What turns the `env` setting into envs. Optional packages add families through entry points."""
 
 import inspect
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
@@ -13,6 +14,7 @@ from gymnasium.vector import VectorEnv
 
 from axiomrl.config.extras import missing_extra
 from axiomrl.config.files import DEFAULT_PRESET
+from axiomrl.config.parsing import as_switch, with_switches
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.usercode.importing import import_module, import_object
 
@@ -74,6 +76,20 @@ class EnvFamily:
     def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
         """`seed` is for simulators that take it when they are made; it is passed to `reset` too."""
         return gym.make_vec(self._spec(), count, "vector_entry_point", **self.kwargs)
+
+    def read_switches(self) -> None:
+        """Gives a boolean to each parameter that the env declares as one, where a file says yes or no."""
+        if any(as_switch(value) is not value for value in self.kwargs.values()):
+            with suppress(SettingsError):  # Gymnasium does not know the ids of every family
+                self.kwargs = with_switches(self._callable(), self.kwargs)
+
+    def _callable(self) -> Any:
+        entry_point = self._spec().entry_point or self._spec().vector_entry_point
+        return (
+            gym.envs.registration.load_env_creator(entry_point)
+            if isinstance(entry_point, str)
+            else entry_point
+        )
 
     def _require_extra(self) -> None:
         if not all(find_spec(module.partition(".")[0]) for module in self.modules):

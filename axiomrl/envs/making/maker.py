@@ -43,6 +43,7 @@ class EnvMaker:
             family, settings.wrappers, False, settings.mask_method, tuple(agent_order), settings.sum_info
         )
         maker.load()
+        family.read_switches()
         if settings.vectorize == "native" and not family.can_vectorize():
             raise SettingsError(
                 f"{settings.env} has no vector implementation of its own; use --vectorize loop"

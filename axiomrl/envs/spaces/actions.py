@@ -123,6 +123,12 @@ class ActionLayout:
         ordered = sorted(self.spans, key=lambda pair: pair[1].start)
         return np.hstack([part.encode(pick(batched, part.path)) for part, _ in ordered], dtype=np.float32)
 
+    def forbidden(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """Flags the rows [N] with a choice that their mask forbids. A mask that allows nothing is ignored."""
+        firsts = np.cumsum([0, *self.choice_sizes[:-1]])
+        is_legal = np.take_along_axis(masks, rows[:, : len(firsts)].astype(int) + firsts, 1)
+        return (np.logical_or.reduceat(masks, firsts, 1) & ~is_legal).any(1)
+
     def one_by_one(self, rows: np.ndarray) -> list[Any]:
         """Returns an action of the env's space for each row."""
         if options := self._options:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from axiomrl.algorithms.addons.teachers import IS_LABELLING
 from axiomrl.config.code_paths import named_code
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.nests import as_numpy
@@ -110,6 +111,11 @@ class Agent:
             stochastic: Draw the action, and do not take the likeliest.
         """
         given = with_mask(read_observation(self._policy, observation, False), observation, mask)
+        if (self._policy.state_size or self._layout.history > 1) and IS_LABELLING.get():
+            raise SettingsError(
+                "a function that teaches sees the steps of many episodes in no order, so this agent would "
+                "lose its memory; give its run as --teacher, with --teacher-keys if its keys differ"
+            )
         self._memory, rows = self._memory_for(given)
         with torch.no_grad():
             action = self._memory.step(lambda rows: self._policy.act(rows, greedy=not stochastic), rows)[0]

@@ -167,7 +167,9 @@ def _made_up_rows(policy: Policy, deployed: Deployed, size: int) -> Tensors:
     sources = [source for source in policy.all_inputs if source.part in deployed.parts]
     rows = {source.part.field: _made_up(source, size) for source in sources}
     made_up = {"state": 2 * torch.rand(size, deployed.recurrent_size) - 1}
-    made_up |= {name: policy.blank_rows(size)[name] for name in deployed.further_carry}
+    for name, (shape, dtype) in deployed.further_carry.items():  # from 0 to 1, which any dtype can hold
+        drawn = torch.rand(size, *shape)
+        made_up[name] = drawn if dtype.startswith("float") else drawn.round()
     if policy.layout.history > 1:
         made_up |= {name + carry.HISTORY: stack[:, :-1] for name, stack in deployed.as_stored(rows).items()}
         rows = {name: stack[:, -1].clone() for name, stack in rows.items()}

@@ -25,7 +25,10 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
     config, plan = placement.resolve(config, source, algorithm, asked)
     limits.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
     policy_map = source.policy_map
-    policies = [new_policy(algorithm.network, layout, config) for layout in policy_map.roles.values()]
+    with limits.weights_that_fit(policy_map.members):
+        policies = [new_policy(algorithm.network, layout, config) for layout in policy_map.roles.values()]
+    steps = config.minibatches * len(policy_map.names) if algorithm.learns_from == "rollouts" else 1
+    limits.check_activations(config, policies[0], (config.batch_size or 0) // steps)
     if layers_in_training(policies[0], DROPOUT) and algorithm.learns_from == "rollouts":
         log.warning("The network's dropout is turned off, since it must learn from the policy that acted.")
     extra_fields = [algorithm.extra_field_shapes(policy) for policy in policies]

@@ -6,15 +6,20 @@ import os
 import re
 import resource
 import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import pairwise
 
 import torch
+from torch import nn
 
 from axiomrl import linux
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
+from axiomrl.models.encoders import in_eval_mode
+from axiomrl.models.policy import Policy
 from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.sampling.plan import Plan
 from axiomrl.storage.folder import RUNS, RunFolder
@@ -24,6 +29,7 @@ log = logging.getLogger(__name__)
 FILES_PER_WORKER = 3
 OTHER_FILES = 64
 SMALLEST_ROW_BYTES = 48  # of one number observed and one acted, in a slot and again in a batch
+SMALLEST_ENV_BYTES = 256  # for the sums of its episodes, and for acting on its row
 WEIGHT_BYTES = 32  # with its gradient, Adam's moments and the shared copies
 
 
@@ -59,7 +65,41 @@ def check_sizes(config: Config) -> None:
     rows = max((config.rollout + 1) * config.num_envs, config.batch_size or 0)
     weights = max(sum(map(math.prod, pairwise(mlp))) for mlp in (config.hidden, config.critic_hidden or ()))
     weights += 0 if config.rnn == "none" else 3 * config.rnn_size**2
-    _check_memory(SMALLEST_ROW_BYTES * rows + WEIGHT_BYTES * weights * config.population)
+    of_envs = SMALLEST_ENV_BYTES * config.num_envs
+    _check_memory(SMALLEST_ROW_BYTES * rows + of_envs + WEIGHT_BYTES * weights * config.population)
+
+
+@contextmanager
+def weights_that_fit(copies: int) -> Iterator[None]:
+    """Refuses networks as soon as they outgrow the memory, before their weights are drawn or even touched."""
+    available, needed = linux.available_memory(), 0
+
+    def count(module: nn.Module, name: str, weight: nn.Parameter) -> None:
+        nonlocal needed
+        needed += 0 if nn.parameter.is_lazy(weight) else WEIGHT_BYTES * copies * weight.numel()
+        _check_memory(needed, available)
+
+    try:
+        with nn.modules.module.register_module_parameter_registration_hook(count):
+            yield
+    except RuntimeError as error:
+        if asked := re.search(r"tried to allocate (\d+) bytes", str(error)):
+            _check_memory(WEIGHT_BYTES // 4 * int(asked[1]), available)
+        raise
+
+
+@torch.no_grad()
+def check_activations(config: Config, policy: Policy, rows: int) -> None:
+    """On a CPU, the outputs of the actor's layers must fit for a gradient step on so many rows."""
+    if config.device != "cpu":
+        return
+    sizes: list[int] = []
+    with ExitStack() as hooks, in_eval_mode(policy), torch.random.fork_rng([]):
+        for layer in policy.actor.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                hooks.enter_context(layer.register_forward_hook(lambda _, __, out: sizes.append(out.nbytes)))
+        policy.actor(policy.prepare(policy.blank_rows(2)))
+    _check_memory(sum(sizes) // 2 * rows)
 
 
 def check_batch_size(config: Config, synchronous: bool) -> None:
@@ -133,10 +173,10 @@ def _open_files_allowed() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
-def _check_memory(needed: int) -> None:
-    if needed > (available := linux.available_memory()):
+def _check_memory(needed: int, available: int | None = None) -> None:
+    if needed > (available := linux.available_memory() if available is None else available):
         raise SettingsError(
             f"the buffers need {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB of memory is available. "
             "Lower --num-envs, --rollout, --batch-size or --replay-size, "
-            "or shrink the observations or the model (--hidden, --rnn-size)."
+            "or shrink the observations or the model (--hidden, --rnn-size, --encoder-kwargs)."
         )

@@ -8,8 +8,8 @@ from typing import Any
 
 from axiomrl.config.code_paths import anchored, code_paths
 from axiomrl.config.extras import load_feature
-from axiomrl.config.files import preset_names, read_mapping, read_preset
-from axiomrl.config.settings import Config, ModelSettings, declared
+from axiomrl.config.files import DEFAULT_PRESET, preset_names, read_mapping, read_preset
+from axiomrl.config.settings import Config, EnvSettings, ModelSettings, declared
 from axiomrl.config.traits import Follows
 from axiomrl.config.types import expanded
 from axiomrl.envs.making.families import find_family
@@ -18,6 +18,8 @@ from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.migrations import current_settings, read_stored_settings
 
 log = logging.getLogger(__name__)
+
+OF_THE_ENV = EnvSettings.model_fields.keys() - {"num_envs", "vectorize", "sum_info"}
 
 
 def combined(config: Config | str | os.PathLike[str] | None, settings: dict[str, Any]) -> Config:
@@ -30,6 +32,7 @@ def combined(config: Config | str | os.PathLike[str] | None, settings: dict[str,
 def standalone(given: Config) -> dict[str, Any]:
     """The same settings for one file, which cannot name another or a preset."""
     asked = asked_for(given)
+    _refuse_preset_alone(asked)
     config = Config(**_preset(asked.config, asked.algo) | asked.given())
     return config.model_dump(mode="json", exclude_unset=True, exclude={"config"})
 
@@ -76,8 +79,27 @@ def with_env_of_dataset(asked: Config) -> Config:
     return Config(**load_feature("datasets")(asked.dataset).env_settings(asked) | asked.given())
 
 
+def with_env_of_source(asked: Config) -> Config:
+    """A new run that names no env takes that of its dataset, of its --init-from, or of its teacher."""
+    from axiomrl.storage import checkpoints, trust  # only now, since most sweeps need no torch
+
+    run = asked.init_from or (asked.teacher if asked.teacher and Path(asked.teacher).exists() else None)
+    if asked.dataset or not run or "env" in asked.model_fields_set:
+        return with_env_of_dataset(asked)
+    stored = trust.admit(checkpoints.open_checkpoint(run), asked, run, trust.OF_ENVS).config
+    log.info("The env is %s, as in %s.", stored.env, run)
+    return Config.stored(stored.model_dump(include=OF_THE_ENV) | asked.given())
+
+
+def _refuse_preset_alone(asked: Config) -> None:
+    has_env = "env" in asked.model_fields_set or asked.dataset or asked.init_from or asked.teacher
+    if asked.config not in (None, "base", DEFAULT_PRESET) and not has_env:
+        raise SettingsError(f"the preset {asked.config} names no env, and is not for {asked.env}; give --env")
+
+
 def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
     """What was asked for, over the settings `inherited` from a run that it starts from, over the presets."""
+    _refuse_preset_alone(asked)
     family = find_family(asked.env, {}).preset
     log.info("Preset: %s.", asked.config or family)
     settings = _preset(family, asked.algo) | _preset(asked.config, asked.algo) | inherited | asked.given()
@@ -99,7 +121,7 @@ def for_resumed_run(asked: Config, stored: Config) -> Config:
     # The run's model may have come from elsewhere than the preset, and the same command must resume it.
     settings = {name: value for name, value in preset.items() if name not in ModelSettings.model_fields}
     settings |= asked.given()
-    changed = {name for name, value in settings.items() if value != getattr(stored, name)}
+    changed = {name for name, value in settings.items() if value != getattr(stored, name, None)}
     dropped = {name for name, follows in declared(Follows).items() if changed & follows.settings}
     is_usual_batch = stored.batch_size == stored.num_envs * stored.rollout
     if is_usual_batch and _algorithm(stored.algo).learns_from == "rollouts":

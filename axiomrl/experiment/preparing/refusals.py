@@ -128,6 +128,10 @@ def check_extra_fields(
     """An algorithm's extra fields share the slots, and the replay, with all others."""
     if any(fields != of_each_role[0] for fields in of_each_role):
         raise SettingsError(f"--algo {config.algo} must give every policy extra fields of the same shapes")
-    taken = {*trajectory_fields(policy_map, resets_in_step=True, self_play=True), *carried, *ADDED_LATER}
-    for name in of_each_role[0].keys() & taken:
+    taken = {*trajectory_fields(policy_map, resets_in_step=True, self_play=True), *ADDED_LATER}
+    for name in carried.keys() & taken - {"state"}:
+        raise SettingsError(
+            f"--algo {config.algo} has a policy that carries {name!r}, but that name is taken"
+        )
+    for name in of_each_role[0].keys() & {*taken, *carried}:
         raise SettingsError(f"--algo {config.algo} has an extra field {name!r}, but that name is taken")

@@ -152,6 +152,20 @@ def why_it_is_over(folder: RunFolder, checkpoint: Checkpoint, config: Config) ->
     return ""
 
 
+def refuse_idle_changes(asked: Config, config: Config, stored: Config, why_it_is_over: str) -> None:
+    """A run that is over must not pass for one with other settings, such as the next seed."""
+    minor = {*having(Trait.MINOR), *having(Trait.LIFELONG)}  # the latter differ only if a file has moved
+    unit = (stored.num_workers or 1) * stored.population * stored.learners  # that num_envs was rounded up to
+    for change in changes_between(stored, config, 0):
+        name = change["setting"]
+        was_raised = name == "num_envs" and 0 < change["old"] - change["new"] < unit
+        if name in asked.model_fields_set - minor and not was_raised:
+            raise SettingsError(
+                f"{flag(name)} {_typed(change['new'])} is not what this run trained with, which was "
+                f"{_typed(change['old'])}. Choose another --run-dir. {why_it_is_over}"
+            )
+
+
 def _returns(folder: RunFolder, changes: list[Change], config: Config) -> dict[int, float]:
     """The returns that count towards --target-return, by their steps."""
     if config.eval_every:

@@ -17,6 +17,7 @@ from axiomrl.experiment.callbacks import Callback, as_callback
 from axiomrl.experiment.playing.evaluation import evaluation_envs
 from axiomrl.experiment.preparing import identity, limits, merging, resuming
 from axiomrl.experiment.preparing.blueprint import blueprint_of
+from axiomrl.experiment.preparing.own_networks import check_network
 from axiomrl.experiment.preparing.probing import probe, probe_only
 from axiomrl.experiment.preparing.refusals import check_combination, check_settings
 from axiomrl.experiment.preparing.unused import warn_of_unused
@@ -83,6 +84,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         origin: Checkpoint | None = resumed
         config = resuming.resumed_config(asked, folder, resumed)
         if reason := resuming.why_it_is_over(folder, resumed, config):
+            resuming.refuse_idle_changes(asked, config, resumed.config, reason)
             log.warning("%s", reason)
             identity.settle_code(config, resumed, None)  # an evaluation may still be due
             return _finished(Hold(folder, cleanup), folder, resumed, config)
@@ -122,6 +124,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     warn_of_unused(config, asked, resumed.config if resumed else None, algorithm, source.policy_map)
     blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
     config = blueprint.config
+    check_network(config, algorithm, source.policy_map.layouts[0], is_new=not resumed)
     limits.check_disk(blueprint, folder)
     if config.population > 1:
         Population.drawn(config)  # refuses bad ranges
@@ -233,7 +236,7 @@ def _lender(asked: Config) -> Checkpoint:
 
 
 def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
-    asked = merging.with_env_of_dataset(asked)
+    asked = merging.with_env_of_source(asked)
     if origin is None:
         return merging.for_new_run(asked, {}).completed()
     unnamed = [name for name in ENCODERS if name not in asked.model_fields_set]

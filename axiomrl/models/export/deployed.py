@@ -85,7 +85,7 @@ class Deployed(nn.Module):
 
     def pack(self, next_carry: Tensors) -> list[Tensor]:
         """The next state, in a list that is empty if there is none."""
-        pieces = [next_carry[name].flatten(1).float() for name in self._carry]
+        pieces = [next_carry[name][:, None].flatten(1).float() for name in self._carry]
         pieces += [torch.ones_like(pieces[0][:, :1])] if len(self._sizes) > len(pieces) else []
         return [torch.cat(pieces, 1)] if pieces else []
 
@@ -126,8 +126,11 @@ def _changed_by_greedy_acting(policy: Policy) -> Fields:
     """What it carries beside its `state`, less what it hands on untouched, which stays zero."""
     rows = policy.blank_rows(2)
     held = carry.carried_by(policy.act(rows, None, True).state)
+    recurrent = "state" if policy.state_size else None
     return {
-        name: own for name, own in policy.carried.items() if name != "state" and held[name] is not rows[name]
+        name: own
+        for name, own in policy.carried.items()
+        if name != recurrent and held[name] is not rows[name]
     }
 
 
