@@ -123,11 +123,13 @@ class Policy(nn.Module, ABC):
 
     def distribution(self, rows: Tensors) -> Distribution:
         """The distribution that `act` would sample from."""
-        if self.overrides("act") and self.overrides("forward") and not self.overrides("distribution"):
-            raise SettingsError(
-                f"{type(self).__name__} has its own act and forward, so its head does not tell how likely "
-                "its actions are; give it a method `distribution` too"
-            )
+        if self.overrides("act") and not (self.overrides("distribution") or torch.compiler.is_compiling()):
+            own, of_head = (act(self, rows, None, True)[1] for act in (type(self).act, Policy.act))
+            if not own.allclose(of_head, atol=1e-4):
+                raise SettingsError(
+                    f"{type(self).__name__}.act gives other log-probabilities than its head does; "
+                    "give it a method `distribution` too"
+                )
         return self.head.distribution(self.actor.step(self.prepare(rows), rows)[0], rows.get(MASK_KEY))
 
     def observe(self, batch: Tensors) -> None:
