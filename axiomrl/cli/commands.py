@@ -50,6 +50,8 @@ def check_env(
     vectorize: str = "auto",
     steps: int = 1000,
     autoreset: str = "auto",
+    mask_key: str = "auto",
+    max_seconds: float = 20,
 ) -> int:
     """Steps an env at random, and reports API faults, values outside its spaces and the cost of a step.
 
@@ -60,15 +62,22 @@ def check_env(
         vectorize: auto checks a single env where there is one; native checks the vector implementation.
         steps: How many steps to take.
         autoreset: next-step, same-step or disabled, for a vector env that declares none.
+        mask_key: The key of the action mask, or the method that gives it; or none.
+        max_seconds: Take fewer steps if they last longer than this.
     """
-    if steps < 1:
-        raise SettingsError("--steps must be 1 or more")
+    if steps < 1 or not 0 < max_seconds < 1e8:
+        raise SettingsError("--steps must be 1 or more, and --max-seconds a time above 0")
     from axiomrl.experiment.checking import check_thoroughly
 
     settings = Config(
-        env=env, env_kwargs=env_kwargs, wrappers=wrappers, vectorize=vectorize, autoreset=autoreset
+        env=env,
+        env_kwargs=env_kwargs,
+        wrappers=wrappers,
+        vectorize=vectorize,
+        autoreset=autoreset,
+        mask_key=mask_key,
     )
-    findings = check_thoroughly(settings, steps)
+    findings = check_thoroughly(settings, steps, max_seconds)
     faults = (f"fault: {fault}" for fault in findings.faults.values())
     print(*map(printable, [*findings.facts, *faults]), sep="\n")
     print(f"Faults found: {len(findings.faults) or 'none'}.")

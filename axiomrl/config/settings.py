@@ -27,6 +27,7 @@ from axiomrl.config.types import (
     Hyphenated,
     Importable,
     JsonObject,
+    Kwargs,
     Many,
     ManyOrNone,
     NullIsNone,
@@ -123,7 +124,7 @@ class EnvSettings(Settings):
         Importable, Trait.EVERYDAY, Trait.LIFELONG, Trait.CHANGES_TASK, Trait.NAMES_CODE, Trait.NAMES_ENV
     ] = "CartPole-v1"
     """A Gymnasium id, module:Id-v0, module:callable or file.py:callable."""
-    env_kwargs: Annotated[JsonObject, Trait.CHANGES_TASK, Trait.REACHES_CODE] = {}
+    env_kwargs: Annotated[Kwargs, Trait.CHANGES_TASK, Trait.REACHES_CODE] = {}
     """A JSON object for the env's constructor. ${NAME} in a text reads that environment variable."""
     wrappers: Annotated[
         tuple[Importable, ...], OneOrMany, Trait.CHANGES_TASK, Trait.NAMES_CODE, Trait.ALWAYS_CODE
@@ -133,12 +134,18 @@ class EnvSettings(Settings):
     """Let an id's family prepare the env, as atari does its frames. Off, it is as Gymnasium makes it."""
     mask_method: bool = True
     """Take action masks from the env's action_masks(), if it has that method."""
+    mask_key: Annotated[str, Field(min_length=1), NullIsNone, Trait.MINOR] = "auto"
+    """The key of the action mask in the observation or the info, or the method that gives it; or none."""
+    finite_horizon: Annotated[bool, Trait.CHANGES_TASK] = False
+    """Take the env's time limit as a true end, and bootstrap no value there, as an env may declare."""
+    wrapper_statistics: Annotated[bool, Trait.MINOR] = False
+    """Accept a wrapper that keeps running statistics, although no checkpoint or export holds them."""
     num_envs: Annotated[Many, Trait.EVERYDAY] = 64
     """Envs in all."""
     vectorize: Annotated[Literal["auto", "native", "loop"], AnyCase, Trait.MINOR] = "auto"
     """Step the env's own vector implementation, or loop over single envs."""
     autoreset: Annotated[Literal["auto", "next-step", "same-step", "disabled"], Hyphenated] = "auto"
-    """When a vector env that does not declare it starts an episode after another."""
+    """When a vector env starts an episode after another. One that does not declare it needs this."""
     stagger: bool = True
     """Cut one early episode of each env short, so that they do not run in lockstep."""
     sum_info: Annotated[tuple[str, ...], OneOrMany, Trait.MINOR] = ()
@@ -359,7 +366,7 @@ class ModelSettings(Settings):
     critic_encoder_kwargs: Annotated[JsonObject, Trait.REACHES_CODE] = {}
     """A JSON object for its constructor. Without critic_encoder, it goes on top of encoder_kwargs."""
     critic_keys: Annotated[tuple[str, ...], OneOrMany] = ()
-    """Observation keys that only the critic sees; nested ones as outer.inner."""
+    """Observation keys to hide from the actor, for a separate critic alone; nested ones as outer.inner."""
     policies: Annotated[JsonObject, Trait.FOR_TEAMS] = {}
     """Agents' names, or patterns such as red_*, to policies' names. Others share one where they can."""
     rnn: Annotated[Literal["none", "gru", "lstm"], AnyCase, NullIsNone] = "none"
@@ -440,12 +447,10 @@ class EvaluationSettings(Settings):
         Needs("eval_every"),
     ] = None
     """Another env with the same spaces, to evaluate on."""
-    eval_env_kwargs: Annotated[
-        JsonObject, Trait.CHANGES_EVALUATION, Trait.REACHES_CODE, Needs("eval_every")
-    ] = {}
+    eval_env_kwargs: Annotated[Kwargs, Trait.CHANGES_EVALUATION, Trait.REACHES_CODE, Needs("eval_every")] = {}
     """A JSON object for its constructor, on top of env_kwargs."""
     eval_envs: Annotated[
-        JsonObject,
+        Kwargs,
         Trait.CHANGES_EVALUATION,
         Trait.NAMES_CODE,
         Trait.NAMES_ENV,

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, WrapValidator
 
+from axiomrl.config.kwargs import encoded
 from axiomrl.config.parsing import as_switch, from_json
 from axiomrl.errors import SettingsError
 from axiomrl.usercode.objects import PickledObject, path_of
@@ -33,6 +34,10 @@ def _json_object(value: Any) -> Any:
         return _plain(from_json(value) if isinstance(value, str) else value or {})
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def _kwargs(value: Any) -> Any:
+    return encoded(value) if isinstance(value := _json_object(value), dict) else value
 
 
 def _plain(value: Any) -> Any:
@@ -112,6 +117,7 @@ PathText = Annotated[str, AsPath]
 Importable = Annotated[str, WrapValidator(_importable)]
 AlgorithmName = Annotated[Importable, AfterValidator(_algorithm)]
 JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_json_object)]
+Kwargs = Annotated[dict[str, JsonValue], BeforeValidator(_kwargs)]
 
 
 def expanded(path: str | PathLike[str]) -> Path:

@@ -1,4 +1,4 @@
-"""`axiomrl check`: an env's API in this process, and then whether fresh processes reproduce its steps."""
+"""`axiomrl check`: an env's API, and then whether fresh processes reproduce its steps."""
 
 import hashlib
 import logging
@@ -33,13 +33,29 @@ class Played(NamedTuple):
     digests: list[bytes]  # of all that it gave at each step, from fixed seeds
 
 
-def check_thoroughly(config: Config, steps: int) -> Findings:
-    """Adds what fresh processes show to `check`. A simulator may be built only once, so it gets none."""
-    findings = check(config, steps)
-    if findings.is_simulator or findings.faults.keys() & {"api", "raised"}:
+def check_thoroughly(config: Config, steps: int, seconds: float = 20) -> Findings:
+    """Adds what fresh processes show to `check`. A simulator may be built only once, so it gets none.
+
+    `check` steps for at most those `seconds`, and so do the fresh processes together.
+    """
+    maker = maker_to_check(config)
+    limit = seconds + (config.start_timeout if maker.may_step_tensors else config.step_timeout)
+    try:
+        findings = call_isolated(partial(check, config, steps, seconds), "the env", limit, "--max-seconds")
+    except RunError as error:
+        return Findings(faults={"raised": str(error)})
+    if findings.is_simulator or findings.faults.keys() & {
+        "api",
+        "raised",
+        "statistics",
+        "mask",
+        "mode",
+        "size",
+    }:
         return findings
-    play = partial(_play, maker_to_check(config), config, min(steps, REPEATED_STEPS))
-    isolated = partial(call_isolated, play, "the env", config.start_timeout, "--start-timeout")
+    share = int(seconds / len(HASH_SEEDS) / findings.step_seconds)
+    play = partial(_play, maker, config, min(steps, max(share, 1), REPEATED_STEPS))
+    isolated = partial(call_isolated, play, "the env", limit, "--max-seconds")
     try:
         plays = [isolated({"PYTHONHASHSEED": seed}) for seed in HASH_SEEDS]
     except RunError as error:

@@ -14,6 +14,8 @@ from axiomrl.envs.spaces.nests import library_of
 from axiomrl.envs.spaces.policy_map import PolicyMap
 
 HISTORY = "'s history"  # after a field's name: all of its frames but the newest
+# Flags a final row whose observation the env did not give. It repeats the row before, and has its value.
+STAND_IN = "stands in for a final observation"
 Rows = dict[str, Any]
 Decided = TypeVar("Decided", bound=tuple[Any, ...])  # begins as a Decision does, so its third is the state
 

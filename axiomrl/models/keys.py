@@ -1,5 +1,6 @@
 """The observation parts that settings name by their keys. It needs no torch."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.errors import SettingsError, nearest
 
 WHOLE = "observation"  # names all parts, and so the one of a space that has no keys
+PRESENCE_NAME = re.compile(r"(?!.*pad).*(mask|presen|exist|(?<!in)(valid|visible|active)|alive|filled)", re.I)
 
 
 class EntitySet(NamedTuple):
@@ -31,10 +33,8 @@ def parts_named(layout: Layout, keys: Iterable[str], setting: str) -> list[Obser
 
 
 def critic_only_parts(layout: Layout, settings: ModelSettings) -> list[ObservationPart]:
-    """The parts that the actor must not see."""
+    """The parts that the actor must not see. A critic that shares its encoder does not see them either."""
     found = [*layout.global_parts, *parts_named(layout, settings.critic_keys, "critic_keys")]
-    if found and settings.critic == "shared":
-        raise SettingsError("--critic-keys needs --critic separate, or the actor would see them too")
     if set(found) == set(layout.observations):
         raise SettingsError("--critic-keys must leave the actor something to see")
     return found
@@ -56,6 +56,15 @@ def entity_sets(layout: Layout, settings: ModelSettings) -> list[EntitySet]:
     return [_named_set(layout, key, mask) for key, mask in masks.items()]
 
 
+def check_presence(layout: Layout, settings: ModelSettings) -> None:
+    """Refuses, for a new run, flags that fit a set but may mean something else, such as `is_enemy`."""
+    if any(trunk.encoder_kwargs.get("masks") for trunk in (settings, settings.of_critic())):
+        return
+    for entities, presence in entity_sets(layout, settings):
+        if isinstance(presence, ObservationPart) and not PRESENCE_NAME.match(presence.key):
+            raise _unknown_presence(entities)
+
+
 def _presence_of(entities: ObservationPart, layout: Layout) -> ObservationPart:
     fitting = [
         part for part in layout.observations if part.kind == "vector" and part.frame == entities.frame[:1]
@@ -68,7 +77,11 @@ def _presence_of(entities: ObservationPart, layout: Layout) -> ObservationPart:
     for candidates in ([part for part in flags if part.key.startswith(stem)], flags * (len(rivals) == 1)):
         if len(candidates) == 1:
             return candidates[0]
-    raise SettingsError(
+    raise _unknown_presence(entities)
+
+
+def _unknown_presence(entities: ObservationPart) -> SettingsError:
+    return SettingsError(
         f"--encoder set cannot tell which slots of {entities.field} are filled. Say so with --encoder-kwargs "
         f"""'{{"masks": {{"{entities.key or WHOLE}": MASK}}}}', where MASK is a key, the number of a """
         "column, or null if all are"

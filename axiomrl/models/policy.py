@@ -13,6 +13,7 @@ from axiomrl.device.staging import Tensors
 from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.errors import SettingsError
+from axiomrl.models.carry import STAND_IN
 from axiomrl.models.cores import CORES
 from axiomrl.models.cpu.dense import use_plain_layers
 from axiomrl.models.encoders import make_encoder
@@ -61,7 +62,10 @@ class Trunk(nn.Module):
         if self.core is None:
             return features
         state = batch["state"][0, :, self.span]
-        return self.core.unroll(features.unflatten(0, final.shape), state, final).flatten(0, 1)
+        outputs = self.core.unroll(features.unflatten(0, final.shape), state, final)
+        if STAND_IN in batch:
+            outputs = torch.where(batch[STAND_IN][..., None], outputs.roll(1, 0), outputs)
+        return outputs.flatten(0, 1)
 
     def forward(self, parts: Tensors) -> Tensor:
         """The features before the core."""

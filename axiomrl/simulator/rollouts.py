@@ -1,30 +1,25 @@
 """Steps a simulator with the learner's policies, and writes its rollouts to tensors on their device."""
 
 import logging
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import torch
-from torch import Tensor
 
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.adapters.agents import Teamwork
 from axiomrl.envs.adapters.batch import final_values
 from axiomrl.envs.adapters.episodes import Episodes
+from axiomrl.models.carry import STAND_IN
 from axiomrl.models.encoders import in_eval_mode
 from axiomrl.models.team import Team
 from axiomrl.simulator.envs import SimulatorEnvs
 
 log = logging.getLogger(__name__)
 
-DROPPING = (
-    "The simulator gives no final observation at a time-out, so the last one that it did give is taken as "
-    "final: values bootstrap from that, and the one step after it is not learned from."
-)
-KEEPING = (
-    "The simulator gives no final observation at a time-out, but pays in a special way there. So that step "
-    "is learned from, and bootstraps from the value of its own observation."
+NO_FINALS = (
+    "The simulator gives no final observation at a time-out, so that step bootstraps from its own value, as "
+    "in rsl_rl. If the time limit is a true end of the task, give --finite-horizon."
 )
 
 
@@ -51,7 +46,7 @@ class Rollouts:
         self._teammates = torch.from_numpy(teamwork.teammates(envs.policy_map)).to(team.device)
         self._stepping = stepping
         self._acting = acting
-        self._time_outs = TimeOuts()
+        self._has_said_no_finals = False
         self._gave_finals: list[bool] = []  # for each step of this rollout so far
         self._shown = {
             name: values.expand(steps + 1, *values.shape).clone() for name, values in envs.empty_row().items()
@@ -64,6 +59,8 @@ class Rollouts:
             for name, shape in shapes.items()
         }
         self.rows = self._shown | decided
+        if envs.resets_in_step and team.memory.arrays:
+            self.rows[STAND_IN] = torch.zeros_like(self.rows["final"])
         self._views = [{name: values[row] for name, values in self.rows.items()} for row in range(steps + 1)]
         self.rows |= {name: values[None].clone() for name, values in team.memory.carry().items()}
 
@@ -94,8 +91,8 @@ class Rollouts:
         with self._stepping:  # a GPU's work is first waited for here
             self._refuse_bad_values()
         by_env = self.rows["reward"].view(self.steps + 1, len(self._envs.envs), -1)
-        if self._envs.resets_in_step and not all(self._gave_finals):
-            self._end_unseen_time_outs(by_env)
+        if self._envs.resets_in_step:
+            self._note_stand_ins()
         if self._teamwork.share:
             by_env.copy_(torch.add(*self._teamwork.split(by_env, torch.ones_like(by_env), self._teammates)))
         return self._envs.book.close()
@@ -125,43 +122,16 @@ class Rollouts:
         rows = {name: values[:count].flatten(0, 1) for name, values in self._shown.items()}
         self._envs.refuse_bad_values(rows, self.rows["reward"].roll(1, 0)[:count].flatten(), self._first_step)
 
-    def _end_unseen_time_outs(self, rewards: torch.Tensor) -> None:
-        """Takes the observation before a time-out as final, where the simulator gave none after it.
-
-        An episode of one step has nothing but that row, so it keeps it.
-        """
-        first, final = self.rows["episode_start"], self.rows["final"]
-        is_unseen = first[1:] & ~self.rows["terminated"][1:] & ~first.new_tensor(self._gave_finals)[:, None]
-        if self._time_outs.may_drop(rewards, is_unseen[:, :: rewards.shape[2]]):
-            final[:-1] |= is_unseen & ~first[:-1]
-
-
-class TimeOuts:
-    """Leaving such a step out gives the exact values of a time limit that is one step shorter.
-
-    That would lose a reward that is paid only at the limit. Once one is seen, the steps are kept.
-    """
-
-    def __init__(self) -> None:
-        self._lowest, self._highest = math.inf, -math.inf  # of the other steps' rewards
-        self._notice = ""
-
-    def may_drop(self, rewards: Tensor, is_unseen: Tensor) -> bool:
-        """For rewards [T + 1, envs, agents], and flags [T, envs] of such time-outs. Says its choice once."""
-        if self._notice == KEEPING:
-            return False
-        signed = torch.stack([rewards[:-1].amax(2), -rewards[:-1].amin(2)])
-        tops = [torch.where(each, signed, -math.inf).amax((1, 2)) for each in (~is_unseen, is_unseen)]
-        highest, negated, highest_there, negated_there = torch.cat(tops).tolist()
-        self._lowest, self._highest = min(self._lowest, -negated), max(self._highest, highest)
-        if highest_there == -math.inf:
-            return True
-        margin = self._highest - self._lowest
-        is_special = (
-            margin >= 0
-            and not self._lowest - margin <= -negated_there <= highest_there <= self._highest + margin
-        )
-        if self._notice != (notice := KEEPING if is_special else DROPPING):
-            log.info(notice)
-            self._notice = notice
-        return not is_special
+    def _note_stand_ins(self) -> None:
+        """Flags the rows whose final observations are only those that their steps were taken on."""
+        if STAND_IN in self.rows:
+            self.rows[STAND_IN].zero_()
+        if not (unseen := [step + 1 for step, gave in enumerate(self._gave_finals) if not gave]):
+            return
+        if STAND_IN in self.rows:
+            self.rows[STAND_IN][unseen] = True
+        if not self._has_said_no_finals:
+            timed_out = self.rows["episode_start"] & ~self.rows["terminated"]
+            if timed_out[unseen].any():
+                log.info(NO_FINALS)
+                self._has_said_no_finals = True

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.adapters.batch import FINAL, final_values
-from axiomrl.models.carry import recall_trajectories
+from axiomrl.models.carry import HISTORY, STAND_IN, recall_trajectories
 
 GROWTH = 4  # from one size of padding to the next
 FIRST_PATIENCE = 16  # batches; a capture costs about as much as ten updates
@@ -51,7 +51,13 @@ def as_trajectories(stored: Tensors, carry_names: list[str], spare_rows: SpareRo
     rows = {name: values for name, values in stored.items() if name not in carry_names}
     if final_values(rows):
         rows = with_final_rows(rows, spare_rows)
-    return recall_trajectories(rows, {name: stored[name][0] for name in carry_names})
+    rows = recall_trajectories(rows, {name: stored[name][0] for name in carry_names})
+    if STAND_IN in rows:
+        rows[STAND_IN] = rows[STAND_IN] & rows["final"]
+        times, columns = rows[STAND_IN].nonzero(as_tuple=True)
+        for stack in (rows[name.removesuffix(HISTORY)] for name in carry_names if name.endswith(HISTORY)):
+            stack[times, columns] = stack[times - 1, columns]
+    return rows
 
 
 def with_final_rows(stored: Tensors, spare_rows: SpareRows) -> Tensors:

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_map_only
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import Population
@@ -117,6 +118,7 @@ class Checkpoint:
             switches = {
                 "--no-preprocess": self.config.preprocess,
                 "--no-mask-method": self.config.mask_method,
+                "--mask-key none": self.config.mask_key != "none",
             }
             hints = "".join(f" They were trained with {off}." for off, is_on in switches.items() if not is_on)
             raise SettingsError(
@@ -128,11 +130,15 @@ class Checkpoint:
     def with_its_scaling(self, policy_map: PolicyMap) -> PolicyMap:
         """That map, with all that these weights know scaled and ordered as they learned it."""
         known = self.policy_map.layouts
-        flags = {part: part.is_flags for layout in known for part in layout.observations}
+        learned = {part: part for layout in known for part in layout.observations}
+
+        def part_as_learned(part: ObservationPart) -> ObservationPart:
+            then = learned.get(part, part)
+            return then if then.remainders > part.remainders else replace(part, is_flags=then.is_flags)
 
         def as_learned(layout: Layout) -> Layout:
             actions = next((own.actions for own in known if own.actions == layout.actions), layout.actions)
-            parts = (replace(part, is_flags=flags.get(part, part.is_flags)) for part in layout.observations)
+            parts = map(part_as_learned, layout.observations)
             return replace(layout, actions=actions, observations=tuple(parts))
 
         return in_order_of(self.policy_map, policy_map).changed(as_learned)

@@ -71,6 +71,7 @@ def migrated(data: dict[str, Any]) -> dict[str, Any]:
     if data["format_version"] == 3 or data["config"].get("legacy"):
         _from_format_3(data)
     data["config"] = current_settings(data["config"])
+    _keep_inputs(data)
     _name_opponents_weights(data)
     _drop_caps(data)
     _average_episodes(data)
@@ -128,6 +129,19 @@ def _list_code_by_setting(data: dict[str, Any]) -> None:
 def _folder_of(kept: dict[str, Any]) -> str:
     """Empty for packages, whose place was not stored."""
     return next((str(Path(where).parent) for where in kept["named"] if where.endswith(".py")), "")
+
+
+def _keep_inputs(data: dict[str, Any]) -> None:
+    """What looked like a mask was passed over, and MiniGrid's codes were mostly numbers under a wrapper."""
+    settings, layouts = data["config"], data["agents"]["roles"].values()
+    has_choices = any(part["sizes"] for layout in layouts for part in layout["actions"]["parts"])
+    if has_choices and not any(layout["mask_source"] for layout in layouts):
+        settings["mask_key"] = "none"
+    for part in (part for layout in layouts for part in layout["observations"]):
+        shape = part["shape"]
+        is_like_a_grid = len(shape) >= 3 and shape[-1] == 3 and max(shape) < 36 and part["dtype"] == "uint8"
+        if is_like_a_grid and find_family(settings["env"], {}).extra in ("", "minigrid"):
+            settings["preprocess"] = False
 
 
 def _name_opponents_weights(data: dict[str, Any]) -> None:

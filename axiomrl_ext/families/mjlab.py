@@ -11,7 +11,6 @@ from gymnasium.vector import VectorEnv
 from axiomrl.envs.making.families import SimulatorFamily
 from axiomrl.errors import SettingsError
 from axiomrl_ext.families import as_gymnasium
-from axiomrl_ext.families.mujoco import choose_renderer
 from axiomrl_ext.lab_env import LabEnv, override
 
 FIXED = {"scene.num_envs": "use --num-envs", "seed": "use --seed", "auto_reset": "training needs it"}
@@ -30,7 +29,6 @@ class Mjlab(SimulatorFamily):
 
     def draw(self) -> None:
         self._render_mode = "rgb_array"
-        choose_renderer()
 
     def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
         import warp

@@ -43,7 +43,10 @@ def test_a_step_is_one_graph_and_a_few_kernels_and_never_waits(rnn, kernels, sim
     policy = make_policy(rnn=rnn, **spaces).cuda()
     policy_map = PolicyMap.single(Layout.of(*spaces.values(), {}))
     source = SimpleNamespace(
-        policy_map=policy_map, autoreset=AutoresetMode.SAME_STEP, maker=SimpleNamespace(summed=())
+        policy_map=policy_map,
+        autoreset=AutoresetMode.SAME_STEP,
+        finite_horizon=False,
+        maker=SimpleNamespace(summed=()),
     )
     team = Team(policy_map, [policy], 8, cuda_graphs=None)
     envs = SimulatorEnvs(env, source, 8, 0, team.device, Calls())

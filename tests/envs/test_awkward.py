@@ -153,7 +153,7 @@ def test_a_vector_envs_reward_is_not_broadcast():
 @pytest.mark.parametrize("form", ["ragged", "lists", "method", "property"])
 def test_each_usual_form_of_mask_is_obeyed_and_an_agent_misses_it(form):
     assert train_serially(env=envs.Masks, env_kwargs={"form": form}).episode_return == greedy() == 10
-    with pytest.warns(UserWarning, match="trained with a mask"):
+    with pytest.raises(ValueError, match="trained with the mask"):
         axiomrl.load("run").act([1, 0])
     assert axiomrl.load("run").act([1, 0], mask=[[0, 0, 0, 1, 0], [0, 1, 0]]).tolist() == [3, 1]
 
@@ -166,18 +166,19 @@ def test_the_mask_methods_of_the_envs_in_a_vector_env_are_obeyed(mode):
     assert train_serially(env=make).episode_return == 10
 
 
-@pytest.mark.parametrize(
-    ("own", "doubt"),
-    [
-        ({"info": lambda _: {"action_masks": [1, 1]}}, 'info["action_masks"] looks like an action mask'),
-        ({"action_masks": lambda _, agent: [1, 1]}, "action_masks looks like an action mask"),
-        ({"show": lambda _: np.array([1.7e9, 0])}, "holds 1.7e+09, and is stored as float32"),
-        ({"action_space": spaces.Box(0, 20_000, (), np.int16)}, "whole range of 20,000 integers"),
-    ],
-)
-def test_what_a_run_would_pass_over_is_named(own, doubt, caplog):
+def test_a_wide_integer_action_is_named(caplog):
+    own = {"action_space": spaces.Box(0, 20_000, (), np.int16)}
     train_serially(env=type("Own", (envs.Cue,), own), total_steps=1)
-    assert caplog.text.count(doubt) == 1
+    assert caplog.text.count("whole range of 20,000 integers") == 1
+
+
+def test_large_values_keep_their_digits_in_a_space_of_float32():
+    class Timed(envs.Cue):
+        def show(self):
+            return 1.7e9 + 10 * np.eye(2)[self.cue]
+
+    train_serially(env=Timed, **QUICK | {"total_steps": 3000})
+    assert greedy() == 10
 
 
 def test_an_agent_refuses_nan():
@@ -249,23 +250,6 @@ def test_agents_keep_their_policies_when_the_env_lists_them_in_another_order(alg
     assert greedy() == 10
     assert axiomrl.train(run_dir="run", total_steps=first.steps + 1200).episode_return > 9
     assert [axiomrl.load("run", policy=name).act([1, 0]) for name in ("copier", "denier")] == [0, 1]
-
-
-@pytest.mark.parametrize(
-    "wrapper", [gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward, envs.Centres]
-)
-def test_a_wrapper_with_running_statistics_is_named(wrapper, caplog):
-    train_serially(env=envs.Cue, wrappers=wrapper, total_steps=1)
-    assert caplog.text.count(f"The wrapper {wrapper.__name__} keeps running statistics") == 1
-
-
-def test_a_wrapper_is_found_inside_a_vector_env_and_noise_is_no_statistic(caplog):
-    train_serially(env=envs.Cue, wrappers=envs.Noise, total_steps=1, run_dir="noise")
-    assert "running statistics" not in caplog.text
-    train_serially(
-        env=lambda num_envs: gym.vector.SyncVectorEnv([lambda: envs.Centres(envs.Cue())] * num_envs)
-    )
-    assert "Centres keeps running statistics" in caplog.text
 
 
 @pytest.mark.parametrize("stagger", [True, False])

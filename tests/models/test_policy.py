@@ -96,7 +96,6 @@ def test_only_the_critic_sees_its_keys():
     ("settings", "message"),
     [
         ({"critic_keys": ["publik"]}, "did you mean 'public'"),
-        ({"critic_keys": ["secret"], "critic": "shared"}, "needs --critic separate"),
         ({"critic_keys": ["secret", "public"]}, "leave the actor"),
         ({"encoder": "vgg"}, "unknown encoder 'vgg'"),
     ],

@@ -37,12 +37,11 @@ def evaluated(capsys, *flags):
 
 @pytest.mark.parametrize("env", STAND_INS)
 @pytest.mark.thorough_after(1)
-def test_a_stand_in_is_built_once_and_learned_with_its_numbers_logged(env, caplog, capsys):
+def test_a_stand_in_is_built_once_and_learned_with_its_numbers_logged(env, capsys):
     settings = QUICK | {"gamma": 0.9, "total_steps": 30_000, "eval_every": 20_000, "eval_episodes": 40}
     run = train_serially(env=env, env_kwargs={"built": "built"}, **settings)
     assert Path("built").read_text().split()[::2] == ["32"]
     assert run.episode_return > 42 and stored("critic_keys") == ["critic"]
-    assert ("taken to reset in the same step" in caplog.text) == (env is simulators.Undeclared)
     last = [line for line in metrics_of("run") if "info/distance" in line][-1]
     assert last["info/distance"] < 0.3 and last["info/level"] == 3 and last["episode_length"] == 50
     assert ("info/success" in last) == (last.get("info/round") == 7) == (env is simulators.OlderNames)
@@ -156,7 +155,8 @@ def test_autoreset_states_the_mode_of_an_env_that_declares_none(mode, caplog):
     ("settings", "error", "message"),
     [
         ({"autoreset": "next-step"}, axiomrl.SettingsError, "is next-step, but Scripted declares same-step"),
-        ({"env_kwargs": {"mode": ""}}, axiomrl.RunError, "add --autoreset same-step"),
+        ({"env_kwargs": {"mode": ""}}, axiomrl.SettingsError, "declares no .* Give --autoreset same-step"),
+        ({"env_kwargs": {"mode": ""}, "autoreset": "next-step"}, axiomrl.RunError, "--autoreset same-step"),
         ({"env": "CartPole-v1", "simulator": True}, axiomrl.SettingsError, "--simulator is for a vector env"),
         (
             {"env": "vmas:balance", "simulator": False},
@@ -226,7 +226,7 @@ def test_masks_are_obeyed_in_training_and_in_evaluation(algo, capsys):
 def test_a_reward_that_is_paid_only_at_an_unseen_time_out_is_learned(capsys, caplog):
     caplog.set_level(logging.INFO, "axiomrl")
     train_serially(env=simulators.LastPay, total_steps=8000, **QUICK)
-    assert caplog.text.count("no final observation") == caplog.text.count("pays in a special way") == 1
+    assert caplog.text.count("no final observation") == 1
     assert evaluated(capsys, "--episodes", 300)["mean_return"] == 1
 
 
@@ -245,7 +245,12 @@ def test_many_agents_obey_masks_in_the_info(agent_first):
 
 @pytest.mark.parametrize(
     ("groups", "hidden"),
-    [(("actor", "critic"), ["critic"]), (("policy", "critic"), ["critic"]), (("arm", "critic"), [])],
+    [
+        (("actor", "critic"), ["critic"]),
+        (("policy", "critic"), ["critic"]),
+        (("arm", "critic"), []),
+        (("policy", "privileged"), ["privileged"]),
+    ],
 )
 def test_a_critic_group_is_hidden_beside_an_actor_or_a_policy_group(groups, hidden):
     class Renamed(simulators.NoFinal):

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 
+import axiomrl
 from axiomrl.algorithms import PPO
 from axiomrl.algorithms.parts.returns import gae
 from tests.algorithms.spies import joined, spy_on
@@ -44,9 +45,6 @@ def plain_advantages(steps, has_finals):
     advantages, later = {}, 0
     for seen, reward, following, ending in reversed(steps):
         if ending == "truncated" and not has_finals:
-            if seen[2]:  # this observation is taken as the final one
-                later = 0
-                continue
             following = seen
         bootstrap = 0 if ending == "terminated" else value_of(following)
         later = reward + GAMMA * bootstrap - value_of(seen) + (0 if ending else GAMMA * LAMBDA * later)
@@ -135,8 +133,8 @@ def test_replay_holds_true_transitions_of_several_steps(way, monkeypatch):
         made = length - age if has_terminated else {0.5: 1, 0.25: 2}[discount]
         assert has_terminated == (age + made == length and episode % 2 == 0)
         assert reward == sum(0.5**step * (env + (age + step) / 8) for step in range(int(made)))
-        if way != "none" or not (has_terminated or length == 1):
-            assert following == [env, episode, age + made]
+        stands_in = way == "none" and age + made == length
+        assert following == [env, episode, age + made - stands_in]
         lengths.add(made)
     assert lengths == {1, 2}
 
@@ -191,6 +189,16 @@ class Counts(nn.Linear):
         if len(values) > 2:  # two rows are how its size is found
             Counts.rows[torch.is_grad_enabled()] += len(values)
         return super().forward(values)
+
+
+@pytest.mark.parametrize("memory", [{"rnn": "gru"}, {"history": 3}], ids=str)
+def test_a_time_out_with_no_final_observation_bootstraps_from_its_own_value(memory, batches):
+    train("none", total_steps=1, **memory)
+    (batch,) = batches
+    values = axiomrl.load("run").policy(batch).value
+    timed_out = batch["final"] & ~batch["terminated"]
+    assert timed_out.any() and batch["valid"].roll(1, 0)[timed_out].all()
+    assert values[timed_out].tolist() == pytest.approx(values.roll(1, 0)[timed_out].tolist(), abs=1e-6)
 
 
 def test_a_missing_final_observation_is_said_once(caplog):

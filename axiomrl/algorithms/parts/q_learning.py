@@ -17,6 +17,5 @@ def needs_one_choice(layout: Layout) -> str:
 
 
 def has_no_critic(settings: Config) -> str:
-    """A `refusal` of the settings that hide parts from an actor."""
-    hides = settings.critic_keys or settings.critic == "central"
-    return "has no critic for --critic-keys or --critic central" if hides else ""
+    """A `refusal` of a central critic. What --critic-keys names, such an algorithm does not see at all."""
+    return "has no critic for --critic central" if settings.critic == "central" else ""

@@ -175,10 +175,12 @@ class AgentEnvs(EnvBatch):
             self.observed[column] = True
             self._rewards[column] = reward
             if left:
-                row["final"][column], row["terminated"][column] = True, terminated
+                row["final"][column], row["terminated"][column] = True, terminated or self.finite_horizon
                 self._last_infos[env].append(numbers_in(info))
             else:
                 self._movers[env].append(agent)
+            if self.steps == 1:
+                self._refuse_unused_mask(self._layouts[role], info)
         if self.layout.global_parts:
             self._write_global_state(env)
 

@@ -20,13 +20,23 @@ from axiomrl.envs.adapters.infos import numbers_in, summed_terms
 from axiomrl.envs.making.attributes import forget_instance, set_attributes
 from axiomrl.envs.making.retry import RetryPolicy
 from axiomrl.envs.making.state import StateKeeper, set_step_counter
-from axiomrl.envs.spaces.layout import Arrays, BadValueError
+from axiomrl.envs.spaces.layout import Arrays, BadValueError, Layout
+from axiomrl.envs.spaces.masks import unused_mask
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError
 
 # Where a batch notes which of its envs is running, so that a hang or a crash can be put down to one.
 NO_ENV, ALL_ENVS = -1, -2
 STARTING, WAITING = -3, -4  # a simulator that has yet to make its first step; a pause for an env that is down
+
+OLD_GYM = (
+    "That is the API of the old gym package. Port the env to Gymnasium, or name a function that wraps it in "
+    "shimmy's GymV21CompatibilityV0, or from gym 0.26 on in GymV26CompatibilityV0."
+)
+LISTED_INFO = (
+    "gives a list for its info, as SB3's and PufferLib's vector envs do. It must be one dict, with an array "
+    "over the envs under each key. Wrap the env to give that, or to give {}."
+)
 
 FLAGS = ("episode_start", "final", "terminated")
 FINAL = "'s final value"  # after the name of an observation's field
@@ -52,6 +62,7 @@ class EnvBatch(ABC):
     """`envs` are this batch's numbers among all of the run's envs. Its `book` follows their episodes."""
 
     resets_in_step = False
+    finite_horizon = False  # whether the env's time limit counts as a termination
     first_seed: int | None = None  # for the first reset, in place of one that is drawn
     summed: tuple[str, ...] = ()  # patterns of the info's keys to add up over each episode
 
@@ -116,6 +127,14 @@ class EnvBatch(ABC):
         if terms := summed_terms(numbers_in(info), self.summed):
             self.book.add_terms(list(terms), list(terms.values()), env, agent)
 
+    def _refuse_unused_mask(self, layout: Layout, info: Any, envs: int = 0) -> None:
+        """For the info of a first step, which may hold what that of a reset did not."""
+        if found := unused_mask(layout, info, "info", envs):
+            raise EnvError(
+                f"step() gives {found.name}, which looks like an action mask, and reset() does not. Have "
+                f"reset() give it too, and add --mask-key {found.key}. If it is none, add --mask-key none."
+            )
+
     def _refuse_bad_start(self, errors: dict[int, Exception]) -> None:
         """Raises the first of these errors, by their envs' places: a rebuilt env would start no better."""
         for place, error in errors.items():
@@ -130,6 +149,8 @@ class EnvBatch(ABC):
         for place, error in errors.items():
             if isinstance(error, EnvError):
                 raise EnvError(f"env {self.envs[place]}: {error}") from error
+            if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
+                raise EnvError(f"step() returns four values. {OLD_GYM}") from error
         first = next(iter(errors.values()))
         # An outage that begins within a step reaches the envs before it only in the next.
         is_down = self.retry.has_worked and min(ages) <= 1 and not isinstance(first, BadValueError)

@@ -64,14 +64,19 @@ class Game(ABC):
     def observations(self) -> dict[str, Any]:
         """Of all agents that are present, by name."""
 
-    def layouts(self, central_critic: bool) -> tuple[dict[str, Layout], bool, list[AgentStep]]:
+    def layouts(
+        self, central_critic: bool, mask_key: str = MASK_KEY
+    ) -> tuple[dict[str, Layout], bool, list[AgentStep]]:
         """Each agent's, whether their global state is the env's own, and what a reset has shown."""
         sights = self.reset(seed=0)
-        info = next((each.info for each in sights if MASK_KEY in each.info), {})
+        masked = (
+            sight.info for sight in sights if {MASK_KEY, mask_key.partition(".")[0]} & sight.info.keys()
+        )
+        info = next(masked, {})
         seen = {str(agent): self.env.observation_space(agent) for agent in self.agents}
         state = self._state_space() if central_critic else None
         layouts = {
-            str(agent): Layout.of(seen[str(agent)], self.env.action_space(agent), info)
+            str(agent): Layout.of(seen[str(agent)], self.env.action_space(agent), info, mask_key)
             for agent in self.agents
         }
         if central_critic:

@@ -86,7 +86,7 @@ class LoopedEnvs(EnvBatch):
                         self._add_terms(info, column)
                     if terminated or truncated:
                         _check_flags(terminated, truncated)
-                        endings[column] = bool(terminated)
+                        endings[column] = bool(terminated) or self.finite_horizon
                         if numbers := numbers_in(info):
                             self.book.add_last_numbers(list(numbers), list(numbers.values()), column)
                 if (
@@ -101,6 +101,8 @@ class LoopedEnvs(EnvBatch):
             except Exception as error:
                 errors[column] = error
         running[0] = NO_ENV
+        if self.steps == 1 and not errors:
+            self._refuse_unused_mask(self.layout, info)
         if self._remainders:
             stored[...] = plain
             write_remainders(plain, stored, [row[field] for field in self._remainders])

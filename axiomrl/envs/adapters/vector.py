@@ -1,6 +1,5 @@
 """Steps a Gymnasium vector env, in any of the three autoreset modes."""
 
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from functools import partial
@@ -10,15 +9,22 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from axiomrl.envs.adapters.batch import ALL_ENVS, NO_ENV, EnvBatch, EnvFault, Outcome, final_values
+from axiomrl.envs.adapters.batch import (
+    ALL_ENVS,
+    LISTED_INFO,
+    NO_ENV,
+    EnvBatch,
+    EnvFault,
+    Outcome,
+    final_values,
+)
 from axiomrl.envs.adapters.episodes import EVERY
 from axiomrl.envs.adapters.infos import batched_numbers, last_info_in, summed_terms
+from axiomrl.envs.making.attributes import layers_of
 from axiomrl.envs.spaces.layout import Arrays
 from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, library_of, pick
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError, SettingsError
-
-log = logging.getLogger(__name__)
 
 MODES = {
     "next-step": AutoresetMode.NEXT_STEP,
@@ -26,6 +32,19 @@ MODES = {
     "disabled": AutoresetMode.DISABLED,
 }
 NAMES = {mode: name for name, mode in MODES.items()}
+FIXED_SIZE = (
+    "the vector env was asked for {asked} envs, and has {size}. If its size is fixed, give --num-envs {size} "
+    "--serial, so that one of it holds all of the run's envs."
+)
+NO_FINAL_OBS = (
+    'a same-step vector env must give info["final_obs"] when it truncates, unless its time limit is a true '
+    "end (--finite-horizon)"
+)
+CHECKED_STEPS = 2000  # of a next-step env, in which its flags are checked against that mode
+NOT_NEXT_STEP = (
+    "so it does not reset on the next step. Give its true mode, as in --autoreset same-step, or declare that "
+    'in its metadata["autoreset_mode"].'
+)
 
 
 class VectorEnvs(EnvBatch):
@@ -46,6 +65,7 @@ class VectorEnvs(EnvBatch):
         self.resets_in_step = autoreset is not AutoresetMode.NEXT_STEP
         self._make = make
         self._autoreset = autoreset
+        self._has_stepped = False
 
     def step(self, actions: Any, row: Arrays) -> Outcome:
         self.steps += 1
@@ -73,6 +93,7 @@ class VectorEnvs(EnvBatch):
         self.instances = []
         seed = self._next_seed(2**30)
         self.instances = [env := self._prepared(self._make(seed))]
+        refuse_other_size(env, len(self.envs))
         if self.resets_in_step and isinstance(inner := getattr(env, "unwrapped", None), SyncVectorEnv):
             inner.envs = [_CopiesFinalObservation(single) for single in inner.envs]
         self._reset(row, seed)
@@ -103,6 +124,13 @@ class VectorEnvs(EnvBatch):
         reward = self._as_rewards(reward)
         terminated = self._as_flags(terminated, "terminated")
         ended = terminated | self._as_flags(truncated, "truncated")
+        if self.finite_horizon:
+            terminated = ended
+        if isinstance(info, list):
+            raise EnvError(f"step() {LISTED_INFO}")
+        if not self._has_stepped:
+            self._has_stepped = True
+            self._refuse_unused_mask(self.layout, info, len(self.envs))
         if info:
             self._note_infos(info, ended)
         first, final = (ended, self._none) if self.resets_in_step else (self._ended, ended)
@@ -110,8 +138,10 @@ class VectorEnvs(EnvBatch):
         self._write(row, observation, info)
         if self._autoreset is AutoresetMode.DISABLED:
             self._reset_those_that_ended(row, ended)
-        else:
+        elif self.resets_in_step:
             self._write_finals(row, observation, info, ended, terminated)
+        elif info and final_observations(info) is not None:
+            raise EnvError(f"the env gives final observations in its info, {NOT_NEXT_STEP}")
         return reward, ended
 
     def _end_step(self, reward: Any, ended: Any) -> None:
@@ -120,6 +150,9 @@ class VectorEnvs(EnvBatch):
 
     def _bad_values(self, rows: dict[str, Any], rewards: Any) -> dict[int, Exception]:
         errors = self.policy_map.bad_values(rows, rewards)
+        is_checked = not self.resets_in_step and self.steps <= CHECKED_STEPS
+        if is_checked and (rows["episode_start"] & rows["final"]).any():
+            raise EnvError(f"the env ended an episode in two steps running, {NOT_NEXT_STEP}")
         if self.resets_in_step and len(ended := np.flatnonzero(as_numpy(rows["episode_start"]))):
             finals = {name: values[ended] for name, values in final_values(rows).items()}
             errors |= {int(ended[at]): error for at, error in self.policy_map.bad_values(finals, []).items()}
@@ -177,12 +210,12 @@ class VectorEnvs(EnvBatch):
     def _write_finals(
         self, row: Arrays, observation: Any, info: Mapping[str, Any], ended: Any, terminated: Any
     ) -> None:
-        if not (self.resets_in_step and ended.any()):
+        if not ended.any():
             return
         if final_observations(info) is not None:
             self._write_given_finals(row, observation, info)
         elif (ended & ~terminated).any():
-            raise KeyError('a same-step vector env must give info["final_obs"] when it truncates')
+            raise KeyError(NO_FINAL_OBS)
         else:  # after a true end, the final observation is never looked at
             keep_as_final(row)
 
@@ -247,20 +280,34 @@ def declared_mode(env: Any) -> AutoresetMode | None:
 
 
 def autoreset_mode(env: Any, stated: str, name: str) -> AutoresetMode:
-    """The declared mode, or else the one `stated` by --autoreset, or else a guess, with a notice."""
+    """The declared mode, or else the one `stated` by --autoreset.
+
+    No step can show that an env resets on the next one, so an env with neither is refused.
+    """
     declared, mode = declared_mode(env), MODES.get(stated)
     if declared and mode and declared is not mode:
         raise SettingsError(f"--autoreset is {stated}, but {name} declares {NAMES[declared]}; leave it out")
     if known := declared or mode:
         return known
     inner = getattr(env, "unwrapped", env)
-    is_like_isaac_lab = isinstance(inner, gym.Env) and hasattr(inner, "episode_length_buf")
-    how = "in the same step, as Isaac Lab's envs do" if is_like_isaac_lab else "on the next step"
-    log.warning(
-        '%s declares no metadata["autoreset_mode"], so it is taken to reset %s; --autoreset states the mode.',
-        name, how,
-    )  # fmt: skip
-    return AutoresetMode.SAME_STEP if is_like_isaac_lab else AutoresetMode.NEXT_STEP
+    if isinstance(inner, gym.Env) and hasattr(inner, "episode_length_buf"):  # Isaac Lab's interface
+        return AutoresetMode.SAME_STEP
+    raise SettingsError(
+        f'{name} declares no metadata["autoreset_mode"]. Give --autoreset same-step if the step that ends an '
+        "episode returns the next one's first observation, as in SB3 and Gymnasium 0.29. Give next-step if "
+        "the step after it does, as in Gymnasium 1, or disabled if only reset() does."
+    )
+
+
+def has_finite_horizon(env: Any) -> bool:
+    """Whether the env or its `cfg` says that its time limit is a true end, as an Isaac Lab task does."""
+    holders = (holder for layer in layers_of(env) for holder in (layer, getattr(layer, "cfg", None)))
+    return any(getattr(holder, "is_finite_horizon", False) is True for holder in holders)
+
+
+def refuse_other_size(env: Any, count: int) -> None:
+    if isinstance(size := getattr(env, "num_envs", None), int | np.integer) and size != count:
+        raise SettingsError(FIXED_SIZE.format(asked=count, size=size))
 
 
 def final_observations(info: Mapping[str, Any]) -> Any:

@@ -1,9 +1,11 @@
 """What turns the `env` setting into envs. Optional packages add families through entry points."""
 
 import inspect
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pkgutil import iter_modules
@@ -15,10 +17,12 @@ from gymnasium.vector import VectorEnv
 from axiomrl.config.extras import missing_extra
 from axiomrl.config.files import DEFAULT_PRESET
 from axiomrl.config.parsing import as_switch, with_switches
+from axiomrl.envs.adapters.batch import OLD_GYM
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.usercode.importing import import_module, import_object
 
 ENTRY_POINT_GROUP = "axiomrl.env_families"
+_EARLIER_SPECS = dict(gym.registry)  # before any module that --env names has been imported
 
 
 class EnvFamily:
@@ -31,6 +35,7 @@ class EnvFamily:
     # Whether its vector env gives torch tensors or JAX arrays. With None, one is made to find out.
     steps_tensors: ClassVar[bool | None] = None
     device: str | None = None  # the learner's, while a vector env is made that may be its simulator
+    _draws = False
 
     def __init__(self, env: str, kwargs: dict[str, Any]) -> None:
         self.module, _, self.name = env.rpartition(":")
@@ -53,6 +58,7 @@ class EnvFamily:
     def draw(self) -> None:
         """Has the envs that are made from now on render pictures. Comes before `load`."""
         self.kwargs = self.kwargs | {"render_mode": "rgb_array"}
+        self._draws = True
 
     def notices(self) -> list[str]:
         """Warnings about its arguments, for the start of a run."""
@@ -73,9 +79,14 @@ class EnvFamily:
     def finish(self, env: gym.Env) -> gym.Env:
         return env
 
+    @classmethod
+    def declare_spaces(cls, env: Any) -> Any:
+        """Is given every wrapped env, of any family, and may say more of its spaces if it knows them."""
+        return env
+
     def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
         """`seed` is for simulators that take it when they are made; it is passed to `reset` too."""
-        return gym.make_vec(self._spec(), count, "vector_entry_point", **self.kwargs)
+        return self._called(partial(gym.make_vec, self._spec(), count, "vector_entry_point"), self.kwargs)
 
     def read_switches(self) -> None:
         """Gives a boolean to each parameter that the env declares as one, where a file says yes or no."""
@@ -98,16 +109,33 @@ class EnvFamily:
     def _make_with(self, **defaults: Any) -> gym.Env:
         # Each of these checks costs a call per step; `axiomrl check` does their work once.
         spec = replace(self._spec(), order_enforce=False, disable_env_checker=True)
-        return gym.make(spec, **defaults | self.kwargs)
+        return self._called(partial(gym.make, spec), defaults | self.kwargs)
+
+    def _called(self, make: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+        """An env that takes no render mode may draw all the same."""
+        try:
+            return make(**kwargs)
+        except TypeError as error:
+            if not (self._draws and "argument 'render_mode'" in str(error)):
+                raise
+        return make(**{name: value for name, value in kwargs.items() if name != "render_mode"})
 
     def _spec(self) -> gym.envs.registration.EnvSpec:
         try:
-            return self._registered or gym.spec(self.name)
+            spec = self._registered or gym.spec(self.name)
         except gym.error.Error as error:
+            if self.name in getattr(sys.modules.get("gym.envs"), "registry", ()):
+                raise SettingsError(f"{self.name} is registered with gym, not gymnasium. {OLD_GYM}") from None
             raise SettingsError(
                 f"unknown env {self.name!r}: {error}\n"
                 "--env takes a Gymnasium id, module:Id-v0, module:callable or file.py:callable."
             ) from None
+        if self.module.partition(".")[0] not in ("", "gymnasium") and _is_gymnasiums_own(spec):
+            raise SettingsError(
+                f"{self.module} does not register {self.name}: that id is Gymnasium's own. For that env give "
+                f"--env {self.name}. For the module's, name a function that makes it, as file.py:make."
+            )
+        return spec
 
 
 class CallableFamily(EnvFamily):
@@ -188,6 +216,19 @@ class SimulatorFamily(EnvFamily):
 def is_registered_from(name: str, package: str) -> bool:
     """Whether that Gymnasium id makes an env of that package."""
     return name in gym.registry and str(gym.registry[name].entry_point).startswith(package)
+
+
+def _is_gymnasiums_own(spec: gym.envs.registration.EnvSpec) -> bool:
+    """A module may register one of Gymnasium's classes too, under a new id or an old one."""
+    is_untouched = _EARLIER_SPECS.get(spec.id) is spec and is_registered_from(spec.id, "gymnasium.")
+    return is_untouched and f'"{spec.id}"' in inspect.getsource(gym.envs)
+
+
+def with_declared_spaces(env: Any) -> Any:
+    """The env, with what any family knows of its spaces."""
+    for family in _plugged_in():
+        env = family.declare_spaces(env)
+    return env
 
 
 def find_family(env: str, kwargs: dict[str, Any], preprocess: bool = True) -> EnvFamily:

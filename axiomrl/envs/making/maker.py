@@ -4,20 +4,30 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
+from ctypes.util import find_library
 from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
+from axiomrl.config.kwargs import decoded
 from axiomrl.config.settings import Config
 from axiomrl.config.variables import hide_values, resolved
 from axiomrl.envs.adapters.pettingzoo import has_agents
 from axiomrl.envs.making.attributes import note_instance
-from axiomrl.envs.making.families import EnvFamily, find_family
-from axiomrl.envs.making.mask_method import with_mask_method
+from axiomrl.envs.making.families import EnvFamily, find_family, with_declared_spaces
+from axiomrl.envs.making.mask_method import METHOD, with_mask_method
+from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.errors import SettingsError
 from axiomrl.usercode.importing import import_object
+
+
+def choose_renderer() -> None:
+    """Has MuJoCo draw off screen where there is no display. It must come before MuJoCo's import."""
+    if not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"))):
+        for library in filter(find_library, ("EGL", "OSMesa")):
+            os.environ.setdefault("MUJOCO_GL", library.lower())
 
 
 @dataclass(frozen=True)
@@ -30,17 +40,28 @@ class EnvMaker:
     mask_method: bool = True  # as that setting
     agent_order: tuple[str, ...] = ()  # that of a run's weights, for an env whose own varies
     summed: tuple[str, ...] = ()  # the setting sum_info
+    mask_key: str = MASK_KEY  # as a layout has it
+    preprocess: bool = True  # as that setting
 
     @classmethod
     def of(
         cls, settings: Config, workers: int = 1, draws: bool = False, agent_order: Iterable[str] = ()
     ) -> "EnvMaker":
         """Finds the env, or raises SettingsError. With `draws`, its envs can render."""
-        family = find_family(settings.env, dict(settings.env_kwargs), settings.preprocess)
+        family = find_family(settings.env, decoded(settings.env_kwargs), settings.preprocess)
         if draws:
             family.draw()
+        if draws or "dm_control" in settings.env:  # whose observations may be pictures
+            choose_renderer()
         maker = cls(
-            family, settings.wrappers, False, settings.mask_method, tuple(agent_order), settings.sum_info
+            family,
+            settings.wrappers,
+            native=False,
+            mask_method=settings.mask_method,
+            agent_order=tuple(agent_order),
+            summed=settings.sum_info,
+            mask_key={"auto": MASK_KEY, "none": ""}.get(settings.mask_key, settings.mask_key),
+            preprocess=settings.preprocess,
         )
         maker.load()
         family.read_switches()
@@ -106,8 +127,11 @@ class EnvMaker:
             self.family.kwargs = given
 
     def _ready(self, env: Any) -> Any:
-        is_masked = self.mask_method and not has_agents(env)
-        return note_instance(with_mask_method(env) if is_masked else env, self.family.name)
+        env = with_declared_spaces(env) if self.preprocess else env
+        method = METHOD * self.mask_method if self.mask_key == MASK_KEY else self.mask_key
+        if method and not has_agents(env):
+            env = with_mask_method(env, method)
+        return note_instance(env, self.family.name)
 
     def _wrap(self, env: Any) -> Any:
         for wrapper in self.wrappers:

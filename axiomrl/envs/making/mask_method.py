@@ -1,4 +1,4 @@
-"""Takes masks from `action_masks()`, as envs that were written for SB3's MaskablePPO give them."""
+"""Takes masks from a method such as `action_masks()`, as envs for SB3's MaskablePPO give them."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -15,21 +15,22 @@ from axiomrl.envs.spaces.observations import MASK_KEY
 METHOD = "action_masks"
 
 
-def with_mask_method(env: Any) -> Any:
+def with_mask_method(env: Any, name: str = METHOD) -> Any:
     """Wraps an env so that its masks are in its info. One with no such method is returned as it is."""
-    if _mask_getter(env) is None:
+    if mask_getter(env, name) is None:
         return env
-    return MaskInInfo(env) if isinstance(env, gym.Env) else _AnyWithMaskInInfo(env)
+    return MaskInInfo(env, name) if isinstance(env, gym.Env) else _AnyWithMaskInInfo(env, name)
 
 
-def _mask_getter(env: Any) -> Callable[[], Any] | None:
+def mask_getter(env: Any, name: str) -> Callable[[], Any] | None:
+    """What reads the method or property of that name, if the env has one that takes no argument."""
     for layer in layers_of(env):
-        if isinstance(getattr(type(layer), METHOD, None), property):
-            return partial(getattr, layer, METHOD)
-        if callable(method := getattr(layer, METHOD, None)):
+        if isinstance(getattr(type(layer), name, None), property):
+            return partial(getattr, layer, name)
+        if callable(method := getattr(layer, name, None)):
             return method if _needs_no_argument(method) else None
-        if isinstance(layer, SyncVectorEnv | AsyncVectorEnv) and all(layer.call("has_wrapper_attr", METHOD)):
-            return partial(_masks_of_each, layer)
+        if isinstance(layer, SyncVectorEnv | AsyncVectorEnv) and all(layer.call("has_wrapper_attr", name)):
+            return partial(_masks_of_each, layer, name)
     return None
 
 
@@ -43,8 +44,8 @@ def _needs_no_argument(method: Callable[..., Any]) -> bool:
     return True
 
 
-def _masks_of_each(envs: SyncVectorEnv | AsyncVectorEnv) -> np.ndarray:
-    return np.fromiter(envs.call(METHOD), object)
+def _masks_of_each(envs: SyncVectorEnv | AsyncVectorEnv, name: str) -> np.ndarray:
+    return np.fromiter(envs.call(name), object)
 
 
 class _Masking:
@@ -64,17 +65,17 @@ class _Masking:
 
 
 class MaskInInfo(_Masking, gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    def __init__(self, env: gym.Env) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self)
+    def __init__(self, env: gym.Env, name: str = METHOD) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, name=name)
         gym.Wrapper.__init__(self, env)
-        self._masks = _mask_getter(env)
+        self._masks = mask_getter(env, name)
 
 
 class _AnyWithMaskInInfo(_Masking):
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, name: str) -> None:
         self.env = env
         self.unwrapped = getattr(env, "unwrapped", env)
-        self._masks = _mask_getter(env)
+        self._masks = mask_getter(env, name)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.env, name)

@@ -90,6 +90,7 @@ class EnvSource(EnvSpec):
         else:
             batch = LoopedEnvs(single, stagger, *common)
         batch.summed = self.maker.summed
+        batch.finite_horizon = self.finite_horizon
         return batch
 
     def random_steps(

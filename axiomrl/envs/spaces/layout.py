@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from axiomrl.envs.spaces.actions import ActionLayout
-from axiomrl.envs.spaces.nests import as_numpy, pick
+from axiomrl.envs.spaces.nests import as_numpy, pick, under_key
 from axiomrl.envs.spaces.observations import (
     GLOBAL_STATE,
     MASK_KEY,
@@ -39,16 +39,32 @@ class Layout:
     mask_source: Literal["observation", "info"] | None = None
     agents: int = field(default=1, compare=False)  # of an env, that share its policy
     is_alone: bool = field(default=True, compare=False)  # whether that is the env's only policy
+    mask_key: str = field(default=MASK_KEY, compare=False)  # nested as outer.inner; empty to look for none
 
     @classmethod
-    def of(cls, observations: spaces.Space, actions: spaces.Space, first_info: Mapping[str, Any]) -> "Layout":
+    def of(
+        cls,
+        observations: spaces.Space,
+        actions: spaces.Space,
+        first_info: Mapping[str, Any],
+        mask_key: str = MASK_KEY,
+    ) -> "Layout":
         """`first_info` is the info of a reset, which tells whether masks come in the info."""
-        parts, action_layout = observation_parts(observations), ActionLayout.of(actions)
-        if not action_layout.choice_sizes:
-            return cls(parts, action_layout)
-        if isinstance(observations, spaces.Dict) and MASK_KEY in observations.spaces:
-            return cls(parts, action_layout, "observation")
-        return cls(parts, action_layout, "info" if MASK_KEY in first_info else None)
+        layout = cls(observation_parts(observations), ActionLayout.of(actions), mask_key=mask_key)
+        if not (mask_key and layout.actions.choice_sizes):
+            return layout
+        if layout.mask_in(observations) is not None:
+            return replace(layout, mask_source="observation")
+        is_in_info = (
+            MASK_KEY in first_info or mask_key in first_info or layout.mask_in(first_info) is not None
+        )
+        return replace(layout, mask_source="info") if is_in_info else layout
+
+    def mask_in(self, holder: Any) -> Any:
+        """The mask in an observation or an info, or None. A dataset has it under the usual key."""
+        if self.mask_key != MASK_KEY and (mask := under_key(holder, self.mask_key)) is not None:
+            return mask
+        return holder.get(MASK_KEY) if hasattr(holder, "get") else None
 
     @cached_property
     def stored_parts(self) -> tuple[ObservationPart, ...]:
@@ -102,7 +118,7 @@ class Layout:
         """Copies one observation to an index of `rows`, or a batched one to a slice, with its mask."""
         self.write_observation(rows, where, observation)
         if self.mask_source == "info":
-            self.write_mask(rows, where, info.get(MASK_KEY))
+            self.write_mask(rows, where, self.mask_in(info))
         elif MASK_KEY in info and not self.mask_source:
             self.refuse_late_mask()
 
@@ -111,11 +127,13 @@ class Layout:
         for part in self.own_parts:
             write_part(rows, where, part, pick(observation, part.path))
         if self.mask_source == "observation":
-            self.write_mask(rows, where, observation[MASK_KEY])
+            if (mask := self.mask_in(observation)) is None:
+                raise KeyError(self.mask_key)
+            self.write_mask(rows, where, mask)
 
     def refuse_late_mask(self) -> None:
         """Refuses a mask in the info of a step, where there was none at the start."""
-        if self.actions.choice_sizes:
+        if self.actions.choice_sizes and self.mask_key:
             raise EnvError(f'step() gives info["{MASK_KEY}"], which is used only if reset() gives one too')
 
     def write_mask(self, rows: Arrays, where: int | slice, mask: Any) -> None:

@@ -35,10 +35,24 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     return function(nest)
 
 
+def values_in(nest: Any) -> list[Any]:
+    """The leaves of nested dicts and sequences."""
+    found: list[Any] = []
+    map_leaves(found.append, nest)
+    return found
+
+
 def pick(value: Any, path: KeyPath) -> Any:
     for key in path:
         value = value[key]
     return value
+
+
+def under_key(nest: Any, key: str) -> Any:
+    """What nested mappings hold under a key such as outer.inner, or None."""
+    for name in key.split("."):
+        nest = nest.get(name) if hasattr(nest, "get") else None
+    return nest
 
 
 def spell(root: str, path: KeyPath) -> str:

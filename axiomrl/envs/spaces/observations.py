@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -21,6 +21,7 @@ MASK_KEY = "action_mask"
 GLOBAL_STATE = "global_state"  # what a central critic sees beside its agent's observation
 SMALLEST_IMAGE_SIDE = 8
 FLOAT32_BITS, MOST_REMAINDERS = 24, 2
+LARGEST_READING = 2**62  # beyond it, a number stands for "none"
 LOW_BITS = 2**32  # float64 holds an int64's high half exactly, and its low half, but not the whole
 
 
@@ -130,6 +131,15 @@ def _box_part(path: KeyPath, space: spaces.Box) -> ObservationPart:
         )
     scale = largest if 0 < largest < 1e6 else None
     return ObservationPart(path, "image", space.shape, dtype, scale=scale, is_flags=is_flags)
+
+
+def widened_for(part: ObservationPart, value: Any) -> ObservationPart:
+    """Gives a part of float32 a remainder, if the env gives it a wider dtype and a value that needs one."""
+    is_wide = isinstance(value, np.ndarray) and value.dtype in (np.float64, np.int64, np.int32)
+    if not is_wide or part.remainders or (part.kind, part.dtype) != ("vector", "float32"):
+        return part
+    is_large = (abs(value) > 2**FLOAT32_BITS) & (abs(value) < LARGEST_READING)
+    return dataclasses.replace(part, remainders=1, wide_dtype="float64") if is_large.any() else part
 
 
 def _remainders_for(dtype: np.dtype, largest: float) -> int:

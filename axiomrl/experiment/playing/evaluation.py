@@ -193,11 +193,12 @@ def _on_simulator(checkpoint: Checkpoint, config: Config, maker: EnvMaker, count
         adopt_torch_state()
         source = fitted_source(checkpoint, EnvSource.of(maker, config, spec))
         cleanup.pop_all()
-    return SimulatorEnvs(env, source, count, config.seed, torch.device(device), Calls())
+    return SimulatorEnvs(env, source, spec.fixed_size or count, config.seed, torch.device(device), Calls())
 
 
 def _new_envs(source: EnvSource, seed: int, count: int, has_opponent: bool) -> EnvBatch:
     seed_globals(seed, gpus_too=False)
+    count = source.fixed_size or count
     games = [itertools.count(env, count) for env in range(count)]
 
     def pair(env: int) -> Pairing:

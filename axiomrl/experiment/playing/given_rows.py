@@ -1,7 +1,7 @@
 """Checks the observations that a user gives an agent, and lays them out as rows."""
 
-import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -58,11 +58,13 @@ def read_observation(policy: Policy, observation: Any, needs_critic: bool, globa
 def with_mask(given: Given, observation: Any, mask: Any) -> Given:
     """Adds that mask to the frames, or else the observation's own."""
     if mask is None and given.layout.mask_source == "observation":
-        mask = _picked(observation, (MASK_KEY,))
+        with suppress(KeyError):
+            mask = _picked(observation, tuple(given.layout.mask_key.split(".")))
     if mask is None:
         if given.layout.mask_source:
-            warnings.warn(
-                "This policy was trained with a mask, and without mask= it may act illegally.", stacklevel=3
+            raise ValueError(
+                f"this policy was trained with the mask in its env's {given.layout.mask_source}, so give it "
+                "as mask=. A mask of all ones allows every option."
             )
         return given
     flags = np.ones((given.rows, sum(given.layout.actions.choice_sizes)), bool)

@@ -12,7 +12,7 @@ import numpy as np
 from axiomrl.config.extras import load_feature
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
-from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.envs.spaces.layout import Layout
 from axiomrl.errors import SettingsError, failures_of
 from axiomrl.experiment.playing.evaluation import fitted_source, team_of
 from axiomrl.sampling.global_random import seed_globals
@@ -33,16 +33,20 @@ class Recording(NamedTuple):
 class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
     """Keeps the present episode. It makes copies, since an env may reuse its arrays."""
 
+    def __init__(self, env: gym.Env, layout: Layout) -> None:
+        super().__init__(env)
+        self._mask_in = layout.mask_in
+
     def reset(self, **options: Any) -> Any:
         observation, info = self.env.reset(**options)
-        self.episode = Recording([deepcopy(observation)], [deepcopy(info.get(MASK_KEY))], [], [], False)
+        self.episode = Recording([deepcopy(observation)], [deepcopy(self._mask_in(info))], [], [], False)
         return observation, info
 
     def step(self, action: Any) -> Any:
         self.episode.actions.append(deepcopy(action))
         observation, reward, terminated, _, info = result = self.env.step(action)
         self.episode.observations.append(deepcopy(observation))
-        self.episode.masks.append(deepcopy(info.get(MASK_KEY)))
+        self.episode.masks.append(deepcopy(self._mask_in(info)))
         self.episode.rewards.append(float(reward))
         self.episode = self.episode._replace(terminated=bool(terminated))
         return result
@@ -63,7 +67,10 @@ def record(
     source, *_ = (fitted_source(replace(checkpoint, config=config), source) for checkpoint in checkpoints)
     seed_globals(seed)
     returns: list[float] = []
-    envs = source.batch(range(1), np.random.default_rng(seed), make=lambda: _Recorder(source.maker.single()))
+    layout = source.policy_map.layouts[0]
+    envs = source.batch(
+        range(1), np.random.default_rng(seed), make=lambda: _Recorder(source.maker.single(), layout)
+    )
     envs.first_seed = seed
     with closing(envs):
         row, recorder = envs.start(), envs.instances[0]

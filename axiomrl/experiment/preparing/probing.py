@@ -10,6 +10,7 @@ from typing import Any
 
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.batch import close_quietly
+from axiomrl.envs.adapters.vector import FIXED_SIZE
 from axiomrl.envs.checks.timing import pace_of
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
@@ -82,6 +83,8 @@ def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[
             began = monotonic()
             spec, simulator = _start(config, maker, start, own)
             source = EnvSource.of(maker, config, spec)
+            if spec.fixed_size and (spec.is_simulator or count % spec.fixed_size):
+                raise SettingsError(FIXED_SIZE.format(asked=count, size=spec.fixed_size))
             if spec.is_simulator:
                 cleanup.push(own.pop_all())
                 return source, simulator

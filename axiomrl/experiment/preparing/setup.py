@@ -22,7 +22,7 @@ from axiomrl.experiment.preparing.probing import probe, probe_only
 from axiomrl.experiment.preparing.refusals import check_combination, check_settings
 from axiomrl.experiment.preparing.unused import warn_of_unused
 from axiomrl.learner.pbt import Population
-from axiomrl.models.action_values import QPolicy
+from axiomrl.models.keys import check_presence
 from axiomrl.models.transfer import differences
 from axiomrl.runtime.job import TrainingJob
 from axiomrl.sampling.pipeline import Blueprint
@@ -113,7 +113,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         raise
     if source.is_simulator:
         check_settings(config := config.replace(simulator=True), algorithm)
-        config = config if whole else _with_critic_groups(config, asked, algorithm, source.critic_groups)
+    config = config if whole else _with_critic_groups(config, asked, source)
     if config.hindsight and not source.has_goals:
         raise SettingsError(f"--hindsight needs an env with compute_reward, which {config.env} does not have")
     if whole:
@@ -121,6 +121,8 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     elif origin:
         source = replace(source, policy_map=origin.with_its_scaling(source.policy_map))
     check_combination(config, algorithm, source.policy_map)
+    for layout in () if whole else source.policy_map.layouts:
+        check_presence(layout, config)
     warn_of_unused(config, asked, resumed.config if resumed else None, algorithm, source.policy_map)
     blueprint = blueprint_of(config, source, algorithm, asked.model_fields_set)
     config = blueprint.config
@@ -215,18 +217,21 @@ def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: C
     return config
 
 
-def _with_critic_groups(
-    config: Config, asked: Config, algorithm: type[Algorithm], groups: tuple[str, ...]
-) -> Config:
-    """Hides a simulator's privileged groups from the actor, unless --critic-keys says what to hide."""
-    if not groups or config.critic_keys or "critic_keys" in asked.model_fields_set:
+def _with_critic_groups(config: Config, asked: Config, source: EnvSource) -> Config:
+    """Hides the observation's privileged groups from the actor, unless --critic-keys says what to hide."""
+    if "critic_keys" in asked.model_fields_set:
         return config
-    named = f"{', '.join(groups)} group{'s' * (len(groups) > 1)}"
-    if config.critic == "shared" or issubclass(algorithm.network, QPolicy):
-        log.warning("This run has no critic of its own, so its policy sees the %s too.", named)
+    if doubtful := source.doubtful_groups:
+        raise SettingsError(
+            f"the observation has {', '.join(doubtful)} beside a policy or actor group. To hide that from "
+            f"the actor, give --critic-keys {' '.join(doubtful)}. To show it, give --critic-keys with no key."
+        )
+    if not (groups := source.critic_groups):
         return config
-    log.info("Only the critic sees the observation's %s.", named)
-    return config.replace(critic_keys=groups)
+    log.info(
+        "The actor does not see the observation's %s group%s.", ", ".join(groups), "s" * (len(groups) > 1)
+    )
+    return config.replace(critic_keys=tuple(dict.fromkeys((*config.critic_keys, *groups))))
 
 
 def _lender(asked: Config) -> Checkpoint:
