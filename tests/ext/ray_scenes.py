@@ -45,7 +45,9 @@ def nodes_come_and_go(launch):
         run.wait_for_output("has no node with CPUs")
         cluster.add_node()
         wait_until(lambda: len(nodes_that_delivered(run)) == 2 or run.process.poll() is not None)
-        wait_until(lambda: metrics_of(run.dir)[-1]["episode_return"] > 0.9 or run.process.poll() is not None)
+        wait_until(
+            lambda: (metrics_of(run.dir)[-1]["episode_return"] or 0) > 0.9 or run.process.poll() is not None
+        )
         run.interrupt()
         wait_until(
             lambda: not [each for each in psutil.Process().children(True) if "axiomrl-" in each.name()]
