@@ -118,12 +118,13 @@ def test_an_env_or_a_worker_that_is_rebuilt_goes_on_from_its_latest_state(how):
             if self.age == 200 and not Path("failed").exists():
                 Path("failed").touch()
                 os._exit(1) if how == "dies" else 1 / 0
-            Path("age").write_text(str(self.age))
+            if self.age == 300:  # which an env that started again at 200 would not reach
+                Path("old").touch()
             return super().step(action)
 
     settings = {"serial": False, "num_envs": 1, "num_workers": 1, "algo": "ppo", "total_steps": 400}
     assert train_serially(**TINY, **settings, env=Fails).restarts == 1
-    assert int(Path("age").read_text()) > 300
+    assert Path("old").exists()
 
 
 def test_a_labs_terrain_levels_come_back_and_the_reset_leaves_them_alone():
