@@ -27,6 +27,8 @@ def resumed_without_learning(name, steps=1, **settings):
 @pytest.mark.parametrize("name", format_4.RUNS)
 def test_a_stored_run_acts_as_it_did_and_resumes_with_its_weights_and_replay(name, caplog, monkeypatch):
     hold_returns_still(monkeypatch)
+    # The env's files have been edited since, outside the env, and that would set the replay aside.
+    monkeypatch.setattr("axiomrl.runtime.saved_replays.task_began", lambda _: -1)
     assert format_4.answers(STORED / name) == pytest.approx(ANSWERS[name], rel=1e-4)
     before, run = latest_checkpoint(STORED / name), resumed_without_learning(name)
     assert run.gradient_steps > before["tally"]["gradient_steps"] and "filled afresh" not in caplog.text
