@@ -53,7 +53,7 @@ def _in_runs(dataset: Any, layout: Layout, config: Config) -> Iterator[list[Arra
     size = 0
     for number, episode in enumerate(dataset.episodes()):
         try:
-            episodes.append(rows := _rows_of(episode, layout, config.clip_dataset))
+            episodes.append(rows := _rows_of(episode, layout, config))
         except (ValueError, EnvError) as error:
             raise SettingsError(f"episode {number} of {config.dataset} cannot be read: {error}") from None
         for row, what, advice in _contradictions(episode, rows, layout, config):
@@ -95,8 +95,9 @@ def _outside(values: np.ndarray, part: ActionPart) -> np.ndarray:
     return ~np.isclose(values, np.clip(values, part.low, part.high), rtol=1e-6, atol=0)
 
 
-def _rows_of(episode: Any, layout: Layout, clips: bool) -> Arrays:
+def _rows_of(episode: Any, layout: Layout, config: Config) -> Arrays:
     count = len(episode.rewards) + 1
+    clips = config.clip_dataset
     taken = [np.asarray(pick(episode.actions, part.path)) for part in layout.actions.parts]
     lengths = {"observations": {len(pick(episode.observations, part.path)) - 1 for part in layout.own_parts}}
     lengths |= {"actions": {*map(len, taken)}, "flags": {len(episode.terminations), len(episode.truncations)}}
@@ -114,5 +115,6 @@ def _rows_of(episode: Any, layout: Layout, clips: bool) -> Arrays:
         "action": np.pad(layout.actions.encode(layout.actions.nested(actions)), ((0, 1), (0, 0))),
         "reward": np.append(episode.rewards, 0),
         "final": final,
-        "terminated": final & episode.terminations[-1],
+        "terminated": final
+        & bool(episode.terminations[-1] or (config.finite_horizon and episode.truncations[-1])),
     }

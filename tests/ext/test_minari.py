@@ -130,6 +130,14 @@ def test_a_datasets_rewards_are_clipped_if_asked(reward_clip, learned, monkeypat
     assert set(joined(minibatches).reward.tolist()) == learned
 
 
+@pytest.mark.parametrize("is_finite", [False, True])
+def test_a_datasets_time_out_is_a_true_end_under_a_finite_horizon(is_finite, monkeypatch):
+    write_without_env("cut-v0", [replace(one_step(5, 1.0), terminations=[False], truncations=[True])])
+    minibatches = spy_on("iql", monkeypatch)
+    train_serially(algo="iql", dataset="cut-v0", finite_horizon=is_finite, batch_size=4, total_steps=4)
+    assert (joined(minibatches).discount == 0).all() == is_finite
+
+
 def test_a_missing_spoiled_or_mismatched_dataset_is_refused():
     write_without_env("spoiled-v0", [one_step(2, 0.0), one_step(np.nan, 1.0)])
     cases = {

@@ -1,6 +1,5 @@
 """Finds wrappers that keep running statistics, which no checkpoint holds."""
 
-from collections import deque
 from contextlib import suppress
 from copy import deepcopy
 from itertools import pairwise
@@ -12,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from axiomrl.envs.making.attributes import inner_envs, layers_of
-from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, is_tensor, map_leaves, values_in
+from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, map_leaves, values_in
 
 RUNNING_STATISTICS = (
     "{} keeps running statistics. Each env has its own and no checkpoint holds them, so `eval`, a resume and "
@@ -49,29 +48,27 @@ def _remembers(wrapper: Any, inner: Any) -> bool:
     Copies of it are tried on a stand-in for the `inner` env, which is not stepped.
     """
     first, info = inner.reset(seed=0)
-    if not _holds_numbers(_after(wrapper, _Still(inner, first, info), [first], steps=1)[0]):
-        return False
     other = _shifted(first)
 
-    def shown_after(past: Any) -> bytes:
-        shown = _after(wrapper, _Still(inner, first, info), [past, first, first], STEPS)[1]
-        return b"".join(np.asarray(as_numpy(leaf)).tobytes() for leaf in values_in(shown))
+    def shown_after(steps: int, *later: Any) -> list[bytes]:
+        pasts = (first, other)
+        return [_last_shown(wrapper, _Still(inner, first, info), [past, *later], steps) for past in pasts]
 
-    usual, changed = shown_after(first), shown_after(other)
-    return usual != changed and all(
-        (shown_after(first), shown_after(other)) == (usual, changed) for _ in range(REPEATS)
-    )
+    if len(set(shown_after(1, first))) == 1:
+        return False
+    shown = shown_after(STEPS, first, first)
+    return len(set(shown)) > 1 and all(shown_after(STEPS, first, first) == shown for _ in range(REPEATS))
 
 
-def _after(wrapper: Any, still: "_Still", observations: list[Any], steps: int) -> tuple[Any, Any]:
-    """A copy of the wrapper after an episode of each of those observations, and what it showed last."""
+def _last_shown(wrapper: Any, still: "_Still", observations: list[Any], steps: int) -> bytes:
+    """What a copy of the wrapper shows after an episode of each of those observations."""
     twin = deepcopy(wrapper, {id(layer): layer for layer in layers_of(still.env)} | {id(still.env): still})
     action = _some_action(twin, still.observation)
     for still.observation in observations:
         shown = twin.reset(seed=0)[0]
         for _ in range(steps):
             shown = twin.step(action)[0]
-    return twin, shown
+    return b"".join(np.asarray(as_numpy(leaf)).tobytes() for leaf in values_in(shown))
 
 
 class _Still:
@@ -84,6 +81,9 @@ class _Still:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.env, name)
+
+    def close(self) -> None:
+        """A copy of a wrapper may close its env as it is collected."""
 
     def reset(self, **_: Any) -> Any:
         return deepcopy(self.observation), dict(self._info)
@@ -112,14 +112,3 @@ def _shifted(observation: Any) -> Any:
         return map_leaves(_shifted, observation)
     is_numeric = not isinstance(observation, str) and "bool" not in str(getattr(observation, "dtype", ""))
     return observation * 2 + 1 if is_numeric else observation
-
-
-def _holds_numbers(holder: Any, depth: int = 3) -> bool:
-    """Whether an object holds floats or arrays, apart from those of its env and its spaces."""
-    if isinstance(holder, float | np.floating | np.ndarray) or is_tensor(holder):
-        return True
-    if not depth or isinstance(holder, gym.Space | _Still):
-        return False
-    held = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
-    parts = holder if isinstance(holder, list | tuple | deque) else held.values()
-    return any(_holds_numbers(part, depth - 1) for part in parts)

@@ -114,6 +114,8 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     if source.is_simulator:
         check_settings(config := config.replace(simulator=True), algorithm)
     config = config if whole else _with_critic_groups(config, asked, source)
+    if config.dataset and source.finite_horizon and not resumed:  # the data have the env's time limit
+        config = config.replace(finite_horizon=True)
     if config.hindsight and not source.has_goals:
         raise SettingsError(f"--hindsight needs an env with compute_reward, which {config.env} does not have")
     if whole:
