@@ -41,7 +41,7 @@ OWN_METADATA = "axiomrl"  # how to make the env, which a Gymnasium spec cannot a
 RECORD = "record"  # in that metadata: the name of the recording user's own file of the settings
 PATH_VARIABLE = "MINARI_DATASETS_PATH"
 SPARE_BYTES = 1_000_000
-ENV_SETTINGS = {"env", "env_kwargs", "wrappers", "frame_skip", "frame_stack"}
+ENV_SETTINGS = {"env", "env_kwargs", "wrappers", "preprocess", "frame_skip", "frame_stack"}
 
 
 class Dataset:
@@ -101,7 +101,7 @@ class Dataset:
                 "There will be no evaluation unless --env is given: the dataset's env gave %r.", error
             )
             maker = "SpacesOnly"
-        return {"env": f"{__name__}:{maker}", "env_kwargs": {"dataset": self._name}}
+        return {"env": f"{__name__}:{maker}", "env_kwargs": {"dataset": self._name}, "preprocess": False}
 
     def episodes(self) -> Iterator[Any]:
         """The episodes that have at least one step."""
