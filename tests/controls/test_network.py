@@ -90,7 +90,7 @@ def test_other_spaces_are_refused_with_what_differs():
     with pytest.raises(SettingsError, match=r'observation\["coins"\] has the shape \(9, 2\), not \(8, 2\)'):
         axiomrl.evaluate(run, env_kwargs={"slots": 9})
     with pytest.raises(SettingsError, match=r'observation\["coins"\] is missing.*observation is new'):
-        train_serially(init_from=run, run_dir="other")
+        train_serially(init_from=run, env="CartPole-v1", run_dir="other")
 
 
 class Embedding(nn.Module):
