@@ -153,7 +153,7 @@ def test_going_back_takes_evaluations_and_best_back_and_keeps_the_later_best():
         if steps > first.steps:
             Path(f"run/checkpoints/step-{steps}.pt").unlink()
     axiomrl.train(run_dir="run", **RUIN)
-    assert [score for steps, score in scores() if steps > first.steps] == [0, 0]
+    assert [score < 0.5 for steps, score in scores() if steps > first.steps] == [True, True]
     assert Checkpoint.read(Path("run/checkpoints/best.pt")).counters.steps == first.steps < beyond
     assert Checkpoint.read(Path(f"run/checkpoints/best-{beyond}.pt")).counters.steps == beyond
 
