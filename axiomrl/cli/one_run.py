@@ -23,6 +23,7 @@ Stochastic = Annotated[bool, arg(help="Sample actions, instead of taking the lik
 Best = Annotated[bool, arg(help="Take the best checkpoint, instead of the latest.")]
 Seed = Annotated[int, arg(help="The seed of the envs and of the sampling.")]
 Env = Annotated[str, arg(help="Another env with the same spaces, or the new place of the env's file.")]
+Autoreset = Annotated[str, arg(help="The mode of a vector env that declares none, if the run states none.")]
 EnvKwargs = Annotated[str, arg(help="A JSON object for the env's constructor, on top of the run's own.")]
 Opponent = Annotated[str, arg(help="random, or a run, to play the other side. The sides take turns.")]
 Member = Annotated[int | None, arg(help="A member of a population, in place of its best.")]
@@ -45,6 +46,7 @@ def evaluate_run(
     trust_code: TrustsCode = False,
     env_kwargs: EnvKwargs = "{}",
     csv: Path | None = None,
+    autoreset: Autoreset = "auto",
 ) -> None:
     """Plays episodes with a run's policy, and prints their mean return and the means of their last infos.
 
@@ -61,7 +63,7 @@ def evaluate_run(
     with redirect_stdout(sys.stderr):  # what an env prints must not mix with the result
         result = evaluate(
             run, episodes, stochastic=stochastic, best=best, seed=seed, env=env, env_kwargs=env_kwargs,
-            opponent=opponent, member=member, csv=csv, no_code=no_code, trust_code=trust_code,
+            opponent=opponent, member=member, csv=csv, no_code=no_code, trust_code=trust_code, autoreset=autoreset,
         )  # fmt: skip
     results = result if isinstance(result, list) else [result]
     print(json_format.dumps(result) if json else "\n".join(map(_in_words, results)))
@@ -81,6 +83,7 @@ def play_run(
     no_code: RefusesCode = False,
     trust_code: TrustsCode = False,
     env_kwargs: EnvKwargs = "{}",
+    autoreset: Autoreset = "auto",
 ) -> None:
     """Shows a run's policy in a window, or films it.
 
@@ -95,8 +98,9 @@ def play_run(
     consent = Config(no_code=no_code, trust_code=trust_code)
     checkpoint = _open(run, best, member, consent, env, env_kwargs)
     from axiomrl.experiment.playing.play import play
-    from axiomrl.experiment.playing.scoring import open_opponent
+    from axiomrl.experiment.playing.scoring import open_opponent, with_autoreset
 
+    checkpoint = with_autoreset(checkpoint, autoreset)
     screen = partial(load_feature("video"), video) if video else load_feature("window")
     for episode in play(checkpoint, screen, episodes, stochastic, seed, open_opponent(opponent, consent)):
         print(f"Return {episode.episode_return:,.2f} in {episode.length:,} steps.")

@@ -2,8 +2,10 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -20,6 +22,7 @@ from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.errors import EnvError, SettingsError
 from axiomrl.experiment.checking import check_thoroughly
+from axiomrl.storage.checkpoints import open_checkpoint
 from tests import awkward_envs, simulators
 from tests.awkward_envs import Cue
 from tests.running import train_serially
@@ -123,6 +126,16 @@ def test_a_reset_mode_is_never_guessed_and_a_wrong_one_is_found():
     assert "--autoreset same-step" in check(Config(**wrong), 9).faults["mode"]
     with pytest.raises(EnvError, match="ended an episode in two steps running"):
         steps_of(steps=2, **wrong)
+
+
+def test_a_run_that_states_no_reset_mode_is_evaluated_once_it_is_given_one():
+    run = train_serially(env=Clock, autoreset="same-step", total_steps=1)
+    checkpoint = open_checkpoint(run.dir)
+    unstated = replace(checkpoint, config=checkpoint.config.replace(autoreset="auto"))
+    Path("earlier.pt").write_bytes(unstated.to_bytes())
+    with pytest.raises(SettingsError, match="Give --autoreset"):
+        axiomrl.evaluate("earlier.pt", trust_code=True)
+    assert axiomrl.evaluate("earlier.pt", trust_code=True, autoreset="same-step")["mean_return"] == 5
 
 
 def test_a_vector_env_of_a_fixed_size_names_it_and_is_evaluated_at_it():

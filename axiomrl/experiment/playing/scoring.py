@@ -37,6 +37,7 @@ def evaluate(
     csv: Where | None = None,
     no_code: bool = False,
     trust_code: bool = False,
+    autoreset: str = "auto",
 ) -> Any:
     """Plays episodes with a run's policy.
 
@@ -54,6 +55,7 @@ def evaluate(
         csv: A file to write, with one row for each episode.
         no_code: Refuse any code that the run names, even if you made the run.
         trust_code: Run that code, although somebody else made the run.
+        autoreset: The mode of a vector env that declares none, if the run does not state it.
 
     Returns:
         A dict of `mean_return`, `std_return`, `mean_length`, `info/KEY` and more. For several runs, a list of
@@ -70,6 +72,7 @@ def evaluate(
     rows: Rows = []
     for path, columns in runs.items():
         checkpoint = open_run(path, best, member, consent, env or "", env_kwargs)
+        checkpoint = with_autoreset(checkpoint, autoreset)
         with PrivateGlobals(seed).active():
             rival = open_opponent(os.fspath(opponent), consent)
             if stochastic:
@@ -120,6 +123,15 @@ def open_run(
             log.warning(message, ", ".join(files), run)
     config = checkpoint.config.replace(eval_env=env or None, eval_env_kwargs=given)
     return replace(checkpoint, config=on_evaluation_env(config))
+
+
+def with_autoreset(checkpoint: Checkpoint, mode: str) -> Checkpoint:
+    """With `auto`, the checkpoint keeps the mode that its run stated, if any."""
+    return (
+        checkpoint
+        if mode == "auto"
+        else replace(checkpoint, config=checkpoint.config.replace(autoreset=mode))
+    )
 
 
 def open_opponent(name: str, consent: Config) -> Opponent:
