@@ -49,7 +49,9 @@ def printed(capsys, *command):
 def test_a_start_that_trains_nothing_writes_nothing(ending, caplog):
     first = train_serially(env=Paid, **ending)
     before = everything_in("run")
-    assert train_serially(env=Paid, **ending, lr=0.5).steps == first.steps
+    assert train_serially(env=Paid, **ending, keep_checkpoints=1).steps == first.steps
+    with pytest.raises(axiomrl.SettingsError, match=r"--lr 0\.5 is not what this run trained with"):
+        train_serially(env=Paid, **ending, lr=0.5)
     assert everything_in("run") == before and "to go on" in caplog.text
 
 
