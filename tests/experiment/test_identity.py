@@ -86,12 +86,14 @@ def test_each_run_in_a_process_has_its_own_files_also_when_they_are_gone(layout)
 @pytest.mark.thorough_after(1)
 def test_an_edit_of_any_loaded_file_is_a_new_task(layout):
     train(env=project("src", 9, layout))
-    project("src", 1, layout)
+    with pytest.raises(axiomrl.SettingsError, match="the code of --env was edited since"):
+        train(env=project("src", 1, layout))
     steps = train(total_steps=240).steps
     best = axiomrl.evaluate("run", 1, best=True)
     assert changed() == ["code of env"] and (best["steps"], best["mean_return"]) == (steps, 1)
 
 
+@pytest.mark.thorough
 def test_comments_callbacks_and_files_that_were_not_loaded_leave_the_task_alone():
     put("src/keys.py", "KEY = 1")
     put("src/report.py", "def report(run, metrics): pass")
@@ -147,6 +149,7 @@ class Mine(axiomrl.algorithms.PPO):
 """
 
 
+@pytest.mark.thorough
 def test_an_algorithms_own_network_stays_as_it_was_trained():
     put("mine.py", OWN.format(1))
     train(algo="mine.py:Mine")
@@ -157,6 +160,7 @@ def test_an_algorithms_own_network_stays_as_it_was_trained():
     assert changed() == ["code of algo"] * 2
 
 
+@pytest.mark.thorough
 def test_a_module_that_was_edited_after_the_script_imported_it_is_read_again(monkeypatch):
     monkeypatch.syspath_prepend("src")
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
@@ -179,6 +183,7 @@ def test_an_edit_during_a_start_reaches_none_of_its_processes(serial):
     assert {file.read_text() for file in run.dir.glob("code/*/consts.py")} == {"PAY = 1"}
 
 
+@pytest.mark.thorough
 def test_another_teacher_is_a_change_and_a_moved_one_is_not():
     train("teacher")
     train(algo="dagger", teacher="teacher")
@@ -197,6 +202,7 @@ def test_compare_tells_versions_of_a_file_apart(capsys):
     assert sorted(row["runs"] for row in printed(capsys, "compare", "runs")["settings"]) == [1, 2]
 
 
+@pytest.mark.thorough
 def test_compare_tells_apart_what_a_scripts_class_refers_to_but_for_the_seed(capsys):
     for seed, pay in enumerate((2, 2, 1)):
         script = {"__name__": "__main__", "SEED": seed}

@@ -1,4 +1,5 @@
 import json
+import shutil
 import string
 from contextlib import closing
 from dataclasses import replace
@@ -13,6 +14,7 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 import axiomrl
+from axiomrl.storage.folder import read_lines
 from tests.algorithms.spies import joined, spy_on
 from tests.awkward_envs import Cue
 from tests.commands import axiomrl_command
@@ -136,6 +138,18 @@ def test_a_datasets_time_out_is_a_true_end_under_a_finite_horizon(is_finite, mon
     minibatches = spy_on("iql", monkeypatch)
     train_serially(algo="iql", dataset="cut-v0", finite_horizon=is_finite, batch_size=4, total_steps=4)
     assert (joined(minibatches).discount == 0).all() == is_finite
+
+
+@pytest.mark.thorough
+def test_another_dataset_of_the_same_name_is_a_change():
+    steps = [0]
+    for action in (1, None, 2):
+        if action:
+            shutil.rmtree("datasets", ignore_errors=True)
+            write_without_env("mine/one-v0", [one_step(action, 1)])
+        steps.append(train_serially(algo="bc", dataset="mine/one-v0", total_steps=steps[-1] + 1).steps)
+    changes = read_lines(Path("run/changes.jsonl"))
+    assert [line["steps"] for line in changes if line["setting"] == "content of dataset"] == [steps[2]]
 
 
 def test_a_missing_spoiled_or_mismatched_dataset_is_refused():

@@ -152,8 +152,15 @@ def why_it_is_over(folder: RunFolder, checkpoint: Checkpoint, config: Config) ->
     return ""
 
 
-def refuse_idle_changes(asked: Config, config: Config, stored: Config, why_it_is_over: str) -> None:
+def refuse_idle_changes(asked: Config, config: Config, checkpoint: Checkpoint, why_it_is_over: str) -> None:
     """A run that is over must not pass for one with other settings, such as the next seed."""
+    stored = checkpoint.config
+    for edit in edits_of_files(checkpoint, config):
+        if (name := edit["setting"].rpartition(" ")[2]) in asked.model_fields_set and task_began([edit]) >= 0:
+            raise SettingsError(
+                f"the code of {flag(name)} was edited since this run trained with {edit['old']}. "
+                f"Choose another --run-dir. {why_it_is_over}"
+            )
     minor = {*having(Trait.MINOR), *having(Trait.LIFELONG)}  # the latter differ only if a file has moved
     unit = (stored.num_workers or 1) * stored.population * stored.learners  # that num_envs was rounded up to
     for change in changes_between(stored, config, 0):

@@ -84,7 +84,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         origin: Checkpoint | None = resumed
         config = resuming.resumed_config(asked, folder, resumed)
         if reason := resuming.why_it_is_over(folder, resumed, config):
-            resuming.refuse_idle_changes(asked, config, resumed.config, reason)
+            resuming.refuse_idle_changes(asked, config, resumed, reason)
             log.warning("%s", reason)
             identity.settle_code(config, resumed, None)  # an evaluation may still be due
             return _finished(Hold(folder, cleanup), folder, resumed, config)
