@@ -13,18 +13,23 @@ MAIN_GUARD = ast.dump(ast.parse('__name__ == "__main__"', mode="eval").body)
 
 def in_this_process() -> dict[str, Place]:
     """The user's modules in `sys.modules`, but for the script."""
-    script = sys.modules.get("__main__")
-    modules = {name: module for name, module in sys.modules.copy().items() if module is not script}
-    # Not by getattr, which wakes a lazy module.
-    files = {name: _attributes(module).get("__file__") for name, module in modules.items()}
+    modules = sys.modules.copy()
+    tops = {name: _file_of(module) for name, module in modules.items() if "." not in name}
+    others = {name for name, file in tops.items() if file and not is_users(name, file)}
+    files = {
+        name: _file_of(module)
+        for name, module in modules.items()
+        if name.partition(".")[0] not in others and module is not modules.get("__main__")
+    }
     return {name: Place.of(name, str(file)) for name, file in files.items() if is_users(name, file)}
 
 
-def _attributes(module: object) -> dict[str, object]:
+def _file_of(module: object) -> object:
+    """Not by getattr, which wakes a lazy module."""
     try:
-        return object.__getattribute__(module, "__dict__")
+        return object.__getattribute__(module, "__dict__").get("__file__")
     except AttributeError:
-        return {}
+        return None
 
 
 class ImportGraph:
