@@ -63,7 +63,8 @@ def evaluate_run(
     with redirect_stdout(sys.stderr):  # what an env prints must not mix with the result
         result = evaluate(
             run, episodes, stochastic=stochastic, best=best, seed=seed, env=env, env_kwargs=env_kwargs,
-            opponent=opponent, member=member, csv=csv, no_code=no_code, trust_code=trust_code, autoreset=autoreset,
+            opponent=opponent, member=member, csv=csv, no_code=no_code, trust_code=trust_code,
+            autoreset=autoreset,
         )  # fmt: skip
     results = result if isinstance(result, list) else [result]
     print(json_format.dumps(result) if json else "\n".join(map(_in_words, results)))
