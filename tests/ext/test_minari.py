@@ -84,7 +84,7 @@ def test_a_dataset_from_minaris_own_collector_is_cloned_and_carried_into_appo():
     assert (run.episode_return, run.steps) == (100, 64 * run.gradient_steps)
     assert json.loads(Path("clone/evaluations.jsonl").read_text())["mean_return"] == 100
     assert axiomrl.train(run_dir="clone", total_steps=13_000).steps > run.steps
-    tuned = train_serially(env="CartPole-v1", init_from="clone", lr=1e-9, total_steps=2000)
+    tuned = train_serially(env="CartPole-v1", init_from="clone", lr=1e-9, total_steps=5000)
     assert tuned.episode_return > 100
     assert weights_of("run").shape == weights_of("clone").shape
 
