@@ -1,5 +1,6 @@
 """What an env declares is used, what can be checked is checked, and the rest is refused with its flag."""
 
+import threading
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -246,9 +247,26 @@ class CentresTensors(gym.vector.VectorWrapper):
         return torch.as_tensor(observation) - self.mean, *rest
 
 
+class CentresWithLock(awkward_envs.Centres):
+    def __init__(self, env):
+        super().__init__(env)
+        self.held = SimpleNamespace(locks=[threading.Lock()])
+
+
+class ScalesRewards(gym.RewardWrapper):
+    count = square = 0
+
+    def reward(self, reward):
+        self.count += 1
+        self.square += (reward**2 - self.square) / self.count
+        return reward / (self.square**0.5 + 1e-8)
+
+
 @pytest.mark.parametrize(
     "env",
     [
+        lambda: CentresWithLock(Cue()),
+        lambda: ScalesRewards(Cue()),
         lambda: gym.wrappers.NormalizeObservation(Cue()),
         lambda: gym.wrappers.NormalizeReward(Cue()),
         lambda: awkward_envs.Centres(Cue()),
@@ -282,9 +300,38 @@ class Delayed(gym.ObservationWrapper):
         return shown
 
 
-@pytest.mark.parametrize("wrapper", [awkward_envs.Noise, Biased, Delayed])
+class Bonus(gym.RewardWrapper):
+    visits = 0
+
+    def reward(self, reward):
+        self.visits += 1
+        return reward + self.visits**-0.5
+
+
+class PaysTheGain(gym.RewardWrapper):
+    before = 0
+
+    def reward(self, reward):
+        gain, self.before = reward - self.before, reward
+        return gain
+
+
+@pytest.mark.parametrize("wrapper", [awkward_envs.Noise, Biased, Delayed, Bonus, PaysTheGain])
 def test_noise_and_a_short_memory_are_no_statistics(wrapper):
     source_of(Cue, wrappers=wrapper)
+
+
+def test_a_wrapper_that_passes_observations_on_sees_only_real_steps():
+    logged = []
+
+    class Logs(gym.Wrapper):
+        def step(self, action):
+            observation, reward, *rest = self.env.step(action)
+            logged.append(self.unwrapped.age)
+            return observation, reward - 0.1 * action, *rest
+
+    steps_of(lambda: awkward_envs.Noise(Logs(Cue())), 3)
+    assert logged == [1, 2, 3]
 
 
 def test_minigrid_keeps_its_codes_under_any_wrapper_but_not_as_pixels():

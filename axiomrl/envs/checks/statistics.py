@@ -1,5 +1,6 @@
 """Finds wrappers that keep running statistics, which no checkpoint holds."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from itertools import pairwise
@@ -7,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, VectorRewardWrapper, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from axiomrl.envs.making.attributes import inner_envs, layers_of
@@ -43,32 +44,79 @@ def wrapper_with_statistics(env: Any) -> str:
 
 
 def _remembers(wrapper: Any, inner: Any) -> bool:
-    """Whether what the wrapper shows depends on the observations of episodes that are long past.
+    """Whether what the wrapper shows or pays depends on the values of episodes that are long past.
 
-    Copies of it are tried on a stand-in for the `inner` env, which is not stepped.
+    Copies of it are tried on a stand-in for the `inner` env, which is not stepped. A wrapper that passes
+    its observation on may be writing a log, so it is given no step.
     """
     first, info = inner.reset(seed=0)
-    other = _shifted(first)
+    uncopyable = _uncopyable(wrapper, {id(layer): layer for layer in layers_of(inner)})
 
-    def shown_after(steps: int, *later: Any) -> list[bytes]:
-        pasts = (first, other)
-        return [_last_shown(wrapper, _Still(inner, first, info), [past, *later], steps) for past in pasts]
+    def twin() -> tuple[Any, _Still]:
+        still = _Still(inner, first, info)
+        return deepcopy(wrapper, uncopyable | {id(inner): still}), still
 
-    if len(set(shown_after(1, first))) == 1:
+    if type(wrapper).step in (gym.RewardWrapper.step, VectorRewardWrapper.step):
+        return _past_matters(lambda past, steps: _last_paid(*twin(), past, steps), 1.0, 3.0)
+    copy, still = twin()
+    if still.gave(copy.reset(seed=0)[0]) or still.gave(copy.step(_some_action(copy, first))[0]):
         return False
-    shown = shown_after(STEPS, first, first)
-    return len(set(shown)) > 1 and all(shown_after(STEPS, first, first) == shown for _ in range(REPEATS))
+    return _past_matters(lambda past, steps: _last_shown(*twin(), past, steps), first, _shifted(first))
 
 
-def _last_shown(wrapper: Any, still: "_Still", observations: list[Any], steps: int) -> bytes:
-    """What a copy of the wrapper shows after an episode of each of those observations."""
-    twin = deepcopy(wrapper, {id(layer): layer for layer in layers_of(still.env)} | {id(still.env): still})
+def _past_matters(last_of: Callable[[list[Any], int], bytes], usual: Any, other: Any) -> bool:
+    """`last_of` gives the result of an episode of each of some values, with so many steps in each."""
+
+    def results(steps: int, *later: Any) -> list[bytes]:
+        return [last_of([past, *later], steps) for past in (usual, other)]
+
+    if len(set(results(1, usual))) == 1:
+        return False
+    found = results(STEPS, usual, usual)
+    return len(set(found)) > 1 and all(results(STEPS, usual, usual) == found for _ in range(REPEATS))
+
+
+def _last_shown(twin: Any, still: "_Still", observations: list[Any], steps: int) -> bytes:
     action = _some_action(twin, still.observation)
     for still.observation in observations:
         shown = twin.reset(seed=0)[0]
         for _ in range(steps):
             shown = twin.step(action)[0]
-    return b"".join(np.asarray(as_numpy(leaf)).tobytes() for leaf in values_in(shown))
+    return _bytes_of(shown)
+
+
+def _last_paid(twin: Any, still: "_Still", rewards: list[float], steps: int) -> bytes:
+    pay = twin.rewards if isinstance(twin, VectorWrapper) else twin.reward
+    for reward in rewards:
+        twin.reset(seed=0)
+        for _ in range(steps):
+            paid = pay(still.for_each_env(reward))
+    return _bytes_of(paid)
+
+
+def _bytes_of(nest: Any) -> bytes:
+    return b"".join(np.asarray(as_numpy(leaf)).tobytes() for leaf in values_in(nest))
+
+
+def _uncopyable(value: Any, memo: dict[int, Any], above: tuple[int, ...] = ()) -> dict[int, Any]:
+    """Adds to deepcopy's `memo` an inert stand-in for each part that has no copy, such as an open file."""
+
+    def has_copy() -> bool:
+        with suppress(Exception):
+            deepcopy(value, dict(memo))
+            return True
+        return False
+
+    if id(value) not in above and not has_copy():
+        from unittest.mock import MagicMock  # which is slow to import
+
+        parts = getattr(value, "__dict__", value)
+        parts = list(parts.values()) if isinstance(parts, dict) else parts
+        for part in parts if isinstance(parts, list | tuple) else ():
+            _uncopyable(part, memo, (*above, id(value)))
+        if above and not has_copy():
+            memo[id(value)] = MagicMock()
+    return memo
 
 
 class _Still:
@@ -78,6 +126,7 @@ class _Still:
         self.env = env
         self.observation = observation
         self._info = info
+        self._given = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.env, name)
@@ -86,12 +135,20 @@ class _Still:
         """A copy of a wrapper may close its env as it is collected."""
 
     def reset(self, **_: Any) -> Any:
-        return deepcopy(self.observation), dict(self._info)
+        self._given = deepcopy(self.observation)
+        return self._given, dict(self._info)
+
+    def gave(self, shown: Any) -> bool:
+        """Whether that is the very observation that it gave last, unchanged."""
+        return shown is self._given and _bytes_of(shown) == _bytes_of(self.observation)
+
+    def for_each_env(self, value: float) -> Any:
+        is_vector = isinstance(self.env, gym.vector.VectorEnv)
+        return _like(np.full(self.env.num_envs, value) if is_vector else value, self.observation)
 
     def step(self, action: Any) -> Any:
         observation, info = self.reset()
-        nothing = np.zeros(self.env.num_envs) if isinstance(self.env, gym.vector.VectorEnv) else 0.0
-        nothing = _like(nothing, observation)
+        nothing = self.for_each_env(0.0)
         return observation, nothing, nothing != 0, nothing != 0, info
 
 
