@@ -1,10 +1,14 @@
 """Keeps all that callbacks have set in step with the checkpoints, across resumes and rebuilds."""
 
 import logging
+import sys
+from argparse import Namespace
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
+from copy import copy, deepcopy
+from inspect import ismemberdescriptor
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,11 +18,17 @@ from axiomrl.experiment.live_run import LiveRun
 from axiomrl.shared.commands import CommandBox
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.steering import Steered, load_steering, save_steering
+from axiomrl.usercode.loading import is_users
 from axiomrl.usercode.pickles import digest_of
 
 log = logging.getLogger(__name__)
 
 SCALARS = (bool, int, float, str, bytes, type(None))
+CLASS = "__class__"
+NOT_MADE = "The callback %s had made a %s as its %s, which cannot be put back. Keep it in run.state."
+
+Path = tuple[Any, ...]  # the names and keys that lead from a callback to a value
+Kept = dict[Path, tuple[str, Any]]
 
 
 class CallbackState:
@@ -103,45 +113,132 @@ class CallbackAttributes:
 
     Those that it is given, or sets in `on_start`, may be secrets, and are not kept. Each that is kept comes
     with a digest of the value that it was given. If a resume gives another value, that one wins.
+    The fields of the user's objects count too, each under its path. No object is kept: where another one has
+    taken its place, the name of that one's class is.
     """
 
-    def __init__(self, name: str, owner: Any, kept: dict[str, tuple[str, Any]]) -> None:
+    def __init__(self, name: str, owner: Any, kept: Kept) -> None:
         self.name = name
         self._attributes: dict[str, Any] = getattr(owner, "__dict__", {})
-        self._given = {key: digest_of(value) for key, value in self._plain().items()}
-        self._at_start: dict[str, Any] = {}
+        self._owner = owner
+        self._given = {path: digest_of(value) for path, value in self._plain().items()}
+        self._at_start: dict[Path, Any] = {}
+        self._holders_at_start: dict[Path, Any] = {}
         self._resumed = {
-            key for key, (was, now) in kept.items() if self._given.get(key, "") in (was, digest_of(now))
+            path: now
+            for path, (was, now) in kept.items()
+            if self._given.get(path, "") in (was, digest_of(now))
         }
-        for key in self._resumed:
-            self._given[key], value = kept[key]
-            self._attributes[key] = _restored(self._attributes.get(key), deepcopy(value))
+        self._given |= {path: kept[path][0] for path in self._resumed}
+        self._put(self._resumed)
         self.steers = False
 
     def note_start(self) -> None:
-        self._at_start = deepcopy(self._plain())
+        self._at_start, self._holders_at_start = deepcopy(self._plain()), self._holders()
         self.steers = bool(self._resumed)
 
-    def changed(self) -> dict[str, tuple[str, Any]]:
+    def changed(self) -> Kept:
         at_start = {
-            key: digest_of(value) for key, value in self._at_start.items() if key not in self._resumed
+            path: digest_of(value) for path, value in self._at_start.items() if path not in self._resumed
         }
+        for path in self._replaced():
+            at_start.pop((*path, CLASS), None)
         return {
-            key: (self._given.get(key, ""), deepcopy(value))
-            for key, value in self._plain().items()
-            if digest_of(value) != at_start.get(key)
+            path: (self._given.get(path, ""), deepcopy(value))
+            for path, value in self._plain().items()
+            if digest_of(value) != at_start.get(path)
         }
 
-    def go_back_to(self, kept: dict[str, tuple[str, Any]]) -> None:
-        then = self._at_start | {key: value for key, (_, value) in kept.items()}
-        for key in {*self.changed(), *kept} if self.steers else ():
-            if key in then:
-                self._attributes[key] = _restored(self._attributes.get(key), deepcopy(then[key]))
-            else:
-                del self._attributes[key]
+    def go_back_to(self, kept: Kept) -> None:
+        if not self.steers:
+            return
+        for path in self._replaced():
+            if (*path, CLASS) not in kept and (holder := self._holders().get(path[:-1])) is not None:
+                _set(holder, path[-1], self._holders_at_start[path])
+        self._put({path: value for path, (_, value) in kept.items()})
+        later = [path for path in self.changed() if path not in kept and path[-1] != CLASS]
+        self._put({path: self._at_start[path] for path in later if path in self._at_start})
+        holders = self._holders()
+        for path in later:
+            if path not in self._at_start and path[:-1] in self._holders_at_start:
+                holder, key = holders[path[:-1]], path[-1]
+                if not isinstance(holder, list):
+                    holder.pop(key) if isinstance(holder, dict) else object.__delattr__(holder, key)
 
-    def _plain(self) -> dict[str, Any]:
-        return {key: value for key, value in self._attributes.items() if _is_plain(value)}
+    def _put(self, values: dict[Path, Any]) -> None:
+        holders = self._holders()
+        for path, value in values.items():
+            place, key = path[:-1], path[-1]
+            holder = holders.get(place)
+            if key != CLASS:
+                if holder is not None:
+                    _set(holder, key, _restored(_fields(holder).get(key), deepcopy(value)))
+            elif holder is not None and type(holder).__qualname__ == value:
+                _set(holders[place[:-1]], place[-1], _detached(holder))
+                holders = {at: part for at, part in self._holders().items() if at in holders}
+            else:
+                log.warning(NOT_MADE, self.name, value, ".".join(map(str, place)))
+                holders = {at: part for at, part in holders.items() if at[: len(place)] != place}
+
+    def _holders(self) -> dict[Path, Any]:
+        return dict(_holders_in(self._attributes, (), (id(self._owner),)))
+
+    def _replaced(self) -> list[Path]:
+        return [
+            path for path, now in self._holders().items() if self._holders_at_start.get(path, now) is not now
+        ]
+
+    def _plain(self) -> dict[Path, Any]:
+        found: dict[Path, Any] = {}
+        for path, holder in self._holders().items():
+            found |= {(*path, CLASS): type(holder).__qualname__} if path else {}
+            found |= {(*path, key): value for key, value in _fields(holder).items() if _is_plain(value)}
+        return found
+
+
+def _holders_in(holder: Any, path: Path, above: tuple[int, ...]) -> Iterator[tuple[Path, Any]]:
+    """It and the user's objects within it, with the lists and dicts that they lie in."""
+    yield path, holder
+    for key, part in _fields(holder).items():
+        if id(part) not in above and _is_plain(key) and _has_fields(part):
+            yield from _holders_in(part, (*path, key), (*above, id(part)))
+
+
+def _has_fields(value: Any) -> bool:
+    kind = type(value)
+    if kind in (list, dict):
+        return any(
+            map(_has_fields, (part for part in _fields(value).values() if type(part) not in (list, dict)))
+        )
+    module = kind.__module__
+    is_own = module == "__main__" or is_users(module, getattr(sys.modules.get(module), "__file__", None))
+    return kind in (SimpleNamespace, Namespace) or (is_own and kind.__new__ is object.__new__)
+
+
+def _fields(holder: Any) -> dict[Any, Any]:
+    if isinstance(holder, dict | list):
+        return holder if isinstance(holder, dict) else dict(enumerate(holder))
+    slots = (
+        name for kind in type(holder).__mro__ for name, slot in vars(kind).items() if ismemberdescriptor(slot)
+    )
+    held = {name: getattr(holder, name) for name in slots if name != "__dict__" and hasattr(holder, name)}
+    return held | getattr(holder, "__dict__", {})
+
+
+def _set(holder: Any, key: Any, value: Any) -> None:
+    if not isinstance(holder, dict | list):
+        object.__setattr__(holder, key, value)  # which a frozen dataclass allows
+    elif isinstance(holder, dict) or key < len(holder):
+        holder[key] = value
+
+
+def _detached(holder: Any) -> Any:
+    """A copy whose plain fields may change, as the original may be one of a list of stages."""
+    twin = copy(holder)
+    for key, value in _fields(holder).items():
+        if _is_plain(value):
+            _set(twin, key, deepcopy(value))
+    return twin
 
 
 def _is_plain(value: Any, depth: int = 0) -> bool:

@@ -1,6 +1,7 @@
 """A resume and a rebuild both go on from the whole run as it was at one checkpoint."""
 
 import threading
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,42 @@ def test_a_run_that_fails_beyond_its_checkpoint_keeps_the_state_of_that_checkpoi
     axiomrl.train(run_dir="run", callbacks=(ladder := Ladder()))
     assert ladder.result[0] == levels(5)
     assert not any(b"a secret" in file.read_bytes() for file in Path("run/checkpoints").glob("*.pkl"))
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    level: int = 0
+
+
+class Tally:
+    def __init__(self):
+        self.count, self.token, self.lock = 0, "a secret", threading.Lock()
+
+
+class Staged(axiomrl.Callback):
+    every_steps = 100
+
+    def __init__(self):
+        self.first = self.stage = Stage()
+        self.tallies = {"all": Tally()}
+        self.tallies["all"].owner = self
+
+    def on_steps(self, run):
+        self.stage = replace(self.stage, level=self.stage.level + 1)
+        self.tallies["all"].count += 1
+        run.set_env_attr("level", self.stage.level)
+
+
+@pytest.mark.parametrize("milestone_every", [None, 200])
+def test_the_fields_of_a_callbacks_objects_go_back_and_resume(monkeypatch, milestone_every):
+    lose_the_learner(monkeypatch, at=330)
+    train_serially(**TINY, callbacks=(own := Staged()), milestone_every=milestone_every, total_steps=430)
+    assert (own.first, own.stage, own.tallies["all"].count) == (Stage(0), Stage(4), 4)
+    for level in (5, 6):
+        axiomrl.train(run_dir="run", callbacks=(own := Staged()), total_steps=100 * level + 30)
+        assert (own.first, own.stage, own.tallies["all"].count) == (Stage(0), Stage(level), level)
+    stored = b"".join(file.read_bytes() for file in Path("run/checkpoints").glob("*.pkl"))
+    assert b"a secret" not in stored and b"signed objects" not in stored
 
 
 def test_a_checkpoint_that_lacks_the_callbacks_state_is_passed_over():

@@ -86,7 +86,7 @@ def _last_shown(twin: Any, still: "_Still", observations: list[Any], steps: int)
 
 
 def _last_paid(twin: Any, still: "_Still", rewards: list[float], steps: int) -> bytes:
-    pay = twin.rewards if isinstance(twin, VectorWrapper) else twin.reward
+    pay = twin.rewards if isinstance(twin, VectorRewardWrapper) else twin.reward
     for reward in rewards:
         twin.reset(seed=0)
         for _ in range(steps):
