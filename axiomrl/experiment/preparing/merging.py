@@ -86,7 +86,9 @@ def with_env_of_source(asked: Config) -> Config:
     run = asked.init_from or (asked.teacher if asked.teacher and Path(asked.teacher).exists() else None)
     if asked.dataset or not run or "env" in asked.model_fields_set:
         return with_env_of_dataset(asked)
-    stored = trust.admit(checkpoints.open_checkpoint(run), asked, run, trust.OF_ENVS).config
+    source = trust.admit(checkpoints.open_checkpoint(run), asked, run, trust.OF_ENVS)
+    source.stored_code.stand_in({*trust.OF_ENVS} - asked.model_fields_set)
+    stored = source.config
     log.info("The env is %s, as in %s.", stored.env, run)
     return Config.stored(stored.model_dump(include=OF_THE_ENV) | asked.given())
 
