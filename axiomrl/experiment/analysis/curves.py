@@ -244,7 +244,7 @@ def _label(curve: Curve, names: list[str]) -> str:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         return text if name in ("algo", "label") else f"{name}={text}"
 
-    named = [name for name in names if name != "label" or curve.settings.get(name)]
+    named = [name for name in names if name not in ("label", "earlier") or curve.settings.get(name)]
     return ", ".join(map(spelled, named or ["algo"]))
 
 
