@@ -14,16 +14,20 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
+from enum import Enum
 from functools import cache, partial
+from pathlib import PurePath
 from types import CodeType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from axiomrl.usercode.loading import is_users
 from axiomrl.usercode.objects import PickledObject
 
 PLAIN = (bool, int, float, str, type(None))
 DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 
 
 def describe_code(paths: dict[str, list[str]], callbacks: Iterable[Any]) -> dict[str, str]:
@@ -45,7 +49,8 @@ def fingerprints(named: dict[str, list[str]]) -> dict[str, str]:
     """Marks that change with what the objects among those settings do.
 
     A setting's name has the mark of its objects. `SETTING NAME` has that of a function, a class or a value
-    which they hold or refer to, and which no module of the run's has.
+    which they hold or refer to, and which no module of the run's has. NAME is `args.size` for a field
+    that the code reads, and `args[size]` for each field of what it passes on whole.
     """
     marks = {}
     for setting, paths in named.items():
@@ -56,11 +61,26 @@ def fingerprints(named: dict[str, list[str]]) -> dict[str, str]:
     return marks
 
 
+def differing(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    """The keys whose marks differ. A setting's own mark is coarse, and yields to parts that both have."""
+
+    def has_same_parts(setting: str) -> bool:
+        then, now = (
+            {key for key in own if key.startswith(f"{setting} ") and "[" not in key} for own in (old, new)
+        )
+        return bool(now) and then == now
+
+    return [
+        key for key in sorted(old.keys() & new.keys()) if old[key] != new[key] and not has_same_parts(key)
+    ]
+
+
 @cache
 def mark_of_source(content: bytes) -> str:
-    """A mark of what a file does, without its comments, docstrings and layout."""
+    """A mark of what a file does as it is imported, without its comments, docstrings and layout."""
     try:
         tree = ast.parse(content)
+        tree.body = [kept for statement in tree.body for kept in _as_imported(statement)]
         for node in ast.walk(tree):
             if isinstance(node, DOCUMENTED) and ast.get_docstring(node, clean=False) is not None:
                 del node.body[0]
@@ -73,12 +93,23 @@ def mark_of_value(value: Any) -> str:
     return _hidden(value).removeprefix("#")
 
 
+def _as_imported(statement: ast.stmt) -> list[ast.stmt]:
+    if isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'":
+        return statement.orelse
+    return [statement]
+
+
 def _parts_of(value: Any, name: str, seen: set[int]) -> Iterator[tuple[str, str]]:
     """Follows an object as far as its pickle does: into whatever cannot be imported."""
     inner: dict[str, Any] = {}
+    fields: dict[str, Any] = {}
     if isinstance(value, dict) and id(value) not in seen and all(isinstance(key, str) for key in value):
-        inner = value
-    elif is_plain(value):
+        fields = value
+    elif isinstance(value, np.generic):
+        yield name, mark_of_value(value.item())
+    elif isinstance(value, Enum):
+        yield name, mark_of_value([value.name, *_parts_of(value.value, "", set())])
+    elif is_plain(value) or isinstance(value, PurePath | bytes | range | complex):
         yield name, mark_of_value(value)
     elif id(value) in seen or inspect.ismodule(value):
         return
@@ -102,16 +133,18 @@ def _parts_of(value: Any, name: str, seen: set[int]) -> Iterator[tuple[str, str]
         inner = _seen_by(value)
     elif isinstance(value, type) and not _is_importable(value):
         inner = {base.__name__: base for base in value.__bases__} | dict(vars(value))
-    elif (
-        isinstance(value, Namespace | SimpleNamespace)
-        or is_dataclass(type(value))
-        or not _is_importable(type(value))
-    ):
-        inner = {"class": type(value), **getattr(value, "__dict__", {})}
+    elif inspect.isfunction(value) or isinstance(value, type):
+        yield name, mark_of_value(value.__qualname__)
+        return
+    elif _is_record(value):
+        inner, fields = {"class": type(value)}, _fields_of(value)
+    elif not name.strip("'"):
+        inner = {"class": type(value)} | _held_by(value)
     seen.add(id(value))
-    for key, held in inner.items():
-        if not key.startswith("__") or callable(held):
-            yield from _parts_of(held, f"{name}.{key}".lstrip("."), seen)
+    for form, members in (("{}.{}", inner), ("{}[{}]", fields)):
+        for key, held in members.items():
+            if not key.startswith("__") or callable(held):
+                yield from _parts_of(held, form.format(name, key).lstrip("."), seen)
 
 
 def _is_importable(value: Any) -> bool:
@@ -119,19 +152,69 @@ def _is_importable(value: Any) -> bool:
     return module != "__main__" and module in sys.modules and "<" not in value.__qualname__
 
 
+def _is_record(value: Any) -> bool:
+    """Whether it is known by its attributes, as is any instance of a class of the user's."""
+    kind = type(value)
+    if isinstance(value, Namespace | SimpleNamespace) or is_dataclass(kind) or not _is_importable(kind):
+        return True
+    return is_users(kind.__module__, getattr(sys.modules[kind.__module__], "__file__", None))
+
+
+def _fields_of(value: Any) -> dict[Any, Any]:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, type):  # whose methods may read any of them
+        return {name: held for name, held in vars(value).items() if not hasattr(held, "__get__")}
+    slots = [
+        name
+        for kind in type(value).__mro__
+        for name, own in vars(kind).items()
+        if inspect.ismemberdescriptor(own)
+    ]
+    names = getattr(value, "_fields", ()) if isinstance(value, tuple) else slots
+    return {name: getattr(value, name, None) for name in names} | getattr(value, "__dict__", {})
+
+
 def _seen_by(function: Any) -> dict[str, Any]:
-    """The globals, closed-over variables and defaults of a function."""
+    """What a function reads of its globals, closed-over variables and defaults."""
+    parameters = inspect.signature(function, follow_wrapped=False).parameters
+    own = {name: one.default for name, one in parameters.items() if one.default is not one.empty}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it is yet to be set
+            own[name] = cell.cell_contents
     codes = [function.__code__]
     seen: dict[str, Any] = {}
     for code in codes:
         codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-        read = (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
-        seen |= {name: function.__globals__[name] for name in read if name in function.__globals__}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it is yet to be set
-            seen[name] = cell.cell_contents
-    parameters = inspect.signature(function, follow_wrapped=False).parameters
-    return seen | {name: own.default for name, own in parameters.items() if own.default is not own.empty}
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for at, step in enumerate(steps):
+            if step.opname in LOADS or ("LOAD_FAST" in step.opname and code is codes[0]):
+                scope = function.__globals__ if step.opname in LOADS[:2] else own
+                *others, name = step.argval if isinstance(step.argval, tuple) else [step.argval]
+                seen |= {other: scope[other] for other in others if other in scope}
+                if name in scope:
+                    seen |= _read_by(steps[at + 1 :], name, scope[name])
+    return seen
+
+
+def _read_by(steps: list[dis.Instruction], name: str, value: Any) -> dict[str, Any]:
+    """The attribute or constant key that those steps read from a value, or else the value itself."""
+    first, second = [*steps, *steps][:2]
+    is_attribute = first.opname in ("LOAD_ATTR", "LOAD_METHOD")
+    if isinstance(value, dict):
+        if first.opname == "LOAD_CONST" and (second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"):
+            return _read_by(steps[2:], f"{name}.{first.argval}", value.get(first.argval))
+        if (
+            is_attribute
+            and first.argval == "get"
+            and second.opname == "LOAD_CONST"
+            and second.argval in value
+        ):
+            return {f"{name}.{second.argval}": value[second.argval]}
+    has_fields = isinstance(value, dict | type) or _is_record(value)
+    if is_attribute and has_fields and first.argval in (fields := _fields_of(value)):
+        return _read_by(steps[1:], f"{name}.{first.argval}", fields[first.argval])
+    return {name: value}
 
 
 def _mark(text: str) -> str:

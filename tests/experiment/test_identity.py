@@ -3,8 +3,11 @@
 import importlib
 import shutil
 import sys
+from argparse import Namespace
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 
@@ -14,6 +17,8 @@ from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.sweep import sweep
 from axiomrl.experiment.sweeps.trials import SeedRun, Trial
 from axiomrl.storage.folder import read_lines
+from axiomrl.usercode.fingerprints import differing, fingerprints, mark_of_source
+from axiomrl.usercode.objects import path_of
 from tests.experiment.test_record import printed
 
 TINY = {"serial": True, "device": "cpu", "num_envs": 2, "rollout": 4, "hidden": 4, "total_steps": 8}
@@ -209,6 +214,81 @@ def test_compare_tells_apart_what_a_scripts_class_refers_to_but_for_the_seed(cap
         exec(ENV.format(top=f"def pay(): return {pay}", step="PAY = pay() + 0 * SEED"), script)
         train(f"runs/{seed}", env=script["Pay"], seed=seed)
     assert sorted(row["runs"] for row in printed(capsys, "compare", "runs")["settings"]) == [1, 2]
+
+
+def marks(code, **scope):
+    return fingerprints({"env": [path_of(eval(code, {"__name__": "__main__", **scope}))]})
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [
+        ("lambda: args.size", Namespace),
+        ("lambda own=args: own.size", Namespace),
+        ("(lambda own: lambda: [own.size for _ in 'a'])(args)", Namespace),
+        ("lambda: args.size", lambda **fields: type("Settings", (), fields)),
+        ("lambda: args['size']", dict),
+        ("lambda: args.get('size', 1)", dict),
+    ],
+)
+def test_only_the_fields_that_an_object_reads_are_marked(code, kind):
+    first, longer, larger = (
+        marks(code, args=kind(size=size, steps=steps)) for size, steps in [(3, 1), (3, 2), (9, 1)]
+    )
+    assert not differing(first, longer) and differing(first, larger)
+
+
+def test_values_of_any_plain_kind_are_marked(monkeypatch):
+    monkeypatch.syspath_prepend("src")
+    put(
+        "src/kinds.py",
+        "import enum\nclass Level(enum.Enum): A, B = 3, 9\nclass Own:\n def __init__(s, n): s.n = n",
+    )
+    kinds = importlib.import_module("kinds")
+    for kind in (np.int64, lambda n: Path(str(n)), kinds.Level, kinds.Own, lambda n: Namespace(size=n)):
+        first, same, other = (marks("lambda: print(v)", v=kind(n)) for n in (3, 3, 9))
+        assert first == same and differing(first, other)
+
+
+def test_an_encoder_that_takes_all_arguments_resumes_as_it_was_trained():
+    def network(shape, given):
+        return torch.nn.Sequential(torch.nn.Linear(shape[0], 2), torch.nn.LeakyReLU(given.slope))
+
+    for steps, slope in ((8, 0.1), (80, 0.5)):
+        args = Namespace(steps=steps, slope=slope)
+        train(encoder=lambda shape, args=args: network(shape, args), total_steps=steps)
+    assert axiomrl.load("run").policy.actor.encoder.network[1].negative_slope == 0.1 and not changed()
+    with pytest.raises(axiomrl.SettingsError, match="not the one that the weights"):
+        train(encoder=lambda shape: torch.nn.Linear(shape[0], 2), total_steps=160)
+
+
+def test_a_finished_run_is_refused_for_an_object_that_makes_another_task():
+    args = Namespace(size=3, name="a")
+    settings = {"env": lambda: gym.make("CartPole-v1", max_episode_steps=args.size)}
+    train(**settings)
+    args.name = "b"
+    train(**settings)
+    args.size = 9
+    with pytest.raises(axiomrl.SettingsError, match="the code of --env was edited since"):
+        train(**settings)
+
+
+def test_a_new_run_takes_the_copy_of_an_env_that_is_gone():
+    train(env=project("src", 7))
+    shutil.rmtree("src")
+    shutil.move("run", "moved")
+    assert train("child", init_from="moved").episode_return == 7
+    shutil.rmtree("moved")
+    assert axiomrl.evaluate("child", 1)["mean_return"] == 7
+
+
+def test_what_a_file_does_only_as_a_script_is_not_marked():
+    guarded = b'if __name__ == "__main__": a = %d\nelse: a = %d'
+    assert (
+        mark_of_source(guarded % (1, 1))
+        == mark_of_source(guarded % (2, 1))
+        != mark_of_source(guarded % (1, 2))
+    )
 
 
 def test_a_sweep_refuses_an_edit_of_its_code():

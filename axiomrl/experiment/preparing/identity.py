@@ -18,8 +18,8 @@ from axiomrl.config.traits import Trait
 from axiomrl.errors import SettingsError
 from axiomrl.storage.changes import CONTENT, Change, changes_of_code
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
-from axiomrl.storage.trust import settings_of_policies
-from axiomrl.usercode.fingerprints import fingerprints, is_plain, mark_of_value
+from axiomrl.storage.trust import settings_of_policies, untrusted
+from axiomrl.usercode.fingerprints import differing, fingerprints, is_plain, mark_of_value
 from axiomrl.usercode.importing import import_object
 from axiomrl.usercode.loading import version
 from axiomrl.usercode.objects import path_of
@@ -82,10 +82,7 @@ def identify(
     resumed.stored_code.carry_on(code)
     running = {name: wheres for name, wheres in named.items() if name not in version().network}
     edited = resumed.stored_code.edited(running, code.sources())
-    for key in sorted(marks.keys() & resumed.fingerprints.keys()):
-        if marks[key] != resumed.fingerprints[key]:
-            setting, _, part = key.partition(" ")
-            edited.setdefault(setting, {})[part] = resumed.fingerprints[key], marks[key]
+    _add_edits(edited, resumed.fingerprints, marks)
     for setting in edited.keys() & ENCODERS:
         raise SettingsError(
             f"the {setting} that is given is not the one that the weights were trained with. Leave it out to "
@@ -94,9 +91,36 @@ def identify(
     return code, marks, changes_of_code(edited, resumed.counters.steps)
 
 
-def edits_of_files(resumed: Checkpoint, config: Config) -> list[Change]:
+def edits_of_code(resumed: Checkpoint, config: Config, asked: Config) -> list[Change]:
     """Those of the changes of `identify` that show before anything is imported."""
-    return changes_of_code(resumed.stored_code.edited(named_code(config)), resumed.counters.steps)
+    edited = resumed.stored_code.edited(named_code(config))
+    _add_edits(edited, resumed.fingerprints, fingerprints(named_code(asked)))
+    return changes_of_code(edited, resumed.counters.steps)
+
+
+def own_encoders(resumed: Checkpoint, asked: Config) -> dict[str, Any]:
+    """The run's pickles, for the given encoders that differ only within an object that they pass on whole.
+
+    Nobody can tell which fields of such an object shape the network, and `args.steps` must be free to change.
+    """
+    own = {}
+    consent = Config(**asked.consent())
+    for name, given in named_code(asked).items():
+        keys = differing(resumed.fingerprints, fingerprints({name: given})) if name in ENCODERS else []
+        is_alike = keys and all("[" in key for key in keys)
+        if is_alike and not untrusted(resumed.config, consent, [name], resumed.code, resumed.signatures):
+            parts = ", ".join(key.partition(" ")[2] for key in keys)
+            log.info("The %s is built as it was trained, with the run's own %s.", name, parts)
+            own[name] = getattr(resumed.config, name)
+    return own
+
+
+def _add_edits(
+    edited: dict[str, dict[str, tuple[str, str]]], old: dict[str, str], new: dict[str, str]
+) -> None:
+    for key in differing(old, new):
+        setting, _, part = key.partition(" ")
+        edited.setdefault(setting, {})[part] = old[key], new[key]
 
 
 def _as_named(given: Any) -> Iterator[str]:

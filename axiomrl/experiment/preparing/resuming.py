@@ -11,7 +11,7 @@ from axiomrl.config.settings import Config, PlacementSettings, flag, having, own
 from axiomrl.config.traits import Trait
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing import merging
-from axiomrl.experiment.preparing.identity import edits_of_files
+from axiomrl.experiment.preparing.identity import edits_of_code, own_encoders
 from axiomrl.shared.counters import RECENT_EPISODES
 from axiomrl.storage.changes import Change, changes_between, task_began
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
@@ -59,7 +59,7 @@ def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> 
         log.warning("Leaving out %s, which the algorithm no longer has.", ", ".join(sorted(gone)))
     for name in config.own.keys() - {*gone, *own_fields(config.algo), *asked.own}:
         raise SettingsError(f"{folder.config}: unknown setting {name!r}{nearest(name, [*then.model_dump()])}")
-    config = Config.stored(config.model_dump(exclude=gone)).completed()
+    config = Config.stored(config.model_dump(exclude=gone) | own_encoders(checkpoint, asked)).completed()
     refuse_changes(config, then, lifelong_own(config.algo, checkpoint), advice)
     if population := checkpoint.population:
         own = "Each member has a value of its own; change --population-ranges instead."
@@ -127,7 +127,7 @@ def announced_changes(
     return changes
 
 
-def why_it_is_over(folder: RunFolder, checkpoint: Checkpoint, config: Config) -> str:
+def why_it_is_over(folder: RunFolder, checkpoint: Checkpoint, config: Config, asked: Config) -> str:
     """The reason why the run has no more to train with those settings, or empty if it has."""
     steps = checkpoint.counters.steps
     if steps >= config.total_steps:
@@ -135,7 +135,7 @@ def why_it_is_over(folder: RunFolder, checkpoint: Checkpoint, config: Config) ->
     if status_of(folder) != "finished":
         return ""
     changes = [*checkpoint.changes, *changes_between(checkpoint.config, config, steps)]
-    changes += edits_of_files(checkpoint, config)
+    changes += edits_of_code(checkpoint, config, asked)
 
     def has_reached(enough: float, scores: dict[int, float]) -> bool:
         return any(at <= steps and score >= enough for at, score in scores.items())
@@ -155,7 +155,7 @@ def why_it_is_over(folder: RunFolder, checkpoint: Checkpoint, config: Config) ->
 def refuse_idle_changes(asked: Config, config: Config, checkpoint: Checkpoint, why_it_is_over: str) -> None:
     """A run that is over must not pass for one with other settings, such as the next seed."""
     stored = checkpoint.config
-    for edit in edits_of_files(checkpoint, config):
+    for edit in edits_of_code(checkpoint, config, asked):
         if (name := edit["setting"].rpartition(" ")[2]) in asked.model_fields_set and task_began([edit]) >= 0:
             raise SettingsError(
                 f"the code of {flag(name)} was edited since this run trained with {edit['old']}. "

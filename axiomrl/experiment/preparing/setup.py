@@ -83,7 +83,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     if folder and resumed:
         origin: Checkpoint | None = resumed
         config = resuming.resumed_config(asked, folder, resumed)
-        if reason := resuming.why_it_is_over(folder, resumed, config):
+        if reason := resuming.why_it_is_over(folder, resumed, config, asked):
             resuming.refuse_idle_changes(asked, config, resumed, reason)
             log.warning("%s", reason)
             identity.settle_code(config, resumed, None)  # an evaluation may still be due
