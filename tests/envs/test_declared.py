@@ -129,6 +129,35 @@ def test_a_reset_mode_is_never_guessed_and_a_wrong_one_is_found():
         steps_of(steps=2, **wrong)
 
 
+class TensorClock(Clock):
+    def reset(self, **_):
+        return torch.from_numpy(super().reset()[0]), {}
+
+    def step(self, action):
+        return *map(torch.from_numpy, super().step(action)[:4]), {}
+
+
+@pytest.mark.parametrize("env", [Clock, TensorClock])
+def test_a_reward_for_the_supposed_reset_step_fails_the_run(env):
+    with pytest.raises(axiomrl.RunError, match=r"paid a reward.*--autoreset same-step"):
+        train_serially(env=env, autoreset="next-step", num_envs=2, rollout=16, total_steps=64)
+
+
+class NextStepClock(Clock, gym.vector.VectorEnv):
+    def step(self, action):
+        self.age = (self.age + 1) % self.length
+        return self.age[:, None], np.sign(self.age), self.age == self.length - 1, self.age < 0, {}
+
+
+@pytest.mark.parametrize("bonus", [0, 1])
+def test_a_true_next_step_env_may_have_a_reward_wrapper(bonus):
+    def make(num_envs):
+        env = NextStepClock(num_envs)
+        return gym.wrappers.vector.TransformReward(env, lambda reward: reward + bonus) if bonus else env
+
+    assert steps_of(make, 12, autoreset="next-step")
+
+
 def test_a_run_that_states_no_reset_mode_is_evaluated_once_it_is_given_one():
     run = train_serially(env=Clock, autoreset="same-step", total_steps=1)
     checkpoint = open_checkpoint(run.dir)

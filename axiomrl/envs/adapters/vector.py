@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorActionWrapper, VectorObservationWrapper
 
 from axiomrl.envs.adapters.batch import (
     ALL_ENVS,
@@ -45,6 +46,8 @@ NOT_NEXT_STEP = (
     "so it does not reset on the next step. Give its true mode, as in --autoreset same-step, or declare that "
     'in its metadata["autoreset_mode"].'
 )
+PAID_RESET = f"the env paid a reward in the step after an episode's end, {NOT_NEXT_STEP}"
+KEEP_REWARDS = (VectorActionWrapper, VectorObservationWrapper, gym.wrappers.vector.RecordEpisodeStatistics)
 
 
 class VectorEnvs(EnvBatch):
@@ -66,6 +69,7 @@ class VectorEnvs(EnvBatch):
         self._make = make
         self._autoreset = autoreset
         self._has_stepped = False
+        self._resets_pay_nothing = False
 
     def step(self, actions: Any, row: Arrays) -> Outcome:
         self.steps += 1
@@ -101,6 +105,7 @@ class VectorEnvs(EnvBatch):
         self.steps = 0
 
     def _reset(self, row: Arrays, seed: int) -> None:
+        self._resets_pay_nothing = resets_must_pay_nothing(self.instances[0])
         observation, info = self.instances[0].reset(seed=seed)
         agent = list(self.policy_map.agents)[:1]
         self._first_observed = pick(observation, (*agent, *self.layout.observations[0].path))
@@ -153,6 +158,8 @@ class VectorEnvs(EnvBatch):
         is_checked = not self.resets_in_step and self.steps <= CHECKED_STEPS
         if is_checked and (rows["episode_start"] & rows["final"]).any():
             raise EnvError(f"the env ended an episode in two steps running, {NOT_NEXT_STEP}")
+        if is_checked and self._resets_pay_nothing and not errors and rewards[rows["episode_start"]].any():
+            raise EnvError(PAID_RESET)
         if self.resets_in_step and len(ended := np.flatnonzero(as_numpy(rows["episode_start"]))):
             finals = {name: values[ended] for name, values in final_values(rows).items()}
             errors |= {int(ended[at]): error for at, error in self.policy_map.bad_values(finals, []).items()}
@@ -277,6 +284,15 @@ def declared_mode(env: Any) -> AutoresetMode | None:
     declared = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
     declared = declared or getattr(env, "metadata", {}).get("autoreset_mode")
     return AutoresetMode(declared) if declared else None
+
+
+def resets_must_pay_nothing(env: Any) -> bool:
+    """Whether a reward for a next-step reset would prove --autoreset wrong.
+
+    It would not where the env declares its mode, or has a wrapper that may add to rewards.
+    """
+    wrappers = (outer for outer, inner in pairwise(layers_of(env)) if hasattr(inner, "single_action_space"))
+    return not declared_mode(env) and all(isinstance(wrapper, KEEP_REWARDS) for wrapper in wrappers)
 
 
 def autoreset_mode(env: Any, stated: str, name: str) -> AutoresetMode:
