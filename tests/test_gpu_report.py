@@ -80,6 +80,7 @@ def test_a_hung_job_fails_and_leaves_no_process_and_the_deadline_cuts_the_rest()
     wait_until(lambda: not pids & living(), 10)
 
 
+@pytest.mark.thorough
 def test_a_check_that_learns_nothing_fails():
     check = FEATURES["serial"]
     check = replace(check, settings=check.settings | {"lr": 1e-9, "total_steps": 300})

@@ -62,6 +62,7 @@ def test_it_learns():
     assert agent.act(torch.eye(3).numpy()).tolist() == [0, 1, 2]
 
 
+@pytest.mark.thorough
 def test_its_setting_is_swept(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     settings = QUICK | SMALL | {"serial": True, "total_steps": 2500}

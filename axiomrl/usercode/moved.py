@@ -131,7 +131,7 @@ def _find_module(module: str) -> ModuleType:
 
 
 def _as_released(found: Any) -> Any:
-    """Two classes get back what copies of the released pqn.py and fasttd3.py call."""
+    """A few classes get back what stored code calls or overrides, as copies of pqn.py and fasttd3.py do."""
 
     def init_unit(self: Any, legacy: bool = False) -> None:
         found.__init__(self)
@@ -141,7 +141,11 @@ def _as_released(found: Any) -> Any:
     def bound_nothing(*_: Any) -> None:
         """Rewards no longer limit the scale of returns."""
 
+    def through_judge(self: Any, *arguments: Any) -> Any:
+        return self.judge(*arguments)
+
     members: dict[str, Any] = {
+        "ActionHead": {"judge": getattr(found, "evaluate_actions", None), "evaluate_actions": through_judge},
         "RewardUnit": {"__init__": init_unit},
         "ReturnNormalizer": {"bound": bound_nothing},
     }

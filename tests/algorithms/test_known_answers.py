@@ -33,6 +33,7 @@ def nothing_seen():
     SEEN.clear()
 
 
+@pytest.mark.thorough
 def test_rainbow_learns_the_distribution_of_a_lottery():
     atoms = {
         "atoms": 9,

@@ -72,6 +72,7 @@ def served(file):
 
 
 @pytest.mark.parametrize("file", ["policy.onnx", "policy.pt2"])
+@pytest.mark.thorough_after(1)
 def test_an_export_follows_an_episode_and_describes_itself_with_no_local_path(file):
     run = train_serially(**CLOCK, history=3, rnn="gru", rnn_size=4)
     axiomrl_command("export", "run", "--output", file, "--value", "--distribution")

@@ -24,6 +24,7 @@ def rows_of(file):
     return list(csv.DictReader(Path(file).read_text().splitlines()))
 
 
+@pytest.mark.thorough
 def test_a_folder_is_evaluated_read_and_plotted(capsys):
     for seed in (0, 1):
         for label, level in {"=low": 1, "high": 5}.items():
@@ -63,6 +64,7 @@ def test_a_plot_takes_labels_smoothing_a_band_and_axes():
     assert [text.get_text() for text in axes.get_legend().get_texts()] == ["A (1 seed)", "B (1 seed)"]
 
 
+@pytest.mark.thorough
 def test_a_named_envs_metric_picks_the_best_and_stops_the_run():
     usual = {"eval_every": 64, "eval_episodes": 3, "eval_envs": {"windy": {"sutton_barto_reward": True}}}
     run = train_serially(**usual, eval_metric="-windy/mean_length", total_steps=1500, lr=0.01)
@@ -89,6 +91,7 @@ grid: {env_kwargs.level: [1, 2]}
 """
 
 
+@pytest.mark.thorough
 def test_variants_and_dotted_keys_reach_the_runs_and_their_names_the_tables(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     Path("arms.yaml").write_text(SWEEP)
@@ -163,6 +166,7 @@ def project(folder):
     )
 
 
+@pytest.mark.thorough
 def test_a_moved_run_uses_its_copy_of_the_code(monkeypatch, caplog):
     project("home")
     git = ["git", "-C", "home", "-c", "user.name=test", "-c", "user.email=test@example.com"]
@@ -201,6 +205,7 @@ def make():
 
 
 @pytest.mark.parametrize("env", ["mine/paying.py:make", "paying:make"])
+@pytest.mark.thorough_after(1)
 def test_in_one_process_each_run_has_the_code_that_it_keeps(env, monkeypatch):
     Path("mine").mkdir()
     Path("mine/paying.py").write_text(PAYING)

@@ -123,7 +123,7 @@ class Promotes(axiomrl.Callback):
 @pytest.mark.parametrize(
     "where", [CLOCK, EVERY_SOURCE[2], EVERY_SOURCE[4], CLOCK | {"serial": False, "num_workers": 2}]
 )
-@pytest.mark.thorough_after(3)
+@pytest.mark.thorough_after(1)
 def test_a_curriculum_never_sees_old_episodes_and_resumes_where_it_was(where):
     before = 0
     for steps in (1000, 2000):

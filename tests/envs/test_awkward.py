@@ -292,7 +292,7 @@ def test_a_module_that_computes_as_it_is_imported_does_not_hang_its_workers(laun
         ("Gives", {"env_kwargs": {"what": "fractions", "dtype": "uint8"}}, "has the dtype float32"),
     ],
 )
-@pytest.mark.thorough_after(2)
+@pytest.mark.thorough_after(1)
 def test_check_finds_each_careless_habit(env, settings, fault):
     faults = check_thoroughly(Config(env=f"tests.awkward_envs:{env}", **settings), 33).faults
     assert any(fault in each for each in faults.values()) if fault else not faults

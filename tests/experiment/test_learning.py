@@ -59,7 +59,7 @@ def test_each_algorithm_learns(algo):
     ],
     ids=lambda settings: str(settings.get("env_kwargs", settings["env"])),
 )
-@pytest.mark.thorough_after(2)
+@pytest.mark.thorough_after(1)
 def test_other_kinds_of_env_are_learned(settings):
     assert greedy_score(**settings) >= 0.9
 

@@ -127,7 +127,9 @@ def test_a_run_opens_in_silence_for_its_maker_after_a_move_and_for_others_with_t
         lambda **consent: axiomrl.load("moved", **consent),
         lambda **consent: axiomrl.evaluate("moved", 1, **consent),
         lambda **consent: train_serially(init_from="moved", env="CartPole-v1", **small, **consent),
-        lambda **consent: train_serially(algo="dagger", teacher="moved", **small, **consent),
+        lambda **consent: train_serially(
+            algo="dagger", teacher="moved", env="CartPole-v1", **small, **consent
+        ),
         lambda **consent: axiomrl.train("moved/config.yaml", **small, **consent),
     ]
     for way in ways:

@@ -135,6 +135,7 @@ def test_impossible_placements_are_refused(on_a_server, settings, message):
         on_a_server(**settings)
 
 
+@pytest.mark.thorough
 def test_a_pinned_worker_runs_on_its_cpus_alone():
     cpu = max(psutil.Process().cpu_affinity())
     settings = {"env": "tests.toy_envs:SeesItsCpus", "num_workers": 1, "num_envs": 1, "total_steps": 1}

@@ -107,6 +107,7 @@ def test_bad_ranges_and_metrics_are_refused(settings, message):
     assert not Path("run").exists()
 
 
+@pytest.mark.thorough
 def test_a_metric_can_be_one_to_lower():
     train_serially(**WIDE, population_metric="-episode_return", total_steps=1500, population_every=1000)
     (change,) = record()["changes"]

@@ -153,6 +153,7 @@ def test_the_sampler_gives_trajectories_and_follows_changes_to_its_policy(placem
 
 
 @pytest.mark.parametrize("name", ["axiomrl-w", "axiomrl-inf"])
+@pytest.mark.thorough_after(1)
 def test_the_sampler_goes_on_after_a_kill(name):
     def named():
         return [each for each in psutil.Process().children(True) if each.name().startswith(name)]

@@ -46,6 +46,7 @@ def printed(capsys, *command):
         {"total_steps": 10**6, "target_return": 1, "checkpoint_seconds": 0.01},
     ],
 )
+@pytest.mark.thorough_after(1)
 def test_a_start_that_trains_nothing_writes_nothing(ending, caplog):
     first = train_serially(env=Paid, **ending)
     before = everything_in("run")
@@ -60,6 +61,7 @@ def broken_loss(policy, minibatch, output):
 
 
 @pytest.mark.parametrize("has_trained", [True, False])
+@pytest.mark.thorough_after(1)
 def test_a_flag_that_made_a_start_fail_does_not_stay(has_trained):
     if has_trained:
         train_serially(env=Paid)
@@ -69,6 +71,7 @@ def test_a_flag_that_made_a_start_fail_does_not_stay(has_trained):
     assert "broken_loss" not in Path("run/config.yaml").read_text()
 
 
+@pytest.mark.thorough
 def test_a_change_is_printed_and_kept_with_its_step_and_goes_back_with_it(caplog):
     caplog.set_level(logging.INFO, "axiomrl")
     first = train_serially(env=Paid, lr=0.001)
@@ -141,6 +144,7 @@ def test_other_code_under_the_same_name_is_a_new_task(way, launch):
     assert Checkpoint.read(Path("run/checkpoints/best.pt")).counters.steps >= 1400
 
 
+@pytest.mark.thorough
 def test_turning_evaluation_on_does_not_lose_the_best_policy(capsys):
     train_serially(env=envs.Cue, **QUICK)
     axiomrl.train(run_dir="run", total_steps=12_000, eval_every=4000, **RUIN)
@@ -194,6 +198,7 @@ def test_compare_keeps_arms_apart_that_differ_only_in_python(arms, seeds, capsys
     assert [(row["runs"], row["iqm"]) for row in rows] == [(2, 2), (2, 1)]
 
 
+@pytest.mark.thorough
 def test_compare_keeps_a_run_apart_that_changed_on_the_way_and_invents_no_early_value(capsys):
     train_serially(env=Paid, lr=0.1, run_dir="runs/changed")
     for seed, name in enumerate(["changed", "steady"]):
@@ -215,7 +220,7 @@ def test_a_new_run_overwrites_nothing_of_anothers(file):
 
 
 @pytest.mark.parametrize("accident", ["rename", "delete"])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_a_run_keeps_its_work_and_spares_the_next_when_its_folder_goes(accident):
     def strike(run, metrics):
         if not Path("struck").exists():

@@ -47,6 +47,7 @@ def test_the_linear_schedule_continues_towards_the_new_total():
     assert metrics_of("run")[lines]["lr"] == pytest.approx(0.01 * (1 - first.steps / 400))
 
 
+@pytest.mark.thorough
 def test_a_resume_may_move_to_other_workers():
     first = train_serially()
     assert resume(serial=False, num_workers=6, total_steps=500).steps > first.steps

@@ -33,6 +33,7 @@ def test_simple_tag_gets_a_policy_for_each_kind_of_agent_and_is_filmed():
     assert Path("tag.mp4").stat().st_size > 1000
 
 
+@pytest.mark.thorough
 def test_mappo_and_check_take_a_parallel_env_and_its_state(capsys):
     name, env = "mpe2.simple_spread_v4:parallel_env", simple_spread_v4.parallel_env()
     agent = axiomrl.load(train_serially(env=name, algo="mappo", total_steps=400).dir)

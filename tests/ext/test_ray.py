@@ -15,7 +15,7 @@ from tests.running import ROOT, isolated
 
 
 @pytest.mark.parametrize("scene", ["a_private_ray", "nodes_come_and_go", "nobody_home"])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_on_a_real_ray(scene):
     command = isolated(sys.executable, "-m", "tests.ext.ray_scenes", scene)
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)

@@ -117,6 +117,7 @@ def test_a_stored_runs_code_needs_trust(name):
 
 
 @pytest.mark.parametrize("name", ["search", pytest.param("grid", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
 def test_a_stopped_sweep_keeps_its_ended_trial_and_finishes_the_other(name, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     folder = unpacked(name)

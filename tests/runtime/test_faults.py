@@ -84,6 +84,7 @@ def test_a_wedged_queue_is_rebuilt(launch):
     assert run.processes() == []
 
 
+@pytest.mark.thorough
 def test_too_many_recoveries_end_the_run_with_the_envs_traceback(launch):
     run = launch(*faulty("raise", at=300), *ENDLESS, "--max-restarts", 2, "--rollout", 128)
     assert run.wait() == 1

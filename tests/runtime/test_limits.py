@@ -21,6 +21,7 @@ def with_tmpfs(size, folder, then=""):
     return prefix
 
 
+@pytest.mark.thorough
 def test_32_workers_and_large_slots_fit_a_64_mb_shm_and_1024_files(launch):
     flags = (
         "--env",

@@ -5,6 +5,8 @@ import signal
 from contextlib import closing
 from functools import partial
 
+import pytest
+
 import axiomrl
 from axiomrl.runtime.processes.channels import Notices
 from axiomrl.runtime.processes.child import Child
@@ -24,6 +26,7 @@ def test_large_notices_arrive_whole_beside_one_that_a_kill_cuts_short():
     assert sorted([*arrived, *notices.drain()]) == sent
 
 
+@pytest.mark.thorough
 def test_a_slow_callback_does_not_hold_the_learner_up_and_misses_no_update():
     seen = []
 

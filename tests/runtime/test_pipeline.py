@@ -23,6 +23,7 @@ UNEVEN = {"num_envs": 7, "num_workers": 2, "rollout": 4, "total_steps": 2000}
     ],
     ids=["central, with no torch in workers", "local, with none either", "as for a GPU", "serial"],
 )
+@pytest.mark.thorough_after(2)
 def test_every_step_arrives_once_and_in_order(settings):
     earlier_children = psutil.Process().children()
     batches, reports, restarts = record(**UNEVEN | settings)
@@ -55,11 +56,13 @@ def lags(batches):
     )
 
 
+@pytest.mark.thorough
 def test_a_synchronous_algorithm_learns_only_from_its_current_policy():
     batches, _, _ = record(**UNEVEN, algo=RecordingInStep, inference="central", batch_size=56)
     assert set(lags(batches)) == {0}
 
 
+@pytest.mark.thorough
 def test_a_slow_learner_holds_the_sampler_back_and_the_lag_is_reported():
     batches, reports, _ = record(0.02, **UNEVEN | {"num_workers": 1}, inference="local")
     assert lags(batches).max() == 1 == max(report["max_policy_lag"] for report in reports)

@@ -57,6 +57,7 @@ def test_a_stop_saves_past_a_callback_that_blocks_or_a_pipe_that_is_full(what, m
 
 
 @pytest.mark.parametrize("lazy", [False, pytest.param(True, marks=pytest.mark.thorough)])
+@pytest.mark.thorough
 def test_a_simulator_that_is_down_is_waited_for_at_the_cost_of_one_recovery(lazy, launch):
     flags = ("--env-kwargs", json.dumps({"lazy": lazy}), "--max-restarts", 2, "--step-timeout", 1.5)
     flags += ("--wrappers", "tests.toy_envs:Unhurried")

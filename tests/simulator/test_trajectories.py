@@ -145,15 +145,16 @@ def test_episodes_and_their_numbers_equal_a_plain_loop(way, batches, monkeypatch
         "axiomrl.learner.progress.REPORT_SECONDS", np.inf
     )  # infos are averaged over one report
     train(way)
-    episodes = []
+    by_env = []
     for env in range(ENVS):
         made = (
             sum(int(each["valid"][:, env].sum()) for each in batches) if way == "next-step" else 4 * ROLLOUT
         )
         ends = [seen[2] + 1 for seen, _, _, ending in itertools.islice(steps_of(env), made) if ending]
-        episodes += [(sum(env + age / 8 for age in range(length)), length) for length in ends]
-    last, (returns, lengths) = metrics_of("run")[-1], np.transpose(episodes)
-    assert last["episodes"] == len(episodes) <= 100
+        by_env.append([(sum(env + age / 8 for age in range(length)), length) for length in ends])
+    last = metrics_of("run")[-1]
+    returns, lengths = np.transpose([np.mean(episodes, 0) for episodes in by_env])  # each env weighs the same
+    assert last["episodes"] == sum(map(len, by_env)) <= 100
     assert (last["episode_return"], last["episode_length"]) == pytest.approx((returns.mean(), lengths.mean()))
     assert (last["info/envs"], last["info/age"]) == pytest.approx((ENVS, lengths.mean()))
 

@@ -34,7 +34,10 @@ def _problems(config: Config, algorithm: type[Algorithm], policy: Policy, is_new
         ours = POLICIES[network.kind].__name__
         yield f"{name} needs a `kind` of its own, or its checkpoints would be opened as {ours}"
     for head in policy.modules():
-        if isinstance(head, HEADS) and hasattr(head, "judge") and _is_ours(head.evaluate_actions):
+        is_kept = any(
+            getattr(type(head), "evaluate_actions", None) is base.evaluate_actions for base in HEADS
+        )
+        if is_kept and hasattr(head, "judge"):
             yield f"{type(head).__name__}.judge would never be called; rename it to evaluate_actions"
     for base, method in PAST_FORWARD.items():
         is_kept = issubclass(algorithm, base) and _is_ours(getattr(algorithm, method))
