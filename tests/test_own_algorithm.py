@@ -33,6 +33,7 @@ def probed(run):
     return (own["0.1.weight"] @ hidden + own["0.1.bias"]).item()
 
 
+@pytest.mark.thorough
 def test_it_trains_in_processes_and_resumes_with_its_network_and_its_settings():
     run = train_serially(**QUICK, multiple=3, probe_size=5, serial=False, num_workers=2, total_steps=2500)
     assert (probed("run"), metrics_of("run")[-1]["wrong_fields"]) == (pytest.approx(3, abs=0.2), 0)

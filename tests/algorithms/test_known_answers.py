@@ -79,6 +79,7 @@ class Pittance(gym.Env):
 @pytest.mark.parametrize(
     "atoms", [{}, {"even_atoms": True, "value_limit": 0.004}, {"even_atoms": True, "value_limit": 0.0012}]
 )
+@pytest.mark.thorough_after(2)
 def test_atoms_hold_small_returns_in_the_envs_units_and_spread_out_if_they_must(algo, atoms):
     quick = {"learning_starts": 200, "batch_size": 8, "replay_ratio": 0.125, "hidden": 8, "target_rate": 0.5}
     run = train_serially(

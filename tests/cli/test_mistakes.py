@@ -54,7 +54,7 @@ def test_a_reader_that_leaves_early_causes_no_traceback():
 
 
 @pytest.mark.parametrize("content", [b"", b"\0" * 9, b"caf\xe9", b"[1]", b"{}", b'{"steps": "x"}'], ids=repr)
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_any_file_of_a_run_may_be_damaged(content):
     first = train_serially(algo="dqn", save_replay=True, eval_every=200, eval_episodes=1, run_dir="whole")
     files = [file.relative_to("whole") for file in Path("whole").rglob("*") if file.is_file()]

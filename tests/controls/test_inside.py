@@ -72,7 +72,7 @@ def served(file):
 
 
 @pytest.mark.parametrize("file", ["policy.onnx", "policy.pt2"])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_an_export_follows_an_episode_and_describes_itself_with_no_local_path(file):
     run = train_serially(**CLOCK, history=3, rnn="gru", rnn_size=4)
     axiomrl_command("export", "run", "--output", file, "--value", "--distribution")
@@ -91,8 +91,8 @@ def test_an_export_follows_an_episode_and_describes_itself_with_no_local_path(fi
     assert not [path for path in (ROOT, Path.cwd(), sys.prefix) if str(path).encode() in content]
 
 
-@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize("file", ["policy.pt2", "policy.onnx"])
+@pytest.mark.thorough
 def test_an_exported_set_takes_more_slots(file):
     run = train_serially(env=COINS, encoder="set")
     axiomrl_command("export", "run", "--output", file, "--distribution")

@@ -66,6 +66,7 @@ def test_cartpole_without_velocities_is_solved_with_a_history():
     assert run.episode_return >= 475
 
 
+@pytest.mark.thorough
 def test_a_set_ignores_order_and_padding_and_takes_more_slots():
     run = train_serially(env=COINS, encoder="set", total_steps=2000)
     agent, rng = axiomrl.load(run), np.random.default_rng(0)

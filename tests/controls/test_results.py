@@ -205,7 +205,7 @@ def make():
 
 
 @pytest.mark.parametrize("env", ["mine/paying.py:make", "paying:make"])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_in_one_process_each_run_has_the_code_that_it_keeps(env, monkeypatch):
     Path("mine").mkdir()
     Path("mine/paying.py").write_text(PAYING)
@@ -233,6 +233,7 @@ def keep(run, metrics):
 """
 
 
+@pytest.mark.thorough
 def test_a_moved_run_gets_objects_of_its_own_classes_back(monkeypatch):
     Path("keeper.py").write_text(KEEPER)
     assert not train_serially(callbacks="keeper.py:keep", total_steps=1).metrics[-1]["was_kept"]

@@ -55,6 +55,7 @@ def test_a_bad_schedule_is_refused(text):
         ("td3", {"gamma": 0.5, "target_rate": 0.25, "replay_ratio": 0.5, "target_noise": 0.5}),
     ],
 )
+@pytest.mark.thorough_after(1)
 def test_a_value_that_is_set_or_scheduled_learns_as_one_that_was_given(algo, values):
     usual = {
         "algo": algo,
@@ -190,6 +191,7 @@ def test_the_diagnostics_are_the_textbook_ones():
     )
 
 
+@pytest.mark.thorough
 def test_an_extra_loss_sees_the_features_and_names_its_terms():
     def extra(policy, batch, output, features):
         return {"small": 10 * features.square().mean(-1), "constant": torch.tensor(3.0)}
@@ -209,6 +211,7 @@ def test_an_extra_loss_sees_the_features_and_names_its_terms():
     assert first["action_std"] == pytest.approx(0.3, rel=0.1)
 
 
+@pytest.mark.thorough
 def test_numpys_numbers_are_plain_data_and_our_metrics_cannot_be_overwritten():
     train_serially(**CLOCK, callbacks=lambda run, _: run.set_env_attr("level", np.float32(3)))
     assert axiomrl.train(run_dir="run", env=CLOCK["env"], total_steps=900, no_code=True).episode_return == 3

@@ -73,8 +73,8 @@ def trained(algo, cuda_graphs, **settings):
     return state, results, algorithm.gradient_steps
 
 
-@pytest.mark.thorough_after(4)
 @pytest.mark.parametrize("algo", CASES)
+@pytest.mark.thorough_after(2)
 def test_every_algorithms_graph_gives_the_eager_weights_moments_and_statistics(algo):
     graphed, eager = trained(algo, True), trained(algo, False)
     assert_close(graphed, eager, **tolerance())

@@ -28,6 +28,7 @@ def command(launch):
     return run
 
 
+@pytest.mark.thorough
 def test_a_run_on_the_second_gpu_learns_with_graphs_and_leaves_the_first_alone(simulated):
     run = axiomrl.train(**QUIZ, device="cuda:1")
     assert run.restarts == 0 and metrics_of("run")[-1]["episode_return"] > 0.8

@@ -41,6 +41,7 @@ def greedy(episodes=16):
 @pytest.mark.parametrize(
     "kwargs", [{"wage": 1e25}, {"wage": 1e-10}, {"unit": 1e30}, {"unit": 1e-9}, {"offset": 1e5}], ids=str
 )
+@pytest.mark.thorough_after(4)
 def test_learning_and_values_do_not_depend_on_the_units(kwargs, settings):
     train_serially(env=envs.Cue, env_kwargs=kwargs, **settings)
     env = envs.Cue(**kwargs)
@@ -243,6 +244,7 @@ def test_each_env_gets_its_own_copy_of_the_kwargs():
 
 
 @pytest.mark.parametrize("algo", ["appo", "mappo"])
+@pytest.mark.thorough_after(1)
 def test_agents_keep_their_policies_when_the_env_lists_them_in_another_order(algo, monkeypatch):
     monkeypatch.setenv("AGENTS", "copier denier")
     first = train_serially(env=envs.Pair, algo=algo, policies={"copier": "a", "denier": "b"}, **QUICK)
@@ -253,6 +255,7 @@ def test_agents_keep_their_policies_when_the_env_lists_them_in_another_order(alg
 
 
 @pytest.mark.parametrize("stagger", [True, False])
+@pytest.mark.thorough_after(1)
 def test_an_env_that_cannot_be_reset_early_trains(stagger, caplog):
     run = train_serially(env=envs.MustFinish, stagger=stagger, **QUICK)
     assert (run.restarts, greedy()) == (0, 10) and ("--no-stagger" in caplog.text) == stagger
@@ -292,7 +295,7 @@ def test_a_module_that_computes_as_it_is_imported_does_not_hang_its_workers(laun
         ("Gives", {"env_kwargs": {"what": "fractions", "dtype": "uint8"}}, "has the dtype float32"),
     ],
 )
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_check_finds_each_careless_habit(env, settings, fault):
     faults = check_thoroughly(Config(env=f"tests.awkward_envs:{env}", **settings), 33).faults
     assert any(fault in each for each in faults.values()) if fault else not faults

@@ -69,6 +69,7 @@ def test_any_nest_of_spaces_is_stepped_with_members_of_its_action_space(observat
         assert not envs.step(action.detach().numpy(), rows).faults
 
 
+@pytest.mark.thorough
 @given(nests(leaves), nests(leaves))
 def test_any_nest_of_spaces_survives_a_checkpoint(tmp_path_factory, observations, actions):
     policy, file = (

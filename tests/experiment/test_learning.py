@@ -37,7 +37,7 @@ def in_mode(env, mode):
     "name",
     ["Quiz", "OffsetActions", "NestedObservation", "GridActions", "BoundedActions", "SparseMask", "HasChild"],
 )
-@pytest.mark.thorough_after(3)
+@pytest.mark.thorough_after(1)
 def test_each_quiz_is_learned(name):
     assert greedy_score(f"tests.probes:{name}", total_steps=25_000 if "Bounded" in name else 10_000) >= 0.9
 
@@ -59,7 +59,7 @@ def test_each_algorithm_learns(algo):
     ],
     ids=lambda settings: str(settings.get("env_kwargs", settings["env"])),
 )
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_other_kinds_of_env_are_learned(settings):
     assert greedy_score(**settings) >= 0.9
 

@@ -63,6 +63,7 @@ def test_dqn_learns_among_masked_actions_and_exports():
 
 
 @pytest.mark.parametrize(("algo", "lr"), [("sac", 0.03), ("td3", 0.01)])
+@pytest.mark.thorough_after(1)
 def test_it_learns_actions_within_uneven_bounds(algo, lr):
     train_serially(
         **QUICK | {"lr": lr}, algo=algo, env="tests.probes:BoundedActions", total_steps=3200, gamma=0
@@ -109,6 +110,7 @@ def test_dqn_learns_from_pixels():
         assert agent.act(picture) == cue
 
 
+@pytest.mark.thorough
 def test_dqn_sees_ataris_stack_move_on_by_one_frame(monkeypatch):
     drawn = drawn_by_dqn(monkeypatch, env="PongNoFrameskip-v4", num_envs=2, batch_size=4)
     stacks, next_stacks = drawn.rows["observation"], drawn.next_rows["observation"]

@@ -56,6 +56,7 @@ def test_the_worst_copies_the_best_and_the_winners_schedule_reads_back_after_a_r
         axiomrl.load("run", member=4)
 
 
+@pytest.mark.thorough
 def test_each_member_learns_from_its_own_envs_at_its_own_rate():
     wider = WIDE | {"population_ranges": {"lr": [1e-7, 1]}}
     train_serially(**wider, total_steps=4000, population_every=10**9, lr_schedule="constant")

@@ -114,6 +114,7 @@ def test_attributes_reach_the_layer_that_has_them_and_an_unknown_one_is_named(ca
     assert "no attribute 'gravitas'" in caplog.text
 
 
+@pytest.mark.thorough
 def test_a_users_algorithm_and_extra_loss_decide_what_is_learned():
     class Contrary(PPO):
         def objective(self, log_ratio, advantages):
@@ -135,6 +136,7 @@ def test_a_users_algorithm_and_extra_loss_decide_what_is_learned():
 
 
 @pytest.mark.parametrize("placement", [{"serial": True}, {"num_workers": 2}])
+@pytest.mark.thorough_after(1)
 def test_the_sampler_gives_trajectories_and_follows_changes_to_its_policy(placement):
     with axiomrl.Sampler(env="tests.toy_envs:Counting", total_steps=400, **SMALL | placement) as sampler:
         first = next(sampler)
@@ -153,7 +155,7 @@ def test_the_sampler_gives_trajectories_and_follows_changes_to_its_policy(placem
 
 
 @pytest.mark.parametrize("name", ["axiomrl-w", "axiomrl-inf"])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_the_sampler_goes_on_after_a_kill(name):
     def named():
         return [each for each in psutil.Process().children(True) if each.name().startswith(name)]

@@ -46,7 +46,7 @@ def printed(capsys, *command):
         {"total_steps": 10**6, "target_return": 1, "checkpoint_seconds": 0.01},
     ],
 )
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_a_start_that_trains_nothing_writes_nothing(ending, caplog):
     first = train_serially(env=Paid, **ending)
     before = everything_in("run")
@@ -61,7 +61,7 @@ def broken_loss(policy, minibatch, output):
 
 
 @pytest.mark.parametrize("has_trained", [True, False])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_a_flag_that_made_a_start_fail_does_not_stay(has_trained):
     if has_trained:
         train_serially(env=Paid)
@@ -119,7 +119,7 @@ def test_a_config_file_that_was_cut_off_is_named():
 
 
 @pytest.mark.parametrize("evaluating", [{}, {"eval_every": 200}])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_best_follows_a_new_task_and_the_old_tasks_is_kept(evaluating, capsys):
     first = train_serially(env=Paid, env_kwargs={"wage": 5}, **evaluating)
     axiomrl.train(run_dir="run", total_steps=1000, env_kwargs={"wage": 2})
@@ -151,6 +151,7 @@ def test_turning_evaluation_on_does_not_lose_the_best_policy(capsys):
     assert scores()[-1][1] == 0 and printed(capsys, "eval", "run", "--best")["mean_return"] == 10
 
 
+@pytest.mark.thorough
 def test_going_back_takes_evaluations_and_best_back_and_keeps_the_later_best():
     first = train_serially(env=envs.Cue, eval_every=4000, keep_checkpoints=9, **QUICK)
     axiomrl.train(run_dir="run", total_steps=10_000)
@@ -189,7 +190,7 @@ class Raises(axiomrl.Callback):
         ([{"env": Paid, "callbacks": Raises(wage)} for wage in (1, 2)], [(0, 1), (0, 1)]),
     ],
 )
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_compare_keeps_arms_apart_that_differ_only_in_python(arms, seeds, capsys):
     for number, (arm, own) in enumerate(zip(arms, seeds, strict=True)):
         for seed in own:
@@ -237,6 +238,7 @@ def test_a_run_keeps_its_work_and_spares_the_next_when_its_folder_goes(accident)
     assert everything_in("run") == others
 
 
+@pytest.mark.thorough
 def test_compare_finds_a_run_that_is_a_link_and_keeps_other_evaluation_envs_apart(capsys):
     for seed, folder in enumerate(["runs/here", "elsewhere"]):
         evaluation = {"eval_every": 1, "eval_episodes": 1, "eval_env_kwargs": {"wage": seed + 1}}

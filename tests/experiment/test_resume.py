@@ -40,6 +40,7 @@ def test_a_resume_continues_steps_optimiser_rate_and_normalisers():
     assert yaml.safe_load(Path("run/config.yaml").read_text())["gamma"] == 0.5
 
 
+@pytest.mark.thorough
 def test_the_linear_schedule_continues_towards_the_new_total():
     first = train_serially(lr=0.01, **EVERY_BATCH)
     lines = len(metrics_of("run"))
@@ -56,6 +57,7 @@ def test_a_resume_may_move_to_other_workers():
 
 
 @pytest.mark.parametrize("how", ["flipped", "cut", "empty"])
+@pytest.mark.thorough_after(1)
 def test_a_damaged_checkpoint_is_passed_over_and_the_curves_have_no_gap_or_overlap(how, caplog):
     train_serially(**EVERY_BATCH)
     *_, whole, newest = checkpoint_steps("run")

@@ -90,6 +90,7 @@ def test_a_dataset_from_minaris_own_collector_is_cloned_and_carried_into_appo():
 
 
 @pytest.mark.parametrize("probe", ["NestedObservation", "GridActions", "SparseMask"])
+@pytest.mark.thorough_after(1)
 def test_a_clone_acts_as_the_recorded_policy_does_in_any_spaces(probe):
     train_serially(env=f"tests.probes:{probe}", run_dir="teacher", hidden=[])
     axiomrl_command("record", "teacher", "--dataset", "quiz-v0", "--episodes", 12)

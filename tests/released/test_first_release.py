@@ -83,6 +83,7 @@ def test_the_same_command_keeps_the_values_of_a_preset_that_has_changed(lamps):
         assert latest_checkpoint("run")["config"]["gae_lambda"] == 0.99  # today's has 0.98
 
 
+@pytest.mark.thorough_after(1)
 def test_its_weights_start_a_new_run_and_its_config_file_another(lamps):
     settings = format_3.SETTINGS | {"total_steps": 1, "lr": 1e-12, "run_dir": "new", "init_from": "run"}
     with pytest.raises(axiomrl.SettingsError, match="trained with --no-mask-method"):

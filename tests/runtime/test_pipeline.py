@@ -23,7 +23,7 @@ UNEVEN = {"num_envs": 7, "num_workers": 2, "rollout": 4, "total_steps": 2000}
     ],
     ids=["central, with no torch in workers", "local, with none either", "as for a GPU", "serial"],
 )
-@pytest.mark.thorough_after(2)
+@pytest.mark.thorough_after(1)
 def test_every_step_arrives_once_and_in_order(settings):
     earlier_children = psutil.Process().children()
     batches, reports, restarts = record(**UNEVEN | settings)
@@ -76,6 +76,7 @@ def test_rows_older_than_the_limit_are_masked_and_counted():
     assert reports[-1]["stale_steps"] == masked > 0
 
 
+@pytest.mark.thorough
 def test_a_broken_episode_ends_as_a_truncation_and_the_other_envs_go_on():
     kwargs = {"length": 1000, "fail_at": 30}
     batches, _, restarts = record(

@@ -17,6 +17,7 @@ from tests.running import wait_until
 
 
 @pytest.mark.parametrize("case", ["waiting", "killed", "too many descriptors"])
+@pytest.mark.thorough_after(1)
 def test_its_work_sees_what_the_runner_has_changed_since(case, tmp_path, monkeypatch):
     def work(*pipes):
         import added_late

@@ -38,7 +38,7 @@ def test_a_hang_up_saves(launch):
 
 @pytest.mark.parametrize("mode", ["serial", "processes"])
 @pytest.mark.parametrize("what", ["pipe", "callback"])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_a_stop_saves_past_a_callback_that_blocks_or_a_pipe_that_is_full(what, mode):
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     with subprocess.Popen(

@@ -48,7 +48,7 @@ def test_one_simulator_serves_the_probe_training_and_evaluation_and_saves_on_a_s
         ),
     ],
 )
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_a_failing_simulator_is_named_and_built_anew(launch, fault, message):
     Path("once").touch()
     run = launch(*simulator(fault=fault, marker="once"), *SMALL, "--step-timeout", 3)

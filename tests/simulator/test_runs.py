@@ -59,6 +59,7 @@ def test_a_stand_in_is_built_once_and_learned_with_its_numbers_logged(env, capsy
 
 @pytest.mark.parametrize("finals", ["", "final_obs", "final_observation"])
 @pytest.mark.parametrize("algo", ["appo", "dqn", "sac"])
+@pytest.mark.thorough_after(3)
 def test_a_time_out_has_the_value_of_going_on(algo, finals):
     replay = {"learning_starts": 100, "replay_ratio": 0.1, "target_rate": 0.3, "batch_size": 32, "n_step": 3}
     settings = {
