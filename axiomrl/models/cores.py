@@ -1,11 +1,12 @@
 """Recurrent cores. State is one flat vector per column, and is zero when an episode starts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from axiomrl.models.cpu.recurrent_passes import GRUPass, LSTMPass
+from axiomrl.models.unrolling import GRU_RECURRENCE, LSTM_RECURRENCE, Tensors, Unrolled
 
 
 class Core(nn.Module):
@@ -22,12 +23,9 @@ class Core(nn.Module):
 
     def unroll(self, features: Tensor, state: Tensor, final: Tensor) -> Tensor:
         """Outputs [T, B, size] for features [T, B, F], with the state cleared after each final row."""
-        outputs = []
-        for row, ended in zip(features.unbind(), final.unsqueeze(-1).unbind(), strict=True):
-            output, state = self(row, state)
-            state = state.masked_fill(ended, 0)
-            outputs.append(output)
-        return torch.stack(outputs)
+        if _is_built_in(self, features):
+            return unroll_together([self], [features], [state], final)[0]
+        return step_by_step(self, features, state, final)
 
 
 class GRU(Core):
@@ -39,11 +37,6 @@ class GRU(Core):
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.cell(features, state)
         return hidden, hidden
-
-    def unroll(self, features: Tensor, state: Tensor, final: Tensor) -> Tensor:
-        if not features.is_cpu:  # a GPU has the whole cell as one kernel
-            return super().unroll(features, state, final)
-        return GRUPass.apply(super().unroll, features, state, final, *self.cell.parameters())
 
 
 class LSTM(Core):
@@ -60,10 +53,44 @@ class LSTM(Core):
         hidden, memory = self.cell(features, state.chunk(2, -1))
         return hidden, torch.cat([hidden, memory], -1)
 
-    def unroll(self, features: Tensor, state: Tensor, final: Tensor) -> Tensor:
-        if not features.is_cpu:
-            return super().unroll(features, state, final)
-        return LSTMPass.apply(super().unroll, features, state, final, *self.cell.parameters())
-
 
 CORES: dict[str, Callable[[int, int], Core]] = {"gru": GRU, "lstm": LSTM}
+_RECURRENCES = {GRU: GRU_RECURRENCE, LSTM: LSTM_RECURRENCE}
+
+
+def step_by_step(step: Callable[..., Tensors], features: Tensor, state: Tensor, final: Tensor) -> Tensor:
+    """`Core.unroll` by a call of `step` for each row."""
+    outputs = []
+    for row, ended in zip(features.unbind(), final.unsqueeze(-1).unbind(), strict=True):
+        output, state = step(row, state)
+        state = state.masked_fill(ended, 0)
+        outputs.append(output)
+    return torch.stack(outputs)
+
+
+def unroll_together(cores: Sequence[Core], features: Tensors, states: Tensors, final: Tensor) -> Tensors:
+    """Each core's `unroll`. Built-in cores of one kind and size share the operations of every step."""
+    groups = list(zip(cores, features, states, strict=True))
+    if not _is_built_in(cores[0], features[0]) or len({(type(core), core.state_size) for core in cores}) > 1:
+        return [core.unroll(inputs, state, final) for core, inputs, state in groups]
+    given = [tensor for core, inputs, state in groups for tensor in (inputs, state, *core.parameters())]
+    return Unrolled.apply(_RECURRENCES[type(cores[0])], partial(_stepped, cores, final), final, *given)
+
+
+def _is_built_in(core: Core, features: Tensor) -> bool:
+    """Whether `Unrolled` does what its steps would. A subclass may step otherwise, and autocast does."""
+    return type(core) in _RECURRENCES and not torch.is_autocast_enabled(features.device.type)
+
+
+def _stepped(cores: Sequence[Core], final: Tensor, given: Tensors) -> Tensors:
+    """What `Unrolled` makes of `given`, step by step."""
+    outputs, tensors = [], iter(given)
+    for core in cores:
+        features, state = next(tensors), next(tensors)
+        weights = {name: next(tensors) for name, _ in core.named_parameters()}
+        outputs.append(step_by_step(partial(_step_with, core, weights), features, state, final))
+    return outputs
+
+
+def _step_with(core: Core, weights: dict[str, Tensor], features: Tensor, state: Tensor) -> Tensors:
+    return torch.func.functional_call(core, weights, (features, state))

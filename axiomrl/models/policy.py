@@ -14,7 +14,7 @@ from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.errors import SettingsError
 from axiomrl.models.carry import STAND_IN
-from axiomrl.models.cores import CORES
+from axiomrl.models.cores import CORES, unroll_together
 from axiomrl.models.cpu.dense import use_plain_layers
 from axiomrl.models.encoders import make_encoder
 from axiomrl.models.heads.distributions import ActionHead, Distribution
@@ -58,14 +58,7 @@ class Trunk(nn.Module):
 
     def unroll(self, parts: Tensors, batch: Tensors) -> Tensor:
         """The features [T x B, size] of trajectories, whose `parts` are flattened likewise."""
-        features, final = self(parts), batch["final"]
-        if self.core is None:
-            return features
-        state = batch["state"][0, :, self.span]
-        outputs = self.core.unroll(features.unflatten(0, final.shape), state, final)
-        if STAND_IN in batch:
-            outputs = torch.where(batch[STAND_IN][..., None], outputs.roll(1, 0), outputs)
-        return outputs.flatten(0, 1)
+        return unroll_trunks([self], parts, batch)[0]
 
     def forward(self, parts: Tensors) -> Tensor:
         """The features before the core."""
@@ -73,6 +66,20 @@ class Trunk(nn.Module):
             return self.encoder(parts)
         with in_bf16(next(iter(parts.values())).device):
             return self.encoder(parts).float()
+
+
+def unroll_trunks(trunks: list[Trunk], parts: Tensors, batch: Tensors) -> list[Tensor]:
+    """Each trunk's `unroll`. Their cores step together, which halves the operations for two."""
+    features, final = {trunk: trunk(parts) for trunk in trunks}, batch["final"]
+    if cores := {trunk: trunk.core for trunk in trunks if trunk.core is not None}:
+        inputs = [features[trunk].unflatten(0, final.shape) for trunk in cores]
+        states = [batch["state"][0, :, trunk.span] for trunk in cores]
+        unrolled = unroll_together([*cores.values()], inputs, states, final)
+        for trunk, outputs in zip(cores, unrolled, strict=True):
+            if STAND_IN in batch:
+                outputs = torch.where(batch[STAND_IN][..., None], outputs.roll(1, 0), outputs)
+            features[trunk] = outputs.flatten(0, 1)
+    return [features[trunk] for trunk in trunks]
 
 
 class Policy(nn.Module, ABC):
@@ -213,13 +220,18 @@ class ActorCriticPolicy(Policy):
         """Returns what `forward` does, and the features [T, B, size] that the actor's head is given."""
         rows = {name: batch[name].flatten(0, 1) for name in (*self.layout.fields, "action")}
         parts = self.prepare(rows)
-        features = self.actor.unroll(parts, batch)
         if self.critic:
+            trunks = [self.actor, self.critic]
+            if type(self.actor) is type(self.critic) is Trunk:  # a subclass may unroll in a way of its own
+                features, critic_features = unroll_trunks(trunks, parts, batch)
+            else:
+                features, critic_features = (trunk.unroll(parts, batch) for trunk in trunks)
             outputs = list(project(features, self.head.layers))
-            (value,) = project(self.critic.unroll(parts, batch), [self.value_head])
+            (value,) = project(critic_features, [self.value_head])
             if self.own_value_head:
                 value = value + self.own_value_head(features).t()
         else:
+            features = self.actor.unroll(parts, batch)
             *outputs, value = project(features, [*self.head.layers, self.value_head])
         log_prob, entropy = self.head.evaluate_actions(outputs, rows.get(MASK_KEY), rows["action"])
         shape = batch["final"].shape

@@ -41,6 +41,17 @@ def test_a_default_appo_update_is_one_graph_and_a_few_kernels(simulated):
     assert (counted.kernels, counted.waits, counted.replays, algorithm.gradient_steps) == (6, 0, 1, 32)
 
 
+@pytest.mark.parametrize(("rnn", "most"), [("gru", 15_000), ("lstm", 20_000)])
+def test_a_default_recurrent_update_takes_few_operations(simulated, rnn, most):
+    """Counted eagerly, and then as many make up its graph. Widths do not change the count."""
+    settings = {"rnn": rnn, "hidden": (4, 4), "rnn_size": 4}
+    algorithm = make_algorithm(device="cuda", cuda_graphs=False, **settings)
+    batch = acted_batch(make_policy(**settings), rollout=algorithm.settings.rollout, columns=8)
+    _, counted = counted_update(simulated, algorithm, {name: values.cuda() for name, values in batch.items()})
+    assert algorithm.gradient_steps == 16
+    assert counted.kernels < most
+
+
 def test_a_block_of_sacs_gradient_steps_is_one_graph_and_a_few_kernels(simulated):
     settings = {"actions": BOX, "batch_size": 8, "learning_starts": 0, "hidden": 8, "replay_size": 200}
     algorithm, batch = on_gpu("sac", replay_ratio=1 / 16, **settings)  # a batch earns one block of 2 steps

@@ -2,7 +2,6 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from axiomrl.models.cores import GRU, LSTM, Core
 from axiomrl.models.cpu import dense
 from axiomrl.models.cpu.dense import ACTIVATIONS
 
@@ -45,31 +44,3 @@ def test_a_gradient_penalty_reaches_the_weights():
     (values, weight, _), *outputs = both_ways("tanh", False, 8, 5)
     slopes = [torch.autograd.grad(each.sum(), values, create_graph=True)[0] for each in outputs]
     assert_close(*(torch.autograd.grad(each.square().sum(), weight) for each in slopes), atol=1e-3, rtol=1e-4)
-
-
-def unrolled_both_ways(kind):
-    torch.manual_seed(0)
-    core, final = kind(5, 7), torch.rand(9, 4) < 0.2
-    features, state = (
-        torch.randn(9, 4, 5, requires_grad=True),
-        torch.randn(4, core.state_size, requires_grad=True),
-    )
-    outputs = [unroll(core, features, state, final) for unroll in (kind.unroll, Core.unroll)]
-    return (features, state, *core.parameters()), outputs
-
-
-@pytest.mark.usefixtures("backend")
-@pytest.mark.parametrize("kind", [GRU, LSTM])
-def test_a_recurrent_pass_has_the_values_and_gradients_of_single_steps(kind):
-    given, outputs = unrolled_both_ways(kind)
-    assert_close(*outputs)
-    weights = torch.randn_like(outputs[0])
-    for _ in range(2):  # the first must not spoil what the second needs
-        assert_close(*(torch.autograd.grad(each, given, weights, retain_graph=True) for each in outputs))
-
-
-@pytest.mark.parametrize("kind", [GRU, LSTM])
-def test_a_gradient_penalty_passes_through_a_core(kind):
-    given, outputs = unrolled_both_ways(kind)
-    slopes = [torch.autograd.grad(each.sum(), given[0], create_graph=True)[0] for each in outputs]
-    assert_close(*(torch.autograd.grad(each.square().sum(), given) for each in slopes))

@@ -273,6 +273,9 @@ class ActorCritic(OnPolicy):
     @torch.no_grad()
     def _evaluate_in_pieces(self, batch: Tensors, count: int) -> PolicyOutput:
         """Runs the policy on the whole batch, with no more memory than a minibatch needs."""
+        if self.policy.state_size and not self.policy.layout.has_images:
+            # Each piece costs a core all of its steps, and with no gradient it needs about half the memory.
+            count = (count + 1) // 2
         pieces = [self.policy(piece) for piece in side_by_side(batch, count)]
         return PolicyOutput(*(torch.cat(outputs, 1) for outputs in zip(*pieces, strict=True)))
 
