@@ -1,0 +1,96 @@
+"""Operations that are recorded as simpler ones. Each returns NotImplemented for what it does not cover."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+
+def _log_softmax(values: Tensor, dim: int, _: bool) -> Tensor:
+    shifted = values - values.amax(dim, keepdim=True)
+    return shifted - shifted.exp().sum(dim, keepdim=True).log()
+
+
+def _softmax(values: Tensor, dim: int, _: bool) -> Tensor:
+    weights = (values - values.amax(dim, keepdim=True)).exp()
+    return weights / weights.sum(dim, keepdim=True)
+
+
+def _layer_norm(
+    values: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Any:
+    if weight is None or bias is None or len(shape) > 1:
+        return NotImplemented
+    mean = values.mean(-1, keepdim=True)
+    centred = values - mean
+    scale = (centred.square().mean(-1, keepdim=True) + eps).rsqrt()
+    return torch.addcmul(bias, centred * scale, weight), mean, scale
+
+
+def _layer_norm_backward(
+    gradient: Tensor,
+    values: Tensor,
+    shape: Sequence[int],
+    mean: Tensor,
+    scale: Tensor,
+    weight: Tensor | None,
+    _: Tensor | None,
+    wanted: Sequence[bool],
+) -> Any:
+    if weight is None or len(shape) > 1 or values.ndim < 2:
+        return NotImplemented
+    normal, slope, rows = (values - mean) * scale, gradient * weight, list(range(values.ndim - 1))
+    centred = slope - slope.mean(-1, keepdim=True)
+    of_values = torch.addcmul(centred, normal, (slope * normal).mean(-1, keepdim=True), value=-1) * scale
+    found = of_values, (gradient * normal).sum(rows), gradient.sum(rows)
+    return tuple(one if is_wanted else None for one, is_wanted in zip(found, wanted, strict=True))
+
+
+def _roll(values: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
+    if len(dims) != 1 or not values.numel():
+        return NotImplemented
+    return torch.cat(values.tensor_split([-shifts[0] % values.shape[dims[0]]], dims[0])[::-1], dims[0])
+
+
+def _zeros_around(view: Callable[..., Tensor], gradient: Tensor, shape: Sequence[int], *where: Any) -> Tensor:
+    """The gradient of a tensor, from that of its `view`."""
+    whole = gradient.new_zeros(shape)
+    view(whole, *where).copy_(gradient)
+    return whole
+
+
+def for_each(name: str, tensors: Sequence[Tensor], *arguments: Any, **options: Any) -> Any:
+    """`torch._foreach_NAME`, as one operation for each tensor."""
+    operation = torch.linalg.vector_norm if name == "norm" else getattr(Tensor, name)
+    results = [
+        operation(tensor, *(one[place] if isinstance(one, list) else one for one in arguments), **options)
+        for place, tensor in enumerate(tensors)
+    ]
+    return None if name.endswith("_") else results
+
+
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten.lift_fresh.default: Tensor.clone,  # of `torch.tensor(...)`, which the function may go on to change
+    aten.dot.default: lambda one, other: (one * other).sum(),
+    aten.mv.default: lambda matrix, vector: (matrix * vector).sum(1),
+    aten.max.default: Tensor.amax,
+    aten.min.default: Tensor.amin,
+    aten.roll.default: _roll,
+    aten.slice_backward.default: partial(_zeros_around, aten.slice.Tensor),
+    aten.select_backward.default: partial(_zeros_around, aten.select.int),
+    aten._log_softmax.default: _log_softmax,
+    aten._log_softmax_backward_data.default: lambda gradient, outputs, dim, _: torch.addcmul(
+        gradient, outputs.exp(), gradient.sum(dim, keepdim=True), value=-1
+    ),
+    aten._softmax.default: _softmax,
+    aten._softmax_backward_data.default: lambda gradient, outputs, dim, _: (
+        outputs * (gradient - (gradient * outputs).sum(dim, keepdim=True))
+    ),
+    aten.native_layer_norm.default: _layer_norm,
+    aten.native_layer_norm_backward.default: _layer_norm_backward,
+}
+FOR_EACH = {"add", "sub", "mul", "div", "lerp", "copy", "zero", "norm"}
