@@ -133,10 +133,6 @@ def processor_name() -> str:
     return _of_processor("model name") or platform.machine()
 
 
-def has_avx512() -> bool:
-    return "avx512f" in _of_processor("flags").split()
-
-
 def _of_processor(field: str) -> str:
     with Path("/proc/cpuinfo").open() as lines:
         return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")

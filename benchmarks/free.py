@@ -7,7 +7,6 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from axiomrl.envs.spaces.layout import Arrays, Layout
-from axiomrl.models.cpu.numpy_policy import Acted
 
 SPACES = {"floats": spaces.Box(-1, 1, (4,)), "pixels": spaces.Box(0, 255, (4, 84, 84), np.uint8)}
 
@@ -30,6 +29,6 @@ class FreePolicy:
     def __init__(self, layout: Layout, weights: Arrays) -> None:
         self._zeros = np.zeros((100_000, 1), np.float32)
 
-    def act(self, rows: Arrays, rng: Any) -> Acted:
+    def act(self, rows: Arrays, rng: Any) -> Any:
         zeros = self._zeros[: len(rows["observation"])]
         return zeros, zeros[:, 0], None

@@ -53,7 +53,6 @@ def simulated(request):
 def scratch_folder(tmp_path, monkeypatch):
     """Runs, and the logs that simulators leave, go here. Compiled updates go beside it."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("AXIOMRL_CACHE", f"{tmp_path}-cache")
     torch.manual_seed(0)
 
 

@@ -10,7 +10,7 @@ from axiomrl.algorithms.sac import SoftActor
 from axiomrl.config.own_settings import Setting, own_values
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.models.action_values import SquashedPolicy
-from axiomrl.models.cpu.dense import Dense
+from axiomrl.models.dense import Dense
 from axiomrl.models.policy import Policy, Trunk
 
 ADAM_MOMENTUM = 0.5

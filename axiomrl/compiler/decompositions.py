@@ -51,9 +51,27 @@ def _layer_norm_backward(
 
 
 def _roll(values: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
-    if len(dims) != 1 or not values.numel():
+    if not dims or not values.numel():
         return NotImplemented
-    return torch.cat(values.tensor_split([-shifts[0] % values.shape[dims[0]]], dims[0])[::-1], dims[0])
+    for shift, dim in zip(shifts, dims, strict=True):
+        values = torch.cat(values.tensor_split([-shift % values.shape[dim]], dim)[::-1], dim)
+    return values
+
+
+def _pad(values: Tensor, widths: Sequence[int], value: float = 0) -> Tensor:
+    """`widths` are in pairs, from the last axis back. A negative one cuts off."""
+    pairs = dict(
+        zip(range(values.ndim - 1, -1, -1), zip(widths[::2], widths[1::2], strict=True), strict=False)
+    )
+    padded = values.new_full(
+        [size + sum(pairs.get(axis, ())) for axis, size in enumerate(values.shape)], value
+    )
+    inside = padded
+    for axis, (before, after) in pairs.items():
+        size = values.shape[axis] + min(before, 0) + min(after, 0)
+        inside, values = inside.narrow(axis, max(before, 0), size), values.narrow(axis, max(-before, 0), size)
+    inside.copy_(values)
+    return padded
 
 
 def _zeros_around(view: Callable[..., Tensor], gradient: Tensor, shape: Sequence[int], *where: Any) -> Tensor:
@@ -80,6 +98,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.max.default: Tensor.amax,
     aten.min.default: Tensor.amin,
     aten.roll.default: _roll,
+    aten.constant_pad_nd.default: _pad,
     aten.slice_backward.default: partial(_zeros_around, aten.slice.Tensor),
     aten.select_backward.default: partial(_zeros_around, aten.select.int),
     aten._log_softmax.default: _log_softmax,

@@ -151,7 +151,7 @@ FIRST_PLACE = Reduction(2**31 - 1, at_most)
 
 
 def adam_factors(count: Vector, lr: Vector, beta1: float, beta2: float) -> tuple[Vector, Vector]:
-    """The rate and the deviation's factor of Adam's step, with their corrections for the zeros it starts at."""
+    """The factors of Adam's mean and of its deviation, which correct for the zeros that those start at."""
     count = count.to("float64")
     return lr.to("float64") / (1 - _pow(beta1, count)), 1 / sqrt(1 - _pow(beta2, count))
 

@@ -23,7 +23,9 @@ def at_most(values: Vector, most: Any) -> Vector:
 
 
 def maximum(one: Vector, other: Any) -> Vector:
-    return (other != other).choose(other, at_least(one, other)) if _may_be_nan(other) else at_least(one, other)
+    return (
+        (other != other).choose(other, at_least(one, other)) if _may_be_nan(other) else at_least(one, other)
+    )
 
 
 def minimum(one: Vector, other: Any) -> Vector:
@@ -68,7 +70,7 @@ def sigmoid(values: Vector) -> Vector:
 
 
 def _exponential(values: Vector, lowered: int = 0) -> tuple[Vector, Vector]:
-    """Splits exp(x) into 2^n (1 + rest). Returns 2^(n - lowered), which then cannot overflow, and the rest."""
+    """Splits exp(x) into 2^n (1 + rest). Returns 2^(n - lowered), which cannot overflow, and the rest."""
     shifted = values.times_plus(1 / math.log(2), ROUNDER + EXPONENT_BIAS - lowered)
     whole = shifted - (ROUNDER + EXPONENT_BIAS - lowered)
     small = whole.times_plus(LOG_TWO_HEAD - math.log(2), whole.times_plus(-LOG_TWO_HEAD, values))

@@ -90,7 +90,7 @@ class Kernel:
         body: Callable[[list[Pointer], list["Vector"]], list["Vector"]],
         totals: Sequence["Vector"] = (),
     ) -> list["Vector"]:
-        """Repeats `body`, which is given the pointers as they advance, and the totals that it last returned."""
+        """Repeats `body`, giving it the pointers as they advance, and the totals that it last returned."""
         if turns < 2:
             return body(list(pointers), list(totals)) if turns else list(totals)
         label, before = f"loop{next(self._numbers)}", self._block

@@ -1,4 +1,4 @@
-"""Kernels that go through arrays element by element: formulas, reductions, and reading or writing by index."""
+"""Kernels that go through arrays element by element: formulas, reductions, and indexing."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -100,7 +100,9 @@ def index_kernel(axes: Sequence[Axis], dtypes: Sequence[str], indexed: Axis, how
         kernel.store(given.like(1), kernel.moved(Pointer("@fault", "int64"), _scalar(fault)))
         offset = _scalar(index * indexed.strides[0])
         target = target if how == "read" else kernel.moved(target, offset)
-        values = kernel.load(kernel.moved(source, offset) if how == "read" else source, lanes, along.strides[1])
+        values = kernel.load(
+            kernel.moved(source, offset) if how == "read" else source, lanes, along.strides[1]
+        )
         if how == "add":
             values += kernel.load(target, lanes, along.strides[0])
         kernel.store(values, target, along.strides[0])

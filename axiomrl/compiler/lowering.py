@@ -23,7 +23,9 @@ def _elementwise(name: str, steps: Steps, out: Tensor, *arguments: Any, **option
     dtype = out.dtype
     if name in formulas.COMPARISONS or name.startswith("logical"):
         dtype = torch.result_type(arguments[0], arguments[-1])
-    if options.keys() - {"alpha", "value"} or (name in formulas.ONLY_OF_FLOATS and not dtype.is_floating_point):
+    if options.keys() - {"alpha", "value"} or (
+        name in formulas.ONLY_OF_FLOATS and not dtype.is_floating_point
+    ):
         return NotImplemented
     return steps.formula(_computed_in(name, DTYPES[dtype]), [out], *arguments, **options)
 
@@ -72,7 +74,9 @@ def _reduce(name: str, steps: Steps, out: Tensor, values: Tensor, dim: Any = Non
     return steps.reduce(formulas.REDUCTIONS[name], out, values, _axes(values, dim))
 
 
-def _norm(steps: Steps, out: Tensor, values: Tensor, order: float = 2, dim: Any = None, *_: Any, **__: Any) -> Any:
+def _norm(
+    steps: Steps, out: Tensor, values: Tensor, order: float = 2, dim: Any = None, *_: Any, **__: Any
+) -> Any:
     return steps.reduce(formulas.NORM, out, values, _axes(values, dim)) if order == 2 else NotImplemented
 
 
@@ -106,7 +110,9 @@ def _gather(steps: Steps, out: Tensor, values: Tensor, dim: int, index: Tensor, 
     return steps.by_index("read", out, values, dim, index) if index.ndim and values.ndim else NotImplemented
 
 
-def _scatter(how: str, steps: Steps, out: Tensor, values: Tensor, dim: int, index: Tensor, source: Any, **options: Any) -> Any:
+def _scatter(
+    how: str, steps: Steps, out: Tensor, values: Tensor, dim: int, index: Tensor, source: Any, **options: Any
+) -> Any:
     if options or not (index.ndim and values.ndim):
         return NotImplemented
     if out.data_ptr() != values.data_ptr():
@@ -131,7 +137,12 @@ def _index(steps: Steps, out: Tensor, values: Tensor, indices: Sequence[Tensor |
 
 
 def _index_put(
-    steps: Steps, out: Tensor, values: Tensor, indices: Sequence[Tensor | None], source: Tensor, adds: bool = False
+    steps: Steps,
+    out: Tensor,
+    values: Tensor,
+    indices: Sequence[Tensor | None],
+    source: Tensor,
+    adds: bool = False,
 ) -> Any:
     if not (found := _rows_by_index(out, indices)) or source.ndim > found[1].ndim:
         return NotImplemented
@@ -171,7 +182,9 @@ def _adam(
     for *changed, gradient, count in zip(weights, means, squares, gradients, counts, strict=True):
         factors = [steps.scratch((), gradient.dtype) for _ in range(2)]
         steps.formula(formulas.adam_factors, factors, count, lr, *betas)
-        steps.formula(formulas.adam, changed, *changed, gradient, *factors, excess, skips, *betas, options["eps"])
+        steps.formula(
+            formulas.adam, changed, *changed, gradient, *factors, excess, skips, *betas, options["eps"]
+        )
     return None
 
 

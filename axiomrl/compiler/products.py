@@ -79,16 +79,22 @@ def product_kernel(work: Product) -> Kernel:
                 total = total if padded == width else total.picked(range(width))
                 total = total if work.alpha == 1 else total * work.alpha
                 if work.beta:
-                    added = kernel.load(kernel.moved(pointers[2], row * work.addend[0]), width, work.addend[1])
+                    added = kernel.load(
+                        kernel.moved(pointers[2], row * work.addend[0]), width, work.addend[1]
+                    )
                     total += added if work.beta == 1 else added * work.beta
                 kernel.store(total, kernel.moved(pointers[0], row * work.out[0]), work.out[1])
             return []
 
         height = most // 2 if padded > lanes else 8
-        _in_pieces(kernel, work.rows, height, [out, left, addend], [work.out[0], work.left[0], work.addend[0]], tile)
+        _in_pieces(
+            kernel, work.rows, height, [out, left, addend], [work.out[0], work.left[0], work.addend[0]], tile
+        )
         return []
 
-    _in_pieces(kernel, work.columns, widest, kernel.pointers, [work.out[1], 0, work.right[1], work.addend[1]], panel)
+    _in_pieces(
+        kernel, work.columns, widest, kernel.pointers, [work.out[1], 0, work.right[1], work.addend[1]], panel
+    )
     return kernel
 
 
@@ -137,7 +143,14 @@ def _four_rows(kernel: Kernel, start: Pointer, width: int, stride: int) -> list[
         vectors += pieces
     for _ in range(2):
         vectors = [
-            one.picked((block + half + lane // 2 + lane % 2 * width for block in range(0, width, 4) for lane in range(4)), other)
+            one.picked(
+                (
+                    block + half + lane // 2 + lane % 2 * width
+                    for block in range(0, width, 4)
+                    for lane in range(4)
+                ),
+                other,
+            )
             for one, other in zip(vectors[:2], vectors[2:], strict=True)
             for half in (0, 2)
         ]

@@ -28,7 +28,9 @@ class Program:
             self.result = call()
         offsets, size = steps.lay_out_scratch()
         has_room = sharing is not None and len(sharing._scratch) >= size
-        self._scratch: Tensor = sharing._scratch if sharing and has_room else torch.empty(size, dtype=torch.uint8)
+        self._scratch: Tensor = (
+            sharing._scratch if sharing and has_room else torch.empty(size, dtype=torch.uint8)
+        )
         self._memory = [  # each buffer's storage, and its offset in that
             (self._scratch.untyped_storage(), offsets[number]) if buffer.kept is None else (buffer.kept, 0)
             for number, buffer in enumerate(steps.buffers)

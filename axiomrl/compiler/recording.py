@@ -60,6 +60,8 @@ class Recording(TorchDispatchMode):
         is_new = [self._steps.buffer_of(tensor, is_new=True) not in old for tensor in results]
         if not (any(is_new) or operation._schema.is_mutable):  # a view that is not declared as one
             return result
+        if results and not any(tensor.numel() for tensor in results):
+            return result
         plain = {key: value for key, value in options.items() if key not in outs}
         is_covered = all(tensor.dtype in DTYPES and tensor.is_cpu for tensor in given + results)
         is_covered &= name == "cat" or all(tensor.numel() for tensor in given)
@@ -85,6 +87,8 @@ def _traits(operation: Any) -> tuple[str, Callable[..., Any] | None, bool, set[s
     name = operation.overloadpacket.__name__ if operation.namespace == "aten" else ""
     outs = {argument.name for argument in operation._schema.arguments if argument.is_out}
     decompose = DECOMPOSITIONS.get(operation)
+    if operation.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
+        decompose = operation.decompose
     each = name.removeprefix("_foreach_")
     if each != name and each.rstrip("_") in FOR_EACH and not outs:
         decompose = partial(for_each, each)

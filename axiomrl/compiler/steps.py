@@ -123,7 +123,9 @@ class Steps:
         make = partial(loops.index_kernel, indexed=indexed, how=how)
         self._add_loop(make, (indexed, how), axes, views, may_split=False)
 
-    def product(self, out: Tensor, left: Tensor, right: Tensor, addend: Tensor, alpha: float, beta: float) -> None:
+    def product(
+        self, out: Tensor, left: Tensor, right: Tensor, addend: Tensor, alpha: float, beta: float
+    ) -> None:
         """Takes batches of matrices, [K, rows, columns]."""
         views = [self.view(tensor) for tensor in (out, left, right, addend.expand(out.shape))]
         count, rows, depth = left.shape
@@ -215,7 +217,9 @@ def _moved(view: View, elements: int) -> View:
 
 
 def _matrix_strides(view: View) -> tuple[int, ...]:
-    return tuple(stride if size > 1 else 1 for size, stride in zip(view.shape[1:], view.strides[1:], strict=True))
+    return tuple(
+        stride if size > 1 else 1 for size, stride in zip(view.shape[1:], view.strides[1:], strict=True)
+    )
 
 
 def _pieces(size: int, count: int) -> list[tuple[int, int]]:

@@ -195,8 +195,8 @@ class PlacementSettings(Settings):
     cuda_graphs: Annotated[bool | None, Clearable, Follows("device")] = None
     """Run inference and updates as CUDA graphs, or fail. By default they are used wherever they work."""
     compile: Annotated[bool | None, Clearable, Follows("device")] = None
-    """Compile an on-policy update for the CPU first, or fail. By default it is done in the background, and
-    not at all for a serial run, a recurrent network, or a learner whose several threads fill the CPUs."""
+    """Compile the gradient steps for the CPU from the first one on, or fail. By default they are compiled
+    in a run of 1,000 or more, unless the network has convolutions or your own code."""
     replay_device: Annotated[
         Literal["auto", "learner", "cpu"], AnyCase, Follows("device", "replay_size", "dataset")
     ] = "auto"

@@ -1,6 +1,6 @@
 """The policy network and its parts.
 
-The names in public.py are exported here on first use, since a worker imports `models.cpu` with no torch.
+The names in public.py are exported here on first use, since a worker imports `models.carry` with no torch.
 """
 
 from importlib import import_module

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
-from axiomrl.models.cpu.dense import dense
+from axiomrl.models.dense import ACTIVATIONS
 from axiomrl.models.heads.explorers import DeterministicHead, DuelingHead, SquashedHead, best_allowed
 from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors, Trunk
 from axiomrl.models.value_scales import RewardUnit
@@ -67,7 +67,7 @@ class TwinCritics(nn.Module):
         values = torch.cat([features, action], 1).expand(2, -1, -1)
         *hidden, last = zip(weights, biases, strict=True)
         for weight, bias in hidden:
-            values = dense(values, weight.mT, bias, self._activation)
+            values = ACTIVATIONS[self._activation](torch.baddbmm(bias, values, weight))
         weight, bias = last
         if weight.shape[2] > 1:
             return torch.baddbmm(bias, values, weight)

@@ -1,4 +1,4 @@
-"""Numbers on which the torch policy and the NumPy one must agree."""
+"""Numbers that several parts of a policy share."""
 
 import math
 

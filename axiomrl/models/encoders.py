@@ -14,7 +14,7 @@ from axiomrl.config.parsing import with_switches
 from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.errors import SettingsError
-from axiomrl.models.cpu.dense import MLP, Dense, NormedDense
+from axiomrl.models.dense import MLP, Dense, NormedDense
 from axiomrl.models.inputs import EntityInput, ImageInput, Input, RawInput
 from axiomrl.models.layers import initialized, joined
 from axiomrl.usercode.importing import import_object

@@ -15,7 +15,6 @@ from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.errors import SettingsError
 from axiomrl.models.carry import STAND_IN
 from axiomrl.models.cores import CORES, unroll_together
-from axiomrl.models.cpu.dense import use_plain_layers
 from axiomrl.models.encoders import make_encoder
 from axiomrl.models.heads.distributions import ActionHead, Distribution
 from axiomrl.models.inputs import Input, make_inputs, prepared
@@ -86,7 +85,7 @@ class Policy(nn.Module, ABC):
     """An actor: inputs, a trunk and a head. Each kind adds its head, and what it values states with."""
 
     kind: ClassVar[str]  # as a checkpoint names it
-    acts_as_its_base: ClassVar[bool] = False  # a subclass that sets this can act in NumPy too
+    acts_as_its_base: ClassVar[bool] = False  # a subclass that sets this has its acting compiled too
     head: Any  # has `act`, as ActionHead does
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
@@ -118,7 +117,6 @@ class Policy(nn.Module, ABC):
 
     def use_bf16(self) -> None:
         """Has its encoders compute in bfloat16."""
-        use_plain_layers(self)
         for module in self.modules():
             if isinstance(module, Trunk):
                 module.bf16 = True

@@ -15,9 +15,9 @@ from axiomrl.envs.adapters.batch import WAITING
 from axiomrl.envs.making.retry import RetryPolicy
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.envs.making.state import StateKeeper
-from axiomrl.envs.spaces.layout import Arrays, Fields, Layout
+from axiomrl.envs.spaces.layout import Fields
 from axiomrl.models.carry import carry_fields
-from axiomrl.models.cpu.numpy_policy import NumpyPolicy
+from axiomrl.sampling.compiled_actor import ActingProgram
 from axiomrl.sampling.plan import Plan
 from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.env_states import EnvStates
@@ -49,9 +49,7 @@ class Blueprint:
     source: EnvSource
     carried: Fields = field(default_factory=dict)  # what the policies declare of their carry
     weight_shapes: tuple[dict[str, tuple[int, ...]], ...] = ()  # of each policy
-    make_numpy_policy: Callable[[Layout, Arrays], NumpyPolicy] | None = (
-        None  # where policies act through NumPy
-    )
+    acting_programs: tuple[ActingProgram, ...] = ()  # of each policy, unless they act in torch
     learner_bytes: int = 0  # that the algorithms hold beside their weights
     replay_bytes: int = 0  # of all replays, once they are full
     extra_fields: Fields = field(default_factory=dict)  # that the algorithm stores with each row
@@ -110,7 +108,7 @@ class Pipeline:
         self.gateway = blueprint.gateway
         self.carried = blueprint.carried
         self.extra_fields = blueprint.extra_fields
-        self.make_numpy_policy = blueprint.make_numpy_policy
+        self.acting_programs = blueprint.acting_programs
         self.weight_shapes = blueprint.weight_shapes
         self.weight_counts = counts = blueprint.weight_counts
         widths = list(plan.widths)

@@ -16,7 +16,7 @@ from axiomrl.envs.spaces.layout import Arrays, Fields
 from axiomrl.models.carry import Memory
 from axiomrl.models.policy import Policy
 from axiomrl.models.weights import FlatWeights
-from axiomrl.sampling.actor import MakeActor, NumpyActor
+from axiomrl.sampling.actor import MakeActor, compiled_actor
 from axiomrl.sampling.pipeline import Pipeline
 from axiomrl.shared.memory import stacked
 
@@ -36,7 +36,7 @@ class PolicyMaker(Protocol):
 
 def actor_maker(pipeline: Pipeline, maker: PolicyMaker) -> MakeActor:
     """Chooses the actor. Unpickling the result loads torch only if that actor needs it."""
-    return NumpyActor if pipeline.make_numpy_policy else partial(TorchActor, maker)
+    return compiled_actor if pipeline.acting_programs else partial(TorchActor, maker)
 
 
 class TorchActor:

@@ -66,8 +66,8 @@ def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
 
     from axiomrl.algorithms.parts.base import find_algorithm
     from axiomrl.experiment.preparing import placement
-    from axiomrl.models.cpu.description import numpy_policy_maker
     from axiomrl.runtime.job import new_policy
+    from axiomrl.sampling.acting_program import acting_programs
 
     torch.set_num_threads(1)
     asked, policy_map = blueprint.config, blueprint.source.policy_map
@@ -79,8 +79,8 @@ def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
     config, plan = placement.resolve(config, blueprint.source, algorithm, set())
     config = config.replace(device="cpu", inference_devices=config.acting_devices)
     plan = replace(plan, batch_columns=columns, slots_per_group=2, stagings=1)
-    in_numpy = None
-    if placement.acts_in_numpy(config, policy_map):
+    programs: tuple[Any, ...] = ()
+    if placement.acts_compiled(config, policy_map):
         policies = [new_policy(algorithm.network, layout, config) for layout in policy_map.roles.values()]
-        in_numpy = numpy_policy_maker(policies)
-    return replace(blueprint, config=config, plan=plan, make_numpy_policy=in_numpy)
+        programs = acting_programs(policies, plan) * policy_map.members
+    return replace(blueprint, config=config, plan=plan, acting_programs=programs)

@@ -135,6 +135,8 @@ def test_the_files_to_imitate_import_only_what_is_exported(algo):
     }
 
 
-def test_the_settings_and_the_numpy_policy_load_no_torch():
-    code = "import sys, axiomrl.cli.flags; from axiomrl.models import cpu; assert 'torch' not in sys.modules"
+def test_the_settings_and_the_carry_load_no_torch():
+    code = (
+        "import sys, axiomrl.cli.flags; from axiomrl.models import carry; assert 'torch' not in sys.modules"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,7 +8,6 @@ from dataclasses import replace
 import psutil
 import pytest
 import torch
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from axiomrl import SettingsError, linux
 from axiomrl.algorithms.parts.base import find_algorithm
@@ -19,7 +18,6 @@ from axiomrl.envs.spaces.layout import Layout
 from axiomrl.experiment.preparing import blueprint, placement, probing
 from axiomrl.experiment.preparing.balance import Costs
 from axiomrl.experiment.preparing.probing import probe
-from axiomrl.models.cpu.numpy_policy import NumpyPolicy
 from benchmarks.paced_envs import Paced
 from tests.runtime.recording import by_env, record
 
@@ -203,21 +201,6 @@ def test_an_envs_pace_leaves_out_the_drawing_of_actions_and_a_busy_machine(monke
     for name in ("step", "reset"):
         monkeypatch.setattr(Paced, name, after(0.004, 0.001, getattr(Paced, name)))
     assert pace_of(source, 1, Paced(0)) == pytest.approx((0.001, 0))
-
-
-def test_acting_is_timed_on_one_thread_as_a_worker_acts(monkeypatch):
-    threads, act = set(), NumpyPolicy.act
-
-    def counting(*arguments):
-        threads.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
-        return act(*arguments)
-
-    monkeypatch.setattr(NumpyPolicy, "act", counting)
-    config = Config(device="cpu")
-    with threadpool_limits(2, "blas"):
-        source = replace(EnvSource.probe(config), pace=Pace(1e-5, 0))
-        blueprint.blueprint_of(config, source, find_algorithm("appo"), set())
-    assert threads == {1}
 
 
 @pytest.mark.parametrize("fault", [lambda *_: 1 / 0, lambda *_: os._exit(3)], ids=["raises", "crashes"])

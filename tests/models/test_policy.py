@@ -6,7 +6,7 @@ from torch.distributions import Categorical, Normal
 from torch.testing import assert_close
 
 from axiomrl.errors import SettingsError
-from axiomrl.models.cpu.dense import Dense
+from axiomrl.models.dense import Dense
 from axiomrl.models.inputs import Normalizer
 from axiomrl.models.layers import project
 from axiomrl.models.weights import FlatWeights

@@ -15,7 +15,8 @@ from axiomrl.config.own_settings import Uses, import_algorithm, used_settings
 from axiomrl.config.settings import Config, fields_of, having
 from axiomrl.config.steerable import scheduled_values
 from axiomrl.config.traits import Trait
-from axiomrl.device.graphs import CHECKED_REPLAYS, Graphed
+from axiomrl.device.compiled import Compiled
+from axiomrl.device.graphs import CHECKED_REPLAYS, Graphed, not_opted_in
 from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.models.policy import ActorCriticPolicy, Decision, Policy, Tensors
@@ -23,6 +24,7 @@ from axiomrl.models.weights import load_weights
 
 Source = Literal["rollouts", "replay", "dataset"]
 READ_BY_HOST = frozenset(having(Trait.READ_BY_HOST))
+PAYING_STEPS = 1000  # gradient steps that save about the time that compiling them takes
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -34,7 +36,7 @@ def never() -> bool:
 class Algorithm(ABC):
     """Trains one policy. It declares new settings as `Setting` attributes, and built-in ones in `uses`.
 
-    A subclass outside this package runs as a CUDA graph only if it sets `capturable = True` itself.
+    A subclass outside this package is graphed or compiled only if it sets `capturable = True` itself.
     """
 
     preset: ClassVar[str | tuple[str, ...]] = "appo"  # the algorithms whose parts of a preset apply, in turn
@@ -55,6 +57,7 @@ class Algorithm(ABC):
         self._followed: list[Tensor] = []
         self._following: list[Tensor] = []
         self._measured: dict[str, list[Tensor]] = defaultdict(list)
+        self._compiles = False
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
@@ -191,17 +194,61 @@ class Algorithm(ABC):
         replays: int = CHECKED_REPLAYS,
     ) -> Graphed:
         """Graphs a function that may change the networks, those optimisers and the tensors in `changes`."""
-        networks = [*self.policy.state_dict().values(), *self._private.state_dict().values()]
-        state = [*networks, *(tensor for optimizer in optimizers for tensor in optimizer.tensors), *changes]
+        state = self._state(optimizers) + changes
         # Learners that captured at different moments would wait for each other for ever.
         required = self.settings.cuda_graphs if self.settings.learners == 1 else False
         return Graphed(function, what, self.device, required, code, state, optimizers, replays)
+
+    def _compiled(
+        self,
+        function: Callable[..., Any],
+        optimizers: list[Optimizer],
+        changes: list[Tensor],
+        code: list[object],
+    ) -> Compiled:
+        """As `_graphed`, for a part of a gradient step on a CPU. It is for use while `_compiles` holds."""
+        state = self._state(optimizers) + changes
+        required = self.settings.compile
+        # Checked once, since the next step may be at another phase of its cycle.
+        return Compiled(function, "the update", self.device, required, code, state, optimizers, replays=1)
+
+    def _decide_on_compiling(self, progress: float, code: list[object]) -> None:
+        """Sets `_compiles` for an update, once the run shows that it is long enough to gain by it.
+
+        A deterministic run goes by its steps alone, so that it rounds alike whatever `--total-steps` is.
+        """
+        settings = self.settings
+        if (
+            self._compiles
+            or self.device.type != "cpu"
+            or settings.compile is False
+            or compile_obstacles(settings)
+        ):
+            return
+        is_long = 0 < PAYING_STEPS * (1 if settings.deterministic else progress) <= self.gradient_steps
+        # Convolutions are left to torch, and are nearly all of such a network's work.
+        gains = is_long and not self.policy.layout.has_images and not any(map(not_opted_in, code))
+        self._compiles = bool(settings.compile) or gains
+
+    def _state(self, optimizers: list[Optimizer]) -> list[Tensor]:
+        networks = [*self.policy.state_dict().values(), *self._private.state_dict().values()]
+        return [*networks, *(tensor for optimizer in optimizers for tensor in optimizer.tensors)]
 
     def _take_measured(self) -> Tensors:
         """Returns the statistics that `descend` has noted since the last call, step by step."""
         measured = {name: torch.stack(values) for name, values in self._measured.items()}
         self._measured.clear()
         return measured
+
+
+def compile_obstacles(settings: Config) -> list[str]:
+    """The flags that rule compiling an update out. A population would compile each new member again."""
+    flags = {
+        "--learners": settings.learners > 1,
+        "--population": settings.population > 1,
+        "--precision bf16": settings.precision == "bf16",
+    }
+    return [flag for flag, is_obstacle in flags.items() if is_obstacle]
 
 
 def _at_the_start(settings: Config) -> Config:

@@ -1,8 +1,8 @@
 """Gradient steps on minibatches from a replay, a dataset or both. Each algorithm supplies one step."""
 
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_map
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
+from axiomrl.device.compiled import Compiled
 from axiomrl.device.graphs import Graphed
 from axiomrl.models.policy import Tensors
 from axiomrl.replay.mixture import Mixture
@@ -38,6 +39,7 @@ class FromReplay(Algorithm):
         "prioritized",
         "dataset",
         "clip_dataset",
+        "compile",
         rnn="none",
         extra_loss=None,
     )
@@ -93,6 +95,7 @@ class FromReplay(Algorithm):
         """Makes that many gradient steps, and returns the means of their statistics."""
         for optimizer in self._optimizers:
             optimizer.schedule(progress)
+        self._decide_on_compiling(progress, [self, self.policy, self._private])
         device = self._replay_device
         rng = torch.Generator(device if device.type == "cuda" else "cpu")
         rng.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
@@ -180,9 +183,28 @@ class FromReplay(Algorithm):
         minibatches = zip(
             *(values.split(self._batch_size, self._batch_axis) for values in tensors), strict=True
         )
-        errors = [self.learn(nest.unflatten(minibatch)).detach() for minibatch in minibatches]
-        measured = self._take_measured()
+        learn = self._learn_compiled if self._compiles else self._learn_eagerly
+        errors, measured = learn(map(nest.unflatten, minibatches))
         sums = {name: values.sum() for name, values in measured.items()}
         sums["skipped_steps"] = (~measured.get("gradient_norm", self._zero).isfinite()).sum()
         counts = {name: values.numel() for name, values in measured.items()}
         return torch.cat(errors) if self.settings.prioritized else None, (sums, counts)
+
+    def _learn_eagerly(self, minibatches: Iterable[Drawn]) -> tuple[list[Tensor], Tensors]:
+        return [self.learn(minibatch).detach() for minibatch in minibatches], self._take_measured()
+
+    def _learn_compiled(self, minibatches: Iterable[Drawn]) -> tuple[list[Tensor], Tensors]:
+        errors, measured = [], defaultdict(list)
+        for minibatch in minibatches:
+            (own,), found = self._compiled_step(minibatch, self.gradient_steps % self.steps_per_cycle)
+            errors.append(own.clone())  # the next step writes over its results
+            for name, values in found.items():
+                measured[name].append(values.clone())
+        return errors, {name: torch.cat(values) for name, values in measured.items()}
+
+    @cached_property
+    def _compiled_step(self) -> Compiled:
+        code = [self, self.policy, self._private]
+        return self._compiled(
+            lambda minibatch, _: self._learn_eagerly([minibatch]), self._optimizers, [], code
+        )

@@ -11,14 +11,13 @@ from torch import Tensor
 from axiomrl.algorithms.addons.extra_loss import ExtraLoss
 from axiomrl.algorithms.addons.rnd import Curiosity
 from axiomrl.algorithms.parts.base import Algorithm, never
-from axiomrl.algorithms.parts.compiling import fastest
 from axiomrl.algorithms.parts.losses import diagnose, kl_estimate
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import Targets, clip_rewards
 from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.collectives import masked_mean, share_of_mean, standardized, summed
-from axiomrl.device.compiled import Function
+from axiomrl.device.compiled import Compiled
 from axiomrl.device.graphs import Graphed
 from axiomrl.models.encoders import batch_norms_to_follow, turn_dropout_off
 from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
@@ -53,6 +52,7 @@ class OnPolicy(Algorithm):
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = never) -> Tensors:
         for optimizer in self._all_optimizers():
             optimizer.schedule(progress)
+        self._decide_on_compiling(progress, self._code())
         batch = batch | self._orders(batch["valid"])
         for name in ("column", "episode_start"):  # which no loss reads
             batch.pop(name, None)
@@ -102,9 +102,13 @@ class OnPolicy(Algorithm):
 
     @cached_property
     def _graphed_update(self) -> Graphed:
-        code = [self, self.policy, self._private, *self._further_code()]
+        code = self._code()
         changes = self._further_tensors()
         return self._graphed(self._measured_update, "the update", self._all_optimizers(), changes, code)
+
+    def _code(self) -> list[object]:
+        """All that an update runs, of which some may be the user's."""
+        return [self, self.policy, self._private, *self._further_code()]
 
     def _all_optimizers(self) -> list[Optimizer]:
         return [self.optimizer, *self._optimizers]
@@ -165,7 +169,6 @@ class ActorCritic(OnPolicy):
         self._of_extra_loss = self._extra_loss.optimizers if self._extra_loss else []
         weights = [1, self.settings.value_weight, -self.settings.entropy_weight]
         self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=self.device)
-        self._by_shape: dict[torch.Size, Function] = {}
         last_layer = set(policy.value_parameters())
         self._is_in_last_layer = [
             weight in last_layer for weight in policy.parameters() if weight.requires_grad
@@ -198,9 +201,7 @@ class ActorCritic(OnPolicy):
         kl_stop = self.settings.kl_stop
         goes_on = [torch.ones((), device=self.device)]  # under kl_stop: 1 for each step that counts
         for minibatch in self._minibatches(batch):
-            means, rows, loss, change, *gradients = self._fastest_gradients(minibatch)
-            if len(change):
-                ScaleChange(*change).apply_to(self.policy.value_parameters())
+            means, rows, loss, *gradients = self._in_parts(self._gradients, minibatch)
             (means,) = summed(means)
             if kl_stop is not None and measured:
                 goes_on.append(goes_on[-1] * ~(means[-1] > kl_stop))
@@ -208,11 +209,9 @@ class ActorCritic(OnPolicy):
                     break
                 # A graph cannot stop halfway, but a gradient of 0 changes nothing.
                 gradients = list(torch._foreach_mul(gradients, goes_on[-1]))
-            norm = self.optimizer.apply(loss, gradients[: len(self.optimizer.parameters)])
-            for optimizer in self._of_extra_loss:
-                optimizer.apply(loss, gradients[len(self.optimizer.parameters) :])
+            norm = self._in_parts(self._apply, [loss, *gradients])
             measured.append(torch.cat([means, norm.unsqueeze(0)]))
-            seen.append(rows)
+            seen.append(rows.clone() if self._compiles else rows)
             if self._should_stop():
                 break
         by_step = torch.stack(measured)
@@ -227,9 +226,24 @@ class ActorCritic(OnPolicy):
         diagnosed = diagnose(seen, self.settings.minibatches, self.settings.clip)
         return dict(zip(names, means, strict=True)) | statistics | diagnosed
 
-    def _forget_recordings(self) -> None:
-        super()._forget_recordings()
-        self._by_shape.clear()
+    def _in_parts(self, part: Callable[[Any], Any], inputs: Any) -> Any:
+        """Calls a part of the update, compiled if it is due. The result lasts until that part's next call."""
+        return self._compiled_parts(inputs, part) if self._compiles else part(inputs)
+
+    @cached_property
+    def _compiled_parts(self) -> Compiled:
+        changes = self._further_tensors()
+        return self._compiled(
+            lambda inputs, part: part(inputs), self._all_optimizers(), changes, self._code()
+        )
+
+    def _apply(self, found: list[Tensor]) -> Tensor:
+        """Takes the loss and its gradients, and returns their norm."""
+        loss, *gradients = found
+        norm = self.optimizer.apply(loss, gradients[: len(self.optimizer.parameters)])
+        for optimizer in self._of_extra_loss:
+            optimizer.apply(loss, gradients[len(self.optimizer.parameters) :])
+        return norm
 
     def review(self, statistics: dict[str, float]) -> None:
         self.optimizer.adapt(statistics["kl"])
@@ -264,11 +278,14 @@ class ActorCritic(OnPolicy):
         if orders is None:
             yield from side_by_side(batch, count)
             return
-        output = self._evaluate_in_pieces(batch, min(count, batch["valid"].shape[1]))
+        yield from self.shuffled(batch | self._in_parts(self._targets_of_all, batch) | {"orders": orders})
+
+    def _targets_of_all(self, batch: Tensors) -> Tensors:
+        output = self._evaluate_in_pieces(batch, min(self.settings.minibatches, batch["valid"].shape[1]))
         batch, change = self._with_targets(batch, output)
         if change:
             change.apply_to(self.policy.value_parameters())
-        yield from self.shuffled(batch | {"orders": orders})
+        return {name: batch[name] for name in ("return", "advantage")}
 
     @torch.no_grad()
     def _evaluate_in_pieces(self, batch: Tensors, count: int) -> PolicyOutput:
@@ -297,24 +314,11 @@ class ActorCritic(OnPolicy):
             scaled = (advantages - masked_mean(advantages, valid)) / normalizer.std
         return batch | {"return": normalizer(returns), "advantage": scaled}, change
 
-    def _fastest_gradients(self, minibatch: Tensors) -> list[Tensor]:
-        shape = minibatch["valid"].shape
-        if shape not in self._by_shape:
-            self._by_shape[shape] = fastest(self, self._gradients, self._twin, minibatch, self._steered)
-        return self._by_shape[shape](minibatch)
-
-    def _twin(self) -> Function:
-        """The `_gradients` of a fresh copy of this algorithm, which can be pickled."""
-        twin = type(self)(self.policy, self.settings.model_copy(update=dict.fromkeys(self._steered, 1.0)))
-        twin._steered = self._steered
-        twin.settings = self.settings
-        return twin._gradients
-
     def _gradients(self, minibatch: Tensors) -> list[Tensor]:
-        """The statistics, what `diagnose` takes, the loss, any ScaleChange, and each parameter's gradient.
+        """The statistics, what `diagnose` takes, the loss, and each parameter's gradient.
 
         The critic's last layer cannot change between the forward pass and the backward one. So the loss and
-        its gradients are those that it will have once the caller has applied the change.
+        its gradients are those that it will have once the change of scale is applied, at the end.
         """
         extra = self._extra_loss
         features = change = None
@@ -348,8 +352,8 @@ class ActorCritic(OnPolicy):
         if change:
             pairs = zip(gradients, self._is_in_last_layer, strict=True)
             gradients = [gradient / change.ratio if is_last else gradient for gradient, is_last in pairs]
-        changed = torch.stack(change) if change else loss.new_empty(0)
-        return [means.detach(), rows, loss.detach(), changed, *gradients]
+            change.apply_to(self.policy.value_parameters())
+        return [means.detach(), rows, loss.detach(), *gradients]
 
     def _weights_now(self) -> Tensor:
         """The weights of the policy loss, the value loss and the entropy."""

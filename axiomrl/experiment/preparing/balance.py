@@ -9,7 +9,6 @@ from time import perf_counter
 from timeit import repeat
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -19,10 +18,10 @@ from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.experiment.preparing.placement import FEW_CPUS, useful_threads
-from axiomrl.models.cpu.description import describe
-from axiomrl.models.cpu.numpy_policy import build
-from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors
+from axiomrl.models.policy import ActorCriticPolicy, Policy
 from axiomrl.runtime.job import apart
+from axiomrl.sampling.acting_program import acting_program
+from axiomrl.sampling.compiled_actor import CompiledActor
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class Costs(NamedTuple):
     learning: float
 
 
-def time_costs(config: Config, source: EnvSource, policy: Policy, in_numpy: bool) -> Costs:
+def time_costs(config: Config, source: EnvSource, policy: Policy, is_compiled: bool) -> Costs:
     """Times a resolved config on one CPU thread. APPO stands in for any on-policy algorithm."""
     assert source.pace and config.num_workers and config.batch_size and isinstance(policy, ActorCriticPolicy)
     policy = deepcopy(policy)
@@ -51,7 +50,8 @@ def time_costs(config: Config, source: EnvSource, policy: Policy, in_numpy: bool
     if config.precision == "bf16":
         policy.use_bf16()
     with apart(config.seed), threadpool_limits(1, "blas"), torch.inference_mode(False):
-        acting = _seconds_a_row(partial(_acting, policy, in_numpy), acted_rows)
+        program = acting_program(policy, acted_rows, acted_rows) if is_compiled else None
+        acting = _seconds_a_row(partial(_acting, policy, program and CompiledActor(program)), acted_rows)
         one_pass = _seconds_a_row(partial(_learning, config, policy), learned_rows)
     return Costs(source.pace.computing, columns * acting, columns * config.epochs * one_pass)
 
@@ -68,12 +68,11 @@ def _seconds_a_row(prepare: Callable[[int], Call], wanted: int) -> float:
         rows = affordable
 
 
-def _acting(policy: ActorCriticPolicy, in_numpy: bool, count: int) -> Call:
+def _acting(policy: ActorCriticPolicy, actor: CompiledActor | None, count: int) -> Call:
+    if actor:
+        return partial(actor.act, count, actor.rng(0))
     rows = policy.blank_rows(count)
-    if not in_numpy:
-        return torch.no_grad()(lambda: policy.act(rows))
-    actor = build(describe(policy), _arrays(policy.state_dict()))
-    return partial(actor.act, _arrays(rows), np.random.default_rng(0))
+    return torch.no_grad()(lambda: policy.act(rows))
 
 
 def _learning(config: Config, policy: ActorCriticPolicy, count: int) -> Call:
@@ -85,10 +84,6 @@ def _learning(config: Config, policy: ActorCriticPolicy, count: int) -> Call:
     batch |= {"action": torch.zeros(*shape, policy.layout.actions.size), "valid": ~batch["final"]}
     settings = config.replace(epochs=1, minibatches=1, extra_loss=None, compile=False)
     return partial(APPO(policy, settings).update, batch, 0)
-
-
-def _arrays(tensors: Tensors) -> dict[str, np.ndarray]:
-    return {name: values.numpy() for name, values in tensors.items()}
 
 
 def can_balance(config: Config, source: EnvSource, algorithm: type[Algorithm]) -> bool:

@@ -9,10 +9,10 @@ from axiomrl.envs.making.source import EnvSource
 from axiomrl.experiment.preparing import limits, placement
 from axiomrl.experiment.preparing.balance import balanced, can_balance, time_costs
 from axiomrl.experiment.preparing.refusals import check_extra_fields
-from axiomrl.models.cpu.description import numpy_policy_maker
 from axiomrl.models.encoders import DROPOUT, layers_in_training
 from axiomrl.models.weights import FlatWeights
 from axiomrl.runtime.job import new_policy
+from axiomrl.sampling.acting_program import acting_programs
 from axiomrl.sampling.pipeline import Blueprint
 from axiomrl.storage.datasets import dataset_size
 
@@ -38,9 +38,9 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
         replay_bytes = policy_map.members * sum(algorithm.replay_bytes(policy, config) for policy in policies)
     dataset_bytes = policy_map.members * dataset_size(config, policy_map.layouts[0]) if config.dataset else 0
     config = config.replace(replay_device=placement.replay_device(config, replay_bytes + dataset_bytes))
-    in_numpy = placement.acts_in_numpy(config, policy_map)
+    is_compiled = placement.acts_compiled(config, policy_map) and not (config.ray or config.is_offline)
     if can_balance(config, source, algorithm):
-        costs = time_costs(config, source, policies[0], in_numpy)
+        costs = time_costs(config, source, policies[0], is_compiled)
         config = balanced(config, costs, algorithm.synchronous, policy_map.has_images, threads)
         plan = placement.plan_of(config, source, algorithm)
     on_host = config.device == "cpu" or config.replay_device == "cpu"
@@ -50,7 +50,7 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
         source,
         carried=policies[0].carried,
         weight_shapes=tuple(FlatWeights(policy).shapes for policy in policies) * policy_map.members,
-        make_numpy_policy=numpy_policy_maker(policies) if in_numpy else None,
+        acting_programs=acting_programs(policies, plan) * policy_map.members if is_compiled else (),
         learner_bytes=replay_bytes if on_host else 0,
         replay_bytes=replay_bytes,
         extra_fields=extra_fields[0],

@@ -16,7 +16,6 @@ from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.preparing import limits, refusals
 from axiomrl.models.action_values import POLICIES
-from axiomrl.models.cpu.numpy_policy import has_numpy_policy
 from axiomrl.runtime.job import member_device
 from axiomrl.sampling.plan import Plan
 from axiomrl.storage.datasets import NO_SIMULATOR
@@ -117,16 +116,16 @@ def _intervals(config: Config) -> dict[str, int]:
     return {name: getattr(config, name) or usual for name in used if used[name]}
 
 
-def acts_in_numpy(config: Config, policy_map: PolicyMap) -> bool:
-    """Whether inference runs the NumPy policy, and so needs no torch."""
+def acts_compiled(config: Config, policy_map: PolicyMap) -> bool:
+    """Whether inference runs the policy as machine code, and so needs no torch."""
     on_cpu = set(config.acting_devices) == {"cpu"}
     algorithm = find_algorithm(config.algo)
     is_known = algorithm.network in POLICIES.values() or vars(algorithm.network).get(
         "acts_as_its_base", False
     )
     is_ours = is_known and not algorithm.has_extra_fields()
-    all_have_one = is_ours and all(has_numpy_policy(layout, config) for layout in policy_map.layouts)
-    return on_cpu and config.precision != "bf16" and all_have_one and not config.simulator
+    is_small = config.has_plain_encoders() and not policy_map.has_images
+    return on_cpu and config.precision != "bf16" and is_ours and is_small and not config.simulator
 
 
 def replay_device(config: Config, replay_bytes: int) -> str:
@@ -231,7 +230,7 @@ def _inference(config: Config, source: EnvSource, cpus: int) -> str:
         return config.inference
     on_gpu = set(config.acting_devices) != {"cpu"}
     # Envs that wait ask at scattered times, so one process for all would find little to batch.
-    is_scattered = source.mostly_waits and acts_in_numpy(config, source.policy_map)
+    is_scattered = source.mostly_waits and acts_compiled(config, source.policy_map)
     is_crowded = (config.num_workers or 1) > cpus and not is_scattered
     return "central" if on_gpu or config.inference_workers or is_crowded else "local"
 

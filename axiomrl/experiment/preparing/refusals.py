@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
-from axiomrl.algorithms.parts.compiling import obstacles
+from axiomrl.algorithms.parts.base import Algorithm, compile_obstacles, find_algorithm
 from axiomrl.config.own_settings import fixed_settings, used_settings
 from axiomrl.config.settings import Config, declared, flag, having, is_set
 from axiomrl.config.traits import Excludes, Needs, Trait
@@ -84,7 +83,9 @@ def _clashes(config: Config, algorithm: type[Algorithm]) -> Iterator[tuple[str, 
         for other, why in excludes.reasons.items():
             if _is_on(config, other):
                 yield name, flag(other), why
-    yield from (("compile", other, Excludes.USUAL) for other in obstacles(algorithm, config))
+    if "compile" not in used_settings(algorithm):
+        yield "compile", algo, Excludes.USUAL
+    yield from (("compile", other, Excludes.USUAL) for other in compile_obstacles(config))
 
 
 def _is_on(config: Config, name: str) -> bool:

@@ -10,7 +10,6 @@ from axiomrl.envs.spaces.layout import Fields
 from axiomrl.envs.spaces.nests import KeyPath
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.models import carry
-from axiomrl.models.cpu.dense import use_plain_layers
 from axiomrl.models.export.decoder import ActionDecoder, DistributionDecoder
 from axiomrl.models.inputs import prepared, with_remainders
 from axiomrl.models.policy import Policy, Tensors
@@ -37,7 +36,6 @@ class Deployed(nn.Module):
         self.whole = policy if policy.overrides("act") else None
         self.decoders = nn.ModuleList(ActionDecoder(part, span) for part, span in layout.actions.spans)
         self.distribution = DistributionDecoder(layout.actions) if distribution else None
-        use_plain_layers(self)
 
         self.parts = [source.part for source in self._inputs]
         # Many runtimes have no float64, so a part comes in its own dtype only if the network needs that.

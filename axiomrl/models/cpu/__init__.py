@@ -1,1 +1,0 @@
-"""Faster forms of small networks for a CPU."""
