@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 import torch
@@ -18,7 +19,7 @@ from axiomrl.runtime.runner import Runner
 from axiomrl.sampling.plan import Plan
 from axiomrl.shared.messages import News, Report
 from benchmarks.common import record
-from benchmarks.free import SPACES, FreePolicy
+from benchmarks.free import SPACES, FreeActor
 from benchmarks.usage import seconds_by_thread
 
 CPUS, WORKERS, INFERENCES, ENVS, ROLLOUT = 32, 28, 2, 512, 16
@@ -33,7 +34,10 @@ class Idle(APPO):
 
 
 def time_engine(kind: str) -> dict[str, Any]:
-    """Microseconds of CPU time per step, for each role: in all, and in its busiest thread."""
+    """Microseconds of CPU time per step, for each role: in all, and in its busiest thread.
+
+    A request's time includes its share of the work at a slot's end, and the kernel's.
+    """
     marks: list[tuple[int, dict[tuple[str, int], float]]] = []
 
     def mark(event: News) -> None:
@@ -48,15 +52,20 @@ def time_engine(kind: str) -> dict[str, Any]:
         )  # fmt: skip
         setup = set_up(config, cleanup)
         plan = Plan.of(setup.blueprint.config, 1, synchronous=False, cpus=CPUS)
-        blueprint = replace(setup.blueprint, plan=replace(plan, stagings=2), make_numpy_policy=FreePolicy)
+        blueprint = replace(setup.blueprint, plan=replace(plan, stagings=2))
+        cleanup.enter_context(patch("axiomrl.runtime.processes.host.actor_maker", lambda *_: FreeActor))
         Runner(blueprint, setup.job, mark, lambda: len(marks) >= SECONDS, 0).run()
     (first_steps, first), (steps, last) = marks[WARM_UP_REPORTS], marks[-1]
     costs: dict[str, list[float]] = defaultdict(list)
     for (role, thread), seconds in last.items():
         costs[role].append(1e6 * (seconds - first.get((role, thread), 0)) / (steps - first_steps))
+    steps_per_request = ENVS / len(plan.groups)
     return {
         "bytes": SPACES[kind].sample().nbytes,
-        "steps_per_request": ENVS / len(plan.groups),
+        "steps_per_request": steps_per_request,
+        "us_per_request": {
+            role: round(steps_per_request * sum(costs[role]), 1) for role in ("workers", "inference")
+        },
         "us_per_step": {role: round(sum(own), 3) for role, own in costs.items()},
         "busiest_thread": {role: round(max(own), 3) for role, own in costs.items()},
     }

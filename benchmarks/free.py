@@ -6,7 +6,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from axiomrl.envs.spaces.layout import Arrays, Layout
+from axiomrl.envs.spaces.layout import Arrays, Fields
+from axiomrl.sampling.pipeline import Pipeline
 
 SPACES = {"floats": spaces.Box(-1, 1, (4,)), "pixels": spaces.Box(0, 255, (4, 84, 84), np.uint8)}
 
@@ -25,10 +26,27 @@ class FreeEnv(VectorEnv):
         return self._observation, *self._results
 
 
-class FreePolicy:
-    def __init__(self, layout: Layout, weights: Arrays) -> None:
-        self._zeros = np.zeros((100_000, 1), np.float32)
+class FreeActor:
+    """Is given its rows and its weights as any `Actor` is, and always takes action 0."""
 
-    def act(self, rows: Arrays, rng: Any) -> Any:
-        zeros = self._zeros[: len(rows["observation"])]
-        return zeros, zeros[:, 0], None
+    def __init__(
+        self, pipeline: Pipeline, policy: int, fields: Fields, carry: Fields, most: int, device: str
+    ) -> None:
+        self.weights = np.zeros(pipeline.weight_counts[policy], np.float32)
+        self._rows = {name: np.zeros((most, *shape), dtype) for name, (shape, dtype) in fields.items()}
+        self._actions, self._log_probs = np.zeros((most, 1), np.float32), np.zeros(most, np.float32)
+
+    def use_weights(self) -> None:
+        """It reads none."""
+
+    def rng(self, seed: int) -> None:
+        """It draws nothing."""
+
+    def inputs(self, count: int) -> Arrays:
+        return {name: array[:count] for name, array in self._rows.items()}
+
+    def act(self, count: int, rng: None) -> tuple[Any, ...]:
+        return self._actions[:count], self._log_probs[:count]
+
+    def carry(self, seats: np.ndarray) -> Arrays:
+        return {}

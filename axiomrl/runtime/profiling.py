@@ -92,7 +92,7 @@ def time_components(blueprint: Blueprint, job: TrainingJob, seconds: float) -> d
 
     for name in pipeline.source.policy_map.fields:  # the other workers' columns need a valid observation too
         pipeline.slots.arrays[name][:] = pipeline.slots.arrays[name][0, 0].copy()
-    requests = [Request(group, 0, 0) for group in inference.groups]
+    requests = [(group, 0, 0) for group in inference.groups]
     pipeline.slots.turns["due"][:] = 0
     served = sum(pipeline.plan.widths[group] for group in inference.groups)
     rates["inference"] = served * _calls_per_second(lambda: inference.serve(requests), seconds)
@@ -128,10 +128,11 @@ def _time_envs(pipeline: Pipeline, inference: Inference, seconds: float) -> floa
         while not steps or perf_counter() < deadline:
             waiting += worker.begin_slots()
             inference.serve([request := waiting.pop(0)])
-            due = pipeline.slots.turns["due"][pipeline.slots.columns(request.group, request.number)]
-            steps += int((due != NOT_DUE).sum()) if has_agents else len(pipeline.plan.groups[request.group])
+            group, number, _ = request
+            due = pipeline.slots.turns["due"][pipeline.slots.columns(group, number)]
+            steps += int((due != NOT_DUE).sum()) if has_agents else len(pipeline.plan.groups[group])
             started = perf_counter()
-            waiting += filter(None, [worker.step(request.group)])
+            waiting += filter(None, [worker.step(group)])
             spent += perf_counter() - started
     return steps / spent
 

@@ -1,18 +1,21 @@
 """Groups: envs that step together, and their place in their ring of slots."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from axiomrl.envs.adapters.batch import EnvBatch, EnvFault
+from axiomrl.envs.adapters.batch import FLAGS, EnvBatch, EnvFault
 from axiomrl.envs.spaces.layout import Arrays
-from axiomrl.shared.messages import Request
 from axiomrl.shared.slots import NOT_DUE, Slots
 
 
 class Group:
-    """Each step fills one row, which the envs write in place."""
+    """Each step fills one row, which the envs write in place.
+
+    A worker that has just woken finds nothing in its caches, and pays microseconds for any call to NumPy.
+    So every view is made once, flags are cleared as a slot begins, and rewards are written as it ends.
+    """
 
     def __init__(self, index: int, envs: EnvBatch, slots: Slots) -> None:
         self.index = index
@@ -21,61 +24,62 @@ class Group:
         self.row = 0
         self.slot: Arrays | None = None  # None while it waits for the learner to grant one
         self._slots = slots
+        self._ring = [slots.view(index, number) for number in range(slots.per_group)]
         self._first_row: Arrays = {}  # of the next slot
-
-    @cached_property
-    def _row_views(self) -> list[list[tuple[np.ndarray, np.ndarray, Arrays]]]:
-        """Each step's actions, rewards and next row, in each slot. A worker that just woke slices slowly."""
-        return [
-            [
-                (
-                    slot["action"][row],
-                    slot["reward"][row],
-                    {name: slot[name][row + 1] for name in self._first_row},
-                )
-                for row in range(self._slots.rollout)
-            ]
-            for slot in (self._slots.view(self.index, number) for number in range(self._slots.per_group))
-        ]
+        self._rewards: list[Any] = []  # of each step in this slot
 
     def start(self) -> None:
         self._first_row = self.envs.start()
+        self.envs.clears_flags = False
+        self._ring_steps = [  # of each slot: each step's actions, and the row that it writes
+            [
+                (slot["action"][row], {name: slot[name][row + 1] for name in self._first_row})
+                for row in range(self._slots.rollout)
+            ]
+            for slot in self._ring
+        ]
 
     @property
     def can_begin_slot(self) -> bool:
         return self.slot is None and self._slots.may_fill(self.index, self.number)
 
-    @property
-    def request(self) -> Request:
-        """Asks for the actions of its present row."""
-        return Request(self.index, self.number, self.row)
-
     def begin_slot(self) -> None:
         """Starts the next slot from the row that the last one ended with."""
-        self.slot = self._slots.view(self.index, self.number)
-        self.row = 0
-        for name, values in self._first_row.items():
-            self.slot[name][0] = values
+        slot = self._enter_slot()
+        self._steps = self._ring_steps[self.number % len(self._ring)]
+        for name in FLAGS:
+            slot[name][1:] = False
 
     def step(self) -> Sequence[EnvFault]:
         """Applies the present row's actions, and moves on. Returns the envs that had to be rebuilt."""
-        assert self.slot is not None
-        actions, rewards, next_row = self._row_views[self.number % self._slots.per_group][self.row]
-        rewards[:], faults, broken = self.envs.step(actions, next_row)
-        if broken:  # their last good observations end their episodes, as a time limit would
-            self.slot["final"][self.row, broken] = True
+        actions, next_row = self._steps[self.row]
+        outcome = self.envs.step(actions, next_row)
+        self._rewards.append(outcome.reward)
+        if outcome.broken:  # their last good observations end their episodes, as a time limit would
+            assert self.slot is not None
+            self.slot["final"][self.row, outcome.broken] = True
         self.row += 1
-        return faults
+        return outcome.faults
 
     def end_slot(self) -> None:
         assert self.slot is not None
-        self._keep_newest_row(self.slot)
+        self._complete(self.slot)
         self.slot = None
         self.number += 1
         self._slots.mark_filled(self.index)
 
-    def _keep_newest_row(self, slot: Arrays) -> None:
-        self._first_row = {name: slot[name][-1] for name in self._first_row}
+    def _enter_slot(self) -> Arrays:
+        self.slot = slot = self._ring[self.number % len(self._ring)]
+        self.row = 0
+        for name, values in self._first_row.items():
+            slot[name][0] = values
+        return slot
+
+    def _complete(self, slot: Arrays) -> None:
+        """Writes what could wait, and keeps the newest row."""
+        slot["reward"][:-1] = self._rewards
+        self._rewards.clear()
+        self._first_row = self._steps[-1][1]
 
 
 class AgentGroup(Group):
@@ -95,7 +99,7 @@ class AgentGroup(Group):
         self._first_row = self._written
 
     def begin_slot(self) -> None:
-        super().begin_slot()
+        self._enter_slot()
         self._rows[:] = 0
         self._due = self._slots.turns["due"][self._slots.columns(self.index, self.number)]
         self._mark_due()
@@ -103,23 +107,23 @@ class AgentGroup(Group):
     def step(self) -> Sequence[EnvFault]:
         slot, rows = self.slot, self._rows
         assert slot is not None
-        rewards, faults, broken = self.envs.step(slot["action"][rows, self._columns], self._shown)
-        if broken:
+        outcome = self.envs.step(slot["action"][rows, self._columns], self._shown)
+        if broken := outcome.broken:
             slot["final"][rows[broken], broken] = True
         moved = np.flatnonzero(self.envs.observed)
-        slot["reward"][rows[moved], moved] = rewards[moved]
+        slot["reward"][rows[moved], moved] = outcome.reward[moved]
         rows[moved] += 1
         for name, values in self._written.items():
             slot[name][rows[moved], moved] = values[moved]
         self.row = int(rows.max())
         if self.row < self._slots.rollout:
             self._mark_due()
-        return faults
+        return outcome.faults
 
     def _mark_due(self) -> None:
         self._due[:] = np.where(self.envs.observed & ~self._shown["final"], self._rows, NOT_DUE)
 
-    def _keep_newest_row(self, slot: Arrays) -> None:
+    def _complete(self, slot: Arrays) -> None:
         rows, last = self._rows, self._slots.rollout
         self._first_row = {name: slot[name][rows, self._columns] for name in self._slots.fields}
         self._first_row["episode_start"] |= self._first_row[

@@ -4,7 +4,7 @@ A cell is one row of one column. With the slots' rows laid end to end, one index
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,29 @@ from axiomrl.models.carry import HISTORY, carry_fields
 from axiomrl.sampling.actor import MakeActor
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.messages import Request
-from axiomrl.shared.slots import NOT_DUE
+from axiomrl.shared.slots import NOT_DUE, Slots
 from axiomrl.shared.weights import Weights
+
+
+class SlotCells(NamedTuple):
+    """Where the rows of one slot lie among all cells."""
+
+    spans: list[slice]  # of each row
+    cells: list[bytes]  # the same as indices, since bytes are joined several times faster than arrays
+    seats: np.ndarray
+
+    @classmethod
+    def of(cls, slots: Slots, group: int, number: int, seat_of_column: np.ndarray) -> "SlotCells":
+        columns = slots.columns(group, number)
+        offsets = range(0, slots.rollout * slots.column_count, slots.column_count)
+        spans = [slice(offset + columns.start, offset + columns.stop) for offset in offsets]
+        return cls(
+            spans, [np.arange(span.start, span.stop).tobytes() for span in spans], seat_of_column[columns]
+        )
+
+
+def _joined(cells: list[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(cells), int)
 
 
 class Inference:
@@ -33,16 +54,15 @@ class Inference:
         self._policy_of_column = np.array(policy_map.policy_of_column)
         self._has_agents = bool(policy_map.agents)
         self._plays_alone = len(policy_map.names) == 1 and not policy_map.agents
-        numbers = np.arange(slots.arrays["final"].size).reshape(-1, slots.column_count)
-        self._cells = {  # by group, slot and row
-            group: [numbers[:, slots.columns(group, slot)].copy() for slot in range(slots.per_group)]
-            for group in groups
-        }
         # Each agent or env that it serves has a seat, which is the same in all of its group's slots.
         self._seat_of_column = np.zeros(slots.column_count, np.int64)
         for slot in range(slots.per_group):
-            columns = np.concatenate([self._cells[group][slot][0] for group in groups])
+            columns = np.r_[*(slots.columns(group, slot) for group in groups)]
             self._seat_of_column[columns] = np.arange(len(columns))
+        self._rings = {
+            group: [SlotCells.of(slots, group, slot, self._seat_of_column) for slot in range(slots.per_group)]
+            for group in groups
+        }
         self._carry_before = {  # the latest row that was noted, of each seat
             name: np.zeros((len(columns), *shape), dtype) for name, (shape, dtype) in slots.carry.items()
         }
@@ -66,29 +86,33 @@ class Inference:
                 self._act(requests, self._weights.latest, self._rng[self.groups[0]])
                 return
             for request in requests:  # alone, since a batch's size can change the last bit of a result
-                version = self._slots.version_at_grant(request.group, request.number)
-                self._act([request], version, self._rng[request.group])
+                group, number, _ = request
+                self._act([request], self._slots.version_at_grant(group, number), self._rng[group])
 
     def _act(self, requests: Sequence[Request], version: int, rng: Any) -> None:
-        per_group = self._slots.per_group
-        if self._has_agents:
-            pieces = [self._due(self._cells[group][number % per_group][0]) for group, number, _ in requests]
-        else:
-            pieces = [self._cells[group][number % per_group][row] for group, number, row in requests]
-        cells = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-        if self._plays_alone and not self._carry_before:
-            self._players[0][0].act(cells, None, version, rng, adjacent=len(pieces) == 1)
+        rings, per_group = self._rings, self._slots.per_group
+        if self._plays_alone and len(requests) == 1 and requests[0][2]:  # as in a worker: nothing to gather
+            group, number, row = requests[0]
+            slot = rings[group][number % per_group]
+            self._players[0][0].act(slot.spans[row], len(slot.seats), slot.seats, version, rng)
             return
-        begun = [self._slots.columns(group, number) for group, number, row in requests if not row]
+        if self._has_agents:
+            cells = self._due(_joined([rings[group][n % per_group].cells[0] for group, n, _ in requests]))
+        else:
+            cells = _joined([rings[group][n % per_group].cells[row] for group, n, row in requests])
+        if self._plays_alone and not self._carry_before:
+            self._players[0][0].act(cells, len(cells), None, version, rng)
+            return
+        begun = [rings[group][number % per_group] for group, number, row in requests if not row]
         for player, own, own_version in self._split(cells, version):
-            seats = self._seat_of_column.take(own, mode="wrap") if self._carry_before else None
+            seats = self._seat_of_column[own % self._slots.column_count] if self._carry_before else None
             # With many agents, any row may turn out to be the first of the next slot.
             if seats is not None and (begun or self._has_agents):
                 player.copy_carry(seats, self._carry_before)
-            player.act(own, seats, own_version, rng, adjacent=self._plays_alone and len(pieces) == 1)
-        for columns in begun:
+            player.act(own, len(own), seats, own_version, rng)
+        for slot in begun:
             for name, values in self._carry_before.items():
-                self._slots.arrays[name][0, columns] = values[self._seat_of_column[columns]]
+                self._slots.arrays[name][0, slot.spans[0]] = values[slot.seats]
 
     def _split(self, cells: np.ndarray, version: int) -> list[tuple["Player", np.ndarray, int]]:
         """Each player that has some of the cells, with those cells and the version that it plays."""
@@ -138,24 +162,27 @@ class Player:
         self._cells = policy_map.view(policy, cells)
         self._extra = [cells[name] for name in pipeline.extra_fields]
 
-    def act(self, cells: np.ndarray, seats: Any, version: int, rng: Any, adjacent: bool) -> None:
-        """Fills those cells of the slots with the decisions of that version of the weights."""
+    def act(self, cells: np.ndarray | slice, count: int, seats: Any, version: int, rng: Any) -> None:
+        """Fills those `count` cells of the slots with the decisions of that version of the weights."""
+        actor, fields = self.actor, self._cells
         if version != self._asked:
             self._asked = version
-            self._version = self._weights.read(version, self.actor.weights, self._start)
-            self.actor.use_weights()
-        for name, array in self.actor.inputs(len(cells)).items():
+            self._version = self._weights.read(version, actor.weights, self._start)
+            actor.use_weights()
+        for name, array in actor.inputs(count).items():
             if name == "seat":
-                array[:] = seats
+                array[...] = seats
+            elif type(cells) is slice:
+                array[...] = fields[name][cells]
             else:
-                self._cells[name].take(cells, 0, array, "clip")  # any other mode copies twice
-        action, log_prob, *extra = self.actor.act(len(cells), rng)
-        where = slice(cells[0], cells[-1] + 1) if adjacent else cells
-        self._cells["action"][where] = action
-        self._cells["log_prob"][where] = log_prob
-        self._cells["version"][where] = self._version
-        for cells_of_field, values in zip(self._extra, extra, strict=True):
-            cells_of_field[where] = values
+                fields[name].take(cells, 0, array, "clip")  # any other mode copies twice
+        decided = actor.act(count, rng)
+        fields["action"][cells] = decided[0]
+        fields["log_prob"][cells] = decided[1]
+        fields["version"][cells] = self._version
+        if self._extra:
+            for field, values in zip(self._extra, decided[2:], strict=True):
+                field[cells] = values
 
     def copy_carry(self, seats: np.ndarray, target: Arrays) -> None:
         """Copies the carry of those seats to arrays that have the slots' names."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from time import perf_counter_ns
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class RolloutWorker:
         self._submit = submit
         self._report = report
         self._slots = pipeline.slots
+        self._rollout = pipeline.slots.rollout
         self._meter = pipeline.telemetry.meter("workers", index)
         self._commands = CommandReader(pipeline.commands)
         if pipeline.commands and pipeline.config.serial and not index:
@@ -66,25 +68,30 @@ class RolloutWorker:
         for group in ready:
             self._reporters[group.index].attribute = self._commands.applied
             group.begin_slot()
-        return [group.request for group in ready]
+        return [(group.index, group.number, 0) for group in ready]
 
     def step(self, index: int) -> Request | None:
         """Steps a group whose actions have been written. Returns its next request, if its slot has room."""
-        group = self._groups[index]
-        with self._meter:
-            for fault in group.step():
-                self._report(self._describe(fault))
-            if group.row < self._slots.rollout:
-                return group.request
-            full = FullSlot(index, group.number, self._reporters[index].summary(group.envs.book.close()))
-            group.envs.keep_state()
-            group.end_slot()
-            self._submit(full)
-            return None
+        began, group = perf_counter_ns(), self._groups[index]
+        for fault in group.step():
+            self._report(self._describe(fault))
+        request: Request | None = index, group.number, group.row
+        if group.row == self._rollout:
+            request = None
+            self._end_slot(group)
+        self._meter.count(began)
+        return request
 
     def close(self) -> None:
         for group in self._groups.values():
             group.envs.close()
+
+    def _end_slot(self, group: Group) -> None:
+        episodes = self._reporters[group.index].summary(group.envs.book.close_if_due())
+        full = FullSlot(group.index, group.number, episodes)
+        group.envs.keep_state()
+        group.end_slot()
+        self._submit(full)
 
     def _take_commands(self) -> None:
         self._set_attributes()

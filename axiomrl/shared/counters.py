@@ -119,9 +119,9 @@ class EpisodeReporter:
         self._began[:] = attribute
         self._started = self._envs
 
-    def summary(self, episodes: Episodes) -> EpisodeSummary:
+    def summary(self, episodes: Episodes | None) -> EpisodeSummary:
         started, self._started = self._started, ()
-        if not len(episodes.env):
+        if episodes is None or not len(episodes.env):
             return EpisodeSummary(started=started)
         columns = {
             ENV: episodes.env + self._envs.start,

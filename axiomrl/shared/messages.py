@@ -12,13 +12,9 @@ MAX_TRACEBACK_CHARS = 16_000
 WORKER_REBUILT = "The worker was rebuilt."
 PIPELINE_REBUILT = "The pipeline is being rebuilt from the newest checkpoint."
 
-
-class Request(NamedTuple):
-    """From a worker to inference: this row of this group's slot needs its actions."""
-
-    group: int
-    number: int
-    row: int
+# From a worker to inference: a group, the number of its slot, and the row that needs its actions.
+# A plain tuple, since a named one takes ten times as long to make.
+Request = tuple[int, int, int]
 
 
 class Origin(NamedTuple):

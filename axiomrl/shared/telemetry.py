@@ -42,12 +42,16 @@ class Meter:
         self._since = perf_counter_ns()
 
     def __exit__(self, *_: object) -> None:
-        now = perf_counter_ns()
-        if self._spans is not None:
-            self._spans[self._counters[LAPS] % len(self._spans)] = self._since, now
-        self._counters[BUSY_NS] += now - self._since
-        self._counters[LAPS] += 1
+        self.count(self._since)
         self._counters[INSIDE] = 0
+
+    def count(self, since: int) -> None:
+        """Counts a piece of work that began at that `perf_counter_ns`. It costs less than `with`."""
+        counters, now = self._counters, perf_counter_ns()
+        if self._spans is not None:
+            self._spans[counters[LAPS] % len(self._spans)] = since, now
+        counters[BUSY_NS] += now - since
+        counters[LAPS] += 1
 
 
 class Telemetry:

@@ -71,7 +71,7 @@ class SerialSource(SlotSource):
                 for request in worker.begin_slots():
                     while request:
                         inference.serve([request])
-                        request = worker.step(request.group)
+                        request = worker.step(request[0])
                         yield False
 
     def _note_fault(self, fault: Fault) -> None:

@@ -68,7 +68,7 @@ class Dispatcher:
             if lifeline in ready:
                 return
             if inbox in ready:
-                inbox.receive()
+                inbox.wait()
             if has_room:
                 self._pipeline.telemetry["workers"][0, LAPS] += 1  # waiting for nodes is no stall
                 self._count_nodes()

@@ -11,6 +11,7 @@ the final one in fields of its own, and sources/trajectories.py later moves that
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,8 @@ class EnvFault(NamedTuple):
     error: Exception
 
 
-class Outcome(NamedTuple):
+@dataclass(slots=True)
+class Outcome:
     """What a step gave beside its row."""
 
     reward: Any  # for each column
@@ -79,6 +81,9 @@ class EnvBatch(ABC):
         self.observed = np.ones(len(envs) * len(policy_map.role_of_agent), bool)
         self.opponents = np.zeros(len(self.observed), np.int64)  # who plays each column, if not the learner
         self.keeper: StateKeeper | None = None  # in a run whose envs have a state of their own
+        # Whether a row may come with flags that are set. A worker clears those of a whole slot at once.
+        self.clears_flags = True
+        self._no_envs = bytes(len(envs))  # a flag for each
         self._seeds = seeds
         self._attributes: dict[str, Any] = {}
 
@@ -170,6 +175,11 @@ def empty_row(policy_map: PolicyMap, columns: int, resets_in_step: bool) -> Arra
     frames = policy_map.stacked(1).empty_rows(columns)
     finals = {name + FINAL: values.copy() for name, values in frames.items() if resets_in_step}
     return frames | finals | {name: np.zeros(columns, bool) for name in FLAGS}
+
+
+def clear_flags(rows: Arrays) -> None:
+    for name in FLAGS:
+        rows[name].fill(False)
 
 
 def final_values(row: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 EVERY = slice(None)
+MOST_HELD_REWARDS = 4096  # that wait for an episode's end before they are added up
 # Summed over an episode beside the terms of its infos, whose names all end in /sum.
 RETURN, LENGTH, LEFT_OUT, OPPONENT = "return", "length", "left out", "opponent"
 
@@ -78,6 +79,7 @@ class EpisodeBook:
         self._envs = envs
         self._roles = np.array(roles)
         self._to_host = to_host
+        self._looked_at = 0  # so many of `_steps` are known to end no episode
         self._running = np.full((3, len(roles), envs), np.nan)  # the sums of the episodes under way
         self._channels = {RETURN: 0, LENGTH: 1, LEFT_OUT: 2}  # each sum's place in `_running`
         self._begin_rollout()
@@ -104,6 +106,12 @@ class EpisodeBook:
         """The episodes that the coming step belongs to are not reported, since they are not whole."""
         self.add_terms([LEFT_OUT], [1], envs)
 
+    def close_if_due(self) -> Episodes | None:
+        """Does `close` if an episode has ended. Until then, a few envs' steps can wait for a later call."""
+        has_ended = b"".join(self._steps[self._looked_at + 1 :: 3]).strip(b"\0")
+        self._looked_at = len(self._steps)
+        return self.close() if has_ended or self._looked_at // 3 * self._envs > MOST_HELD_REWARDS else None
+
     def close(self) -> Episodes:
         """Ends a rollout. Returns the whole episodes that ended in it."""
         step_count = len(self._steps) // 3
@@ -121,6 +129,7 @@ class EpisodeBook:
 
     def _begin_rollout(self) -> None:
         self._steps: list[Any] = []  # the three arguments of each `add_step`, end to end
+        self._looked_at = 0
         self._terms: tuple[list[_Note], list[Any]] = [], []
         self._last_numbers: tuple[list[_Note], list[Any]] = [], []
 

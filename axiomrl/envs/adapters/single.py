@@ -10,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 from numpy import ndarray
 
-from axiomrl.envs.adapters.batch import FLAGS, NO_ENV, EnvBatch, EnvFault, Outcome, close_quietly
+from axiomrl.envs.adapters.batch import NO_ENV, EnvBatch, EnvFault, Outcome, clear_flags, close_quietly
 from axiomrl.envs.adapters.infos import numbers_in
-from axiomrl.envs.spaces.layout import Arrays
+from axiomrl.envs.spaces.layout import LARGEST_FLOAT32, Arrays, surely_finite
 from axiomrl.envs.spaces.observations import MASK_KEY, write_remainders
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError
@@ -41,17 +41,17 @@ class LoopedEnvs(EnvBatch):
         super().__init__(policy_map, envs, seeds)
         layout = self.layout
         self._make = make
-        self._ended: list[int] = []  # by the latest step, so the next one resets them
+        self._ended: set[int] = set()  # by the latest step, so the next one resets them
         self._just_cut: list[int] = []
-        self._no_envs = bytes(len(envs))
         self._episode_starts = [0] * len(envs)
         self._built_at = [0] * len(envs)
         self._unstaggered = set(range(len(envs)) if stagger else ())
         self._to_cut: set[int] = set()  # columns whose present episode is cut if it lasts long enough
         self._cuts: dict[int, list[tuple[int, int]]] = defaultdict(list)  # step: [(column, episode's start)]
         first = layout.observations[0]
-        is_plain = not first.path and not layout.mask_source and first.remainders < 2
-        self._plain_field = first.field if is_plain else None
+        self._plain_field = layout.plain_field
+        self._has_plain_floats = bool(self._plain_field) and first.dtype == "float32"
+        self._has_worked = False  # in the latest step
         # A plain observation of this shape and dtype needs no further look.
         self._plain_shape = first.shape
         self._plain_dtype: np.dtype | None = None
@@ -62,8 +62,7 @@ class LoopedEnvs(EnvBatch):
     def step(self, actions: np.ndarray, row: Arrays) -> Outcome:
         # In plain Python where it can be: with few envs, each NumPy call costs as much as a simple env.
         self.steps += 1
-        first_env, running, summed = self.envs.start, self.running, self.summed
-        resetting = set(self._ended)
+        first_env, running, summed, resetting = self.envs.start, self.running, self.summed, self._ended
         stored: Any = row[self._plain_field] if self._plain_field else None
         plain = stored if self._wide is None else self._wide
         shape, dtype = self._plain_shape, self._plain_dtype
@@ -101,18 +100,21 @@ class LoopedEnvs(EnvBatch):
             except Exception as error:
                 errors[column] = error
         running[0] = NO_ENV
-        if self.steps == 1 and not errors:
-            self._refuse_unused_mask(self.layout, info)
         if self._remainders:
             stored[...] = plain
             write_remainders(plain, stored, [row[field] for field in self._remainders])
-        errors = self.layout.bad_values(row, rewards) | errors
-        faults = self._rebuild(errors, row, rewards) if errors else []
-        if not errors and len(resetting) < len(rewards):
-            self.retry.note_step()
-        for name in FLAGS:
-            row[name].fill(False)
-        self._just_cut = []
+        if self.clears_flags:
+            clear_flags(row)
+        is_sound = self._has_plain_floats and surely_finite(stored) and abs(sum(rewards)) < LARGEST_FLOAT32
+        faults: list[EnvFault] = []
+        if errors or not (is_sound and self._has_worked):
+            if self.steps == 1 and not errors:
+                self._refuse_unused_mask(self.layout, info)
+            errors = self.layout.bad_values(row, rewards) | errors
+            faults = self._rebuild(errors, row, rewards) if errors else []
+            self._has_worked = not errors and len(resetting) < len(rewards)
+            if self._has_worked:
+                self.retry.note_step()
         if not (resetting or endings or errors or self.steps in self._cuts):
             self.book.add_step(rewards, self._no_envs, self._no_envs)
             return Outcome(rewards)
@@ -134,18 +136,19 @@ class LoopedEnvs(EnvBatch):
         first, final, terminated = row["episode_start"], row["final"], row["terminated"]
         for column in self._ended:
             first[column] = True
-        self._ended = []
+        self._ended = set()
+        self._just_cut = []
         # An episode that ends before its cut is left out too, or only short ones would count.
         spared = [column for column in endings if column in self._to_cut] if self._to_cut else []
         self._to_cut.difference_update(spared)
         for column, has_terminated in endings.items():
             if column not in broken:
-                self._ended.append(column)
+                self._ended.add(column)
                 final[column], terminated[column] = True, has_terminated
                 self._plan_cut(column, start=self.steps + 1, length=self.steps - self._episode_starts[column])
         for column, start in self._cuts.pop(self.steps, ()):
             if self._episode_starts[column] == start and column not in self._ended:
-                self._ended.append(column)
+                self._ended.add(column)
                 self._just_cut.append(column)
                 self._to_cut.discard(column)
                 final[column] = True
@@ -160,7 +163,7 @@ class LoopedEnvs(EnvBatch):
         """Writes with every check. Returns the dtype that needs none from now on, if there is one."""
         self.layout.write(rows, column, observation, info)
         if self._wide is not None:
-            self._wide[column] = rows[self._plain_field or ""][column]
+            self._wide[column] = rows[self._plain_field][column]
             self._wide[column] += rows[self._remainders[0]][column]
         if self._plain_field and type(observation) is ndarray:
             stored = rows[self._plain_field].dtype

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorActionWrapper, VectorObservationWrapper
+from numpy import ndarray
 
 from axiomrl.envs.adapters.batch import (
     ALL_ENVS,
@@ -17,13 +18,15 @@ from axiomrl.envs.adapters.batch import (
     EnvBatch,
     EnvFault,
     Outcome,
+    clear_flags,
     final_values,
 )
 from axiomrl.envs.adapters.episodes import EVERY
 from axiomrl.envs.adapters.infos import batched_numbers, last_info_in, summed_terms
 from axiomrl.envs.making.attributes import layers_of
-from axiomrl.envs.spaces.layout import Arrays
-from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, library_of, pick
+from axiomrl.envs.spaces.layout import LARGEST_FLOAT32, Arrays, surely_finite
+from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, is_tensor, library_of, pick
+from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError, SettingsError
 
@@ -47,6 +50,8 @@ NOT_NEXT_STEP = (
     'in its metadata["autoreset_mode"].'
 )
 PAID_RESET = f"the env paid a reward in the step after an episode's end, {NOT_NEXT_STEP}"
+FEW_ENVS = 64  # with more, the calls that a quiet step saves no longer count
+EVENTFUL_KEYS = frozenset([MASK_KEY, "final_obs", "final_observation"])  # of an info
 KEEP_REWARDS = (VectorActionWrapper, VectorObservationWrapper, gym.wrappers.vector.RecordEpisodeStatistics)
 
 
@@ -70,13 +75,22 @@ class VectorEnvs(EnvBatch):
         self._autoreset = autoreset
         self._has_stepped = False
         self._resets_pay_nothing = False
+        # The dtypes and shapes of an observation and a reward that passed every check, in a step that
+        # ended no episode. None after any other step.
+        self._checked_form: tuple[Any, ...] | None = None
+        self._plain_field = self.layout.plain_field
 
     def step(self, actions: Any, row: Arrays) -> Outcome:
         self.steps += 1
         culprits = self.envs
         try:
             self.running[0] = ALL_ENVS
-            reward, ended = self._advance(actions, row)
+            results = self.instances[0].step(self._env_action(actions))
+            if self._checked_form and (rewards := self._take_quiet_step(row, results)):
+                self.running[0] = NO_ENV
+                return Outcome(rewards)
+            self._checked_form = None
+            reward, ended = self._take_step(row, results)
             self.running[0] = NO_ENV
             for place, error in self._bad_values(row, reward).items():
                 culprits = self.envs[place : place + 1]
@@ -85,7 +99,41 @@ class VectorEnvs(EnvBatch):
             return self._rebuild(row, EnvFault(culprits, self.steps, error))
         self.retry.note_step()
         self._end_step(reward, ended)
+        if len(self.envs) <= FEW_ENVS and ended.tobytes() == self._no_envs:
+            self._checked_form = self._plain_form(row, results[0], results[1])
         return Outcome(reward)
+
+    def _take_quiet_step(self, row: Arrays, results: Any) -> list[float] | None:
+        """Does `_take_step` with a few calls, if the step is like the one before. Else it returns None."""
+        observation, reward, terminated, truncated, info = results
+        if not (
+            type(observation) is type(reward) is type(terminated) is type(truncated) is ndarray
+            and (observation.dtype, observation.shape, reward.dtype, reward.shape) == self._checked_form
+            and terminated.tobytes() == truncated.tobytes() == self._no_envs
+            and terminated.size == truncated.size == reward.size
+            and type(info) is dict
+            and (not info or EVENTFUL_KEYS.isdisjoint(info))
+        ):
+            return None
+        stored, rewards = row[self._plain_field], reward.tolist()
+        stored[...] = observation
+        if not (abs(sum(rewards)) < LARGEST_FLOAT32 and (stored.itemsize == 1 or surely_finite(stored))):
+            return None
+        if self.clears_flags:
+            clear_flags(row)
+        self.book.add_step(rewards, self._no_envs, self._no_envs)
+        return rewards
+
+    def _plain_form(self, row: Arrays, observation: Any, reward: Any) -> tuple[Any, ...] | None:
+        """The form of a step's results, if those of that form need only be copied, and be finite."""
+        part = self.layout.observations[0]
+        if not self._plain_field or part.remainders or part.sizes or self.summed:
+            return None
+        if not (type(observation) is type(reward) is ndarray and reward.dtype.kind in "iuf"):
+            return None
+        form = observation.dtype, observation.shape, reward.dtype, reward.shape
+        stored = row[self._plain_field]
+        return form if form == (stored.dtype, stored.shape, reward.dtype, stored.shape[:1]) else None
 
     def _start(self, row: Arrays) -> None:
         self.retry.retrying(partial(self._build, row))
@@ -109,6 +157,8 @@ class VectorEnvs(EnvBatch):
         observation, info = self.instances[0].reset(seed=seed)
         agent = list(self.policy_map.agents)[:1]
         self._first_observed = pick(observation, (*agent, *self.layout.observations[0].path))
+        self._takes_tensors = is_tensor(self._first_observed)
+        self._checked_form = None
         self._write(row, observation, info)
         self._none = self._as_flags(False, "")
         self._ended = self._none  # by the latest step
@@ -123,9 +173,9 @@ class VectorEnvs(EnvBatch):
             row[name][:] = values
         return Outcome(reward, [fault] * is_news, every)
 
-    def _advance(self, actions: Any, row: Arrays) -> tuple[Any, Any]:
-        """Steps the env and writes the row. Returns each column's reward, and flags the envs that ended."""
-        observation, reward, terminated, truncated, info = self.instances[0].step(self._env_action(actions))
+    def _take_step(self, row: Arrays, results: Any) -> tuple[Any, Any]:
+        """Writes what the env's step gave. Returns each column's reward, and flags the envs that ended."""
+        observation, reward, terminated, truncated, info = results
         reward = self._as_rewards(reward)
         terminated = self._as_flags(terminated, "terminated")
         ended = terminated | self._as_flags(truncated, "truncated")
@@ -233,7 +283,8 @@ class VectorEnvs(EnvBatch):
         self.layout.write_observation(row, env, observation)
 
     def _env_action(self, actions: Any) -> Any:
-        return as_tensors_like(self.layout.actions.batched(actions), self._first_observed)
+        batched = self.layout.actions.batched(actions)
+        return as_tensors_like(batched, self._first_observed) if self._takes_tensors else batched
 
     def _as_rewards(self, reward: Any) -> Any:
         return self._one_per_env(reward, float, "the reward")

@@ -112,6 +112,8 @@ class ActionLayout:
 
     def batched(self, rows: np.ndarray) -> Any:
         """Returns one action of the batched space, for a vector env."""
+        if self._counts_from_zero:
+            return rows.ravel().astype(self._options[0].dtype)
         return self.nested(self.decode(rows))
 
     def nested(self, parts: Any) -> Any:
@@ -132,7 +134,7 @@ class ActionLayout:
     def one_by_one(self, rows: np.ndarray) -> list[Any]:
         """Returns an action of the env's space for each row."""
         if options := self._options:
-            return [options[int(choice)] for (choice,) in rows.tolist()]
+            return list(map(options.__getitem__, rows.ravel().tolist()))
         columns = [
             list(array) if part.sizes or part.shape else [array[row, ...] for row in range(len(array))]
             for part, array in zip(self.parts, self.decode(rows), strict=True)
@@ -142,10 +144,17 @@ class ActionLayout:
         return [self.nested(values) for values in zip(*columns, strict=True)]
 
     @cached_property
-    def _options(self) -> list[Any]:
+    def _options(self) -> dict[float, Any]:
         """The options of a lone Discrete, as NumPy integers, which that space checks faster than Python's."""
-        lone = isinstance(self.nest, int) and self.parts[0].sizes and not self.parts[0].shape
-        return list(self.parts[0].decode(np.arange(self.choice_sizes[0])[:, None])) if lone else []
+        if not (isinstance(self.nest, int) and self.parts[0].sizes and not self.parts[0].shape):
+            return {}
+        indices = np.arange(self.choice_sizes[0], dtype=float)
+        return dict(zip(indices.tolist(), self.parts[0].decode(indices[:, None]), strict=True))
+
+    @cached_property
+    def _counts_from_zero(self) -> bool:
+        """Whether the space is a lone Discrete whose options are their indices."""
+        return bool(self._options) and not any(self.parts[0].starts)
 
     def decode(self, rows: np.ndarray) -> list[np.ndarray]:
         """Returns an array of the env's values for each part."""

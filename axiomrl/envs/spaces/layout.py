@@ -1,6 +1,7 @@
 """All that a policy must know of an env, as plain data that a checkpoint can hold."""
 
 import math
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,6 +23,8 @@ from axiomrl.envs.spaces.observations import (
 from axiomrl.errors import EnvError
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+FEW_FLOATS = 512  # with no more, a look at their bytes takes less time than any arithmetic in NumPy
+_TOP_BYTES = slice(3 if sys.byteorder == "little" else 0, None, 4)  # of each float32
 Arrays = dict[str, np.ndarray]
 Fields = dict[str, tuple[tuple[int, ...], str]]  # name: (shape of one row, dtype)
 
@@ -164,7 +167,7 @@ class Layout:
                 found |= _spoiled_columns("the reward", np.asarray(as_numpy(reward), np.float32))
         for name in self._float_fields:
             values = rows[name]
-            if not math.isfinite(np.vdot(values, values) if type(values) is np.ndarray else values.sum()):
+            if not (surely_finite(values) if type(values) is np.ndarray else math.isfinite(values.sum())):
                 found |= _spoiled_columns(name, as_numpy(values))
         for name, first, beyond in self._choice_ranges:
             values = as_numpy(rows[name]).reshape(-1, len(first))
@@ -175,6 +178,12 @@ class Layout:
         return found
 
     @cached_property
+    def plain_field(self) -> str:
+        """The field of an observation that is one array and has no mask. Any other has none: ""."""
+        first = self.observations[0]
+        return "" if first.path or self.mask_source or first.remainders > 1 else first.field
+
+    @cached_property
     def _float_fields(self) -> list[str]:
         return [part.field for part in self.observations if part.dtype == "float32"]
 
@@ -182,6 +191,14 @@ class Layout:
     def _choice_ranges(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
         parts = (part for part in self.observations if part.sizes)
         return [(part.field, np.array(part.starts), np.add(part.starts, part.sizes)) for part in parts]
+
+
+def surely_finite(values: np.ndarray) -> bool:
+    """False if there is NaN or infinity, and perhaps for huge values."""
+    if values.size > FEW_FLOATS or values.itemsize != 4:
+        return math.isfinite(np.vdot(values, values))
+    tops = values.tobytes()[_TOP_BYTES]  # the sign, and all but one of the exponent's bits
+    return 0x7F not in tops and 0xFF not in tops
 
 
 def write_part(rows: Arrays, where: int | slice, part: ObservationPart, value: Any, name: str = "") -> None:

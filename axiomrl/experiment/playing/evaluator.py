@@ -192,7 +192,7 @@ def _serve(evaluations: Evaluations, config: Config, parts: Parts, inbox: Inbox,
             for news in _work_off(evaluations, config, parts, rewind_alarm):
                 notices.put_nowait(news)
             signal.alarm(0)
-            inbox.receive()
+            inbox.wait()
 
 
 def _work_off(

@@ -12,8 +12,9 @@ import socket
 import struct
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -23,42 +24,52 @@ from axiomrl.sampling.plan import Plan
 from axiomrl.shared.memory import Descriptor
 from axiomrl.shared.messages import FullSlot
 
-WAKE = -1  # in place of a group in a worker's inbox: a slot was granted
+REQUEST = struct.Struct("4q")  # a Request, and the worker's generation
+REPLY = struct.Struct("2q")  # a group whose actions are written, and the generation that asked
+WAKE = REPLY.pack(0, -1)  # addressed to none: a slot was granted, or a callback asks for something
 _PIPE_BYTES = 65_536
+_INBOX_BYTES = 16 * REPLY.size  # few enough for Python's own allocator
 _PIECE_BYTES = 32_768
 _BYTES_PER_ENV = 4000  # in the queue: a slot's summary has each env's latest episode, with its info
 _HEADER = struct.Struct("8sq")  # a random tag, and the length of the whole notice
 
 
 class Pipe:
-    """Carries tuples of whole numbers, from any number of writers to one reader."""
+    """Carries messages of one size, from any number of writers to one reader, who reads `most` bytes at once.
 
-    def __init__(self, numbers: int) -> None:
-        self._format = f"{numbers}q"
+    The loops that use it take its ends as plain functions, which cost no more than their system calls.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most = most
         self._reader, self._writer = map(Descriptor, os.pipe())
 
     def fileno(self) -> int:
         return self._reader.number
 
-    def send(self, *numbers: int) -> None:
-        os.write(self._writer.number, struct.pack(self._format, *numbers))
+    def sender(self) -> Callable[[bytes], object]:
+        return partial(os.write, self._writer.number)
 
-    def receive(self) -> Iterator[tuple[int, ...]]:
-        """Waits for a message, and gives all that have come."""
-        return struct.iter_unpack(self._format, os.read(self._reader.number, _PIPE_BYTES))
+    def receiver(self) -> Callable[[], bytes]:
+        """Its function waits for a message, and returns those that have come."""
+        return partial(os.read, self._reader.number, self._most)
 
 
 class Inbox(Pipe):
-    """What a worker waits on: (group, generation) when that group's actions are written, or (WAKE, 0)."""
+    """What a worker waits on: a REPLY, or WAKE."""
 
     def __init__(self) -> None:
-        super().__init__(2)
+        super().__init__(_INBOX_BYTES)
         os.set_blocking(self._writer.number, False)
+
+    def wait(self) -> None:
+        """Returns once there was a message, for a reader that needs only to be woken."""
+        self.receiver()()
 
     def wake(self) -> None:
         """Wakes the reader, and never blocks."""
         with suppress(BlockingIOError):  # a worker that never waits never reads, and needs no waking
-            self.send(WAKE, 0)
+            os.write(self._writer.number, WAKE)
 
 
 class Notices:
@@ -113,8 +124,7 @@ class Notices:
 
 class Channels:
     def __init__(self, plan: Plan, central_inferences: int) -> None:
-        # To each central inference: a Request and the worker's generation.
-        self.requests = [Pipe(4) for _ in range(central_inferences)]
+        self.requests = [Pipe(_PIPE_BYTES) for _ in range(central_inferences)]
         self.inboxes = [Inbox() for _ in plan.workers]
         self.inbox_of_group = [self.inboxes[worker] for worker in plan.worker_of_group]
         self.notices = Notices()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from axiomrl import linux
 from axiomrl.envs.adapters.batch import NO_ENV
-from axiomrl.runtime.processes.channels import WAKE, Channels
+from axiomrl.runtime.processes.channels import REPLY, REQUEST, Channels
 from axiomrl.runtime.processes.child import EXIT_POLL_SECONDS, as_child, kill_with_descendants
 from axiomrl.sampling.actor import MakeActor
 from axiomrl.sampling.global_random import seed_globals
@@ -130,18 +130,19 @@ def run_worker(
 
 
 def _sample_with_central_inference(worker: RolloutWorker, channels: Channels, generation: int) -> None:
-    inbox = channels.inboxes[worker.index]
-    look_for_slots = True
-    requests = channels.requests[worker.index % len(channels.requests)]
+    receive = channels.inboxes[worker.index].receiver()
+    send = channels.requests[worker.index % len(channels.requests)].sender()
+    step, pack, unpack = worker.step, REQUEST.pack, REPLY.iter_unpack
     while True:
-        for first in worker.begin_slots() if look_for_slots else ():
-            requests.send(*first, generation)
+        for first in worker.begin_slots():
+            send(pack(*first, generation))
         look_for_slots = False
-        for group, addressed_to in inbox.receive():
-            if group != WAKE and addressed_to == generation and (request := worker.step(group)):
-                requests.send(*request, generation)
-            else:
-                look_for_slots = True
+        while not look_for_slots:
+            for group, addressed_to in unpack(receive()):
+                if addressed_to == generation and (request := step(group)):
+                    send(pack(group, request[1], request[2], generation))
+                else:
+                    look_for_slots = True
 
 
 def _sample_with_local_inference(worker: RolloutWorker, channels: Channels, inference: Inference) -> None:
@@ -150,10 +151,10 @@ def _sample_with_local_inference(worker: RolloutWorker, channels: Channels, infe
         firsts = worker.begin_slots()
         for request in firsts:
             while request:
-                inference.serve([request])
-                request = worker.step(request.group)
+                inference.serve((request,))
+                request = worker.step(request[0])
         if not firsts:
-            channels.inboxes[worker.index].receive()
+            channels.inboxes[worker.index].wait()
 
 
 def _close(*_: object) -> None:
@@ -163,15 +164,17 @@ def _close(*_: object) -> None:
 def run_inference(pipeline: Pipeline, channels: Channels, make_actor: MakeActor, index: int) -> None:
     with as_child("inference", channels.notices):
         pipeline.telemetry.claim("inference", index)
-        inference, requests = Inference(pipeline, make_actor, index), channels.requests[index]
+        inference = Inference(pipeline, make_actor, index)
+        receive = channels.requests[index].receiver()
+        replies = [inbox.sender() for inbox in channels.inbox_of_group]
         crowded = len(pipeline.plan.workers) >= CROWDED * linux.granted_cpus()
         while True:
             # By group: a dead worker's last request gives way to its successor's.
-            latest = {message[0]: message for message in requests.receive()}
+            latest = {message[0]: message for message in REQUEST.iter_unpack(receive())}
             started = time.perf_counter()
-            inference.serve([Request(group, number, row) for group, number, row, _ in latest.values()])
+            inference.serve([message[:3] for message in latest.values()])
             for group, _, _, generation in latest.values():
-                channels.inbox_of_group[group].send(group, generation)
+                replies[group](REPLY.pack(group, generation))
             if crowded and 2 * len(latest) < len(inference.groups):
                 # The CPUs have workers enough to run, and a larger batch costs little more than a small one.
                 time.sleep(min(time.perf_counter() - started, LONGEST_PAUSE_SECONDS))
