@@ -129,7 +129,8 @@ def train(line):
     if "--help" in line:
         assert "--total-steps" in run(line)
         return
-    limit = "" if re.search("pgx:|playground:", line) else "--max-seconds 3"  # JAX compiles for longer
+    # A run that ends before its first update fails, so this leaves room for a busy machine. JAX needs more.
+    limit = "" if re.search("pgx:|playground:", line) else "--max-seconds 20"
     (folder,) = runs_made_by(f"{line} {SHORT} {limit}")
     stored = yaml.safe_load((folder / "config.yaml").read_text())
     for word, value in pairwise(shlex.split(line)):
