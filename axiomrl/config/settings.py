@@ -369,7 +369,7 @@ class ModelSettings(Settings):
     """Observation keys to hide from the actor, for a separate critic alone; nested ones as outer.inner."""
     policies: Annotated[JsonObject, Trait.FOR_TEAMS] = {}
     """Agents' names, or patterns such as red_*, to policies' names. Others share one where they can."""
-    rnn: Annotated[Literal["none", "gru", "lstm"], AnyCase, NullIsNone] = "none"
+    rnn: Annotated[Literal["none", "gru", "lstm", "mingru"], AnyCase, NullIsNone] = "none"
     """The recurrent core."""
     rnn_size: Annotated[Width, unused_without("rnn")] = 64
     """The recurrent core's width."""

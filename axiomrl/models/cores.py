@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from axiomrl.models.scan import Scanned
 from axiomrl.models.unrolling import GRU_RECURRENCE, LSTM_RECURRENCE, Tensors, Unrolled
 
 
@@ -54,7 +55,27 @@ class LSTM(Core):
         return hidden, torch.cat([hidden, memory], -1)
 
 
-CORES: dict[str, Callable[[int, int], Core]] = {"gru": GRU, "lstm": LSTM}
+class MinGRU(Core):
+    """A GRU whose gates do not read its state, so that a parallel scan can train it (Feng et al. 2024)."""
+
+    def __init__(self, features: int, size: int) -> None:
+        super().__init__()
+        self.gates = nn.Linear(features, 2 * size)
+        self.state_size = size
+        with torch.no_grad():  # its units start out remembering for 1 to 55 steps
+            self.gates.bias[:size] = torch.linspace(2, -4, size)
+
+    def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        return _updated(self.gates(features), state)
+
+
+def _updated(gates: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    logit, candidate = gates.to(state.dtype).chunk(2, -1)
+    hidden = torch.lerp(state, candidate, logit.sigmoid())
+    return hidden, hidden
+
+
+CORES: dict[str, Callable[[int, int], Core]] = {"gru": GRU, "lstm": LSTM, "mingru": MinGRU}
 _RECURRENCES = {GRU: GRU_RECURRENCE, LSTM: LSTM_RECURRENCE}
 
 
@@ -73,13 +94,21 @@ def unroll_together(cores: Sequence[Core], features: Tensors, states: Tensors, f
     groups = list(zip(cores, features, states, strict=True))
     if not _is_built_in(cores[0], features[0]) or len({(type(core), core.state_size) for core in cores}) > 1:
         return [core.unroll(inputs, state, final) for core, inputs, state in groups]
+    if type(cores[0]) is MinGRU:
+        given = [tensor for core, inputs, state in groups for tensor in (core.gates(inputs), state)]  # type: ignore[operator]
+        return Scanned.apply(partial(_updated_in_turn, final), final, *given)
     given = [tensor for core, inputs, state in groups for tensor in (inputs, state, *core.parameters())]
     return Unrolled.apply(_RECURRENCES[type(cores[0])], partial(_stepped, cores, final), final, *given)
 
 
 def _is_built_in(core: Core, features: Tensor) -> bool:
-    """Whether `Unrolled` does what its steps would. A subclass may step otherwise, and autocast does."""
-    return type(core) in _RECURRENCES and not torch.is_autocast_enabled(features.device.type)
+    """Whether our gradients are those of its steps. A subclass may step otherwise, and autocast does."""
+    return type(core) in (GRU, LSTM, MinGRU) and not torch.is_autocast_enabled(features.device.type)
+
+
+def _updated_in_turn(final: Tensor, given: Tensors) -> Tensors:
+    """What `Scanned` makes of `given`, step by step."""
+    return [step_by_step(_updated, *own, final) for own in zip(given[::2], given[1::2], strict=True)]
 
 
 def _stepped(cores: Sequence[Core], final: Tensor, given: Tensors) -> Tensors:

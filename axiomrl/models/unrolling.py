@@ -59,7 +59,7 @@ class Unrolled(torch.autograd.Function):
         saved, count, shift = ctx.saved_tensors, 6 * len(of_outputs), ctx.shift
         given, (gates, weight, goes_on, hiddens, *kept) = saved[:count], saved[count:]
         if torch.is_grad_enabled():
-            return None, None, None, *_differentiable_gradients(ctx.stepped, given, of_outputs)
+            return None, None, None, *differentiable_gradients(ctx.stepped, given, of_outputs)
         of_gates, of_states = ctx.recurrence.backward(
             torch.stack(of_outputs), gates, weight, goes_on, hiddens, *kept
         )
@@ -79,7 +79,7 @@ class Unrolled(torch.autograd.Function):
         return None, None, None, *gradients
 
 
-def _differentiable_gradients(
+def differentiable_gradients(
     stepped: Callable[[Tensors], Tensors], given: Tensors, of_outputs: Tensors
 ) -> list[Tensor | None]:
     # Aliases, or a tensor that is given twice, or that another depends on, would get some gradient twice.

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from axiomrl.models.cores import GRU, LSTM, step_by_step, unroll_together
+from axiomrl.models.cores import GRU, LSTM, MinGRU, step_by_step, unroll_together
 
-KINDS = [[GRU], [LSTM], [GRU, GRU], [LSTM, LSTM], [GRU, LSTM]]
+KINDS = [[GRU], [LSTM], [GRU, GRU], [LSTM, LSTM], [GRU, LSTM], [MinGRU], [MinGRU, MinGRU]]
 
 
 class Halved(GRU):
@@ -14,12 +14,12 @@ class Halved(GRU):
         return super().forward(features / 2, state)
 
 
-def unrolled_both_ways(kinds, device="cpu", rows=9):
+def unrolled_both_ways(kinds, device="cpu", rows=9, ending=0.3):
     torch.manual_seed(0)
     cores = [kind(5 + number, 7).to(device) for number, kind in enumerate(kinds)]
-    features = [torch.randn(rows, 4, core.cell.input_size).to(device).requires_grad_() for core in cores]
+    features = [torch.randn(rows, 4, 5 + number).to(device).requires_grad_() for number in range(len(cores))]
     states = [torch.randn(4, core.state_size).to(device).requires_grad_() for core in cores]
-    final = (torch.rand(rows, 4) < 0.3).to(device)
+    final = (torch.rand(rows, 4) < ending).to(device)
     stepped = [step_by_step(*own, final) for own in zip(cores, features, states, strict=True)]
     outputs = torch.stack(unroll_together(cores, features, states, final)), torch.stack(stepped)
     return [*features, *states, *(weight for core in cores for weight in core.parameters())], outputs
@@ -45,15 +45,23 @@ def test_a_gradient_penalty_passes_through_cores(kinds):
     assert_close(*(torch.autograd.grad(penalty, given) for penalty in penalties), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("kind", [GRU, LSTM])
+@pytest.mark.parametrize("kind", [GRU, LSTM, MinGRU])
 def test_a_core_follows_autocast(kind):
     with torch.autocast("cpu", torch.bfloat16):
         _, outputs = unrolled_both_ways([kind])
     assert_close(*outputs)
 
 
-def test_a_cores_outputs_may_be_changed_in_place():
+def test_a_scan_covers_trajectories_of_any_length():
+    for rows in (*range(2, 18), 33, 65):
+        given, outputs = unrolled_both_ways([MinGRU], rows=rows, ending=0.05)
+        assert_close(*outputs)
+        assert_close(*(torch.autograd.grad(output.square().mean(), given) for output in outputs))
+
+
+@pytest.mark.parametrize("kind", [GRU, MinGRU])
+def test_a_cores_outputs_may_be_changed_in_place(kind):
     torch.manual_seed(0)
-    core = GRU(3, 3)
+    core = kind(3, 3)
     core.unroll(torch.ones(2, 1, 3), torch.ones(1, 3), torch.zeros(2, 1).bool()).mul_(2).sum().backward()
-    assert core.cell.weight_hh.grad.any()
+    assert all(weight.grad.any() for weight in core.parameters())
