@@ -29,7 +29,9 @@ def sweeps_of(factors: Tensor, gap: int = 1) -> list[Sweep]:
 
     def every_other(first: int) -> Sweep:
         start, stop = (first + 1) * gap - 1, count * gap
-        return Sweep(slice(start, stop, 2 * gap), slice(start - gap, stop - gap, 2 * gap), factors[:, first::2])
+        return Sweep(
+            slice(start, stop, 2 * gap), slice(start - gap, stop - gap, 2 * gap), factors[:, first::2]
+        )
 
     of_pairs = sweeps_of(factors[:, 1::2] * factors[:, :-1:2], 2 * gap) if count > 3 else []
     return [every_other(1), *of_pairs, *[every_other(2)] * (count > 2)]
