@@ -15,7 +15,7 @@ from axiomrl.cli.bench import Options
 from axiomrl.cli.commands import COMMANDS
 from axiomrl.config.files import preset_names
 from axiomrl.config.settings import Config, flag, own_fields
-from axiomrl.config.types import BUILT_IN_ALGORITHMS
+from axiomrl.config.types import BUILT_IN_ALGORITHMS, BUILT_IN_CORES
 from axiomrl.envs.making.families import ENTRY_POINT_GROUP
 from axiomrl.models.policy import ActorCriticPolicy, Decision, PolicyOutput
 
@@ -63,6 +63,7 @@ def _settings():
     for name, field in Config.model_fields.items():
         yield from _flag("axiomrl-run", name, field.annotation)
     yield from (f"axiomrl-run --algo {name}" for name in BUILT_IN_ALGORITHMS)
+    yield from (f"axiomrl-run --rnn {name}" for name in BUILT_IN_CORES)
     for algo in BUILT_IN_ALGORITHMS:
         yield from (f"axiomrl-run --algo {algo} {flag(name)}" for name in own_fields(algo))
     yield from (f"axiomrl-run --config {name}" for name in preset_names())

@@ -21,6 +21,7 @@ from axiomrl.config.types import (
     AsPath,
     AsTyped,
     Clearable,
+    CoreName,
     Count,
     Few,
     Fraction,
@@ -163,6 +164,7 @@ class PlacementSettings(Settings):
     num_workers: Annotated[
         Few | None,
         Clearable,
+        CoreName,
         Trait.EVERYDAY,
         Trait.PER_NODE,
         Follows("serial", "num_envs", "ray", "simulator"),
@@ -184,6 +186,7 @@ class PlacementSettings(Settings):
     inference_workers: Annotated[
         Few | None,
         Clearable,
+        CoreName,
         Trait.PER_NODE,
         Follows("serial", "ray", "num_workers", "num_envs", "device", "inference", "inference_devices"),
     ] = None
@@ -369,10 +372,12 @@ class ModelSettings(Settings):
     """Observation keys to hide from the actor, for a separate critic alone; nested ones as outer.inner."""
     policies: Annotated[JsonObject, Trait.FOR_TEAMS] = {}
     """Agents' names, or patterns such as red_*, to policies' names. Others share one where they can."""
-    rnn: Annotated[Literal["none", "gru", "lstm", "mingru"], AnyCase, NullIsNone] = "none"
-    """The recurrent core."""
+    rnn: Annotated[CoreName, Trait.NAMES_CODE] = "none"
+    """The recurrent core: none, gru, lstm, mingru, transformer, or your own as file.py:Class."""
     rnn_size: Annotated[Width, unused_without("rnn")] = 64
     """The recurrent core's width."""
+    rnn_kwargs: Annotated[JsonObject, Trait.REACHES_CODE, unused_without("rnn")] = {}
+    """A JSON object for the constructor of your own core, or the transformer's window, layers and heads."""
     initial_std: Positive = 0.5
     """Exploration noise of Box actions at the start, where the bounds are -1 and 1. td3 keeps it."""
     std_speed: Positive = 4
@@ -392,9 +397,19 @@ class ModelSettings(Settings):
         }
         return self.model_copy(update=changes)
 
-    def has_plain_encoders(self) -> bool:
-        """Whether its encoders are our MLP and CNNs alone, whose cost and weights are known."""
-        return not any(":" in name or name == "set" for name in (self.encoder, self.critic_encoder or ""))
+    def has_users_code(self) -> bool:
+        """Whether a part of the network is a class of the user's."""
+        return any(":" in (getattr(self, name) or "") for name in NETWORK_CODE)
+
+    def has_plain_network(self) -> bool:
+        """Whether it has only our MLP, CNNs, cores and heads, whose cost and weights are known."""
+        return not self.has_users_code() and "set" not in (self.encoder, self.critic_encoder)
+
+
+# The settings that can name a class of the user's as a part of the network.
+NETWORK_CODE = [
+    name for name, field in ModelSettings.model_fields.items() if Trait.NAMES_CODE in field.metadata
+]
 
 
 @group("policies")
@@ -441,6 +456,7 @@ class EvaluationSettings(Settings):
     eval_env: Annotated[
         Importable | None,
         Clearable,
+        CoreName,
         Trait.CHANGES_EVALUATION,
         Trait.NAMES_CODE,
         Trait.NAMES_ENV,

@@ -20,6 +20,7 @@ from axiomrl.usercode.objects import PickledObject, path_of
 BUILT_IN_ALGORITHMS = [
     module.name for module in iter_modules([Path(__file__).parents[1] / "algorithms"]) if not module.ispkg
 ]
+BUILT_IN_CORES = ["none", "gru", "lstm", "mingru", "transformer"]
 
 
 def _no_switch(value: Any) -> Any:
@@ -82,10 +83,13 @@ def _importable(value: Any, as_text: Callable[[Any], str]) -> str:
     return value if isinstance(value, PickledObject) else as_text(value)
 
 
-def _algorithm(name: str) -> str:
-    if ":" not in name and (name := _choice(name)) not in BUILT_IN_ALGORITHMS:
-        raise ValueError(f"it should be {', '.join(BUILT_IN_ALGORITHMS)}, or your own as file.py:Class")
-    return name
+def _built_in_or_own(built_in: list[str]) -> AfterValidator:
+    def checked(name: str) -> str:
+        if ":" not in name and (name := _choice(name)) not in built_in:
+            raise ValueError(f"it should be {', '.join(built_in)}, or your own as file.py:Class")
+        return name
+
+    return AfterValidator(checked)
 
 
 AnyCase = BeforeValidator(_choice)
@@ -115,7 +119,8 @@ Many = Annotated[int, Field(ge=1, le=100_000_000), AsTyped]
 AsPath = BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)
 PathText = Annotated[str, AsPath]
 Importable = Annotated[str, WrapValidator(_importable)]
-AlgorithmName = Annotated[Importable, AfterValidator(_algorithm)]
+AlgorithmName = Annotated[Importable, _built_in_or_own(BUILT_IN_ALGORITHMS)]
+CoreName = Annotated[Importable, _built_in_or_own(BUILT_IN_CORES), NullIsNone]
 JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_json_object)]
 Kwargs = Annotated[dict[str, JsonValue], BeforeValidator(_kwargs)]
 

@@ -13,7 +13,7 @@ from axiomrl.models.unrolling import GRU_RECURRENCE, LSTM_RECURRENCE, Tensors, U
 class Core(nn.Module):
     """A recurrent layer, whose whole state is one vector of `state_size` for each column.
 
-    It is built as `core(features, size)`, from the widths of its input and of its output.
+    It is built as `core(features, size, **rnn_kwargs)`, from the widths of its input and of its output.
     """
 
     state_size: int
@@ -75,7 +75,6 @@ def _updated(gates: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
     return hidden, hidden
 
 
-CORES: dict[str, Callable[[int, int], Core]] = {"gru": GRU, "lstm": LSTM, "mingru": MinGRU}
 _RECURRENCES = {GRU: GRU_RECURRENCE, LSTM: LSTM_RECURRENCE}
 
 

@@ -181,8 +181,11 @@ class UserEncoder(nn.Module):
         super().__init__()
         shapes = {source.part.key: source.shape for source in inputs}
         self._keys = list(shapes)
-        self.network = _built(
-            path, import_object(path), [shapes if len(shapes) > 1 else inputs[0].shape], kwargs
+        self.network = built_with_kwargs(
+            f"the encoder {path}",
+            import_object(path),
+            [shapes if len(shapes) > 1 else inputs[0].shape],
+            kwargs,
         )
         if not isinstance(self.network, nn.Module):
             raise SettingsError(f"the encoder {path} must be a torch.nn.Module")
@@ -202,7 +205,9 @@ def make_encoder(inputs: list[Input], settings: ModelSettings) -> tuple[nn.Modul
             )
         encoder = PartEncoder(inputs, settings)
     elif settings.encoder == "set":
-        encoder = _built("set", SetEncoder, [inputs, settings], settings.encoder_kwargs)
+        encoder = built_with_kwargs(
+            "the encoder set", SetEncoder, [inputs, settings], settings.encoder_kwargs
+        )
     elif ":" in settings.encoder:
         encoder = UserEncoder(inputs, settings.encoder, settings.encoder_kwargs)
     else:
@@ -215,11 +220,12 @@ def make_encoder(inputs: list[Input], settings: ModelSettings) -> tuple[nn.Modul
     return encoder, features.shape[1]
 
 
-def _built(name: str, make: Any, arguments: list[Any], kwargs: dict[str, Any]) -> Any:
+def built_with_kwargs(what: str, make: Any, arguments: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Calls a constructor with the user's kwargs. If they do not fit, the error names it as `what`."""
     try:
         inspect.signature(make).bind(*arguments, **kwargs)
     except TypeError as error:
-        raise SettingsError(f"the encoder {name} does not fit its kwargs {kwargs}: {error}") from None
+        raise SettingsError(f"{what} does not fit its kwargs {kwargs}: {error}") from None
     return make(*arguments, **with_switches(make, kwargs))
 
 

@@ -14,7 +14,8 @@ from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.errors import SettingsError
 from axiomrl.models.carry import STAND_IN
-from axiomrl.models.cores import CORES, unroll_together
+from axiomrl.models.core_factory import make_core
+from axiomrl.models.cores import unroll_together
 from axiomrl.models.encoders import make_encoder
 from axiomrl.models.heads.distributions import ActionHead, Distribution
 from axiomrl.models.inputs import Input, make_inputs, prepared
@@ -45,7 +46,7 @@ class Trunk(nn.Module):
     def __init__(self, inputs: list[Input], settings: ModelSettings, state_offset: int = 0) -> None:
         super().__init__()
         self.encoder, features = make_encoder(inputs, settings)
-        self.core = CORES[settings.rnn](features, settings.rnn_size) if settings.rnn in CORES else None
+        self.core = make_core(features, settings)
         self.size = settings.rnn_size if self.core else features
         self.span = slice(state_offset, state_offset + (self.core.state_size if self.core else 0))
         self.bf16 = False

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from axiomrl.config.code_paths import ALWAYS_CODE, code_paths
 from axiomrl.config.extras import load_feature
-from axiomrl.config.settings import Config, flag, having
+from axiomrl.config.settings import NETWORK_CODE, Config, ModelSettings, flag, having
 from axiomrl.config.traits import Trait
 from axiomrl.config.types import BUILT_IN_ALGORITHMS, expanded
 from axiomrl.config.variables import texts_in
@@ -33,8 +33,8 @@ from axiomrl.usercode.signatures import is_signed, is_trusting, refuse, signatur
 from axiomrl.usercode.snapshot import Kept
 
 OF_ENVS = ["env", "env_kwargs", "wrappers"]
-OF_ENCODERS = ["encoder", "encoder_kwargs", "critic_encoder", "critic_encoder_kwargs"]
 ARGUMENTS = having(Trait.REACHES_CODE)
+OF_NETWORKS = [name for name in ModelSettings.model_fields if name in (*NETWORK_CODE, *ARGUMENTS)]
 DATASET_ENVS = {"axiomrl_ext.minari:env_of": True, "axiomrl_ext.minari:SpacesOnly": False}  # makes its env?
 OUR_ALGORITHMS = {
     f"axiomrl.algorithms{module}:{name.upper()}"
@@ -145,7 +145,7 @@ def untrusted(
 def settings_of_policies(checkpoint: Checkpoint) -> list[str]:
     """The settings whose code runs as its policies are built."""
     has_own_network = any(state["kind"] not in POLICIES for state in checkpoint.algorithms)
-    return OF_ENCODERS + ["algo"] * has_own_network
+    return OF_NETWORKS + ["algo"] * has_own_network
 
 
 def settings_with_code(config: Config) -> set[str]:
@@ -182,8 +182,7 @@ def _mentions(config: Config) -> Iterator[Mention]:
     for name in having(Trait.FETCHES_CODE):
         if (value := getattr(config, name)) and (name, value) != ("ray", "local"):
             yield Mention(name, value)
-    has_own_encoder = ":" in f"{config.encoder}{config.critic_encoder}"
-    for name in (name for name in ARGUMENTS if has_own_encoder or name not in OF_ENCODERS):
+    for name in (name for name in ARGUMENTS if config.has_users_code() or name not in OF_NETWORKS):
         arguments = getattr(config, name).items()
         yield from (Mention(name, {key: value}) for key, value in arguments if any(texts_in(value)))
 

@@ -18,7 +18,7 @@ from axiomrl.usercode.snapshot import NETWORK, Kept, RunCode, sha256
 
 log = logging.getLogger(__name__)
 
-OF_NETWORKS = ("encoder", "critic_encoder", NETWORK)  # whose files may be older than the others'
+OF_NETWORKS = ("encoder", "critic_encoder", "rnn", NETWORK)  # whose files may be older than the others'
 Named = Mapping[str, Sequence[str]]  # the files and modules that each setting names today
 
 

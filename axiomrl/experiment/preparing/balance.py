@@ -88,7 +88,7 @@ def _learning(config: Config, policy: ActorCriticPolicy, count: int) -> Call:
 
 def can_balance(config: Config, source: EnvSource, algorithm: type[Algorithm]) -> bool:
     """A GPU takes too long to start for a timing, and a user's network is not run in the runner."""
-    is_ours = algorithm.network is ActorCriticPolicy and config.has_plain_encoders()
+    is_ours = algorithm.network is ActorCriticPolicy and config.has_plain_network()
     on_cpu = {config.device, *config.inference_devices} == {"cpu"} and config.learners == 1
     is_timed = source.pace is not None and not source.mostly_waits
     return is_timed and is_ours and on_cpu and algorithm.learns_from == "rollouts"

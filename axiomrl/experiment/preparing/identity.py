@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from axiomrl.config.code_paths import code_paths, named_code
 from axiomrl.config.extras import load_feature
-from axiomrl.config.settings import Config, flag, having
+from axiomrl.config.settings import NETWORK_CODE, Config, flag, having
 from axiomrl.config.traits import Trait
 from axiomrl.errors import SettingsError
 from axiomrl.storage.changes import CONTENT, Change, changes_of_code
@@ -28,8 +28,6 @@ from axiomrl.usercode.snapshot import NETWORK, RunCode
 
 log = logging.getLogger(__name__)
 
-ENCODERS = ("encoder", "critic_encoder")
-
 
 def settle_code(config: Config, origin: Checkpoint | None, lent: set[str] | None) -> dict[str, str]:
     """Has imports give today's files, but for a network that `origin` has trained.
@@ -41,7 +39,7 @@ def settle_code(config: Config, origin: Checkpoint | None, lent: set[str] | None
     refresh(where for wheres in named.values() for where in wheres)
     own = version()
     if origin:
-        settings = {*settings_of_policies(origin)} if lent is None else lent & {*ENCODERS}
+        settings = {*settings_of_policies(origin)} if lent is None else lent & {*NETWORK_CODE}
         of_network = {name: named[name] for name in named.keys() & settings}
         own.network = origin.stored_code.network(of_network)
         if edited := origin.stored_code.edited(of_network):
@@ -83,7 +81,7 @@ def identify(
     running = {name: wheres for name, wheres in named.items() if name not in version().network}
     edited = resumed.stored_code.edited(running, code.sources())
     _add_edits(edited, resumed.fingerprints, marks)
-    for setting in edited.keys() & ENCODERS:
+    for setting in edited.keys() & NETWORK_CODE:
         raise SettingsError(
             f"the {setting} that is given is not the one that the weights were trained with. Leave it out to "
             "go on with the run's own, or start a new run with --init-from."
@@ -98,15 +96,15 @@ def edits_of_code(resumed: Checkpoint, config: Config, asked: Config) -> list[Ch
     return changes_of_code(edited, resumed.counters.steps)
 
 
-def own_encoders(resumed: Checkpoint, asked: Config) -> dict[str, Any]:
-    """The run's pickles, for the given encoders that differ only within an object that they pass on whole.
+def own_network_parts(resumed: Checkpoint, asked: Config) -> dict[str, Any]:
+    """The run's pickles, for given parts of the network that differ only within an object passed on whole.
 
     Nobody can tell which fields of such an object shape the network, and `args.steps` must be free to change.
     """
     own = {}
     consent = Config(**asked.consent())
     for name, given in named_code(asked).items():
-        keys = differing(resumed.fingerprints, fingerprints({name: given})) if name in ENCODERS else []
+        keys = differing(resumed.fingerprints, fingerprints({name: given})) if name in NETWORK_CODE else []
         is_alike = keys and all("[" in key for key in keys)
         if is_alike and not untrusted(resumed.config, consent, [name], resumed.code, resumed.signatures):
             parts = ", ".join(key.partition(" ")[2] for key in keys)

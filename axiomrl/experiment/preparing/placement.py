@@ -124,7 +124,7 @@ def acts_compiled(config: Config, policy_map: PolicyMap) -> bool:
         "acts_as_its_base", False
     )
     is_ours = is_known and not algorithm.has_extra_fields()
-    is_small = config.has_plain_encoders() and not policy_map.has_images
+    is_small = config.has_plain_network() and not policy_map.has_images
     return on_cpu and config.precision != "bf16" and is_ours and is_small and not config.simulator
 
 

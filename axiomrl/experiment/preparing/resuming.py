@@ -11,7 +11,7 @@ from axiomrl.config.settings import Config, PlacementSettings, flag, having, own
 from axiomrl.config.traits import Trait
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing import merging
-from axiomrl.experiment.preparing.identity import edits_of_code, own_encoders
+from axiomrl.experiment.preparing.identity import edits_of_code, own_network_parts
 from axiomrl.shared.counters import RECENT_EPISODES
 from axiomrl.storage.changes import Change, changes_between, task_began
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
@@ -59,7 +59,7 @@ def resumed_config(asked: Config, folder: RunFolder, checkpoint: Checkpoint) -> 
         log.warning("Leaving out %s, which the algorithm no longer has.", ", ".join(sorted(gone)))
     for name in config.own.keys() - {*gone, *own_fields(config.algo), *asked.own}:
         raise SettingsError(f"{folder.config}: unknown setting {name!r}{nearest(name, [*then.model_dump()])}")
-    config = Config.stored(config.model_dump(exclude=gone) | own_encoders(checkpoint, asked)).completed()
+    config = Config.stored(config.model_dump(exclude=gone) | own_network_parts(checkpoint, asked)).completed()
     refuse_changes(config, then, lifelong_own(config.algo, checkpoint), advice)
     if population := checkpoint.population:
         own = "Each member has a value of its own; change --population-ranges instead."

@@ -8,9 +8,8 @@ from typing import Any
 from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.config.extras import load_feature
 from axiomrl.config.own_settings import fixed_settings
-from axiomrl.config.settings import Config, ModelSettings, flag, having
+from axiomrl.config.settings import NETWORK_CODE, Config, ModelSettings, flag
 from axiomrl.config.steerable import scheduled_values, steerable
-from axiomrl.config.traits import Trait
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import Callback, as_callback
@@ -41,8 +40,6 @@ from axiomrl.usercode.search_path import refresh
 from axiomrl.usercode.signatures import UntrustedCodeError
 
 log = logging.getLogger(__name__)
-
-ENCODERS = [name for name in having(Trait.NAMES_CODE) if name in ModelSettings.model_fields]
 
 
 @dataclass(frozen=True)
@@ -95,7 +92,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     trust.vet_teacher(config)
     whole = origin if resumed or not config.init_parts else None  # whose weights must all fit
     of_objects = identity.settle_code(
-        config, origin, None if resumed else {*ENCODERS} - asked.model_fields_set
+        config, origin, None if resumed else {*NETWORK_CODE} - asked.model_fields_set
     )
     algorithm = find_algorithm(config.algo)
     config = _fitted(config, algorithm, asked, whole)
@@ -239,18 +236,18 @@ def _with_critic_groups(config: Config, asked: Config, source: EnvSource) -> Con
 def _lender(asked: Config) -> Checkpoint:
     """The run of --init-from, whose network's settings a new run takes."""
     origin = open_checkpoint(str(asked.init_from))
-    return trust.admit(origin, asked, asked.init_from, [*trust.OF_ENCODERS, *origin.config.own])
+    return trust.admit(origin, asked, asked.init_from, [*trust.OF_NETWORKS, *origin.config.own])
 
 
 def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
     asked = merging.with_env_of_source(asked)
     if origin is None:
         return merging.for_new_run(asked, {}).completed()
-    unnamed = [name for name in ENCODERS if name not in asked.model_fields_set]
+    unnamed = [name for name in NETWORK_CODE if name not in asked.model_fields_set]
     inherited = [*ModelSettings.model_fields, *resuming.lifelong_own(asked.algo, origin)]
-    for name in ENCODERS if asked.init_parts else ():
+    for name in NETWORK_CODE if asked.init_parts else ():
         if name not in unnamed and getattr(asked, name) != getattr(origin.config, name):
-            inherited.remove(f"{name}_kwargs")  # which were for another class
+            inherited = [kept for kept in inherited if kept != f"{name}_kwargs"]  # of another class
     config = merging.for_new_run(asked, origin.config.model_dump(include=set(inherited))).completed()
     # The noise is stored in units of std_speed, so that may change only if the noise starts afresh.
     free = {"initial_std", "std_speed"} if config.reopen_exploration else set()
