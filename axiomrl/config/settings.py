@@ -164,7 +164,6 @@ class PlacementSettings(Settings):
     num_workers: Annotated[
         Few | None,
         Clearable,
-        CoreName,
         Trait.EVERYDAY,
         Trait.PER_NODE,
         Follows("serial", "num_envs", "ray", "simulator"),
@@ -186,7 +185,6 @@ class PlacementSettings(Settings):
     inference_workers: Annotated[
         Few | None,
         Clearable,
-        CoreName,
         Trait.PER_NODE,
         Follows("serial", "ray", "num_workers", "num_envs", "device", "inference", "inference_devices"),
     ] = None
@@ -456,7 +454,6 @@ class EvaluationSettings(Settings):
     eval_env: Annotated[
         Importable | None,
         Clearable,
-        CoreName,
         Trait.CHANGES_EVALUATION,
         Trait.NAMES_CODE,
         Trait.NAMES_ENV,
