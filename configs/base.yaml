@@ -80,3 +80,11 @@ by_algo:
     <<: *offline
     total_steps: 1e7
     lr: 5e-4
+with_rnn:  # a sequence from a replay is as long as a rollout, after its burn-in
+  dqn: &sequences
+    rollout: 16
+  sac: *sequences
+  td3: *sequences
+  bc:
+    rollout: 32
+    batch_size: 512

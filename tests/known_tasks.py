@@ -83,3 +83,15 @@ class Draw(gym.Env):
             self.has_begun = True
             return 1, 0.0, False, False, {}
         return 1, float(self.np_random.choice([-2, 0, 4], p=self.CHANCES)), True, False, {}
+
+
+def cartpole_positions():
+    """CartPole without its two velocities."""
+    space = spaces.Box(-5, 5, (2,))
+    return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda seen: seen[::2], space)
+
+
+def pendulum_positions():
+    """Pendulum without its angular velocity."""
+    space = spaces.Box(-1, 1, (2,))
+    return gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda seen: seen[:2], space)

@@ -4,12 +4,14 @@ from torch import Tensor
 
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.offline import Offline
+from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.models.policy import ActorCriticPolicy
 
 
 class BC(Offline):
     preset = "bc"
+    uses = Uses("rnn")
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)

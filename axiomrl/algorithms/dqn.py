@@ -15,7 +15,7 @@ class DQN(OffPolicy):
     preset: ClassVar[str | tuple[str, ...]] = "dqn"
     network = QPolicy
     scales_rewards = True
-    uses = Uses("target_rate", "exploration_share", "final_exploration")
+    uses = Uses("rnn", "target_rate", "exploration_share", "final_exploration")
 
     def __init__(self, policy: QPolicy, settings: Config) -> None:
         super().__init__(policy, settings)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from axiomrl.algorithms import TD3, Config, Minibatch, Setting, own_values
+from axiomrl.algorithms import TD3, Config, Minibatch, Setting, Uses, own_values
 from axiomrl.models import (
     VALUE_LIMIT_HELP,
     Atoms,
@@ -70,6 +70,7 @@ class FASTTD3(TD3):
     preset = ("td3", "fasttd3")
     network = MixedNoisePolicy
     scales_rewards = True
+    uses = Uses(rnn="none")
     atoms = Setting(101, "Atoms of a critic's distribution of returns.", low=2, high=1001, lifelong=True)
     value_limit = Setting(1e6, VALUE_LIMIT_HELP, low=1e-6, lifelong=True)
     even_atoms = Setting(

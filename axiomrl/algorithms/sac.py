@@ -45,7 +45,7 @@ class SAC(SoftActor):
     preset = "sac"
     network = SquashedPolicy
     scales_rewards = True
-    uses = Uses("target_rate")
+    uses = Uses("rnn", "target_rate")
 
     def __init__(self, policy: SquashedPolicy, settings: Config) -> None:
         super().__init__(policy, settings)

@@ -19,7 +19,7 @@ class TD3(OffPolicy):
     preset: ClassVar[str | tuple[str, ...]] = "td3"
     network = DeterministicPolicy
     scales_rewards = True
-    uses = Uses("target_rate")
+    uses = Uses("rnn", "target_rate")
     target_noise = Setting(0.2, "The deviation of the noise on a target's action.", low=0, tunable=True)
     target_noise_clip = Setting(0.5, "The most that this noise may be.", low=0, tunable=True)
     actor_delay = Setting(2, "Steps of the critics for each step of the actor.", low=1, high=64)

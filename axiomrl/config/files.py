@@ -1,8 +1,10 @@
 """Reads files of settings: the user's own, and the shipped presets for families of envs.
 
 A preset may build on another (`extends`), and may hold settings for some algorithms only (`by_algo`).
+Those under `with_rnn` are also by algorithm. In a run that has a recurrent core, they go over all others.
 """
 
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -66,11 +68,20 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
-def read_preset(name: str, algo: str | tuple[str, ...]) -> dict[str, Any]:
+def read_preset(name: str, algo: str | tuple[str, ...], is_recurrent: bool = False) -> dict[str, Any]:
     """A preset's settings for that algorithm, over those of the preset that it extends."""
-    settings = read_mapping(_FOLDER / f"{name}.yaml")
-    base = read_preset(settings.pop("extends"), algo) if "extends" in settings else {}
-    by_algo = settings.pop("by_algo", {})
-    for part in [algo] if isinstance(algo, str) else algo:
+    parts = [algo] if isinstance(algo, str) else algo
+    settings, with_rnn = _layers(name, parts)
+    return settings | with_rnn if is_recurrent else settings
+
+
+def _layers(name: str, parts: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its settings for those parts of `by_algo`, and what a recurrent core changes about them."""
+    own = read_mapping(_FOLDER / f"{name}.yaml")
+    settings, recurrent = _layers(own.pop("extends"), parts) if "extends" in own else ({}, {})
+    by_algo, with_rnn = own.pop("by_algo", {}), own.pop("with_rnn", {})
+    settings |= own
+    for part in parts:
         settings |= by_algo.get(part, {})
-    return base | settings
+        recurrent |= with_rnn.get(part, {})
+    return settings, recurrent

@@ -312,6 +312,8 @@ class ReplaySettings(Settings):
     """Steps of random actions before the first gradient step."""
     n_step: Few = 1
     """Rewards to sum before a value is bootstrapped."""
+    burn_in: Annotated[Whole, Field(le=10_000), unused_without("rnn")] = 8
+    """Steps that bring a stored recurrent state up to date, before the steps that are learned from."""
     prioritized: bool = False
     """Draw rows with large errors more often."""
     hindsight: Annotated[bool, Trait.FEATURE, Excludes("history", "simulator")] = False

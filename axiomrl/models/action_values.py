@@ -37,12 +37,12 @@ class QPolicy(Policy):
 
 
 class TwinCritics(nn.Module):
-    """Two MLPs on a state and an action, whose layers run as one batched product. They share any CNN."""
+    """Two MLPs on a state and an action, whose layers run as one batched product. They share a trunk."""
 
     def __init__(self, policy: Policy, settings: ModelSettings, outputs: int = 1) -> None:
         super().__init__()
         settings = settings.of_critic()
-        self.trunk = Trunk(policy.all_inputs, settings.model_copy(update={"hidden": ()}))
+        self.trunk = Trunk(policy.all_inputs, settings.model_copy(update={"hidden": ()}), policy.state_size)
         sizes = list(pairwise((self.trunk.size + policy.layout.actions.size, *settings.hidden, outputs)))
         self.weights = nn.ParameterList(_uniform((2, before, after), before) for before, after in sizes)
         self.biases = nn.ParameterList(_uniform((2, 1, after), before) for before, after in sizes)
@@ -86,6 +86,8 @@ class BoundedPolicy(Policy):
         super().__init__(layout, settings)
         self.critics = self.make_critics(settings)
         self.reward_unit = RewardUnit()
+        if self.actor.core:
+            self.state_size = self.critics.trunk.span.stop
 
     def make_critics(self, settings: ModelSettings) -> Any:
         """Returns TwinCritics, or any module that has their methods."""
@@ -93,8 +95,14 @@ class BoundedPolicy(Policy):
 
     def value(self, rows: Tensors) -> Tensor:
         parts = self.prepare(rows)
-        values = self.critics(self.critics.trunk(parts), self.head(self.actor(parts)))
-        return self.reward_unit.restore(values.amin(0))
+        if self.actor.core:
+            features, own = (trunk.step(parts, rows)[0] for trunk in (self.critics.trunk, self.actor))
+        else:
+            features, own = self.critics.trunk(parts), self.actor(parts)
+        return self.reward_unit.restore(self.critics(features, self.head(own)).amin(0))
+
+    def further_states(self, parts: Tensors, rows: Tensors) -> list[Any]:
+        return [self.critics.trunk.step(parts, rows)[1]]
 
 
 class SquashedPolicy(BoundedPolicy):

@@ -21,6 +21,7 @@ from axiomrl.models.heads.distributions import ActionHead, Distribution
 from axiomrl.models.inputs import Input, make_inputs, prepared
 from axiomrl.models.keys import critic_only_parts
 from axiomrl.models.layers import initialized, joined, last_layer_of, project
+from axiomrl.models.sequences import PickedRows
 from axiomrl.models.value_scales import ReturnNormalizer
 
 
@@ -61,7 +62,9 @@ class Trunk(nn.Module):
         return unroll_trunks([self], parts, batch)[0]
 
     def forward(self, parts: Tensors) -> Tensor:
-        """The features before the core."""
+        """The features before the core. Rows that were picked from sequences get those after it."""
+        if self.core is not None and isinstance(parts, PickedRows):
+            return self.unroll(parts.flat, parts.sequences).index_select(0, parts.places)
         if not self.bf16:
             return self.encoder(parts)
         with in_bf16(next(iter(parts.values())).device):
@@ -149,6 +152,8 @@ class Policy(nn.Module, ABC):
 
     def prepare(self, rows: Tensors) -> Tensors:
         """The observation's parts as a trunk takes them."""
+        if isinstance(rows, PickedRows):
+            return PickedRows(self.prepare(rows.flat), rows.sequences, rows.places)
         return prepared(self.all_inputs, rows)
 
     def blank_rows(self, count: int) -> Tensors:
@@ -207,7 +212,7 @@ class ActorCriticPolicy(Policy):
         )
 
     def log_prob(self, parts: Tensors, rows: Tensors, action: Tensor) -> Tensor:
-        """The log-probabilities [N] of actions [N, size], for a policy with no recurrence."""
+        """The log-probabilities [N] of actions [N, size], for rows that need no core or are `PickedRows`."""
         outputs = project(self.actor(parts), self.head.layers)
         return self.head.evaluate_actions(outputs, rows.get(MASK_KEY), action)[0]
 

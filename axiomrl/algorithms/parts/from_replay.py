@@ -10,14 +10,16 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map
 
+from axiomrl.algorithms.parts import burn_in
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.compiled import Compiled
 from axiomrl.device.graphs import Graphed
-from axiomrl.models.policy import Tensors
+from axiomrl.errors import SettingsError
+from axiomrl.models.policy import Policy, Tensors
 from axiomrl.replay.mixture import Mixture
-from axiomrl.replay.store import Minibatch, Replay
+from axiomrl.replay.store import Carries, Minibatch, Replay
 
 LONGEST_BLOCK, MOST_DRAWN_BYTES = 16, 4_000_000  # gradient steps whose rows are drawn together
 FIRST_CORRECTION = 0.4  # the exponent of the importance weights, which rises to 1 (Schaul et al. 2016)
@@ -29,7 +31,7 @@ class FromReplay(Algorithm):
     """Learns in blocks of gradient steps. A block, with its sampling, is one CUDA graph.
 
     If it is given a `dataset`, then `dataset_share` of every minibatch comes from that, and the rest from
-    its `replay`.
+    its `replay`. If a subclass frees `rnn`, a recurrent policy's minibatches are picked from sequences.
     """
 
     uses = Uses(
@@ -40,6 +42,7 @@ class FromReplay(Algorithm):
         "dataset",
         "clip_dataset",
         "compile",
+        "burn_in",
         rnn="none",
         extra_loss=None,
     )
@@ -48,8 +51,11 @@ class FromReplay(Algorithm):
 
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
-        self._batch_size = settings.batch_size or 1
-        self._length = self.sequence_length(settings)
+        self._length = self.drawn_steps(settings)
+        self._burns_in = self._length > self.sequence_length(settings)
+        # What is drawn for one gradient step: so many transitions, or so many sequences.
+        self._batch_size = burn_in.sequence_count(settings) if self._burns_in else settings.batch_size or 1
+        self._row_fields = [*policy.layout.fields, *self.extra_field_shapes(policy)] if self._burns_in else []
         self._batch_axis = 1 if self._length else 0
         self._row_bytes = sum(rows.nbytes for rows in policy.layout.empty_rows(1).values())
         self._zero = torch.zeros((), device=self.device)
@@ -58,6 +64,26 @@ class FromReplay(Algorithm):
     def sequence_length(cls, settings: Config) -> int:
         """The steps L of the sequences that it learns from, or 0 if it learns from transitions."""
         return 0
+
+    @classmethod
+    def drawn_steps(cls, settings: Config) -> int:
+        """The steps of the sequences that it draws, for `learn` or for a core. With 0, it draws transitions."""
+        return cls.sequence_length(settings) or (settings.rnn != "none") * burn_in.sequence_steps(settings)
+
+    @classmethod
+    def carries(cls, policy: Policy, settings: Config) -> Carries | None:
+        """What its replay keeps of the policy's carry, for sequences to start from."""
+        length = cls.drawn_steps(settings)
+        if length and (taken := cls.extra_field_shapes(policy).keys() & {"weight", "carry"}):
+            raise SettingsError(f"the extra field {min(taken)!r} has a name that sequences use; rename it")
+        if not (length and policy.carried):
+            return None
+        if length < settings.rollout:
+            raise SettingsError(
+                f"sequences of {length} steps start once in each --rollout of {settings.rollout}, "
+                "so some steps would be in none; make the rollout no longer than they are"
+            )
+        return Carries(policy.carried, settings.rollout)
 
     @abstractmethod
     def learn(self, batch: Any) -> Tensor:
@@ -191,7 +217,13 @@ class FromReplay(Algorithm):
         return torch.cat(errors) if self.settings.prioritized else None, (sums, counts)
 
     def _learn_eagerly(self, minibatches: Iterable[Drawn]) -> tuple[list[Tensor], Tensors]:
-        return [self.learn(minibatch).detach() for minibatch in minibatches], self._take_measured()
+        learn = self._learn_after_burn_in if self._burns_in else self.learn
+        return [learn(minibatch).detach() for minibatch in minibatches], self._take_measured()
+
+    def _learn_after_burn_in(self, sequences: Any) -> Tensor:
+        transitions = burn_in.transitions_in(sequences, self._row_fields, self.settings)
+        errors = self.learn(transitions.minibatch)
+        return transitions.errors_by_sequence(errors.detach()) if self.settings.prioritized else errors
 
     def _learn_compiled(self, minibatches: Iterable[Drawn]) -> tuple[list[Tensor], Tensors]:
         errors, measured = [], defaultdict(list)

@@ -24,11 +24,10 @@ from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.spaces.layout import Layout
-from axiomrl.errors import SettingsError
 from axiomrl.models.heads.atoms import Atoms
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.models.value_scales import RewardUnit
-from axiomrl.replay.store import Carries, Minibatch, Replay
+from axiomrl.replay.store import Minibatch, Replay
 
 log = logging.getLogger(__name__)
 DECIDE_THE_UNIT = {"scales_rewards", "learn", "fit", "fit_critics"}
@@ -94,24 +93,10 @@ class OffPolicy(FromReplay):
         return Replay.size_in_bytes(policy.layout, settings.replay_size, settings.frame_stack, *stored)
 
     @classmethod
-    def carries(cls, policy: Policy, settings: Config) -> Carries | None:
-        """What its replay keeps of the policy's carry, for sequences to start from."""
-        length = cls.sequence_length(settings)
-        if length and (taken := cls.extra_field_shapes(policy).keys() & {"weight", "carry"}):
-            raise SettingsError(f"the extra field {min(taken)!r} has a name that sequences use; rename it")
-        if not (length and policy.carried):
-            return None
-        if length < settings.rollout:
-            raise SettingsError(
-                f"sequences of {length} steps start once in each --rollout of {settings.rollout}, "
-                "so some steps would be in none; make the rollout no longer than they are"
-            )
-        return Carries(policy.carried, settings.rollout)
-
-    @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
-        if settings.hindsight and cls.sequence_length(settings):
-            return "learns from sequences, whose goals --hindsight cannot replace"
+        if settings.hindsight and cls.drawn_steps(settings):
+            cause = " with --rnn" * (settings.rnn != "none")
+            return f"learns from sequences{cause}, whose goals --hindsight cannot replace"
         return needs_goals(layout) if settings.hindsight else ""
 
     def exploration(self, progress: float) -> float:

@@ -33,7 +33,7 @@ def standalone(given: Config) -> dict[str, Any]:
     """The same settings for one file, which cannot name another or a preset."""
     asked = asked_for(given)
     _refuse_preset_alone(asked)
-    config = Config(**_preset(asked.config, asked.algo) | asked.given())
+    config = Config(**_preset(asked.config, asked) | asked.given())
     return config.model_dump(mode="json", exclude_unset=True, exclude={"config"})
 
 
@@ -104,7 +104,9 @@ def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
     _refuse_preset_alone(asked)
     family = find_family(asked.env, {}).preset
     log.info("Preset: %s.", asked.config or family)
-    settings = _preset(family, asked.algo) | _preset(asked.config, asked.algo) | inherited | asked.given()
+    said = inherited | asked.given()
+    run = Config.stored(said)
+    settings = _preset(family, run) | _preset(asked.config, run) | said
     has_own_critic = (
         asked.critic_keys or asked.critic_encoder or asked.critic_encoder_kwargs or asked.critic_hidden
     )
@@ -119,7 +121,7 @@ def for_resumed_run(asked: Config, stored: Config) -> Config:
     is_named_again = asked.config and stored.config and fnmatch(asked.config, stored.config)
     if is_named_again:
         log.info("The run keeps its own settings, and does not take the preset %s again.", asked.config)
-    preset = {} if is_named_again else Config.stored(_preset(asked.config, stored.algo)).given()
+    preset = {} if is_named_again else Config.stored(_preset(asked.config, stored)).given()
     # The run's model may have come from elsewhere than the preset, and the same command must resume it.
     settings = {name: value for name, value in preset.items() if name not in ModelSettings.model_fields}
     settings |= asked.given()
@@ -133,8 +135,8 @@ def for_resumed_run(asked: Config, stored: Config) -> Config:
     return Config.stored(stored.model_dump(exclude=dropped) | settings)
 
 
-def _preset(name: str | None, algo: str) -> dict[str, Any]:
-    return read_preset(name, _algorithm(algo).preset) if name else {}
+def _preset(name: str | None, run: Config) -> dict[str, Any]:
+    return read_preset(name, _algorithm(run.algo).preset, run.rnn != "none") if name else {}
 
 
 def _algorithm(name: str) -> Any:
