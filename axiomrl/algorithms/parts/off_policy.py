@@ -27,7 +27,7 @@ from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.heads.atoms import Atoms
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.models.value_scales import RewardUnit
-from axiomrl.replay.store import Minibatch, Replay
+from axiomrl.replay.store import Minibatch, Replay, n_step_return
 
 log = logging.getLogger(__name__)
 DECIDE_THE_UNIT = {"scales_rewards", "learn", "fit", "fit_critics"}
@@ -194,7 +194,7 @@ class OffPolicy(FromReplay):
         if self._unit is None:
             return super()._learn_in_turn(drawn, phase)
         if self.scales_rewards:
-            ratio = self._unit.rescale(*_weighted_rewards(drawn))
+            ratio = self._unit.rescale(*self._weighted_rewards(drawn))
             for tensor in _in_value_units(self._critics):
                 tensor.detach().mul_(ratio)
         if isinstance(drawn, Minibatch):
@@ -205,6 +205,15 @@ class OffPolicy(FromReplay):
         if "value" in sums:
             sums["value"] = self._unit.restore(sums["value"])
         return errors, (sums, counts)
+
+    def _weighted_rewards(self, drawn: Drawn) -> tuple[Tensor, Tensor]:
+        """All rewards [N] that `learn` may be given, and their importance weights [N]."""
+        if isinstance(drawn, Minibatch):
+            return drawn.reward, drawn.weight
+        steps = self.settings.n_step if self._burns_in else 1
+        rewards, valid = (drawn[name].unfold(0, steps, 1).movedim(-1, 0) for name in ("reward", "valid"))
+        returns, _ = n_step_return(rewards, valid, self.settings.gamma)
+        return returns.flatten(), (drawn["weight"] * valid[0]).flatten()
 
     def _earn_steps(self) -> None:
         steps = int(self._steps_on_host)
@@ -232,13 +241,6 @@ class OffPolicy(FromReplay):
             self.policy.observe(batch)
             if self.settings.hindsight:
                 observe_goals(self.policy, batch)
-
-
-def _weighted_rewards(drawn: Drawn) -> tuple[Tensor, Tensor]:
-    """All rewards [N] that were drawn, and their importance weights [N]."""
-    if isinstance(drawn, Minibatch):
-        return drawn.reward, drawn.weight
-    return drawn["reward"].flatten(), (drawn["weight"] * drawn["valid"]).flatten()
 
 
 def _critics_in(*networks: nn.Module) -> list[Any]:
