@@ -68,11 +68,14 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
-def read_preset(name: str, algo: str | tuple[str, ...], is_recurrent: bool = False) -> dict[str, Any]:
-    """A preset's settings for that algorithm, over those of the preset that it extends."""
+def read_preset(name: str, algo: str | tuple[str, ...], rnn: str | None = None) -> dict[str, Any]:
+    """A preset's settings for that algorithm, over those of the preset that it extends.
+
+    `rnn` is the run's core, if that is not left to the preset.
+    """
     parts = [algo] if isinstance(algo, str) else algo
     settings, with_rnn = _layers(name, parts)
-    return settings | with_rnn if is_recurrent else settings
+    return settings | with_rnn if (rnn or settings.get("rnn", "none")) != "none" else settings
 
 
 def _layers(name: str, parts: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:

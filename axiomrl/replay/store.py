@@ -235,6 +235,11 @@ class Replay:
         self._highest_priority.clamp_(min=priorities.max())
         self._priorities.index()
 
+    def draw_only(self, flags: Tensor) -> None:
+        """Keeps every place that is not flagged [capacity] from being drawn, until it is written again."""
+        self._priorities.values[:-1].mul_(flags)
+        self._priorities.index()
+
     def reindex(self) -> None:
         """Brings the priorities up to date after the rings were written from outside, as from files."""
         if not self.prioritized:

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_map
 
 from axiomrl.algorithms.parts import burn_in
 from axiomrl.algorithms.parts.base import Algorithm
+from axiomrl.algorithms.parts.dataset_states import DatasetStates
 from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.compiled import Compiled
@@ -67,7 +68,7 @@ class FromReplay(Algorithm):
 
     @classmethod
     def drawn_steps(cls, settings: Config) -> int:
-        """The steps of the sequences that it draws, for `learn` or for a core. With 0, it draws transitions."""
+        """The steps of the sequences that it draws, for `learn` or for a core, or 0 for transitions."""
         return cls.sequence_length(settings) or (settings.rnn != "none") * burn_in.sequence_steps(settings)
 
     @classmethod
@@ -155,6 +156,12 @@ class FromReplay(Algorithm):
             return Mixture([self.dataset], [of_dataset])
         return Mixture([self.dataset, self.replay], [of_dataset, self._batch_size - of_dataset])
 
+    @cached_property
+    def _dataset_states(self) -> DatasetStates | None:
+        if not (self._burns_in and self._mixture.replays[0] is self.dataset):
+            return None
+        return DatasetStates(self.dataset, self.policy, self.settings.rollout)
+
     @property
     def _replay_device(self) -> torch.device:
         return self._mixture.replays[0].device
@@ -176,6 +183,7 @@ class FromReplay(Algorithm):
             function = partial(self._draw_and_learn, function)
             prioritized = [replay for replay in self._mixture.replays if replay.prioritized]
             changes = [tensor for replay in prioritized for tensor in replay.priority_state]
+            changes += self._dataset_states.tensors if self._dataset_states else []
         code = [self, self.policy, self._private]
         return self._graphed(function, "the update", self._optimizers, changes, code)
 
@@ -183,11 +191,14 @@ class FromReplay(Algorithm):
         self, learn: Callable[..., Any], inputs: tuple[Tensor, Tensor], phase: int
     ) -> Measured:
         uniform, correction = inputs
+        states = self._dataset_states  # before the first draw, since it says where sequences may start
         read = partial(self._read, correction=correction)
         places, drawn = self._mixture.sample(uniform, read, self._batch_axis)
         errors, measured = learn(drawn, phase)
         if self.settings.prioritized:
             self._mixture.update_priorities(places, errors)
+        if states:
+            states.renew(places[0])
         return measured
 
     def _read(self, replay: Replay, places: Tensor, correction: Tensor) -> Drawn:
@@ -195,6 +206,8 @@ class FromReplay(Algorithm):
             gamma = self.settings.gamma if self._replay_is_here else float(self.settings.gamma)
             return replay.transitions(places, self.settings.n_step, gamma, correction)
         sequences = replay.sequences(places, self._length, correction)
+        if replay is self.dataset and self._dataset_states:
+            return sequences | self._dataset_states.at(places)
         if replay is self.dataset:  # which has no carries, so they start at zero
             for name, (shape, dtype) in self.policy.carried.items():
                 sequences[name] = places.new_zeros(1, len(places), *shape, dtype=getattr(torch, dtype))

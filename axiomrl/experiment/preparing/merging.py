@@ -136,7 +136,7 @@ def for_resumed_run(asked: Config, stored: Config) -> Config:
 
 
 def _preset(name: str | None, run: Config) -> dict[str, Any]:
-    return read_preset(name, _algorithm(run.algo).preset, run.rnn != "none") if name else {}
+    return read_preset(name, _algorithm(run.algo).preset, run.given().get("rnn")) if name else {}
 
 
 def _algorithm(name: str) -> Any:
