@@ -81,9 +81,11 @@ by_algo:
     total_steps: 1e7
     lr: 5e-4
 with_rnn:  # a sequence from a replay is as long as a rollout, after its burn-in
-  dqn: &sequences
+  dqn:
     rollout: 16
-  sac: *sequences
+    layer_norm: true  # or large values drive the core into saturation
+  sac: &sequences
+    rollout: 16
   td3: *sequences
   bc:
     rollout: 32

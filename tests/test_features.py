@@ -34,6 +34,12 @@ def cells(answer):
     ]
 
 
+def is_slow(algo, feature):
+    """A replay treats all cores alike, so one of them will do for most runs of the tests."""
+    is_further_core = feature.startswith("--rnn") and feature != "--rnn gru"
+    return feature in SLOW or (is_further_core and algo in ("dqn", "rainbow", "sac", "td3", "bc"))
+
+
 def train_pair(algo, feature, device):
     if feature == "--ray local":
         command = isolated(sys.executable, "-m", "tests.crossing", algo, feature, device)
@@ -54,7 +60,7 @@ def test_every_algorithm_has_an_answer_for_every_feature():
 
 @pytest.mark.parametrize(
     ("algo", "feature"),
-    [pytest.param(*cell, marks=[pytest.mark.thorough] * (cell[1] in SLOW)) for cell in cells("yes")],
+    [pytest.param(*cell, marks=[pytest.mark.thorough] * is_slow(*cell)) for cell in cells("yes")],
 )
 def test_a_pair_marked_yes_trains(algo, feature):
     train_pair(algo, feature, "cpu")

@@ -28,9 +28,11 @@ SMALL = {"rnn": "gru", "rnn_size": 4, "hidden": 4, "rollout": 4, "burn_in": 2, "
 SMALL |= {"learning_starts": 0, "replay_size": 100}
 
 
-def picked_from_every_start(settings, rows):
+def picked_from_every_start(settings, rows, begins=True):
     replay = Replay(NUMBERED, 1000, carries=Carries(STATE, settings.rollout))
-    feed(replay, [with_states(rows)], settings.rollout)
+    rows = with_states(rows)
+    rows["state"][np.append(begins, rows["final"][:-1])] = 0
+    feed(replay, [rows], settings.rollout)
     starts = replay.rings["priority"].items.nonzero()[:, 0]
     return transitions_in(replay.sequences(starts, sequence_steps(settings)), ["observation"], settings)
 
@@ -58,13 +60,13 @@ def test_every_step_is_learned_from_after_its_burn_in_with_the_n_step_return_of_
 
 def test_the_steps_of_a_long_episode_are_learned_from_equally_often():
     rows = stream(0, 41, np.random.default_rng(0), ending=0)
-    batch = picked_from_every_start(Config(rollout=5, burn_in=3, batch_size=74), rows).minibatch
+    batch = picked_from_every_start(Config(rollout=5, burn_in=3, batch_size=74), rows, False).minibatch
     assert Counter(batch.rows["observation"][:, 1].tolist()) == dict.fromkeys(range(3, 40), 2)
 
 
 def test_sequences_that_end_within_their_burn_in_have_no_weight():
     rows = stream(0, 6, np.random.default_rng(0), ending=0)
-    batch = picked_from_every_start(Config(rollout=5, burn_in=5, batch_size=4), rows).minibatch
+    batch = picked_from_every_start(Config(rollout=5, burn_in=5, batch_size=4), rows, False).minibatch
     assert batch.weight.tolist() == [0] * 4
 
 
@@ -137,7 +139,7 @@ def trained_weights(algo, device, **settings):
     algorithm = make_algorithm(algo, actions=VECTOR if algo == "td3" else CHOICE, device=device, **settings)
     actor = deepcopy(algorithm.policy).cpu()
     algorithm.dataset, _ = dataset_of(actor, device)
-    batches = [acted_batch(actor, 4, 4) | {"column": torch.arange(4)[None]} for _ in range(4)]
+    batches = [acted_batch(actor, 4, 4, ending=0) | {"column": torch.arange(4)[None]} for _ in range(4)]
     for batch in batches:
         algorithm.update({name: values.to(device) for name, values in batch.items()}, 0)
         if device == "cuda":
