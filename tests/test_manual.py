@@ -25,7 +25,6 @@ OTHERS_FLAGS = {
     "--no-",
     "--num_workers",
     "--placement",
-    "--head",
     "--num-cpus",
     "--address",
     "--generate",

@@ -15,7 +15,6 @@ from axiomrl.config.settings import Config
 from axiomrl.device.collectives import share_of_mean, summed
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
-from axiomrl.models.layers import project
 from axiomrl.models.policy import ActorCriticPolicy, Tensors
 
 
@@ -61,17 +60,25 @@ class DAGGER(OnPolicy):
         return {}
 
     def losses(self, minibatch: Tensors) -> Tensor:
-        """For each row: the cross-entropy of the teacher's choices, and the squared error of Box actions."""
+        """For each row: the cross-entropy of the teacher's choices, and the squared error of Box actions.
+
+        A head of the user's learns all of an action by its log-probability.
+        """
         policy = self.policy
         choices = len(policy.layout.actions.choice_sizes)
         rows = {name: minibatch[name].flatten(0, 1) for name in (*policy.layout.fields, "action", "valid")}
-        outputs = project(policy.actor.unroll(policy.prepare(rows), minibatch), policy.head.layers)
+        outputs = policy.head_outputs(policy.actor.unroll(policy.prepare(rows), minibatch))
         labels = (rows["action"] * rows["valid"][:, None]).t()
+        # What lies beyond a bound acts as the bound does.
+        wanted = labels[choices:].clamp(self._lowest[:, None], self._highest[:, None])
+        if self.settings.head:
+            action = torch.cat([labels[:choices], wanted]).t()
+            log_prob, _ = policy.head.evaluate_actions(outputs, rows.get(MASK_KEY), action)
+            return -log_prob.view_as(minibatch["valid"])
         losses = []
         if choices:
             mask = rows[MASK_KEY].t() if MASK_KEY in rows else None
             losses.append(-policy.head.choices.evaluate_actions(outputs[0], mask, labels[:choices])[0])
-        if len(self._lowest):  # what lies beyond a bound acts as the bound does
-            wanted = labels[choices:].clamp(self._lowest[:, None], self._highest[:, None])
+        if len(self._lowest):
             losses.append((outputs[-1] - wanted).square().sum(0))
         return torch.stack(losses).sum(0).view_as(minibatch["valid"])

@@ -105,7 +105,9 @@ class RunSettings(Settings):
     """A run whose latest weights this new run starts from."""
     init_parts: Annotated[tuple[str, ...], OneOrMany, Needs("init_from")] = ()
     """Take only what fits of these: all, actor, critic, encoder, normalizers, or the names of modules."""
-    reopen_exploration: Annotated[bool, Needs("init_from")] = False
+    reopen_exploration: Annotated[
+        bool, Needs("init_from"), Excludes(head="only your head knows where its noise is")
+    ] = False
     """Give those weights the noise of initial_std again, and flatten their choices."""
     no_code: Annotated[bool, Trait.TRANSIENT] = False
     """Refuse any code that a run, a dataset or a config file names, and that this command does not."""
@@ -378,6 +380,10 @@ class ModelSettings(Settings):
     """The recurrent core's width."""
     rnn_kwargs: Annotated[JsonObject, Trait.REACHES_CODE, unused_without("rnn")] = {}
     """A JSON object for the constructor of your own core, or the transformer's window, layers and heads."""
+    head: Annotated[Importable | None, Clearable, Trait.NAMES_CODE, Trait.ALWAYS_CODE] = None
+    """Your own distribution of actions, as file.py:Class, for a policy with an actor and a critic."""
+    head_kwargs: Annotated[JsonObject, Trait.REACHES_CODE, Needs("head")] = {}
+    """A JSON object for its constructor."""
     initial_std: Positive = 0.5
     """Exploration noise of Box actions at the start, where the bounds are -1 and 1. td3 keeps it."""
     std_speed: Positive = 4
@@ -399,7 +405,7 @@ class ModelSettings(Settings):
 
     def has_users_code(self) -> bool:
         """Whether a part of the network is a class of the user's."""
-        return any(":" in (getattr(self, name) or "") for name in NETWORK_CODE)
+        return bool(self.head) or any(":" in (getattr(self, name) or "") for name in NETWORK_CODE)
 
     def has_plain_network(self) -> bool:
         """Whether it has only our MLP, CNNs, cores and heads, whose cost and weights are known."""

@@ -1,9 +1,7 @@
 """Builds the core that `--rnn` names, and holds a core of the user's to the contract of `Core`."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from functools import partial
-from traceback import extract_tb
 from typing import Any
 
 import torch
@@ -11,6 +9,7 @@ from torch import Tensor
 
 from axiomrl.config.settings import ModelSettings
 from axiomrl.errors import SettingsError
+from axiomrl.models.contracts import agree, described, failure_in, misfit
 from axiomrl.models.cores import GRU, LSTM, Core, MinGRU, step_by_step
 from axiomrl.models.encoders import built_with_kwargs, in_eval_mode
 from axiomrl.models.transformer import Transformer
@@ -23,7 +22,6 @@ CORES: dict[str, Callable[..., Core]] = {
     "transformer": Transformer,
 }
 TRIAL_STEPS, TRIAL_BATCH = 5, 3
-TOLERANCE = 1e-3  # for two ways to round the same sums
 
 
 def make_core(features: int, settings: ModelSettings) -> Core | None:
@@ -56,9 +54,9 @@ def _problems(core: Core, features: int, size: int) -> Iterator[str]:
     state = blank.clone()
     result = _tried(core, "forward", rows[0].clone(), state)
     if not (isinstance(result, tuple | list) and len(result) == 2):
-        yield f"forward must return a pair, the output and the next state, and not {_described(result)}"
-    yield from _misfit("the output", result[0], "batch, size", (TRIAL_BATCH, size))
-    yield from _misfit("the next state", result[1], "batch, state_size", blank.shape)
+        yield f"forward must return a pair, the output and the next state, and not {described(result)}"
+    yield from misfit("the output", result[0], "batch, size", (TRIAL_BATCH, size))
+    yield from misfit("the next state", result[1], "batch, state_size", blank.shape)
     if state.any():
         yield "forward changes its state in place, which would spoil the stored one; return a new tensor"
 
@@ -71,15 +69,15 @@ def _problems(core: Core, features: int, size: int) -> Iterator[str]:
     outputs = stepped(rows)
     if not outputs.isfinite().all():
         yield "its output is not finite in an episode's first steps, which begin from a state of zeros"
-    if not _agree(outputs, stepped(rows)):
+    if not agree(outputs, stepped(rows)):
         yield "the same steps gave other outputs a second time; keep all memory in the state, not in self"
-    if not _agree(outputs[:, 0], stepped(torch.cat([rows[:, :1], 1 - rows[:, 1:]], 1))[:, 0]):
+    if not agree(outputs[:, 0], stepped(torch.cat([rows[:, :1], 1 - rows[:, 1:]], 1))[:, 0]):
         yield "one env's output depends on the others in the batch; the first axis is the batch, and not time"
     if type(core).unroll is Core.unroll:
         return
     unrolled = _tried(core, "unroll", rows.clone(), blank, final)
-    yield from _misfit("the result of unroll", unrolled, "time, batch, size", outputs.shape)
-    if not _agree(outputs, unrolled):
+    yield from misfit("the result of unroll", unrolled, "time, batch, size", outputs.shape)
+    if not agree(outputs, unrolled):
         yield "unroll must give the outputs of forward's steps, with a state of zeros after each final row"
 
 
@@ -89,26 +87,8 @@ def _tried(core: Core, name: str, *given: Tensor) -> Any:
         with torch.random.fork_rng([]):
             return getattr(core, name)(*given)
     except Exception as error:
-        file = inspect.unwrap(getattr(type(core), name)).__code__.co_filename
-        lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == file]
         raise SettingsError(
             f"the core {type(core).__name__}: {name} fails on features {list(given[0].shape)} and a state "
             f"{list(given[1].shape)}, whose last axis is its state_size. "
-            + "".join(f"{file}, line {line}: " for line in lines[-1:])
-            + f"{type(error).__name__}: {error}"
+            + failure_in(getattr(type(core), name), error)
         ) from error
-
-
-def _misfit(what: str, value: Any, axes: str, shape: tuple[int, ...]) -> Iterator[str]:
-    if not (isinstance(value, Tensor) and value.shape == shape and value.dtype == torch.float32):
-        yield f"{what} must be a float32 tensor [{axes}], here {list(shape)}, and not {_described(value)}"
-
-
-def _described(value: Any) -> str:
-    if isinstance(value, Tensor):
-        return f"a {str(value.dtype).removeprefix('torch.')} tensor {list(value.shape)}"
-    return f"a {type(value).__name__}" + (f" of {len(value)}" if isinstance(value, tuple | list) else "")
-
-
-def _agree(one: Tensor, other: Tensor) -> bool:
-    return one.allclose(other, TOLERANCE, TOLERANCE)

@@ -17,7 +17,9 @@ from axiomrl.models.carry import STAND_IN
 from axiomrl.models.core_factory import make_core
 from axiomrl.models.cores import unroll_together
 from axiomrl.models.encoders import make_encoder
-from axiomrl.models.heads.distributions import ActionHead, Distribution
+from axiomrl.models.heads.distributions import Distribution
+from axiomrl.models.heads.factory import make_head
+from axiomrl.models.heads.own import UserHead
 from axiomrl.models.inputs import Input, make_inputs, prepared
 from axiomrl.models.keys import critic_only_parts
 from axiomrl.models.layers import initialized, joined, last_layer_of, project
@@ -183,7 +185,7 @@ class ActorCriticPolicy(Policy):
             if settings.critic != "shared"
             else None
         )
-        self.head = ActionHead(self.actor.size, layout.actions, settings)
+        self.head = make_head(self.actor.size, layout, settings)
         self.value_head = initialized(nn.Linear((self.critic or self.actor).size, 1), gain=1)
         # A central critic also reads the actor's features, which learn much sooner for serving it.
         self.own_value_head = (
@@ -213,8 +215,14 @@ class ActorCriticPolicy(Policy):
 
     def log_prob(self, parts: Tensors, rows: Tensors, action: Tensor) -> Tensor:
         """The log-probabilities [N] of actions [N, size], for rows that need no core or are `PickedRows`."""
-        outputs = project(self.actor(parts), self.head.layers)
+        outputs = self.head_outputs(self.actor(parts))
         return self.head.evaluate_actions(outputs, rows.get(MASK_KEY), action)[0]
+
+    def head_outputs(self, features: Tensor, *further: nn.Linear) -> list[Tensor]:
+        """What the head's `evaluate_actions` takes, and then the outputs [size, N] of any further layers."""
+        if isinstance(self.head, UserHead):
+            return [features, *(layer(features).t() for layer in further)]
+        return list(project(features, [*self.head.layers, *further]))
 
     def forward(self, batch: Tensors) -> PolicyOutput:
         """Evaluates rows [T, B, ...]. With recurrence, they are trajectories from the state in row 0."""
@@ -230,13 +238,13 @@ class ActorCriticPolicy(Policy):
                 features, critic_features = unroll_trunks(trunks, parts, batch)
             else:
                 features, critic_features = (trunk.unroll(parts, batch) for trunk in trunks)
-            outputs = list(project(features, self.head.layers))
+            outputs = self.head_outputs(features)
             (value,) = project(critic_features, [self.value_head])
             if self.own_value_head:
                 value = value + self.own_value_head(features).t()
         else:
             features = self.actor.unroll(parts, batch)
-            *outputs, value = project(features, [*self.head.layers, self.value_head])
+            *outputs, value = self.head_outputs(features, self.value_head)
         log_prob, entropy = self.head.evaluate_actions(outputs, rows.get(MASK_KEY), rows["action"])
         shape = batch["final"].shape
         output = PolicyOutput(log_prob.reshape(shape), entropy.reshape(shape), value.reshape(shape))

@@ -18,7 +18,8 @@ from axiomrl.usercode.snapshot import NETWORK, Kept, RunCode, sha256
 
 log = logging.getLogger(__name__)
 
-OF_NETWORKS = ("encoder", "critic_encoder", "rnn", NETWORK)  # whose files may be older than the others'
+# The settings whose files may be older than the others'.
+OF_NETWORKS = ("encoder", "critic_encoder", "rnn", "head", NETWORK)
 Named = Mapping[str, Sequence[str]]  # the files and modules that each setting names today
 
 

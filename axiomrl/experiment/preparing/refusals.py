@@ -11,6 +11,7 @@ from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from axiomrl.envs.spaces.layout import Fields
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
+from axiomrl.models.policy import ActorCriticPolicy
 from axiomrl.shared.slots import trajectory_fields
 from axiomrl.storage.datasets import NO_SIMULATOR
 
@@ -55,6 +56,9 @@ def _algorithm_refusals(config: Config, algorithm: type[Algorithm]) -> Iterator[
         if is_set(config, name) and name not in used_settings(algorithm):
             takers = [algo for algo in BUILT_IN_ALGORITHMS if _takes(find_algorithm(algo), name)]
             yield f"does not take {flag(name)}, which is for {', '.join(takers)}"
+    if config.head and not issubclass(algorithm.network, ActorCriticPolicy):
+        takers = [algo for algo in BUILT_IN_ALGORITHMS if find_algorithm(algo).network is ActorCriticPolicy]
+        yield f"does not take --head, which is for {', '.join(takers)}"
     if config.lr_schedule == "kl" and not algorithm.measures_kl:
         yield "has no divergence for --lr-schedule kl to steer by"
     if algorithm.learns_from == "dataset" and not config.dataset:

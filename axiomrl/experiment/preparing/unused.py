@@ -72,7 +72,9 @@ def _unused_by_the_network(config: Config, algorithm: type[Algorithm], policy_ma
         yield ("reopen_exploration",), f"{config.algo} explores afresh in any new run"
     if not policy_map.has_images and config.encoder in ("nature", "resnet", "minatar"):
         yield ("encoder",), "the observation has no image"
-    if not any(layout.actions.continuous_size for layout in policy_map.layouts):
+    if config.head:
+        yield ("initial_std", "std_speed"), "the head is your own"
+    elif not any(layout.actions.continuous_size for layout in policy_map.layouts):
         yield ("initial_std", "std_speed"), "there are no Box actions"
     elif issubclass(network, SquashedPolicy):
         yield ("initial_std", "std_speed"), f"{config.algo} learns its noise for each state"
