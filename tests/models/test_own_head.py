@@ -168,7 +168,7 @@ def each(change):
     ("head", "message"),
     [
         (torch.nn.Linear, "must be a subclass of axiomrl.models.Head"),
-        (type("Broken", (Head,), {}), "does not fit its kwargs|needs a method sample"),
+        (type("Broken", (Head,), {}), r"needs a method __init__\(features, actions\)"),
         (type("Broken", (Plain,), {"evaluate_actions": Head.evaluate_actions}), "needs a method evaluate_"),
         (type("Broken", (Plain,), {"sample": lambda self, features: 0}), r"sample\(features, mask, greedy\)"),
         (changed("sample", lambda action, *_: action.nope), r"test_own_head.py, line \d+: AttributeError"),

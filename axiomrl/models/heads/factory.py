@@ -19,7 +19,11 @@ from axiomrl.usercode.importing import import_object
 
 TRIAL_ROWS = 37  # a prime, which is unlikely to be the size of another axis too
 MOST_SUMMED = 4096  # actions, whose probabilities are added up
-SIGNATURES = {"sample": "features, mask, greedy", "evaluate_actions": "features, mask, action"}
+SIGNATURES = {
+    "__init__": "features, actions",
+    "sample": "features, mask, greedy",
+    "evaluate_actions": "features, mask, action",
+}
 
 
 def make_head(features: int, layout: Layout, settings: ModelSettings) -> ActionHead | UserHead:
@@ -29,6 +33,9 @@ def make_head(features: int, layout: Layout, settings: ModelSettings) -> ActionH
     make = import_object(name)
     if not (isinstance(make, type) and issubclass(make, Head)):
         raise SettingsError(f"--head {name} must be a subclass of axiomrl.models.Head")
+    for method, arguments in SIGNATURES.items():
+        if getattr(make, method) is getattr(Head, method):
+            raise SettingsError(f"the head {make.__name__} needs a method {method}({arguments})")
     head = built_with_kwargs(f"the head {name}", make, [features, layout.actions], settings.head_kwargs)
     with torch.random.fork_rng([]), torch.enable_grad(), in_eval_mode(head):
         torch.default_generator.manual_seed(0)
@@ -39,9 +46,6 @@ def make_head(features: int, layout: Layout, settings: ModelSettings) -> ActionH
 
 def _problems(head: Head, features: Tensor, layout: Layout) -> Iterator[str]:
     """Tries the head on made-up features. Each check relies on those before it, so take only the first."""
-    for name, arguments in SIGNATURES.items():
-        if getattr(type(head), name) is getattr(Head, name):
-            yield f"it needs a method {name}({arguments})"
     sizes, mask = layout.actions.choice_sizes, None
     if layout.mask_source:
         draws = [torch.rand(TRIAL_ROWS, size) for size in sizes]
