@@ -15,6 +15,7 @@ from benchmarks import (
     report_speed,
 )
 from benchmarks.common import ROOT
+from benchmarks.inputs import inputs_table
 from benchmarks.learning import DEFAULTS, PUBLISHED, REPLAYED
 
 PAGES = [ROOT / "docs" / name for name in ("benchmarks.md", "scores.md", "cluster.md")]
@@ -36,6 +37,7 @@ def all_tables() -> dict[str, str]:
         "mjlab": report_simulators.mjlab_table(),
         "rsl-rl": report_simulators.rsl_rl_table(),
         "many": report_many.many_table(),
+        "inputs": inputs_table(),
         "published": report_learning.learning_table(list(PUBLISHED)),
         "defaults": report_learning.learning_table(list(DEFAULTS)),
         "replayed": report_learning.learning_table(list(REPLAYED)),

@@ -13,6 +13,7 @@ import gymnasium as gym
 import minari
 import numpy as np
 import torch
+from gymnasium.vector.utils import concatenate, create_empty_array
 from minari.data_collector import EpisodeBuffer
 
 import axiomrl
@@ -23,8 +24,8 @@ from tests.commands import axiomrl_command
 from tests.experiment.test_export import served
 from tests.running import SMALL, latest_checkpoint, weights_of
 from tests.simulators import EitherSimulator
-from tests.toy_envs import EitherActions
-from tests.toy_games import EitherTeam
+from tests.toy_envs import EitherActions, with_ids
+from tests.toy_games import EitherTeam, EitherTuple
 
 NEED_BOX = ("sac", "crossq", "td3", "fasttd3", "iql")
 QUICK = SMALL | {
@@ -41,16 +42,21 @@ QUICK = SMALL | {
 OBSERVATIONS = np.float32([(x, y) for x in (-0.3, 0, 0.3) for y in (-0.3, 0, 0.3)])
 WHOLE_SPACE = np.float32([(x, y) for x in np.linspace(-1, 1, 5) for y in np.linspace(-1, 1, 5)])
 TWO_POLICIES = ("several policies", "--population 2")
+KEYS, TUPLES = "--obs-keys place grid --embed-keys grid", "a tuple of agents"
 IN_PROCESSES = {"serial": False, "num_workers": 2}
 
 
 def settings_for(algo, feature):
     """The plainest that the algorithm takes, apart from the feature."""
     box = feature == "Box actions" or (algo in NEED_BOX and feature not in ("Discrete actions", "masks"))
-    many = feature in ("many agents", "several policies", "--self-play", "--team-reward 0.5")
+    many = feature in ("many agents", TUPLES, "several policies", "--self-play", "--team-reward 0.5")
     many |= algo in ("mappo", "qmix") and feature != "one agent"
-    kwargs = {"box": box, "masked": feature == "masks"}
+    kwargs = {"box": box, "masked": feature == "masks"} | ({"ids": True} if feature == KEYS else {})
     settings = QUICK | {"algo": algo, "env": EitherTeam if many else EitherActions, "env_kwargs": kwargs}
+    if feature == TUPLES:
+        settings["env"] = EitherTuple
+    if feature == KEYS:  # At the common rate, the CNN's units would die.
+        settings |= {"lr": 0.005, "total_steps": 600}
     if feature == "--simulator":
         settings |= {"env": EitherSimulator, "env_kwargs": kwargs | {"agents": ["left", "right"] * many}}
     if find_algorithm(algo).learns_from == "dataset":
@@ -84,11 +90,11 @@ def attempt(algo, feature, device="cpu"):
     AFTERWARDS.get(feature, lambda *_: None)(run, settings)
 
 
-def _best_action(box, masked):
+def _best_action(box, masked, **_):
     return 1 if box or masked else 2
 
 
-def _taught_action(observation, box, masked):
+def _taught_action(observation, box, masked, **_):
     return np.ones(1) if box else _best_action(box, masked)
 
 
@@ -128,7 +134,7 @@ def _greedy_actions(settings, observations=OBSERVATIONS):
     for policy in settings.get("policies", [None]):
         for member in range(settings.get("population", 1)):
             agent = axiomrl.load("run", policy=policy, member=member)
-            for observation in observations:
+            for observation in map(with_ids, observations) if "obs_keys" in settings else observations:
                 agent.reset()
                 actions.append(
                     float(
@@ -218,9 +224,12 @@ def _recorded(kwargs):
         actions = np.float32(actions[:, None]) if kwargs["box"] else actions
         first = env.reset(seed=seed)[0]
         seen, rewards, terminations, truncations, _ = map(list, zip(*map(env.step, actions), strict=True))
+        seen = [first, *seen]
         episodes.append(
             EpisodeBuffer(
-                observations=np.stack([first, *seen]),
+                observations=concatenate(
+                    env.observation_space, seen, create_empty_array(env.observation_space, 6)
+                ),
                 actions=actions,
                 rewards=rewards,
                 terminations=terminations,

@@ -13,7 +13,7 @@ import axiomrl
 from axiomrl.cli.flags import parse_flags
 from axiomrl.config.types import BUILT_IN_ALGORITHMS
 from benchmarks.common import python_path
-from tests.crossing import attempt, settings_for
+from tests.crossing import KEYS, TUPLES, attempt, settings_for
 from tests.running import ROOT, isolated
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -22,7 +22,7 @@ TABLES = [[cell.strip() for cell in line.split("|")] for line in LINES]
 (_, *ALGORITHMS), *ROWS = [row for row in TABLES if len(row) > 2]
 _, *CLASHES = [row for row in TABLES if len(row) == 2]
 # These take seconds each. Other tests cover them for an algorithm or two.
-SLOW = ("--deterministic", "export to .pt2", "export to .onnx", "--learners 2", "--ray local")
+SLOW = ("--deterministic", "export to .pt2", "export to .onnx", "--learners 2", "--ray local", KEYS, TUPLES)
 
 
 def cells(answer):

@@ -252,20 +252,29 @@ class EitherActions(gym.Env):
 
     observation_space = spaces.Box(-1, 1, (2,))
 
-    def __init__(self, box, masked):
+    def __init__(self, box, masked, ids=False):
         self.action_space = spaces.Box(-1, 1, (1,)) if box else spaces.Discrete(3)
+        self.shown = with_ids if ids else np.asarray
+        if ids:
+            grid, unread = spaces.Box(0, 4, (3, 3), np.int16), spaces.Box(-1, 1, (5,))
+            self.observation_space = spaces.Dict(place=self.observation_space, grid=grid, unread=unread)
         self.info = {"action_mask": np.int8([1, 1, 0])} if masked else {}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.age = 0
-        return self.np_random.uniform(-1, 1, 2).astype(np.float32), self.info
+        return self.shown(self.np_random.uniform(-1, 1, 2).astype(np.float32)), self.info
 
     def step(self, action):
         assert action in self.action_space and not (self.info and action == 2)
         self.age += 1
         seen = self.np_random.uniform(-1, 1, 2).astype(np.float32)
-        return seen, float(np.sum(action)), self.age == 5, False, self.info
+        return self.shown(seen), float(np.sum(action)), self.age == 5, False, self.info
+
+
+def with_ids(place):
+    grid = np.full((3, 3), round(2 + 2 * place[0]), np.int16)
+    return {"place": place, "grid": grid, "unread": np.zeros(5, np.float32)}
 
 
 def picky(num_envs, device="/dev/ttyUSB0"):

@@ -1,5 +1,6 @@
 """PettingZoo envs with known answers."""
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
@@ -187,6 +188,26 @@ class Secret(Gossip):
 
     def state(self):
         return np.array([self.secret], np.float32)
+
+
+class EitherTuple(gym.Env):
+    """The same team as EitherTeam, with tuples and a list of rewards."""
+
+    def __init__(self, **kwargs):
+        self.envs = [EitherActions(**kwargs) for _ in range(2)]
+        self.observation_space = spaces.Tuple([env.observation_space for env in self.envs])
+        self.action_space = spaces.Tuple([env.action_space for env in self.envs])
+
+    def reset(self, *, seed=None, options=None):
+        return tuple(env.reset(seed=seed)[0] for env in self.envs), self._info()
+
+    def step(self, action):
+        results = [env.step(own) for env, own in zip(self.envs, action, strict=True)]
+        observations, rewards, terminated, *_ = zip(*results, strict=True)
+        return observations, list(rewards), terminated[0], False, self._info()
+
+    def _info(self):
+        return {key: [mask, mask] for key, mask in self.envs[0].info.items()}
 
 
 class EitherTeam(ParallelEnv):

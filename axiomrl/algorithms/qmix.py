@@ -11,6 +11,7 @@ from axiomrl.algorithms.pqn import PQN, StandardizedQPolicy
 from axiomrl.config.own_settings import Setting, Uses, own_values
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.spaces.layout import Layout
+from axiomrl.models.embeddings import Embeddings
 from axiomrl.models.layers import last_layer_of
 from axiomrl.models.policy import Tensors
 
@@ -43,7 +44,8 @@ class MixedPolicy(StandardizedQPolicy):
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
-        self._state_inputs = self.all_inputs[len(layout.own_parts) :]
+        self._state_inputs = [source for source in self.all_inputs if source.part in layout.global_parts]
+        self.state_embeddings = Embeddings(self._state_inputs)
         size = sum(math.prod(source.shape) for source in self._state_inputs)
         self.mixer = Mixer(size, layout.agents, own_values(QMIX, settings).mixing_size)
 
@@ -53,10 +55,11 @@ class MixedPolicy(StandardizedQPolicy):
 
     def mixed(self, utilities: Tensor, teams: Tensors) -> Tensor:
         """The values [T, envs] of utilities [T, envs, agents], in the state that those rows show."""
-        parts = (
-            source(*(stored[:, :, 0].flatten(0, 1) for stored in source.select(teams)))
+        prepared = {
+            source.part.key: source(*(stored[:, :, 0].flatten(0, 1) for stored in source.select(teams)))
             for source in self._state_inputs
-        )
+        }
+        parts = self.state_embeddings(prepared).values()
         state = torch.cat([part.reshape(len(part), -1).float() for part in parts], 1)
         return self.mixer(utilities.flatten(0, 1), state).view(utilities.shape[:2])
 

@@ -81,6 +81,13 @@ def _zeros_around(view: Callable[..., Tensor], gradient: Tensor, shape: Sequence
     return whole
 
 
+def _embedding_backward(gradient: Tensor, ids: Tensor, count: int, padding: int, by_frequency: bool) -> Any:
+    if padding >= 0 or by_frequency:
+        return NotImplemented
+    rows = gradient.reshape(-1, gradient.shape[-1])
+    return rows.new_zeros(count, rows.shape[1]).scatter_add_(0, ids.reshape(-1, 1).expand_as(rows), rows)
+
+
 def for_each(name: str, tensors: Sequence[Tensor], *arguments: Any, **options: Any) -> Any:
     """`torch._foreach_NAME`, as one operation for each tensor."""
     operation = torch.linalg.vector_norm if name == "norm" else getattr(Tensor, name)
@@ -97,6 +104,8 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.mv.default: lambda matrix, vector: (matrix * vector).sum(1),
     aten.max.default: Tensor.amax,
     aten.min.default: Tensor.amin,
+    aten.embedding.default: lambda table, ids, *_: table.index_select(0, ids.flatten()).view(*ids.shape, -1),
+    aten.embedding_dense_backward.default: _embedding_backward,
     aten.roll.default: _roll,
     aten.constant_pad_nd.default: _pad,
     aten.slice_backward.default: partial(_zeros_around, aten.slice.Tensor),

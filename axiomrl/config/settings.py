@@ -350,6 +350,14 @@ class ModelSettings(Settings):
     """nature (auto), resnet, minatar or mlp for images, set for entities, or your own as file.py:Class."""
     encoder_kwargs: Annotated[JsonObject, Trait.REACHES_CODE] = {}
     """A JSON object for the constructor of your own encoder, or of set."""
+    obs_keys: Annotated[tuple[str, ...], OneOrMany] = ()
+    """The observation keys that the network reads, beside critic_keys: by default all."""
+    embed_keys: Annotated[tuple[str, ...], OneOrMany] = ()
+    """Observation keys that hold integer ids, each of which gets a learned vector. A grid then gets a CNN."""
+    embed_size: Annotated[Width, unused_without("embed_keys")] = 16
+    """The length of those vectors."""
+    unnormalized_keys: Annotated[tuple[str, ...], OneOrMany] = ()
+    """Observation keys that normalize_obs leaves out. Pixels then go from 0 to 1, as pretrained nets want."""
     raw_keys: Annotated[tuple[str, ...], OneOrMany] = ()
     """Observation keys that reach the encoder as they are: not normalised, scaled or one-hot coded."""
     history: Annotated[

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,11 +16,14 @@ from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.errors import SettingsError
 from axiomrl.models.dense import MLP, Dense, NormedDense
-from axiomrl.models.inputs import EntityInput, ImageInput, Input, RawInput
+from axiomrl.models.embeddings import Embeddings
+from axiomrl.models.inputs import EntityInput, IdInput, Input, RawInput
 from axiomrl.models.layers import initialized, joined
+from axiomrl.models.prototypes import built_once
 from axiomrl.usercode.importing import import_object
 
 Shape = tuple[int, ...]
+MOST_GRID_CELLS = 64  # that the dense layer of `grid_cnn` reads
 DROPOUT, BATCH_NORM = nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm
 
 
@@ -45,6 +49,16 @@ def minatar_cnn(shape: Shape) -> nn.Sequential:
         initialized(nn.Conv2d(shape[0], 16, 3)), nn.ReLU(inplace=True), FlattenChannelsLast()
     )
     return _with_dense_layer(layers, shape, 128)
+
+
+def grid_cnn(shape: Shape) -> nn.Sequential:
+    """For embedded ids. The first convolution sees every cell, and further ones halve the sides."""
+    layers = nn.Sequential(initialized(nn.Conv2d(shape[0], 16, 3, padding=1)), nn.ReLU(inplace=True))
+    channels, sides = 16, shape[1:]
+    while math.prod(sides) > MOST_GRID_CELLS:
+        layers.extend([initialized(nn.Conv2d(channels, 32, 3, 2, 1)), nn.ReLU(inplace=True)])
+        channels, sides = 32, tuple((side + 1) // 2 for side in sides)
+    return _with_dense_layer(layers.append(FlattenChannelsLast()), shape, 128)
 
 
 class Residual(nn.Sequential):
@@ -98,7 +112,7 @@ IMAGE_NETWORKS = {
 
 
 class PartEncoder(nn.Module):
-    """A convolutional network for each image, and one MLP for all other parts together."""
+    """A convolutional network for each image or grid of ids, and one MLP for all other parts together."""
 
     def __init__(self, inputs: list[Input], settings: ModelSettings, further: int = 0) -> None:
         """The MLP also takes so many `further` features, which `forward` is then given."""
@@ -106,14 +120,17 @@ class PartEncoder(nn.Module):
         self.image_keys, self.flat_keys = [], []
         self.images = nn.ModuleList()
         image_network = IMAGE_NETWORKS.get(settings.encoder, nature_cnn)
+        grid_network = grid_cnn if settings.encoder in ("auto", "set") else image_network
+        self.embeddings = Embeddings(inputs)
         flat_size = further
         for source in inputs:
             if source.part.kind == "image" and image_network and isinstance(source, RawInput):
                 field = source.part.field
                 raise SettingsError(f"--raw-keys names the image {field}, which needs your own encoder")
-            if isinstance(source, ImageInput) and image_network:
+            cnn = grid_network if source.part.is_grid else image_network
+            if cnn and source.part.is_spatial:
                 self.image_keys.append(source.part.key)
-                network = image_network(source.shape)
+                network = cnn(source.shape)
                 self.images.append(_with_layer_norms(network) if settings.layer_norm else network)
             else:
                 self.flat_keys.append(source.part.key)
@@ -123,6 +140,7 @@ class PartEncoder(nn.Module):
         )
 
     def forward(self, parts: dict[str, Tensor], *further: Tensor) -> Tensor:
+        parts = self.embeddings(parts)
         features = [self.images[index](parts[key]) for index, key in enumerate(self.image_keys)]
         if self.mlp is not None:
             flat = [*(_floats(parts[key]) for key in self.flat_keys), *further]
@@ -145,23 +163,23 @@ class SetEncoder(nn.Module):
             raise SettingsError(
                 f"the set encoder's size must be a whole number from 1 to 100000, not {size!r}"
             )
-        self._sets = [source for source in inputs if isinstance(source, EntityInput)]
-        masks = [source.presence for source in self._sets if isinstance(source.presence, ObservationPart)]
+        self.sets = [source for source in inputs if isinstance(source, EntityInput)]
+        masks = [source.presence for source in self.sets if isinstance(source.presence, ObservationPart)]
         if not set(masks) <= {source.part for source in inputs}:
             raise SettingsError("--critic-keys hides the mask of a set that the actor sees")
-        others = [source for source in inputs if source not in self._sets and source.part not in masks]
-        context = [source for source in others if source.part.kind != "image"]
+        others = [source for source in inputs if source not in self.sets and source.part not in masks]
+        context = [source for source in others if source.part.kind not in ("image", "ids")]
         self._context_keys = [source.part.key for source in context]
         context_size = sum(math.prod(source.shape) for source in context)
         self.entities = nn.ModuleList(
-            MLP(source.shape[-1] + context_size, (size, size), "relu") for source in self._sets
+            MLP(source.shape[-1] + context_size, (size, size), "relu") for source in self.sets
         )
-        self.rest = PartEncoder(others, settings, sum(2 * size * own.part.history for own in self._sets))
+        self.rest = PartEncoder(others, settings, sum(2 * size * own.part.history for own in self.sets))
 
     def forward(self, parts: dict[str, Tensor]) -> Tensor:
         context = [_floats(parts[key]) for key in self._context_keys]
         pooled = []
-        for source, network in zip(self._sets, self.entities, strict=True):
+        for source, network in zip(self.sets, self.entities, strict=True):
             entities = parts[source.part.key]
             flags = parts[source.presence.key] if isinstance(source.presence, ObservationPart) else None
             filled = source.filled(entities, flags).unsqueeze(-1)
@@ -177,22 +195,20 @@ class SetEncoder(nn.Module):
 class UserEncoder(nn.Module):
     """The user's network: given one shape and one tensor, or dicts of them where there are several parts."""
 
-    def __init__(self, inputs: list[Input], path: str, kwargs: dict[str, Any]) -> None:
+    def __init__(self, inputs: list[Input], path: str, kwargs: dict[str, Any], seed: int = 0) -> None:
         super().__init__()
         shapes = {source.part.key: source.shape for source in inputs}
-        self._keys = list(shapes)
-        self.network = built_with_kwargs(
-            f"the encoder {path}",
-            import_object(path),
-            [shapes if len(shapes) > 1 else inputs[0].shape],
-            kwargs,
-        )
+        self.input_keys = list(shapes)
+        self.embeddings = Embeddings(inputs)
+        make, arguments = import_object(path), [shapes if len(shapes) > 1 else inputs[0].shape]
+        build = partial(built_with_kwargs, f"the encoder {path}", make, arguments, kwargs)
+        self.network = built_once((make, repr((arguments, kwargs))), seed, build)
         if not isinstance(self.network, nn.Module):
             raise SettingsError(f"the encoder {path} must be a torch.nn.Module")
 
     def forward(self, parts: dict[str, Tensor]) -> Tensor:
-        own = {key: parts[key] for key in self._keys}
-        return _flat(self.network(own if len(own) > 1 else own[self._keys[0]]))
+        own = self.embeddings({key: parts[key] for key in self.input_keys})
+        return _flat(self.network(own if len(own) > 1 else own[self.input_keys[0]]))
 
 
 def make_encoder(inputs: list[Input], settings: ModelSettings) -> tuple[nn.Module, int]:
@@ -209,7 +225,7 @@ def make_encoder(inputs: list[Input], settings: ModelSettings) -> tuple[nn.Modul
             "the encoder set", SetEncoder, [inputs, settings], settings.encoder_kwargs
         )
     elif ":" in settings.encoder:
-        encoder = UserEncoder(inputs, settings.encoder, settings.encoder_kwargs)
+        encoder = UserEncoder(inputs, settings.encoder, settings.encoder_kwargs, getattr(settings, "seed", 0))
     else:
         names = ", ".join(IMAGE_NETWORKS)
         raise SettingsError(
@@ -230,8 +246,8 @@ def built_with_kwargs(what: str, make: Any, arguments: list[Any], kwargs: dict[s
 
 
 def _blank(source: Input) -> Tensor:
-    if isinstance(source, RawInput):
-        return torch.from_numpy(source.part.blank[None].repeat(2, 0))
+    if isinstance(source, RawInput | IdInput):
+        return source(torch.from_numpy(source.part.blank[None].repeat(2, 0)))
     return torch.zeros(2, *source.shape)
 
 

@@ -1,4 +1,4 @@
-"""Turns raw observation parts, on the device, into normalised floats that a network can take."""
+"""Turns raw observation parts, on the device, into what an encoder takes: mostly normalised floats."""
 
 import math
 from collections.abc import Iterable
@@ -112,14 +112,39 @@ class OneHotInput(Input):
         return torch.zeros(places.shape[0], *self.shape, device=raw.device).scatter_(1, places, 1.0)
 
 
+class IdInput(Input):
+    """Gives rows of an embedding table as int64. Its `shape` is that of their vectors: see `Embeddings`.
+
+    A grid is given as [N, height, width, layers], with its history among the layers.
+    """
+
+    def __init__(self, part: ObservationPart, size: int) -> None:
+        shape, order = (*part.shape, size), []
+        if part.is_grid:
+            axes = [axis + (part.history > 1) for axis in image_axes(part.frame)]
+            others = [axis for axis in range(len(part.shape)) if axis not in axes]
+            layers = math.prod(part.shape[axis] for axis in others)
+            shape = (layers * size, *(part.shape[axis] for axis in axes))
+            order = [0, *(axis + 1 for axis in (*axes, *others))]
+        super().__init__(part, shape, None)
+        self.size = size
+        self.count = part.id_range[1] - part.id_range[0] + 1
+        self._order = order
+
+    def forward(self, raw: Tensor, *remainders: Tensor) -> Tensor:
+        if self._order:
+            raw = raw.permute(self._order).reshape(-1, *self.shape[1:], self.shape[0] // self.size)
+        return raw.long() - self.part.id_range[0] if self.part.id_range[0] else raw.long()
+
+
 class RawInput(Input):
-    """Gives the part as it is stored."""
+    """Gives the part as it is stored, and integers other than bytes as int64, which can index a table."""
 
     def __init__(self, part: ObservationPart) -> None:
         super().__init__(part, part.shape, None)
 
     def forward(self, raw: Tensor, *remainders: Tensor) -> Tensor:
-        return raw
+        return raw.long() if self.part.keeps_integers else raw
 
 
 class EntityInput(Input):
@@ -156,23 +181,27 @@ class EntityInput(Input):
 def make_inputs(layout: Layout, settings: ModelSettings) -> list[Input]:
     sets = dict(entity_sets(layout, settings))
     raw = parts_named(layout, settings.raw_keys, "raw_keys")
+    unnormalized = [*raw, *parts_named(layout, settings.unnormalized_keys, "unnormalized_keys")]
+    parts_named(layout, settings.embed_keys, "embed_keys")  # refuses an unknown key
 
     def make_input(part: ObservationPart) -> Input:
+        if part.kind == "ids":
+            return IdInput(part, settings.embed_size)
         if part in sets:
-            return EntityInput(part, sets[part], settings.normalize_obs and part not in raw)
+            return EntityInput(part, sets[part], settings.normalize_obs and part not in unnormalized)
         if part in raw or part in sets.values():
             return RawInput(part)
         if part.kind == "choices":
             return OneHotInput(part)
         # Flags stay 0 and 1, so that an encoder can use them as a mask.
-        normalize = settings.normalize_obs and not part.is_flags
+        normalize = settings.normalize_obs and not part.is_flags and part not in unnormalized
         if part.kind == "image":
             return ImageInput(part, normalize)
         return Input(
             part, part.shape, ObservationNormalizer(part.shape, part.remainders) if normalize else None
         )
 
-    return list(map(make_input, layout.observations))
+    return list(map(make_input, layout.read_parts))
 
 
 def prepared(inputs: Iterable[Input], rows: Tensors) -> Tensors:

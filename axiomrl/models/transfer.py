@@ -109,12 +109,12 @@ def reopen_exploration(policy: Policy, fresh: Policy) -> None:
 
 def _with_inputs_of(layout: Layout, lent: Tensors, lender: Layout) -> Tensors:
     """Renames the lender's inputs, which are numbered, to the numbers that their keys have in `layout`."""
-    places = {part.field: place for place, part in enumerate(layout.observations)}
+    places = {part.field: place for place, part in enumerate(layout.read_parts)}
     renamed = {}
     for name, tensor in lent.items():
         if not (match := re.fullmatch(r"inputs\.(\d+)(\..*)", name)):
             renamed[name] = tensor
-        elif (field := lender.observations[int(match[1])].field) in places:
+        elif (field := lender.read_parts[int(match[1])].field) in places:
             renamed[f"inputs.{places[field]}{match[2]}"] = tensor
     return renamed
 
@@ -137,7 +137,7 @@ def _trunks_with_other_inputs(
 
 def _first_layer_by_key(trunk: Trunk, then: dict[str, Input], now: dict[str, Input]) -> str:
     """The name of the one layer that knows the flat parts by their order, or "" if there is no such one."""
-    images = [[key for key, own in inputs.items() if own.part.kind == "image"] for inputs in (then, now)]
+    images = [[key for key, own in inputs.items() if own.part.is_spatial] for inputs in (then, now)]
     return (
         "mlp.0"
         if isinstance(trunk.encoder, PartEncoder) and trunk.encoder.mlp and images[0] == images[1]
@@ -228,9 +228,9 @@ def _parts_of(
     of_sets = set()
     with suppress(SettingsError):  # its sets are then among what differs
         of_sets = {part for entity_set in entity_sets(layout, settings) for part in entity_set}
-    seen = layout.observations if critics_too else layout.own_parts
+    seen = [part.as_floats for part in (layout.observations if critics_too else layout.own_parts)]
     return {
-        **{part.field: part.with_slots(-1) if part in of_sets else part for part in seen},
+        **{part.field: part.with_slots(-1) if part in of_sets else part for part in seen if part.is_read},
         **{spell("action", part.path): part for part in layout.actions.parts},
     }
 
@@ -244,4 +244,4 @@ def _traits_of(part: ObservationPart | ActionPart) -> dict[str, object]:
     }
     if isinstance(part, ActionPart):
         return shared | {"the lower bounds": part.low, "the upper bounds": part.high}
-    return shared | {"the largest value": part.scale}
+    return shared | {"the largest value": part.scale, "the range of ids": part.id_range}

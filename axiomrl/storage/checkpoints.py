@@ -22,6 +22,7 @@ from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import Population
+from axiomrl.models.keys import parts_named
 from axiomrl.models.transfer import differences, in_order_of
 from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.storage.changes import Change, task_began
@@ -132,9 +133,16 @@ class Checkpoint:
         known = self.policy_map.layouts
         learned = {part: part for layout in known for part in layout.observations}
 
+        raw = [part for layout in known for part in parts_named(layout, self.config.raw_keys, "raw_keys")]
+        raw_floats = {part.field for part in raw if part.dtype == "float32"}
+
         def part_as_learned(part: ObservationPart) -> ObservationPart:
+            if part.field in raw_floats:  # as earlier releases gave raw integers too
+                part = part.as_floats
             then = learned.get(part, part)
-            return then if then.remainders > part.remainders else replace(part, is_flags=then.is_flags)
+            if then.remainders > part.remainders:
+                return replace(then, is_read=part.is_read)
+            return replace(part, is_flags=then.is_flags)
 
         def as_learned(layout: Layout) -> Layout:
             actions = next((own.actions for own in known if own.actions == layout.actions), layout.actions)

@@ -14,6 +14,7 @@ from axiomrl.envs.spaces.actions import ActionPart
 from axiomrl.envs.spaces.layout import Arrays, Layout
 from axiomrl.envs.spaces.nests import pick, spell
 from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.envs.spaces.selection import Selection
 from axiomrl.errors import EnvError, SettingsError
 from axiomrl.models.carry import stacked_episode
 from axiomrl.replay.store import Replay
@@ -28,8 +29,12 @@ def dataset_size(config: Config, layout: Layout) -> int:
 
 def read_dataset(config: Config, layout: Layout, device: torch.device | str = "cpu") -> Replay:
     dataset = load_feature("datasets")(config.dataset)
-    stored = Layout.of(dataset.spaces[0], dataset.spaces[1], {}).stacked(layout.history)
-    if {*stored.observations, *stored.actions.parts} != {*layout.observations, *layout.actions.parts}:
+    stored = Layout.of(dataset.spaces[0], dataset.spaces[1], {}, selection=Selection.of(config))
+    parts = {part.field: part for part in stored.stacked(layout.history).observations}
+    fits = parts.keys() == {part.field for part in layout.observations} and all(
+        parts[part.field].can_stand_for(part) for part in layout.observations
+    )
+    if not fits or {*stored.actions.parts} != {*layout.actions.parts}:
         raise SettingsError(f"the spaces of the dataset {config.dataset} differ from those of {config.env}")
     needed = Replay.size_in_bytes(layout, dataset.rows, config.frame_stack)
     if str(device) == "cpu" and needed > (available := linux.available_memory()):

@@ -257,3 +257,12 @@ def test_it_needs_no_compiler_on_the_machine_and_does_not_load_torchs():
         "assert 'torch._dynamo' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True, env={"PATH": ""})
+
+
+def test_an_embedding_and_its_gradient_are_torchs():
+    def embedded(table, ids):
+        table = table.detach().requires_grad_()
+        vectors = functional.embedding(ids, table)
+        return vectors.detach(), torch.autograd.grad(vectors.square().sum(), table)[0]
+
+    check(embedded, torch.randn(7, 5), torch.randint(7, (6, 3)))

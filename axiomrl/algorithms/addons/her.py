@@ -27,7 +27,11 @@ def needs_goals(layout: Layout) -> str:
     """A `refusal` of observations that have no goals to swap."""
     parts = {part.field: replace(part, path=(), scale=None) for part in layout.observations}
     if ACHIEVED in parts and parts[ACHIEVED] == parts.get(DESIRED):
-        return ""
+        return "" if parts[DESIRED].is_read else "with --hindsight needs desired_goal among the --obs-keys"
+    if {ACHIEVED, DESIRED} <= parts.keys() and parts[ACHIEVED].keeps_integers != parts[
+        DESIRED
+    ].keeps_integers:
+        return "with --hindsight needs both goals among the --embed-keys or --raw-keys, or neither"
     return "with --hindsight needs an achieved_goal and a desired_goal of one shape in the observation"
 
 

@@ -5,10 +5,11 @@ from torch import Tensor, nn
 
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.device.collectives import masked_mean, share_of_mean, summed
-from axiomrl.models.encoders import make_encoder
+from axiomrl.models.encoders import UserEncoder, make_encoder
 from axiomrl.models.inputs import prepared
 from axiomrl.models.layers import initialized
 from axiomrl.models.policy import Policy, Tensors
+from axiomrl.models.prototypes import redraw
 
 OUTPUTS = 64
 WIDTH = 128
@@ -58,4 +59,6 @@ class Curiosity:
 def _network(policy: Policy, hidden: tuple[int, ...]) -> nn.Module:
     changes = {"hidden": hidden, "activation": "relu", "layer_norm": False}
     encoder, size = make_encoder(policy.actor_inputs, policy.settings.model_copy(update=changes))
+    if isinstance(encoder, UserEncoder):  # Otherwise the predictor would start as a copy of its target.
+        redraw(encoder)
     return nn.Sequential(encoder, initialized(nn.Linear(size, OUTPUTS)))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from copy import deepcopy
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,10 @@ from axiomrl.envs.spaces.actions import ActionLayout
 from axiomrl.envs.spaces.layout import Layout, read_part
 from axiomrl.envs.spaces.nests import as_numpy, pick
 from axiomrl.envs.spaces.observations import MASK_KEY, ObservationPart
+from axiomrl.envs.spaces.selection import WHOLE, is_below
 from axiomrl.errors import SettingsError
 from axiomrl.models.carry import Memory, carry_fields
-from axiomrl.models.keys import WHOLE, parts_named
+from axiomrl.models.keys import parts_named
 from axiomrl.models.policy import Decision, Policy, Tensors
 from axiomrl.shared.slots import acted_rows
 from axiomrl.usercode.importing import import_object
@@ -57,7 +57,7 @@ def _parts_shown(policy: Policy, layout: Layout, settings: Config) -> dict[Obser
     keys = settings.teacher_keys
     if not keys and len(_groups(read)) == 1 and TEACHERS_GROUP in _groups(here) - _groups(known):
         keys = {_groups(read).pop(): TEACHERS_GROUP}
-    for key in (key for key in keys if not any(_is_below(name, key) for name in read)):
+    for key in (key for key in keys if not any(is_below(name, key) for name in read)):
         raise SettingsError(f"--teacher-keys: the teacher reads {', '.join(read)}, and no {key!r}")
     # In another task, what the student may not see could be what the teacher saw.
     is_same_task = all(getattr(policy.settings, name, None) == getattr(settings, name) for name in TASK)
@@ -68,8 +68,8 @@ def _parts_shown(policy: Policy, layout: Layout, settings: Config) -> dict[Obser
     )
     shown = {}
     for name, part in read.items():
-        source = next((f"{keys[key]}{name[len(key) :]}" for key in keys if _is_below(name, key)), name)
-        fitting = [key for key, own in here.items() if replace(own, path=part.path) == part]
+        source = next((f"{keys[key]}{name[len(key) :]}" for key in keys if is_below(name, key)), name)
+        fitting = [key for key, own in here.items() if own.can_stand_for(part)]
         rivals = [key for key in fitting if key not in read and (key not in known or key in hidden)]
         example = next(iter(rivals + fitting), "")
         advice = f"""; name the key to give it, as in --teacher-keys '{{"{name}": "{example}"}}'"""
@@ -90,8 +90,9 @@ def _groups(keys: Iterable[str]) -> set[str]:
     return {key.partition(".")[0] for key in keys}
 
 
-def _is_below(key: str, group: str) -> bool:
-    return f"{key}.".startswith(f"{group}.")
+def _stored_like(values: Tensor, other: Tensor | None) -> Tensor:
+    """Only one of a teacher and its student may keep a part as integers."""
+    return values if other is None else values.to(other.dtype)
 
 
 class RunTeacher:
@@ -124,7 +125,7 @@ class RunTeacher:
             for name, row in blank.items()
         }
         frames = newest_frames(batch, self._layout)
-        rows |= {name: frames[source] for name, source in self._fields.items()}
+        rows |= {name: _stored_like(frames[source], rows.get(name)) for name, source in self._fields.items()}
         if self._memory.arrays:
             actions = self._act_in_turn(rows, batch)
         else:

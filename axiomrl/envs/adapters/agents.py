@@ -10,7 +10,8 @@ import numpy as np
 from axiomrl.envs.adapters.batch import NO_ENV, EnvBatch, EnvFault, Outcome, close_quietly
 from axiomrl.envs.adapters.episodes import OPPONENT
 from axiomrl.envs.adapters.infos import numbers_in
-from axiomrl.envs.adapters.pettingzoo import AgentStep, Game, game_of
+from axiomrl.envs.adapters.pettingzoo import AgentStep, Game
+from axiomrl.envs.adapters.tuples import game_of
 from axiomrl.envs.spaces.layout import Arrays, write_part
 from axiomrl.envs.spaces.nests import pick
 from axiomrl.envs.spaces.policy_map import PolicyMap

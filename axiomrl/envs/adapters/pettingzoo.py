@@ -10,7 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from axiomrl.envs.spaces.layout import Layout
-from axiomrl.envs.spaces.observations import GLOBAL_STATE, MASK_KEY, observation_parts
+from axiomrl.envs.spaces.observations import MASK_KEY, observation_parts
+from axiomrl.envs.spaces.selection import GLOBAL_STATE, Selection, Uses
 from axiomrl.errors import EnvError, SettingsError
 
 
@@ -30,13 +31,15 @@ def has_agents(env: Any) -> bool:
     return callable(getattr(env, "observation_space", None))
 
 
-def with_global_state(layouts: dict[str, Layout], state: spaces.Space) -> dict[str, Layout]:
+def with_global_state(
+    layouts: dict[str, Layout], state: spaces.Space, uses: Uses | None = None
+) -> dict[str, Layout]:
     """Each agent's layout, with the parts that a central critic also sees."""
-    shared = tuple(replace(part, root=GLOBAL_STATE) for part in observation_parts(state, 2))
+    shared = tuple(replace(part, root=GLOBAL_STATE) for part in observation_parts(state, 2, uses))
     return {name: replace(own, observations=own.observations + shared) for name, own in layouts.items()}
 
 
-def game_of(env: Any, order: Iterable[str] = ()) -> "Game":
+def pettingzoo_game(env: Any, order: Iterable[str] = ()) -> "Game":
     """Its agents take that `order`, if it names them all: an env may list them from a set."""
     if not getattr(env, "possible_agents", None):
         raise SettingsError(f"{type(env).__name__} must list every agent that can appear in possible_agents")
@@ -46,7 +49,7 @@ def game_of(env: Any, order: Iterable[str] = ()) -> "Game":
 
 
 class Game(ABC):
-    """One interface to PettingZoo's parallel and turn-based envs. Agents are known by their places."""
+    """One interface to all envs with many agents. Agents are known by their places."""
 
     def __init__(self, env: Any, agents: list[Any]) -> None:
         self.env, self.agents = env, agents
@@ -64,8 +67,12 @@ class Game(ABC):
     def observations(self) -> dict[str, Any]:
         """Of all agents that are present, by name."""
 
+    def spaces_of(self, agent: Any) -> tuple[spaces.Space, spaces.Space]:
+        """An agent's observation space and action space."""
+        return self.env.observation_space(agent), self.env.action_space(agent)
+
     def layouts(
-        self, central_critic: bool, mask_key: str = MASK_KEY
+        self, central_critic: bool, mask_key: str, selection: Selection
     ) -> tuple[dict[str, Layout], bool, list[AgentStep]]:
         """Each agent's, whether their global state is the env's own, and what a reset has shown."""
         sights = self.reset(seed=0)
@@ -73,14 +80,14 @@ class Game(ABC):
             sight.info for sight in sights if {MASK_KEY, mask_key.partition(".")[0]} & sight.info.keys()
         )
         info = next(masked, {})
-        seen = {str(agent): self.env.observation_space(agent) for agent in self.agents}
+        seen = {str(agent): self.spaces_of(agent)[0] for agent in self.agents}
         state = self._state_space() if central_critic else None
         layouts = {
-            str(agent): Layout.of(seen[str(agent)], self.env.action_space(agent), info, mask_key)
-            for agent in self.agents
+            str(agent): Layout.of(*self.spaces_of(agent), info, mask_key, selection) for agent in self.agents
         }
         if central_critic:
-            layouts = with_global_state(layouts, state or spaces.Dict(list(seen.items())))
+            whole = state or spaces.Dict(list(seen.items()))
+            layouts = with_global_state(layouts, whole, selection.uses_in_state(whole, () if state else seen))
         return layouts, state is not None, sights
 
     def _refuse_late_reward(self, agent: Any, reward: float) -> None:

@@ -127,7 +127,7 @@ class VectorEnvs(EnvBatch):
     def _plain_form(self, row: Arrays, observation: Any, reward: Any) -> tuple[Any, ...] | None:
         """The form of a step's results, if those of that form need only be copied, and be finite."""
         part = self.layout.observations[0]
-        if not self._plain_field or part.remainders or part.sizes or self.summed:
+        if not self._plain_field or part.remainders or part.sizes or part.id_range or self.summed:
             return None
         if not (type(observation) is type(reward) is ndarray and reward.dtype.kind in "iuf"):
             return None

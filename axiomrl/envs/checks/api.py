@@ -16,7 +16,8 @@ from gymnasium.vector import AutoresetMode
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.batch import LISTED_INFO, OLD_GYM, close_quietly
 from axiomrl.envs.adapters.episodes import EVERY
-from axiomrl.envs.adapters.pettingzoo import Game, game_of, has_agents
+from axiomrl.envs.adapters.pettingzoo import Game
+from axiomrl.envs.adapters.tuples import find_game
 from axiomrl.envs.adapters.vector import (
     FIXED_SIZE,
     NAMES,
@@ -64,8 +65,8 @@ def check(settings: Config, steps: int, seconds: float = math.inf) -> Findings:
         try:
             if wrapper := wrapper_with_statistics(env):
                 checker.findings.faults["statistics"] = RUNNING_STATISTICS.format(wrapper)
-            if has_agents(env):
-                checker.run_game(game_of(env), steps)
+            if game := find_game(env, maker.mask_key):
+                checker.run_game(game, steps)
             else:
                 checker.run(env, steps, settings)
         finally:
@@ -130,7 +131,8 @@ class _Checker:
         observation, info = self._reset(env, seed=0)
         if not self._native and not data_equivalence(first, observation):
             self.note("seed", "reset(seed=0) gave two different observations; draw from self.np_random")
-        layout = Layout.of(*self.spaces, info, self._maker.mask_key)
+        selection = None if batched_agents(env) else self._maker.selection
+        layout = Layout.of(*self.spaces, info, self._maker.mask_key, selection)
         facts += [f"Action masks come from the {layout.mask_source}."] if layout.mask_source else []
         facts += [f"Autoreset: {NAMES[mode]}."] if mode else []
         self._agents = batched_agents(env)
@@ -171,7 +173,7 @@ class _Checker:
                 self.note("early", f"a reset within an episode raised {error!r}; train with --no-stagger")
 
     def run_game(self, game: Game, steps: int) -> None:
-        layouts = game.layouts(False, self._maker.mask_key)[0]
+        layouts = game.layouts(False, self._maker.mask_key, self._maker.selection)[0]
         policy_map = PolicyMap.of(layouts, {})
         for place, role in enumerate(policy_map.roles):
             agents = [agent for agent, own in policy_map.agents.items() if own == place]
@@ -182,7 +184,7 @@ class _Checker:
             actions = {}
             for mover in (step for step in shown if not step.left):
                 agent = game.agents[mover.agent]
-                self.spaces = game.env.observation_space(agent), game.env.action_space(agent)
+                self.spaces = game.spaces_of(agent)
                 self._inspect_observation(mover.observation, f"{agent}'s observation")
                 actions[mover.agent] = self._action(layouts[str(agent)], mover.observation, mover.info)
             shown = self._timed(game.step, actions)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from gymnasium import spaces
+
 from axiomrl.envs.adapters.pettingzoo import has_agents
 from axiomrl.envs.making.attributes import inner_envs, layers_of
 from axiomrl.envs.making.maker import EnvMaker
@@ -28,6 +30,7 @@ def refuse_mask_doubts(env: Any, maker: EnvMaker, shown: list[tuple[Any, ...]], 
         )
         if layout.actions.choice_sizes and not (found or layout.mask_source):
             names = [name for name in _methods_like_masks(env) if maker.mask_method or name != METHOD]
+            names = [name for name in names if not _gives_no_masks(env, name, len(shown))]
             found = Unused(f"{names[0]}()", names[0]) if names else None
             if found and (has_agents(env) or not mask_getter(env, found.key)):
                 found = found._replace(key="")
@@ -37,6 +40,19 @@ def refuse_mask_doubts(env: Any, maker: EnvMaker, shown: list[tuple[Any, ...]], 
                 f"{found.name} looks like an action mask. To have it obeyed, {way}; it must have a flag for "
                 "each option. To train without it, give --mask-key none."
             )
+
+
+def _gives_no_masks(env: Any, method: str, agents: int) -> bool:
+    """Whether a method of a tuple of agents gives one value, or a list of their joint actions.
+
+    lbforaging has both kinds. Masks would have an entry for each agent.
+    """
+    is_tuple = agents > 1 and isinstance(getattr(env, "action_space", None), spaces.Tuple)
+    if not (is_tuple and (getter := mask_getter(env, method))):
+        return False
+    given = getter()
+    is_joint = isinstance(given, list) and all(type(own) is tuple and len(own) == agents for own in given)
+    return len(given) != agents if is_joint else isinstance(given, bool | int | None)
 
 
 def _methods_like_masks(env: Any) -> list[str]:

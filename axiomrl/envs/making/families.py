@@ -17,6 +17,7 @@ from gymnasium.vector import VectorEnv
 from axiomrl.config.extras import missing_extra
 from axiomrl.config.files import DEFAULT_PRESET
 from axiomrl.config.parsing import as_switch, with_switches
+from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.batch import OLD_GYM
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.usercode.importing import import_module, import_object
@@ -31,6 +32,7 @@ class EnvFamily:
     preset: str = DEFAULT_PRESET
     extra: ClassVar[str] = ""  # the extra that installs `modules`
     modules: ClassVar[tuple[str, ...]] = ()
+    installation: ClassVar[str] = ""  # how to install a package that no extra of ours brings
     fewest_native_envs = 16  # per worker; array operations on fewer cost more than a loop does
     # Whether its vector env gives torch tensors or JAX arrays. With None, one is made to find out.
     steps_tensors: ClassVar[bool | None] = None
@@ -63,6 +65,10 @@ class EnvFamily:
     def notices(self) -> list[str]:
         """Warnings about its arguments, for the start of a run."""
         return []
+
+    def default_settings(self, asked: Config) -> dict[str, Any]:
+        """Settings that depend on what the user `asked` for. They go on top of its preset."""
+        return {}
 
     def can_loop(self) -> bool:
         """Whether `make` can give a single env."""
@@ -103,8 +109,10 @@ class EnvFamily:
         )
 
     def _require_extra(self) -> None:
-        if not all(find_spec(module.partition(".")[0]) for module in self.modules):
-            raise missing_extra(self.path, self.extra)
+        for module in self.modules:
+            if not find_spec(package := module.partition(".")[0]):
+                problem = f"{self.path} needs {package}, which is not installed. {self.installation}"
+                raise SettingsError(problem) if self.installation else missing_extra(self.path, self.extra)
 
     def _make_with(self, **defaults: Any) -> gym.Env:
         # Each of these checks costs a call per step; `axiomrl check` does their work once.
@@ -184,16 +192,11 @@ class SimulatorFamily(EnvFamily):
     """Batched simulators, named as `extra:Task`. A subclass imports its package in `make_vector` alone."""
 
     steps_tensors = True
-    installation: ClassVar[str] = ""  # how to install a package that no extra of ours brings
 
     def matches(self) -> bool:
         return self.module == self.extra
 
     def load(self) -> None:
-        if self.installation and not all(map(find_spec, self.modules)):
-            raise SettingsError(
-                f"{self.path} needs {self.extra}, which is not installed. {self.installation}"
-            )
         self._require_extra()
 
     def draw(self) -> None:

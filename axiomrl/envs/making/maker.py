@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from ctypes.util import find_library
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -19,6 +19,7 @@ from axiomrl.envs.making.attributes import note_instance
 from axiomrl.envs.making.families import EnvFamily, find_family, with_declared_spaces
 from axiomrl.envs.making.mask_method import METHOD, with_mask_method
 from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.envs.spaces.selection import Selection
 from axiomrl.errors import SettingsError
 from axiomrl.usercode.importing import import_object
 
@@ -42,6 +43,7 @@ class EnvMaker:
     summed: tuple[str, ...] = ()  # the setting sum_info
     mask_key: str = MASK_KEY  # as a layout has it
     preprocess: bool = True  # as that setting
+    selection: Selection = field(default_factory=Selection)  # of the observation's parts
 
     @classmethod
     def of(
@@ -62,6 +64,7 @@ class EnvMaker:
             summed=settings.sum_info,
             mask_key={"auto": MASK_KEY, "none": ""}.get(settings.mask_key, settings.mask_key),
             preprocess=settings.preprocess,
+            selection=Selection.of(settings),
         )
         maker.load()
         family.read_switches()

@@ -13,7 +13,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.batch import LISTED_INFO, OLD_GYM, close_quietly
-from axiomrl.envs.adapters.pettingzoo import game_of, has_agents, with_global_state
+from axiomrl.envs.adapters.pettingzoo import with_global_state
+from axiomrl.envs.adapters.tuples import find_game
 from axiomrl.envs.adapters.vector import autoreset_mode, has_finite_horizon
 from axiomrl.envs.checks.masks import refuse_mask_doubts
 from axiomrl.envs.checks.statistics import RUNNING_STATISTICS, wrapper_with_statistics
@@ -104,7 +105,7 @@ def _with_groups(spec: EnvSpec, env: Any) -> EnvSpec:
 
     That is the convention of simulators, and of any env with a `critic` group. Any other is in doubt.
     """
-    parts = (part for layout in spec.policy_map.layouts for part in layout.own_parts)
+    parts = (part for layout in spec.policy_map.layouts for part in layout.own_parts if part.is_read)
     groups = list(dict.fromkeys(str(part.path[0]) for part in parts if part.path))
     for layer in layers_of(env):
         if (declared := getattr(layer, "critic_groups", None)) is not None:
@@ -124,20 +125,20 @@ def _spec_of(env: Any, maker: EnvMaker, config: Config) -> EnvSpec:
     central_critic = config.critic == "central"
     if not config.wrapper_statistics and (wrapper := wrapper_with_statistics(env)):
         raise SettingsError(RUNNING_STATISTICS.format(wrapper))
-    if has_agents(env):
+    if game := find_game(env, maker.mask_key, maker.agent_order):
         if config.lockstep and hasattr(env, "agent_iter"):
             raise SettingsError(
                 f"--algo qmix and --lockstep need agents that move at once, but those of {name} take turns"
             )
-        game = game_of(env, maker.agent_order)
-        layouts, has_state, shown = game.layouts(central_critic, maker.mask_key)
+        layouts, has_state, shown = game.layouts(central_critic, maker.mask_key, maker.selection)
         refuse_mask_doubts(env, maker, [(layouts[str(game.agents[at])], *seen[:2]) for at, *seen in shown])
         for agent, observation, *_ in shown:
             layouts[str(game.agents[agent])] = _fitted(layouts[str(game.agents[agent])], observation)
         return EnvSpec(PolicyMap.of(layouts, config.policies), has_state=has_state)
     observations, actions = spaces_of(env, maker.native)
     first = first_reset(env, name)
-    layout = _fitted(Layout.of(observations, actions, first[1], maker.mask_key), first[0])
+    selection = None if batched_agents(env) else maker.selection  # whose keys lie inside each agent's space
+    layout = _fitted(Layout.of(observations, actions, first[1], maker.mask_key, selection), first[0])
     if not batched_agents(env):
         envs = _size_of(first[0], layout) if maker.native else 0
         refuse_mask_doubts(env, maker, [(layout, *first)], envs)
@@ -155,12 +156,21 @@ def _spec_of(env: Any, maker: EnvMaker, config: Config) -> EnvSpec:
         return EnvSpec(PolicyMap.single(layout), mode, is_simulator=steps_tensors)
     infos = {agent: agent_info(first[1], agent, maker.mask_key) for agent in agents}
     layouts = {
-        agent: Layout.of(pick(observations, (agent,)), pick(actions, (agent,)), infos[agent], maker.mask_key)
+        agent: Layout.of(
+            pick(observations, (agent,)),
+            pick(actions, (agent,)),
+            infos[agent],
+            maker.mask_key,
+            maker.selection,
+        )
         for agent in agents
     }
     shown_to = [(layouts[agent], first[0][agent], first[1]) for agent in agents]
     refuse_mask_doubts(env, maker, shown_to, _size_of(first[0], layout))
-    layouts = with_global_state(layouts, observations) if central_critic else layouts
+    if central_critic:
+        layouts = with_global_state(
+            layouts, observations, maker.selection.uses_in_state(observations, agents)
+        )
     return EnvSpec(PolicyMap.of(layouts, config.policies), mode, is_simulator=True)
 
 

@@ -13,13 +13,13 @@ from gymnasium import spaces
 from axiomrl.envs.spaces.actions import ActionLayout
 from axiomrl.envs.spaces.nests import as_numpy, pick, under_key
 from axiomrl.envs.spaces.observations import (
-    GLOBAL_STATE,
     MASK_KEY,
     ObservationPart,
     observation_parts,
     restored,
     write_remainders,
 )
+from axiomrl.envs.spaces.selection import GLOBAL_STATE, Selection
 from axiomrl.errors import EnvError
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -51,9 +51,11 @@ class Layout:
         actions: spaces.Space,
         first_info: Mapping[str, Any],
         mask_key: str = MASK_KEY,
+        selection: Selection | None = None,
     ) -> "Layout":
         """`first_info` is the info of a reset, which tells whether masks come in the info."""
-        layout = cls(observation_parts(observations), ActionLayout.of(actions), mask_key=mask_key)
+        uses = selection.uses(observations) if selection else None
+        layout = cls(observation_parts(observations, uses=uses), ActionLayout.of(actions), mask_key=mask_key)
         if not (mask_key and layout.actions.choice_sizes):
             return layout
         if layout.mask_in(observations) is not None:
@@ -99,7 +101,13 @@ class Layout:
 
     @property
     def has_images(self) -> bool:
-        return any(part.kind == "image" for part in self.observations)
+        """Whether the network reads an image, or a grid of ids."""
+        return any(part.is_spatial for part in self.read_parts)
+
+    @cached_property
+    def read_parts(self) -> tuple[ObservationPart, ...]:
+        """The parts that the network reads. Others are stored only for a teacher or for hindsight."""
+        return tuple(part for part in self.observations if part.is_read)
 
     @cached_property
     def own_parts(self) -> tuple[ObservationPart, ...]:
@@ -189,8 +197,14 @@ class Layout:
 
     @cached_property
     def _choice_ranges(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
-        parts = (part for part in self.observations if part.sizes)
-        return [(part.field, np.array(part.starts), np.add(part.starts, part.sizes)) for part in parts]
+        ranges = []
+        for part in self.observations:
+            if part.sizes:
+                ranges.append((part.field, np.array(part.starts), np.add(part.starts, part.sizes)))
+            elif part.id_range:
+                first = np.full(math.prod(part.shape), part.id_range[0], np.int32)
+                ranges.append((part.field, first, np.full_like(first, part.id_range[1] + 1)))
+        return ranges
 
 
 def surely_finite(values: np.ndarray) -> bool:

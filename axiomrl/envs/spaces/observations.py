@@ -15,11 +15,12 @@ import numpy as np
 from gymnasium import spaces
 
 from axiomrl.envs.spaces.nests import CHOICE_SPACES, KeyPath, choices, leaves, spell, unsupported
+from axiomrl.envs.spaces.selection import GLOBAL_STATE, Use, Uses, key_of
 from axiomrl.errors import SettingsError
 
 MASK_KEY = "action_mask"
-GLOBAL_STATE = "global_state"  # what a central critic sees beside its agent's observation
-SMALLEST_IMAGE_SIDE = 8
+SMALLEST_IMAGE_SIDE, SMALLEST_GRID_SIDE = 8, 3
+MOST_IDS = 2**24  # Above it, bounds are only those of a dtype. An export's float32 state holds any such id.
 FLOAT32_BITS, MOST_REMAINDERS = 24, 2
 LARGEST_READING = 2**62  # beyond it, a number stands for "none"
 LOW_BITS = 2**32  # float64 holds an int64's high half exactly, and its low half, but not the whole
@@ -30,7 +31,7 @@ class ObservationPart:
     """One leaf of the space, stored with the env's own shape and values."""
 
     path: KeyPath
-    kind: Literal["vector", "image", "choices"]
+    kind: Literal["vector", "image", "choices", "ids"]
     shape: tuple[int, ...]
     dtype: str
     scale: float | None = None  # of an image with finite bounds: the largest magnitude
@@ -42,11 +43,44 @@ class ObservationPart:
     # So many further arrays keep what float32 drops of the env's `wide_dtype`.
     remainders: int = dataclasses.field(default=0, compare=False)
     wide_dtype: str = dataclasses.field(default="", compare=False)
+    id_range: tuple[int, ...] = ()  # of ids: the lowest and the highest
+    # Of raw integers: two values that every element may take, between which an export is checked.
+    bounds: tuple[int, ...] = dataclasses.field(default=(), compare=False)
+    is_read: bool = dataclasses.field(default=True, compare=False)  # by the network
 
     @property
     def frame(self) -> tuple[int, ...]:
         """The shape that the env gives it."""
         return self.shape[1:] if self.history > 1 else self.shape
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether it holds ids that have a height and a width."""
+        has_axes = self.kind == "ids" and len(self.frame) >= 2
+        return has_axes and min(self.frame[axis] for axis in image_axes(self.frame)) >= SMALLEST_GRID_SIDE
+
+    @property
+    def is_spatial(self) -> bool:
+        """Whether convolutions suit it."""
+        return self.kind == "image" or self.is_grid
+
+    @property
+    def keeps_integers(self) -> bool:
+        """Whether it is stored as it is because --embed-keys or --raw-keys names it."""
+        return self.kind == "ids" or (self.kind != "choices" and self.dtype.startswith("int"))
+
+    @property
+    def as_floats(self) -> "ObservationPart":
+        """This part, but stored as float32 if it holds the integers of --raw-keys."""
+        return (
+            dataclasses.replace(self, dtype="float32") if self.keeps_integers and not self.id_range else self
+        )
+
+    def can_stand_for(self, other: "ObservationPart") -> bool:
+        """Whether it holds the same values as the other, under any key and whichever way they are stored."""
+        if self.keeps_integers != other.keeps_integers:
+            return self.shape == other.shape
+        return dataclasses.replace(self, path=other.path) == other
 
     def stacked(self, history: int) -> "ObservationPart":
         """This part with so many frames. At 1 it is as the env gives it."""
@@ -77,24 +111,29 @@ class ObservationPart:
     @property
     def key(self) -> str:
         """The name by which settings call this part."""
-        return ".".join(map(str, (self.root, *self.path) if self.root == GLOBAL_STATE else self.path))
+        return key_of((self.root, *self.path) if self.root == GLOBAL_STATE else self.path)
 
     @property
     def blank(self) -> np.ndarray:
         """A value that a network can take where there is none."""
-        return np.array(self.starts or np.zeros(self.shape), self.dtype).reshape(self.shape)
+        values = self.starts or np.full(self.shape, self.id_range[0] if self.id_range else 0)
+        return np.array(values, self.dtype).reshape(self.shape)
 
 
-def observation_parts(space: spaces.Space, depth: int = 1) -> tuple[ObservationPart, ...]:
-    """The parts that a network sees: all but text, and action masks down to this depth."""
+def observation_parts(
+    space: spaces.Space, depth: int = 1, uses: Uses | None = None
+) -> tuple[ObservationPart, ...]:
+    """The parts that are stored: all but the dropped ones, text, and action masks down to this depth."""
     parts = []
     for path, leaf in leaves(space):
-        if MASK_KEY in path[:depth] or is_text(leaf):
+        use = (uses or {}).get(path, Use.READ)
+        if MASK_KEY in path[:depth] or is_text(leaf) or use is Use.DROPPED:
             continue
-        if not isinstance(leaf, (spaces.Box, *CHOICE_SPACES)):
+        if isinstance(leaf, (spaces.Box, *CHOICE_SPACES)):
+            parts.append(_part_for(use, path, leaf))
+        elif use is not Use.STORED:
             raise unsupported("observation", path, leaf)
-        parts.append(_box_part(path, leaf) if isinstance(leaf, spaces.Box) else _choice_part(path, leaf))
-    if not parts:
+    if not any(part.is_read for part in parts):
         raise SettingsError(f"the observation space {space} has no numeric part to learn from")
     return tuple(parts)
 
@@ -107,6 +146,48 @@ def text_parts(space: spaces.Space) -> list[str]:
 def is_text(space: spaces.Space) -> bool:
     # MiniGrid's mission has a space class of its own, known by its string dtype.
     return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind in "US")
+
+
+def _part_for(use: Use, path: KeyPath, space: spaces.Space) -> ObservationPart:
+    part = _box_part(path, space) if isinstance(space, spaces.Box) else _choice_part(path, space)
+    if use is Use.EMBEDDED:
+        return _as_ids(part, space)
+    if use is Use.RAW and isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iu":
+        return _as_integers(part, space)
+    return dataclasses.replace(part, is_read=use is not Use.STORED)
+
+
+def _as_integers(part: ObservationPart, box: Any) -> ObservationPart:
+    low, high = (min(max(int(end), -MOST_IDS), MOST_IDS) for end in (box.low.max(), box.high.min()))
+    dtype = _integer_dtype(box)
+    return dataclasses.replace(part, dtype=dtype, remainders=0, wide_dtype="", bounds=(min(low, high), high))
+
+
+def _as_ids(part: ObservationPart, space: spaces.Space) -> ObservationPart:
+    if np.dtype(space.dtype).kind not in "biu":
+        raise SettingsError(
+            f"--embed-keys is for integer ids, but {part.field} has the dtype {space.dtype}. "
+            "If it holds ids, give its space an integer dtype."
+        )
+    if isinstance(space, spaces.Box):
+        lowest, highest = int(space.low.min()), int(space.high.max())
+    else:
+        sizes, starts = choices(space)
+        lowest, highest = min(starts), int(np.add(starts, sizes).max()) - 1
+    if max(-lowest, highest) > MOST_IDS:
+        raise SettingsError(
+            f"--embed-keys needs a vector for each id, but the space of {part.field} goes from {lowest:,} to "
+            f"{highest:,}. Give it the bounds of its ids, within {MOST_IDS:,}."
+        )
+    dtype = _integer_dtype(space) if part.dtype == "float32" else part.dtype
+    return ObservationPart(
+        part.path, "ids", part.shape, dtype, sizes=part.sizes, starts=part.starts, id_range=(lowest, highest)
+    )
+
+
+def _integer_dtype(space: spaces.Space) -> str:
+    """The space's own, or a signed one in place of an unsigned one, which torch can do little with."""
+    return {"uint16": "int32", "uint32": "int64", "uint64": "int64"}.get(str(space.dtype), str(space.dtype))
 
 
 def _choice_part(path: KeyPath, space: spaces.Space) -> ObservationPart:

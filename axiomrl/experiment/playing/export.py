@@ -104,6 +104,8 @@ def _described(
     for name, seen in zip(inputs, deployed.parts, strict=False):
         if (frame := seen.stacked(1)).sizes:
             inputs[name] |= {"options": list(frame.sizes), "first": list(frame.starts)}
+        elif frame.id_range:
+            inputs[name] |= {"low": frame.id_range[0], "high": frame.id_range[1]}
     config = checkpoint.config
     return {
         "env": Path(config.env).name if ".py:" in config.env else config.env,
@@ -189,6 +191,8 @@ def _made_up(source: Input, size: int) -> Tensor:
     if part.sizes:
         drawn = (torch.rand(size, len(part.sizes)) * torch.tensor(part.sizes)).long()
         return (drawn + torch.tensor(part.starts)).view(shape)
+    if bounds := part.id_range or part.bounds:  # These may index a table, so they must lie in their space.
+        return torch.randint(bounds[0], bounds[1] + 1, shape).to(dtype)
     if part.is_flags:
         return torch.rand(shape).round().to(dtype)
     if part.kind == "image":

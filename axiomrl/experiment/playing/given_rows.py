@@ -10,7 +10,8 @@ import torch
 
 from axiomrl.envs.spaces.layout import Arrays, Layout, write_part
 from axiomrl.envs.spaces.nests import as_numpy, pick
-from axiomrl.envs.spaces.observations import GLOBAL_STATE, MASK_KEY, ObservationPart
+from axiomrl.envs.spaces.observations import MASK_KEY, ObservationPart
+from axiomrl.envs.spaces.selection import GLOBAL_STATE
 from axiomrl.errors import EnvError
 from axiomrl.models.keys import entity_sets
 from axiomrl.models.policy import Policy, Tensors
@@ -28,7 +29,7 @@ class Given(NamedTuple):
 def read_observation(policy: Policy, observation: Any, needs_critic: bool, global_state: Any = None) -> Given:
     """Reads one observation, or a batch. What only the critic sees may be left out, unless it is needed."""
     found = {}
-    for part in policy.layout.observations:
+    for part in policy.layout.read_parts:
         try:
             values = _picked(global_state if part.root == GLOBAL_STATE else observation, part.path)
         except (KeyError, IndexError, TypeError):

@@ -10,6 +10,7 @@ from axiomrl.experiment.preparing import limits, placement
 from axiomrl.experiment.preparing.balance import balanced, can_balance, time_costs
 from axiomrl.experiment.preparing.refusals import check_extra_fields
 from axiomrl.models.encoders import DROPOUT, layers_in_training
+from axiomrl.models.summary import summary
 from axiomrl.models.weights import FlatWeights
 from axiomrl.runtime.job import new_policy
 from axiomrl.sampling.acting_program import acting_programs
@@ -27,6 +28,8 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
     policy_map = source.policy_map
     with limits.weights_that_fit(policy_map.members):
         policies = [new_policy(algorithm.network, layout, config) for layout in policy_map.roles.values()]
+    for name, policy in zip(policy_map.roles, policies, strict=True):
+        log.info("%s", summary(policy, name if len(policies) > 1 else ""))
     steps = config.minibatches * len(policy_map.names) if algorithm.learns_from == "rollouts" else 1
     limits.check_activations(config, policies[0], (config.batch_size or 0) // steps)
     if layers_in_training(policies[0], DROPOUT) and algorithm.learns_from == "rollouts":

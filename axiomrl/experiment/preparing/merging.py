@@ -102,11 +102,11 @@ def _refuse_preset_alone(asked: Config) -> None:
 def for_new_run(asked: Config, inherited: dict[str, Any]) -> Config:
     """What was asked for, over the settings `inherited` from a run that it starts from, over the presets."""
     _refuse_preset_alone(asked)
-    family = find_family(asked.env, {}).preset
-    log.info("Preset: %s.", asked.config or family)
+    family = find_family(asked.env, {})
+    log.info("Preset: %s.", asked.config or family.preset)
     said = inherited | asked.given()
     run = Config.stored(said)
-    settings = _preset(family, run) | _preset(asked.config, run) | said
+    settings = _preset(family.preset, run) | _preset(asked.config, run) | family.default_settings(run) | said
     has_own_critic = (
         asked.critic_keys or asked.critic_encoder or asked.critic_encoder_kwargs or asked.critic_hidden
     )

@@ -175,7 +175,7 @@ def _precision(config: Config, policy_map: PolicyMap) -> str:
     if config.precision == "auto":
         # The one network whose scores were checked in bf16. A small MLP would gain nothing.
         is_nature = {config.encoder, config.of_critic().encoder} <= {"auto", "nature"}
-        checked = policy_map.has_images and is_nature and not config.compile
+        checked = policy_map.has_images and is_nature and not (config.compile or config.embed_keys)
         return "bf16" if checked and all(map(has_bf16, devices)) else usual
     if config.precision == "bf16" and not all(map(has_bf16, devices)):
         log.warning("This hardware has no bf16. Its rounding is imitated, which is slower than fp32.")

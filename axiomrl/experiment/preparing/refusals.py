@@ -110,7 +110,9 @@ def check_combination(config: Config, algorithm: type[Algorithm], policy_map: Po
         is_fixed = "critic" in fixed_settings(algorithm)
         for_teams.append(f"--algo {config.algo}" if is_fixed else "--critic central")
     if for_teams and not policy_map.agents:
-        raise SettingsError(f"{for_teams[0]} is for PettingZoo envs, but {config.env} has one agent")
+        raise SettingsError(
+            f"{for_teams[0]} is for PettingZoo envs and tuples of agents, but {config.env} has one agent"
+        )
 
 
 def check_placement(config: Config) -> None:

@@ -54,7 +54,7 @@ def _unused_by_the_network(config: Config, algorithm: type[Algorithm], policy_ma
     # Twin critics have MLPs of their own, whatever the encoder is.
     has_twins = issubclass(network, BoundedPolicy) or "critic_hidden" in used_settings(algorithm)
     has_critic = has_twins or (issubclass(network, ActorCriticPolicy) and config.critic != "shared")
-    has_vectors = any(part.kind != "image" for layout in policy_map.layouts for part in layout.observations)
+    has_vectors = any(not part.is_spatial for layout in policy_map.layouts for part in layout.read_parts)
 
     def has_mlp(encoder: str) -> bool:
         return ":" not in encoder and (encoder in ("mlp", "set") or has_vectors)
