@@ -46,7 +46,6 @@ class Program:
             else:
                 self._parts.append(partial(self._machine.link([(run, addresses)]), 1))
 
-    @torch.no_grad()
     def replay(self) -> None:
         for part in self._parts:
             if part():

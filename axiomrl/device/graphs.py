@@ -66,20 +66,26 @@ class Graphed:
 
     def __call__(self, inputs: Any, *arguments: Hashable) -> Any:
         """Returns the function's result. A graph's result lasts only until the next call."""
-        if self.is_on:
-            tensors = tree_leaves(inputs)
-            signature = _signature(inputs, tensors)
-            key = self._key(arguments, signature)
-            if key not in self._graphs or self._graphs[key].signature != signature:
-                self._graphs.pop(key, None)  # first, so that its memory is free for the new one
-                self._add_graph(key, inputs, arguments)
-            if self.is_on:
-                return self._graphs[key].run(tensors)
-        return self._function(inputs, *arguments)
+        tensors = tree_leaves(inputs) if self.is_on else []
+        graph = self._graph_for(inputs, tensors, arguments)
+        return graph.run(tensors) if graph else self._function(inputs, *arguments)
 
     def forget(self) -> None:
         """Frees the graphs. The next call captures afresh."""
         self._graphs.clear()
+
+    def _graph_for(
+        self, inputs: Any, tensors: list[Tensor], arguments: tuple[Hashable, ...]
+    ) -> "_Graph | None":
+        """The graph for those inputs, whose leaves are `tensors`. None if the function runs eagerly."""
+        if not self.is_on:
+            return None
+        signature = _signature(inputs, tensors)
+        key = self._key(arguments, signature)
+        if key not in self._graphs or self._graphs[key].signature != signature:
+            self._graphs.pop(key, None)  # first, so that its memory is free for the new one
+            self._add_graph(key, inputs, arguments)
+        return self._graphs.get(key)
 
     def _key(self, arguments: tuple[Hashable, ...], signature: tuple[Hashable, ...]) -> Hashable:
         return arguments
@@ -142,13 +148,13 @@ class _Graph:
     def __init__(self, recording: Any, result: Any, inputs: Any, steps: list[tuple[Counter, int]]) -> None:
         self.recording = recording
         self._result = result
-        self._inputs = tree_leaves(inputs)
+        self.inputs = tree_leaves(inputs)
         self._steps = steps
-        self.signature = _signature(inputs, self._inputs)
+        self.signature = _signature(inputs, self.inputs)
 
     def run(self, inputs: list[Tensor]) -> Any:
         if inputs:  # each has its target's dtype, without which torch 2.6 could write wrong values
-            torch._foreach_copy_(self._inputs, inputs)
+            torch._foreach_copy_(self.inputs, inputs)
         self.recording.replay()
         for counter, steps in self._steps:  # the host's counts are no part of a graph
             counter.steps += steps

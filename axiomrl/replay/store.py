@@ -273,14 +273,13 @@ class Replay:
 def n_step_return(rewards: Tensor, valid: Tensor, gamma: float | Tensor) -> tuple[Tensor, Tensor]:
     """The discounted sum [N] of the valid rewards [n, N], and the discount [N] of whatever follows them.
 
-    The first step is always valid.
+    The first step is always valid, and the valid steps come before the others.
     """
-    total = rewards[0]
-    discount = torch.ones_like(total).mul_(gamma)
-    for step in range(1, len(rewards)):
-        total = total + torch.where(valid[step], discount * rewards[step], 0)
-        discount = torch.where(valid[step], gamma * discount, discount)
-    return total, discount
+    if len(rewards) == 1:
+        return rewards[0], torch.ones_like(rewards[0]).mul_(gamma)
+    steps = torch.arange(len(rewards), dtype=rewards.dtype, device=rewards.device)
+    discounts = (gamma**steps).view(-1, *[1] * (rewards.ndim - 1))
+    return torch.where(valid, discounts * rewards, 0).sum(0), gamma ** valid.to(rewards.dtype).sum(0)
 
 
 def _repeats(columns: Tensor) -> tuple[Tensor, Tensor]:

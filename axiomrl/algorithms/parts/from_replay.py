@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -218,18 +218,18 @@ class FromReplay(Algorithm):
 
     def _learn_in_turn(self, drawn: Drawn, phase: int) -> tuple[Any, Measured]:
         """Returns the errors of all rows, if they set priorities, and what was measured."""
-        tensors, nest = tree_flatten(drawn)
-        minibatches = zip(
-            *(values.split(self._batch_size, self._batch_axis) for values in tensors), strict=True
-        )
-        learn = self._learn_compiled if self._compiles else self._learn_eagerly
-        errors, measured = learn(map(nest.unflatten, minibatches))
+        errors, measured = self._learn_compiled(drawn) if self._compiles else self._learn_eagerly(drawn)
         sums = {name: values.sum() for name, values in measured.items()}
         sums["skipped_steps"] = (~measured.get("gradient_norm", self._zero).isfinite()).sum()
         counts = {name: values.numel() for name, values in measured.items()}
         return torch.cat(errors) if self.settings.prioritized else None, (sums, counts)
 
-    def _learn_eagerly(self, minibatches: Iterable[Drawn]) -> tuple[list[Tensor], Tensors]:
+    def _learn_eagerly(self, drawn: Drawn) -> tuple[list[Tensor], Tensors]:
+        tensors, nest = tree_flatten(drawn)
+        size = self._batch_size
+        minibatches = map(
+            nest.unflatten, zip(*(rows.split(size, self._batch_axis) for rows in tensors), strict=True)
+        )
         learn = self._learn_after_burn_in if self._burns_in else self.learn
         return [learn(minibatch).detach() for minibatch in minibatches], self._take_measured()
 
@@ -238,18 +238,27 @@ class FromReplay(Algorithm):
         errors = self.learn(transitions.minibatch)
         return transitions.errors_by_sequence(errors.detach()) if self.settings.prioritized else errors
 
-    def _learn_compiled(self, minibatches: Iterable[Drawn]) -> tuple[list[Tensor], Tensors]:
-        errors, measured = [], defaultdict(list)
-        for minibatch in minibatches:
-            (own,), found = self._compiled_step(minibatch, self.gradient_steps % self.steps_per_cycle)
-            errors.append(own.clone())  # the next step writes over its results
-            for name, values in found.items():
-                measured[name].append(values.clone())
+    def _learn_compiled(self, drawn: Drawn) -> tuple[list[Tensor], Tensors]:
+        errors, by_names = [], defaultdict(list)
+        steps = self._compiled_step.on_pieces(
+            drawn, self._batch_size, self._batch_axis, lambda: self.gradient_steps % self.steps_per_cycle
+        )
+        for own_errors, names, statistics in steps:  # each step writes over the results of the one before
+            by_names[names].append(statistics.clone())
+            if self.settings.prioritized:
+                errors.append(own_errors.clone())
+        measured = defaultdict(list)
+        for names, rows in by_names.items():
+            for name, values in zip(names, torch.stack(rows, 1), strict=True):
+                measured[name].append(values)
         return errors, {name: torch.cat(values) for name, values in measured.items()}
 
     @cached_property
     def _compiled_step(self) -> Compiled:
-        code = [self, self.policy, self._private]
-        return self._compiled(
-            lambda minibatch, _: self._learn_eagerly([minibatch]), self._optimizers, [], code
-        )
+        def step(minibatch: Drawn, phase: int) -> tuple[Tensor, tuple[str, ...], Tensor]:
+            """Returns the errors, and the statistics as one vector, with a name for each element."""
+            (errors,), measured = self._learn_eagerly(minibatch)
+            names = tuple(name for name, values in measured.items() for _ in range(values.numel()))
+            return errors, names, torch.cat([torch.zeros(0), *map(torch.flatten, measured.values())])
+
+        return self._compiled(step, self._optimizers, [], [self, self.policy, self._private])
