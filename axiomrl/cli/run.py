@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 from axiomrl import linux
 from axiomrl.cli.flags import parse_flags
@@ -22,7 +22,7 @@ def _train(given: Config, cleanup: ExitStack) -> int:
     gc.disable()  # imports make no garbage, and searching them for it slows both the start and the exit
     from axiomrl.runtime.processes.standby import Spare
 
-    spare = None if given.serial else cleanup.enter_context(closing(Spare()))
+    spare = cleanup.enter_context(Spare.unless(given.serial))
     from axiomrl.cli.view import progress_view, return_text
     from axiomrl.experiment.training import Training
 

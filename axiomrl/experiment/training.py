@@ -74,7 +74,8 @@ def train(
     objects = [given for given in listed if not isinstance(given, str)]
     checked = [as_callback(given) for given in objects]
     checked += [NotebookProgress()] if NotebookProgress.is_possible() else []
-    with Training(combined(config, settings)) as training:
+    asked = combined(config, settings)
+    with Spare.unless(asked.serial) as spare, Training(asked, spare) as training:
         training.describe_code(objects)
         run = training.run(*checked)
     if training.interruption.signal:

@@ -229,14 +229,14 @@ def _is_gymnasiums_own(spec: gym.envs.registration.EnvSpec) -> bool:
 
 def with_declared_spaces(env: Any) -> Any:
     """The env, with what any family knows of its spaces."""
-    for family in _plugged_in():
+    for family in installed_families():
         env = family.declare_spaces(env)
     return env
 
 
 def find_family(env: str, kwargs: dict[str, Any], preprocess: bool = True) -> EnvFamily:
     """The first family that knows this env. Without `preprocess`, none special-cases a Gymnasium id."""
-    plugged_in = _plugged_in()
+    plugged_in = installed_families()
     # These go first, since their ids also look like import paths.
     first = [family for family in plugged_in if issubclass(family, CallableFamily | SimulatorFamily)]
     of_ids = plugged_in if preprocess else []
@@ -245,7 +245,8 @@ def find_family(env: str, kwargs: dict[str, Any], preprocess: bool = True) -> En
 
 
 @cache
-def _plugged_in() -> list[type[EnvFamily]]:
+def installed_families() -> list[type[EnvFamily]]:
+    """The families that installed packages declare as entry points."""
     entries = entry_points(group=ENTRY_POINT_GROUP)
     return [family for entry in entries for family in _families_in(entry.load())]
 

@@ -16,7 +16,7 @@ from axiomrl.config.settings import Config
 from axiomrl.config.variables import hide_values, resolved
 from axiomrl.envs.adapters.pettingzoo import has_agents
 from axiomrl.envs.making.attributes import note_instance
-from axiomrl.envs.making.families import EnvFamily, find_family, with_declared_spaces
+from axiomrl.envs.making.families import EnvFamily, find_family, installed_families, with_declared_spaces
 from axiomrl.envs.making.mask_method import METHOD, with_mask_method
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.envs.spaces.selection import Selection
@@ -85,6 +85,7 @@ class EnvMaker:
         # Otherwise JAX takes most of a GPU as it starts, and leaves the learner none.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         resolved(self.family.kwargs)  # refuses a variable that is not set
+        installed_families()  # a search of every package, which each worker would otherwise repeat
         self.family.load()
         for wrapper in self.wrappers:
             import_object(wrapper)

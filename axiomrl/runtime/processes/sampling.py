@@ -9,6 +9,7 @@ from multiprocessing.connection import wait
 from typing import NamedTuple
 
 from axiomrl import linux
+from axiomrl.compiler.machine import Machine
 from axiomrl.envs.adapters.batch import NO_ENV
 from axiomrl.runtime.processes.channels import REPLY, REQUEST, Channels
 from axiomrl.runtime.processes.child import EXIT_POLL_SECONDS, as_child, kill_with_descendants
@@ -72,6 +73,8 @@ def run_fork_server(
     with as_child("the workers' parent", channels.notices):
         if not pipeline.source.starts_threads:  # a fork would wait for ever for those threads
             pipeline.source.maker.load()
+        if make_actor and pipeline.acting_programs:
+            Machine(pipeline.acting_programs[0].code)  # starts LLVM here, and not again in every worker
         gc.freeze()  # or a collection in each worker would copy every shared page
         try:
             for index in range(len(generations)):

@@ -6,7 +6,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -132,6 +132,11 @@ class Spare(Standby):
 
     def __init__(self) -> None:
         super().__init__("spare", _load_learner, LEARNER_ENVIRONMENT)
+
+    @classmethod
+    def unless(cls, is_serial: bool) -> "AbstractContextManager[Spare | None]":
+        """A spare that is closed as the block ends. A serial run has no use for one."""
+        return nullcontext() if is_serial else closing(cls())
 
     def become(self, name: str, call: Callable[..., None]) -> Child:
         """Returns a process that makes the call as if it had been started now."""
