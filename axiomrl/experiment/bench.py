@@ -122,8 +122,9 @@ def _placements(asked: Config, automatic: Config) -> list[dict[str, Any]]:
     if not asked.inference_workers:
         if automatic.inference == "central" and 2 * (automatic.inference_workers or 1) <= usual:
             rivals.insert(2, {"inference_workers": 2 * (automatic.inference_workers or 1)})
-        # On a GPU, local inference would also move acting to the CPUs, and with that change its precision.
-        if asked.inference == "auto" and automatic.device == "cpu" and not asked.inference_devices:
+        # On a GPU, local inference moves acting to the CPUs, which must not change a precision of bf16.
+        may_move = automatic.device == "cpu" or automatic.precision != "bf16"
+        if asked.inference == "auto" and may_move and not asked.inference_devices:
             other = {"inference": "central" if automatic.inference == "local" else "local"}
             rivals[1:1] = [other]
             rivals += [other | {"num_workers": count} for count in counts]

@@ -8,13 +8,14 @@ from typing import Any
 
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.runtime.job import TrainingJob
+from axiomrl.runtime.overhead import OverheadNotice
 from axiomrl.runtime.processes.host import ProcessHost
 from axiomrl.runtime.profiling import trace_of
 from axiomrl.runtime.serial import SerialHost
 from axiomrl.runtime.supervisor import Host, Supervisor
 from axiomrl.sampling.pipeline import Blueprint, Pipeline
 from axiomrl.shared.commands import CommandBox
-from axiomrl.shared.messages import Finished, News, Rebuilding, Saved, Started
+from axiomrl.shared.messages import Finished, News, Rebuilding, Report, Saved, Started
 from axiomrl.shared.telemetry import LAPS
 from axiomrl.sources.base import POLL_SECONDS
 
@@ -48,6 +49,7 @@ class Runner(Supervisor):
         self._finished = self._has_begun = False
         self._has_learned = False
         self._line_due: float | None = None  # while the learner waits for its first batch
+        self._overhead = OverheadNotice()
         self.trace: dict[str, Any] | None = None
 
     def run(self) -> None:
@@ -129,6 +131,8 @@ class Runner(Supervisor):
             if isinstance(event, Saved) and event.steps > self._saved_steps:
                 self._saved_steps = event.steps
                 self.recoveries.note_progress()
+            if isinstance(event, Report) and self.host:
+                self._overhead.check(self.pipeline, event.metrics)
             if self._deadline is None and self._config.max_seconds:
                 self._deadline = monotonic() + self._config.max_seconds
             self._observe(event)

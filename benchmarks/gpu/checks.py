@@ -15,7 +15,8 @@ from benchmarks.gpu.probes import DATASET
 from benchmarks.gpu.training import RUN, arm_settings, train
 
 # Several checks run at once, so none may claim CPUs for itself.
-PLACEMENT = {"num_workers": 2, "pin_cpus": False, "learner_threads": 1}
+# Networks this small would act in their workers, and leave the GPU's inference unchecked.
+PLACEMENT = {"num_workers": 2, "inference": "central", "pin_cpus": False, "learner_threads": 1}
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,7 @@ FEATURES = {
     "curiosity": Check(QUIZ | {"curiosity": "rnd"}),
     "hindsight": Check(REPLAY | SERIAL | BITS | {"hindsight": True}, -2.5),
     "serial": Check(QUIZ | SERIAL),
+    "automatic inference": Check(QUIZ | {"inference": "auto"}),
     "local inference": Check(QUIZ | {"inference": "local"}),
     "central inference": Check(QUIZ | {"inference": "central", "inference_workers": 2}),
     "eval while training": Check(QUIZ | {"eval_every": 6000}, eval_flags=("--best",)),

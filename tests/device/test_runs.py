@@ -30,7 +30,7 @@ def command(launch):
 
 @pytest.mark.thorough
 def test_a_run_on_the_second_gpu_learns_with_graphs_and_leaves_the_first_alone(simulated):
-    run = axiomrl.train(**QUIZ, device="cuda:1")
+    run = axiomrl.train(**QUIZ, device="cuda:1", inference="central")
     assert run.restarts == 0 and metrics_of("run")[-1]["episode_return"] > 0.8
     assert (
         simulated.log.contexts() == simulated.log.captures() == {LEARNER: {"cuda:1"}, INFERENCE: {"cuda:1"}}
@@ -50,7 +50,10 @@ def test_a_run_on_the_second_gpu_learns_with_graphs_and_leaves_the_first_alone(s
         ),
         ({"inference_devices": "cuda:2", "eval_every": 1000}, {LEARNER: {"cuda:1"}, INFERENCE: {"cuda:2"}}),
         ({"device": "cpu", "inference_devices": "cuda:2"}, {INFERENCE: {"cuda:2"}}),
-        (REPLAY | {"replay_device": "cpu"}, {LEARNER: {"cuda:1"}, INFERENCE: {"cuda:1"}}),
+        (
+            REPLAY | {"replay_device": "cpu", "inference": "central"},
+            {LEARNER: {"cuda:1"}, INFERENCE: {"cuda:1"}},
+        ),
         (REPLAY | {"serial": True, "num_workers": 1}, {"axiomrl-run": {"cuda:1"}}),
         ({"env": "tests.simulators:NoFinal", "eval_every": 1000}, {LEARNER: {"cuda:1"}}),
     ],

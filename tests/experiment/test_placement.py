@@ -1,6 +1,7 @@
 """What a run makes of a machine that this one is not."""
 
 import os
+import threading
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,7 +16,7 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.checks.timing import pace_of
 from axiomrl.envs.making.source import EnvSource, Pace
 from axiomrl.envs.spaces.layout import Layout
-from axiomrl.experiment.preparing import blueprint, placement, probing
+from axiomrl.experiment.preparing import acting_place, blueprint, placement, probing
 from axiomrl.experiment.preparing.balance import Costs
 from axiomrl.experiment.preparing.probing import probe
 from benchmarks.paced_envs import Paced
@@ -215,6 +216,7 @@ def test_a_fault_while_it_is_timed_does_not_stop_the_start(fault):
     [
         (2, Costs(800, 200, 600), {}, (2, 1)),
         (2, Costs(800, 200, 9000), {}, (1, 2)),
+        (2, Costs(1, 1, 40), {"env": "CartPole-v1", "hidden": 512}, (1, 1)),
         (32, Costs(800, 200, 600), {}, (20, 12)),
         (32, Costs(800, 200, 600), {"learner_threads": 2}, (7, 2)),
         (32, Costs(800, 200, 600), {"algo": "ppo"}, (32, 32)),
@@ -246,3 +248,58 @@ def test_timing_the_start_says_what_it_chose_and_leaves_the_random_state(setting
         made = blueprint.blueprint_of(config, probe(config, cleanup)[0], find_algorithm("appo"), set())
     assert f"to learn from. So --num-workers {made.config.num_workers} " in caplog.text
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.fixture
+def placed_on_a_server(on_a_server, monkeypatch):
+    """The blueprint there, if a worker takes so many µs to act, and a round trip through pipes takes 20."""
+
+    def place(acting, **settings):
+        monkeypatch.setattr(acting_place, "acting_seconds", lambda *_: 1e-6 * acting)
+        monkeypatch.setattr(acting_place, "round_trip_seconds", lambda: 20e-6)
+        config = Config(**{"num_workers": 32, "vectorize": "loop"} | settings)
+        return blueprint.blueprint_of(config, EnvSource.probe(config), find_algorithm("appo"), set())
+
+    return place
+
+
+def test_a_worker_beside_a_gpu_acts_by_itself_if_that_is_quicker_than_its_two_requests(placed_on_a_server):
+    quick, slow = placed_on_a_server(acting=39), placed_on_a_server(acting=41)
+    assert (quick.config.acting_devices, quick.plan.inferences, len(quick.plan.groups)) == (("cpu",), 32, 32)
+    assert (slow.config.acting_devices, slow.plan.inferences, len(slow.plan.groups)) == (("cuda",), 1, 64)
+    assert quick.acting_programs and not slow.acting_programs
+    placed = {"inference", "inference_workers"}
+    assert quick.config.model_dump(exclude=placed) == slow.config.model_dump(exclude=placed)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"inference": "central"},
+        {"inference_workers": 1},
+        {"inference_devices": "cuda:1"},
+        {"env": "tests.toy_envs:Pixels"},
+    ],
+    ids=str,
+)
+def test_inference_stays_central_on_request_and_for_convolutions(placed_on_a_server, settings):
+    assert placed_on_a_server(acting=1, **settings).config.inference == "central"
+
+
+def test_the_round_trip_that_is_timed_leaves_no_thread_or_descriptor():
+    process = psutil.Process()
+    before = process.num_fds(), threading.active_count()
+    assert acting_place.round_trip_seconds() > 0
+    assert (process.num_fds(), threading.active_count()) == before
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"), [("CartPole-v1", "local"), ("tests.toy_envs:Pixels", "central")]
+)
+def test_many_workers_on_few_cpus_share_inference_only_for_torch(env, expected, monkeypatch):
+    monkeypatch.setattr(linux, "granted_cpus", lambda: 2)
+    config = Config(env=env, device="cpu", num_workers=32)
+    assert (
+        placement.resolve(config, EnvSource.probe(config), find_algorithm("appo"), set())[0].inference
+        == expected
+    )

@@ -105,7 +105,9 @@ def balanced(config: Config, costs: Costs, synchronous: bool, images: bool, thre
         why = "they take turns on the CPUs"
     else:
         share = costs.learning / (costs.learning + sampling)
-        threads = threads or max(1, min(useful, round(cpus * share)))
+        # A small network's threads meet many times in a millisecond, so none may share a CPU with a worker.
+        most = useful if images else min(useful, cpus - 1)
+        threads = threads or max(1, min(most, round(cpus * share)))
         room = cpus - threads - (config.inference_workers or 0) if cpus > FEW_CPUS else cpus
         workers = min(room, math.ceil(HEADROOM * threads * sampling / costs.learning))
         why = "the learner could not keep up with more workers" if workers < room else "that fills the CPUs"

@@ -7,6 +7,7 @@ from axiomrl.algorithms.parts.off_policy import OffPolicy
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.experiment.preparing import limits, placement
+from axiomrl.experiment.preparing.acting_place import acts_sooner_in_workers
 from axiomrl.experiment.preparing.balance import balanced, can_balance, time_costs
 from axiomrl.experiment.preparing.refusals import check_extra_fields
 from axiomrl.models.encoders import DROPOUT, layers_in_training
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], asked: set[str]) -> Blueprint:
     """`asked` are the settings that the user gave."""
     threads = config.learner_threads
+    is_acting_free = config.inference == "auto" and not (config.inference_workers or config.inference_devices)
     config, plan = placement.resolve(config, source, algorithm, asked)
     limits.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
     policy_map = source.policy_map
@@ -41,6 +43,9 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
         replay_bytes = policy_map.members * sum(algorithm.replay_bytes(policy, config) for policy in policies)
     dataset_bytes = policy_map.members * dataset_size(config, policy_map.layouts[0]) if config.dataset else 0
     config = config.replace(replay_device=placement.replay_device(config, replay_bytes + dataset_bytes))
+    if is_acting_free and acts_sooner_in_workers(config, plan, policy_map, policies[0]):
+        config = config.replace(inference="local", inference_workers=None)
+        plan = placement.plan_of(config, source, algorithm)
     is_compiled = placement.acts_compiled(config, policy_map) and not (config.ray or config.is_offline)
     if can_balance(config, source, algorithm):
         costs = time_costs(config, source, policies[0], is_compiled)

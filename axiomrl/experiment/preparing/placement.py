@@ -229,9 +229,8 @@ def _inference(config: Config, source: EnvSource, cpus: int) -> str:
     if config.inference != "auto":
         return config.inference
     on_gpu = set(config.acting_devices) != {"cpu"}
-    # Envs that wait ask at scattered times, so one process for all would find little to batch.
-    is_scattered = source.mostly_waits and acts_compiled(config, source.policy_map)
-    is_crowded = (config.num_workers or 1) > cpus and not is_scattered
+    # Compiled code costs the same for each row, so only torch gains from central batches on a CPU.
+    is_crowded = (config.num_workers or 1) > cpus and not acts_compiled(config, source.policy_map)
     return "central" if on_gpu or config.inference_workers or is_crowded else "local"
 
 
