@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,13 +28,9 @@ class DAGGER(OnPolicy):
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
-        boxes = [part.bounds for part in policy.layout.actions.parts if not part.sizes]
-        ends = [
-            (np.stack([low, high]) - centre) / np.where(radius, radius, 1)
-            for centre, radius, low, high in boxes
-        ]
-        bounds = np.hstack([np.zeros((2, 0)), *ends])
-        self._lowest, self._highest = torch.tensor(bounds, device=self.device).float()
+        self._lowest, self._highest = torch.tensor(
+            policy.layout.actions.box_limits, device=self.device
+        ).float()
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:

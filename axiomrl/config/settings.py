@@ -318,7 +318,7 @@ class ReplaySettings(Settings):
     """Steps that bring a stored recurrent state up to date, before the steps that are learned from."""
     prioritized: bool = False
     """Draw rows with large errors more often."""
-    hindsight: Annotated[bool, Trait.FEATURE, Excludes("history", "simulator")] = False
+    hindsight: Annotated[bool, Trait.FEATURE, Excludes("history", "last_action", "simulator")] = False
     """Also learn as if a goal that was reached later had been the wanted one. The env has compute_reward."""
     hindsight_share: Annotated[Fraction, Scheduled, Trait.READ_BY_HOST, unused_without("hindsight")] = 0.8
     """The share of rows whose goal is replaced."""
@@ -364,6 +364,8 @@ class ModelSettings(Settings):
         int, Field(ge=1, le=1000), AsTyped, Excludes(frame_stack="this env stacks its frames itself")
     ] = 1
     """The network sees this many of the latest observations, stacked along a new first axis."""
+    last_action: bool = False
+    """The network also sees its last action, and the reward that followed it."""
     hidden: Annotated[tuple[Width, ...], OneOrMany] = (64, 64)
     """The MLP's layer sizes."""
     activation: Annotated[Literal["tanh", "relu", "elu"], AnyCase] = "tanh"

@@ -1,7 +1,8 @@
 """The carry: all that a policy keeps from one step of an episode to the next.
 
-It is a dict of arrays [N, ...]: a recurrent core's `state`, the history of each observed part, and whatever
-else the policy declares. Everything here takes NumPy arrays and tensors alike, and imports no torch.
+It is a dict of arrays [N, ...]: a recurrent core's `state`, the history of each observed part, the last
+action, and whatever else the policy declares. Everything here takes NumPy arrays and tensors alike, and
+imports no torch.
 """
 
 from collections.abc import Callable
@@ -11,9 +12,12 @@ import numpy as np
 
 from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.envs.spaces.nests import library_of
+from axiomrl.envs.spaces.observations import LAST_ACTION, LAST_REWARD
 from axiomrl.envs.spaces.policy_map import PolicyMap
 
 HISTORY = "'s history"  # after a field's name: all of its frames but the newest
+# The last action's field less its first element, the reward, which the env gives only with the next row.
+ACTION_HISTORY = LAST_ACTION + HISTORY
 # Flags a final row whose observation the env did not give. It repeats the row before, and has its value.
 STAND_IN = "stands in for a final observation"
 Rows = dict[str, Any]
@@ -26,7 +30,7 @@ def carry_fields(declared: Fields, observed: Layout | PolicyMap) -> Fields:
     return declared | {
         name + HISTORY: ((shape[0] - 1, *shape[1:]), dtype)
         for name, (shape, dtype) in observed.fields.items()
-        if shape != frames[name][0]
+        if name not in frames or shape != frames[name][0]
     }
 
 
@@ -35,10 +39,20 @@ def step(act: Callable[[Rows], Decided], rows: Rows, carry: Rows) -> tuple[Decid
     rows = recall(rows, carry)
     decision = act(rows)
     held = carried_by(decision[2])
-    return decision, {
-        name: rows[name.removesuffix(HISTORY)][:, 1:] if name.endswith(HISTORY) else held[name]
-        for name in carry
-    }
+
+    def kept(name: str) -> Any:
+        if name.endswith(ACTION_HISTORY):
+            return _flagged(decision[0], carry[name].shape[1])
+        return rows[name.removesuffix(HISTORY)][:, 1:] if name.endswith(HISTORY) else held[name]
+
+    return decision, {name: kept(name) for name in carry}
+
+
+def needed_by(carry: Fields) -> Fields:
+    """What `step` needs in a row beside the observation, for a carry with those fields."""
+    flags: Fields = dict.fromkeys(("episode_start", "final") if carry else (), ((), "bool"))
+    has_last_action = any(name.endswith(ACTION_HISTORY) for name in carry)
+    return flags | ({LAST_REWARD: ((), "float32")} if has_last_action else {})
 
 
 def carried_by(state: Any) -> Rows:
@@ -61,8 +75,10 @@ def recall_trajectories(rows: Rows, carry: Rows) -> Rows:
     """
     rows, first = dict(rows), rows["episode_start"]
     for name, values in carry.items():
-        if name.endswith(HISTORY):
-            observed = name.removesuffix(HISTORY)
+        observed = name.removesuffix(HISTORY)
+        if name.endswith(ACTION_HISTORY):
+            rows[observed] = _last_actions(rows, values)
+        elif name.endswith(HISTORY):
             rows[observed] = _stack_frames(rows[observed], first, values)
         else:
             rows[name] = _cleared(first[0], values)[None]
@@ -70,13 +86,32 @@ def recall_trajectories(rows: Rows, carry: Rows) -> Rows:
 
 
 def stacked_episode(rows: Rows, layout: Layout) -> Rows:
-    """Stacks the frames in the arrays [T, ...] of one whole episode."""
+    """Gives the fields of `layout` to one whole episode's arrays [T, ...], with its actions and rewards."""
     column = {name: values[:, None] for name, values in rows.items()}
     column["episode_start"] = np.arange(len(next(iter(rows.values()))))[:, None] == 0
+    column[LAST_REWARD] = np.roll(column["reward"], 1, 0).astype(np.float32)
     stacked = recall_trajectories(
         column, Memory(carry_fields({}, layout), 1, column["episode_start"]).carry()
     )
-    return {name: stacked[name][:, 0] for name in rows}
+    return {name: stacked[name][:, 0] for name in (*rows, *layout.fields)}
+
+
+def _last_actions(rows: Rows, history: Any) -> Any:
+    """Joins each row's last reward to the action of the row before it, as `Layout.last_action_part` says."""
+    library, first = library_of(history), rows["episode_start"]
+    earlier = history[None]
+    if len(first) > 1:
+        earlier = library.concatenate([earlier, _flagged(rows["action"][:-1], history.shape[1])])
+    # In an export, only the history's flag says that an episode begins.
+    return _cleared(
+        first | (earlier[..., 0] == 0), library.concatenate([rows[LAST_REWARD][..., None], earlier], 2)
+    )
+
+
+def _flagged(action: Any, width: int) -> Any:
+    """A 1 and then the action, without the padding that it has where other agents' actions are longer."""
+    library = library_of(action)
+    return library.concatenate([library.ones_like(action[..., :1]), action[..., : width - 1]], -1)
 
 
 def _stack_frames(frames: Any, first: Any, history: Any) -> Any:

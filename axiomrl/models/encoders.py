@@ -17,7 +17,7 @@ from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.errors import SettingsError
 from axiomrl.models.dense import MLP, Dense, NormedDense
 from axiomrl.models.embeddings import Embeddings
-from axiomrl.models.inputs import EntityInput, IdInput, Input, RawInput
+from axiomrl.models.inputs import EntityInput, IdInput, Input, LastActionInput, RawInput
 from axiomrl.models.layers import initialized, joined
 from axiomrl.models.prototypes import built_once
 from axiomrl.usercode.importing import import_object
@@ -197,6 +197,9 @@ class UserEncoder(nn.Module):
 
     def __init__(self, inputs: list[Input], path: str, kwargs: dict[str, Any], seed: int = 0) -> None:
         super().__init__()
+        # The last action goes past it, so that --last-action suits any encoder as it is.
+        self.passed_keys = [source.part.key for source in inputs if isinstance(source, LastActionInput)]
+        inputs = [source for source in inputs if source.part.key not in self.passed_keys]
         shapes = {source.part.key: source.shape for source in inputs}
         self.input_keys = list(shapes)
         self.embeddings = Embeddings(inputs)
@@ -208,7 +211,8 @@ class UserEncoder(nn.Module):
 
     def forward(self, parts: dict[str, Tensor]) -> Tensor:
         own = self.embeddings({key: parts[key] for key in self.input_keys})
-        return _flat(self.network(own if len(own) > 1 else own[self.input_keys[0]]))
+        features = _flat(self.network(own if len(own) > 1 else own[self.input_keys[0]]))
+        return joined([features, *(parts[key] for key in self.passed_keys)])
 
 
 def make_encoder(inputs: list[Input], settings: ModelSettings) -> tuple[nn.Module, int]:

@@ -137,6 +137,39 @@ class IdInput(Input):
         return raw.long() - self.part.id_range[0] if self.part.id_range[0] else raw.long()
 
 
+class LastActionInput(Input):
+    """Gives the last action as the env took it, with its choices one-hot, and the last reward.
+
+    That comes as its sign and as sign * log(1 + size), so that a reward of any size can be read.
+    """
+
+    places: Tensor
+    options: Tensor
+    limits: Tensor
+
+    def __init__(self, layout: Layout) -> None:
+        actions = layout.actions
+        sizes = actions.choice_sizes
+        super().__init__(layout.last_action_part, (3 + sum(sizes) + actions.continuous_size,), None)
+        self._choices = len(sizes)
+        buffers = {
+            "places": torch.tensor([place for place, size in enumerate(sizes) for _ in range(size)]).long(),
+            "options": torch.tensor([option for size in sizes for option in range(size)]).float(),
+            "limits": torch.from_numpy(actions.box_limits).float(),
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, values, persistent=False)
+
+    def forward(self, raw: Tensor, *remainders: Tensor) -> Tensor:
+        reward, has_acted, action = raw[:, :1], raw[:, 1:2], raw[:, 2:]
+        pieces = [has_acted, reward.sign(), reward.sign() * reward.abs().log1p()]
+        if self._choices:
+            pieces.append(has_acted * (action.index_select(1, self.places) == self.options))
+        if self.limits.shape[1]:
+            pieces.append(action[:, self._choices :].maximum(self.limits[0]).minimum(self.limits[1]))
+        return torch.cat(pieces, 1)
+
+
 class RawInput(Input):
     """Gives the part as it is stored, and integers other than bytes as int64, which can index a table."""
 
@@ -201,7 +234,7 @@ def make_inputs(layout: Layout, settings: ModelSettings) -> list[Input]:
             part, part.shape, ObservationNormalizer(part.shape, part.remainders) if normalize else None
         )
 
-    return list(map(make_input, layout.read_parts))
+    return [*map(make_input, layout.read_parts), *([LastActionInput(layout)] if layout.last_action else [])]
 
 
 def prepared(inputs: Iterable[Input], rows: Tensors) -> Tensors:

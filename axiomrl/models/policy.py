@@ -20,7 +20,7 @@ from axiomrl.models.encoders import make_encoder
 from axiomrl.models.heads.distributions import Distribution
 from axiomrl.models.heads.factory import make_head
 from axiomrl.models.heads.own import UserHead
-from axiomrl.models.inputs import Input, make_inputs, prepared
+from axiomrl.models.inputs import Input, LastActionInput, make_inputs, prepared
 from axiomrl.models.keys import critic_only_parts
 from axiomrl.models.layers import initialized, joined, last_layer_of, project
 from axiomrl.models.sequences import PickedRows
@@ -103,6 +103,11 @@ class Policy(nn.Module, ABC):
         self.actor_inputs = [source for source in self.all_inputs if source.part not in self.critic_only]
         self.actor = Trunk(self.actor_inputs, settings)
         self.state_size = self.actor.span.stop
+
+    @property
+    def observed_inputs(self) -> list[Input]:
+        """The actor's inputs that come from the env, and not from its own last action."""
+        return [source for source in self.actor_inputs if not isinstance(source, LastActionInput)]
 
     @property
     def carried(self) -> Fields:

@@ -10,7 +10,7 @@ from torch import Tensor
 from axiomrl.device.graphs import Graphed
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.spaces.policy_map import PolicyMap
-from axiomrl.models.carry import Memory, carried_by, carry_fields
+from axiomrl.models.carry import Memory, carried_by, carry_fields, needed_by
 from axiomrl.models.encoders import in_eval_mode
 from axiomrl.models.policy import Policy
 
@@ -41,13 +41,14 @@ class Team:
         self.policies = policies
         self.device = next(policies[0].parameters()).device
         self.extra_fields = algorithm.extra_field_shapes(policies[0]) if algorithm else {}
-        self._policy_map = policy_map = policy_map.stacked(policies[0].layout.history)
+        layout = policies[0].layout
+        self._policy_map = policy_map = policy_map.stacked(layout.history, layout.last_action)
         self._algorithm = algorithm
         self._greedy = greedy
         self._rng = rng
         carry = carry_fields(policies[0].carried, policy_map)
         self.memory = Memory(carry, columns, torch.zeros((), device=self.device))
-        self._inputs = [*policy_map.fields, *(("episode_start", "final") if carry else ())]
+        self._inputs = [*policy_map.stacked(1).fields, *needed_by(carry)]
         self._outputs = ["action", "log_prob", *self.extra_fields]
         cast = cast or policy_map.policy_of_column
         owners = np.resize(cast, columns)

@@ -90,7 +90,9 @@ def time_components(blueprint: Blueprint, job: TrainingJob, seconds: float) -> d
     inference = Inference(pipeline, actor_maker(pipeline, job), 0)
     rates = {"workers": _time_envs(pipeline, inference, seconds)}
 
-    for name in pipeline.source.policy_map.fields:  # the other workers' columns need a valid observation too
+    for name in pipeline.source.policy_map.stacked(
+        1
+    ).fields:  # the other workers' columns need a valid observation too
         pipeline.slots.arrays[name][:] = pipeline.slots.arrays[name][0, 0].copy()
     requests = [(group, 0, 0) for group in inference.groups]
     pipeline.slots.turns["due"][:] = 0

@@ -9,7 +9,7 @@ from torch import Tensor
 from axiomrl.compiler.machine import compile_kernels
 from axiomrl.compiler.recording import Recording
 from axiomrl.compiler.steps import DTYPES, InTorch, Steps, spaced
-from axiomrl.models.carry import Memory, carry_fields
+from axiomrl.models.carry import Memory, carry_fields, needed_by
 from axiomrl.models.policy import Policy
 from axiomrl.sampling.compiled_actor import ActingProgram, Placed
 from axiomrl.sampling.plan import Plan
@@ -36,7 +36,8 @@ def acting_program(policy: Policy, usual_rows: int, most_rows: int) -> ActingPro
     memory = Memory(carry_fields(policy.carried, policy.layout), most_rows, torch.zeros(()))
     rows = {name: torch.from_numpy(own) for name, own in policy.layout.stacked(1).empty_rows(tile).items()}
     if memory.arrays:
-        rows |= {name: torch.zeros(tile, dtype=torch.bool) for name in ("episode_start", "final")}
+        for name, (_, dtype) in needed_by(memory.fields).items():
+            rows[name] = torch.zeros(tile, dtype=getattr(torch, dtype))
         rows["seat"] = torch.full((tile,), -1)
     results = [torch.zeros(tile, policy.layout.actions.size), torch.zeros(tile)]
     draws = torch.zeros(1, dtype=torch.int64)

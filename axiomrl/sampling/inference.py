@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axiomrl.envs.spaces.layout import Arrays
-from axiomrl.models.carry import HISTORY, carry_fields
+from axiomrl.models.carry import HISTORY, carry_fields, needed_by
 from axiomrl.sampling.actor import MakeActor
 from axiomrl.sampling.pipeline import Pipeline, Stream
 from axiomrl.shared.messages import Request
@@ -156,10 +156,10 @@ class Player:
         }
         fields = dict(policy_map.layouts[policy].stacked(1).fields)
         if carry:
-            fields |= {"episode_start": ((), "bool"), "final": ((), "bool"), "seat": ((), "int64")}
+            fields |= needed_by(carry) | {"seat": ((), "int64")}
         self.actor = make_actor(pipeline, policy, fields, carry, seats, device)
         cells = {name: array.reshape(-1, *array.shape[2:]) for name, array in pipeline.slots.arrays.items()}
-        self._cells = policy_map.view(policy, cells)
+        self._cells = policy_map.stacked(1).view(policy, cells)
         self._extra = [cells[name] for name in pipeline.extra_fields]
 
     def act(self, cells: np.ndarray | slice, count: int, seats: Any, version: int, rng: Any) -> None:

@@ -10,6 +10,7 @@ from axiomrl.envs.adapters.batch import EnvBatch
 from axiomrl.envs.adapters.episodes import Episode, Played
 from axiomrl.envs.spaces.layout import BadValueError
 from axiomrl.envs.spaces.nests import as_numpy
+from axiomrl.envs.spaces.observations import LAST_REWARD
 from axiomrl.errors import RunError
 from axiomrl.shared.messages import Fault
 
@@ -47,6 +48,8 @@ def play_episodes(
     quotas = [len(range(env, episodes, len(envs.envs))) for env in range(len(envs.envs))]
     device = torch.as_tensor(row["episode_start"]).device
     actions = torch.zeros(len(envs.observed), envs.policy_map.action_size, device=device)
+    rewards = torch.zeros(len(actions), device=device)  # for any team that reads them, such as an opponent
+    row.setdefault(LAST_REWARD, rewards if torch.is_tensor(row["episode_start"]) else rewards.numpy())
     steps_since_episode = 0
     while episodes:
         if watch and watch(envs.instances[0]) is True:

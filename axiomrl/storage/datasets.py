@@ -116,10 +116,11 @@ def _rows_of(episode: Any, layout: Layout, config: Config) -> Arrays:
     rows = frames.empty_rows(count)
     final = np.arange(count) == count - 1
     frames.write(rows, slice(None), episode.observations, episode.infos or {})
-    return stacked_episode(rows, layout) | {
+    rows |= {
         "action": np.pad(layout.actions.encode(layout.actions.nested(actions)), ((0, 1), (0, 0))),
         "reward": np.append(episode.rewards, 0),
         "final": final,
         "terminated": final
         & bool(episode.terminations[-1] or (config.finite_horizon and episode.truncations[-1])),
     }
+    return stacked_episode(rows, layout)

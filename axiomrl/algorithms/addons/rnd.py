@@ -52,13 +52,13 @@ class Curiosity:
     def _outputs(self, network: nn.Module, batch: Tensors, rows: slice) -> Tensor:
         policy = self._algorithm.policy
         flat = {name: batch[name][rows].flatten(0, 1) for name in policy.layout.fields}
-        parts = prepared(policy.actor_inputs, flat)
+        parts = prepared(policy.observed_inputs, flat)
         return network(parts).unflatten(0, batch["valid"][rows].shape)
 
 
 def _network(policy: Policy, hidden: tuple[int, ...]) -> nn.Module:
     changes = {"hidden": hidden, "activation": "relu", "layer_norm": False}
-    encoder, size = make_encoder(policy.actor_inputs, policy.settings.model_copy(update=changes))
+    encoder, size = make_encoder(policy.observed_inputs, policy.settings.model_copy(update=changes))
     if isinstance(encoder, UserEncoder):  # Otherwise the predictor would start as a copy of its target.
         redraw(encoder)
     return nn.Sequential(encoder, initialized(nn.Linear(size, OUTPUTS)))

@@ -15,10 +15,10 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.actions import ActionLayout
 from axiomrl.envs.spaces.layout import Layout, read_part
 from axiomrl.envs.spaces.nests import as_numpy, pick
-from axiomrl.envs.spaces.observations import MASK_KEY, ObservationPart
+from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY, ObservationPart
 from axiomrl.envs.spaces.selection import WHOLE, is_below
 from axiomrl.errors import SettingsError
-from axiomrl.models.carry import Memory, carry_fields
+from axiomrl.models.carry import Memory, carried_by, carry_fields
 from axiomrl.models.keys import parts_named
 from axiomrl.models.policy import Decision, Policy, Tensors
 from axiomrl.shared.slots import acted_rows
@@ -52,7 +52,7 @@ def _parts_shown(policy: Policy, layout: Layout, settings: Config) -> dict[Obser
     Raises SettingsError if another part could be meant as well.
     """
     here = {part.key or WHOLE: part for part in layout.stacked(1).observations}
-    read = {source.part.key or WHOLE: source.part.stacked(1) for source in policy.actor_inputs}
+    read = {source.part.key or WHOLE: source.part.stacked(1) for source in policy.observed_inputs}
     known = {part.key or WHOLE for part in policy.layout.observations}
     keys = settings.teacher_keys
     if not keys and len(_groups(read)) == 1 and TEACHERS_GROUP in _groups(here) - _groups(known):
@@ -109,7 +109,9 @@ class RunTeacher:
             pairs = zip(part.with_remainders, source.with_remainders, strict=False)
             self._fields |= {stored.field: given.field for stored, given in pairs}
         self._seats: dict[int, int] = {}  # the place in its memory of each column that it has met
-        self._memory = Memory(carry_fields(policy.carried, policy.layout), 0, next(policy.parameters()))
+        # A student's rows need not have the last reward, so the teacher carries that too.
+        carried = policy.carried | ({LAST_REWARD: ((), "float32")} if policy.layout.last_action else {})
+        self._memory = Memory(carry_fields(carried, policy.layout), 0, next(policy.parameters()))
         # Equal spaces may be scaled differently, as an int16's was up to format 4.
         (centre, radius), (own_centre, own_radius) = (_scales(own.actions) for own in (policy.layout, layout))
         conversion = np.stack([centre - own_centre, radius]) / np.where(own_radius, own_radius, 1)
@@ -136,7 +138,7 @@ class RunTeacher:
 
     def _act_in_turn(self, rows: Tensors, batch: Tensors) -> Tensor:
         """Goes through the rows that were acted on. A column may come again later in the same batch."""
-        rows |= {"final": batch["final"], "episode_start": batch["episode_start"]}
+        rows |= {name: batch[name] for name in ("final", "episode_start", "reward", "action")}
         actions, acted = batch["action"].clone(), acted_rows(batch)
         seats = [self._seats.setdefault(column, len(self._seats)) for column in batch["column"][0].tolist()]
         self._memory.grow(len(self._seats))
@@ -152,8 +154,14 @@ class RunTeacher:
             own = {name: values[:, places] for name, values in rows.items()}
             for time, row_seats in enumerate(own_seats):
                 row = {name: values[time] for name, values in own.items()}
-                actions[time, places] = self._memory.step(self._act, row, row_seats)[0]
+                actions[time, places] = self._memory.step(self._watch, row, row_seats)[1]
         return actions
+
+    def _watch(self, rows: Tensors) -> tuple[Tensor, Tensor, Tensors]:
+        """Returns the student's action, which the teacher remembers as its last; its own; and its carry."""
+        label, _, state = self._act(rows)
+        taken = (rows["action"] - self._shift) / self._ratio.where(self._ratio != 0, 1)
+        return taken, label, carried_by(state) | {LAST_REWARD: rows["reward"]}
 
     def _act(self, rows: Tensors) -> Decision:
         return self._policy.act(rows, None, True)

@@ -14,6 +14,7 @@ from axiomrl.envs.adapters.pettingzoo import AgentStep, Game
 from axiomrl.envs.adapters.tuples import game_of
 from axiomrl.envs.spaces.layout import Arrays, write_part
 from axiomrl.envs.spaces.nests import pick
+from axiomrl.envs.spaces.observations import LAST_REWARD
 from axiomrl.envs.spaces.policy_map import PolicyMap
 
 
@@ -110,6 +111,8 @@ class AgentEnvs(EnvBatch):
             self.retry.note_step()
         is_over = bytes(env in ended or env in errors for env in self._games)
         self.book.add_step(np.where(self.observed, self._rewards, np.nan), is_over, restarted)
+        if LAST_REWARD in row:
+            row[LAST_REWARD][:] = self._rewards
         rewards = self._shared_rewards() if self._teamwork.share else self._rewards
         self._end_row(row, idles=self._teamwork.lockstep)
         broken = [column for env in errors for column in range(len(self.observed))[self._columns(env)]]

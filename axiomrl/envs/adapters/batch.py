@@ -2,7 +2,8 @@
 
 A row holds each column's observation as a single frame, and three flags. `episode_start` marks the
 observation that begins an episode, and `final` the one that ends it, whose action is ignored. `terminated`
-says that nothing follows that ending.
+says that nothing follows that ending. If a row has the field `last_reward`, the step also writes each
+column's reward there, as the env gave it.
 
 An env that resets in the same step gives both observations at once. Its row then holds the first one, with
 the final one in fields of its own, and sources/trajectories.py later moves that into a row.
@@ -23,6 +24,7 @@ from axiomrl.envs.making.retry import RetryPolicy
 from axiomrl.envs.making.state import StateKeeper, set_step_counter
 from axiomrl.envs.spaces.layout import Arrays, BadValueError, Layout
 from axiomrl.envs.spaces.masks import unused_mask
+from axiomrl.envs.spaces.observations import LAST_REWARD
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError
 
@@ -70,6 +72,7 @@ class EnvBatch(ABC):
 
     def __init__(self, policy_map: PolicyMap, envs: range, seeds: np.random.Generator) -> None:
         self.policy_map = policy_map.stacked(1)
+        self._map_of_policies = policy_map  # which says whether they need the last reward
         self.layout = self.policy_map.layouts[0]
         self.envs = envs
         self.book = EpisodeBook(len(envs), policy_map.role_of_agent)
@@ -99,7 +102,7 @@ class EnvBatch(ABC):
         """Applies a row of actions, and writes the next row."""
 
     def empty_row(self) -> Arrays:
-        return empty_row(self.policy_map, len(self.observed), self.resets_in_step)
+        return empty_row(self._map_of_policies, len(self.observed), self.resets_in_step)
 
     def close(self) -> None:
         """Closes every env, whatever any of them raises."""
@@ -174,7 +177,8 @@ def empty_row(policy_map: PolicyMap, columns: int, resets_in_step: bool) -> Arra
     """Arrays for all that a step writes, with values that lie in their spaces."""
     frames = policy_map.stacked(1).empty_rows(columns)
     finals = {name + FINAL: values.copy() for name, values in frames.items() if resets_in_step}
-    return frames | finals | {name: np.zeros(columns, bool) for name in FLAGS}
+    rewards = {LAST_REWARD: np.zeros(columns, np.float32)} if policy_map.layouts[0].last_action else {}
+    return frames | finals | rewards | {name: np.zeros(columns, bool) for name in FLAGS}
 
 
 def clear_flags(rows: Arrays) -> None:

@@ -13,7 +13,7 @@ from numpy import ndarray
 from axiomrl.envs.adapters.batch import NO_ENV, EnvBatch, EnvFault, Outcome, clear_flags, close_quietly
 from axiomrl.envs.adapters.infos import numbers_in
 from axiomrl.envs.spaces.layout import LARGEST_FLOAT32, Arrays, surely_finite
-from axiomrl.envs.spaces.observations import MASK_KEY, write_remainders
+from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY, write_remainders
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError
 
@@ -115,6 +115,8 @@ class LoopedEnvs(EnvBatch):
             self._has_worked = not errors and len(resetting) < len(rewards)
             if self._has_worked:
                 self.retry.note_step()
+        if LAST_REWARD in row:
+            row[LAST_REWARD][:] = rewards
         if not (resetting or endings or errors or self.steps in self._cuts):
             self.book.add_step(rewards, self._no_envs, self._no_envs)
             return Outcome(rewards)

@@ -26,7 +26,7 @@ from axiomrl.envs.adapters.infos import batched_numbers, last_info_in, summed_te
 from axiomrl.envs.making.attributes import layers_of
 from axiomrl.envs.spaces.layout import LARGEST_FLOAT32, Arrays, surely_finite
 from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, is_tensor, library_of, pick
-from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError, SettingsError
 
@@ -121,6 +121,8 @@ class VectorEnvs(EnvBatch):
             return None
         if self.clears_flags:
             clear_flags(row)
+        if LAST_REWARD in row:
+            row[LAST_REWARD][:] = reward
         self.book.add_step(rewards, self._no_envs, self._no_envs)
         return rewards
 
@@ -177,6 +179,8 @@ class VectorEnvs(EnvBatch):
         """Writes what the env's step gave. Returns each column's reward, and flags the envs that ended."""
         observation, reward, terminated, truncated, info = results
         reward = self._as_rewards(reward)
+        if LAST_REWARD in row:
+            row[LAST_REWARD][:] = reward
         terminated = self._as_flags(terminated, "terminated")
         ended = terminated | self._as_flags(truncated, "truncated")
         if self.finite_horizon:

@@ -75,7 +75,7 @@ def open_env(
     size = getattr(env, "num_envs", None)
     return replace(
         spec,
-        policy_map=spec.policy_map.stacked(config.history),
+        policy_map=spec.policy_map.stacked(config.history, config.last_action),
         starts_threads=starts_threads,
         has_own_state=has_own_state(env),
         has_goals=any("compute_reward" in dir(layer) for layer in layers_of(env)),

@@ -110,6 +110,16 @@ class ActionLayout:
     def size(self) -> int:
         return len(self.choice_sizes) + self.continuous_size
 
+    @cached_property
+    def box_limits(self) -> np.ndarray:
+        """The lowest and the highest Box values [2, continuous_size] of a row that the env does not clip."""
+        boxes = (part.bounds for part in self.parts if not part.sizes)
+        ends = [
+            (np.stack([low, high]) - centre) / np.where(radius, radius, 1)
+            for centre, radius, low, high in boxes
+        ]
+        return np.hstack([np.zeros((2, 0)), *ends])
+
     def batched(self, rows: np.ndarray) -> Any:
         """Returns one action of the batched space, for a vector env."""
         if self._counts_from_zero:

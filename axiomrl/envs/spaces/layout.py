@@ -13,6 +13,7 @@ from gymnasium import spaces
 from axiomrl.envs.spaces.actions import ActionLayout
 from axiomrl.envs.spaces.nests import as_numpy, pick, under_key
 from axiomrl.envs.spaces.observations import (
+    LAST_ACTION,
     MASK_KEY,
     ObservationPart,
     observation_parts,
@@ -43,6 +44,7 @@ class Layout:
     agents: int = field(default=1, compare=False)  # of an env, that share its policy
     is_alone: bool = field(default=True, compare=False)  # whether that is the env's only policy
     mask_key: str = field(default=MASK_KEY, compare=False)  # nested as outer.inner; empty to look for none
+    last_action: bool = field(default=False, compare=False)  # whether rows have `last_action_part`
 
     @classmethod
     def of(
@@ -77,9 +79,16 @@ class Layout:
         return tuple(stored for part in self.observations for stored in part.with_remainders)
 
     @cached_property
+    def last_action_part(self) -> ObservationPart:
+        """The last reward, then a 1, then the last action. At an episode's start it is all zeros."""
+        return ObservationPart((), "vector", (2 + self.actions.size,), "float32", root=LAST_ACTION)
+
+    @cached_property
     def fields(self) -> Fields:
         """The arrays that an observation is written to."""
         fields = {part.field: (part.shape, part.dtype) for part in self.stored_parts}
+        if self.last_action:
+            fields[LAST_ACTION] = (self.last_action_part.shape, "float32")
         if self.mask_source:
             fields[MASK_KEY] = ((sum(self.actions.choice_sizes),), "bool")
         return fields
@@ -88,16 +97,19 @@ class Layout:
         """Rows whose values lie in their spaces, and whose masks allow everything."""
         rows = {part.field: part.blank[None].repeat(count, 0) for part in self.stored_parts}
         return rows | {
-            name: np.ones((count, *self.fields[name][0]), bool) for name in self.fields.keys() - rows
+            name: np.full((count, *shape), name == MASK_KEY, dtype)
+            for name, (shape, dtype) in self.fields.items()
+            if name not in rows
         }
 
     @property
     def history(self) -> int:
         return self.observations[0].history
 
-    def stacked(self, history: int) -> "Layout":
-        """This layout with so many frames of each part. With 1, the parts are as the env gives them."""
-        return replace(self, observations=tuple(part.stacked(history) for part in self.observations))
+    def stacked(self, history: int, last_action: bool = False) -> "Layout":
+        """This layout with so many frames of each part. With just 1, its rows are as the env gives them."""
+        parts = tuple(part.stacked(history) for part in self.observations)
+        return replace(self, observations=parts, last_action=last_action)
 
     @property
     def has_images(self) -> bool:

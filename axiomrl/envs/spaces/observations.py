@@ -23,6 +23,8 @@ SMALLEST_IMAGE_SIDE, SMALLEST_GRID_SIDE = 8, 3
 MOST_IDS = 2**24  # Above it, bounds are only those of a dtype. An export's float32 state holds any such id.
 FLOAT32_BITS, MOST_REMAINDERS = 24, 2
 LARGEST_READING = 2**62  # beyond it, a number stands for "none"
+LAST_REWARD = "last_reward"  # the field in which an env gives the reward that came with its observation
+LAST_ACTION = "last action"  # the field from which a network reads that reward and the action before it
 LOW_BITS = 2**32  # float64 holds an int64's high half exactly, and its low half, but not the whole
 
 
@@ -111,7 +113,7 @@ class ObservationPart:
     @property
     def key(self) -> str:
         """The name by which settings call this part."""
-        return key_of((self.root, *self.path) if self.root == GLOBAL_STATE else self.path)
+        return key_of((self.root, *self.path) if self.root in (GLOBAL_STATE, LAST_ACTION) else self.path)
 
     @property
     def blank(self) -> np.ndarray:

@@ -99,9 +99,9 @@ class PolicyMap:
         """This map with that change made to each role's layout."""
         return replace(self, roles={name: change(layout) for name, layout in self.roles.items()})
 
-    def stacked(self, history: int) -> "PolicyMap":
-        """This map with so many frames of each part. With 1, the parts are as the env gives them."""
-        return self.changed(lambda layout: layout.stacked(history))
+    def stacked(self, history: int, last_action: bool = False) -> "PolicyMap":
+        """Does `Layout.stacked` for each role."""
+        return self.changed(lambda layout: layout.stacked(history, last_action))
 
     def role_named(self, name: str | None) -> int:
         """Finds a role by its own name, or by that of one of its agents."""

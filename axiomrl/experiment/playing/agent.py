@@ -12,7 +12,7 @@ from axiomrl.config.code_paths import named_code
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.nests import as_numpy
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.playing.given_rows import Given, read_observation, with_mask
+from axiomrl.experiment.playing.given_rows import Given, last_rewards, read_observation, with_mask
 from axiomrl.models.action_values import POLICIES
 from axiomrl.models.carry import Memory, carry_fields, recall
 from axiomrl.models.export.decoder import DistributionDecoder
@@ -78,8 +78,10 @@ class Normal(NamedTuple):
 class Agent:
     """A trained policy that takes the env's raw observations. Made by `load`.
 
-    Each method takes one observation, or a batch as a vector env gives it, and answers in kind. With `rnn` or
-    `history` it remembers each row's episode: `act` moves that memory on, and `reset` clears it.
+    Each method takes one observation, or a batch as a vector env gives it, and answers in kind. With `rnn`,
+    `history` or `last_action` it remembers each row's episode: `act` moves that memory on, and `reset` clears
+    it. With `last_action`, each method also needs the `reward` that came with the observation, unless that
+    begins an episode.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -102,62 +104,65 @@ class Agent:
                 raise ValueError(f"done must have a flag for each of the {rows} rows, not {len(flags)}")
             self._begins |= torch.from_numpy(flags != 0)
 
-    def act(self, observation: Any, mask: Any = None, stochastic: bool = False) -> Any:
+    def act(self, observation: Any, mask: Any = None, stochastic: bool = False, *, reward: Any = None) -> Any:
         """Returns an action of the env's space, or for a batch one of the batched space.
 
         Args:
             observation: As the env gives it. Parts that only the critic sees may be absent.
             mask: A flag for each option, 1 where it is legal. By default the observation's own.
             stochastic: Draw the action, and do not take the likeliest.
+            reward: Of the step that gave this observation. Only a policy with `last_action` reads it.
         """
         given = with_mask(read_observation(self._policy, observation, False), observation, mask)
-        if (self._policy.state_size or self._layout.history > 1) and IS_LABELLING.get():
+        remembers = self._policy.state_size or self._layout.history > 1 or self._layout.last_action
+        if remembers and IS_LABELLING.get():
             raise SettingsError(
                 "a function that teaches sees the steps of many episodes in no order, so this agent would "
                 "lose its memory; give its run as --teacher, with --teacher-keys if its keys differ"
             )
-        self._memory, rows = self._memory_for(given)
+        self._memory, rows = self._memory_for(given, reward)
         with torch.no_grad():
             action = self._memory.step(lambda rows: self._policy.act(rows, greedy=not stochastic), rows)[0]
         self._begins = torch.zeros(given.rows, dtype=torch.bool)
         actions, chosen = self._layout.actions, action.numpy()
         return actions.batched(chosen) if given.is_batch else actions.one_by_one(chosen)[0]
 
-    def probabilities(self, observation: Any, mask: Any = None) -> Any:
+    def probabilities(self, observation: Any, mask: Any = None, *, reward: Any = None) -> Any:
         """What `act` samples from, nested as the action space is. With memory, ask before `act`.
 
         Choices give an array whose last axis has their options, and a Box gives a `Normal`.
         """
         given = with_mask(read_observation(self._policy, observation, False), observation, mask)
-        distribution = self._policy.distribution(self._recalled(given))
+        distribution = self._policy.distribution(self._recalled(given, reward))
         parts = [
             [values.detach().numpy()[slice(None) if given.is_batch else 0] for values in part]
             for part in DistributionDecoder(self._layout.actions)(distribution)
         ]
         return self._layout.actions.nested([Normal(*part) if len(part) == 2 else part[0] for part in parts])
 
-    def value(self, observation: Any, global_state: Any = None) -> Any:
+    def value(self, observation: Any, global_state: Any = None, *, reward: Any = None) -> Any:
         """The discounted return that the critic expects. With memory, ask before `act`.
 
         A central critic also needs the env's `state()`, or else each agent's observation by its name.
         """
         given = read_observation(self._policy, observation, True, global_state)
-        values = self._policy.value(self._recalled(given)).detach()
+        values = self._policy.value(self._recalled(given, reward)).detach()
         return values.numpy() if given.is_batch else values.item()
 
-    def _recalled(self, given: Given) -> Tensors:
-        memory, rows = self._memory_for(given)
+    def _recalled(self, given: Given, reward: Any) -> Tensors:
+        memory, rows = self._memory_for(given, reward)
         return recall(rows, memory.carry())
 
-    def _memory_for(self, given: Given) -> tuple[Memory, Tensors]:
-        """Returns its memory, or a new one for rows of another shape, and the rows with their flags."""
+    def _memory_for(self, given: Given, reward: Any) -> tuple[Memory, Tensors]:
+        """Returns its memory, or a new one for rows of another shape, and the rows as that takes them."""
         fields = carry_fields(self._policy.carried, given.layout)
-        rows = given.frames | {"final": torch.zeros(given.rows, dtype=torch.bool)}
-        if self._memory and self._memory.fields == fields and len(self._begins) == given.rows:
-            return self._memory, rows | {"episode_start": self._begins}
-        if self._memory and any(values[~self._begins].any() for values in self._memory.carry().values()):
-            raise ValueError(
-                f"this agent remembers {len(self._begins)} episodes; call reset() before the number of "
-                "rows or of slots changes"
-            )
-        return Memory(fields, given.rows, self._begins), rows | {"episode_start": ~rows["final"]}
+        memory, begins = self._memory, self._begins
+        if not (memory and memory.fields == fields and len(begins) == given.rows):
+            if memory and any(values[~begins].any() for values in memory.carry().values()):
+                raise ValueError(
+                    f"this agent remembers {len(begins)} episodes; call reset() before the number of "
+                    "rows or of slots changes"
+                )
+            memory, begins = Memory(fields, given.rows, begins), torch.ones(given.rows, dtype=torch.bool)
+        rows = given.frames | {"episode_start": begins, "final": torch.zeros_like(begins)}
+        return memory, rows | (last_rewards(reward, begins) if self._layout.last_action else {})

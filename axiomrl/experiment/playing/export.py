@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from axiomrl.config.extras import load_feature
 from axiomrl.envs.spaces.layout import Layout
-from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.agent import trained_policy
 from axiomrl.models import carry
@@ -175,6 +175,12 @@ def _made_up_rows(policy: Policy, deployed: Deployed, size: int) -> Tensors:
     if policy.layout.history > 1:
         made_up |= {name + carry.HISTORY: stack[:, :-1] for name, stack in deployed.as_stored(rows).items()}
         rows = {name: stack[:, -1].clone() for name, stack in rows.items()}
+    if policy.layout.last_action:
+        action = torch.randint(2, (size, policy.layout.actions.size))
+        made_up[carry.ACTION_HISTORY] = torch.cat([torch.ones(size, 1), action], 1) * torch.randint(
+            2, (size, 1)
+        )
+        rows[LAST_REWARD] = torch.randn(size)
     for state in deployed.pack(made_up):
         rows["state"] = state
         if policy.layout.history > 1:  # some episodes have yet to begin

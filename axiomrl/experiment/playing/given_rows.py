@@ -10,7 +10,7 @@ import torch
 
 from axiomrl.envs.spaces.layout import Arrays, Layout, write_part
 from axiomrl.envs.spaces.nests import as_numpy, pick
-from axiomrl.envs.spaces.observations import MASK_KEY, ObservationPart
+from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY, ObservationPart
 from axiomrl.envs.spaces.selection import GLOBAL_STATE
 from axiomrl.errors import EnvError
 from axiomrl.models.keys import entity_sets
@@ -71,6 +71,22 @@ def with_mask(given: Given, observation: Any, mask: Any) -> Given:
     flags = np.ones((given.rows, sum(given.layout.actions.choice_sizes)), bool)
     given.layout.write_mask({MASK_KEY: flags}, slice(None) if given.is_batch else 0, mask)
     return given._replace(frames=given.frames | {MASK_KEY: torch.from_numpy(flags)})
+
+
+def last_rewards(reward: Any, begins: torch.Tensor) -> Tensors:
+    """The field of the rewards that came with some rows. A row that `begins` an episode has none."""
+    if reward is None and not begins.all():
+        raise ValueError(
+            "this policy was trained with --last-action, so give it the reward of the last step as reward=. "
+            "If this observation begins an episode, call reset() first."
+        )
+    values = np.zeros(len(begins)) if reward is None else np.ravel(as_numpy(reward))
+    if len(values) != len(begins) or values.dtype.kind not in "biuf":
+        raise ValueError(f"reward must have a number for each of the {len(begins)} rows, not {reward!r}")
+    rewards = torch.from_numpy(values.astype(np.float32))
+    if not (rewards.isfinite() | begins).all():
+        raise ValueError("the policy cannot take NaN or infinity in the reward")
+    return {LAST_REWARD: rewards}
 
 
 def _picked(observation: Any, path: tuple[Any, ...]) -> Any:

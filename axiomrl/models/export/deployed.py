@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from axiomrl.envs.spaces.layout import Fields
 from axiomrl.envs.spaces.nests import KeyPath
-from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.envs.spaces.observations import LAST_ACTION, LAST_REWARD, MASK_KEY
 from axiomrl.models import carry
 from axiomrl.models.export.decoder import ActionDecoder, DistributionDecoder
 from axiomrl.models.inputs import prepared, with_remainders
@@ -16,7 +16,7 @@ from axiomrl.models.policy import Policy, Tensors
 
 
 class Deployed(nn.Module):
-    """Takes the observation's parts, then the mask and the state if there are any, all with a batch axis.
+    """Takes the observation's parts, then any mask, last reward and state, all with a batch axis.
 
     Gives the action's parts, the next state, and if asked the value and the distribution's parts. Without
     `value`, the critic is left out. The state is the carry as one vector, which starts as zeros. With a
@@ -37,7 +37,7 @@ class Deployed(nn.Module):
         self.decoders = nn.ModuleList(ActionDecoder(part, span) for part, span in layout.actions.spans)
         self.distribution = DistributionDecoder(layout.actions) if distribution else None
 
-        self.parts = [source.part for source in self._inputs]
+        self.parts = [source.part for source in self._inputs if source.part.root != LAST_ACTION]
         # Many runtimes have no float64, so a part comes in its own dtype only if the network needs that.
         self.wide_parts = [source.part for source in self._inputs if source.needs_remainders]
         self.recurrent_size = policy.state_size if value and policy.actor.core else policy.actor.span.stop
@@ -47,12 +47,15 @@ class Deployed(nn.Module):
         self._carry |= self.further_carry
         self._blank = policy.blank_rows(1) if self.whole else {}  # for what it is not given
         of_layout = carry.carry_fields({}, layout)
+        if layout.last_action:
+            self._carry[carry.ACTION_HISTORY] = of_layout[carry.ACTION_HISTORY]
         for part in self.parts if layout.history > 1 else ():
             for stored in part.with_remainders if part in self.wide_parts else [part]:
                 self._carry[stored.field + carry.HISTORY] = of_layout[stored.field + carry.HISTORY]
         self._sizes = [math.prod(shape) for shape, _ in self._carry.values()] + [1] * (layout.history > 1)
         self.state_size = sum(self._sizes)
-        extras = [MASK_KEY] * bool(layout.mask_source) + ["state"] * bool(self.state_size)
+        extras = [MASK_KEY] * bool(layout.mask_source) + [LAST_REWARD] * layout.last_action
+        extras += ["state"] * bool(self.state_size)
         self.fields = [part.field for part in self.parts] + extras  # of a slot, one for each input
         self.input_names = [_named(part.root, part.path) for part in self.parts] + extras
         self.output_names = [_named("action", part.path) for part in layout.actions.parts]
