@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from torch import nn
 
 from axiomrl.config.settings import ModelSettings
+from axiomrl.envs.spaces.observations import LAST_ACTION
 from axiomrl.envs.spaces.selection import GLOBAL_STATE, WHOLE
 from axiomrl.models.encoders import PartEncoder, SetEncoder, UserEncoder
 from axiomrl.models.inputs import IdInput, Input, OneHotInput, RawInput
@@ -47,6 +48,8 @@ def _routes(encoder: nn.Module, inputs: dict[str, Input], settings: ModelSetting
 
     if isinstance(encoder, UserEncoder):
         yield f"{listed(encoder.input_keys)} -> {_short(settings.encoder)}"
+        if encoder.passed_keys:
+            yield f"{listed(encoder.passed_keys)} -> joined to its output"
     elif isinstance(encoder, SetEncoder):
         yield f"{listed([source.part.key for source in encoder.sets])} -> set encoder"
         yield from _routes(encoder.rest, inputs, settings)
@@ -62,6 +65,8 @@ def _routes(encoder: nn.Module, inputs: dict[str, Input], settings: ModelSetting
 
 
 def _described(source: Input) -> str:
+    if source.part.root == LAST_ACTION:
+        return "last action and reward"
     text = f"{source.part.key or WHOLE} {list(source.part.shape) or ''}".rstrip()
     if isinstance(source, IdInput):
         return f"{text} ({source.count:,} ids, embedded in {source.size})"
