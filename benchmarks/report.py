@@ -6,6 +6,7 @@ python -m benchmarks.report
 import re
 
 from benchmarks import (
+    memory,
     report_algorithms,
     report_cluster,
     report_learning,
@@ -33,6 +34,7 @@ def all_tables() -> dict[str, str]:
         "ceiling": report_speed.ceiling_table(),
         "determinism": report_speed.determinism_table(),
         "algorithms": report_algorithms.algorithms_table(),
+        "memory": memory.memory_table(),
         "simulators": report_simulators.scores_table(),
         "mjlab": report_simulators.mjlab_table(),
         "rsl-rl": report_simulators.rsl_rl_table(),

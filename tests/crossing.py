@@ -74,6 +74,7 @@ def settings_for(algo, feature):
     if feature in TWO_POLICIES:  # each gets half of the steps
         settings["replay_ratio"] *= 2.5
     feature = feature.replace("--head FILE:CLASS", "--head tests.own_heads:Plain")
+    feature = feature.replace("--rnn FILE:CLASS", "--rnn tests.torch_parts:Elman")
     given = parse_flags(shlex.split(feature)).given() if feature.startswith("--") else {}
     return settings | {"serial": True} | (IN_PROCESSES if given.keys() & {"ray", "learners"} else {}) | given
 

@@ -38,6 +38,7 @@ USES = {
     ],
     "pgx": [f"{TRAIN} --env pgx:minatar-breakout", EVALUATE],
     "playground": [f"{TRAIN} --env playground:CartpoleSwingup", EVALUATE],
+    "popgym": [f"{TRAIN} --env popgym-RepeatPreviousEasy-v0", EVALUATE],
     "vmas": [f"{TRAIN} --env vmas:balance --algo mappo", EVALUATE],
     "vizdoom": [f"{TRAIN} --env VizdoomBasic-v1", EVALUATE],
     "minari": [

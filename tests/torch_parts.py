@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from axiomrl.models import Core
 from axiomrl.runtime.processes.watchdog import STALL_SECONDS
 
 
@@ -108,3 +109,17 @@ class SlowAtFirst(nn.Linear):
             time.sleep(self.seconds)
             self.seconds = 0
         return super().forward(values)
+
+
+class Elman(Core):
+    """The plainest recurrent core."""
+
+    capturable = True
+
+    def __init__(self, features, size):
+        super().__init__()
+        self.layer, self.state_size = nn.Linear(features + size, size), size
+
+    def forward(self, features, state):
+        hidden = self.layer(torch.cat([features, state], 1)).tanh()
+        return hidden, hidden

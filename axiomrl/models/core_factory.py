@@ -31,7 +31,7 @@ def make_core(features: int, settings: ModelSettings) -> Core | None:
         return None
     make = CORES.get(name) or import_object(name)
     if not (isinstance(make, type) and issubclass(make, Core)):
-        raise SettingsError(f"--rnn {name} must be a subclass of axiomrl.models.Core")
+        raise SettingsError(f"the core {name} must be a subclass of axiomrl.models.Core")
     core = built_with_kwargs(f"the core {name}", make, [features, size], settings.rnn_kwargs)
     if name not in CORES:
         with torch.no_grad(), in_eval_mode(core):
@@ -51,13 +51,16 @@ def _problems(core: Core, features: int, size: int) -> Iterator[str]:
     rows = torch.randn(TRIAL_STEPS, TRIAL_BATCH, features, generator=torch.Generator().manual_seed(0))
     blank = torch.zeros(TRIAL_BATCH, core.state_size)
 
-    state = blank.clone()
-    result = _tried(core, "forward", rows[0].clone(), state)
+    result = _tried(core, "forward", rows[0].clone(), blank.clone())
     if not (isinstance(result, tuple | list) and len(result) == 2):
         yield f"forward must return a pair, the output and the next state, and not {described(result)}"
     yield from misfit("the output", result[0], "batch, size", (TRIAL_BATCH, size))
     yield from misfit("the next state", result[1], "batch, state_size", blank.shape)
-    if state.any():
+    if not all(values.isfinite().all() for values in result):
+        yield "its output or next state is not finite in an episode's first step, whose state is all zeros"
+    before, state = result[1].clone(), result[1].clone()
+    _tried(core, "forward", rows[1].clone(), state)
+    if not state.equal(before):
         yield "forward changes its state in place, which would spoil the stored one; return a new tensor"
 
     final = torch.zeros(TRIAL_STEPS, TRIAL_BATCH, dtype=torch.bool)
@@ -67,8 +70,6 @@ def _problems(core: Core, features: int, size: int) -> Iterator[str]:
         return step_by_step(partial(_tried, core, "forward"), rows.clone(), blank, final)
 
     outputs = stepped(rows)
-    if not outputs.isfinite().all():
-        yield "its output is not finite in an episode's first steps, which begin from a state of zeros"
     if not agree(outputs, stepped(rows)):
         yield "the same steps gave other outputs a second time; keep all memory in the state, not in self"
     if not agree(outputs[:, 0], stepped(torch.cat([rows[:, :1], 1 - rows[:, 1:]], 1))[:, 0]):

@@ -23,7 +23,11 @@ class Core(nn.Module):
         raise NotImplementedError
 
     def unroll(self, features: Tensor, state: Tensor, final: Tensor) -> Tensor:
-        """Outputs [T, B, size] for features [T, B, F], with the state cleared after each final row."""
+        """Outputs [T, B, size] for features [T, B, F], from the state [B, state_size] before the first row.
+
+        The state is cleared after each row that `final` [T, B] flags. Training calls this, so a subclass
+        that can work in parallel over time overrides it.
+        """
         if _is_built_in(self, features):
             return unroll_together([self], [features], [state], final)[0]
         return step_by_step(self, features, state, final)

@@ -50,8 +50,10 @@ class Scanned(torch.autograd.Function):
         updates, outputs = (states[0].new_empty(len(states), *logits[0].shape) for _ in range(2))
         for logit, candidate, update, output in zip(logits, candidates, updates, outputs, strict=True):
             torch.mul(torch.sigmoid(logit, out=update), candidate, out=output)
-        kept = 1 - updates
-        kept[:, 1:].masked_fill_(final[:-1, :, None], 0)
+        goes_on = torch.nn.functional.pad(~final[:-1, :, None], (0, 0, 0, 0, 1, 0), value=True).to(
+            updates.dtype
+        )
+        kept = torch.addcmul(goes_on, goes_on, updates, value=-1)
         outputs[:, 0].addcmul_(kept[:, 0], torch.stack(states))
         sweeps = sweeps_of(kept)
         for later, earlier, factors in sweeps:

@@ -22,10 +22,10 @@ class Transformer(Core):
     Transformer-XL (Dai et al. 2019), no gradient reaches the steps before a trajectory's first.
     """
 
-    def __init__(self, features: int, size: int, window: int = 64, layers: int = 1, heads: int = 4) -> None:
+    def __init__(self, features: int, size: int, window: int = 64, layers: int = 2, heads: int = 4) -> None:
         super().__init__()
         for name, count, most in (
-            ("window", window, 100_000),
+            ("window", window, 10_000),
             ("layers", layers, 100),
             ("heads", heads, 100),
         ):

@@ -27,6 +27,8 @@ CASES = {
     "sac": {"algo": "sac"} | REPLAY | BOX,
     "gru": {"algo": "impala", "rnn": "gru", "rnn_size": 8, "epochs": 1, "minibatches": 2},
     "lstm": {"algo": "ppo", "rnn": "lstm", "rnn_size": 8, "minibatches": 3, "layer_norm": True} | BOX,
+    "mingru": {"algo": "ppo", "rnn": "mingru", "rnn_size": 8, "minibatches": 2},
+    "transformer": {"algo": "ppo", "rnn": "transformer", "rnn_size": 8, "minibatches": 2},
     "a2c": {"algo": "a2c", "epochs": 1, "minibatches": 1, "critic": "shared", "optimizer": "adam"},
     "dqn": {"algo": "dqn", "n_step": 3, "prioritized": True} | REPLAY,
     "td3": {"algo": "td3", "prioritized": True} | REPLAY | BOX,

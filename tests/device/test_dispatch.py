@@ -41,7 +41,9 @@ def test_a_default_appo_update_is_one_graph_and_a_few_kernels(simulated):
     assert (counted.kernels, counted.waits, counted.replays, algorithm.gradient_steps) == (6, 0, 1, 32)
 
 
-@pytest.mark.parametrize(("rnn", "most"), [("gru", 15_000), ("lstm", 20_000), ("mingru", 4_000)])
+@pytest.mark.parametrize(
+    ("rnn", "most"), [("gru", 15_000), ("lstm", 20_000), ("mingru", 4_000), ("transformer", 9_000)]
+)
 def test_a_default_recurrent_update_takes_few_operations(simulated, rnn, most):
     """Counted eagerly, and then as many make up its graph. Widths do not change the count."""
     settings = {"rnn": rnn, "hidden": (4, 4), "rnn_size": 4}

@@ -30,6 +30,8 @@ POLICIES = {
     "cnn": (spaces.Box(0, 255, (2, 36, 36), np.uint8), spaces.Discrete(5), {"critic": "shared"}),
     "recurrent": (VECTOR, BOUNDED, {"rnn": "lstm"}),
     "masked": (MASKED, MIXED, {"critic_keys": ["secret"], "rnn": "gru"}),
+    "mingru": (VECTOR, spaces.Discrete(5), {"rnn": "mingru"}),
+    "transformer": (VECTOR, spaces.Discrete(5), {"rnn": "transformer", "rnn_kwargs": {"window": 4}}),
 }
 
 

@@ -71,7 +71,7 @@ def test_a_mask_from_info_is_obeyed_also_with_recurrence(env):
     assert greedy_score(**env, rnn="gru", total_steps=1000) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("rnn", ["gru", "lstm"])
+@pytest.mark.parametrize("rnn", ["gru", "lstm", "mingru", "transformer"])
 @pytest.mark.thorough_after(1)
 def test_recall_is_learned_with_memory(rnn):
     small = {"rnn_size": 32, "hidden": 32, "critic": "shared", "num_envs": 64, "minibatches": 2, "lr": 0.01}

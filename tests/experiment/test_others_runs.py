@@ -79,7 +79,7 @@ def test_an_env_by_import_path_is_refused_by_name(command, env):
     assert not Path("sprung").exists()
 
 
-@pytest.mark.parametrize("setting", ["wrappers", "extra_loss", "algo", "encoder", "eval_env"])
+@pytest.mark.parametrize("setting", ["wrappers", "extra_loss", "algo", "encoder", "rnn", "eval_env"])
 def test_every_setting_that_names_code_is_refused_on_a_resume(setting):
     doctored(**{setting: TRAP})
     with pytest.raises(axiomrl.SettingsError, match=f"--no-code refuses .* --{setting.replace('_', '-')}"):

@@ -22,6 +22,7 @@ FAMILIES = [
     ("LunarLander-v3", "box2d", "Box2D", "box2d"),
     ("VizdoomBasic-v1", "vizdoom", "vizdoom", "vizdoom"),
     ("MiniGrid-DoorKey-6x6-v0", "minigrid", "minigrid", "minigrid"),
+    ("popgym-RepeatPreviousMedium-v0", "popgym", "popgym", "popgym"),
     ("envpool:HalfCheetah-v4", "mujoco", "envpool", "envpool"),
     ("envpool:Pong-v5", "atari", "envpool", "envpool"),
 ]
@@ -155,3 +156,13 @@ def test_a_running_doom_has_no_file_that_a_kill_could_leave():
         env.reset(seed=0)
         mapped = [line for line in Path("/proc/self/maps").read_text().splitlines() if "shm/ViZDoom" in line]
         assert mapped and all(line.endswith("(deleted)") for line in mapped)
+
+
+@pytest.mark.thorough
+def test_every_popgym_env_trains_on_the_preset_and_is_evaluated():
+    needs("popgym")
+    from popgym.envs import ALL
+
+    for name in (own["id"] for own in ALL.values()):
+        run = train_serially(env=name, run_dir=name, num_envs=2, minibatches=1, total_steps=16)
+        assert abs(axiomrl.evaluate(run.dir, 1)["mean_return"]) < 1.5  # its returns are from -1 to 1

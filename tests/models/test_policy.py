@@ -22,7 +22,7 @@ def sharpened(policy):
     return policy
 
 
-@pytest.mark.parametrize("rnn", ["none", "gru", "lstm"])
+@pytest.mark.parametrize("rnn", ["none", "gru", "lstm", "mingru", "transformer"])
 @pytest.mark.parametrize("critic", ["shared", "separate"])
 def test_the_unrolled_pass_agrees_with_acting_step_by_step(rnn, critic):
     policy = sharpened(make_policy(rnn=rnn, critic=critic))
@@ -33,7 +33,7 @@ def test_the_unrolled_pass_agrees_with_acting_step_by_step(rnn, critic):
     assert_close(judged.value, batch["acted_value"])
 
 
-@pytest.mark.parametrize("rnn", ["gru", "lstm"])
+@pytest.mark.parametrize("rnn", ["gru", "lstm", "mingru", "transformer"])
 def test_memory_reaches_a_final_row_and_no_further(rnn):
     policy = make_policy(rnn=rnn)
     batch = acted_batch(policy, ending=0)

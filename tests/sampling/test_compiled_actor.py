@@ -54,6 +54,8 @@ def act(actor, rows, rng=None):
         {"activation": "elu", "critic": "shared", "rnn": "lstm", "hidden": [7]},
         {"activation": "tanh", "rnn": "gru"},
         {"activation": "relu", "layer_norm": True, "raw_keys": ["level", "speeds"]},
+        {"rnn": "mingru"},
+        {"rnn": "transformer", "rnn_size": 8, "rnn_kwargs": {"window": 3}},
     ],
 )
 def test_its_log_probabilities_and_state_are_those_of_the_policy(settings, choices):
