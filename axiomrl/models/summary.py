@@ -34,6 +34,8 @@ def summary(policy: Policy, name: str = "") -> str:
         next(iter(owners.values())).append("critic")
     for shared, places in owners.items():
         lines += [f"  {' and '.join(places)}: {route}" for route in shared]
+    if policy.settings.head:
+        lines.append(f"  head: {_short(policy.settings.head)}")
     return "\n".join(lines)
 
 

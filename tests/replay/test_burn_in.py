@@ -16,6 +16,7 @@ from axiomrl.algorithms.parts.burn_in import Transitions, sequence_steps, transi
 from axiomrl.algorithms.parts.dataset_states import DatasetStates
 from axiomrl.config.files import read_preset
 from axiomrl.config.settings import Config
+from axiomrl.models.carry import STAND_IN
 from axiomrl.replay.store import Carries, Replay
 from tests.batches import CHOICE, VECTOR, acted_batch, make_algorithm, make_policy
 from tests.crossing import settings_for
@@ -70,10 +71,10 @@ def test_sequences_that_end_within_their_burn_in_have_no_weight():
     assert batch.weight.tolist() == [0] * 4
 
 
-def test_a_sequence_has_the_error_of_r2d2():
+def test_a_sequence_has_the_error_of_r2d2_or_with_no_transition_the_mean():
     belongs = torch.tensor([[1, 1, 0], [0, 0, 0], [0, 0, 1]]).bool()
     errors = Transitions(None, belongs).errors_by_sequence(torch.tensor([1.0, -3, 5]))
-    assert errors.tolist() == pytest.approx([0.9 * 3 + 0.1 * 2, 0, 5])
+    assert errors.tolist() == pytest.approx([0.9 * 3 + 0.1 * 2, 3, 5])
 
 
 @pytest.mark.parametrize("rnn", ["lstm", "mingru", "transformer"])
@@ -97,6 +98,27 @@ def test_the_critics_of_sac_learn_with_the_memory_that_they_had_while_it_acted(r
     monkeypatch.setattr(policy, "observe", lambda batch: None)
     algorithm.update(batch, 0)
     assert checked
+
+
+def test_a_time_out_with_no_final_observation_bootstraps_from_the_value_of_its_last_step(monkeypatch):
+    algorithm = make_algorithm("dqn", **SMALL, n_step=1)
+    batch = acted_batch(algorithm.policy, rollout=4, columns=1, ending=0) | {
+        "column": torch.zeros(1, 1).long()
+    }
+    batch["final"][-1] = True
+    differences = set()
+
+    def learn(minibatch):
+        both = (minibatch.rows, minibatch.next_rows)
+        now, following = (algorithm.policy.actor(algorithm.policy.prepare(rows)) for rows in both)
+        differences.update(
+            zip(minibatch.rows.places.div(2).int().tolist(), (now != following).any(1).tolist(), strict=True)
+        )
+        return minibatch.reward
+
+    monkeypatch.setattr(algorithm, "learn", learn)
+    algorithm.update(batch | {STAND_IN: batch["final"]}, 0)
+    assert differences == {(2, True), (3, False)}
 
 
 def dataset_of(policy, device="cpu"):

@@ -23,10 +23,14 @@ class Transitions(NamedTuple):
     belongs: Tensor  # flags [B, N]
 
     def errors_by_sequence(self, errors: Tensor) -> Tensor:
-        """The errors [B] that set the sequences' priorities, from those of the transitions [N]."""
+        """The errors [B] that set the sequences' priorities, from those of the transitions [N].
+
+        A sequence with no transition here gets the usual error, since its steps may have yet to arrive.
+        """
         own = errors.abs() * self.belongs
-        mean = own.sum(1) / self.belongs.sum(1).clamp(min=1)
-        return torch.lerp(mean, own.amax(1), LARGEST_ERRORS_SHARE)
+        counts = self.belongs.sum(1)
+        mixed = torch.lerp(own.sum(1) / counts.clamp(min=1), own.amax(1), LARGEST_ERRORS_SHARE)
+        return mixed.where(counts > 0, errors.abs().mean())
 
 
 def sequence_steps(settings: Config) -> int:

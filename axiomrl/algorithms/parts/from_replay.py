@@ -18,6 +18,7 @@ from axiomrl.config.settings import Config
 from axiomrl.device.compiled import Compiled
 from axiomrl.device.graphs import Graphed
 from axiomrl.errors import SettingsError
+from axiomrl.models.carry import STAND_IN
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.replay.mixture import Mixture
 from axiomrl.replay.store import Carries, Minibatch, Replay
@@ -53,7 +54,7 @@ class FromReplay(Algorithm):
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
         self._length = self.drawn_steps(settings)
-        self._burns_in = self._length > self.sequence_length(settings)
+        self._burns_in = self.burns_in(settings)
         # What is drawn for one gradient step: so many transitions, or so many sequences.
         self._batch_size = burn_in.sequence_count(settings) if self._burns_in else settings.batch_size or 1
         self._row_fields = [*policy.layout.fields, *self.extra_field_shapes(policy)] if self._burns_in else []
@@ -67,9 +68,14 @@ class FromReplay(Algorithm):
         return 0
 
     @classmethod
+    def burns_in(cls, settings: Config) -> bool:
+        """Whether `learn` gets transitions that are picked from sequences, as a recurrent core needs."""
+        return settings.rnn != "none" and not cls.sequence_length(settings)
+
+    @classmethod
     def drawn_steps(cls, settings: Config) -> int:
         """The steps of the sequences that it draws, for `learn` or for a core, or 0 for transitions."""
-        return cls.sequence_length(settings) or (settings.rnn != "none") * burn_in.sequence_steps(settings)
+        return burn_in.sequence_steps(settings) if cls.burns_in(settings) else cls.sequence_length(settings)
 
     @classmethod
     def carries(cls, policy: Policy, settings: Config) -> Carries | None:
@@ -207,7 +213,9 @@ class FromReplay(Algorithm):
             return replay.transitions(places, self.settings.n_step, gamma, correction)
         sequences = replay.sequences(places, self._length, correction)
         if replay is self.dataset and self._dataset_states:
-            return sequences | self._dataset_states.at(places)
+            return (
+                sequences | self._dataset_states.at(places) | {STAND_IN: torch.zeros_like(sequences["final"])}
+            )
         if replay is self.dataset:  # which has no carries, so they start at zero
             for name, (shape, dtype) in self.policy.carried.items():
                 sequences[name] = places.new_zeros(1, len(places), *shape, dtype=getattr(torch, dtype))

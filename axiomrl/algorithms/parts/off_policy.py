@@ -23,7 +23,8 @@ from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
-from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.layout import Fields, Layout
+from axiomrl.models.carry import STAND_IN
 from axiomrl.models.heads.atoms import Atoms
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.models.value_scales import RewardUnit
@@ -82,15 +83,20 @@ class OffPolicy(FromReplay):
             settings.frame_stack,
             settings.prioritized,
             device,
-            self.extra_field_shapes(self.policy),
+            self.stored_fields(self.policy, settings),
             self.carries(self.policy, settings),
         )
 
     @classmethod
     def replay_bytes(cls, policy: Policy, settings: Config) -> int:
         """The memory that its replay takes once it is full."""
-        stored = cls.extra_field_shapes(policy), cls.carries(policy, settings)
+        stored = cls.stored_fields(policy, settings), cls.carries(policy, settings)
         return Replay.size_in_bytes(policy.layout, settings.replay_size, settings.frame_stack, *stored)
+
+    @classmethod
+    def stored_fields(cls, policy: Policy, settings: Config) -> Fields:
+        """What its replay keeps of a row, beside what any replay does. A core must skip a stand-in."""
+        return cls.extra_field_shapes(policy) | ({STAND_IN: ((), "bool")} if cls.burns_in(settings) else {})
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
@@ -235,6 +241,8 @@ class OffPolicy(FromReplay):
         # A limit that follows a schedule is a tensor on the learner's device, where the batch may not be.
         limit = limit.to(rewards.device) if isinstance(limit, Tensor) else limit
         clipped = batch | {"reward": clip_rewards(rewards, limit)}
+        if self._burns_in and STAND_IN not in batch:
+            clipped[STAND_IN] = torch.zeros_like(batch["final"])
         self.replay.add({name: values.to(self.replay.device) for name, values in clipped.items()})
         if self.settings.normalize_obs or self._replay_is_here:
             batch = {name: values.to(self.device) for name, values in batch.items()}
