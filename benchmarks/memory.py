@@ -19,6 +19,14 @@ TRIALS = {
     for task, core, millions in POPGYM
 }
 ROWS = {f"{task}-{core}": (f"`{core}` on {task} at {millions}M", scores) for task, core, millions in POPGYM}
+WITHOUT_VELOCITIES = [  # the env, the algorithm, and the steps of its preset
+    ("CartPole", "dqn", 500_000),
+    ("Pendulum", "sac", 40_000),
+]
+for env, algo, steps in WITHOUT_VELOCITIES:
+    name = f"{env}-positions-{algo}"
+    TRIALS[name] = score(f"tests.known_tasks:{env.lower()}_positions", algo, steps, "--rnn", "gru")
+    ROWS[name] = (f"`{algo}` with `gru` on {env} without velocities at {steps // 1000}k", scores)
 SUITE = Suite("memory", TRIALS)
 
 

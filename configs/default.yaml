@@ -7,3 +7,10 @@ by_algo:
   sac: &any_units  # an unknown env's observations may have any offset and size
     normalize_obs: true
   td3: *any_units
+with_rnn:
+  dqn:
+    hidden: [64]  # the core is a further layer
+  sac: &more_steps  # what the observations hide takes more of them to learn
+    total_steps: 40_000
+    replay_ratio: 0.5
+  td3: *more_steps
