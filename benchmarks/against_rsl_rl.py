@@ -19,7 +19,7 @@ from benchmarks.gpu.workloads import WORKLOADS
 from benchmarks.throughput import time_training
 from benchmarks.time_to_score import time_ours
 
-SHRINK, SECONDS, RACE_STEPS = 8, 12, 1_500_000
+SHRINK, SECONDS, RACE_STEPS = 8, 8, 1_500_000
 WORK = WORKLOADS["joints"].shrunk(SHRINK)
 
 

@@ -26,8 +26,9 @@ def all_tables() -> dict[str, str]:
     """By the name that marks its place in the docs."""
     return {
         "throughput": report_speed.throughput_table(),
-        "precision": report_speed.precision_table(),
-        "central": report_speed.central_table(),
+        "variants": report_speed.variants_table(),
+        "many-workers": report_speed.many_workers_table(),
+        "compiled-envs": report_speed.compiled_envs_table(),
         "to-score": report_speed.to_score_table(),
         "placement": report_speed.placement_table(),
         "scale": report_speed.scale_table(),

@@ -38,4 +38,4 @@ def speed_table() -> str:
         ]
         for name, settings in CONTESTS.items()
     ]
-    return table(["preset", "AxiomRL", "SB3, 1 thread", "SB3, 2 threads", "ratio"], rows)
+    return table(["preset", "AxiomRL", "SB3", "SBX", "ratio"], rows)

@@ -26,12 +26,13 @@ def medians(contest: str, key: str = "steps_per_second") -> dict[str, float]:
     return {trainer: median(run[key] for run in own) for trainer, own in runs.items() if key in own[0]}
 
 
-def ratio_cell(contest: str) -> str:
-    """The ratio of the medians, and the range of that of each round to the same peer."""
+def ratio_cell(contest: str, timed: str = "", rival: str = "") -> str:
+    """The ratio of two medians, and its range over the rounds: by default ours to the fastest rival's."""
     result, rates = read(f"speed/{contest}"), medians(contest)
-    ratio, runs = result["ratio"], result["runs"]
-    rival = max(rates.keys() - {"axiomrl", "envs only"}, key=rates.__getitem__)
-    rounds = zip(runs["axiomrl"], runs[rival], strict=True)
+    timed = timed or next(iter(rates))
+    rival = rival or max(result["rivals"], key=rates.__getitem__)
+    ratio = rates[timed] / rates[rival]
+    rounds = zip(result["runs"][timed], result["runs"][rival], strict=True)
     ratios = [ours["steps_per_second"] / theirs["steps_per_second"] for ours, theirs in rounds]
     return f"**{ratio:.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
 
@@ -51,27 +52,42 @@ def throughput_table() -> str:
     return table(["workload", *NAMES.values(), "ratio", "share of the env-only limit"], rows)
 
 
-def precision_table() -> str:
-    rates = medians("pong-bf16")
-    plain, short = rates["axiomrl"], rates["axiomrl in bf16"]
-    cells = ["pong", f"{plain:,.0f}", f"{short:,.0f}", f"**{short / plain:.2f}**"]
-    return table(["workload", "float32", "bf16", "ratio"], [cells])
+def pairs_table(pairs: dict[str, tuple[str, str, str]], header: list[str]) -> str:
+    """A row for each description, from a contest, the trainer that is timed and the one beside it."""
+    rows = [
+        [what, *(f"{medians(contest)[trainer]:,.0f}" for trainer in trainers), ratio_cell(contest, *trainers)]
+        for what, (contest, *trainers) in pairs.items()
+    ]
+    return table([*header, "ratio"], rows)
 
 
-def central_table() -> str:
-    rows = []
-    for workers, name in ((2, "cartpole-central"), (32, "cartpole-32-workers")):
-        rates, memory = medians(name), medians(name, "memory_gb")
-        rows.append(
-            [
-                str(workers),
-                *(f"{rate:,.0f}" for rate in rates.values()),
-                f"**{read(f'speed/{name}')['ratio']:.1f}**",
-                " against ".join(f"{each:.2f} GB" for each in memory.values()),
-                f"{medians(name, 'first_update_seconds')['axiomrl']} s" if memory else "",
-            ]
-        )
-    return table(["workers", "AxiomRL", "Sample Factory", "ratio", "memory", "first update"], rows)
+def variants_table() -> str:
+    pairs = {
+        "pong with `--precision bf16`": ("pong", "bf16", "axiomrl"),
+        "recurrent with `--rnn mingru`": ("recurrent", "mingru", "axiomrl"),
+        "`axiomrl-run --algo appo` with `--num-workers 32`": ("headline", "32 workers", "automatic"),
+    }
+    return pairs_table(pairs, ["work", "with the flag", "without it"])
+
+
+def compiled_envs_table() -> str:
+    pairs = {
+        "`sac` on Pendulum, beside RLtools": ("rltools", "axiomrl", "rltools"),
+        "vector with a separate critic, beside rejax": ("rejax", "axiomrl", "rejax"),
+    }
+    return pairs_table(pairs, ["work", "AxiomRL", "the peer"])
+
+
+def many_workers_table() -> str:
+    contest, rows = "cartpole-32-workers", []
+    names = {"axiomrl": "AxiomRL", "central": "AxiomRL with `--inference central`", "sf": "Sample Factory"}
+    for trainer, name in names.items():
+        keys = ("first_update_seconds", "first_update_seconds_of_train")
+        starts = [f"{medians(contest, key)[trainer]:.1f} s" if trainer != "sf" else "" for key in keys]
+        ratio = ratio_cell(contest, trainer) if trainer != "sf" else ""
+        memory = f"{medians(contest, 'memory_gb')[trainer]:.2f} GB"
+        rows.append([name, f"{medians(contest)[trainer]:,.0f}", ratio, memory, *starts])
+    return table(["trainer", "steps a second", "ratio", "memory", "first update", "from `train()`"], rows)
 
 
 def to_score_table() -> str:

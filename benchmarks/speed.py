@@ -11,12 +11,15 @@ from pathlib import Path
 
 import tyro
 
-from benchmarks import ceiling, replay_speed, scale, throughput, time_to_score
+from benchmarks import ceiling, compiled_envs, replay_speed, scale, throughput, time_to_score
 from benchmarks.common import PEERS, VENVS
 
 PARTS = {
     **{name: partial(throughput.hold, name) for name in throughput.CONTESTS},
+    "headline": throughput.hold_headline,
     **{name: partial(replay_speed.hold, name) for name in replay_speed.CONTESTS},
+    "rltools": compiled_envs.beside_rltools,
+    "rejax": compiled_envs.beside_rejax,
     **{f"{name}-to-score": partial(time_to_score.race, name) for name in time_to_score.RACES},
     "scale": lambda *_: scale.measure(),
     "ceiling": lambda *_: ceiling.measure(),

@@ -2,13 +2,16 @@
 
 import json
 import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import psutil
 
@@ -17,17 +20,20 @@ from benchmarks.common import PEER_ENVIRONMENT, PEERS, axiomrl_run, read_metrics
 from benchmarks.env_limit import env_only_rate
 from benchmarks.peers.workloads import WORKLOADS, Workload, steady_rate
 
-OUR_SECONDS = 9
+OUR_SECONDS = 8
 MEMORY_SAMPLE_SECONDS = 2  # reading a process's memory map holds that process up
+
+
+Timer = Callable[[], dict[str, float]]
 
 
 @dataclass(frozen=True)
 class Contest:
     workload: str
     peers: dict[str, tuple[str, ...]]  # the fastest arguments found for each on two cores
-    flags: tuple[str, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)  # of ours, beyond the workload's
+    variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # ours again, with other settings
     weigh: bool = False  # also measure memory, and the time to the first update
-    bf16: bool = False  # time ours in bf16 beside float32, in place of the peers
 
 
 BATCHED = ("--batched_sampling=True",)
@@ -35,24 +41,27 @@ SERIAL = (*BATCHED, "--serial_mode=True", "--async_rl=False", "--num_workers=1",
 CONTESTS = {
     "cartpole": Contest("cartpole", {"sf": BATCHED, "sb3": ("2",), "puffer": ("0", "2")}),
     "cheetah": Contest("cheetah", {"sf": SERIAL, "sb3": ("2",), "puffer": ("0", "1")}),
-    "pong": Contest("pong", {"sf": BATCHED, "sb3": ("2",), "puffer": ("0", "2")}),
-    "pong-bf16": Contest("pong", {}, bf16=True),
-    "vector": Contest("vector", {"sf": SERIAL, "puffer": ("0", "2")}),
-    "recurrent": Contest("recurrent", {"sf": BATCHED}),
-    "lstm": Contest("lstm", {"sf": BATCHED}),
-    "cartpole-central": Contest(
-        "cartpole", {"sf": BATCHED}, ("--inference", "central", "--num-workers", "2")
+    "pong": Contest(
+        "pong", {"sf": BATCHED, "sb3": ("2",), "puffer": ("0", "2")}, variants={"bf16": {"precision": "bf16"}}
     ),
+    "vector": Contest("vector", {"sf": SERIAL, "sb3": ("2",), "puffer": ("0", "2")}),
+    "recurrent": Contest("recurrent", {"sf": BATCHED}, variants={"mingru": {"rnn": "mingru"}}),
+    "lstm": Contest("lstm", {"sf": BATCHED, "puffer": ("0", "2")}),
     "cartpole-32-workers": Contest(
         "cartpole",
-        {"sf": (*BATCHED, "--num_workers=32", "--train_for_env_steps=60000")},
-        ("--inference", "central", "--num-workers", "32"),
+        {"sf": (*BATCHED, "--num_workers=32", "--train_for_env_steps=50000")},
+        {"num_workers": 32},
+        {"central": {"inference": "central"}},
         weigh=True,
     ),
 }
 
 
 def flags_for(work: Workload) -> list[object]:
+    return [*as_flags(settings_for(work))]
+
+
+def settings_for(work: Workload) -> dict[str, Any]:
     settings = {
         "algo": "appo",
         "env": work.env,
@@ -68,13 +77,13 @@ def flags_for(work: Workload) -> list[object]:
         "precision": "fp32",
         "normalize_obs": work.normalize,
         "normalize_returns": work.normalize,
-        "vectorize": "native" if work.vector or work.pixels else "loop",
+        "vectorize": "native" if work.vector else "loop",
     }
     if work.rnn:
         settings |= {"rnn": work.core, "rnn_size": work.rnn}
     if work.env == "CartPole-v1":  # unnormalised returns would drown the actor in a shared trunk
         settings |= {"lr": 2e-3, "value_weight": 0.002, "gae_lambda": 0.95}
-    return [*as_flags(settings)]
+    return settings
 
 
 def run_weighing(command: list[str], weigh: bool, **options: object) -> tuple[str, dict[str, float]]:
@@ -104,29 +113,23 @@ def time_training(flags: list[object], seconds: float, weigh: bool = False) -> d
     }
 
 
-def fill_compile_cache(work: Workload, *flags: object) -> None:
-    """A timed run is shorter than the compiler takes, so it is given what an earlier `--compile` leaves."""
-    if work.rnn:  # which is not compiled by default
-        return
-    with tempfile.TemporaryDirectory() as run:
-        command = axiomrl_run(*flags_for(work), *flags, "--compile", "--run-dir", run, "--total-steps", 1)
-        subprocess.run(command, check=True, capture_output=True)
-
-
-def time_first_update(flags: list[object]) -> float:
+def time_first_update(settings: dict[str, Any], from_python: bool) -> float:
     """From the launch until the report of a run that makes just one."""
     with tempfile.TemporaryDirectory() as run:
+        settings = settings | {"run_dir": run, "total_steps": 1}
+        script = [sys.executable, "-c", f"import axiomrl; axiomrl.train(**{settings!r})"]
+        command = script if from_python else axiomrl_run(*as_flags(settings))
         launched = time.time()
-        subprocess.run(
-            axiomrl_run(*flags, "--run-dir", run, "--total-steps", 1), check=True, capture_output=True
-        )
+        subprocess.run(command, check=True, capture_output=True)
         return round((Path(run) / "metrics.jsonl").stat().st_mtime - launched, 1)
 
 
-def time_ours(contest: Contest) -> dict[str, float]:
-    flags = [*flags_for(WORKLOADS[contest.workload]), *contest.flags]
-    start = {"first_update_seconds": time_first_update(flags)} if contest.weigh else {}
-    return time_training(flags, OUR_SECONDS, contest.weigh) | start
+def time_ours(settings: dict[str, Any], weigh: bool = False) -> dict[str, float]:
+    timed = time_training([*as_flags(settings)], OUR_SECONDS, weigh)
+    if weigh:
+        timed["first_update_seconds"] = time_first_update(settings, from_python=False)
+        timed["first_update_seconds_of_train"] = time_first_update(settings, from_python=True)
+    return timed
 
 
 def time_peer(contest: Contest, peer: str, venvs: Path) -> dict[str, float]:
@@ -137,21 +140,37 @@ def time_peer(contest: Contest, peer: str, venvs: Path) -> dict[str, float]:
     return memory | json.loads(printed.splitlines()[-1])
 
 
-def hold(name: str, venvs: Path, rounds: int) -> None:
-    contest = CONTESTS[name]
-    timers = {"axiomrl": partial(time_ours, contest)}
-    timers |= {peer: partial(time_peer, contest, peer, venvs) for peer in contest.peers}
-    fill_compile_cache(WORKLOADS[contest.workload], *contest.flags)
-    if contest.bf16:
-        timers["axiomrl in bf16"] = partial(time_ours, replace(contest, flags=("--precision", "bf16")))
-    elif not contest.flags:
-        timers["envs only"] = lambda: {"steps_per_second": env_only_rate(WORKLOADS[contest.workload])}
+def alternate(name: str, timers: dict[str, Timer], rivals: list[str], rounds: int) -> None:
+    """Calls the timers in turn. Records their runs, and the ratio of the first one to the fastest rival."""
     runs: dict[str, list[dict[str, float]]] = {trainer: [] for trainer in timers}
     for _ in range(rounds):
         for trainer, timer in timers.items():
             runs[trainer].append(timer())
             print(name, trainer, runs[trainer][-1], flush=True)
     rates = {trainer: median(run["steps_per_second"] for run in done) for trainer, done in runs.items()}
-    ours, rivals = ("axiomrl in bf16", ["axiomrl"]) if contest.bf16 else ("axiomrl", [*contest.peers])
-    ratio = rates[ours] / max(rates[rival] for rival in rivals)
-    record(f"speed/{name}", {"ratio": round(ratio, 2), "runs": runs})
+    ratio = next(iter(rates.values())) / max(rates[rival] for rival in rivals)
+    record(f"speed/{name}", {"ratio": round(ratio, 2), "rivals": rivals, "runs": runs})
+
+
+def hold(name: str, venvs: Path, rounds: int) -> None:
+    contest = CONTESTS[name]
+    work = WORKLOADS[contest.workload]
+    settings = settings_for(work) | contest.settings
+    timers: dict[str, Timer] = {
+        label: partial(time_ours, settings | own, contest.weigh)
+        for label, own in ({"axiomrl": {}} | contest.variants).items()
+    }
+    timers |= {peer: partial(time_peer, contest, peer, venvs) for peer in contest.peers}
+    if not contest.settings:
+        timers["envs only"] = lambda: {"steps_per_second": env_only_rate(work)}
+    alternate(name, timers, [*contest.peers], rounds)
+
+
+def hold_headline(venvs: Path, rounds: int) -> None:
+    """The README's command for a server, beside the same run with the automatic number of workers."""
+    usual = {"algo": "appo", "device": "cpu"}
+    timers: dict[str, Timer] = {
+        "32 workers": partial(time_ours, usual | {"num_workers": 32}),
+        "automatic": partial(time_ours, usual),
+    }
+    alternate("headline", timers, ["automatic"], rounds)

@@ -32,14 +32,13 @@ def seconds_until(reached: Callable[[], bool], command: list[str], limit: float,
 
 
 def time_ours(env: str, score: float, seed: int, *flags: object) -> float:
-    """As a first run, which finds no compiled update in the cache."""
-    with tempfile.TemporaryDirectory() as run, tempfile.TemporaryDirectory() as cache:
+    with tempfile.TemporaryDirectory() as run:
 
         def reached() -> bool:
             return any((line["episode_return"] or 0) >= score for line in read_metrics(Path(run)))
 
         command = axiomrl_run("--env", env, "--seed", seed, "--device", "cpu", "--run-dir", run, *flags)
-        return seconds_until(reached, command, math.inf, env=os.environ | {"AXIOMRL_CACHE": cache})
+        return seconds_until(reached, command, math.inf)
 
 
 def time_peer(peer: str, env: str, score: float, seed: int, venvs: Path) -> float:

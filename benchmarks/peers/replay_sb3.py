@@ -17,32 +17,38 @@ from workloads import steady_rate
 
 
 class Clock(BaseCallback):
-    def __init__(self, seconds):
+    def __init__(self, seconds, first_step):
         super().__init__()
-        self.marks, self.seconds = [], seconds or float("inf")
+        self.marks, self.seconds, self.first_step = [], seconds or float("inf"), first_step
 
     def _on_step(self):
         return not self.marks or time.time() - self.marks[0][0] < self.seconds
 
     def _on_rollout_start(self):
-        if self.num_timesteps > self.model.learning_starts:
+        if self.num_timesteps > self.first_step:
             self.marks.append((time.time(), self.num_timesteps))
 
 
-def main():
-    ours, episodes = SimpleNamespace(**json.loads(sys.argv[1])), int(sys.argv[3])
+def shared_options(ours):
+    """The arguments that SB3 and SBX both take."""
     assert (ours.activation, ours.normalize_obs, ours.prioritized) == ("relu", False, False)
-    torch.set_num_threads(int(sys.argv[2]))
     own = {"dqn": {"exploration_fraction": ours.exploration_share}, "sac": {"tau": ours.target_rate}}
-    model = {"dqn": DQN, "sac": SAC}[ours.algo](
-        "MlpPolicy", make_vec_env(ours.env, ours.num_envs, ours.seed), seed=ours.seed,
+    return dict(
+        seed=ours.seed,
         learning_rate=(lambda left: ours.lr * left) if ours.lr_schedule == "linear" else ours.lr,
         buffer_size=ours.replay_size, learning_starts=ours.learning_starts, batch_size=ours.batch_size,
         gamma=ours.gamma, n_steps=ours.n_step, policy_kwargs={"net_arch": ours.hidden},
         train_freq=ours.rollout, gradient_steps=round(ours.rollout * ours.num_envs * ours.replay_ratio),
         **own[ours.algo],
     )  # fmt: skip
-    clock = Clock(ours.max_seconds)
+
+
+def main():
+    ours, episodes = SimpleNamespace(**json.loads(sys.argv[1])), int(sys.argv[3])
+    torch.set_num_threads(int(sys.argv[2]))
+    envs = make_vec_env(ours.env, ours.num_envs, ours.seed)
+    model = {"dqn": DQN, "sac": SAC}[ours.algo]("MlpPolicy", envs, **shared_options(ours))
+    clock = Clock(ours.max_seconds, ours.learning_starts)
     model.learn(ours.total_steps, callback=clock)
     result = {"steps_per_second": round(steady_rate(clock.marks))}
     if episodes:
