@@ -8,7 +8,7 @@ from benchmarks.common import peer_result
 from benchmarks.replay import with_presets
 from benchmarks.throughput import Timer, alternate, time_ours
 
-PEER_SECONDS = 5  # once learning has begun
+PEER_SECONDS = 4  # once learning has begun
 
 CONTESTS: dict[str, dict[str, Any]] = {
     "dqn": {"algo": "dqn", "env": "CartPole-v1", "normalize_obs": False, "total_steps": 10**12},

@@ -20,7 +20,8 @@ from benchmarks.common import PEER_ENVIRONMENT, PEERS, axiomrl_run, read_metrics
 from benchmarks.env_limit import env_only_rate
 from benchmarks.peers.workloads import WORKLOADS, Workload, steady_rate
 
-OUR_SECONDS = 8
+OUR_SECONDS, PONG_SECONDS = 7, 13  # Pong's envs take seconds to start
+OUTCLASSED = 0.6  # of the fastest rival's speed
 MEMORY_SAMPLE_SECONDS = 2  # reading a process's memory map holds that process up
 
 
@@ -125,7 +126,8 @@ def time_first_update(settings: dict[str, Any], from_python: bool) -> float:
 
 
 def time_ours(settings: dict[str, Any], weigh: bool = False) -> dict[str, float]:
-    timed = time_training([*as_flags(settings)], OUR_SECONDS, weigh)
+    seconds = PONG_SECONDS if settings.get("env") == WORKLOADS["pong"].env else OUR_SECONDS
+    timed = time_training([*as_flags(settings)], seconds, weigh)
     if weigh:
         timed["first_update_seconds"] = time_first_update(settings, from_python=False)
         timed["first_update_seconds_of_train"] = time_first_update(settings, from_python=True)
@@ -141,12 +143,18 @@ def time_peer(contest: Contest, peer: str, venvs: Path) -> dict[str, float]:
 
 
 def alternate(name: str, timers: dict[str, Timer], rivals: list[str], rounds: int) -> None:
-    """Calls the timers in turn. Records their runs, and the ratio of the first one to the fastest rival."""
+    """Calls the timers in turn. Records their runs, and the ratio of the first one to the fastest rival.
+
+    A rival that the first round shows to be far behind another takes no part in the later rounds.
+    """
     runs: dict[str, list[dict[str, float]]] = {trainer: [] for trainer in timers}
     for _ in range(rounds):
         for trainer, timer in timers.items():
             runs[trainer].append(timer())
             print(name, trainer, runs[trainer][-1], flush=True)
+        first = {rival: runs[rival][0]["steps_per_second"] for rival in rivals}
+        behind = {rival for rival in rivals if first[rival] < OUTCLASSED * max(first.values())}
+        timers = {trainer: timer for trainer, timer in timers.items() if trainer not in behind}
     rates = {trainer: median(run["steps_per_second"] for run in done) for trainer, done in runs.items()}
     ratio = next(iter(rates.values())) / max(rates[rival] for rival in rivals)
     record(f"speed/{name}", {"ratio": round(ratio, 2), "rivals": rivals, "runs": runs})
