@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from axiomrl.experiment.analysis.plotting import plot as plot
     from axiomrl.experiment.analysis.tables import read_metrics as read_metrics
     from axiomrl.experiment.callbacks import Callback as Callback
+    from axiomrl.experiment.entry import train as train
     from axiomrl.experiment.live_run import LiveRun as LiveRun
     from axiomrl.experiment.playing.agent import Agent as Agent
     from axiomrl.experiment.playing.agent import load as load
     from axiomrl.experiment.playing.scoring import evaluate as evaluate
     from axiomrl.experiment.sampler import Sampler as Sampler
-    from axiomrl.experiment.training import train as train
     from axiomrl.storage.summary import Run as Run
 
 _HOMES = {
@@ -36,7 +36,7 @@ _HOMES = {
     "load": "experiment.playing.agent",
     "plot": "experiment.analysis.plotting",
     "read_metrics": "experiment.analysis.tables",
-    "train": "experiment.training",
+    "train": "experiment.entry",
 }
 __all__ = list(_HOMES)
 

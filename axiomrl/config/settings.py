@@ -49,7 +49,10 @@ Device = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$"), AnyCase]
 class Settings(BaseModel):
     """A group of settings, which is frozen and refuses unknown names."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    # Most groups, and most processes, never check a value. So a validator is built only on first use.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
 
 
 Group = TypeVar("Group", bound=Settings)

@@ -2,10 +2,8 @@
 
 import json
 import logging
-import os
-import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any
@@ -17,7 +15,6 @@ from axiomrl.errors import SettingsError
 from axiomrl.experiment.callback_state import CallbackState
 from axiomrl.experiment.callbacks import (
     Callback,
-    NotebookProgress,
     OnReport,
     StopAtTarget,
     Triggers,
@@ -27,7 +24,6 @@ from axiomrl.experiment.callbacks import (
 from axiomrl.experiment.live_run import LiveRun
 from axiomrl.experiment.named_metrics import check_named_metrics
 from axiomrl.experiment.playing.evaluator import Evaluator, in_brief
-from axiomrl.experiment.preparing.merging import combined
 from axiomrl.experiment.preparing.setup import set_up
 from axiomrl.runtime.processes.standby import Spare
 from axiomrl.runtime.runner import Runner
@@ -44,43 +40,6 @@ from axiomrl.usercode.fingerprints import describe_code
 log = logging.getLogger(__name__)
 
 EVALUATION_POLL_SECONDS = 0.05
-
-
-def train(
-    config: Config | str | os.PathLike[str] | None = None,
-    callbacks: Iterable[Callback | OnReport | str] | Callback | OnReport | str = (),
-    **settings: Any,
-) -> Run:
-    """Trains until `total_steps`, `max_seconds` or a target, or resumes the run in `run_dir`.
-
-    A stop signal, or an exception in a callback, takes its usual effect once the run is saved.
-
-    Args:
-        config: A Config, a preset's name, or a YAML or JSON file of settings.
-        callbacks: Callbacks, functions that are called as `Callback.on_report` is, or import paths of either.
-        **settings: Any of `Config`, such as `env="CartPole-v1"`. They override `config`.
-
-    Returns:
-        How the run stands, with its folder.
-
-    Raises:
-        SettingsError: If the run cannot start.
-        RunError: If it fails on the way.
-    """
-    is_one = isinstance(callbacks, str) or not isinstance(callbacks, Iterable)
-    listed: list[Any] = [callbacks] if is_one else [*callbacks]  # type: ignore[misc]
-    if paths := [given for given in listed if isinstance(given, str)]:
-        settings["callbacks"] = paths
-    objects = [given for given in listed if not isinstance(given, str)]
-    checked = [as_callback(given) for given in objects]
-    checked += [NotebookProgress()] if NotebookProgress.is_possible() else []
-    asked = combined(config, settings)
-    with Spare.unless(asked.serial) as spare, Training(asked, spare) as training:
-        training.describe_code(objects)
-        run = training.run(*checked)
-    if training.interruption.signal:
-        signal.raise_signal(training.interruption.signal)
-    return run
 
 
 class Training(ExitStack):

@@ -19,6 +19,7 @@ from axiomrl.envs.spaces.layout import Layout
 from axiomrl.experiment.preparing import acting_place, blueprint, placement, probing
 from axiomrl.experiment.preparing.balance import Costs
 from axiomrl.experiment.preparing.probing import probe
+from axiomrl.runtime.processes.sampling import worker_niceness
 from benchmarks.paced_envs import Paced
 from tests.runtime.recording import by_env, record
 
@@ -303,3 +304,8 @@ def test_many_workers_on_few_cpus_share_inference_only_for_torch(env, expected, 
         placement.resolve(config, EnvSource.probe(config), find_algorithm("appo"), set())[0].inference
         == expected
     )
+
+
+@pytest.mark.parametrize(("workers", "cpus", "niceness"), [(2, 8, 5), (32, 32, 5), (4, 2, 8), (32, 2, 17)])
+def test_workers_that_share_a_cpu_weigh_as_much_as_one(workers, cpus, niceness):
+    assert worker_niceness(workers, cpus) == niceness  # Linux's weights: 335 at 5, 172 at 8 and 23 at 17

@@ -1,6 +1,7 @@
 """The main functions of the processes that sample: the fork server, its workers, and central inference."""
 
 import gc
+import math
 import os
 import signal
 import time
@@ -28,6 +29,7 @@ CLOSE_SECONDS = 3
 TEND_SECONDS = 0.1
 # Where CPUs are short, the learner and inference go first: nothing else can do their work.
 WORKER_NICENESS = 5
+NICENESS_RATIO = 1.25  # Linux gives a process that much less CPU time for each step of niceness
 CROWDED = 4  # workers per CPU
 LONGEST_PAUSE_SECONDS = 0.002
 
@@ -113,7 +115,7 @@ def run_worker(
         handling([CLOSE_SIGNAL], _close),
     ):
         linux.name_process(f"w{index}")
-        os.nice(WORKER_NICENESS)
+        os.nice(worker_niceness(len(pipeline.plan.workers), linux.granted_cpus()))
         if pinned := pipeline.plan.pinned:
             linux.pin_to(pinned[index])
         pipeline.source.maker.load()  # unless the fork server has
@@ -130,6 +132,11 @@ def run_worker(
                 _sample_with_central_inference(worker, channels, generation)
             else:
                 _sample_with_local_inference(worker, channels, inference)
+
+
+def worker_niceness(workers: int, cpus: int) -> int:
+    """The workers that share a CPU together get the time of one, or many would starve the learner."""
+    return WORKER_NICENESS + round(math.log(max(1, workers / cpus), NICENESS_RATIO))
 
 
 def _sample_with_central_inference(worker: RolloutWorker, channels: Channels, generation: int) -> None:
