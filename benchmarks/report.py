@@ -28,6 +28,7 @@ def all_tables() -> dict[str, str]:
         "throughput": report_speed.throughput_table(),
         "variants": report_speed.variants_table(),
         "many-workers": report_speed.many_workers_table(),
+        "start": report_speed.start_table(),
         "compiled-envs": report_speed.compiled_envs_table(),
         "to-score": report_speed.to_score_table(),
         "placement": report_speed.placement_table(),

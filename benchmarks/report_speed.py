@@ -82,12 +82,20 @@ def many_workers_table() -> str:
     contest, rows = "cartpole-32-workers", []
     names = {"axiomrl": "AxiomRL", "central": "AxiomRL with `--inference central`", "sf": "Sample Factory"}
     for trainer, name in names.items():
-        keys = ("first_update_seconds", "first_update_seconds_of_train")
-        starts = [f"{medians(contest, key)[trainer]:.1f} s" if trainer != "sf" else "" for key in keys]
         ratio = ratio_cell(contest, trainer) if trainer != "sf" else ""
         memory = f"{medians(contest, 'memory_gb')[trainer]:.2f} GB"
-        rows.append([name, f"{medians(contest)[trainer]:,.0f}", ratio, memory, *starts])
-    return table(["trainer", "steps a second", "ratio", "memory", "first update", "from `train()`"], rows)
+        rows.append([name, f"{medians(contest)[trainer]:,.0f}", ratio, memory])
+    return table(["trainer", "steps a second", "ratio", "memory"], rows)
+
+
+def start_table() -> str:
+    result = read("speed/start")
+    launches = {"axiomrl-run": "`axiomrl-run`", "train": "a script that calls `train()`"}
+    rows = [
+        [what, f"{median(result[name]):.1f} ({min(result[name]):.1f} to {max(result[name]):.1f})"]
+        for name, what in launches.items()
+    ]
+    return table(["launch", "seconds until the first update"], rows)
 
 
 def to_score_table() -> str:

@@ -16,6 +16,7 @@ from benchmarks.common import PEERS, VENVS
 
 PARTS = {
     **{name: partial(throughput.hold, name) for name in throughput.CONTESTS},
+    "start": throughput.time_start,
     "headline": throughput.hold_headline,
     **{name: partial(replay_speed.hold, name) for name in replay_speed.CONTESTS},
     "rltools": compiled_envs.beside_rltools,

@@ -34,7 +34,7 @@ class Contest:
     peers: dict[str, tuple[str, ...]]  # the fastest arguments found for each on two cores
     settings: dict[str, Any] = field(default_factory=dict)  # of ours, beyond the workload's
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)  # ours again, with other settings
-    weigh: bool = False  # also measure memory, and the time to the first update
+    weigh: bool = False  # also measure memory
 
 
 BATCHED = ("--batched_sampling=True",)
@@ -127,11 +127,16 @@ def time_first_update(settings: dict[str, Any], from_python: bool) -> float:
 
 def time_ours(settings: dict[str, Any], weigh: bool = False) -> dict[str, float]:
     seconds = PONG_SECONDS if settings.get("env") == WORKLOADS["pong"].env else OUR_SECONDS
-    timed = time_training([*as_flags(settings)], seconds, weigh)
-    if weigh:
-        timed["first_update_seconds"] = time_first_update(settings, from_python=False)
-        timed["first_update_seconds_of_train"] = time_first_update(settings, from_python=True)
-    return timed
+    return time_training([*as_flags(settings)], seconds, weigh)
+
+
+def time_start(_: Path, rounds: int) -> None:
+    """The seconds until the first update of 32 workers, from the command line and from Python in turn."""
+    settings = settings_for(WORKLOADS["cartpole"]) | {"num_workers": 32}
+    times = [
+        [time_first_update(settings, from_python) for from_python in (False, True)] for _ in range(rounds)
+    ]
+    record("speed/start", dict(zip(("axiomrl-run", "train"), zip(*times, strict=True), strict=True)))
 
 
 def time_peer(contest: Contest, peer: str, venvs: Path) -> dict[str, float]:
