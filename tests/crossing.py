@@ -75,6 +75,7 @@ def settings_for(algo, feature):
         settings["replay_ratio"] *= 2.5
     feature = feature.replace("--head FILE:CLASS", "--head tests.own_heads:Plain")
     feature = feature.replace("--rnn FILE:CLASS", "--rnn tests.torch_parts:Elman")
+    feature = feature.replace("--tasks", """--tasks '{"one": {}, "other": {}}' --observe-task""")
     given = parse_flags(shlex.split(feature)).given() if feature.startswith("--") else {}
     return settings | {"serial": True} | (IN_PROCESSES if given.keys() & {"ray", "learners"} else {}) | given
 
@@ -134,7 +135,7 @@ def _greedy_actions(settings, observations=OBSERVATIONS):
     mask, actions = [1, 1, 0] if settings["env_kwargs"]["masked"] else None, []
     for policy in settings.get("policies", [None]):
         for member in range(settings.get("population", 1)):
-            agent = axiomrl.load("run", policy=policy, member=member)
+            agent = axiomrl.load("run", policy=policy, member=member, task=min(settings.get("tasks", [None])))
             for observation in map(with_ids, observations) if "obs_keys" in settings else observations:
                 agent.reset()
                 actions.append(

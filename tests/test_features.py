@@ -23,7 +23,7 @@ TABLES = [[cell.strip() for cell in line.split("|")] for line in LINES]
 _, *CLASHES = [row for row in TABLES if len(row) == 2]
 # These take seconds each. Other tests cover them for an algorithm or two.
 SLOW = ("--deterministic", "export to .pt2", "export to .onnx", "--learners 2", "--ray local", KEYS, TUPLES)
-SLOW += ("--head FILE:CLASS", "--last-action", "--rnn transformer", "--rnn FILE:CLASS")
+SLOW += ("--head FILE:CLASS", "--last-action", "--rnn transformer", "--rnn FILE:CLASS", "--tasks")
 
 
 def cells(answer):

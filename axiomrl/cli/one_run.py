@@ -15,6 +15,7 @@ from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
 from axiomrl.config.types import check_episodes
 from axiomrl.errors import SettingsError, printable
+from axiomrl.shared.task_scores import split_by_task
 
 if TYPE_CHECKING:
     from axiomrl.storage.checkpoints import Checkpoint
@@ -25,6 +26,7 @@ Seed = Annotated[int, arg(help="The seed of the envs and of the sampling.")]
 Env = Annotated[str, arg(help="Another env with the same spaces, or the new place of the env's file.")]
 Autoreset = Annotated[str, arg(help="The mode of a vector env that declares none, if the run states none.")]
 EnvKwargs = Annotated[str, arg(help="A JSON object for the env's constructor, on top of the run's own.")]
+Task = Annotated[str, arg(help="The name of one of the run's tasks.")]
 Opponent = Annotated[str, arg(help="random, or a run, to play the other side. The sides take turns.")]
 Member = Annotated[int | None, arg(help="A member of a population, in place of its best.")]
 RefusesCode = Annotated[NoCode, arg(help="Refuse any code that the run names, and this command does not.")]
@@ -47,6 +49,7 @@ def evaluate_run(
     env_kwargs: EnvKwargs = "{}",
     csv: Path | None = None,
     autoreset: Autoreset = "auto",
+    task: Task = "",
 ) -> None:
     """Plays episodes with a run's policy, and prints their mean return and the means of their last infos.
 
@@ -64,7 +67,7 @@ def evaluate_run(
         result = evaluate(
             run, episodes, stochastic=stochastic, best=best, seed=seed, env=env, env_kwargs=env_kwargs,
             opponent=opponent, member=member, csv=csv, no_code=no_code, trust_code=trust_code,
-            autoreset=autoreset,
+            autoreset=autoreset, task=task,
         )  # fmt: skip
     results = result if isinstance(result, list) else [result]
     print(json_format.dumps(result) if json else "\n".join(map(_in_words, results)))
@@ -85,6 +88,7 @@ def play_run(
     trust_code: TrustsCode = False,
     env_kwargs: EnvKwargs = "{}",
     autoreset: Autoreset = "auto",
+    task: Task = "",
 ) -> None:
     """Shows a run's policy in a window, or films it.
 
@@ -97,7 +101,7 @@ def play_run(
         raise SettingsError(f"--video must end in .mp4 or .gif, not {video.name}")
     check_episodes(episodes, seed)
     consent = Config(no_code=no_code, trust_code=trust_code)
-    checkpoint = _open(run, best, member, consent, env, env_kwargs)
+    checkpoint = _open(run, best, member, consent, env, env_kwargs, task)
     from axiomrl.experiment.playing.play import play
     from axiomrl.experiment.playing.scoring import open_opponent, with_autoreset
 
@@ -120,6 +124,7 @@ def export_run(
     trust_code: TrustsCode = False,
     value: bool = False,
     distribution: bool = False,
+    task: str = "",
 ) -> None:
     """Writes a run's greedy policy as a file that needs no AxiomRL, and checks it.
 
@@ -129,6 +134,7 @@ def export_run(
         policy: One of several, or an agent that it plays. Otherwise each gets a file, with its name added.
         value: Also give the critic's value. The file then takes what only the critic sees, too.
         distribution: Also give the probabilities of choices, and the mean and std of Box actions.
+        task: Write a file for this task alone, which then takes no `task` input.
     """
     checkpoint = _open(run, best, member, Config(no_code=no_code, trust_code=trust_code), env=None)
     from axiomrl.experiment.playing.export import CHECKED_BATCHES, export
@@ -141,7 +147,7 @@ def export_run(
     else:
         files = {role: output.with_stem(f"{output.stem}-{name}") for role, name in enumerate(roles)}
     for role, file in files.items():
-        deployed = export(checkpoint, file, role, value, distribution, scored)
+        deployed = export(checkpoint, file, role, value, distribution, scored, task)
         print(f"Wrote {file}, which acts as the live policy does on {sum(CHECKED_BATCHES)} observations.")
         inputs = printable(", ".join(deployed.input_names))
         print(f"Inputs: {inputs}. Outputs: {', '.join(deployed.output_names)}.")
@@ -167,6 +173,7 @@ def record_runs(
     member: Member = None,
     no_code: RefusesCode = False,
     trust_code: TrustsCode = False,
+    task: Task = "",
 ) -> None:
     """Writes episodes of a run's policy as a Minari dataset.
 
@@ -179,7 +186,7 @@ def record_runs(
         raise SettingsError("name at least one run")
     check_episodes(episodes, seed)
     consent = Config(no_code=no_code, trust_code=trust_code)
-    checkpoints = [_open(run, best, member, consent, "") for run in runs]
+    checkpoints = [_open(run, best, member, consent, "", task=task) for run in runs]
     from axiomrl.experiment.playing.record import record
 
     returns = record(checkpoints, dataset, episodes, stochastic, seed)
@@ -187,12 +194,18 @@ def record_runs(
 
 
 def _open(
-    run: Path, best: bool, member: int | None, consent: Config, env: str | None, env_kwargs: str = "{}"
+    run: Path,
+    best: bool,
+    member: int | None,
+    consent: Config,
+    env: str | None,
+    env_kwargs: str = "{}",
+    task: str = "",
 ) -> "Checkpoint":
     _use_one_thread()
     from axiomrl.experiment.playing.scoring import open_run
 
-    return open_run(run, best, member, consent, env, env_kwargs)
+    return open_run(run, best, member, consent, env, env_kwargs, task)
 
 
 def _use_one_thread() -> None:
@@ -222,4 +235,8 @@ def _in_words(result: dict[str, Any]) -> str:
             lines.append(f"{name.split('/')[1]}: {value:,.2f}")
         elif name.startswith("info/"):
             lines.append(f"  {name}: {value:,.4g}")
+    for task, own in split_by_task(result).items():
+        line = "Task {task}: return {mean_return:,.6g} +/- {std_return:,.3g} over {episodes} episodes."
+        lines.append(line.format(task=task, **own))
+        lines += [f"  {name}: {value:,.4g}" for name, value in own.items() if name.startswith("info/")]
     return printable("\n".join(lines))

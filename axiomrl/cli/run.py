@@ -51,7 +51,8 @@ def _describe(config: Config) -> str:
     if config.simulator:
         where = "in one simulator" if config.learners == 1 else f"in {config.learners} simulators"
     where = f"on each node of the Ray at {config.ray}" if config.ray else where
-    return f"Training {config.algo} on {config.env}: {config.num_envs} envs {where}, device {config.device}."
+    what = f"the tasks {', '.join(config.tasks)}" if config.tasks else config.env
+    return f"Training {config.algo} on {what}: {config.num_envs} envs {where}, device {config.device}."
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from axiomrl.config.settings import Config
 from axiomrl.errors import printable
 from axiomrl.runtime.profiling import bottleneck
 from axiomrl.shared.stop_signals import silence
+from axiomrl.shared.task_scores import task_returns
 from axiomrl.shared.telemetry import STAGES
 
 Metrics = dict[str, Any]
@@ -97,9 +98,12 @@ def return_text(episode_return: float | None) -> str:
 
 
 def _standings(metrics: Metrics) -> dict[str, str]:
-    """The return of each policy, if there are several, and the rating in self-play."""
+    """The return of each policy and task, if there are several, and the rating in self-play."""
     names = [name for name in metrics if name.startswith("policy/") and name.endswith("/episode_return")]
     shown = {name.rpartition("/")[0].replace("/", " ", 1): return_text(metrics[name]) for name in names}
+    shown |= {
+        f"task {task}": f"{mean:,.4g}" for task, mean in task_returns(metrics, "episode_return").items()
+    }
     return shown | ({"rating": f"{metrics['rating']:,.0f}"} if "rating" in metrics else {})
 
 

@@ -52,7 +52,7 @@ def anchored(value: Any) -> Any:
 def _map_paths(value: Any, function: Callable[[str], Any]) -> Any:
     if isinstance(value, Schedule):
         return value if value.points else Schedule(function(value.text) or value.text)
-    if isinstance(value, dict):  # eval_envs
+    if isinstance(value, dict):  # tasks or eval_envs
         return value | {
             name: kwargs | {"env": function(kwargs["env"])}
             for name, kwargs in value.items()

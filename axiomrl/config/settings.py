@@ -31,6 +31,7 @@ from axiomrl.config.types import (
     Kwargs,
     Many,
     ManyOrNone,
+    NamedEnvs,
     NullIsNone,
     Number,
     OffIfNone,
@@ -132,6 +133,22 @@ class EnvSettings(Settings):
     """A Gymnasium id, module:Id-v0, module:callable or file.py:callable."""
     env_kwargs: Annotated[Kwargs, Trait.CHANGES_TASK, Trait.REACHES_CODE] = {}
     """A JSON object for the env's constructor. ${NAME} in a text reads that environment variable."""
+    tasks: Annotated[
+        NamedEnvs,
+        Trait.CHANGES_TASK,
+        Trait.NAMES_CODE,
+        Trait.NAMES_ENV,
+        Trait.REACHES_CODE,
+        Excludes(
+            simulator="a simulator's envs cannot change their task",
+            population="no one return could rank the members",
+            hindsight="each task would need a compute_reward of its own",
+            dataset="a dataset does not say which task an episode is of",
+        ),
+    ] = {}
+    """Envs to train one policy on: names to kwargs on top of env_kwargs, in which "env" names another."""
+    task_weights: Annotated[JsonObject, Needs("tasks")] = {}
+    """Tasks' names to weights, which set their shares of the steps. A task that is left out has 1."""
     wrappers: Annotated[
         tuple[Importable, ...], OneOrMany, Trait.CHANGES_TASK, Trait.NAMES_CODE, Trait.ALWAYS_CODE
     ] = ()
@@ -369,6 +386,8 @@ class ModelSettings(Settings):
     """The network sees this many of the latest observations, stacked along a new first axis."""
     last_action: bool = False
     """The network also sees its last action, and the reward that followed it."""
+    observe_task: Annotated[bool, Needs("tasks")] = False
+    """Tell the network which of the tasks it plays, as a further one-hot input."""
     hidden: Annotated[tuple[Width, ...], OneOrMany] = (64, 64)
     """The MLP's layer sizes."""
     activation: Annotated[Literal["tanh", "relu", "elu"], AnyCase] = "tanh"
@@ -484,7 +503,7 @@ class EvaluationSettings(Settings):
     eval_env_kwargs: Annotated[Kwargs, Trait.CHANGES_EVALUATION, Trait.REACHES_CODE, Needs("eval_every")] = {}
     """A JSON object for its constructor, on top of env_kwargs."""
     eval_envs: Annotated[
-        Kwargs,
+        NamedEnvs,
         Trait.CHANGES_EVALUATION,
         Trait.NAMES_CODE,
         Trait.NAMES_ENV,

@@ -41,6 +41,17 @@ def _kwargs(value: Any) -> Any:
     return encoded(value) if isinstance(value := _json_object(value), dict) else value
 
 
+def _named_envs(value: Any) -> Any:
+    """Replaces the class or function under an entry's "env" by its import path."""
+    entries = _json_object(value)
+    for name, kwargs in entries.items() if isinstance(entries, dict) else ():
+        if isinstance(kwargs, dict) and callable(kwargs.get("env")):
+            kwargs["env"] = path_of(kwargs["env"])
+            if isinstance(kwargs["env"], PickledObject):
+                raise ValueError(f"the env of {name} has no import path; define it in a file of its own")
+    return _kwargs(entries)
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
@@ -123,6 +134,7 @@ AlgorithmName = Annotated[Importable, _built_in_or_own(BUILT_IN_ALGORITHMS)]
 CoreName = Annotated[Importable, _built_in_or_own(BUILT_IN_CORES), NullIsNone]
 JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_json_object)]
 Kwargs = Annotated[dict[str, JsonValue], BeforeValidator(_kwargs)]
+NamedEnvs = Annotated[dict[str, JsonValue], BeforeValidator(_named_envs)]
 
 
 def expanded(path: str | PathLike[str]) -> Path:

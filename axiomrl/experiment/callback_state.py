@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from axiomrl.config.tasks import task_weights
 from axiomrl.experiment.callbacks import Callback, Reports, counted_units
 from axiomrl.experiment.live_run import LiveRun
-from axiomrl.shared.commands import CommandBox
+from axiomrl.shared.commands import CommandBox, Commands
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.steering import Steered, load_steering, save_steering
 from axiomrl.usercode.loading import is_users
@@ -32,7 +33,7 @@ Kept = dict[Path, tuple[str, Any]]
 
 
 class CallbackState:
-    """Env attributes, steered settings, `run.state`, and the attributes of each callback that steers.
+    """Env attributes, steered settings, weights, `run.state`, and the attributes of callbacks that steer.
 
     `steered` is what the run had at the checkpoint of these `steps`. `evaluated` is the step of the latest
     evaluation that the callbacks have been told of, since that comes after its checkpoint.
@@ -73,7 +74,7 @@ class CallbackState:
             yield
         finally:
             after, own = self._box.commands, self._own.get(id(callback))
-            if own and (after.newest, after.settings) != (before.newest, before.settings):
+            if own and _what_is_set(after) != _what_is_set(before):
                 own.steers = True
 
     def save(self, steps: int) -> None:
@@ -97,7 +98,8 @@ class CallbackState:
     def _put_back(self, steered: Steered) -> None:
         number = self._box.commands.newest + 1
         attributes = {name: (number, value) for name, value in steered.env_attributes.items()}
-        self._box.change(attributes=attributes, settings=steered.settings)
+        weights = task_weights(self._run.config, steered.task_weights)
+        self._box.change(attributes=attributes, settings=steered.settings, task_weights=weights)
         _restored(self._run.state, _copied(steered.state))
 
     def _copy(self) -> Steered:
@@ -105,7 +107,12 @@ class CallbackState:
         in_order = sorted(commands.attributes.items(), key=lambda pair: pair[1][0])
         own = self._saved[1].own | {own.name: own.changed() for own in self._own.values() if own.steers}
         attributes = {name: value for name, (_, value) in in_order}
-        return Steered(attributes, commands.settings, _copied(self._run.state), own, self.evaluated)
+        weights = dict(commands.task_weights.items() - task_weights(self._run.config).items())
+        return Steered(attributes, commands.settings, _copied(self._run.state), own, self.evaluated, weights)
+
+
+def _what_is_set(commands: Commands) -> tuple[object, ...]:
+    return commands.newest, commands.settings, commands.task_weights
 
 
 class CallbackAttributes:

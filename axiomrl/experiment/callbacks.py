@@ -10,7 +10,7 @@ from axiomrl.experiment.live_run import LiveRun
 from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.counters import RECENT_EPISODES, EpisodeSummary, has_crossed
 from axiomrl.shared.recent import FreshEpisodes
-from axiomrl.storage.evaluations import score_of
+from axiomrl.shared.task_scores import score_of
 from axiomrl.storage.folder import RunFolder, read_lines
 from axiomrl.storage.summary import curve_html
 from axiomrl.usercode.importing import import_object
@@ -39,9 +39,9 @@ class Callback:
     def on_episodes(self, run: LiveRun, episodes: Metrics) -> None:
         """Once at least `every_episodes` new ones have ended, with their number and their means.
 
-        The keys are `episodes`, `episode_return`, `episode_length` and `info/KEY`. Each env weighs the same,
-        so the first call waits until every env has ended an episode. If this sets an env attribute, later
-        calls count only episodes that began after the envs had it.
+        The keys are `episodes`, `episode_return`, `episode_length` and `info/KEY`, and each task's own after
+        `task/NAME/`. Each env weighs the same, so the first call waits until every env has ended an episode.
+        If this sets an env attribute, later calls count only episodes that began after the envs had it.
         """
 
     def on_checkpoint(self, run: LiveRun, path: Path) -> None:
@@ -115,18 +115,18 @@ class StopAtTarget(Callback):
 
     def on_report(self, run: LiveRun, metrics: Metrics) -> None:
         if not run.config.eval_every and metrics["episodes"] >= RECENT_EPISODES:
-            self._check_return(run, metrics["episode_return"])
+            self._check_return(run, metrics, "episode_return")
 
     def on_evaluation(self, run: LiveRun, result: Metrics) -> None:
-        self._check_return(run, result["mean_return"])
+        self._check_return(run, result, "mean_return")
         metric, target = run.config.eval_metric, run.config.eval_target
         wanted = {metric.removeprefix("-"): target}
         if target is not None and score_of(result, metric) >= score_of(wanted, metric):
             run.stop()
 
-    def _check_return(self, run: LiveRun, mean_return: float | None) -> None:
+    def _check_return(self, run: LiveRun, line: Metrics, metric: str) -> None:
         target = run.config.target_return
-        if target is not None and mean_return is not None and mean_return >= target:
+        if target is not None and score_of(line, metric, run.config.tasks) >= target:
             run.stop()
 
 

@@ -44,14 +44,7 @@ def check_thoroughly(config: Config, steps: int, seconds: float = 20) -> Finding
         findings = call_isolated(partial(check, config, steps, seconds), "the env", limit, "--max-seconds")
     except RunError as error:
         return Findings(faults={"raised": str(error)})
-    if findings.is_simulator or findings.faults.keys() & {
-        "api",
-        "raised",
-        "statistics",
-        "mask",
-        "mode",
-        "size",
-    }:
+    if findings.is_simulator or findings.faults.keys() & {"api", "raised", "statistics", "mask", "mode"}:
         return findings
     share = int(seconds / len(HASH_SEEDS) / findings.step_seconds)
     play = partial(_play, maker, config, min(steps, max(share, 1), REPEATED_STEPS))
@@ -86,11 +79,12 @@ def _play(maker: EnvMaker, config: Config, steps: int) -> Played:
     seed_globals(0)
     if _changes_its_arguments(maker):
         findings.faults["kwargs"] = "the env changes its --env-kwargs in place; a run gives each env a copy"
-    if _is_one_object(maker):
+    source = EnvSource.probe(config, maker)
+    if _is_one_object(source.maker):
         findings.faults["object"] = f"{maker.family.name} {SAME_OBJECT}"
         return Played(findings, [], [])
-    source = EnvSource.probe(config, maker)
-    with closing(source.random_steps(count=VECTOR_ENVS if maker.native else 1)) as results:
+    count = source.fixed_size or (VECTOR_ENVS if source.maker.native else 1)
+    with closing(source.random_steps(count=count)) as results:
         given = ((np.asarray(outcome.reward), *row.values()) for outcome, row in islice(results, steps))
         digests = [hashlib.sha256(b"".join(map(np.ndarray.tobytes, arrays))).digest() for arrays in given]
     return Played(findings, list(source.policy_map.agents), digests)

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from axiomrl.config.settings import Config
 from axiomrl.config.steerable import checked_value
+from axiomrl.config.tasks import task_weights
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.learner.pbt_ranges import ranges_of
 from axiomrl.shared.commands import CommandBox
@@ -24,7 +25,7 @@ class LiveRun:
     """A run's `dir`, its resolved `config` and its `steps` so far. In `on_end`, `status` is the summary's.
 
     `state` is a dict for the callbacks' own use. A resumed run has it back as it was at its checkpoint, and
-    so too what `set` and `set_env_attr` have set.
+    so too what `set`, `set_env_attr` and `set_task_weights` have set.
     """
 
     def __init__(
@@ -71,6 +72,16 @@ class LiveRun:
             if varied.name in values:
                 raise SettingsError(f"{varied.name} cannot be set, since each member has a value of its own")
         self._box.change(settings=self._box.commands.settings | values)
+
+    @property
+    def task_weights(self) -> dict[str, float]:
+        """A copy of every task's weight."""
+        return dict(self._box.commands.task_weights)
+
+    def set_task_weights(self, weights: Mapping[str, float] | None = None, /, **named: float) -> None:
+        """Changes those tasks' shares of the steps. Each env follows as its next episode begins."""
+        changes = {**(weights or {}), **named}
+        self._box.change(task_weights=task_weights(self.config, self.task_weights, changes))
 
     def set_env_attr(self, name: str, value: Any) -> None:
         """Sets it on every training env before that env's next rollout, and on any that is rebuilt."""

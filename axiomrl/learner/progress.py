@@ -48,7 +48,7 @@ class Progress:
         self._config = config
         self._hooks = hooks
         self._metrics = trainer.metrics
-        self._episodes = EpisodeMetrics(trainer.policy_map)
+        self._episodes = EpisodeMetrics(trainer.policy_map, counters.episodes.metrics)
         self._reporter = Reporter(counters, telemetry, config.frame_skip, trainer.policy_map.names)
         self._saved_at = monotonic()
         self._steps_before = counters.steps

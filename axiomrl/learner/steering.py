@@ -35,4 +35,7 @@ class Steering:
         for algorithm in self._trainer.algorithms if self._config.hindsight else ():
             if isinstance(algorithm, OffPolicy):
                 algorithm.take_env_attributes(self._reader.commands.attributes, self._counters.version)
-        return {f"setting/{name}": value for name, value in values.items()}
+        weights = self._reader.commands.task_weights
+        return {f"setting/{name}": value for name, value in values.items()} | {
+            f"task/{name}/weight": weight for name, weight in weights.items()
+        }

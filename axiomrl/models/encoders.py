@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from axiomrl.config.parsing import with_switches
 from axiomrl.config.settings import ModelSettings
-from axiomrl.envs.spaces.observations import ObservationPart
+from axiomrl.envs.spaces.observations import LAST_ACTION, TASK, ObservationPart
 from axiomrl.errors import SettingsError
 from axiomrl.models.dense import MLP, Dense, NormedDense
 from axiomrl.models.embeddings import Embeddings
-from axiomrl.models.inputs import EntityInput, IdInput, Input, LastActionInput, RawInput
+from axiomrl.models.inputs import EntityInput, IdInput, Input, RawInput
 from axiomrl.models.layers import initialized, joined
 from axiomrl.models.prototypes import built_once
 from axiomrl.usercode.importing import import_object
@@ -197,8 +197,8 @@ class UserEncoder(nn.Module):
 
     def __init__(self, inputs: list[Input], path: str, kwargs: dict[str, Any], seed: int = 0) -> None:
         super().__init__()
-        # The last action goes past it, so that --last-action suits any encoder as it is.
-        self.passed_keys = [source.part.key for source in inputs if isinstance(source, LastActionInput)]
+        # The last action and the task go past it, so that their flags suit any encoder as it is.
+        self.passed_keys = [source.part.key for source in inputs if source.part.root in (LAST_ACTION, TASK)]
         inputs = [source for source in inputs if source.part.key not in self.passed_keys]
         shapes = {source.part.key: source.shape for source in inputs}
         self.input_keys = list(shapes)

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from axiomrl.config.settings import ModelSettings
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.spaces.layout import Layout
-from axiomrl.envs.spaces.observations import LOW_BITS, ObservationPart, image_axes
+from axiomrl.envs.spaces.observations import LOW_BITS, TASK, ObservationPart, image_axes
+from axiomrl.errors import SettingsError
 from axiomrl.models.constants import NORMALIZED_LIMIT
 from axiomrl.models.keys import entity_sets, parts_named
 from axiomrl.models.normalizers import SMALLEST_STD, Normalizer, ObservationNormalizer
@@ -234,7 +235,12 @@ def make_inputs(layout: Layout, settings: ModelSettings) -> list[Input]:
             part, part.shape, ObservationNormalizer(part.shape, part.remainders) if normalize else None
         )
 
-    return [*map(make_input, layout.read_parts), *([LastActionInput(layout)] if layout.last_action else [])]
+    inputs = list(map(make_input, layout.read_parts))
+    if settings.observe_task:
+        if any(part.key == TASK for part in layout.read_parts):
+            raise SettingsError(f"--observe-task adds the key {TASK!r}, which the observation has already")
+        inputs.append(OneHotInput(layout.task_part))
+    return [*inputs, LastActionInput(layout)] if layout.last_action else inputs
 
 
 def prepared(inputs: Iterable[Input], rows: Tensors) -> Tensors:

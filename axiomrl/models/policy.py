@@ -11,7 +11,7 @@ from axiomrl.config.settings import ModelSettings
 from axiomrl.device.precision import in_bf16
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.spaces.layout import Fields, Layout
-from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.envs.spaces.observations import MASK_KEY, TASK
 from axiomrl.errors import SettingsError
 from axiomrl.models.carry import STAND_IN
 from axiomrl.models.core_factory import make_core
@@ -24,6 +24,7 @@ from axiomrl.models.inputs import Input, LastActionInput, make_inputs, prepared
 from axiomrl.models.keys import critic_only_parts
 from axiomrl.models.layers import initialized, joined, last_layer_of, project
 from axiomrl.models.sequences import PickedRows
+from axiomrl.models.task_scales import TaskScales
 from axiomrl.models.value_scales import ReturnNormalizer
 
 
@@ -103,6 +104,7 @@ class Policy(nn.Module, ABC):
         self.actor_inputs = [source for source in self.all_inputs if source.part not in self.critic_only]
         self.actor = Trunk(self.actor_inputs, settings)
         self.state_size = self.actor.span.stop
+        self.task_scales = TaskScales(layout.tasks) if layout.tasks else None
 
     @property
     def observed_inputs(self) -> list[Input]:
@@ -119,7 +121,12 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def value(self, rows: Tensors) -> Tensor:
-        """The values [N] of rows [N, ...], in units of reward."""
+        """The values [N] of rows [N, ...], in units of reward. With tasks, those are scaled rewards."""
+
+    def env_value(self, rows: Tensors) -> Tensor:
+        """The values [N] of rows [N, ...], in the units of each row's env."""
+        values = self.value(rows)
+        return self.task_scales.restore(values, rows[TASK]) if self.task_scales else values
 
     @classmethod
     def overrides(cls, method: str) -> bool:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from axiomrl.device.graphs import Graphed
 from axiomrl.device.staging import Tensors
+from axiomrl.envs.spaces.observations import TASK
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.models.carry import Memory, carried_by, carry_fields, needed_by
 from axiomrl.models.encoders import in_eval_mode
@@ -24,6 +25,7 @@ class Team:
     """Acts with the policies' weights as they are at each call, and remembers each column's episode.
 
     `cast` has the policy of each agent, where the map has another. An `algorithm` adds its extra fields.
+    `task` is the number of the task that policies are told, where the rows do not hold one.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Team:
         cast: list[int] | None = None,
         algorithm: Any = None,
         cuda_graphs: bool | None = False,
+        task: int = 0,
     ) -> None:
         self.policies = policies
         self.device = next(policies[0].parameters()).device
@@ -58,6 +61,8 @@ class Team:
             own = torch.from_numpy(np.flatnonzero(owners == index)).to(self.device)
             missing = policy.layout.fields.keys() - policy_map.layouts[place].fields.keys()
             blanks = policy.blank_rows(len(own)) if missing else {}  # as a central critic's may be
+            if TASK in missing:
+                blanks[TASK].fill_(task)
             self._shares.append((place, own, {name: blanks[name] for name in missing}))
         code = [*policies, *([algorithm] if self.extra_fields else [])]
         state = list(self.memory.arrays.values())

@@ -169,15 +169,18 @@ class TrainingJob:
                 "--init-parts all"
             )
         weights = lender.algorithms[role]["policy"]
+        weights = {name: tensor for name, tensor in weights.items() if not name.startswith("task_scales.")}
         if self.config.init_parts:
             lend_parts(
                 policy, weights, lender.policy_map.layouts[role], lender.config, self.config.init_parts
             )
         else:
             load_weights(policy, weights)
+        # The new rewards set the scale. The values are kept, unless only one of the runs scales its tasks.
+        keeps_values = bool(self.config.tasks) == bool(lender.config.tasks)
         for scale in policy.modules():
             if isinstance(scale, ReturnNormalizer | RewardUnit):
-                scale.count.clamp_(max=1)  # the new task's rewards set the scale, and the values are kept
+                scale.count.clamp_(max=int(keeps_values))
         if self.config.reopen_exploration:
             reopen_exploration(policy, self.make_policy(index))
         return policy

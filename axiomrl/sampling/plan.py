@@ -31,8 +31,12 @@ class Plan:
         cpus: int,
         own_cpus: Sequence[int] = (),
         rows: int = 0,
+        group_size: int = 0,
     ) -> "Plan":
-        """Workers may be pinned to `own_cpus`. `rows` reach the learner at a time: by default a batch."""
+        """Workers may be pinned to `own_cpus`. `rows` reach the learner at a time: by default a batch.
+
+        With a `group_size`, every group has that many envs.
+        """
         assert config.num_workers and config.batch_size, "the config must be resolved"
         # A second group gives a worker something to step while the first awaits its actions. With more
         # workers than CPUs, other workers fill that time. Two groups would also draw on the global random
@@ -40,10 +44,10 @@ class Plan:
         double = config.inference == "central" and config.num_workers <= cpus and not config.deterministic
         workers: list[range] = []
         groups: list[range] = []
-        members = config.population  # each group has equally many envs of each member
-        for units in _split(range(config.num_envs // members), config.num_workers):
-            halves = _split(units, min(len(units), 2 if double else 1))
-            own = [range(half.start * members, half.stop * members) for half in halves]
+        unit = group_size or config.population  # each group has equally many envs of each member
+        for units in _split(range(config.num_envs // unit), config.num_workers):
+            parts = _split(units, len(units) if group_size else min(len(units), 2 if double else 1))
+            own = [range(part.start * unit, part.stop * unit) for part in parts]
             workers.append(range(len(groups), len(groups) + len(own)))
             groups += own
         trajectories = (rows or config.batch_size) // config.rollout

@@ -96,12 +96,15 @@ class RolloutWorker:
     def _take_commands(self) -> None:
         self._set_attributes()
         if not self.index:
-            self._commands.answer(next(iter(self._groups.values())).envs.instances[0])
+            self._commands.answer(next(iter(self._groups.values())).envs.env_to_ask)
 
     def _set_attributes(self) -> None:
         if fresh := self._commands.fresh_attributes():
             for group in self._groups.values():
                 group.envs.set_attributes(fresh)
+        if weights := self._commands.fresh_task_weights():
+            for group in self._groups.values():
+                group.envs.set_task_weights(weights)
 
     def _describe(self, fault: EnvFault) -> Fault:
         who = f"{name_envs(fault.envs)} (worker {self.index})"

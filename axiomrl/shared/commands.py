@@ -14,6 +14,7 @@ class Commands:
 
     attributes: dict[str, tuple[int, Any]] = field(default_factory=dict)  # name: (its number, from 1; value)
     settings: dict[str, float] = field(default_factory=dict)
+    task_weights: dict[str, float] = field(default_factory=dict)  # of every task, if the run has any
     follows_updates: bool = False  # whether any callback counts steps or episodes
     asked: tuple[str, ...] = ()  # attributes to read
     question: int = 0  # goes up when they are to be read again
@@ -53,6 +54,7 @@ class CommandReader:
         self.applied = 0  # the number of the newest attribute that `fresh_attributes` has given
         self._seen = NO_COMMANDS  # as `fresh_attributes` last found them
         self._answered = 0
+        self._task_weights: dict[str, float] = {}  # as `fresh_task_weights` last gave them
         self._found: set[str] = set()  # the attributes that have been looked for
 
     @property
@@ -67,14 +69,20 @@ class CommandReader:
         self.applied = self._seen.newest if fresh else self.applied
         return fresh
 
-    def answer(self, env: Any, anyway: bool = False) -> None:
-        """Reads that env, if a new question came with the attributes that were last taken.
+    def fresh_task_weights(self) -> dict[str, float]:
+        """The weights that came with the attributes that were last taken, if those differ from before."""
+        before, self._task_weights = self._task_weights, self._seen.task_weights
+        return {} if self._task_weights == before else self._task_weights
+
+    def answer(self, env_for: Callable[[str], Any], anyway: bool = False) -> None:
+        """Reads each attribute from its env, if a new question came with the attributes that were last taken.
 
         It also says which of those attributes the env does not have.
         """
         if self._box and (new := self._seen.attributes.keys() - self._found):
             self._found |= new
-            if missing := {name: describe_missing(env, name) for name in new if not has_attribute(env, name)}:
+            lacking = [name for name in new if not has_attribute(env_for(name), name)]
+            if missing := {name: describe_missing(env_for(name), name) for name in lacking}:
                 self._box.missing.put((self._box.missing.get() or {}) | missing)
         question, asked = self._seen.question, self._seen.asked
         if not self._box or not (question > self._answered or (anyway and asked)):
@@ -83,7 +91,7 @@ class CommandReader:
         values = {}
         for name in asked:
             try:
-                values[name] = get_attribute(env, name)
+                values[name] = get_attribute(env_for(name), name)
             except Exception as error:
                 values[name] = AttributeError(str(error))
         try:

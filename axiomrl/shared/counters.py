@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axiomrl.envs.adapters.episodes import Episodes
+from axiomrl.shared.task_scores import MOST_TASKS
 
 RECENT_EPISODES = 100
 MOST_NUMBERS = 32_768  # in a summary, which must fit into a queue, unless one episode of each env has more
 # Columns of a summary, beside episode_return, episode_length and info/KEY.
 ENV, ATTRIBUTE, OPPONENT, SCORE, ROLE = "env", "attribute", "opponent", "score", "role/{}"
+OF_TASK = "task/"  # begins the name of a column that is 1 for the episodes of that task
 
 
 def has_crossed(before: int, now: int, every: int | None) -> bool:
@@ -79,6 +81,19 @@ class EpisodeSummary:
         table = self.table[self[ENV] % members == member]
         return EpisodeSummary(len(table), self.names, table.tobytes(), started, lost)
 
+    def by_task(self) -> dict[str, "EpisodeSummary"]:
+        """The episodes of each task, without the columns that say which."""
+        names = tuple(name for name in self.names if not name.startswith(OF_TASK))
+        if len(names) == len(self.names):
+            return {}
+        numbers = self.table[:, [self.names.index(name) for name in names]]
+        tables = {name: numbers[self[name] == 1] for name in self.names if name.startswith(OF_TASK)}
+        return {
+            name.removeprefix(OF_TASK): EpisodeSummary(len(table), names, table.tobytes())
+            for name, table in tables.items()
+            if len(table)
+        }
+
     def begun_since(self, attribute: int) -> "EpisodeSummary":
         """The episodes that began once their env had the attribute of that number."""
         if not attribute:
@@ -132,6 +147,9 @@ class EpisodeReporter:
         if episodes.opponent is not None and episodes.score is not None:
             columns |= {OPPONENT: episodes.opponent, SCORE: episodes.score}
             columns |= {ROLE.format(role): returns for role, returns in episodes.by_role.items()}
+        if episodes.task is not None:
+            tasks = [task for task in dict.fromkeys(episodes.task.tolist()) if task][: MOST_TASKS + 1]
+            columns |= {OF_TASK + task: np.where(episodes.task == task, 1, np.nan) for task in tasks}
         if self.attribute:
             envs, earliest = np.unique(episodes.env, return_index=True)
             columns[ATTRIBUTE] = np.full(len(episodes.env), self.attribute)

@@ -5,13 +5,18 @@ An env's own latest episodes are one, once it has ended any (Glynn and Heidelber
 the same here, and a mean waits until every env has ended an episode.
 """
 
+import logging
 import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
 from axiomrl.envs.spaces.policy_map import PolicyMap
-from axiomrl.shared.counters import ATTRIBUTE, ENV, RECENT_EPISODES, ROLE, EpisodeSummary
+from axiomrl.shared.counters import ATTRIBUTE, ENV, OF_TASK, RECENT_EPISODES, ROLE, EpisodeSummary
+from axiomrl.shared.task_scores import MOST_TASKS, mean_over_tasks, split_by_task, with_task_names
+
+log = logging.getLogger(__name__)
 
 MOST_UNSORTED = 2000  # episodes that may pile up before the old ones are dropped, and a few for each env
 
@@ -94,12 +99,64 @@ def _means_by_env(episodes: EpisodeSummary) -> dict[str, float]:
     return {name: mean for name, mean in means.items() if math.isfinite(mean)}
 
 
-class EpisodeMetrics:
-    """The metrics of episodes: those of all policies together, and of each if there are several."""
+class TaskEpisodes:
+    """Keeps the recent episodes of each task. The numbers in `metrics` stand in until a task has new ones.
 
-    def __init__(self, policy_map: PolicyMap) -> None:
+    An env counts for the task that it played last, and for any other while it has one of that task's latest
+    episodes. So a task that is no longer played keeps its last means.
+    """
+
+    def __init__(self, metrics: Mapping[str, float] | None = None) -> None:
+        self._recent = {task: RecentEpisodes(means=own) for task, own in split_by_task(metrics or {}).items()}
+        self._counts: Counter[str] = Counter()  # of each task's episodes
+        self._last_seen: dict[str, dict[int, int]] = defaultdict(dict)  # that count at each env's latest
+        self._task_of: dict[int, str] = {}  # each env's latest
+
+    def add(self, summary: EpisodeSummary) -> None:
+        for env in summary.lost:
+            self._task_of.pop(env, None)
+        if len(self._recent) > MOST_TASKS or not (by_task := summary.by_task()):
+            return
+        for task, own in by_task.items():
+            self._recent.setdefault(task, RecentEpisodes()).add(own)
+            self._counts[task] += own.count
+            self._last_seen[task] |= dict.fromkeys(own[ENV].astype(int).tolist(), self._counts[task])
+        flags = np.array([summary[OF_TASK + task] == 1 for task in by_task])
+        tasks = np.array(list(by_task), object)[flags.argmax(0)]
+        self._task_of |= zip(summary[ENV].astype(int).tolist(), tasks, strict=True)
+        if len(self._recent) > MOST_TASKS:
+            log.warning("The env names over %d tasks, so they get no metrics of their own.", MOST_TASKS)
+
+    def metrics(self, size: int = RECENT_EPISODES) -> dict[str, float]:
+        """The means of each task's latest `size` episodes or so, and the means of those over the tasks."""
+        if len(self._recent) > MOST_TASKS:
+            return {}
+        by_task = {}
+        for task, recent in self._recent.items():
+            seen, oldest = self._last_seen[task], self._counts[task] - size
+            if gone := [env for env, at in seen.items() if at <= oldest and self._task_of.get(env) != task]:
+                recent.add(EpisodeSummary(lost=gone))
+                for env in gone:
+                    del seen[env]
+            by_task[task] = _of_episodes(recent.means(size))
+        return mean_over_tasks(by_task) | with_task_names(by_task)
+
+
+def _of_episodes(means: Mapping[str, float]) -> dict[str, float]:
+    """The means that are metrics."""
+    return {name: mean for name, mean in means.items() if name.startswith(("episode_", "info/"))}
+
+
+class EpisodeMetrics:
+    """The metrics of episodes: those of all together, and of each policy and task if there are several.
+
+    `earlier` are the metrics of the checkpoint that the run goes on from.
+    """
+
+    def __init__(self, policy_map: PolicyMap, earlier: Mapping[str, float] | None = None) -> None:
         self._policy_map = policy_map
         self._all = RecentEpisodes()
+        self._tasks = TaskEpisodes(earlier)
         self._members = (
             [RecentEpisodes() for _ in range(policy_map.members)] if policy_map.members > 1 else []
         )
@@ -107,6 +164,7 @@ class EpisodeMetrics:
     def add(self, summaries: Iterable[EpisodeSummary]) -> None:
         for summary in summaries:
             self._all.add(summary)
+            self._tasks.add(summary)
             for member, recent in enumerate(self._members):
                 recent.add(summary.of_member(member, len(self._members)))
 
@@ -114,7 +172,7 @@ class EpisodeMetrics:
         """Empty until every env has ended an episode."""
         if not (means := self._all.means()):
             return {}
-        metrics = {name: means[name] for name in means if name.startswith(("episode_", "info/"))}
+        metrics = _of_episodes(means) | self._tasks.metrics()
         names, roles = self._policy_map.names, len(self._policy_map.roles)
         by_member = [recent.means() for recent in self._members] or [means]
         for policy, name in enumerate(names if len(names) > 1 else ()):
@@ -130,6 +188,7 @@ class FreshEpisodes:
 
     def __init__(self) -> None:
         self._recent = RecentEpisodes()
+        self._tasks = TaskEpisodes()
         self._count = 0  # since the last call
         self._oldest = 0  # the number of the env attribute that an episode must have begun with
 
@@ -141,15 +200,14 @@ class FreshEpisodes:
         self._recent.size = math.ceil(every) + news
         for summary in sifted:
             self._recent.add(summary)
+            self._tasks.add(summary)
         if self._count < every or not self._recent.is_complete:
             return None
         count, self._count = self._count, 0
-        means = self._recent.means(count)
-        return {"episodes": count} | {
-            key: means[key] for key in means if key.startswith(("episode_", "info/"))
-        }
+        return {"episodes": count} | _of_episodes(self._recent.means(count)) | self._tasks.metrics(count)
 
     def start_with(self, attribute: int) -> None:
         """From now on, only episodes count that began once their env had the attribute of that number."""
         self._oldest = attribute
         self._recent.start_afresh({}, with_those_under_way=True)
+        self._tasks = TaskEpisodes()

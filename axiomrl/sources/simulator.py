@@ -114,7 +114,7 @@ class SimulatorSource:
 
     def close(self) -> None:
         if not self._rank:  # callbacks may yet ask, about the last report
-            self._commands.answer(self._env, anyway=True)
+            self._commands.answer(lambda _: self._env, anyway=True)
         self._envs.close()
 
     def evaluate(self, policies: Sequence[Policy], should_stop: Callable[[], bool]) -> Played:
@@ -177,7 +177,7 @@ class SimulatorSource:
             self._own_attributes.note(fresh := self._commands.fresh_attributes())
             self._envs.set_attributes(fresh)
             if not self._rank:
-                self._commands.answer(self._env)
+                self._commands.answer(lambda _: self._env)
 
     def _note_episodes(self, ended: Episodes) -> None:
         self._episodes.append(summary := self._reporter.summary(ended))

@@ -25,6 +25,7 @@ from axiomrl.learner.pbt import Population
 from axiomrl.models.keys import parts_named
 from axiomrl.models.transfer import differences, in_order_of
 from axiomrl.shared.counters import Counters, has_crossed
+from axiomrl.shared.task_scores import is_no_worse
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import RunFolder, write_atomically
 from axiomrl.storage.migrations import FORMAT_VERSION, check_format, migrated
@@ -91,9 +92,12 @@ class Checkpoint:
         return Population.load(self.trainer) if self.policy_map.members > 1 else None
 
     @property
-    def training_score(self) -> float | None:
-        """Picks best.pt with no evaluations. A return says nothing in self-play, but the rating does."""
-        return self.trainer.get("rating", self.counters.episodes.mean_return)
+    def training_scores(self) -> dict[str, float]:
+        """They pick best.pt with no evaluations. A return says nothing in self-play, but the rating does."""
+        is_rated = "rating" in self.trainer
+        return (
+            {"episode_return": self.trainer["rating"]} if is_rated else dict(self.counters.episodes.metrics)
+        )
 
     def of_member(self, member: int | None = None) -> "Checkpoint":
         """As if the run had trained that member alone: by default the best."""
@@ -197,7 +201,7 @@ class Checkpoints:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder.checkpoints
         self.best = self._folder / "best.pt"
-        self._best_score: float | None = None
+        self._best_scores: dict[str, float] | None = None
 
     def of_step(self, steps: int) -> Path:
         return self._folder / f"step-{steps}.pt"
@@ -263,17 +267,17 @@ class Checkpoints:
             latest = max((steps for steps, _ in self.numbered("milestone")), default=0)
             if has_crossed(latest, steps, every):
                 write_atomically(self._folder / f"milestone-{steps}.pt", content)
-        score = None if config.eval_every else checkpoint.training_score
-        if score is None:
+        scores = {} if config.eval_every else checkpoint.training_scores
+        if scores.get("episode_return") is None:
             return
-        if self._best_score is None and (best := self.read_best()):
-            self._best_score = best.training_score
+        if self._best_scores is None and (best := self.read_best()):
+            self._best_scores = best.training_scores
             if best.counters.steps <= task_began(checkpoint.changes):
-                self._best_score = None
+                self._best_scores = None
                 self.retire_best(best, "is from before the task changed")
-        if self._best_score is None or score >= self._best_score:
+        if is_no_worse(scores, self._best_scores or {}, "episode_return"):
             write_atomically(self.best, content)
-            self._best_score = score
+            self._best_scores = scores
 
 
 def open_checkpoint(run: str | Path, best: bool = False) -> Checkpoint:

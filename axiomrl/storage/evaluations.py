@@ -3,21 +3,16 @@
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from axiomrl.shared.task_scores import is_no_worse, score_of
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.checkpoints import Checkpoints
 from axiomrl.storage.folder import RunFolder, parsed_line, read_lines, write_atomically
 
 Result = dict[str, float]
-
-
-def score_of(result: Mapping[str, Any], metric: str) -> float:
-    """Higher is better, so a metric with a - before it is negated. One that is missing is the worst."""
-    value = result.get(metric.removeprefix("-"))
-    return -math.inf if value is None else -value if metric.startswith("-") else value
 
 
 def as_scalars(result: Result) -> Result:
@@ -48,6 +43,7 @@ class Evaluations:
         self._task_began = task_began(changes, evaluated=True)
         self.checkpoints = Checkpoints(folder)
         self._scores: dict[int, float] = {}
+        self._lines: dict[int, Result] = {}  # that those scores are of
         self._last_read = 0, b""  # the offset and the content of the last whole line that `scores` has read
 
     def scores(self) -> dict[int, float]:
@@ -66,6 +62,7 @@ class Evaluations:
                 line = parsed_line(content) or {}
                 if "mean_return" in line and line.get("task_began", -1) == self._task_began:
                     self._scores[line["steps"]] = score_of(line, self._metric)
+                    self._lines[line["steps"]] = line
         return self._scores
 
     def waiting(self) -> list[Path]:
@@ -95,7 +92,8 @@ class Evaluations:
         best = self.checkpoints.read_best()
         if best and best.counters.steps not in scores:
             self.checkpoints.retire_best(best, "has no evaluation to compare")
-        if scores[steps] >= (scores.get(best.counters.steps, -math.inf) if best else -math.inf):
+        rival = self._lines[best.counters.steps] if best and best.counters.steps in scores else {}
+        if is_no_worse(self._lines[steps], rival, self._metric):
             if best and steps > self._task_began >= best.counters.steps:
                 self.checkpoints.retire_best(best, "is from before the task changed")
             write_atomically(self.checkpoints.best, content)

@@ -24,12 +24,13 @@ class Steered(NamedTuple):
     state: dict[str, Any]
     own: dict[str, dict[Any, tuple[str, Any]]] = {}  # noqa: RUF012  # the attributes of callbacks that steer
     evaluated: int | None = None  # the step of the latest evaluation that they had been told of
+    task_weights: dict[str, float] = {}  # noqa: RUF012  # those that differ from --task-weights
 
 
 def save_steering(folder: RunFolder, steps: int, steered: Steered, even_if_empty: bool) -> None:
     """Writes it beside the checkpoint of these steps, and drops the files of checkpoints that are gone."""
     files = _files(folder)
-    if not (files or even_if_empty or any(steered[:-1])):
+    if not (files or even_if_empty or any(steered._replace(evaluated=None))):
         return
     try:
         content = signed_pickle(tuple(steered))

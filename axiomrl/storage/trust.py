@@ -32,7 +32,7 @@ from axiomrl.usercode.objects import NO_MODULE
 from axiomrl.usercode.signatures import is_signed, is_trusting, refuse, signature
 from axiomrl.usercode.snapshot import Kept
 
-OF_ENVS = ["env", "env_kwargs", "wrappers"]
+OF_ENVS = ["env", "env_kwargs", "tasks", "wrappers"]
 ARGUMENTS = having(Trait.REACHES_CODE)
 OF_NETWORKS = [name for name in ModelSettings.model_fields if name in (*NETWORK_CODE, *ARGUMENTS)]
 DATASET_ENVS = {"axiomrl_ext.minari:env_of": True, "axiomrl_ext.minari:SpacesOnly": False}  # makes its env?
@@ -208,7 +208,7 @@ def _code_in(mention: Mention, config: Config) -> list[str]:
         return load_feature("datasets").code_in(value, makes_env=False)
     if dataset and type(value) is str and name == "env":
         return load_feature("datasets").code_in(dataset, makes_env=DATASET_ENVS[value])
-    if name == "eval_envs" and isinstance(value, dict):  # whose envs are mentions of their own
+    if name in having(Trait.NAMES_ENV) and isinstance(value, dict):  # whose envs are mentions of their own
         value = [kwargs | {"env": None} if isinstance(kwargs, dict) else kwargs for kwargs in value.values()]
     is_harmless = not isinstance(value, str) and is_plain(value)
     return [] if is_harmless or (name, value) == ("env_kwargs", {"dataset": dataset}) else [str(mention)]

@@ -168,11 +168,11 @@ def test_a_run_that_states_no_reset_mode_is_evaluated_once_it_is_given_one():
     assert axiomrl.evaluate("earlier.pt", trust_code=True, autoreset="same-step")["mean_return"] == 5
 
 
-def test_a_vector_env_of_a_fixed_size_names_it_and_is_evaluated_at_it():
+def test_a_vector_env_of_a_fixed_size_trains_and_is_evaluated_at_it():
     fixed = {"env": Clock, "env_kwargs": {"size": 10}, "autoreset": "same-step"}
-    with pytest.raises(SettingsError, match="give --num-envs 10 --serial"):
-        train_serially(**fixed)
-    assert axiomrl.evaluate(train_serially(**fixed, num_envs=10, total_steps=1), 25)["mean_return"] == 5
+    run = train_serially(**fixed, total_steps=1)
+    result = axiomrl.evaluate(run, 25)
+    assert (run.steps, result["episodes"], result["mean_return"]) == (10 * 8, 25, 5)
 
 
 class Reuses(Cue):

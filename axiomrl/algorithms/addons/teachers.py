@@ -15,7 +15,7 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.actions import ActionLayout
 from axiomrl.envs.spaces.layout import Layout, read_part
 from axiomrl.envs.spaces.nests import as_numpy, pick
-from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY, ObservationPart
+from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY, TASK, ObservationPart
 from axiomrl.envs.spaces.selection import WHOLE, is_below
 from axiomrl.errors import SettingsError
 from axiomrl.models.carry import Memory, carried_by, carry_fields
@@ -27,7 +27,7 @@ from axiomrl.usercode.importing import import_object
 # From trajectories [T + 1, B, ...] to action rows [T + 1, B, size], in the policy's units.
 Teacher = Callable[[Tensors], Tensor]
 TEACHERS_GROUP = "teacher"  # as Isaac Lab and rsl_rl name it
-TASK = ("env", "env_kwargs", "wrappers")
+OF_THE_TASK = ("env", "env_kwargs", "tasks", "wrappers")
 IS_LABELLING = ContextVar("whether a function that teaches is being called", default=False)
 
 
@@ -52,6 +52,8 @@ def _parts_shown(policy: Policy, layout: Layout, settings: Config) -> dict[Obser
     Raises SettingsError if another part could be meant as well.
     """
     here = {part.key or WHOLE: part for part in layout.stacked(1).observations}
+    if layout.tasks and layout.tasks == policy.layout.tasks:
+        here.setdefault(TASK, layout.task_part)
     read = {source.part.key or WHOLE: source.part.stacked(1) for source in policy.observed_inputs}
     known = {part.key or WHOLE for part in policy.layout.observations}
     keys = settings.teacher_keys
@@ -60,7 +62,9 @@ def _parts_shown(policy: Policy, layout: Layout, settings: Config) -> dict[Obser
     for key in (key for key in keys if not any(is_below(name, key) for name in read)):
         raise SettingsError(f"--teacher-keys: the teacher reads {', '.join(read)}, and no {key!r}")
     # In another task, what the student may not see could be what the teacher saw.
-    is_same_task = all(getattr(policy.settings, name, None) == getattr(settings, name) for name in TASK)
+    is_same_task = all(
+        getattr(policy.settings, name, None) == getattr(settings, name) for name in OF_THE_TASK
+    )
     hidden = (
         []
         if is_same_task
@@ -219,7 +223,7 @@ def _scales(actions: ActionLayout) -> np.ndarray:
 def newest_frames(batch: Tensors, layout: Layout) -> Tensors:
     """The observations and masks, without the student's history."""
     return {
-        name: batch[name][:, :, -1] if layout.history > 1 and name != MASK_KEY else batch[name]
+        name: batch[name][:, :, -1] if layout.history > 1 and name not in (MASK_KEY, TASK) else batch[name]
         for name in layout.fields
     }
 

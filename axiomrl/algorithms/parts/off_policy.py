@@ -24,6 +24,7 @@ from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.spaces.layout import Fields, Layout
+from axiomrl.envs.spaces.observations import TASK
 from axiomrl.models.carry import STAND_IN
 from axiomrl.models.heads.atoms import Atoms
 from axiomrl.models.policy import Policy, Tensors
@@ -126,6 +127,7 @@ class OffPolicy(FromReplay):
         self._furthest = max(self._furthest, progress)
         self.policy.head.exploration.fill_(self.exploration(self._furthest) if self.gradient_steps else 1)
         statistics["exploration"] = self.policy.head.exploration.clone()
+        statistics |= self.policy.task_scales.statistics() if self.policy.task_scales else {}
         return statistics | ({"shortfall": self._atoms[0].shortfall} if self._atoms else {})
 
     def take_env_attributes(self, attributes: dict[str, tuple[int, Any]], version: int) -> None:
@@ -197,6 +199,11 @@ class OffPolicy(FromReplay):
         return drawn
 
     def _learn_in_turn(self, drawn: Drawn, phase: int) -> tuple[Any, Measured]:
+        if scales := self.policy.task_scales:
+            if isinstance(drawn, Minibatch):
+                drawn = drawn._replace(reward=scales(drawn.reward, drawn.rows[TASK]))
+            else:
+                drawn = drawn | {"reward": scales(drawn["reward"], drawn[TASK])}
         if self._unit is None:
             return super()._learn_in_turn(drawn, phase)
         if self.scales_rewards:
@@ -244,6 +251,9 @@ class OffPolicy(FromReplay):
         if self._burns_in and STAND_IN not in batch:
             clipped[STAND_IN] = torch.zeros_like(batch["final"])
         self.replay.add({name: values.to(self.replay.device) for name, values in clipped.items()})
+        if scales := self.policy.task_scales:
+            rows = (clipped[name].to(self.device) for name in ("reward", TASK, "valid", "terminated"))
+            scales.observe(*rows, self.settings.gamma)
         if self.settings.normalize_obs or self._replay_is_here:
             batch = {name: values.to(self.device) for name, values in batch.items()}
             self.policy.observe(batch)

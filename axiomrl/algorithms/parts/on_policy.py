@@ -19,6 +19,7 @@ from axiomrl.config.settings import Config
 from axiomrl.device.collectives import masked_mean, share_of_mean, standardized, summed
 from axiomrl.device.compiled import Compiled
 from axiomrl.device.graphs import Graphed
+from axiomrl.envs.spaces.observations import TASK
 from axiomrl.models.encoders import batch_norms_to_follow, turn_dropout_off
 from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 from axiomrl.models.value_scales import ScaleChange
@@ -132,9 +133,23 @@ class OnPolicy(Algorithm):
         """The user's functions that the update runs."""
         return []
 
+    def _update_on_tasks(self, batch: Tensors) -> Tensors:
+        """Does `update_on_device` with each task's rewards in its own scale. They are clipped before that."""
+        scales, settings = self.policy.task_scales, self.settings
+        rewards = clip_rewards(batch["reward"], settings.reward_clip)
+        scales.observe(rewards, batch[TASK], batch["valid"], batch["terminated"], settings.gamma)
+        self.settings = settings.model_copy(update={"reward_clip": None})
+        try:
+            return (
+                self.update_on_device(batch | {"reward": scales(rewards, batch[TASK])}) | scales.statistics()
+            )
+        finally:
+            self.settings = settings
+
     def _measured_update(self, batch: Tensors) -> tuple[list[str], Tensor]:
         batch = self._curiosity.rewarded(batch) if self._curiosity else batch
-        statistics = {"skipped_steps": 0 * self.optimizer.lr_tensor} | self.update_on_device(batch)
+        update = self._update_on_tasks if self.policy.task_scales else self.update_on_device
+        statistics = {"skipped_steps": 0 * self.optimizer.lr_tensor} | update(batch)
         if self._batch_norms:
             self._follow_batch_norms(batch)
         statistics["lr"] = self.optimizer.lr_tensor

@@ -179,7 +179,8 @@ class AgentEnvs(EnvBatch):
             self.observed[column] = True
             self._rewards[column] = reward
             if left:
-                row["final"][column], row["terminated"][column] = True, terminated or self.finite_horizon
+                row["final"][column] = True
+                row["terminated"][column] = terminated or self._has_finite_horizon(env)
                 self._last_infos[env].append(numbers_in(info))
             else:
                 self._movers[env].append(agent)

@@ -10,7 +10,7 @@ the final one in fields of its own, and sources/trajectories.py later moves that
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -115,6 +115,13 @@ class EnvBatch(ABC):
         for env in self.instances:
             set_attributes(env, attributes)
 
+    def set_task_weights(self, weights: Mapping[str, float]) -> None:  # noqa: B027
+        """Changes each task's share of the steps, in a batch that has tasks."""
+
+    def env_to_ask(self, attribute: str) -> Any:
+        """The env that a callback reads that attribute from."""
+        return self.instances[0]
+
     def keep_state(self, at_once: bool = False) -> None:
         """Notes the envs' own state, for checkpoints and for the envs that replace them."""
         if self.keeper:
@@ -126,6 +133,9 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def _start(self, row: Arrays) -> None: ...
+
+    def _has_finite_horizon(self, place: int) -> bool:
+        return self.finite_horizon
 
     def _next_seed(self, limit: int) -> int:
         given, self.first_seed = self.first_seed, None

@@ -26,6 +26,7 @@ class Episode(NamedTuple):
     by_role: dict[int, float]
     opponent: int
     score: float
+    task: str = ""
 
 
 Played = dict[bool, list[Episode]]  # by whether the actions were sampled
@@ -43,6 +44,7 @@ class Episodes:
     by_role: dict[int, np.ndarray] = field(default_factory=dict)  # the mean return of each role's agents
     opponent: np.ndarray | None = None  # who played the other sides, or 0
     score: np.ndarray | None = None  # against that opponent: 1 for a win, 0 for a loss
+    task: np.ndarray | None = None  # the name of its task, or ""
 
     def listed(self) -> list[Episode]:
         return [
@@ -54,6 +56,7 @@ class Episodes:
                 _given(self.by_role, number),
                 0 if self.opponent is None else int(self.opponent[number]),
                 0.5 if self.score is None else float(self.score[number]),
+                "" if self.task is None else self.task[number],
             )
             for number in range(len(self.env))
         ]
@@ -82,6 +85,8 @@ class EpisodeBook:
         self._looked_at = 0  # so many of `_steps` are known to end no episode
         self._running = np.full((3, len(roles), envs), np.nan)  # the sums of the episodes under way
         self._channels = {RETURN: 0, LENGTH: 1, LEFT_OUT: 2}  # each sum's place in `_running`
+        self._tasks = np.full(envs, "", object)  # of each env, as the rollout began
+        self._has_tasks = False
         self._begin_rollout()
 
     def add_step(self, rewards: Any, ended: Any, idle: Any) -> None:
@@ -102,6 +107,11 @@ class EpisodeBook:
         self._last_numbers[0].append(_Note(len(self._steps) // 3, names, envs))
         self._last_numbers[1].append(values)
 
+    def set_task(self, env: int, task: str, later: bool = False) -> None:
+        """That env plays that task from the coming step on, or if `later` from the step after."""
+        self._has_tasks = True
+        self._new_tasks.append((len(self._steps) // 3 + later, env, task))
+
     def leave_out(self, envs: Any) -> None:
         """The episodes that the coming step belongs to are not reported, since they are not whole."""
         self.add_terms([LEFT_OUT], [1], envs)
@@ -121,8 +131,9 @@ class EpisodeBook:
         info = {name: _mean(sums[place]) for name, place in self._channels.items() if name.endswith("/sum")}
         if self._last_numbers[0]:
             info = self._last_infos(step_count, env, step, values) | info
+        task = self._tasks_by_step(step_count)[step, env] if self._has_tasks else None
         self._begin_rollout()
-        episodes = Episodes(sums[0, 0], sums[1, 0].astype(int), info, env, step)
+        episodes = Episodes(sums[0, 0], sums[1, 0].astype(int), info, env, step, task=task)
         if len(self._roles) > 1:
             self._combine_agents(episodes, sums)
         return episodes
@@ -132,6 +143,15 @@ class EpisodeBook:
         self._looked_at = 0
         self._terms: tuple[list[_Note], list[Any]] = [], []
         self._last_numbers: tuple[list[_Note], list[Any]] = [], []
+        self._new_tasks: list[tuple[int, int, str]] = []  # the first step, the env and the task
+
+    def _tasks_by_step(self, step_count: int) -> np.ndarray:
+        """Each env's task [steps + 1, envs]. The last row is kept for the next rollout."""
+        tasks = np.tile(self._tasks, (step_count + 1, 1))
+        for step, env, task in self._new_tasks:
+            tasks[step:, env] = task
+        self._tasks = tasks[-1].copy()
+        return tasks
 
     def _sums(
         self, rewards: list[Any], ended: list[Any], idle: list[Any], terms: Iterable[Any]

@@ -85,7 +85,7 @@ class LoopedEnvs(EnvBatch):
                         self._add_terms(info, column)
                     if terminated or truncated:
                         _check_flags(terminated, truncated)
-                        endings[column] = bool(terminated) or self.finite_horizon
+                        endings[column] = bool(terminated) or self._has_finite_horizon(column)
                         if numbers := numbers_in(info):
                             self.book.add_last_numbers(list(numbers), list(numbers.values()), column)
                 if (

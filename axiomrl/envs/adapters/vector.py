@@ -23,6 +23,7 @@ from axiomrl.envs.adapters.batch import (
 )
 from axiomrl.envs.adapters.episodes import EVERY
 from axiomrl.envs.adapters.infos import batched_numbers, last_info_in, summed_terms
+from axiomrl.envs.adapters.task_names import has_task_attribute, tasks_in_attribute, tasks_in_info
 from axiomrl.envs.making.attributes import layers_of
 from axiomrl.envs.spaces.layout import LARGEST_FLOAT32, Arrays, surely_finite
 from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, is_tensor, library_of, pick
@@ -37,8 +38,8 @@ MODES = {
 }
 NAMES = {mode: name for name, mode in MODES.items()}
 FIXED_SIZE = (
-    "the vector env was asked for {asked} envs, and has {size}. If its size is fixed, give --num-envs {size} "
-    "--serial, so that one of it holds all of the run's envs."
+    "the vector env was asked for {asked} envs, and has {size}. It must have as many as it is asked for, or "
+    "else the same number every time."
 )
 NO_FINAL_OBS = (
     'a same-step vector env must give info["final_obs"] when it truncates, unless its time limit is a true '
@@ -164,6 +165,8 @@ class VectorEnvs(EnvBatch):
         self._write(row, observation, info)
         self._none = self._as_flags(False, "")
         self._ended = self._none  # by the latest step
+        self._has_task_attribute = has_task_attribute(self.instances[0])
+        self._note_first_tasks(info, ~self._none)
 
     def _rebuild(self, row: Arrays, fault: EnvFault) -> Outcome:
         """A vector env is one object, so all of its episodes are lost with it."""
@@ -192,6 +195,7 @@ class VectorEnvs(EnvBatch):
             self._refuse_unused_mask(self.layout, info, len(self.envs))
         if info:
             self._note_infos(info, ended)
+        self._note_tasks(info, ended)
         first, final = (ended, self._none) if self.resets_in_step else (self._ended, ended)
         self._write_flags(row, first, final, terminated)
         self._write(row, observation, info)
@@ -223,7 +227,9 @@ class VectorEnvs(EnvBatch):
         """The host must know which did, so on a GPU this mode waits for the device at each step."""
         if (mask := as_numpy(ended).copy()).any():
             finals, going_on = keep_as_final(row), ~self._by_column(ended)
-            self._write(row, *self.instances[0].reset(options={"reset_mask": mask}))
+            observation, info = self.instances[0].reset(options={"reset_mask": mask})
+            self._write(row, observation, info)
+            self._note_first_tasks(info, mask, later=True)
             for name, values in finals.items():
                 row[name][going_on] = values[going_on]
 
@@ -252,6 +258,23 @@ class VectorEnvs(EnvBatch):
             }
         for names, values in self._stacks(terms):
             self.book.add_terms(names, values)
+
+    def _note_tasks(self, info: Mapping[str, Any], ended: Any) -> None:
+        """An episode is of the task that its last info names, or else of the one that it began with."""
+        if not self.resets_in_step and self._ended.any():
+            self._note_first_tasks(info, self._ended)
+        if ended.any():
+            last_info = last_info_in(info)
+            for env, task in tasks_in_info(last_info, ended).items():
+                self.book.set_task(env, task)
+            if self._autoreset is AutoresetMode.SAME_STEP:
+                self._note_first_tasks(info, ended, later=True)
+
+    def _note_first_tasks(self, info: Mapping[str, Any], envs: Any, later: bool = False) -> None:
+        """Takes the info of a reset of the flagged envs."""
+        tasks = tasks_in_attribute(self.instances[0], envs) if self._has_task_attribute else {}
+        for env, task in (tasks | tasks_in_info(info, envs)).items():
+            self.book.set_task(env, task, later)
 
     def _per_env(self, info: Mapping[str, Any]) -> dict[str, Any]:
         """The numbers that each env has its own of, with NaN for the envs that gave none."""

@@ -19,7 +19,6 @@ from axiomrl.envs.adapters.episodes import EVERY
 from axiomrl.envs.adapters.pettingzoo import Game
 from axiomrl.envs.adapters.tuples import find_game
 from axiomrl.envs.adapters.vector import (
-    FIXED_SIZE,
     NAMES,
     NO_FINAL_OBS,
     NOT_NEXT_STEP,
@@ -29,7 +28,7 @@ from axiomrl.envs.adapters.vector import (
 )
 from axiomrl.envs.checks.masks import refuse_mask_doubts
 from axiomrl.envs.checks.statistics import RUNNING_STATISTICS, wrapper_with_statistics
-from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.envs.making.maker import EnvMaker, IsVectorEnvError
 from axiomrl.envs.making.spec import batched_agents, first_reset, spaces_of
 from axiomrl.envs.spaces.layout import Arrays, Layout
 from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, choices, is_tensor, leaves, pick, spell
@@ -71,6 +70,10 @@ def check(settings: Config, steps: int, seconds: float = math.inf) -> Findings:
                 checker.run(env, steps, settings)
         finally:
             close_quietly(env)
+    except IsVectorEnvError:
+        if settings.vectorize == "loop":
+            raise
+        return check(settings.replace(vectorize="native"), steps, seconds)
     except SettingsError:
         raise
     except (_ApiError, EnvError) as error:
@@ -119,10 +122,7 @@ class _Checker:
             self._count = int(getattr(env, "num_envs", None) or VECTOR_ENVS)
             self._batch_shape = (self._count,)
         if self._native and self._count != VECTOR_ENVS:
-            self.note(
-                "size",
-                FIXED_SIZE.format(asked=VECTOR_ENVS, size=self._count),
-            )
+            facts.append(f"It has a fixed size of {self._count} envs.")
         try:
             first = deepcopy(first_reset(env, self._maker.family.name)[0])
             mode = autoreset_mode(env, settings.autoreset, self._maker.family.name) if self._native else None

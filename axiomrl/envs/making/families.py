@@ -147,7 +147,10 @@ class EnvFamily:
 
 
 class CallableFamily(EnvFamily):
-    """An env class or function by its import path. One that takes `num_envs` makes a vector env."""
+    """An env class or function by its import path. One that takes `num_envs` makes a vector env.
+
+    Any other may turn out to make a vector env of a fixed size.
+    """
 
     def matches(self) -> bool:
         return bool(self.module) and all(word.isidentifier() for word in self.name.split("."))
@@ -170,7 +173,8 @@ class CallableFamily(EnvFamily):
         return self._callable()(**self.kwargs)
 
     def make_vector(self, count: int, seed: int, threads: int) -> VectorEnv:
-        return self._callable()(**self._device_argument() | self.kwargs | {"num_envs": count})
+        size = {"num_envs": count} if self.can_vectorize() else {}
+        return self._callable()(**self._device_argument() | self.kwargs | size)
 
     def _device_argument(self) -> dict[str, Any]:
         """Only for a parameter that plainly means torch's device, and not, say, a serial port."""

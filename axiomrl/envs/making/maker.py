@@ -14,14 +14,34 @@ from gymnasium.vector import VectorEnv
 from axiomrl.config.kwargs import decoded
 from axiomrl.config.settings import Config
 from axiomrl.config.variables import hide_values, resolved
+from axiomrl.envs.adapters.batch import close_quietly
 from axiomrl.envs.adapters.pettingzoo import has_agents
 from axiomrl.envs.making.attributes import note_instance
-from axiomrl.envs.making.families import EnvFamily, find_family, installed_families, with_declared_spaces
+from axiomrl.envs.making.families import (
+    CallableFamily,
+    EnvFamily,
+    find_family,
+    installed_families,
+    with_declared_spaces,
+)
 from axiomrl.envs.making.mask_method import METHOD, with_mask_method
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.envs.spaces.selection import Selection
 from axiomrl.errors import SettingsError
 from axiomrl.usercode.importing import import_object
+
+NO_VECTOR_ENV = "{} has no vector implementation of its own; use --vectorize loop"
+
+
+class IsVectorEnvError(SettingsError):
+    """What was to make a single env has made a vector env."""
+
+
+def is_vector_env(env: Any) -> bool:
+    """Only its own attributes count, since a wrapper that shows one env of a vector env may pass reads on."""
+    return isinstance(env, VectorEnv) or (
+        not isinstance(env, gym.Env) and {"num_envs", "single_action_space"} <= {*dir(env)}
+    )
 
 
 def choose_renderer() -> None:
@@ -68,10 +88,8 @@ class EnvMaker:
         )
         maker.load()
         family.read_switches()
-        if settings.vectorize == "native" and not family.can_vectorize():
-            raise SettingsError(
-                f"{settings.env} has no vector implementation of its own; use --vectorize loop"
-            )
+        if settings.vectorize == "native" and not (family.can_vectorize() or type(family) is CallableFamily):
+            raise SettingsError(NO_VECTOR_ENV.format(settings.env))
         if settings.vectorize == "loop" and not family.can_loop():
             raise SettingsError(f"{settings.env} is a vector env; use --vectorize native")
         if settings.vectorize == "auto":
@@ -93,18 +111,24 @@ class EnvMaker:
     def single(self) -> gym.Env:
         with self._own_kwargs():
             env = self.family.make()
-        if isinstance(env, VectorEnv):
-            env.close()
-            raise SettingsError(
-                f"{self.family.name} makes a vector env. Give it a num_envs parameter, so that each worker "
-                "can make its share."
-            )
+        if is_vector_env(env):
+            close_quietly(env)
+            raise IsVectorEnvError(f"{self.family.name} makes a vector env, where single envs are needed")
         return self._ready(self.family.finish(self._wrap(env)))
+
+    def loaded_single(self) -> gym.Env:
+        """Does `single` in a process that may not have imported the env yet."""
+        self.load()
+        return self.single()
 
     def vector(self, count: int, seed: int, threads: int) -> VectorEnv:
         """A wrapped vector env of `count` envs, which may use so many threads."""
         with self._own_kwargs():
-            return self._ready(self._wrap(self.family.make_vector(count, seed, threads)))
+            env = self.family.make_vector(count, seed, threads)
+            if not (is_vector_env(env) or self.family.can_vectorize()):
+                close_quietly(env)
+                raise SettingsError(NO_VECTOR_ENV.format(self.family.path))
+            return self._ready(self._wrap(env))
 
     def simulator(self, count: int, seed: int, device: str) -> VectorEnv:
         """A vector env that is told the learner's device."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.agents import AgentEnvs, Pair, Teamwork
 from axiomrl.envs.adapters.batch import EnvBatch, Outcome
 from axiomrl.envs.adapters.single import LoopedEnvs
+from axiomrl.envs.adapters.tasks import AgentTaskEnvs, LoopedTaskEnvs, Task
 from axiomrl.envs.adapters.vector import VectorEnvs
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.spec import EnvSpec, inspect_one
@@ -33,12 +35,15 @@ class EnvSource(EnvSpec):
     maker: EnvMaker
     teamwork: Teamwork
     pace: Pace | None = None  # if it was timed
+    tasks: tuple[Task, ...] = ()  # if there are any, `maker` is that of the first
 
     @classmethod
     def of(cls, maker: EnvMaker, config: Config, spec: EnvSpec) -> "EnvSource":
         """Joins a maker to the spec of its env."""
         teamwork = Teamwork(config.team_reward, config.self_play, config.lockstep)
         spec = replace(spec, policy_map=replace(spec.policy_map, members=config.population))
+        # A function with no `num_envs` may have turned out to make a vector env.
+        maker = replace(maker, native=True) if spec.autoreset else maker
         return cls(**vars(spec), maker=maker, teamwork=teamwork)
 
     @classmethod
@@ -84,11 +89,13 @@ class EnvSource(EnvSpec):
 
         batch: EnvBatch
         if self.policy_map.agents:
-            batch = AgentEnvs(single, self.has_state, self.teamwork, pair, *common)
+            agent_envs = partial(AgentTaskEnvs, self.tasks) if self.tasks else AgentEnvs
+            batch = agent_envs(single, self.has_state, self.teamwork, pair, *common)
         elif self.autoreset:
             batch = VectorEnvs(vector, self.autoreset, *common)
         else:
-            batch = LoopedEnvs(single, stagger, *common)
+            looped_envs = partial(LoopedTaskEnvs, self.tasks) if self.tasks else LoopedEnvs
+            batch = looped_envs(single, stagger, *common)
         batch.summed = self.maker.summed
         batch.finite_horizon = self.finite_horizon
         return batch

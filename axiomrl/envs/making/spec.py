@@ -19,7 +19,7 @@ from axiomrl.envs.adapters.vector import autoreset_mode, has_finite_horizon
 from axiomrl.envs.checks.masks import refuse_mask_doubts
 from axiomrl.envs.checks.statistics import RUNNING_STATISTICS, wrapper_with_statistics
 from axiomrl.envs.making.attributes import inner_envs, layers_of
-from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.envs.making.maker import EnvMaker, IsVectorEnvError
 from axiomrl.envs.making.state import has_own_state
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.nests import as_numpy, is_tensor, pick, spell, under_key, values_in
@@ -63,6 +63,10 @@ def open_env(
             env: Any = maker.simulator(count, config.seed % 2**30, device)
         else:
             env = maker.vector(1, seed=0, threads=1) if maker.native else maker.single()
+    except IsVectorEnvError:
+        if config.vectorize == "loop":
+            raise
+        return open_env(replace(maker, native=True), config, count)
     except TypeError as error:
         if "keyword argument" in str(error) or "required positional argument" in str(error):
             raise SettingsError(f"cannot make {maker.family.name}: {error}\nCheck --env-kwargs.") from error
@@ -73,6 +77,8 @@ def open_env(
         close_quietly(env)
         raise
     size = getattr(env, "num_envs", None)
+    has_size = maker.native and isinstance(size, int | np.integer)
+    is_fixed = has_size and (size != count or not maker.family.can_vectorize())
     return replace(
         spec,
         policy_map=spec.policy_map.stacked(config.history, config.last_action),
@@ -80,7 +86,7 @@ def open_env(
         has_own_state=has_own_state(env),
         has_goals=any("compute_reward" in dir(layer) for layer in layers_of(env)),
         finite_horizon=config.finite_horizon or any(map(has_finite_horizon, [env, *inner_envs(env)[:1]])),
-        fixed_size=int(size) if maker.native and isinstance(size, int | np.integer) and size != count else 0,
+        fixed_size=int(size or 0) if is_fixed else 0,
     ), env
 
 

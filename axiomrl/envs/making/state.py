@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from axiomrl.config.settings import Config
+from axiomrl.config.tasks import task_configs
 from axiomrl.envs.making.attributes import inner_envs, layers_of, set_attributes
 from axiomrl.errors import EnvError
 from axiomrl.usercode.pickles import digest_of, signed_pickle, trusted_value
 
 STEP_COUNTER = "common_step_counter"  # which the curricula of Isaac Lab and mjlab follow
+NO_STATE = b"none"  # of an env that has never been built
 TIME_SHARE = 0.01  # the most that is spent on reading states between checkpoints
 
 
@@ -27,6 +29,7 @@ class StateKeeper:
     """Keeps the states of some env objects of `size` envs each, and gives them to those that are built anew.
 
     `states` are the pickles to start from, if any. `publish` is given each later list of them.
+    With tasks, the places go through those in turn.
     """
 
     def __init__(
@@ -34,23 +37,32 @@ class StateKeeper:
     ) -> None:
         self._config, self._size, self._states, self._publish = config, size, states, publish
         self._due = 0.0
+        self._kwargs = [_digests(own.env_kwargs) for own in task_configs(config).values() or [config]]
 
     def keep(self, envs: list[Any], attributes: dict[str, Any], at_once: bool = False) -> None:
-        """Reads their states, unless that would slow them. `attributes` are what callbacks have set."""
+        """Reads their states, unless that would slow them. `attributes` are what callbacks have set.
+
+        Where an env is None, its place keeps the state that it had.
+        """
         began = perf_counter()
         if began < self._due and not (at_once or self._config.serial or self._config.deterministic):
             return
         given = {"size": self._size, "attributes": _digests(attributes)}
-        given["kwargs"] = _digests(self._config.env_kwargs)
-        states = [
-            {
+        states = {
+            place: {
+                "kwargs": self._kwargs[place % len(self._kwargs)],
                 "layers": {name: _on_host(layer.state_dict()) for name, layer in _with_state(env)},
                 "counter": int(getattr(_with_counter(env), STEP_COUNTER, 0)),
             }
-            for env in envs
-        ]
+            for place, env in enumerate(envs)
+            if env is not None
+        }
+        earlier = self._states or [NO_STATE] * len(envs)
         try:
-            self._states = [signed_pickle(given | state) for state in states]
+            self._states = [
+                signed_pickle(given | states[place]) if place in states else earlier[place]
+                for place in range(len(envs))
+            ]
         except Exception as error:
             raise EnvError(f"the env's state_dict() cannot be saved: {error}") from error
         self._publish(self._states)
@@ -61,10 +73,11 @@ class StateKeeper:
 
         An attribute or an argument that has been given another value since then wins over the state.
         """
-        if place >= len(self._states):
+        if place >= len(self._states) or self._states[place] == NO_STATE:
             return None
         stored = trusted_value(self._states[place], "the env's saved state_dict()", self._config)
-        changed = {name for name, _ in _digests(self._config.env_kwargs).items() ^ stored["kwargs"].items()}
+        kwargs = self._kwargs[place % len(self._kwargs)]
+        changed = {name for name, _ in kwargs.items() ^ stored["kwargs"].items()}
         for name, layer in _with_state(env):
             if name in stored["layers"]:
                 try:

@@ -15,6 +15,7 @@ from axiomrl.envs.spaces.nests import as_numpy, pick, under_key
 from axiomrl.envs.spaces.observations import (
     LAST_ACTION,
     MASK_KEY,
+    TASK,
     ObservationPart,
     observation_parts,
     restored,
@@ -45,6 +46,7 @@ class Layout:
     is_alone: bool = field(default=True, compare=False)  # whether that is the env's only policy
     mask_key: str = field(default=MASK_KEY, compare=False)  # nested as outer.inner; empty to look for none
     last_action: bool = field(default=False, compare=False)  # whether rows have `last_action_part`
+    tasks: tuple[str, ...] = field(default=(), compare=False)  # the names of --tasks, by their numbers
 
     @classmethod
     def of(
@@ -74,9 +76,15 @@ class Layout:
         return holder.get(MASK_KEY) if hasattr(holder, "get") else None
 
     @cached_property
+    def task_part(self) -> ObservationPart:
+        """The number of a row's task, as a network can read it. It has no history."""
+        return ObservationPart((), "choices", (), "int64", sizes=(len(self.tasks),), starts=(0,), root=TASK)
+
+    @cached_property
     def stored_parts(self) -> tuple[ObservationPart, ...]:
-        """The observation's parts, each followed by its remainders."""
-        return tuple(stored for part in self.observations for stored in part.with_remainders)
+        """The observation's parts, each followed by its remainders, and the task if there are any."""
+        parts = tuple(stored for part in self.observations for stored in part.with_remainders)
+        return (*parts, self.task_part) if self.tasks else parts
 
     @cached_property
     def last_action_part(self) -> ObservationPart:

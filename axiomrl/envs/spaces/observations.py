@@ -25,6 +25,7 @@ FLOAT32_BITS, MOST_REMAINDERS = 24, 2
 LARGEST_READING = 2**62  # beyond it, a number stands for "none"
 LAST_REWARD = "last_reward"  # the field in which an env gives the reward that came with its observation
 LAST_ACTION = "last action"  # the field from which a network reads that reward and the action before it
+TASK = "task"  # the field that holds the number of a row's task
 LOW_BITS = 2**32  # float64 holds an int64's high half exactly, and its low half, but not the whole
 
 
@@ -39,7 +40,7 @@ class ObservationPart:
     scale: float | None = None  # of an image with finite bounds: the largest magnitude
     sizes: tuple[int, ...] = ()  # of choices, for each element
     starts: tuple[int, ...] = ()
-    root: str = "observation"  # or GLOBAL_STATE
+    root: str = "observation"  # or GLOBAL_STATE, or TASK
     is_flags: bool = dataclasses.field(default=False, compare=False)  # its values are 0 and 1 alone
     history: int = 1  # above 1, the first axis of `shape` holds so many frames, oldest first
     # So many further arrays keep what float32 drops of the env's `wide_dtype`.
@@ -113,7 +114,9 @@ class ObservationPart:
     @property
     def key(self) -> str:
         """The name by which settings call this part."""
-        return key_of((self.root, *self.path) if self.root in (GLOBAL_STATE, LAST_ACTION) else self.path)
+        return key_of(
+            (self.root, *self.path) if self.root in (GLOBAL_STATE, LAST_ACTION, TASK) else self.path
+        )
 
     @property
     def blank(self) -> np.ndarray:

@@ -10,9 +10,10 @@ import torch
 from axiomrl.algorithms.addons.teachers import IS_LABELLING
 from axiomrl.config.code_paths import named_code
 from axiomrl.config.settings import Config
+from axiomrl.config.tasks import task_number
 from axiomrl.envs.spaces.nests import as_numpy
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.playing.given_rows import Given, last_rewards, read_observation, with_mask
+from axiomrl.experiment.playing.given_rows import Given, last_rewards, read_observation, with_mask, with_task
 from axiomrl.models.action_values import POLICIES
 from axiomrl.models.carry import Memory, carry_fields, recall
 from axiomrl.models.export.decoder import DistributionDecoder
@@ -31,6 +32,7 @@ def load(
     member: int | None = None,
     no_code: bool = False,
     trust_code: bool = False,
+    task: str | None = None,
 ) -> "Agent":
     """Returns a trained policy as an Agent. It needs no env and no GPU.
 
@@ -41,12 +43,13 @@ def load(
         member: Of a population, in place of its best.
         no_code: Refuse a run with an encoder or a policy of its own, even if you made the run.
         trust_code: Run that code, although somebody else made the run.
+        task: The one of the run's `tasks` that the agent plays, where a call names none.
     """
     run = Path(run)
     checkpoint = open_checkpoint(run, best)
     asked = Config(no_code=no_code, trust_code=trust_code)
     checkpoint = admit(checkpoint, asked, run, settings_of_policies(checkpoint)).of_member(member)
-    return Agent(trained_policy(checkpoint, checkpoint.policy_map.role_named(policy)))
+    return Agent(trained_policy(checkpoint, checkpoint.policy_map.role_named(policy)), task)
 
 
 def trained_policy(checkpoint: Checkpoint, index: int = 0) -> Policy:
@@ -81,10 +84,13 @@ class Agent:
     Each method takes one observation, or a batch as a vector env gives it, and answers in kind. With `rnn`,
     `history` or `last_action` it remembers each row's episode: `act` moves that memory on, and `reset` clears
     it. With `last_action`, each method also needs the `reward` that came with the observation, unless that
-    begins an episode.
+    begins an episode. With `observe_task`, each needs the `task`, unless `load` was given one.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, task: str | None = None) -> None:
+        if task is not None:
+            task_number(policy.layout.tasks, task)
+        self._task = task
         self._policy = policy
         self._layout = policy.layout
         self._memory: Memory | None = None
@@ -104,7 +110,15 @@ class Agent:
                 raise ValueError(f"done must have a flag for each of the {rows} rows, not {len(flags)}")
             self._begins |= torch.from_numpy(flags != 0)
 
-    def act(self, observation: Any, mask: Any = None, stochastic: bool = False, *, reward: Any = None) -> Any:
+    def act(
+        self,
+        observation: Any,
+        mask: Any = None,
+        stochastic: bool = False,
+        *,
+        reward: Any = None,
+        task: Any = None,
+    ) -> Any:
         """Returns an action of the env's space, or for a batch one of the batched space.
 
         Args:
@@ -112,8 +126,9 @@ class Agent:
             mask: A flag for each option, 1 where it is legal. By default the observation's own.
             stochastic: Draw the action, and do not take the likeliest.
             reward: Of the step that gave this observation. Only a policy with `last_action` reads it.
+            task: The name of the task, or a list with one for each row. By default the one given to `load`.
         """
-        given = with_mask(read_observation(self._policy, observation, False), observation, mask)
+        given = with_mask(self._read(observation, task), observation, mask)
         remembers = self._policy.state_size or self._layout.history > 1 or self._layout.last_action
         if remembers and IS_LABELLING.get():
             raise SettingsError(
@@ -127,12 +142,14 @@ class Agent:
         actions, chosen = self._layout.actions, action.numpy()
         return actions.batched(chosen) if given.is_batch else actions.one_by_one(chosen)[0]
 
-    def probabilities(self, observation: Any, mask: Any = None, *, reward: Any = None) -> Any:
+    def probabilities(
+        self, observation: Any, mask: Any = None, *, reward: Any = None, task: Any = None
+    ) -> Any:
         """What `act` samples from, nested as the action space is. With memory, ask before `act`.
 
         Choices give an array whose last axis has their options, and a Box gives a `Normal`.
         """
-        given = with_mask(read_observation(self._policy, observation, False), observation, mask)
+        given = with_mask(self._read(observation, task), observation, mask)
         distribution = self._policy.distribution(self._recalled(given, reward))
         parts = [
             [values.detach().numpy()[slice(None) if given.is_batch else 0] for values in part]
@@ -140,14 +157,24 @@ class Agent:
         ]
         return self._layout.actions.nested([Normal(*part) if len(part) == 2 else part[0] for part in parts])
 
-    def value(self, observation: Any, global_state: Any = None, *, reward: Any = None) -> Any:
+    def value(
+        self, observation: Any, global_state: Any = None, *, reward: Any = None, task: Any = None
+    ) -> Any:
         """The discounted return that the critic expects. With memory, ask before `act`.
 
         A central critic also needs the env's `state()`, or else each agent's observation by its name.
+        With tasks, the value is in the units of one, so it needs a `task` too.
         """
-        given = read_observation(self._policy, observation, True, global_state)
-        values = self._policy.value(self._recalled(given, reward)).detach()
+        given = self._read(observation, task, True, global_state)
+        values = self._policy.env_value(self._recalled(given, reward)).detach()
         return values.numpy() if given.is_batch else values.item()
+
+    def _read(
+        self, observation: Any, task: Any, needs_critic: bool = False, global_state: Any = None
+    ) -> Given:
+        given = read_observation(self._policy, observation, needs_critic, global_state)
+        is_needed = needs_critic or self._policy.settings.observe_task
+        return with_task(given, self._task if task is None else task, is_needed)
 
     def _recalled(self, given: Given, reward: Any) -> Tensors:
         memory, rows = self._memory_for(given, reward)

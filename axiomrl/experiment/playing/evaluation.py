@@ -1,7 +1,7 @@
 """Plays whole episodes with a run's policies, among themselves or against an opponent."""
 
 import itertools
-import re
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from axiomrl.config.settings import Config
+from axiomrl.config.tasks import named_envs, task_configs, task_number
 from axiomrl.envs.adapters.agents import Pairing
 from axiomrl.envs.adapters.batch import EnvBatch, close_quietly
 from axiomrl.envs.adapters.episodes import Episode, Played
@@ -25,6 +26,7 @@ from axiomrl.experiment.playing.agent import trained_policy
 from axiomrl.models.team import Team, samples
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.playing import Play, Watch, play_each_way, play_episodes
+from axiomrl.shared.task_scores import MOST_TASKS, mean_over_tasks, task_returns, with_task_names
 from axiomrl.simulator.calls import Calls, adopt_torch_state
 from axiomrl.simulator.envs import SimulatorEnvs
 from axiomrl.sources.simulator import simulator_device
@@ -37,36 +39,84 @@ MOST_ENVS = 16
 RETURN_OF_WAY = {False: "greedy_return", True: "sampled_return"}
 
 
-def on_evaluation_env(config: Config) -> Config:
-    """Wrappers are made for one kind of env, so only without them is the kind chosen afresh."""
+def on_evaluation_env(config: Config, task: str = "") -> Config:
+    """The settings for playing that `task`, or by default every task. Another env takes the tasks' place.
+
+    Wrappers are made for one kind of env, so only without them is the kind chosen afresh.
+    """
+    tasks = named_envs(config, "tasks")
+    if task:
+        task_number(tasks, task)
+        tasks = {task: tasks[task]}
+    elif config.eval_env:
+        tasks = {}
+    changes = config.eval_env_kwargs | ({"env": config.eval_env} if config.eval_env else {})
     return config.replace(
         env=config.eval_env or config.env,
         env_kwargs=config.env_kwargs | config.eval_env_kwargs,
+        tasks={name: kwargs | changes for name, kwargs in tasks.items()},
         vectorize=config.vectorize if config.wrappers or not config.eval_env else "auto",
     )
+
+
+def played_envs(config: Config) -> list[Config]:
+    """The settings of each task, or else those of the one env."""
+    if config.observe_task and not config.tasks:
+        raise SettingsError(
+            "this network is told its task, so name one for any other env: with --task, or with "
+            '"task" in an entry of --eval-envs'
+        )
+    return list(task_configs(config).values()) or [config]
+
+
+def only_env(config: Config) -> Config:
+    """The settings of the one env that there is to play."""
+    if len(config.tasks) > 1:
+        raise SettingsError(
+            f"this run has several tasks; choose one of {', '.join(config.tasks)} with --task"
+        )
+    return played_envs(config)[0]
 
 
 def evaluation_envs(config: Config) -> dict[str, Config]:
     """The settings of each env that a run is evaluated on, by name. That of the first is empty."""
     found = {"": on_evaluation_env(config)}
-    for name, kwargs in config.eval_envs.items():
-        if not re.fullmatch(r"\w[\w.-]*", name) or name in ("info", "policy") or not isinstance(kwargs, dict):
-            raise SettingsError(
-                f'--eval-envs maps names to kwargs, as {{"hard": {{"level": 3}}}} does; {name!r} does not fit'
-            )
-        own = dict(kwargs)
-        found[name] = on_evaluation_env(config.replace(eval_env=own.pop("env", None), eval_env_kwargs=own))
+    reserved = ["info", "policy", *["task"] * bool(config.tasks)]
+    for name, kwargs in named_envs(config, "eval_envs", reserved).items():
+        is_of_task = isinstance(kwargs.get("task"), str) and kwargs["task"] in config.tasks
+        task = kwargs.pop("task") if is_of_task else ""
+        changes = {"eval_env": kwargs.pop("env", None), "eval_env_kwargs": kwargs}
+        found[name] = on_evaluation_env(config.replace(**changes, tasks=config.tasks if task else {}), task)
     return found
 
 
 def summed_up(played: Played, checkpoint: Checkpoint) -> ByWay:
     """The result of each way of acting. Each also has the mean returns of both."""
     results = {stochastic: _result_of(episodes, checkpoint) for stochastic, episodes in played.items()}
-    both = {RETURN_OF_WAY[stochastic]: result["mean_return"] for stochastic, result in results.items()}
+    both = {}
+    for stochastic, result in results.items():
+        way = RETURN_OF_WAY[stochastic]
+        both[way] = result["mean_return"]
+        both |= {f"task/{task}/{way}": mean for task, mean in task_returns(result, "mean_return").items()}
     return {stochastic: result | {"stochastic": stochastic} | both for stochastic, result in results.items()}
 
 
 def _result_of(played: list[Episode], checkpoint: Checkpoint) -> Result:
+    """With tasks, each has its own numbers, and each mean is the mean of theirs."""
+    counters = checkpoint.counters
+    result = _numbers_of(played, checkpoint) | {"steps": counters.steps, "seconds": counters.seconds}
+    tasks = [task for task in dict.fromkeys(episode.task for episode in played) if task]
+    if len(tasks) > MOST_TASKS:
+        return result
+    by_task = {
+        task: _numbers_of([episode for episode in played if episode.task == task], checkpoint)
+        for task in tasks
+    }
+    pooled = {key: result[key] for key in ("std_return", "episodes")}
+    return result | mean_over_tasks(by_task) | pooled | with_task_names(by_task)
+
+
+def _numbers_of(played: list[Episode], checkpoint: Checkpoint) -> Result:
     """An `info/KEY` is the mean over those whose last info had that key."""
     returns = [episode.episode_return for episode in played]
     result = {
@@ -74,8 +124,6 @@ def _result_of(played: list[Episode], checkpoint: Checkpoint) -> Result:
         "std_return": pstdev(returns),
         "episodes": len(played),
         "mean_length": fmean(episode.length for episode in played),
-        "steps": checkpoint.counters.steps,
-        "seconds": checkpoint.counters.seconds,
     }
     for key in dict.fromkeys(key for episode in played for key in episode.info):
         name = f"info/{key}".encode(errors="backslashreplace").decode()
@@ -105,8 +153,8 @@ def evaluate(
     most_envs: int | None = None,
     opponent: Opponent = None,
 ) -> list[Episode]:
-    """Plays that many episodes. Against an opponent, the sides take turns."""
-    with _playing(checkpoint, episodes, seed, watch, maker, most_envs, opponent) as play:
+    """Plays that many episodes, of each task if there are any. Against an opponent, the sides take turns."""
+    with _playing_each_task(checkpoint, episodes, seed, watch, maker, most_envs, opponent) as play:
         return play(stochastic)
 
 
@@ -115,8 +163,19 @@ def evaluate_both_ways(
     checkpoint: Checkpoint, episodes: int, seed: int, watch: Watch | None = None, opponent: Opponent = None
 ) -> Played:
     """Plays that many episodes greedily. A policy that samples also plays that many by sampling."""
-    with _playing(checkpoint, episodes, seed, watch, None, None, opponent) as play:
+    with _playing_each_task(checkpoint, episodes, seed, watch, None, None, opponent) as play:
         return play_each_way(play, [False, True] if samples(trained_policy(checkpoint)) else [False])
+
+
+@contextmanager
+def _playing_each_task(checkpoint: Checkpoint, *how: Any) -> Iterator[Callable[[bool], list[Episode]]]:
+    """Does `_playing` for one task after another."""
+    with ExitStack() as cleanup:
+        plays = [
+            cleanup.enter_context(_playing(replace(checkpoint, config=config), *how))
+            for config in played_envs(checkpoint.config)
+        ]
+        yield lambda stochastic: [episode for play in plays for episode in play(stochastic)]
 
 
 @contextmanager
@@ -134,7 +193,7 @@ def _playing(
     config = for_acting(checkpoint.config).replace(seed=seed)
     maker = replace(maker or EnvMaker.of(config), agent_order=tuple(checkpoint.policy_map.agents))
 
-    def play_on(envs: EnvBatch, stochastic: bool) -> list[Episode]:
+    def play_on(envs: EnvBatch, stochastic: bool, has_fixed_size: bool = False) -> list[Episode]:
         players = [checkpoint, *([_fitted_opponent(opponent, config.env, envs)] if opponent else [])]
         if isinstance(envs, SimulatorEnvs):
             envs.first_seed = seed % 2**30
@@ -142,8 +201,12 @@ def _playing(
             columns = config.num_envs * len(envs.policy_map.role_of_agent)
             set_step_counter(envs.instances[0], config.total_steps // columns)
         row = envs.start()
-        teams = [team_of(who, envs, row, stochastic, seed + number) for number, who in enumerate(players)]
-        return list(play_episodes(envs, row, teams, episodes, watch))
+        task = min(config.tasks, default="")
+        teams = [team_of(who, envs, row, stochastic, seed + place, task) for place, who in enumerate(players)]
+        if has_fixed_size and not most_envs:
+            return _play_on_every_env(envs, row, teams, episodes, watch)
+        played = play_episodes(envs, row, teams, episodes, watch)
+        return [episode._replace(task=task or episode.task) for episode in played]
 
     if (maker.family.steps_tensors or (config.simulator and maker.may_step_tensors)) and (
         simulator := _on_simulator(checkpoint, config, maker, min(episodes, most_envs or config.num_envs))
@@ -155,12 +218,26 @@ def _playing(
 
     def play_on_new_envs(stochastic: bool) -> list[Episode]:
         with closing(_new_envs(source, seed, min(episodes, most_envs or MOST_ENVS), bool(opponent))) as envs:
-            return play_on(envs, stochastic)
+            return play_on(envs, stochastic, bool(source.fixed_size))
 
     yield play_on_new_envs
 
 
-def team_of(who: Checkpoint | str, envs: EnvBatch, row: dict[str, Any], stochastic: bool, seed: int) -> Play:
+def _play_on_every_env(
+    envs: EnvBatch, row: dict[str, Any], teams: list[Play], episodes: int, watch: Watch | None
+) -> list[Episode]:
+    """All envs play equally many episodes, so no task is missed. With no tasks, the surplus is dropped."""
+    count = len(envs.envs)
+    played = list(play_episodes(envs, row, teams, count * math.ceil(episodes / count), watch))
+    if any(episode.task for episode in played):
+        return played
+    numbers = [itertools.count(env, count) for env in range(count)]
+    return [episode for episode in played if next(numbers[episode.env]) < episodes]
+
+
+def team_of(
+    who: Checkpoint | str, envs: EnvBatch, row: dict[str, Any], stochastic: bool, seed: int, task: str = ""
+) -> Play:
     """A checkpoint's policies, on the device of the envs' row. Any other player acts at random."""
     if not isinstance(who, Checkpoint):
         draws = np.random.default_rng(seed)
@@ -171,7 +248,11 @@ def team_of(who: Checkpoint | str, envs: EnvBatch, row: dict[str, Any], stochast
     has_same_agents = len(who.policy_map.agents) == len(envs.policy_map.agents)
     cast = who.policy_map.role_of_agent if has_same_agents else None
     rng = torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(seed)
-    return Team(envs.policy_map, policies, len(envs.observed), greedy=not stochastic, rng=rng, cast=cast).play
+    number = task_number(who.policy_map.layouts[0].tasks, task) if who.config.observe_task else 0
+    columns = len(envs.observed)
+    return Team(
+        envs.policy_map, policies, columns, greedy=not stochastic, rng=rng, cast=cast, task=number
+    ).play
 
 
 def fitted_source(checkpoint: Checkpoint, source: EnvSource) -> EnvSource:

@@ -36,8 +36,9 @@ from axiomrl.sampling.global_random import PrivateGlobals
 from axiomrl.sampling.playing import Watch
 from axiomrl.shared.counters import has_crossed
 from axiomrl.shared.messages import Fault
+from axiomrl.shared.task_scores import is_no_worse, task_returns
 from axiomrl.storage.checkpoints import Checkpoint
-from axiomrl.storage.evaluations import Evaluations, Result, score_of
+from axiomrl.storage.evaluations import Evaluations, Result
 
 log = logging.getLogger(__name__)
 
@@ -232,7 +233,12 @@ def _better_way(envs: dict[str, ByWay], config: Config) -> Result:
     for stochastic, name in RETURN_OF_WAY.items():
         if config.eval_metric.rpartition("/")[2] == name and stochastic in lines:  # which both lines have
             return lines[stochastic]
-    return max(lines.values(), key=lambda line: (score_of(line, config.eval_metric), line["mean_return"]))
+    first, *others = lines.values()
+    for other in others:
+        for metric in (config.eval_metric, "mean_return"):
+            if (first_holds := is_no_worse(first, other, metric)) != is_no_worse(other, first, metric):
+                return first if first_holds else other
+    return first
 
 
 def in_brief(result: Result, config: Config) -> str:
@@ -241,6 +247,7 @@ def in_brief(result: Result, config: Config) -> str:
     shown = {"return": "mean_return"}
     if "sampled_return" in result:
         shown |= {key.removesuffix("_return"): key for key in RETURN_OF_WAY.values()}
+    shown |= {task: f"task/{task}/mean_return" for task in task_returns(result, "mean_return")}
     shown |= {name: f"{name}/mean_return" for name in config.eval_envs}
     shown |= {} if metric in shown.values() else {metric: metric}
     if metric not in result and f"{metric.partition('/')[0]}/failed" not in result:

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.config.extras import load_feature
+from axiomrl.config.tasks import task_number
 from axiomrl.envs.spaces.layout import Layout
-from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY
+from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY, TASK
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.playing.agent import trained_policy
 from axiomrl.models import carry
@@ -41,6 +42,7 @@ def export(
     value: bool = False,
     distribution: bool = False,
     evaluation: Result | None = None,
+    task: str = "",
 ) -> Deployed:
     """Writes the file and checks it. If the check fails, `output` stays as it was."""
     suffix = output.suffix.lower()
@@ -48,12 +50,14 @@ def export(
         raise SettingsError(f"--output must end in .onnx or .pt2, not {output.name}")
     write = load_feature("onnx") if suffix == ".onnx" else _write_pt2
     policy = trained_policy(checkpoint, index)
-    deployed = Deployed(trained_policy(checkpoint, index), value, distribution).eval()
+    number = task_number(policy.layout.tasks, task) if task else None
+    deployed = Deployed(trained_policy(checkpoint, index), value, distribution, number).eval()
     with replacing(output) as draft, torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         made_up, axes = _made_up_rows(policy, deployed, 3), _free_axes(policy, deployed)
         example = tuple(made_up[field] for field in deployed.fields)
         described = _described(checkpoint, policy.layout, deployed, example, axes)
+        described |= {"task": task} if task else {}
         description = json.dumps(described | ({"evaluation": evaluation} if evaluation else {}))
         try:
             served = write(deployed, example, (axes,), draft, description)
@@ -106,6 +110,8 @@ def _described(
             inputs[name] |= {"options": list(frame.sizes), "first": list(frame.starts)}
         elif frame.id_range:
             inputs[name] |= {"low": frame.id_range[0], "high": frame.id_range[1]}
+    if TASK in inputs:
+        inputs[TASK]["names"] = list(layout.tasks)
     config = checkpoint.config
     return {
         "env": Path(config.env).name if ".py:" in config.env else config.env,
@@ -141,7 +147,7 @@ def _differing_rows(policy: Policy, deployed: Deployed, served: Served, size: in
         if deployed.recurrent_size:
             rows["state"] = nn.functional.pad(rows["state"], (0, policy.state_size - deployed.recurrent_size))
         action, _, state = policy.act(rows, greedy=True)
-        further = [policy.value(rows)] if deployed.with_critic else []
+        further = [policy.env_value(rows)] if deployed.with_critic else []
         further += chain(*deployed.distribution(policy.distribution(rows))) if deployed.distribution else []
         held = carry.carried_by(state)
         return (
@@ -166,7 +172,9 @@ def _differing_rows(policy: Policy, deployed: Deployed, served: Served, size: in
 
 def _made_up_rows(policy: Policy, deployed: Deployed, size: int) -> Tensors:
     """No env is needed, so that a policy can be exported where its simulator is not installed."""
-    sources = [source for source in policy.all_inputs if source.part in deployed.parts]
+    sources = [
+        source for source in policy.all_inputs if source.part in deployed.parts and source.part.root != TASK
+    ]
     rows = {source.part.field: _made_up(source, size) for source in sources}
     made_up = {"state": 2 * torch.rand(size, deployed.recurrent_size) - 1}
     for name, (shape, dtype) in deployed.further_carry.items():  # from 0 to 1, which any dtype can hold
@@ -185,6 +193,8 @@ def _made_up_rows(policy: Policy, deployed: Deployed, size: int) -> Tensors:
         rows["state"] = state
         if policy.layout.history > 1:  # some episodes have yet to begin
             state[:, -1] = torch.rand(size).round()
+    if TASK in deployed.fields:
+        rows[TASK] = torch.randint(len(policy.layout.tasks), (size,))
     if policy.layout.mask_source:
         draws = [torch.rand(size, options) for options in policy.layout.actions.choice_sizes]
         rows[MASK_KEY] = torch.cat([draw >= draw.amax(1, keepdim=True) / 2 for draw in draws], 1)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from axiomrl.config.tasks import task_number
 from axiomrl.envs.spaces.layout import Arrays, Layout, write_part
 from axiomrl.envs.spaces.nests import as_numpy, pick
-from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY, ObservationPart
+from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY, TASK, ObservationPart
 from axiomrl.envs.spaces.selection import GLOBAL_STATE
 from axiomrl.errors import EnvError
 from axiomrl.models.keys import entity_sets
@@ -87,6 +88,20 @@ def last_rewards(reward: Any, begins: torch.Tensor) -> Tensors:
     if not (rewards.isfinite() | begins).all():
         raise ValueError("the policy cannot take NaN or infinity in the reward")
     return {LAST_REWARD: rewards}
+
+
+def with_task(given: Given, task: Any, is_needed: bool) -> Given:
+    """Adds the number of the task to the frames, from one name or from a name for each row."""
+    known = given.layout.tasks
+    if task is None:
+        if known and is_needed:
+            raise ValueError(f"name the task with task=, here or in `load`; it is one of {', '.join(known)}")
+        return given
+    names = np.ravel(task).tolist()
+    if len(names) not in (1, given.rows):
+        raise ValueError(f"task must be one name, or one for each of the {given.rows} rows, not {len(names)}")
+    numbers = torch.tensor([task_number(known, name) for name in names]).expand(given.rows)
+    return given._replace(frames=given.frames | {TASK: numbers})
 
 
 def _picked(observation: Any, path: tuple[Any, ...]) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from axiomrl.envs.adapters.episodes import Episode
-from axiomrl.envs.making.maker import EnvMaker
+from axiomrl.envs.making.maker import EnvMaker, is_vector_env
 from axiomrl.envs.spaces.nests import as_numpy
 from axiomrl.errors import RunError, SettingsError, failures_of
-from axiomrl.experiment.playing.evaluation import Opponent, evaluate, for_acting
+from axiomrl.experiment.playing.evaluation import Opponent, evaluate, for_acting, only_env
 from axiomrl.storage.checkpoints import Checkpoint
 
 # From the frames a second, to what shows a frame [height, width, 3].
@@ -33,7 +33,7 @@ def play(
     opponent: Opponent = None,
 ) -> list[Episode]:
     """Returns the episodes, unless the screen was closed before their end."""
-    config = for_acting(checkpoint.config)
+    config = for_acting(only_env(checkpoint.config))
     maker = EnvMaker.of(config, draws=True)
     if not config.wrappers and maker.family.can_loop():
         maker = replace(maker, native=False)
@@ -41,7 +41,7 @@ def play(
 
     def watch(env: Any) -> None:
         nonlocal show
-        frame = _frame_of(env, maker.native, config.env)
+        frame = _frame_of(env, maker.native or is_vector_env(env), config.env)
         fps = getattr(env, "metadata", {}).get("render_fps") or USUAL_FPS
         show = show or cleanup.enter_context(screen(fps / config.frame_skip))
         show(frame)

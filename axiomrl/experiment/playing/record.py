@@ -14,7 +14,7 @@ from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.errors import SettingsError, failures_of
-from axiomrl.experiment.playing.evaluation import fitted_source, team_of
+from axiomrl.experiment.playing.evaluation import fitted_source, only_env, team_of
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.playing import play_episodes
 from axiomrl.storage.checkpoints import Checkpoint
@@ -57,7 +57,7 @@ def record(
     checkpoints: list[Checkpoint], name: str, episodes: int, stochastic: bool, seed: int
 ) -> list[float]:
     """The policies take turns, in the env of the first. Returns each episode's return."""
-    config = checkpoints[0].config
+    config = only_env(checkpoints[0].config)
     maker = EnvMaker.of(config)
     if not maker.family.can_loop() or (maker.native and maker.wrappers) or checkpoints[0].policy_map.agents:
         raise SettingsError(
@@ -74,7 +74,10 @@ def record(
     envs.first_seed = seed
     with closing(envs):
         row, recorder = envs.start(), envs.instances[0]
-        teams = [team_of(who, envs, row, stochastic, seed + number) for number, who in enumerate(checkpoints)]
+        task = min(config.tasks, default="")
+        teams = [
+            team_of(who, envs, row, stochastic, seed + number, task) for number, who in enumerate(checkpoints)
+        ]
 
         def recordings() -> Iterator[Recording]:
             for episode in play_episodes(envs, row, teams, episodes):

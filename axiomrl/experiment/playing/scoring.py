@@ -38,6 +38,7 @@ def evaluate(
     no_code: bool = False,
     trust_code: bool = False,
     autoreset: str = "auto",
+    task: str = "",
 ) -> Any:
     """Plays episodes with a run's policy.
 
@@ -56,6 +57,7 @@ def evaluate(
         no_code: Refuse any code that the run names, even if you made the run.
         trust_code: Run that code, although somebody else made the run.
         autoreset: The mode of a vector env that declares none, if the run does not state it.
+        task: The one of the run's `tasks` to play. By default each is played, unless `env` is given.
 
     Returns:
         A dict of `mean_return`, `std_return`, `mean_length`, `info/KEY` and more. For several runs, a list of
@@ -71,7 +73,7 @@ def evaluate(
     results: Rows = []
     rows: Rows = []
     for path, columns in runs.items():
-        checkpoint = open_run(path, best, member, consent, env or "", env_kwargs)
+        checkpoint = open_run(path, best, member, consent, env or "", env_kwargs, task)
         checkpoint = with_autoreset(checkpoint, autoreset)
         with PrivateGlobals(seed).active():
             rival = open_opponent(os.fspath(opponent), consent)
@@ -82,12 +84,13 @@ def evaluate(
         way = min(played)  # greedy, unless that was not asked for or got stuck
         results.append(columns | evaluation.summed_up(played, checkpoint)[way])
         for number, episode in enumerate(played[way] if csv else ()):
-            own = {
+            own: dict[str, Any] = {
                 "steps": checkpoint.counters.steps,
                 "episode": number,
                 "return": episode.episode_return,
                 "length": episode.length,
             }
+            own |= {"task": episode.task} if episode.task else {}
             rows.append(columns | own | {f"info/{key}": value for key, value in episode.info.items()})
     if csv:
         write_csv(csv, rows)
@@ -102,13 +105,20 @@ def _holds_runs(path: Path) -> bool:
 
 
 def open_run(
-    run: Path, best: bool, member: int | None, consent: Config, env: Any, env_kwargs: Any = None
+    run: Path,
+    best: bool,
+    member: int | None,
+    consent: Config,
+    env: Any,
+    env_kwargs: Any = None,
+    task: str = "",
 ) -> Checkpoint:
     """Vets the code that playing will run. `env` replaces the run's own. With None, no env will be made."""
     checkpoint = open_checkpoint(run, best)
     given = Config(env_kwargs=env_kwargs).env_kwargs
     kept = {key: value for key, value in checkpoint.config.env_kwargs.items() if key not in given}
-    of_envs = [] if env is None else [name for name in OF_ENVS if not (env and name == "env")]
+    replaced = [] if not env else ["env"] if task else ["env", "tasks"]
+    of_envs = [] if env is None else [name for name in OF_ENVS if name not in replaced]
     names = [*of_envs, *settings_of_policies(checkpoint)]
     checkpoint = admit(checkpoint, consent, run, names, checkpoint.config.replace(env_kwargs=kept))
     checkpoint = checkpoint.of_member(member)
@@ -122,7 +132,7 @@ def open_run(
             message = "Playing today's env, which has changed in %s since %s was trained."
             log.warning(message, ", ".join(files), run)
     config = checkpoint.config.replace(eval_env=env or None, eval_env_kwargs=given)
-    return replace(checkpoint, config=on_evaluation_env(config))
+    return replace(checkpoint, config=on_evaluation_env(config, task))
 
 
 def with_autoreset(checkpoint: Checkpoint, mode: str) -> Checkpoint:

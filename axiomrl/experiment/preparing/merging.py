@@ -10,6 +10,7 @@ from axiomrl.config.code_paths import anchored, code_paths
 from axiomrl.config.extras import load_feature
 from axiomrl.config.files import DEFAULT_PRESET, preset_names, read_mapping, read_preset
 from axiomrl.config.settings import Config, EnvSettings, ModelSettings, declared
+from axiomrl.config.tasks import named_envs
 from axiomrl.config.traits import Follows
 from axiomrl.config.types import expanded
 from axiomrl.envs.making.families import find_family
@@ -80,9 +81,12 @@ def with_env_of_dataset(asked: Config) -> Config:
 
 
 def with_env_of_source(asked: Config) -> Config:
-    """A new run that names no env takes that of its dataset, of its --init-from, or of its teacher."""
+    """A new run that names no env takes that of its first task, dataset, --init-from or teacher."""
     from axiomrl.storage import checkpoints, trust  # only now, since most sweeps need no torch
 
+    envs = [kwargs.get("env") for kwargs in named_envs(asked, "tasks").values()]
+    if envs and all(envs) and "env" not in asked.model_fields_set:
+        return Config.stored(asked.given() | {"env": envs[0]})
     run = asked.init_from or (asked.teacher if asked.teacher and Path(asked.teacher).exists() else None)
     if asked.dataset or not run or "env" in asked.model_fields_set:
         return with_env_of_dataset(asked)
@@ -90,7 +94,8 @@ def with_env_of_source(asked: Config) -> Config:
     source.stored_code.stand_in({*trust.OF_ENVS} - asked.model_fields_set)
     stored = source.config
     log.info("The env is %s, as in %s.", stored.env, run)
-    return Config.stored(stored.model_dump(include=OF_THE_ENV) | asked.given())
+    taken = OF_THE_ENV - ({"task_weights"} if "tasks" in asked.model_fields_set else set())
+    return Config.stored(stored.model_dump(include=taken) | asked.given())
 
 
 def _refuse_preset_alone(asked: Config) -> None:

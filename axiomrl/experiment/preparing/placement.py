@@ -76,7 +76,9 @@ def plan_of(config: Config, source: EnvSource, algorithm: type[Algorithm]) -> Pl
     cpus = linux.granted_cpus()
     own_cpus = linux.own_cpus() if cpus > FEW_CPUS else ()
     rows = 0 if algorithm.learns_from == "rollouts" else config.num_envs * config.rollout
-    return Plan.of(config, source.columns_per_env, algorithm.synchronous, cpus, own_cpus, rows)
+    return Plan.of(
+        config, source.columns_per_env, algorithm.synchronous, cpus, own_cpus, rows, source.fixed_size
+    )
 
 
 def simulator_envs(config: Config) -> int:

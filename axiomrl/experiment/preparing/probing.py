@@ -10,13 +10,14 @@ from typing import Any
 
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.batch import close_quietly
-from axiomrl.envs.adapters.vector import FIXED_SIZE
 from axiomrl.envs.checks.timing import pace_of
+from axiomrl.envs.making.families import is_registered_from
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.envs.making.spec import EnvSpec, inspect_one, load_counting_threads, open_env
 from axiomrl.errors import RunError, SettingsError, failures_of
 from axiomrl.experiment.preparing import placement
+from axiomrl.experiment.preparing.tasks import probe_tasks
 from axiomrl.runtime.processes.child import LEARNER_ENVIRONMENT
 from axiomrl.runtime.processes.standby import Probe, call_isolated
 from axiomrl.sampling.global_random import PrivateGlobals, seed_globals
@@ -30,17 +31,32 @@ QUICK_START_SECONDS = 1.5  # a vector env that took longer is not timed, since t
 
 def probe(config: Config, cleanup: ExitStack, agent_order: Iterable[str] = ()) -> tuple[EnvSource, Any]:
     """The env's source, and a simulator as a Runner takes it, or None. `cleanup` ends that simulator."""
+    if config.tasks:
+        return probe_tasks(config, partial(_probe_task, agent_order=agent_order)), None
     with failures_of(f"starting {config.env}"):
         maker = EnvMaker.of(config, placement.worker_count(config), agent_order=agent_order)
         for notice in maker.family.notices():
             log.warning("%s", notice)
         if config.simulator is False or config.ray or config.is_offline or not maker.may_step_tensors:
             source, simulator = _for_workers(maker, config), None
+            if source.maker.native and not maker.native:  # so it may be a simulator
+                return probe(config.replace(vectorize="native"), cleanup, agent_order)
         else:
             source, simulator = _at_full_size(maker, config, cleanup)
     if config.simulator and not source.is_simulator:
         raise SettingsError(f"--simulator is for a vector env that gives tensors, which {config.env} is not")
     return source, simulator
+
+
+def _probe_task(config: Config, agent_order: Iterable[str]) -> EnvSource:
+    with failures_of(f"starting {config.env} for the task {min(config.tasks)}"):
+        maker = EnvMaker.of(config.replace(vectorize="auto"), agent_order=agent_order)
+        for notice in maker.family.notices():
+            log.warning("%s", notice)
+        source = _for_workers(replace(maker, native=False), config) if maker.family.can_loop() else None
+    if source is None or source.maker.native:
+        raise SettingsError(f"{config.env} is a vector env, whose envs cannot change their task one by one")
+    return source
 
 
 def probe_only(config: Config, agent_order: Iterable[str]) -> EnvSource:
@@ -60,7 +76,8 @@ def _for_workers(maker: EnvMaker, config: Config) -> EnvSource:
         return EnvSource.probe(config, maker, _inspect(maker, config))
     start = partial(open_env, maker, config)
     with closing(Probe(start, f"starting {config.env}", config.step_timeout)) as probe:
-        return _timed(EnvSource.of(maker, config, probe.answer()), probe, 1)
+        source = EnvSource.of(maker, config, probe.answer())
+        return source if source.fixed_size else _timed(source, probe, 1)
 
 
 def _is_placed(config: Config) -> bool:
@@ -83,12 +100,10 @@ def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[
             began = monotonic()
             spec, simulator = _start(config, maker, start, own)
             source = EnvSource.of(maker, config, spec)
-            if spec.fixed_size and (spec.is_simulator or count % spec.fixed_size):
-                raise SettingsError(FIXED_SIZE.format(asked=count, size=spec.fixed_size))
             if spec.is_simulator:
                 cleanup.push(own.pop_all())
                 return source, simulator
-            if not _is_placed(config) and monotonic() - began < QUICK_START_SECONDS:
+            if not (_is_placed(config) or spec.fixed_size) and monotonic() - began < QUICK_START_SECONDS:
                 source = _timed(source, simulator, count)
             elif not config.serial:
                 with suppress(RunError):
@@ -103,7 +118,21 @@ def _at_full_size(maker: EnvMaker, config: Config, cleanup: ExitStack) -> tuple[
                 if not spec.is_simulator:
                     return EnvSource.of(maker, config, spec), None
         raise
-    return source, None
+    return _with_fixed_size(source, config), None
+
+
+def _with_fixed_size(source: EnvSource, config: Config) -> EnvSource:
+    """An env that had as many envs as it was asked for may always have so many. Asking for one shows that."""
+    family = source.maker.family
+    is_known = type(family).__module__.startswith("axiomrl_ext.") or is_registered_from(
+        family.name, "gymnasium."
+    )
+    is_whole = config.serial and placement.worker_count(config) == 1
+    if not (source.fixed_size or is_known or is_whole):
+        with suppress(RunError, SettingsError):  # an env that cannot be so small does go by its size
+            if _inspect(source.maker, config).fixed_size == config.num_envs:
+                return replace(source, fixed_size=config.num_envs, pace=None)
+    return source
 
 
 def _start(

@@ -39,10 +39,13 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
         if _is_on(config, name):
             raise SettingsError(f"{flag(name)} and {other} do not go together: {why}")
     envs = "|".join(["", *(re.escape(f"{name}/") for name in config.eval_envs)])
-    if not re.fullmatch(rf"-?({envs})({'|'.join(EVALUATED)}|(info|policy)/.+)", config.eval_metric):
+    tasks = "|".join(map(re.escape, config.tasks)) or "[^/]+"  # an env may name tasks of its own
+    if not re.fullmatch(
+        rf"-?({envs})(task/({tasks})/)?({'|'.join(EVALUATED)}|(info|policy)/.+)", config.eval_metric
+    ):
         raise SettingsError(
             f"--eval-metric {config.eval_metric} is none of {', '.join(EVALUATED)} and info/KEY, "
-            "with or without the NAME/ of one of --eval-envs before it"
+            "with or without the NAME/ of one of --eval-envs, or the task/NAME/ of a task, before it"
         )
     if config.dataset and "reward_clip" in config.schedules:
         raise SettingsError("--reward-clip takes no schedule with --dataset, whose rewards are clipped once")

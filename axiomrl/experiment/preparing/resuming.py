@@ -13,9 +13,10 @@ from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing import merging
 from axiomrl.experiment.preparing.identity import edits_of_code, own_network_parts
 from axiomrl.shared.counters import RECENT_EPISODES
+from axiomrl.shared.task_scores import score_of
 from axiomrl.storage.changes import Change, changes_between, task_began
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
-from axiomrl.storage.evaluations import Evaluations, score_of
+from axiomrl.storage.evaluations import Evaluations
 from axiomrl.storage.folder import RunFolder, read_lines, status_of
 from axiomrl.storage.migrations import read_stored_settings
 from axiomrl.storage.steering import set_aside_incomplete
@@ -179,5 +180,8 @@ def _returns(folder: RunFolder, changes: list[Change], config: Config) -> dict[i
         return Evaluations(folder, changes).scores()
     began = task_began(changes)
     lines = (line for line in read_lines(folder.metrics) if line.get("episodes", 0) >= RECENT_EPISODES)
-    returns = {line["steps"]: line["episode_return"] for line in lines if line["steps"] > began}
-    return {steps: value for steps, value in returns.items() if value is not None}
+    return {
+        line["steps"]: score_of(line, "episode_return", config.tasks)
+        for line in lines
+        if line["steps"] > began
+    }

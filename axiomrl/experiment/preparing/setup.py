@@ -13,12 +13,14 @@ from axiomrl.config.steerable import scheduled_values, steerable
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import Callback, as_callback
-from axiomrl.experiment.playing.evaluation import evaluation_envs
+from axiomrl.experiment.playing.evaluation import evaluation_envs, played_envs
 from axiomrl.experiment.preparing import identity, limits, merging, resuming
 from axiomrl.experiment.preparing.blueprint import blueprint_of
+from axiomrl.experiment.preparing.fixed_size import in_whole_copies
 from axiomrl.experiment.preparing.own_networks import check_network
 from axiomrl.experiment.preparing.probing import probe, probe_only
 from axiomrl.experiment.preparing.refusals import check_combination, check_settings
+from axiomrl.experiment.preparing.tasks import check_task_names
 from axiomrl.experiment.preparing.unused import warn_of_unused
 from axiomrl.learner.pbt import Population
 from axiomrl.models.keys import check_presence
@@ -96,6 +98,8 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     )
     algorithm = find_algorithm(config.algo)
     config = _fitted(config, algorithm, asked, whole)
+    if whole:
+        check_task_names(config, whole, is_resumed=bool(resumed))
     limits.check_sizes(config)
     callbacks = _load_code(config)
     cluster = load_feature("ray")(config.ray) if config.ray else None
@@ -110,6 +114,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
         raise
     if source.is_simulator:
         check_settings(config := config.replace(simulator=True), algorithm)
+    config = in_whole_copies(config, source, keeps_num_envs=bool(resumed) or "num_envs" in asked.given())
     config = config if whole else _with_critic_groups(config, asked, source)
     if config.dataset and source.finite_horizon and not resumed:  # the data have the env's time limit
         config = config.replace(finite_horizon=True)
@@ -199,7 +204,10 @@ def _steered_so_far(folder: RunFolder, resumed: Checkpoint, config: Config) -> S
             attributes[name] = value
     if attributes:
         log.info("Going on with the env's %s as a callback set it.", " and ".join(attributes))
-    return steered._replace(settings=kept, env_attributes=attributes)
+    weights = steered.task_weights if config.task_weights == resumed.config.task_weights else {}
+    if weights:
+        log.info("Going on with the weights that a callback set; other --task-weights would replace them.")
+    return steered._replace(settings=kept, env_attributes=attributes, task_weights=weights)
 
 
 def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: Checkpoint | None) -> Config:
@@ -263,8 +271,9 @@ def _check_evaluation(config: Config, source: EnvSource) -> None:
     own = source.policy_map
     for name, other in evaluation_envs(config).items():
         is_another = name or config.eval_env or config.eval_env_kwargs
-        if is_another and (found := differences(own, probe_only(other, own.agents).policy_map, config)):
-            raise SettingsError(
-                f"the spaces of the evaluation env {name or other.env} differ from those of "
-                f"{config.env}: {found}"
-            )
+        for played in played_envs(other) if is_another else ():
+            if found := differences(own, probe_only(played, own.agents).policy_map, config):
+                raise SettingsError(
+                    f"the spaces of the evaluation env {name or played.env} differ from those of "
+                    f"{config.env}: {found}"
+                )

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from axiomrl.envs.spaces.layout import Fields
 from axiomrl.envs.spaces.nests import KeyPath
-from axiomrl.envs.spaces.observations import LAST_ACTION, LAST_REWARD, MASK_KEY
+from axiomrl.envs.spaces.observations import LAST_ACTION, LAST_REWARD, MASK_KEY, TASK
 from axiomrl.models import carry
 from axiomrl.models.export.decoder import ActionDecoder, DistributionDecoder
 from axiomrl.models.inputs import prepared, with_remainders
@@ -23,9 +23,12 @@ class Deployed(nn.Module):
     history, its last element is 1 once the episode has begun.
 
     A policy with an `act` of the user's is exported whole, with all that it carries.
+    The task's number follows the observation if the network or the value needs it, unless `task` fixes it.
     """
 
-    def __init__(self, policy: Policy, value: bool = False, distribution: bool = False) -> None:
+    def __init__(
+        self, policy: Policy, value: bool = False, distribution: bool = False, task: int | None = None
+    ) -> None:
         super().__init__()
         layout = policy.layout
         self._inputs = policy.all_inputs if value else policy.actor_inputs
@@ -37,7 +40,11 @@ class Deployed(nn.Module):
         self.decoders = nn.ModuleList(ActionDecoder(part, span) for part, span in layout.actions.spans)
         self.distribution = DistributionDecoder(layout.actions) if distribution else None
 
-        self.parts = [source.part for source in self._inputs if source.part.root != LAST_ACTION]
+        self.parts = [source.part for source in self._inputs if source.part.root not in (LAST_ACTION, TASK)]
+        observed = self.parts.copy()
+        self._task = task
+        if layout.tasks and task is None and (value or policy.settings.observe_task):
+            self.parts.append(layout.task_part)
         # Many runtimes have no float64, so a part comes in its own dtype only if the network needs that.
         self.wide_parts = [source.part for source in self._inputs if source.needs_remainders]
         self.recurrent_size = policy.state_size if value and policy.actor.core else policy.actor.span.stop
@@ -49,7 +56,7 @@ class Deployed(nn.Module):
         of_layout = carry.carry_fields({}, layout)
         if layout.last_action:
             self._carry[carry.ACTION_HISTORY] = of_layout[carry.ACTION_HISTORY]
-        for part in self.parts if layout.history > 1 else ():
+        for part in observed if layout.history > 1 else ():
             for stored in part.with_remainders if part in self.wide_parts else [part]:
                 self._carry[stored.field + carry.HISTORY] = of_layout[stored.field + carry.HISTORY]
         self._sizes = [math.prod(shape) for shape, _ in self._carry.values()] + [1] * (layout.history > 1)
@@ -73,6 +80,9 @@ class Deployed(nn.Module):
     def unpack(self, given: Tensors) -> tuple[Tensors, Tensors]:
         """Splits the inputs, by their fields, into rows and a carry."""
         rows = self.as_stored(given)
+        if self._task is not None:
+            first = given[self.fields[0]]
+            rows[TASK] = torch.full((first.shape[0],), self._task, dtype=torch.int64)
         if not self.state_size:
             return rows, {}
         pieces = rows.pop("state").split(self._sizes, 1)
@@ -99,7 +109,7 @@ class Deployed(nn.Module):
         action, _ = self.head.act(features, mask, None, greedy=True)
         further = []
         if self.with_critic:
-            further.append(self.with_critic.value(rows))
+            further.append(self.with_critic.env_value(rows))
             if state is not None:
                 state = torch.cat([state, *self.with_critic.further_states(parts, rows)], 1)
         for part in self.distribution(self.head.distribution(features, mask)) if self.distribution else ():
@@ -110,7 +120,7 @@ class Deployed(nn.Module):
         count = rows[self.fields[0]].shape[0]
         rows = {name: row.expand(count, *row.shape[1:]) for name, row in self._blank.items()} | rows
         action, _, state = policy.act(rows, None, True)
-        further = [policy.value(rows)] if self.with_critic else []
+        further = [policy.env_value(rows)] if self.with_critic else []
         for part in self.distribution(policy.distribution(rows)) if self.distribution else ():
             further += part
         return action, further, state
