@@ -18,6 +18,7 @@ from benchmarks import (
 from benchmarks.common import ROOT
 from benchmarks.inputs import inputs_table
 from benchmarks.learning import DEFAULTS, PUBLISHED, REPLAYED
+from benchmarks.tasks import tasks_table
 
 PAGES = [ROOT / "docs" / name for name in ("benchmarks.md", "scores.md", "cluster.md")]
 
@@ -42,6 +43,7 @@ def all_tables() -> dict[str, str]:
         "rsl-rl": report_simulators.rsl_rl_table(),
         "many": report_many.many_table(),
         "inputs": inputs_table(),
+        "tasks": tasks_table(),
         "published": report_learning.learning_table(list(PUBLISHED)),
         "defaults": report_learning.learning_table(list(DEFAULTS)),
         "replayed": report_learning.learning_table(list(REPLAYED)),

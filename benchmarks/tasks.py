@@ -7,9 +7,11 @@ the steps, so each task gets as many as it does alone.
 """
 
 import json
+from statistics import fmean
 from typing import Any
 
 import axiomrl
+from benchmarks.tables import scores, trial_table
 from benchmarks.trials import Attempt, Suite, Trial
 
 SCALES = {"small": 1e-3, "large": 1e3}
@@ -25,24 +27,43 @@ def together_and_alone(base: str, algo: str, steps: int) -> Trial:
         both = attempt.train(
             *common, "--tasks", json.dumps(tasks), "--observe-task", "--total-steps", 2 * steps
         )
-        result, scores = axiomrl.evaluate(both, EPISODES), {}
+        result = axiomrl.evaluate(both, EPISODES)
+        found = {}
         for name, kwargs in tasks.items():
             flags = ("--env-kwargs", json.dumps(kwargs), "--total-steps", steps)
             alone = axiomrl.evaluate(attempt.train(*common, *flags, suffix=f"-{name}"), EPISODES)
-            scores[name] = result[f"task/{name}/mean_return"] / SCALES[name]
-            scores[f"{name} alone"] = alone["mean_return"] / SCALES[name]
-        return scores
+            found[name] = result[f"task/{name}/mean_return"] / SCALES[name]
+            found[f"{name} alone"] = alone["mean_return"] / SCALES[name]
+        return found
 
     return Trial(measure, (1, 2, 3))
 
 
-TRIALS = {
-    "cartpole-appo": together_and_alone("CartPole-v1", "appo", 300_000),
-    "cartpole-dqn": together_and_alone("CartPole-v1", "dqn", 200_000),
-    "pendulum-appo": together_and_alone("Pendulum-v1", "appo", 500_000),
-    "pendulum-sac": together_and_alone("Pendulum-v1", "sac", 20_000),
+RUNS = {
+    "pendulum-appo": ("Pendulum-v1", "appo", 500_000),
+    "pendulum-sac": ("Pendulum-v1", "sac", 20_000),
+    "cartpole-ppo": ("CartPole-v1", "ppo", 200_000),
+    "cartpole-dqn": ("CartPole-v1", "dqn", 200_000),
 }
-SUITE = Suite("tasks", TRIALS)
+SUITE = Suite("tasks", {name: together_and_alone(*run) for name, run in RUNS.items()})
+
+
+def beside_alone(runs: list[dict]) -> str:
+    def of_task(name: str) -> str:
+        together, alone = (fmean(run[key] for run in runs) for key in (name, f"{name} alone"))
+        change = (together - alone) / abs(alone)
+        return f"{name} {scores(runs, name)}, alone {scores(runs, f'{name} alone')}: **{change:+.1%}**"
+
+    return "; ".join(map(of_task, SCALES))
+
+
+def tasks_table() -> str:
+    rows = {
+        name: (f"`{algo}` on {base}, {steps // 1000}k steps for each task", beside_alone)
+        for name, (base, algo, steps) in RUNS.items()
+    }
+    return trial_table(SUITE, rows)
+
 
 if __name__ == "__main__":
     SUITE.main()

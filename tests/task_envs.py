@@ -35,6 +35,18 @@ class Lever(gym.Env):
         return np.full((16, 16, 3), 255 * self.right, np.uint8)
 
 
+class Pictured(gym.ObservationWrapper):
+    """The right lever changes at each step. A picture shows whether it is the task's own, or the other."""
+
+    def __init__(self, right, prize):
+        super().__init__(Lever(right, prize))
+        self.observation_space, self.first = spaces.Box(0, 255, (8, 8), np.uint8), right
+
+    def observation(self, observation):
+        self.env.right = self.first ^ self.env.age % 2
+        return np.full((8, 8), 255 * (self.env.age % 2), np.uint8)
+
+
 class Wage(Lever):
     """Pays its prize whatever is done."""
 

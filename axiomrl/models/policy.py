@@ -50,6 +50,10 @@ class Trunk(nn.Module):
     def __init__(self, inputs: list[Input], settings: ModelSettings, state_offset: int = 0) -> None:
         super().__init__()
         self.encoder, features = make_encoder(inputs, settings)
+        # Only our MLP mixes the task with the observation. Features from elsewhere get a gain for each task.
+        is_mixed = ":" not in settings.encoder and not any(source.part.is_spatial for source in inputs)
+        tasks = [source.shape[0] for source in inputs if source.part.root == TASK and not is_mixed]
+        self.task_gains = nn.Parameter(torch.ones(tasks[0], features)) if tasks else None
         self.core = make_core(features, settings)
         self.size = settings.rnn_size if self.core else features
         self.span = slice(state_offset, state_offset + (self.core.state_size if self.core else 0))
@@ -68,10 +72,12 @@ class Trunk(nn.Module):
         """The features before the core. Rows that were picked from sequences get those after it."""
         if self.core is not None and isinstance(parts, PickedRows):
             return self.unroll(parts.flat, parts.sequences).index_select(0, parts.places)
-        if not self.bf16:
-            return self.encoder(parts)
-        with in_bf16(next(iter(parts.values())).device):
-            return self.encoder(parts).float()
+        if self.bf16:
+            with in_bf16(next(iter(parts.values())).device):
+                features = self.encoder(parts).float()
+        else:
+            features = self.encoder(parts)
+        return features if self.task_gains is None else features * (parts[TASK] @ self.task_gains)
 
 
 def unroll_trunks(trunks: list[Trunk], parts: Tensors, batch: Tensors) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """One policy on several tasks, and vector envs of a fixed size that name theirs."""
 
 import json
+import math
 import shutil
 from collections import Counter
 from contextlib import ExitStack, closing
@@ -71,6 +72,25 @@ def test_replay_learns_opposite_tasks_whose_rewards_differ_a_million_times(algo)
 def test_workers_learn_them_too_and_are_evaluated_on_each(algo):
     run = train_opposites(algo, serial=False, num_workers=2, total_steps=3000, eval_every=1500)
     assert by_task(run.evaluations[-1], "greedy_return") == pytest.approx({"small": 4e-3, "large": 4e3})
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("encoder", ["minatar", "tests.experiment.test_tasks:flat_encoder"])
+def test_the_task_changes_what_a_picture_calls_for(encoder):
+    settings = {"env": task_envs.Pictured, "env_kwargs": {}, "encoder": encoder, "lr": 0.01, "gamma": 0}
+    assert_both_are_solved(train_opposites("ppo", total_steps=3000, **settings))
+
+
+def flat_encoder(shape):
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(math.prod(shape), 16), torch.nn.Tanh())
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_tasks_go_with_a_core_and_the_last_action(algo):
+    run = train_opposites(algo, rnn="gru", rnn_size=8, last_action=True, lr=0.01, total_steps=2000)
+    assert_both_are_solved(run)
+    axiomrl_command("export", run.dir, "--output", "policy.pt2", "--value")
 
 
 def test_an_agent_is_told_the_task_by_name_and_values_it_in_its_own_units(told):
@@ -153,6 +173,7 @@ def test_a_scale_follows_the_size_of_discounted_returns():
     assert (3 / (1 - 0.9)) / steady == pytest.approx(1e6 / brief) and unpaid == 1
 
 
+@pytest.mark.thorough
 def test_rewards_are_clipped_in_the_units_of_the_env_and_not_again():
     tasks = {"brief": {"length": 1, "prize": 50}, "long": {"length": 8, "prize": 0.125}}
     settings = {"observe_task": True, "reward_clip": 1, "gamma": 1, "total_steps": 1200}
@@ -249,6 +270,7 @@ def test_what_does_not_fit_is_refused_by_name(settings, message):
     assert not Path("run").exists()
 
 
+@pytest.mark.thorough
 def test_a_resume_cannot_rename_tasks_but_a_new_run_can_start_from_any():
     train_serially(env=Wage, total_steps=30, **QUICK, run_dir="alone")
     train_serially(init_from="alone", tasks=WAGES, total_steps=30)
@@ -292,6 +314,7 @@ def test_an_episode_of_a_vector_env_is_of_the_task_that_the_env_names(where, mod
     assert ended == set(zip("012" if where == "id" else JOBS, RETURNS.values(), strict=True))
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize("env", [task_envs.three_jobs, task_envs.always_three])
 def test_a_vector_env_of_a_fixed_size_trains_with_no_flag_and_scores_every_task(env):
     run = axiomrl.train(env=env, serial=True, device="cpu", total_steps=100, run_dir="run", **QUICK)

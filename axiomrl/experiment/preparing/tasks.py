@@ -69,13 +69,16 @@ def _differences(first: EnvSource, other: EnvSource, config: Config) -> str:
     without_sets = config.replace(encoder="auto", critic_encoder=None)
     if found := differences(ours, theirs, without_sets, critics_too=True):
         return found
+    for own, its in zip(ours.layouts, in_order_of(ours, theirs).layouts, strict=True):
+        if unequal := {part.field for part in {*own.observations} ^ {*its.observations}}:
+            return f"it stores {', '.join(sorted(unequal))} in another form"
     hidden = [(source.critic_groups, source.doubtful_groups, source.has_state) for source in (first, other)]
     return "it hides other groups from the actor" if hidden[0] != hidden[1] else ""
 
 
 def _with_room_for(ours: PolicyMap, theirs: PolicyMap) -> PolicyMap:
     """Equal spaces may still differ in their bounds, and so in the digits that their values need."""
-    known = {part: part for layout in in_order_of(ours, theirs).layouts for part in layout.observations}
+    known = {part: part for layout in theirs.layouts for part in layout.observations}
 
     def widest(part: ObservationPart) -> ObservationPart:
         other = known[part]
