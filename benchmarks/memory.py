@@ -7,18 +7,9 @@ from benchmarks.algorithms import score
 from benchmarks.tables import scores, trial_table
 from benchmarks.trials import Suite
 
-POPGYM = [  # the task, the core, and millions of steps
-    ("RepeatPreviousMedium", "transformer", 5),
-    ("RepeatPreviousHard", "transformer", 1),
-    ("RepeatFirstHard", "transformer", 0.5),
-    ("PositionOnlyCartPoleHard", "transformer", 1),
-    ("PositionOnlyCartPoleHard", "mingru", 1),
-]
-TRIALS = {
-    f"{task}-{core}": score(f"popgym-{task}-v0", "appo", millions * 1e6, "--rnn", core)
-    for task, core, millions in POPGYM
-}
-ROWS = {f"{task}-{core}": (f"`{core}` on {task} at {millions}M", scores) for task, core, millions in POPGYM}
+RECALL = "RepeatPreviousMedium-transformer"
+TRIALS = {RECALL: score("popgym-RepeatPreviousMedium-v0", "appo", 5e6, "--rnn", "transformer")}
+ROWS = {RECALL: ("`transformer` on RepeatPreviousMedium at 5M", scores)}
 WITHOUT_VELOCITIES = [  # the env, the algorithm, and the steps of its preset
     ("CartPole", "dqn", 500_000),
     ("Pendulum", "sac", 40_000),

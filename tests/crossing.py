@@ -57,6 +57,8 @@ def settings_for(algo, feature):
         settings["env"] = EitherTuple
     if feature == KEYS:  # At the common rate, the CNN's units would die.
         settings |= {"lr": 0.005, "total_steps": 600}
+    if feature == "--rnn transformer":  # The common rate is too high for so deep a network.
+        settings |= {"lr": 0.005, "total_steps": 600}
     if feature == "--simulator":
         settings |= {"env": EitherSimulator, "env_kwargs": kwargs | {"agents": ["left", "right"] * many}}
     if find_algorithm(algo).learns_from == "dataset":
