@@ -26,9 +26,14 @@ def summary(policy: Policy, name: str = "") -> str:
     for place, trunk in policy.named_modules():
         if isinstance(trunk, Trunk):
             settings = policy.settings if trunk is policy.actor else policy.settings.of_critic()
+            # Twin critics have their MLPs after their trunk, and so after its core.
+            after_core = settings.hidden if trunk.core is not None and place == "critics.trunk" else ()
+            settings = settings.model_copy(update={"hidden": ()}) if after_core else settings
             routes = list(_routes(trunk.encoder, inputs, settings))
             if trunk.core is not None:
                 routes.append(f"then {_short(settings.rnn)} {trunk.size}")
+            if after_core:
+                routes.append(f"then MLP {'-'.join(map(str, after_core))}")
             owners.setdefault(tuple(routes), []).append(place.removesuffix(".trunk"))
     if isinstance(policy, ActorCriticPolicy) and policy.critic is None:
         next(iter(owners.values())).append("critic")

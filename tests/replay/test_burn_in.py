@@ -17,6 +17,7 @@ from axiomrl.algorithms.parts.dataset_states import DatasetStates
 from axiomrl.config.files import read_preset
 from axiomrl.config.settings import Config
 from axiomrl.models.carry import STAND_IN
+from axiomrl.models.summary import summary
 from axiomrl.replay.store import Carries, Replay
 from tests.batches import CHOICE, VECTOR, acted_batch, make_algorithm, make_policy
 from tests.crossing import settings_for
@@ -142,6 +143,11 @@ def test_a_dataset_gets_the_states_that_acting_through_its_episodes_gives():
     for observation, is_final in zip(batch["observation"], batch["final"], strict=True):
         expected.append(policy.act({"observation": observation, "state": expected[-1]}).state * ~is_final)
     assert_close(states.at(starts)["state"][0], torch.cat(expected)[starts])
+
+
+def test_the_summary_puts_the_mlp_of_twin_critics_after_their_core():
+    lines = summary(make_algorithm("sac", actions=VECTOR, **SMALL).policy).splitlines()
+    assert lines[-2:] == ["  critics: then gru 4", "  critics: then MLP 4"]
 
 
 def test_hindsight_is_refused_with_a_core():
