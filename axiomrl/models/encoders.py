@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
@@ -205,7 +205,8 @@ class UserEncoder(nn.Module):
         self.embeddings = Embeddings(inputs)
         make, arguments = import_object(path), [shapes if len(shapes) > 1 else inputs[0].shape]
         build = partial(built_with_kwargs, f"the encoder {path}", make, arguments, kwargs)
-        self.network = built_once((make, repr((arguments, kwargs))), seed, build)
+        given = repr((arguments, kwargs))
+        self.network = built_once((make if isinstance(make, Hashable) else path, given), seed, build)
         if not isinstance(self.network, nn.Module):
             raise SettingsError(f"the encoder {path} must be a torch.nn.Module")
 

@@ -5,8 +5,8 @@ first.
 """
 
 import gc
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from types import FunctionType, ModuleType
 from typing import Any
@@ -20,18 +20,30 @@ from axiomrl.usercode.loading import Version, version
 SEED_OFFSET = 2**40  # so that the layers after an encoder do not draw the numbers that it drew
 # They last for one start, since the files that a constructor reads may change before the next.
 _prototypes: "WeakKeyDictionary[Version, dict[Hashable, Any]]" = WeakKeyDictionary()
+_open_blocks: list[None] = []  # one for each `keeping_prototypes` that has yet to end
+
+
+@contextmanager
+def keeping_prototypes() -> Iterator[None]:
+    """Has `built_once` keep what it builds until the block ends. A training run keeps it to its end."""
+    _open_blocks.append(None)
+    try:
+        yield
+    finally:
+        _open_blocks.pop()
+        if not _keeps_prototypes():
+            _prototypes.pop(version(), None)
 
 
 def built_once(key: Hashable, seed: int, build: Callable[[], Any]) -> Any:
-    """Returns what `build` makes from that seed. Within a start, it is called once for each `key`."""
-    start = version()
-    prototypes = _prototypes.setdefault(start, {})
+    """Returns what `build` makes from that seed. In a run or a block, it is called once for each `key`."""
+    prototypes = _prototypes.setdefault(version(), {})
     if (key, seed) in prototypes:
         return deepcopy(prototypes[key, seed])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed + SEED_OFFSET)
         network = build()
-    if start.journal is not None and isinstance(network, nn.Module):
+    if _keeps_prototypes() and isinstance(network, nn.Module):
         with suppress(Exception):  # A network that has no copy is built each time.
             if _is_independent(prototype := deepcopy(network), network):
                 prototypes[key, seed] = prototype
@@ -44,6 +56,10 @@ def redraw(network: nn.Module) -> None:
         weights = list(layer.parameters(recurse=False))
         if weights and all(weight.requires_grad for weight in weights):
             getattr(layer, "reset_parameters", lambda: None)()
+
+
+def _keeps_prototypes() -> bool:
+    return bool(_open_blocks) or version().journal is not None
 
 
 def _is_independent(copy: nn.Module, original: nn.Module) -> bool:

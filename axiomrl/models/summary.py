@@ -29,7 +29,7 @@ def summary(policy: Policy, name: str = "") -> str:
             # Twin critics have their MLPs after their trunk, and so after its core.
             after_core = settings.hidden if trunk.core is not None and place == "critics.trunk" else ()
             settings = settings.model_copy(update={"hidden": ()}) if after_core else settings
-            routes = list(_routes(trunk.encoder, inputs, settings))
+            routes = list(dict.fromkeys(_routes(trunk.encoder, inputs, settings)))
             if trunk.core is not None:
                 routes.append(f"then {_short(settings.rnn)} {trunk.size}")
             if after_core:
@@ -46,12 +46,11 @@ def summary(policy: Policy, name: str = "") -> str:
 
 def _routes(encoder: nn.Module, inputs: dict[str, Input], settings: ModelSettings) -> Iterator[str]:
     def listed(keys: list[str]) -> str:
-        named = [_described(inputs[key]) for key in keys if key in inputs and not _is_global(inputs[key])]
+        sources = [inputs[key] for key in keys if key in inputs]
+        named = [_described(source) for source in sources if not _is_global(source)]
         if len(named) > MOST_KEYS:
             named[MOST_KEYS - 1 :] = [f"{len(named) - MOST_KEYS + 1} more"]
-        return ", ".join(
-            named + [GLOBAL_STATE] * any(_is_global(inputs[key]) for key in keys if key in inputs)
-        )
+        return ", ".join(named + [GLOBAL_STATE] * any(map(_is_global, sources)))
 
     if isinstance(encoder, UserEncoder):
         yield f"{listed(encoder.input_keys)} -> {_short(settings.encoder)}"

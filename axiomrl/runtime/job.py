@@ -22,6 +22,7 @@ from axiomrl.learner.pbt import PBT, Population
 from axiomrl.learner.self_play import SelfPlay
 from axiomrl.learner.trainer import Trainer
 from axiomrl.models.policy import Policy
+from axiomrl.models.prototypes import keeping_prototypes
 from axiomrl.models.transfer import lend_parts, lending_role, reopen_exploration
 from axiomrl.models.value_scales import ReturnNormalizer, RewardUnit
 from axiomrl.models.weights import load_weights
@@ -51,7 +52,7 @@ def new_policy(
     `code` is a run's copy of its network's files, in place of the one that this start goes by.
     """
     code = version().network if code is None else code
-    with apart(seed), building_from(code):
+    with apart(seed), building_from(code), keeping_prototypes():
         if network is None or NETWORK in code:
             network = find_algorithm(settings.algo).network
         return network(layout, settings)

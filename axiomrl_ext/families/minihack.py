@@ -1,6 +1,6 @@
 """MiniHack, and the NetHack Learning Environment (NLE) that it is built on."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
@@ -20,7 +20,8 @@ ID_KEYS = (
 class NetHack(EnvFamily):
     """Ids that begin with NetHack, such as NetHackScore-v0."""
 
-    preset, modules = "nethack", ("nle",)
+    preset = "nethack"
+    modules: ClassVar[tuple[str, ...]] = ("nle",)
     installation = "Run: pip install --no-deps nle"
 
     def matches(self) -> bool:

@@ -176,6 +176,39 @@ def test_an_export_takes_ids_in_the_envs_dtype_and_acts_as_the_agent(settings, s
     assert served(file)(inputs + state)[0].tolist() == agent.act(seen).tolist()
 
 
+class Shifted(gym.Env):
+    """Its ids are 5 to 7, so a row of zeros anywhere in the pipeline would be out of the table."""
+
+    observation_space, action_space = spaces.Box(5, 7, (2,), np.int16), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.int16([5, 7]), {}
+
+    def step(self, action):
+        return self.np_random.integers(5, 8, 2, np.int16), 1.0, False, self.np_random.random() < 0.2, {}
+
+
+def shifted_envs(num_envs):
+    return gym.vector.SyncVectorEnv([Shifted] * num_envs, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("env", [Shifted, shifted_envs])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"algo": "ppo", "history": 2, "compile": True, "lr": 1e-12},
+        {"algo": "dqn", "rnn": "gru", "learning_starts": 40},
+        {"algo": "dqn", "history": 2, "learning_starts": 40, "compile": True},
+    ],
+)
+def test_ids_that_do_not_start_at_0_pass_through_memory_replay_and_compiled_code(env, settings):
+    run = train_serially(env=env, embed_keys="observation", **settings)
+    assert (run.status, run.restarts) == ("finished", 0) and run.gradient_steps > 0
+    assert run.metrics[-1].get("kl", 0) < 1e-9
+
+
 def test_a_run_that_learned_from_raw_integers_as_floats_still_gets_floats():
     checkpoint = open_checkpoint(train_serially(env=Quiz, raw_keys="word", total_steps=32))
     today = checkpoint.policy_map
@@ -230,6 +263,10 @@ class Pretrained(nn.Sequential):
 def test_an_encoder_is_built_once_in_each_process_and_keeps_its_frozen_weights(settings):
     train_serially(encoder=Pretrained, **settings)
     assert set(Counter(Path("builds").read_text().split()).values()) == {1}
+    for use in (axiomrl.load, lambda run: axiomrl.evaluate(run, 1)):
+        Path("builds").unlink()
+        use("run")
+        assert len(Path("builds").read_text().split()) == 1
     (state,) = latest_checkpoint("run")["algorithms"]
     weights = state["policy"] | state["private"]
     frozen, trained = (

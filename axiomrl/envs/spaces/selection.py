@@ -70,7 +70,7 @@ class Selection:
 
     def uses_in_state(self, state: spaces.Space, agents: Iterable[str] = ()) -> Uses:
         """The uses in a central critic's state. If it holds those agents' observations, they follow them."""
-        uses = {}
+        uses: Uses = {}
         for agent in agents:
             assert isinstance(state, spaces.Dict)
             changes = {Use.STORED: Use.DROPPED, Use.RAW: Use.READ}

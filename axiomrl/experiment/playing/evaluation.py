@@ -23,6 +23,7 @@ from axiomrl.envs.making.spec import open_env
 from axiomrl.envs.making.state import set_step_counter
 from axiomrl.errors import SettingsError, failures_of
 from axiomrl.experiment.playing.agent import trained_policy
+from axiomrl.models.prototypes import keeping_prototypes
 from axiomrl.models.team import Team, samples
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.playing import Play, Watch, play_each_way, play_episodes
@@ -143,6 +144,7 @@ def for_acting(config: Config) -> Config:
 
 
 @failures_of("playing")
+@keeping_prototypes()
 def evaluate(
     checkpoint: Checkpoint,
     episodes: int,
@@ -159,6 +161,7 @@ def evaluate(
 
 
 @failures_of("playing")
+@keeping_prototypes()
 def evaluate_both_ways(
     checkpoint: Checkpoint, episodes: int, seed: int, watch: Watch | None = None, opponent: Opponent = None
 ) -> Played:

@@ -23,6 +23,7 @@ from axiomrl.models.export.deployed import Deployed
 from axiomrl.models.inputs import Input
 from axiomrl.models.keys import entity_sets
 from axiomrl.models.policy import Policy, Tensors
+from axiomrl.models.prototypes import keeping_prototypes
 from axiomrl.storage.checkpoints import Checkpoint
 from axiomrl.storage.evaluations import Result
 from axiomrl.storage.folder import replacing
@@ -35,6 +36,7 @@ TOLERANCE = 1e-3
 MOST_TIES = 2  # rows in which two options are so close that rounding picks the other
 
 
+@keeping_prototypes()
 def export(
     checkpoint: Checkpoint,
     output: Path,
