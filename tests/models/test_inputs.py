@@ -272,8 +272,9 @@ def test_an_encoder_is_built_once_in_each_process_and_keeps_its_frozen_weights(s
     frozen, trained = (
         [own for name, own in weights.items() if name.endswith(f"network.{layer}.weight")] for layer in (0, 1)
     )
-    assert len(frozen) == 4 and all(own.eq(0.25).all() for own in frozen)
-    assert len({own.sum().item() for own in trained}) == 4
+    copies = 4 if state["private"] else 2  # the actor's and the critic's, and those of targets or of RND
+    assert len(frozen) == copies and all(own.eq(0.25).all() for own in frozen)
+    assert len({own.sum().item() for own in trained}) == copies
 
 
 def test_a_network_whose_copy_would_use_the_originals_weights_is_built_again():

@@ -93,7 +93,8 @@ def _first_action(env: Any, mask_key: str) -> Any:
             _legal_action(game.spaces_of(game.agents[step.agent]), step.observation, step.info, mask_key)
             for step in game.reset(seed=0)
         )
-    return _legal_action((env.observation_space, env.action_space), *env.reset(seed=0), mask_key=mask_key)
+    observation, info = env.reset(seed=0)
+    return _legal_action((env.observation_space, env.action_space), observation, info, mask_key)
 
 
 def _legal_action(both: tuple[spaces.Space, spaces.Space], observation: Any, info: Any, mask_key: str) -> Any:

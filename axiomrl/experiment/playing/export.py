@@ -100,7 +100,7 @@ def _described(
             }
         )
         actions[name] = {"shape": [None, *part.shape], "dtype": part.dtype, **limits}
-    inputs = {
+    inputs: dict[str, dict[str, Any]] = {
         name: {
             "shape": [None if axis in free else size for axis, size in enumerate(tensor.shape)],
             "dtype": str(tensor.numpy().dtype),

@@ -14,6 +14,8 @@ from axiomrl.models.export.decoder import ActionDecoder, DistributionDecoder
 from axiomrl.models.inputs import prepared, with_remainders
 from axiomrl.models.policy import Policy, Tensors
 
+NARROW_INTEGERS = ("int8", "int16")  # which ONNX Runtime cannot choose between, as a history must
+
 
 class Deployed(nn.Module):
     """Takes the observation's parts, then any mask, last reward and state, all with a batch axis.
@@ -58,7 +60,9 @@ class Deployed(nn.Module):
             self._carry[carry.ACTION_HISTORY] = of_layout[carry.ACTION_HISTORY]
         for part in observed if layout.history > 1 else ():
             for stored in part.with_remainders if part in self.wide_parts else [part]:
-                self._carry[stored.field + carry.HISTORY] = of_layout[stored.field + carry.HISTORY]
+                shape, dtype = of_layout[stored.field + carry.HISTORY]
+                dtype = "int32" if dtype in NARROW_INTEGERS else dtype
+                self._carry[stored.field + carry.HISTORY] = shape, dtype
         self._sizes = [math.prod(shape) for shape, _ in self._carry.values()] + [1] * (layout.history > 1)
         self.state_size = sum(self._sizes)
         extras = [MASK_KEY] * bool(layout.mask_source) + [LAST_REWARD] * layout.last_action
@@ -126,8 +130,9 @@ class Deployed(nn.Module):
         return action, further, state
 
     def as_stored(self, given: Tensors) -> Tensors:
-        """Replaces each wide part by its float32 and its remainders."""
-        given = dict(given)
+        """Replaces each wide part by its float32 and its remainders, and widens narrow integers."""
+        narrow = (part.field for part in self.parts if part.dtype in NARROW_INTEGERS)
+        given = given | {field: given[field].int() for field in narrow}
         for part in self.wide_parts:
             given |= with_remainders(part, given[part.field])
         return given
