@@ -17,7 +17,7 @@ ROOM, FORAGING = "MiniHack-Room-Random-5x5-v0", "lbforaging:Foraging-5x5-2p-1f-v
 EPISODES = 200
 
 
-def played(env: str, algo: str, steps: float, seeds: tuple[int, ...] = SEEDS, agents: int = 1) -> Trial:
+def played(env: str, algo: str, steps: float, agents: int = 1) -> Trial:
     """Scores the sum of the agents' returns, which in lbforaging is the share of the food that they eat."""
 
     def measure(attempt: Attempt) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def played(env: str, algo: str, steps: float, seeds: tuple[int, ...] = SEEDS, ag
             "weights": sum(weight.numel() for weight in axiomrl.load(run).policy.parameters()),
         }
 
-    return Trial(measure, seeds)
+    return Trial(measure, SEEDS)
 
 
 def both_ways(runs: list[dict]) -> str:
@@ -43,13 +43,11 @@ SUITE = Suite(
     "inputs",
     {
         "foraging": played(FORAGING, "mappo", 1e6, agents=2),
-        "room-short": played(ROOM, "appo", 1e5),
-        "room": played(ROOM, "appo", 1e6, seeds=(1,)),
+        "room": played(ROOM, "appo", 8e4),
     },
 )
 ROWS = {
-    "room-short": ("`appo` on MiniHack-Room-Random-5x5 at 100k", both_ways),
-    "room": ("the same at 1M, with one seed", both_ways),
+    "room": ("`appo` on MiniHack-Room-Random-5x5 at 80k", both_ways),
     "foraging": ("the share of the food that `mappo` eats in Foraging-5x5-2p-1f at 1M", both_ways),
 }
 
