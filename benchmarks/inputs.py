@@ -17,11 +17,11 @@ ROOM, FORAGING = "MiniHack-Room-Random-5x5-v0", "lbforaging:Foraging-5x5-2p-1f-v
 EPISODES = 200
 
 
-def played(env: str, algo: str, steps: float, agents: int = 1) -> Trial:
+def played(env: str, algo: str, *flags: object, agents: int = 1) -> Trial:
     """Scores the sum of the agents' returns, which in lbforaging is the share of the food that they eat."""
 
     def measure(attempt: Attempt) -> dict[str, Any]:
-        run = attempt.train("--env", env, "--algo", algo, "--total-steps", steps)
+        run = attempt.train("--env", env, "--algo", algo, "--total-steps", 1e6, *flags)
         result = axiomrl.evaluate(run, EPISODES)
         return {
             "greedy": agents * result["mean_return"],
@@ -39,15 +39,19 @@ def both_ways(runs: list[dict]) -> str:
     )
 
 
+def with_steps(runs: list[dict]) -> str:
+    return f"{both_ways(runs)}, after {scores(runs, 'steps')} steps"
+
+
 SUITE = Suite(
     "inputs",
     {
-        "foraging": played(FORAGING, "mappo", 1e6, agents=2),
-        "room": played(ROOM, "appo", 8e4),
+        "foraging": played(FORAGING, "mappo", agents=2),
+        "room": played(ROOM, "appo", "--target-return", 0.99),
     },
 )
 ROWS = {
-    "room": ("`appo` on MiniHack-Room-Random-5x5 at 80k", both_ways),
+    "room": ("`appo` on MiniHack-Room-Random-5x5, until its training return is 0.99", with_steps),
     "foraging": ("the share of the food that `mappo` eats in Foraging-5x5-2p-1f at 1M", both_ways),
 }
 
