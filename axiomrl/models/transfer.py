@@ -15,7 +15,7 @@ from axiomrl.device.staging import Tensors
 from axiomrl.envs.spaces.actions import ActionPart
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.nests import spell
-from axiomrl.envs.spaces.observations import ObservationPart
+from axiomrl.envs.spaces.observations import TASK, ObservationPart
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.models.encoders import PartEncoder
@@ -50,6 +50,9 @@ def lend_parts(
     """
     own = policy.state_dict()
     lent = _with_inputs_of(policy.layout, lent, lender)
+    if settings.observe_task and policy.settings.observe_task and lender.tasks != policy.layout.tasks:
+        lent = _with_tasks_of(policy, lent, lender, settings)
+        lender = replace(lender, tasks=policy.layout.tasks)
     layers = set(map(_layer_of, lent))
     lent = {name: tensor for name, tensor in completed(policy, lent).items() if _layer_of(name) in layers}
     prefixes = [prefix for part in parts for prefix in PARTS.get(part, (part,))]
@@ -60,7 +63,9 @@ def lend_parts(
     asked = [name for name in own if _is_under(name, prefixes)]
     unfit = {}
     grouped = [name for name in asked if not _is_under(name, set(parts) - PARTS.keys())]
-    for place, trunk, then, now in _trunks_with_other_inputs(policy, lender, settings):
+    for place, trunk, then, now in _trunks(policy, lender, settings):
+        if not _are_other_inputs(then, now):
+            continue
         if first := _first_layer_by_key(trunk, then, now):
             name = f"{place}.encoder.{first}.weight"
             if name in lent and (moved := _columns_by_key(lent[name], then, now, trunk.encoder)) is not None:
@@ -119,20 +124,51 @@ def _with_inputs_of(layout: Layout, lent: Tensors, lender: Layout) -> Tensors:
     return renamed
 
 
-def _trunks_with_other_inputs(
+def _with_tasks_of(policy: Policy, lent: Tensors, lender: Layout, settings: ModelSettings) -> Tensors:
+    """Moves each task's weights to the number that its name has now. A new task's have no effect."""
+    lent, count = dict(lent), len(lender.tasks)
+    numbers = [[*lender.tasks, task].index(task) for task in policy.layout.tasks]  # `count` for a new one
+    unmatched = []
+    for place, trunk, then, now in _trunks(policy, lender, settings):
+        first = _first_layer_by_key(trunk, then, now)
+        name, gains = f"{place}.encoder.{first}.weight", f"{place}.task_gains"
+        images = getattr(trunk.encoder, "image_keys", ())
+        sizes = {key: math.prod(own.shape) for key, own in then.items() if key not in images}
+        if name not in lent or lent[name].shape[1] != sum(sizes.values()):
+            unmatched.append(place)
+            continue
+        columns = dict(zip(sizes, lent[name].split([*sizes.values()], 1), strict=True))
+        columns[TASK] = torch.nn.functional.pad(columns[TASK], (0, 1))[:, numbers]
+        lent[name] = torch.cat([*columns.values()], 1)
+        if gains in lent:
+            lent[gains] = torch.cat([lent[gains], torch.ones_like(lent[gains][:1])])[numbers]
+    if unmatched and len(numbers) == count:  # otherwise, those layers do not fit
+        log.warning(
+            "The tasks of %s cannot be matched by name, so %s take the weights of %s, in that order.",
+            ", ".join(unmatched),
+            ", ".join(policy.layout.tasks),
+            ", ".join(lender.tasks),
+        )
+    return lent
+
+
+def _trunks(
     policy: Policy, lender: Layout, settings: ModelSettings
 ) -> Iterator[tuple[str, Trunk, dict[str, Input], dict[str, Input]]]:
-    """Each trunk whose inputs are not the lender's: its name, itself, and its inputs then and now by key."""
+    """Each trunk's name, itself, and its inputs by key: the lender's, and its own."""
     earlier, hidden = make_inputs(lender, settings), critic_only_parts(lender, settings)
     for place, trunk in policy.named_modules():
         if isinstance(trunk, Trunk):
             is_actor = trunk is policy.actor
             then = {own.part.key: own for own in earlier if not (is_actor and own.part in hidden)}
             now = {own.part.key: own for own in (policy.actor_inputs if is_actor else policy.all_inputs)}
-            shapes = [[(key, own.shape) for key, own in inputs.items()] for inputs in (then, now)]
-            is_one_part = len(then) == len(now) == 1 and (then.keys() == now.keys() or "" in then | now)
-            if shapes[0] != shapes[1] and not is_one_part:
-                yield place, trunk, then, now
+            yield place, trunk, then, now
+
+
+def _are_other_inputs(then: dict[str, Input], now: dict[str, Input]) -> bool:
+    shapes = [[(key, own.shape) for key, own in inputs.items()] for inputs in (then, now)]
+    is_one_part = len(then) == len(now) == 1 and (then.keys() == now.keys() or "" in then | now)
+    return shapes[0] != shapes[1] and not is_one_part
 
 
 def _first_layer_by_key(trunk: Trunk, then: dict[str, Input], now: dict[str, Input]) -> str:

@@ -15,7 +15,9 @@ import axiomrl
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.tasks import TaskSchedule
 from axiomrl.experiment.preparing.probing import probe
+from axiomrl.models.policy import ActorCriticPolicy
 from axiomrl.models.task_scales import TaskScales
+from axiomrl.models.transfer import lend_parts
 from axiomrl.shared.counters import EpisodeSummary
 from axiomrl.shared.recent import TaskEpisodes
 from axiomrl.storage.evaluations import Evaluations
@@ -278,6 +280,31 @@ def test_a_resume_cannot_rename_tasks_but_a_new_run_can_start_from_any():
         axiomrl.train(run_dir="run", total_steps=100, tasks={"short": {}})
     train_serially(init_from="run", tasks={"a": {}, "b": {}, "c": {}}, total_steps=30, run_dir="more")
     assert latest_checkpoint("more")["algorithms"][0]["policy"]["task_scales.scale"].shape == (3,)
+
+
+@pytest.mark.parametrize("names", [("long", "short"), ("new", "long", "short")])
+def test_lent_weights_follow_the_names_of_tasks(names):
+    def policy_of(tasks):
+        told = {"tasks": {name: {} for name in tasks}, "observe_task": True}
+        config = Config(env="tests.task_envs:Wage", hidden=8, serial=True, **told)
+        with ExitStack() as cleanup:
+            layout = probe(config.completed(), cleanup, ())[0].policy_map.layouts[0]
+        return ActorCriticPolicy(layout, config)
+
+    def features(policy, task):
+        number = torch.tensor([policy.layout.tasks.index(task)])
+        return policy.actor(policy.prepare({"observation": torch.ones(1, 1), "task": number}))
+
+    lender, policy = policy_of(WAGES), policy_of(names)
+    lend_parts(policy, lender.state_dict(), lender.layout, lender.settings, ["actor"])
+    for task in WAGES:
+        torch.testing.assert_close(features(policy, task), features(lender, task))
+
+
+def test_a_start_with_no_tasks_from_a_network_that_is_told_them_names_the_way_out():
+    train_serially(env=Wage, tasks=WAGES, observe_task=True, total_steps=30, **QUICK, run_dir="told")
+    with pytest.raises(axiomrl.SettingsError, match=r"one of short, long.*--no-observe-task"):
+        train_serially(env=Wage, init_from="told")
 
 
 def test_the_code_and_the_secrets_of_tasks_are_guarded():

@@ -49,7 +49,7 @@ class Selection:
             if not _named(keys, [key]):
                 known = [own or WHOLE for own in keys.values()]
                 raise SettingsError(
-                    f"obs_keys: {key!r} is not among the keys {known}{nearest(key, known)}. "
+                    f"obs_keys: {key!r} is not among the keys {known}{nearest(key, known) or '.'} "
                     "With no key, --obs-keys reads them all."
                 )
         read = _named(keys, (*self.obs_keys, *self.critic_keys) if self.obs_keys else [WHOLE, *keys.values()])

@@ -256,6 +256,11 @@ def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
     for name in NETWORK_CODE if asked.init_parts else ():
         if name not in unnamed and getattr(asked, name) != getattr(origin.config, name):
             inherited = [kept for kept in inherited if kept != f"{name}_kwargs"]  # of another class
+    if origin.config.observe_task and not asked.tasks and "observe_task" not in asked.model_fields_set:
+        raise SettingsError(
+            f"the network of --init-from is told its task, which is one of {', '.join(origin.config.tasks)}. "
+            "Give --tasks, or train without them by --no-observe-task and --init-parts all."
+        )
     config = merging.for_new_run(asked, origin.config.model_dump(include=set(inherited))).completed()
     # The noise is stored in units of std_speed, so that may change only if the noise starts afresh.
     free = {"initial_std", "std_speed"} if config.reopen_exploration else set()
