@@ -50,12 +50,12 @@ def lend_parts(
     """
     own = policy.state_dict()
     lent = _with_inputs_of(policy.layout, lent, lender)
+    prefixes = [prefix for part in parts for prefix in PARTS.get(part, (part,))]
     if settings.observe_task and policy.settings.observe_task and lender.tasks != policy.layout.tasks:
-        lent = _with_tasks_of(policy, lent, lender, settings)
+        lent = _with_tasks_of(policy, lent, lender, settings, prefixes)
         lender = replace(lender, tasks=policy.layout.tasks)
     layers = set(map(_layer_of, lent))
     lent = {name: tensor for name, tensor in completed(policy, lent).items() if _layer_of(name) in layers}
-    prefixes = [prefix for part in parts for prefix in PARTS.get(part, (part,))]
     for part in parts:
         if part not in PARTS and not any(_is_under(name, [part]) for name in own):
             known = [*PARTS, *dict.fromkeys(map(_layer_of, own))]
@@ -124,7 +124,9 @@ def _with_inputs_of(layout: Layout, lent: Tensors, lender: Layout) -> Tensors:
     return renamed
 
 
-def _with_tasks_of(policy: Policy, lent: Tensors, lender: Layout, settings: ModelSettings) -> Tensors:
+def _with_tasks_of(
+    policy: Policy, lent: Tensors, lender: Layout, settings: ModelSettings, prefixes: list[str]
+) -> Tensors:
     """Moves each task's weights to the number that its name has now. A new task's have no effect."""
     lent, count = dict(lent), len(lender.tasks)
     numbers = [[*lender.tasks, task].index(task) for task in policy.layout.tasks]  # `count` for a new one
@@ -135,19 +137,19 @@ def _with_tasks_of(policy: Policy, lent: Tensors, lender: Layout, settings: Mode
         images = getattr(trunk.encoder, "image_keys", ())
         sizes = {key: math.prod(own.shape) for key, own in then.items() if key not in images}
         if name not in lent or lent[name].shape[1] != sum(sizes.values()):
-            unmatched.append(place)
+            unmatched.append(place.partition(".")[0])
             continue
         columns = dict(zip(sizes, lent[name].split([*sizes.values()], 1), strict=True))
         columns[TASK] = torch.nn.functional.pad(columns[TASK], (0, 1))[:, numbers]
         lent[name] = torch.cat([*columns.values()], 1)
         if gains in lent:
             lent[gains] = torch.cat([lent[gains], torch.ones_like(lent[gains][:1])])[numbers]
-    if unmatched and len(numbers) == count:  # otherwise, those layers do not fit
-        log.warning(
-            "The tasks of %s cannot be matched by name, so %s take the weights of %s, in that order.",
-            ", ".join(unmatched),
-            ", ".join(policy.layout.tasks),
-            ", ".join(lender.tasks),
+    taken = [name for name in lent if _is_under(name, prefixes)]
+    asked = [module for module in unmatched if any(_is_under(name, [module]) for name in taken)]
+    if asked and len(numbers) == count:  # otherwise, those layers do not fit
+        raise SettingsError(
+            f"tasks are known to the {asked[0]} only by their order, which was {', '.join(lender.tasks)}. "
+            "Give --tasks those names in that order, or leave that part out of --init-parts."
         )
     return lent
 

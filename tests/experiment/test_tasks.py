@@ -15,6 +15,7 @@ import axiomrl
 from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.tasks import TaskSchedule
 from axiomrl.experiment.preparing.probing import probe
+from axiomrl.models.action_values import SquashedPolicy
 from axiomrl.models.policy import ActorCriticPolicy
 from axiomrl.models.task_scales import TaskScales
 from axiomrl.models.transfer import lend_parts
@@ -299,6 +300,20 @@ def test_lent_weights_follow_the_names_of_tasks(names):
     lend_parts(policy, lender.state_dict(), lender.layout, lender.settings, ["actor"])
     for task in WAGES:
         torch.testing.assert_close(features(policy, task), features(lender, task))
+
+
+def test_critics_that_know_tasks_by_their_order_are_not_lent_to_another_order():
+    def policy_of(tasks):
+        config = Config(env="Pendulum-v1", tasks={name: {} for name in tasks}, observe_task=True, serial=True)
+        with ExitStack() as cleanup:
+            layout = probe(config.completed(), cleanup, ())[0].policy_map.layouts[0]
+        return SquashedPolicy(layout, config)
+
+    lender, policy = policy_of("ab"), policy_of("ba")
+    lent = lender.state_dict(), lender.layout, lender.settings
+    lend_parts(policy, *lent, ["actor"])
+    with pytest.raises(axiomrl.SettingsError, match="critics only by their order, which was a, b"):
+        lend_parts(policy, *lent, ["all"])
 
 
 def test_a_start_with_no_tasks_from_a_network_that_is_told_them_names_the_way_out():

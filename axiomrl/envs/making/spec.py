@@ -69,7 +69,8 @@ def open_env(
         return open_env(replace(maker, native=True), config, count)
     except TypeError as error:
         if "keyword argument" in str(error) or "required positional argument" in str(error):
-            raise SettingsError(f"cannot make {maker.family.name}: {error}\nCheck --env-kwargs.") from error
+            flags = "--tasks and --env-kwargs" if config.tasks else "--env-kwargs"
+            raise SettingsError(f"cannot make {maker.family.name}: {error}\nCheck {flags}.") from error
         raise
     try:
         spec = _with_groups(_spec_of(env, maker, config), env)
