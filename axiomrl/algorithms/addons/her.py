@@ -111,7 +111,7 @@ class Hindsight:
         has_ended = torch.stack(endings).cumsum(0) > 0
         valid[1 : len(has_ended)] &= ~has_ended[:-1]
         clipped = clip_rewards(torch.stack(rewards), settings.reward_clip and float(settings.reward_clip))
-        reward, discount = n_step_return(clipped, valid, float(settings.gamma))
+        reward, discount = n_step_return(clipped, valid[: len(clipped)], float(settings.gamma))
         discount.masked_fill_(has_ended[-1], 0)
 
         swapped = uniform[1] < settings.hindsight_share
