@@ -56,7 +56,9 @@ def settings_for(algo, feature):
     if feature == TUPLES:
         settings["env"] = EitherTuple
     if feature == KEYS:  # At the common rate, the CNN's units would die.
-        settings |= {"lr": 0.005, "total_steps": 2400 if algo == "qmix" else 600}
+        settings |= (
+            {"lr": 0.001, "total_steps": 1200} if algo == "qmix" else {"lr": 0.005, "total_steps": 600}
+        )
     if feature == "--rnn transformer":  # The common rate is too high for so deep a network.
         settings |= {"lr": 0.005, "total_steps": 600}
     if feature == "--simulator":
