@@ -56,9 +56,7 @@ def settings_for(algo, feature):
     if feature == TUPLES:
         settings["env"] = EitherTuple
     if feature == KEYS:  # At the common rate, the CNN's units would die.
-        settings |= (
-            {"lr": 0.001, "total_steps": 1200} if algo == "qmix" else {"lr": 0.005, "total_steps": 600}
-        )
+        settings |= {"lr": 0.005, "total_steps": 600}
     if feature == "--rnn transformer":  # The common rate is too high for so deep a network.
         settings |= {"lr": 0.005, "total_steps": 600}
     if feature == "--simulator":
@@ -67,7 +65,9 @@ def settings_for(algo, feature):
         settings |= {"dataset": _recorded(kwargs), "batch_size": 8, "eval_every": 10**6, "eval_episodes": 1}
     if algo == "crossq":  # or its actor would get only ten steps
         settings["actor_delay"] = 1
-    if algo == "qmix":  # whose mixer overshoots at the common rate, and so needs more steps
+    if (
+        algo == "qmix" and feature != KEYS
+    ):  # whose mixer overshoots at the common rate, and so needs more steps
         settings |= {"lr": 0.02, "total_steps": 600}
     if algo == "dagger":
         settings["teacher"] = partial(_taught_action, **kwargs)
