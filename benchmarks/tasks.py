@@ -41,7 +41,6 @@ def together_and_alone(base: str, algo: str, steps: int) -> Trial:
 
 RUNS = {
     "pendulum-appo": ("Pendulum-v1", "appo", 500_000),
-    "pendulum-sac": ("Pendulum-v1", "sac", 20_000),
 }
 SUITE = Suite("tasks", {name: together_and_alone(*run) for name, run in RUNS.items()})
 
