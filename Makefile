@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # The extras are compiled as they are first used, which takes a fraction of compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test thorough lint site gpu
+.PHONY: run test thorough lint site gpu simulated-device
 
 # make run ARGS="--algo ppo --num-workers 8"
 run: .venv/core
@@ -27,6 +27,10 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests would compile it themselves. As a target, it is compiled while other checks run.
+simulated-device: .venv/dev
+	$(BIN)/python -c 'from tests.simulated_cuda import build; build.why_unavailable() or build.built()'
 
 site: .venv/dev
 	$(BIN)/mkdocs build --strict
