@@ -36,9 +36,9 @@ def cells(answer):
 
 
 def is_slow(algo, feature):
-    """A replay treats all cores alike, so one of them will do for most runs of the tests."""
-    is_further_core = feature.startswith("--rnn") and feature != "--rnn gru"
-    return feature in SLOW or (is_further_core and algo in ("dqn", "rainbow", "sac", "td3", "bc"))
+    """Every commit tries each feature with every fourth algorithm, and each row starts at another one."""
+    row = [own[0] for own in ROWS].index(feature)
+    return feature in SLOW or (row + ALGORITHMS.index(algo)) % 4 != 0
 
 
 def train_pair(algo, feature, device):

@@ -9,7 +9,6 @@ from tests.crossing import settings_for
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::UserWarning:minari")]
 
 
-@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("algo", "feature"),
     [
@@ -20,6 +19,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::UserWarning:m
         *((algo, "one agent") for algo in ("rainbow", "sac", "crossq", "td3", "fasttd3", "bc", "iql")),
     ],
 )
+@pytest.mark.thorough
 def test_every_setting_may_follow_a_schedule(algo, feature, monkeypatch, tmp_path):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
     schedules = dict.fromkeys(steerable(algo), "0.3..0.2")

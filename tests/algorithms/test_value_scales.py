@@ -74,6 +74,7 @@ def test_multiplying_every_reward_multiplies_the_values_and_keeps_the_policy(alg
 @pytest.mark.parametrize("algo", [*ON_POLICY, *FROM_REPLAY])
 @FEW_EXAMPLES
 @given(exponent=st.floats(-9, -4))
+@pytest.mark.thorough_after(4)
 def test_a_tiny_step_cost_beside_a_prize_changes_neither_values_nor_policy(algo, exponent):
     def with_cost(cost):
         algorithm = new_algorithm(algo)

@@ -34,6 +34,7 @@ def test_settings_survive_the_way_through_flags():
     assert parse_flags(shlex.split(shlex.join(as_flags(config.given())))) == config
 
 
+@pytest.mark.thorough
 def test_a_profile_has_a_track_of_spans_for_every_process():
     run = axiomrl.train(**SMALL, num_workers=2, inference_workers=2, profile=True, total_steps=500)
     events = json.loads((run.dir / "profile.json").read_text())["traceEvents"]

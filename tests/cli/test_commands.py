@@ -57,6 +57,7 @@ def test_flags_as_people_type_them_and_only_those_given():
         (["--env", "CartPol-v1"], "Did you mean: `CartPole`"),
     ],
 )
+@pytest.mark.thorough_after(2)
 def test_a_mistake_gives_a_short_message_and_exit_2(flags, message):
     result = call("axiomrl-run", *flags)
     assert result.returncode == 2
@@ -79,6 +80,7 @@ def test_an_env_in_a_file_trains_and_is_evaluated_from_another_folder():
     assert (result["mean_return"], result["std_return"], result["episodes"]) == pytest.approx((1, 0, 20))
 
 
+@pytest.mark.thorough
 def test_eval_of_a_folder_that_is_no_run_gives_one_line():
     result = call("axiomrl", "eval", ".")
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
@@ -93,6 +95,7 @@ def test_check_exits_1_on_a_fault_and_0_without():
     assert "at step 2000, observation holds NaN" in faulty.stdout
 
 
+@pytest.mark.thorough
 def test_breakpoint_stops_inside_an_env_in_serial_mode_with_one_thread():
     commands = "p secret\np __import__('threading').active_count() * 1000\nquit\n"
     result = call("axiomrl-run", "--serial", "--env", "tests.toy_envs:Breakpoint", input=commands)

@@ -26,6 +26,7 @@ class Spy(APPO):
 
 
 @pytest.mark.parametrize("source", EVERY_SOURCE)
+@pytest.mark.thorough_after(3)
 def test_every_source_stacks_the_history_and_sums_the_info(source):
     SEEN.clear()
     run = train_serially(**source, algo=Spy, history=3, sum_info="reward")

@@ -119,6 +119,7 @@ def test_a_slip_in_a_sweep_is_refused_at_once(old, new, message):
         read_spec(Path("arms.yaml"))
 
 
+@pytest.mark.thorough
 def test_a_notebook_shows_progress_and_the_curve():
     shown = []
     with run_kernel() as kernel:

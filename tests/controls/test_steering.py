@@ -124,7 +124,7 @@ class Promotes(axiomrl.Callback):
 @pytest.mark.parametrize(
     "where", [CLOCK, EVERY_SOURCE[2], EVERY_SOURCE[4], CLOCK | {"serial": False, "num_workers": 2}]
 )
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_a_curriculum_never_sees_old_episodes_and_resumes_where_it_was(where):
     before = 0
     for steps in (1000, 2000):

@@ -139,7 +139,7 @@ def test_each_member_of_a_population_of_dqns_learns():
         ({"algo": "sac"}, "--algo sac needs Box actions"),
         ({"algo": "td3", "env": f"{__name__}:unbounded"}, "--algo td3 needs Box actions with finite bounds"),
         ({"algo": "dqn", "env": "Pendulum-v1"}, "--algo dqn needs one Discrete action"),
-        ({"algo": "dqn", "rnn": "gru"}, "--algo dqn needs --rnn none"),
+        ({"algo": "fasttd3", "env": "Pendulum-v1", "rnn": "gru"}, "--algo fasttd3 needs --rnn none"),
         ({"algo": "dqn", "lr_schedule": "kl"}, "--lr-schedule kl"),
         ({"algo": "dqn", "replay_size": 10}, "--replay-size must be 72 or more"),
         ({"algo": "dqn", "replay_size": "1e13"}, "--replay-size, or shrink"),

@@ -88,6 +88,7 @@ def test_a_run_with_no_whole_checkpoint_never_starts_from_zero(missing):
     assert metrics_of("run") == before
 
 
+@pytest.mark.thorough
 def test_a_kill_during_a_save_leaves_the_earlier_checkpoint(launch):
     first = train_serially()
     run = launch("--total-steps", 400, "--wrappers", f"{__name__}:killed_while_saving")

@@ -47,6 +47,7 @@ def test_a_run_that_is_preempted_resumes_even_beside_a_file_named_as_a_standard_
     assert f"Resuming from step {checkpoint_steps(run.dir)[-2]:,}" in run.log.read_text()
 
 
+@pytest.mark.thorough
 def test_a_run_that_fails_as_it_starts_is_not_called_stopped():
     Path("broken.py").write_text("import no_such_module")
     with pytest.raises(RunError, match="no_such_module"):

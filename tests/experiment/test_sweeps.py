@@ -207,6 +207,7 @@ def test_a_bad_sweep_file_is_refused_with_its_cause(content, message):
         read_spec(Path("sweep.yaml"))
 
 
+@pytest.mark.thorough
 def test_a_stored_search_opens_and_goes_on():
     shutil.copytree(ROOT / "tests/fixtures/sweep-3", "sweep")
     (stored,) = Trial.all_in(Path("sweep").absolute())

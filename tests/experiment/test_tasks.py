@@ -330,6 +330,7 @@ def test_the_code_and_the_secrets_of_tasks_are_guarded():
     assert "secret" not in json.dumps(public_settings(Config(tasks=tasks)))
 
 
+@pytest.mark.thorough
 def test_an_edit_of_a_tasks_file_changes_the_task_and_its_copy_stands_in_once_it_is_gone():
     source = "from tests.task_envs import Wage\ndef make():\n    return Wage(prize={})\n"
     Path("rooms.py").write_text(source.format(2))

@@ -37,6 +37,7 @@ def needs(module):
 
 
 @each_family
+@pytest.mark.thorough_after(4)
 def test_each_family_trains_on_its_preset_and_names_it(env, preset, module, extra, caplog):
     needs(module)
     caplog.set_level(logging.INFO, "axiomrl")
@@ -76,6 +77,7 @@ def test_atari_gives_stacked_grey_frames_and_raw_rewards(env, vectorize):
 @pytest.mark.parametrize(
     ("env", "module"), [("PongNoFrameskip-v4", "ale_py"), ("envpool:Pong-v5", "envpool")]
 )
+@pytest.mark.thorough
 def test_a_threaded_simulator_starts_only_its_share_of_threads(env, module):
     needs(module)
     maker, started = EnvMaker.of(Config(env=env)), []

@@ -48,6 +48,7 @@ def test_mappo_and_check_take_a_parallel_env_and_its_state(capsys):
     assert "2 episodes ended in 50 steps." in printed
 
 
+@pytest.mark.thorough
 def test_mappo_and_check_take_a_turn_based_env_and_its_masks(capsys):
     name, env = "pettingzoo.classic.connect_four_v3:env", connect_four_v3.env()
     run = train_serially(env=name, algo="mappo")

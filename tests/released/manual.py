@@ -868,7 +868,7 @@ def interrupt(run, metrics):
 def use_exit_codes_and_errors():
     command(f"axiomrl-run {FLAGS} --run-dir run --no-normalize-obs --reward-clip none")
     assert read("run/summary.json")["status"] == "finished"
-    for wrong in ("--no-such-flag", "--rollout 0", "--algo sac", "--algo dqn --rnn gru"):
+    for wrong in ("--no-such-flag", "--rollout 0", "--algo sac", "--algo dqn --lr-schedule kl"):
         command(f"axiomrl-run {FLAGS} {wrong}", exits=2)
     command("axiomrl eval nowhere", exits=2)
     with pytest.raises(axiomrl.SettingsError):

@@ -25,5 +25,6 @@ PARTS = [name for name in vars(manual) if name.startswith("use_")]
 
 @pytest.mark.filterwarnings("ignore::UserWarning:minari")
 @pytest.mark.parametrize("part", [pytest.param(name, marks=MARKS.get(name, ())) for name in PARTS])
+@pytest.mark.thorough_after(14)
 def test_the_manuals_program_runs(part):
     getattr(manual, part)()

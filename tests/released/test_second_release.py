@@ -25,6 +25,7 @@ def resumed_without_learning(name, steps=1, **settings):
 
 
 @pytest.mark.parametrize("name", format_4.RUNS)
+@pytest.mark.thorough_after(3)
 def test_a_stored_run_acts_as_it_did_and_resumes_with_its_weights_and_replay(name, caplog, monkeypatch):
     hold_returns_still(monkeypatch)
     # The env's files have been edited since, outside the env, and that would set the replay aside.

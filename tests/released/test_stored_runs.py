@@ -65,6 +65,7 @@ def test_a_stored_run_acts_as_it_did(name):
 
 
 @pytest.mark.parametrize("name", ANSWERS)
+@pytest.mark.thorough_after(7)
 def test_a_stored_run_resumes_with_its_weights_curve_and_replay(name, caplog):
     """One batch is less than `learning_starts`, so a run that has lost its replay makes no gradient step."""
     folder = unpacked(name)

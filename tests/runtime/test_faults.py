@@ -107,6 +107,7 @@ def test_a_worker_that_cannot_start_ends_the_run(launch):
 
 
 @pytest.mark.parametrize(("how", "message"), [("crash", "signal 11"), ("hang", "--step-timeout")])
+@pytest.mark.thorough
 def test_an_env_that_crashes_or_hangs_as_it_is_made_gives_its_traceback(how, message, capfd):
     earlier_children = psutil.Process().children()
     with pytest.raises(axiomrl.RunError, match=message):
@@ -128,6 +129,7 @@ def test_a_serial_stop_saves_although_an_env_will_not_close_and_no_output_can_be
     assert checkpoint_steps(run.dir)[-1] == run.summary["steps"] > 0
 
 
+@pytest.mark.thorough
 def test_an_exception_in_the_learner_ends_the_run_with_its_traceback(launch):
     run = launch(*ENDLESS, "--encoder", "tests.torch_parts:FailsToLearn")
     assert run.wait() == 1
@@ -135,6 +137,7 @@ def test_an_exception_in_the_learner_ends_the_run_with_its_traceback(launch):
     assert run.processes() == []
 
 
+@pytest.mark.thorough
 def test_a_nan_gradient_is_named_and_reaches_no_checkpoint():
     settings = SMALL | {"num_workers": 1, "total_steps": 10**12, "max_restarts": 3, "run_dir": "run"}
     with pytest.raises(axiomrl.RunError, match=r"NaN or infinite in the batch that ended at step \d+"):
@@ -161,7 +164,7 @@ def test_a_stop_signal_saves_closes_the_envs_and_leaves_nothing(launch, number, 
 
 
 @pytest.mark.parametrize("placement", [TWO_WORKERS, ["--serial"]], ids=["processes", "serial"])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_a_stop_signal_does_not_wait_for_a_hung_env(launch, placement):
     run = launch("--env", "tests.toy_envs:Sleepy", "--env-kwargs", '{"seconds": 3600}', *placement)
     wait_until(Path("stepping").exists)

@@ -38,6 +38,7 @@ def updated(columns):
     return results
 
 
+@pytest.mark.thorough
 def test_two_learners_make_the_update_of_one_on_the_joined_batch():
     environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
     learners = [subprocess.Popen([sys.executable, "-m", __name__, rank], env=environment) for rank in "01"]

@@ -40,6 +40,7 @@ def test_32_workers_and_large_slots_fit_a_64_mb_shm_and_1024_files(launch):
     assert "32 workers with central inference" in run.output or linux.granted_cpus() >= 32
 
 
+@pytest.mark.thorough
 def test_the_default_worker_count_follows_the_affinity_mask():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(allowed)])

@@ -26,6 +26,7 @@ def built():
     return [tuple(map(int, line.split())) for line in Path("built").read_text().splitlines()]
 
 
+@pytest.mark.thorough
 def test_one_simulator_serves_the_probe_training_and_evaluation_and_saves_on_a_signal(launch):
     flags = ("--num-workers", 32, "--eval-every", 2000, "--total-steps", "1e12", "--no-compile")
     run = launch(*simulator("Undeclared"), *SMALL[:4], *flags)
