@@ -79,7 +79,7 @@ def test_a_pair_marked_yes_trains_on_a_gpu(algo, feature):
 @pytest.mark.parametrize(("algo", "feature"), cells("no"))
 def test_a_pair_marked_no_is_refused_by_name(algo, feature):
     settings = settings_for(algo, feature)
-    with pytest.raises(axiomrl.SettingsError, match=f"--algo {algo}|^--dataset"):
+    with pytest.raises(axiomrl.SettingsError, match=f"--algo {algo}|^(--tasks and )?--dataset"):
         axiomrl.train(**settings, run_dir="run")
     assert not Path("run").exists()
 
