@@ -53,7 +53,8 @@ class Trunk(nn.Module):
         # Only our MLP mixes the task with the observation. Features from elsewhere get a gain for each task.
         is_mixed = ":" not in settings.encoder and not any(source.part.is_spatial for source in inputs)
         tasks = [source.shape[0] for source in inputs if source.part.root == TASK and not is_mixed]
-        self.task_gains = nn.Parameter(torch.ones(tasks[0], features)) if tasks else None
+        # Equal gains would let the gradients of tasks that need opposite actions cancel.
+        self.task_gains = nn.Parameter(2 * torch.rand(tasks[0], features)) if tasks else None
         self.core = make_core(features, settings)
         self.size = settings.rnn_size if self.core else features
         self.span = slice(state_offset, state_offset + (self.core.state_size if self.core else 0))

@@ -80,8 +80,8 @@ def test_workers_learn_them_too_and_are_evaluated_on_each(algo):
 @pytest.mark.thorough
 @pytest.mark.parametrize("encoder", ["minatar", "tests.experiment.test_tasks:flat_encoder"])
 def test_the_task_changes_what_a_picture_calls_for(encoder):
-    settings = {"env": task_envs.Pictured, "env_kwargs": {}, "encoder": encoder, "lr": 0.01, "gamma": 0}
-    assert_both_are_solved(train_opposites("ppo", total_steps=3000, **settings))
+    settings = {"env": task_envs.Pictured, "env_kwargs": {}, "encoder": encoder, "lr": 0.003, "gamma": 0}
+    assert_both_are_solved(train_opposites("ppo", total_steps=5000, entropy_weight=0.05, **settings))
 
 
 def flat_encoder(shape):
