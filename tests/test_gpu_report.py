@@ -157,6 +157,7 @@ def test_a_failure_of_ours_counts_and_its_log_is_in_the_report():
     assert report.failures == ["gru"] and "the capture differs" in report.file.read_text()
 
 
+@pytest.mark.thorough
 def test_without_a_gpu_it_says_how_to_rehearse_and_writes_nothing(tmp_path):
     made = make_gpu(f"--output {tmp_path}/gpu/report.md")
     assert made.returncode and "sees no GPU" in made.stderr and "--device cpu" in made.stderr

@@ -74,6 +74,7 @@ print(agent.act(0), agent.act(1), agent.value(0), agent.value(1))
 """
 
 
+@pytest.mark.thorough
 def test_a_new_algorithm_with_its_own_network_trains_on_a_new_family():
     for package in ("axiomrl", "axiomrl_ext"):
         shutil.copytree(ROOT / package, package)

@@ -58,6 +58,7 @@ def test_it_trains_in_processes_and_resumes_with_its_network_and_its_settings():
     )
 
 
+@pytest.mark.thorough
 def test_it_learns():
     agent = axiomrl.load(train_serially(**QUICK | {"lr": 0.003}, total_steps=4000))
     assert agent.act(torch.eye(3).numpy()).tolist() == [0, 1, 2]
@@ -78,6 +79,7 @@ def test_a_population_varies_it():
 
 
 @pytest.mark.parametrize("naming", [["--algo", ALGO], ["--config", "mine.yaml"]])
+@pytest.mark.thorough_after(1)
 def test_its_help_shows_it(naming, capsys):
     Path("mine.yaml").write_text(f"algo: {ALGO}")
     with pytest.raises(SystemExit):

@@ -52,6 +52,7 @@ def test_a_loaded_state_gives_the_same_weights_as_never_stopping(algo):
     assert resumed.gradient_steps == unbroken.gradient_steps
 
 
+@pytest.mark.thorough
 def test_a_resumed_run_has_its_target_networks_temperature_and_moments_back(monkeypatch):
     learn, before, after = SAC.learn, [], []
 

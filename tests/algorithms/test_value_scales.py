@@ -215,7 +215,7 @@ TASKS = {
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("algo", ["dqn", "rainbow", "fasttd3", "td3", "sac"])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_replay_counts_every_reward_in_full(algo, task):
     kwargs = TASKS[task] | {"box": algo not in ("dqn", "rainbow")}
     explores = {"exploration_share": 10} if algo == "dqn" else {}

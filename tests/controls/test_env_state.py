@@ -95,6 +95,7 @@ def test_a_rebuild_takes_the_envs_state_back_to_the_checkpoint(kind, monkeypatch
     assert (run.restarts, ages[-1], ages.count(17)) == (1, 32, 2 * ages.count(16))
 
 
+@pytest.mark.thorough
 def test_a_new_argument_or_attribute_wins_over_the_state_and_an_old_attribute_does_not():
     class Sets(axiomrl.Callback):
         def __init__(self, age):

@@ -98,6 +98,7 @@ class Staged(axiomrl.Callback):
 
 
 @pytest.mark.parametrize("milestone_every", [None, 200])
+@pytest.mark.thorough_after(1)
 def test_the_fields_of_a_callbacks_objects_go_back_and_resume(monkeypatch, milestone_every):
     lose_the_learner(monkeypatch, at=330)
     train_serially(**TINY, callbacks=(own := Staged()), milestone_every=milestone_every, total_steps=430)
@@ -117,6 +118,7 @@ def test_a_checkpoint_that_lacks_the_callbacks_state_is_passed_over():
     assert ladder.result[0] == levels(5) and len(list(Path("run/discarded").glob("step-*"))) == 2
 
 
+@pytest.mark.thorough
 def test_an_old_best_checkpoint_keeps_its_attributes():
     class Falls(axiomrl.Callback):
         def on_start(self, run):

@@ -86,6 +86,7 @@ class StopsAt(axiomrl.Callback):
         run.stop()
 
 
+@pytest.mark.thorough
 def test_schedules_survive_a_resume_until_a_number_replaces_them():
     first = train_serially(
         lr=lambda progress: 0.01 * progress, clip="0.4..0", total_steps=1000, callbacks=StopsAt()

@@ -85,7 +85,7 @@ def test_the_first_rewards_do_not_fix_the_unit_of_replays_values(kwargs):
 
 
 @pytest.mark.parametrize("prize", [10, 100])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_replays_values_are_means(prize):
     settings = REPLAY | {"gamma": 0, "total_steps": 16_000, "exploration_share": 5, "batch_size": 256}
     train_serially(env=envs.Lottery, env_kwargs={"prize": prize}, **settings)

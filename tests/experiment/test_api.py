@@ -32,6 +32,7 @@ print(run.status, run.dir.parent.name)
 """
 
 
+@pytest.mark.thorough
 def test_a_script_needs_no_main_guard_and_may_define_its_own_env_and_network():
     Path("script.py").write_text(SCRIPT)
     assert subprocess.check_output([sys.executable, "script.py"], text=True) == "top level\nfinished runs\n"

@@ -15,6 +15,7 @@ from tests.toy_envs import Paid, PaysForOne
 EVALUATIONS = Path("run/evaluations.jsonl")
 
 
+@pytest.mark.thorough
 def test_the_best_checkpoint_is_that_of_the_best_evaluation_and_evaluating_changes_no_weight():
     class PaysLessEachTime(PaysForOne):
         def step(self, action):
@@ -67,6 +68,7 @@ def test_an_evaluation_that_fails_does_not_cost_the_run(serial, caplog):
     assert "assert not self.breaks_on_step" in caplog.text
 
 
+@pytest.mark.thorough
 def test_a_target_return_stops_a_run_only_on_a_hundred_episodes():
     assert train_serially(env=Paid, target_return=1, milestone_every=16, total_steps=10**9).steps in range(
         100, 200

@@ -78,7 +78,7 @@ def features(run):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_each_run_in_a_process_has_its_own_files_also_when_they_are_gone(layout):
     for pay in (1, 2):
         assert train(f"runs/{pay}", env=project(f"src/{pay}", pay, layout)).episode_return == pay
@@ -88,7 +88,7 @@ def test_each_run_in_a_process_has_its_own_files_also_when_they_are_gone(layout)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_an_edit_of_any_loaded_file_is_a_new_task(layout):
     train(env=project("src", 9, layout))
     with pytest.raises(axiomrl.SettingsError, match="the code of --env was edited since"):
@@ -127,6 +127,7 @@ def test_the_entry_point_of_a_registered_id_is_kept():
     assert train("again", config="run/config.yaml").episode_return == 7
 
 
+@pytest.mark.thorough
 def test_a_network_is_built_from_the_runs_copy_beside_an_env_with_a_file_of_the_same_name():
     put("e/env.py", ENV.format(top="", step="from utils import PAY"))
     put("e/utils.py", "PAY = 3")

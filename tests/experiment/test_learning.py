@@ -92,7 +92,7 @@ def test_recall_is_not_learned_without_memory():
     ],
     ids=["appo", "ppo", "raw returns", "same-step"],
 )
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_a_time_limit_bootstraps_from_the_true_final_observation(settings):
     run = axiomrl.train(
         **QUICK | {"env": "tests.probes:TimeLimited", "gamma": 0.9, "total_steps": 15_000} | settings

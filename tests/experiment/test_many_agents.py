@@ -32,6 +32,7 @@ def evaluation(capsys, *arguments):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.thorough
 def test_one_shared_policy_cannot_please_opposites_and_two_can(capsys):
     train("Opposites", run_dir="shared")
     assert evaluation(capsys, "shared")["mean_return"] == 0.5
@@ -48,6 +49,7 @@ def test_one_shared_policy_cannot_please_opposites_and_two_can(capsys):
     assert (against["win_rate"], against["loss_rate"]) == (0.5, 0)
 
 
+@pytest.mark.thorough
 def test_agents_with_other_spaces_get_policies_of_their_own_which_resume_and_export(capsys):
     train("Unlike", total_steps=1500)
     run = train("Unlike", total_steps=4000)

@@ -63,7 +63,7 @@ def test_dqn_learns_among_masked_actions_and_exports():
 
 
 @pytest.mark.parametrize(("algo", "lr"), [("sac", 0.03), ("td3", 0.01)])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_it_learns_actions_within_uneven_bounds(algo, lr):
     train_serially(
         **QUICK | {"lr": lr}, algo=algo, env="tests.probes:BoundedActions", total_steps=3200, gamma=0

@@ -107,6 +107,7 @@ def test_a_config_file_is_not_the_command():
         axiomrl.train("theirs.yaml", no_code=True)
 
 
+@pytest.mark.thorough
 def test_our_own_classes_registered_ids_and_what_the_command_names_are_used():
     train_serially(env="tests.awkward_envs:Cue")
     assert axiomrl.load("run", no_code=True).act([1, 0]) in (0, 1)

@@ -30,6 +30,7 @@ def record():
     return json.loads(Path("run/population.json").read_text())
 
 
+@pytest.mark.thorough
 def test_the_worst_copies_the_best_and_the_winners_schedule_reads_back_after_a_resume():
     train_serially(**WIDE, total_steps=2500, population_every=1000)
     earlier = record()["changes"]

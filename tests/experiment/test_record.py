@@ -165,6 +165,7 @@ def test_going_back_takes_evaluations_and_best_back_and_keeps_the_later_best():
     assert Checkpoint.read(Path(f"run/checkpoints/best-{beyond}.pt")).counters.steps == beyond
 
 
+@pytest.mark.thorough
 def test_a_run_with_nothing_whole_but_its_best_goes_on_from_that(caplog):
     first = train_serially(env=Paid)
     curve = metrics_of("run")

@@ -141,6 +141,7 @@ def test_a_finished_run_is_left_as_it_is(caplog):
     assert "raise --total-steps" in caplog.text
 
 
+@pytest.mark.thorough
 def test_the_latest_few_the_best_and_the_milestones_are_kept():
     run = train_serially(**EVERY_BATCH, keep_checkpoints=2, milestone_every=300, total_steps=1000)
     lines = metrics_of("run")
@@ -183,6 +184,7 @@ def test_a_run_of_each_format_version_opens_and_resumes(version, caplog):
     assert "filled afresh" not in caplog.text  # format 4 holds a replay
 
 
+@pytest.mark.thorough
 def test_lines_beyond_the_checkpoint_that_a_run_goes_back_to_are_kept():
     train_serially(eval_every=100, eval_episodes=1, keep_checkpoints=9)
     axiomrl.train(run_dir="run", total_steps=400)

@@ -97,6 +97,7 @@ def no_waiting(monkeypatch):
     monkeypatch.setattr("axiomrl.experiment.sweeps.sweep.POLL_SECONDS", 0)
 
 
+@pytest.mark.thorough
 def test_a_search_scores_over_seeds_prunes_poor_trials_and_resumes(tmp_path, no_waiting):
     search = {
         "lr": {"low": 1e-3, "high": 1, "log": True},

@@ -192,6 +192,7 @@ class OnlyLong(axiomrl.Callback):
         run.set_task_weights(short=0)
 
 
+@pytest.mark.thorough
 def test_a_callback_changes_weights_and_a_resume_keeps_them_unless_it_gives_others():
     def shares_after(**settings):
         axiomrl.train(run_dir="run", total_steps=metrics_of("run")[-1]["steps"] + 100, **settings)

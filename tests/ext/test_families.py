@@ -114,6 +114,7 @@ def test_every_id_of_a_game_starts_alike_in_training_and_alone(env):
             assert stack.shape == (4, 84, 84) and [frame.any() for frame in stack] == [0, 0, 0, 1]
 
 
+@pytest.mark.thorough
 def test_an_option_that_changes_a_games_score_is_named_and_play_takes_it(caplog):
     needs("ale_py")
     options = {"reward_clipping": True, "max_num_frames_per_episode": 100}

@@ -27,6 +27,7 @@ def make(count, device, **kwargs):
     return EnvMaker.of(Config(env=ENV, env_kwargs=kwargs)).simulator(count, 0, device)
 
 
+@pytest.mark.thorough
 def test_training_raises_the_success_rate(package):
     """If success ended the episode, this discount would make hovering beside the goal worth far more."""
     rates = []

@@ -90,7 +90,7 @@ def test_a_dataset_from_minaris_own_collector_is_cloned_and_carried_into_appo():
 
 
 @pytest.mark.parametrize("probe", ["NestedObservation", "GridActions", "SparseMask"])
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_a_clone_acts_as_the_recorded_policy_does_in_any_spaces(probe):
     train_serially(env=f"tests.probes:{probe}", run_dir="teacher", hidden=[])
     axiomrl_command("record", "teacher", "--dataset", "quiz-v0", "--episodes", 12)
@@ -107,6 +107,7 @@ def test_a_clone_acts_as_the_recorded_policy_does_in_any_spaces(probe):
         assert np.array_equal(clone.act(*seen), teacher.act(*seen))
 
 
+@pytest.mark.thorough
 def test_iql_prefers_the_better_action_where_bc_takes_the_mean(caplog):
     write_without_env("mixed-v0", [two_steps(2, 0.0), two_steps(8, 1.0)] * 5)
     settings = {key: value for key, value in QUICK.items() if key != "eval_every"} | {
@@ -178,6 +179,7 @@ def test_minari_recovers_the_env_of_a_familys_recording(env):
     assert all(np.array_equal(seen[key], part[0]) for key, part in dataset[0].observations.items())
 
 
+@pytest.mark.thorough
 def test_a_minigrid_dataset_from_minaris_own_collector_is_evaluated():
     text = spaces.Text(99, charset=string.printable)
     env = gym.make("minigrid:MiniGrid-Empty-5x5-v0")

@@ -35,6 +35,7 @@ def compared(capsys, *flags):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.thorough
 def test_compare_has_a_table_for_each_env_unless_it_normalises_as_rliable_does(capsys):
     scores = {
         algo: np.random.default_rng(len(algo)).lognormal(size=(7, 2)) * [1, 1000] for algo in ("appo", "ppo")

@@ -17,6 +17,7 @@ def wandb(monkeypatch, tmp_path):
     wandb.teardown()
 
 
+@pytest.mark.thorough
 def test_a_failed_run_shows_as_failed_and_the_users_own_stays_open(wandb, monkeypatch):
     own, codes, finish = wandb.init(), [], wandb.Run.finish
     monkeypatch.setattr(wandb.Run, "finish", lambda run, exit_code=0: codes.append(exit_code) or finish(run))

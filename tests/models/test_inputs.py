@@ -139,6 +139,7 @@ def test_the_summary_names_each_keys_encoder_and_counts_the_weights():
     ]
 
 
+@pytest.mark.thorough
 def test_embedded_ids_are_learned_resumed_and_played_without_the_unread_parts(caplog):
     caplog.set_level(logging.INFO)
     settings = {"num_envs": 16, "minibatches": 4, "lr": 3e-3, "lr_schedule": "constant", "critic": "shared"}
@@ -219,6 +220,7 @@ def test_a_run_that_learned_from_raw_integers_as_floats_still_gets_floats():
     assert [own.fields['observation["word"]'][1] for own in (today, fitted)] == ["int32", "float32"]
 
 
+@pytest.mark.thorough
 def test_a_teacher_and_hindsight_still_get_the_parts_that_the_network_does_not_read():
     teacher = train_serially(env=Quiz, **KEYS, run_dir="teacher", total_steps=32)
     student = train_serially(env=Quiz, algo="dagger", teacher=teacher, obs_keys="noise", total_steps=32)

@@ -33,6 +33,7 @@ def chances_after(cue, agent):
     return agent.probabilities(EPISODE[0])
 
 
+@pytest.mark.thorough
 def test_the_manuals_core_learns_to_recall():
     settings = {"critic": "shared", "num_envs": 16, "rollout": 32, "minibatches": 2, "lr": 0.01}
     agent = axiomrl.load(train_serially(**OWN, **settings, total_steps=8000))

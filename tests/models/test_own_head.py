@@ -58,6 +58,7 @@ def chance_of_the_prize(per_try):
     return (1 - (1 - per_try) ** TRIES).mean(-1)
 
 
+@pytest.mark.thorough
 def test_the_manuals_autoregressive_head_learns_what_independent_choices_cannot(manuals_file):
     doors, keys = np.random.default_rng(0).dirichlet([0.3] * DOORS, (2, 100_000))
     independent = chance_of_the_prize(np.concatenate([doors * keys, doors**2])).max()

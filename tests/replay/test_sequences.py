@@ -171,6 +171,7 @@ def test_files_with_no_carries_are_refused_by_a_replay_that_needs_them(tmp_path)
         load_replay(Replay(NUMBERED, 100, carries=Carries(STATE, 5)), tmp_path)
 
 
+@pytest.mark.thorough
 def test_a_recurrent_algorithm_learns_to_recall_from_sequences_and_resumes_with_them(caplog):
     """A rollout is shorter than an episode, so the cue reaches later answers only through a stored state."""
     settings = {

@@ -32,6 +32,7 @@ def moves_by_agent(batches):
         ("Turns", {"num_workers": 2, "inference": "central", "batch_size": 10}, {2, 5}),
     ],
 )
+@pytest.mark.thorough_after(1)
 def test_a_column_holds_each_decision_of_its_agent_once_with_its_reward(game, placement, moves_per_episode):
     batches, reports, _ = record(env=f"tests.toy_games:{game}", **SMALL, **placement)
     lengths, moves = set(), moves_by_agent(batches)
@@ -59,6 +60,7 @@ def test_acting_and_learning_agree_on_each_agents_recurrent_state(game):
     assert np.ptp(batches[-1]["log_prob"][batches[-1]["valid"]]) > 1e-3
 
 
+@pytest.mark.thorough
 def test_a_broken_game_is_rebuilt_and_teaches_nothing_false(caplog):
     settings = SMALL | {"env_kwargs": {"fail_at": 29}, "num_workers": 1, "total_steps": 300}
     batches, _, restarts = record(env="tests.toy_games:Relay", **settings)

@@ -50,6 +50,7 @@ def test_a_failing_env_is_rebuilt_and_named(launch, fault, message):
     assert run.processes() == []
 
 
+@pytest.mark.thorough
 def test_killed_children_are_replaced_and_the_curve_stays_whole_also_on_a_python_like_condas(launch):
     Path("sitecustomize.py").write_text(LIKE_CONDA)
     prefix = ["env", f"PYTHONPATH={Path.cwd()}:{python_path()}"]

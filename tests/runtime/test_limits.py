@@ -97,6 +97,7 @@ def test_buffers_beyond_memory_are_refused_with_their_size_and_the_flags():
     assert not Path("run").exists()
 
 
+@pytest.mark.thorough
 def test_a_full_disk_costs_no_checkpoint_and_training_goes_on(launch, tmp_path):
     (tmp_path / "run").mkdir()
     flags = ("--serial", "--total-steps", "1e12", "--checkpoint-seconds", 0.2)

@@ -36,7 +36,7 @@ def evaluated(capsys, *flags):
 
 
 @pytest.mark.parametrize("env", STAND_INS)
-@pytest.mark.thorough_after(1)
+@pytest.mark.thorough
 def test_a_stand_in_is_built_once_and_learned_with_its_numbers_logged(env, capsys):
     settings = QUICK | {"gamma": 0.9, "total_steps": 30_000, "eval_every": 20_000, "eval_episodes": 40}
     run = train_serially(env=env, env_kwargs={"built": "built"}, **settings)
