@@ -143,7 +143,6 @@ def test_loops_cover_every_element_of_any_layout(data, shape, axes):
     st.tuples(st.integers(1, 2), SIZES, SIZES | st.just(515), SIZES),
     st.sampled_from([(4, 12), (8, 12), (16, 16)]),
 )
-@pytest.mark.thorough
 def test_products_are_right_in_any_layout_and_for_any_cpus_registers(data, sizes, registers):
     count, rows, depth, columns = sizes
     shapes = (count, rows, depth), (count, depth, columns), (count, rows, columns)
