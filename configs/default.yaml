@@ -10,6 +10,8 @@ by_algo:
 with_rnn:
   dqn:
     hidden: [64]  # the core is a further layer
+    batch_size: 256  # 16 sequences; the steps of one are much alike
+    replay_ratio: 0.03125
   sac: &more_steps  # what the observations hide takes more of them to learn
     total_steps: 40_000
     replay_ratio: 0.5
