@@ -57,6 +57,11 @@ by_algo:
     initial_std: 0.1
   crossq:
     critic_hidden: [128, 128]
+  flashsac:
+    hidden: [32, 32]
+    critic_hidden: [48, 48]
+    target_rate: 0.01
+    lr_schedule: linear
   fasttd3:
     total_steps: 300_000
     num_envs: 64

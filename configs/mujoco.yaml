@@ -43,6 +43,13 @@ by_algo:
     batch_size: 128
     replay_ratio: 1
     critic_hidden: [256, 256]
+  flashsac:
+    total_steps: 100_000
+    batch_size: 128
+    replay_ratio: 1
+    hidden: [32, 32]
+    critic_hidden: [64, 64]
+    lr: 2e-3
   fasttd3:
     num_envs: 64
     rollout: 4

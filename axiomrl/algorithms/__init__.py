@@ -25,6 +25,7 @@ from axiomrl.algorithms.crossq import CROSSQ
 from axiomrl.algorithms.dagger import DAGGER
 from axiomrl.algorithms.dqn import DQN
 from axiomrl.algorithms.fasttd3 import FASTTD3
+from axiomrl.algorithms.flashsac import FLASHSAC
 from axiomrl.algorithms.impala import IMPALA
 from axiomrl.algorithms.iql import IQL
 from axiomrl.algorithms.mappo import MAPPO
@@ -42,6 +43,7 @@ __all__ = [
     "DAGGER",
     "DQN",
     "FASTTD3",
+    "FLASHSAC",
     "IMPALA",
     "IQL",
     "MAPPO",

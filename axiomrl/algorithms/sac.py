@@ -1,5 +1,6 @@
 """Soft actor-critic, with a temperature that is tuned as it goes (Haarnoja et al. 2018)."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -17,24 +18,35 @@ from axiomrl.models.policy import Tensors
 class SoftActor(OffPolicy):
     """An actor that maximises value and entropy, with a temperature that is tuned to an entropy target."""
 
+    first_temperature = 1.0
+
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
         return needs_bounded_box(layout, settings.simulator) or super().refusal(layout, settings)
 
+    @property
+    def target_entropy(self) -> float:
+        """The entropy that the temperature aims at, for each element of an action."""
+        return -1
+
+    def learning_features(self, parts: Tensors) -> Tensor:
+        """The actor's features in its own gradient step."""
+        return self.policy.actor(parts)
+
     def make_optimizers(self, momentum: float = 0.9) -> None:
         """Makes the temperature too, which shares the actor's optimizer."""
-        self.log_temperature = self.own(nn.ParameterList([torch.zeros(())]))
+        self.log_temperature = self.own(nn.ParameterList([torch.tensor(math.log(self.first_temperature))]))
         actor = (self.policy.actor, self.policy.head, self.log_temperature)
         self.critic_optimizer = self.optimizer_of(self.policy.critics, momentum=momentum)
         self.actor_optimizer = self.optimizer_of(*actor, momentum=momentum)
 
     def improve_actor(self, parts: Tensors, temperature: Tensor, critics: Callable[[Tensor], Tensor]) -> None:
         """Makes a step of the actor and the temperature. `critics` gives the values [2, N] of actions."""
-        action, log_prob = self.policy.head.sample(self.policy.actor(parts))
+        action, log_prob = self.policy.head.sample(self.learning_features(parts))
         entropy = -log_prob.mean()
         policy_loss = -temperature * entropy - critics(action).amin(0).mean()
-        # The temperature falls while the entropy is above its target: -1 for each element of an action.
-        temperature_loss = self.log_temperature[0] * (entropy.detach() + action.shape[1])
+        excess = entropy.detach() - self.target_entropy * action.shape[1]
+        temperature_loss = self.log_temperature[0] * excess
         statistics = {"policy_loss": policy_loss, "entropy": entropy, "temperature": temperature}
         self.descend(self.actor_optimizer, policy_loss + temperature_loss, **statistics)
 

@@ -50,6 +50,50 @@ def _layer_norm_backward(
     return tuple(one if is_wanted else None for one, is_wanted in zip(found, wanted, strict=True))
 
 
+def _batch_norm(
+    values: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_variance: Tensor | None,
+    training: bool,
+    rate: float,
+    eps: float,
+) -> Any:
+    if weight is None or bias is None or values.ndim != 2 or not training:
+        return NotImplemented
+    mean = values.mean(0)
+    centred = values - mean
+    variance = torch.linalg.vector_norm(centred, dim=0).square() / len(values)
+    if running_mean is not None and running_variance is not None:
+        running_mean.lerp_(mean, rate)
+        running_variance.lerp_(variance * (len(values) / (len(values) - 1)), rate)
+    scale = (variance + eps).rsqrt()
+    return torch.addcmul(bias, centred, scale * weight), mean, scale
+
+
+def _batch_norm_backward(
+    gradient: Tensor,
+    values: Tensor,
+    weight: Tensor | None,
+    _: Tensor | None,
+    __: Tensor | None,
+    mean: Tensor,
+    scale: Tensor,
+    training: bool,
+    eps: float,
+    wanted: Sequence[bool],
+) -> Any:
+    if weight is None or values.ndim != 2 or not training:
+        return NotImplemented
+    centred, gain = values - mean, scale * weight
+    of_bias, of_weight = gradient.sum(0), (gradient * centred).sum(0) * scale
+    share = gain / -len(values)
+    of_values = torch.addcmul(of_bias * share, centred, of_weight * scale * share).addcmul_(gradient, gain)
+    found = of_values, of_weight, of_bias
+    return tuple(one if is_wanted else None for one, is_wanted in zip(found, wanted, strict=True))
+
+
 def _roll(values: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
     if not dims or not values.numel():
         return NotImplemented
@@ -118,6 +162,9 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._softmax_backward_data.default: lambda gradient, outputs, dim, _: (
         outputs * (gradient - (gradient * outputs).sum(dim, keepdim=True))
     ),
+    aten.native_batch_norm.default: _batch_norm,
+    aten._native_batch_norm_legit.default: _batch_norm,
+    aten.native_batch_norm_backward.default: _batch_norm_backward,
     aten.native_layer_norm.default: _layer_norm,
     aten.native_layer_norm_backward.default: _layer_norm_backward,
 }

@@ -100,6 +100,7 @@ class Policy(nn.Module, ABC):
 
     kind: ClassVar[str]  # as a checkpoint names it
     acts_as_its_base: ClassVar[bool] = False  # a subclass that sets this has its acting compiled too
+    hidden_layers: ClassVar[str] = "MLP"  # what `hidden` gives the widths of, for a run's first lines
     head: Any  # has `act`, as ActionHead does
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
@@ -109,9 +110,12 @@ class Policy(nn.Module, ABC):
         self.inputs = nn.ModuleList(self.all_inputs)
         self.critic_only = critic_only_parts(layout, settings)
         self.actor_inputs = [source for source in self.all_inputs if source.part not in self.critic_only]
-        self.actor = Trunk(self.actor_inputs, settings)
+        self.actor = self.make_actor(settings)
         self.state_size = self.actor.span.stop
         self.task_scales = TaskScales(layout.tasks) if layout.tasks else None
+
+    def make_actor(self, settings: ModelSettings) -> Trunk:
+        return Trunk(self.actor_inputs, settings)
 
     @property
     def observed_inputs(self) -> list[Input]:

@@ -29,7 +29,7 @@ def summary(policy: Policy, name: str = "") -> str:
             # Twin critics have their MLPs after their trunk, and so after its core.
             after_core = settings.hidden if trunk.core is not None and place == "critics.trunk" else ()
             settings = settings.model_copy(update={"hidden": ()}) if after_core else settings
-            routes = list(dict.fromkeys(_routes(trunk.encoder, inputs, settings)))
+            routes = list(dict.fromkeys(_routes(trunk.encoder, inputs, settings, policy.hidden_layers)))
             if trunk.core is not None:
                 routes.append(f"then {_short(settings.rnn)} {trunk.size}")
             if after_core:
@@ -44,7 +44,9 @@ def summary(policy: Policy, name: str = "") -> str:
     return "\n".join(lines)
 
 
-def _routes(encoder: nn.Module, inputs: dict[str, Input], settings: ModelSettings) -> Iterator[str]:
+def _routes(
+    encoder: nn.Module, inputs: dict[str, Input], settings: ModelSettings, layers: str
+) -> Iterator[str]:
     def listed(keys: list[str]) -> str:
         sources = [inputs[key] for key in keys if key in inputs]
         named = [_described(source) for source in sources if not _is_global(source)]
@@ -58,14 +60,14 @@ def _routes(encoder: nn.Module, inputs: dict[str, Input], settings: ModelSetting
             yield f"{listed(encoder.passed_keys)} -> joined to its output"
     elif isinstance(encoder, SetEncoder):
         yield f"{listed([source.part.key for source in encoder.sets])} -> set encoder"
-        yield from _routes(encoder.rest, inputs, settings)
+        yield from _routes(encoder.rest, inputs, settings, layers)
     elif isinstance(encoder, PartEncoder):
         for key in encoder.image_keys:
             usual = "grid CNN" if inputs[key].part.is_grid else CNN_NAMES["nature"]
             yield f"{listed([key])} -> {CNN_NAMES.get(settings.encoder, usual)}"
         if encoder.mlp is not None and encoder.flat_keys:
             widths = "-".join(map(str, settings.hidden))
-            yield f"{listed(encoder.flat_keys)} -> {f'MLP {widths}' if widths else 'no hidden layer'}"
+            yield f"{listed(encoder.flat_keys)} -> {f'{layers} {widths}' if widths else 'no hidden layer'}"
     else:
         yield type(encoder).__name__
 

@@ -128,3 +128,22 @@ class RewardUnit(nn.Module):
         size = ((1 - share) * before.square() + share * mean_square).sqrt().clamp(min=SMALLEST_SCALE)
         self.size.copy_(size.where(size.isfinite(), before))
         return (before / self.size).where(is_trained, 1).float()
+
+
+class ReturnBound(RewardUnit):
+    """A unit in which no return can be larger than `limit`, going by the rewards that were drawn so far.
+
+    It keeps no value when it widens. The critic's values grow with it, and are corrected from the replay.
+    """
+
+    def __init__(self, limit: float) -> None:
+        super().__init__()
+        self._limit = limit
+
+    @torch.no_grad()
+    def observe(self, reward: Tensor, discount: Tensor) -> None:
+        """Takes in transitions [N]. No return is larger than that of the largest one, repeated for ever."""
+        bound = (reward.abs() / (1 - discount)).nan_to_num(0, posinf=0).amax() / self._limit
+        earlier = self.size * (self.count > 1)  # a run that starts from another has a count of at most 1
+        self.size.copy_(bound.maximum(earlier).clamp(min=SMALLEST_SCALE))
+        self.count += len(reward)

@@ -58,11 +58,15 @@ class Atoms(nn.Module):
         """The probabilities [N, atoms] of reward + discount x return. A value is split between two atoms."""
         support = self.support
         values = torch.addcmul(reward[:, None], discount[:, None], support).clamp(support[0], support[-1])
-        above = torch.bucketize(values, support).clamp_(1, len(support) - 1)
+        above = self._next_above(values).clamp_(1, len(support) - 1)
         low = support[above - 1]
         upper = probabilities * (values - low) / (support[above] - low)
         projected = torch.zeros_like(probabilities).scatter_add_(1, above, upper)
         return projected.scatter_add_(1, above - 1, probabilities - upper)
+
+    def _next_above(self, values: Tensor) -> Tensor:
+        """The number of the next atom above each value."""
+        return torch.bucketize(values, self.support)
 
     @torch.no_grad()
     def observe(self, next_values: Tensor, reward: Tensor, discount: Tensor) -> None:
@@ -106,3 +110,14 @@ class Atoms(nn.Module):
             support.mul_(log_stretch.exp())
             self.prior.sub_(log_stretch)  # so that each atom adds to the mean what it did before
         return starts_again
+
+
+class FixedAtoms(Atoms):
+    """Even atoms that never widen, for rewards that are scaled to fit them. A backup needs no search."""
+
+    def __init__(self, count: int, limit: float) -> None:
+        super().__init__(count, limit, even=True)
+        self._limit, self._spacing = limit, 2 * limit / (count - 1)
+
+    def _next_above(self, values: Tensor) -> Tensor:
+        return ((values + self._limit) / self._spacing + 1).long()

@@ -18,7 +18,7 @@ class Explorer(nn.Module):
     """A head that takes a uniformly random action with the chance `exploration`, which is epsilon."""
 
     exploration: Tensor
-    samples = False  # what it draws only explores, and is no part of the policy that it learns
+    samples: bool = False  # what it draws only explores, and is no part of the policy that it learns
 
     def __init__(self) -> None:
         super().__init__()
