@@ -314,8 +314,8 @@ class LearningSettings(Settings):
     """Learn from rewards clipped to this size. Reported returns stay the env's own."""
     curiosity: Annotated[Literal["none", "rnd"], AnyCase, NullIsNone, Trait.LIFELONG, Trait.FEATURE] = "none"
     """Add a reward for new observations to an on-policy algorithm's. Reported returns stay the env's own."""
-    curiosity_weight: Annotated[Weight, Scheduled, Trait.TUNABLE, unused_without("curiosity")] = 0.0005
-    """The mean size of that reward, in the env's units."""
+    curiosity_weight: Annotated[Weight, Scheduled, Trait.TUNABLE, unused_without("curiosity")] = 1
+    """How much novelty counts, where the env's return counts 1 in any units. It fades late in the run."""
     teacher: Annotated[Importable | None, Clearable, AsPath, Trait.FEATURE, Trait.NAMES_CODE] = None
     """What dagger imitates: a run, or a function from an observation to an action as file.py:function."""
     teacher_keys: Annotated[JsonObject, Needs("teacher")] = {}

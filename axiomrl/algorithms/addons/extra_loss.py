@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from axiomrl.algorithms.addons.addon import Addon
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
@@ -15,7 +16,7 @@ from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 from axiomrl.usercode.importing import import_object
 
 
-class ExtraLoss:
+class ExtraLoss(Addon):
     """`function(policy, batch, output)`, which also gets the actor's `features` if it has that parameter.
 
     Where that is a module with weights to train, this has a copy of it as its `network`, and an optimizer.
@@ -25,12 +26,11 @@ class ExtraLoss:
         function = import_object(settings.extra_loss or "")
         function = function() if isinstance(function, type) and issubclass(function, nn.Module) else function
         self.network = nn.Module()
-        self.optimizers: list[Optimizer] = []
         if isinstance(function, nn.Module) and any(weight.requires_grad for weight in function.parameters()):
             if any(map(nn.parameter.is_lazy, function.parameters())):
                 raise SettingsError("the extra loss has a lazy layer; give that layer its input size")
             self.network = function = deepcopy(function).to(device)
-            self.optimizers.append(Optimizer(function, settings))
+            self.optimizers = [Optimizer(function, settings)]
         self.function = function
         self.names: list[str] = []  # that its terms are logged under, known from the first call
         signature = inspect.signature(getattr(self.function, "forward", self.function))
@@ -60,17 +60,6 @@ class ExtraLoss:
             )
         return [terms[name].expand(rows) for name in self.names]
 
-    def state_dict(self) -> dict[str, Any]:
-        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
-        return {"weights": self.network.state_dict(), "optimizers": optimizers}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A resume may name another loss. Its weights then start afresh."""
-        if _shapes(state["weights"]) == _shapes(self.network.state_dict()):
-            self.network.load_state_dict(state["weights"])
-            for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
-                optimizer.load_state_dict(saved)
-
     def _refuse_untrained_weights(self, policy: nn.Module, terms: list[Tensor]) -> None:
         trained = {*policy.parameters(), *self.network.parameters()}
         for weight in _weights_behind(terms):
@@ -80,10 +69,6 @@ class ExtraLoss:
                     "train. Give --extra-loss an nn.Module that holds them, or freeze them with "
                     "requires_grad_(False)."
                 )
-
-
-def _shapes(weights: Mapping[str, Tensor]) -> dict[str, torch.Size]:
-    return {name: tensor.shape for name, tensor in weights.items()}
 
 
 def _weights_behind(terms: list[Tensor]) -> Iterator[nn.Parameter]:

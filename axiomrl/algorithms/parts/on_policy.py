@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from axiomrl.algorithms.addons.addon import SIDE_ADVANTAGE, Addon
 from axiomrl.algorithms.addons.extra_loss import ExtraLoss
 from axiomrl.algorithms.addons.rnd import Curiosity
 from axiomrl.algorithms.parts.base import Algorithm, never
@@ -31,6 +32,7 @@ class OnPolicy(Algorithm):
     """Learns from each batch of trajectories as it comes. A subclass gives `update_on_device`."""
 
     measures_kl = True
+    has_advantages: ClassVar[bool] = False  # whether it adds a batch's side advantages to its own
     uses = Uses("minibatches", "epochs", "curiosity", "curiosity_weight")
 
     def __init__(self, policy: Any, settings: Config) -> None:
@@ -40,7 +42,9 @@ class OnPolicy(Algorithm):
         self.optimizer = Optimizer(policy, self.settings)
         self._shuffler = torch.Generator(self.device if self.device.type == "cuda" else "cpu")
         self._should_stop: Callable[[], bool] = never
-        self._curiosity = Curiosity(self) if settings.curiosity != "none" else None
+        self._addons: dict[str, Addon] = {}  # by their names in a checkpoint
+        if settings.curiosity != "none":
+            self._addons["curiosity"] = Curiosity(self, self.has_advantages)
 
     @abstractmethod
     def update_on_device(self, batch: Tensors) -> Tensors:
@@ -54,6 +58,8 @@ class OnPolicy(Algorithm):
         for optimizer in self._all_optimizers():
             optimizer.schedule(progress)
         self._decide_on_compiling(progress, self._code())
+        for addon in self._addons.values():
+            batch = addon.before_update(batch, progress)
         batch = batch | self._orders(batch["valid"])
         for name in ("column", "episode_start"):  # which no loss reads
             batch.pop(name, None)
@@ -82,11 +88,14 @@ class OnPolicy(Algorithm):
             optimizer.settings = settings
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"optimizer": self.optimizer.state_dict()}
+        of_addons = {name: addon.state_dict() for name, addon in self._addons.items()}
+        return super().state_dict() | {"optimizer": self.optimizer.state_dict()} | of_addons
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.optimizer.load_state_dict(state["optimizer"])
+        for name in self._addons.keys() & state.keys():  # one that a resume adds starts afresh
+            self._addons[name].load_state_dict(state[name])
 
     def _orders(self, valid: Tensor) -> Tensors:
         """The order in which each epoch takes the rows, or the columns of a recurrent policy."""
@@ -104,7 +113,7 @@ class OnPolicy(Algorithm):
     @cached_property
     def _graphed_update(self) -> Graphed:
         code = self._code()
-        changes = self._further_tensors()
+        changes = self._addon_tensors()
         return self._graphed(self._measured_update, "the update", self._all_optimizers(), changes, code)
 
     def _code(self) -> list[object]:
@@ -112,11 +121,12 @@ class OnPolicy(Algorithm):
         return [self, self.policy, self._private, *self._further_code()]
 
     def _all_optimizers(self) -> list[Optimizer]:
-        return [self.optimizer, *self._optimizers]
+        of_addons = (optimizer for addon in self._addons.values() for optimizer in addon.optimizers)
+        return [self.optimizer, *self._optimizers, *of_addons]
 
-    def _further_tensors(self) -> list[Tensor]:
-        """The weights of `_further_code`."""
-        return []
+    def _addon_tensors(self) -> list[Tensor]:
+        networks = nn.ModuleList(addon.network for addon in self._addons.values())
+        return [tensor.detach() for tensor in (*networks.parameters(), *networks.buffers())]
 
     @torch.no_grad()
     def _follow_batch_norms(self, batch: Tensors) -> None:
@@ -133,22 +143,25 @@ class OnPolicy(Algorithm):
         """The user's functions that the update runs."""
         return []
 
-    def _update_on_tasks(self, batch: Tensors) -> Tensors:
-        """Does `update_on_device` with each task's rewards in its own scale. They are clipped before that."""
+    def _prepared_update(self, batch: Tensors) -> Tensors:
+        """Does `update_on_device` once rewards are clipped, scaled for their task, and seen by the add-ons."""
         scales, settings = self.policy.task_scales, self.settings
         rewards = clip_rewards(batch["reward"], settings.reward_clip)
-        scales.observe(rewards, batch[TASK], batch["valid"], batch["terminated"], settings.gamma)
+        if scales:
+            scales.observe(rewards, batch[TASK], batch["valid"], batch["terminated"], settings.gamma)
+            rewards = scales(rewards, batch[TASK])
+        batch = batch | {"reward": rewards}
+        for addon in self._addons.values():
+            batch = addon.prepared(batch)
         self.settings = settings.model_copy(update={"reward_clip": None})
         try:
-            return (
-                self.update_on_device(batch | {"reward": scales(rewards, batch[TASK])}) | scales.statistics()
-            )
+            return self.update_on_device(batch) | (scales.statistics() if scales else {})
         finally:
             self.settings = settings
 
     def _measured_update(self, batch: Tensors) -> tuple[list[str], Tensor]:
-        batch = self._curiosity.rewarded(batch) if self._curiosity else batch
-        update = self._update_on_tasks if self.policy.task_scales else self.update_on_device
+        is_plain = not (self.policy.task_scales or self._addons.keys() - {"extra_loss"})
+        update = self.update_on_device if is_plain else self._prepared_update
         statistics = {"skipped_steps": 0 * self.optimizer.lr_tensor} | update(batch)
         if self._batch_norms:
             self._follow_batch_norms(batch)
@@ -165,6 +178,7 @@ class ActorCritic(OnPolicy):
     """Learns from each batch of trajectories once. A subclass gives `targets` and `objective`."""
 
     policy: ActorCriticPolicy
+    has_advantages = True
     uses = Uses(
         "gamma",
         "gae_lambda",
@@ -181,6 +195,8 @@ class ActorCritic(OnPolicy):
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)
         self._extra_loss = ExtraLoss(self.settings, self.device) if settings.extra_loss else None
+        if self._extra_loss:
+            self._addons["extra_loss"] = self._extra_loss
         self._of_extra_loss = self._extra_loss.optimizers if self._extra_loss else []
         weights = [1, self.settings.value_weight, -self.settings.entropy_weight]
         self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=self.device)
@@ -247,7 +263,7 @@ class ActorCritic(OnPolicy):
 
     @cached_property
     def _compiled_parts(self) -> Compiled:
-        changes = self._further_tensors()
+        changes = self._addon_tensors()
         return self._compiled(
             lambda inputs, part: part(inputs), self._all_optimizers(), changes, self._code()
         )
@@ -265,21 +281,6 @@ class ActorCritic(OnPolicy):
 
     def _further_code(self) -> list[object]:
         return [self._extra_loss.function] if self._extra_loss else []
-
-    def _further_tensors(self) -> list[Tensor]:
-        return list(self._extra_loss.network.state_dict().values()) if self._extra_loss else []
-
-    def _all_optimizers(self) -> list[Optimizer]:
-        return super()._all_optimizers() + self._of_extra_loss
-
-    def state_dict(self) -> dict[str, Any]:
-        extra = self._extra_loss
-        return super().state_dict() | ({"extra_loss": extra.state_dict()} if extra else {})
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        if self._extra_loss and "extra_loss" in state:
-            self._extra_loss.load_state_dict(state["extra_loss"])
 
     def _orders(self, valid: Tensor) -> Tensors:
         """Nothing is shuffled if one pass sees each trajectory once and whole."""
@@ -323,10 +324,12 @@ class ActorCritic(OnPolicy):
         values = self.in_reward_units(output.value).masked_fill_(batch["terminated"], 0)
         returns, advantages = self.targets(rewards, values, valid, _log_ratio(batch, output))
         change = normalizer.rescale(returns, values, valid) if self.settings.normalize_returns else None
+        scaled = advantages / normalizer.std  # whose squares then fit float32
+        scaled = scaled + batch[SIDE_ADVANTAGE] if SIDE_ADVANTAGE in batch else scaled
         if self.standardizes_advantages:
-            scaled = standardized(advantages / normalizer.std, valid)  # whose squares then fit float32
+            scaled = standardized(scaled, valid)
         else:  # centred all the same: a critic that is too hopeful would push a lagging policy to an extreme
-            scaled = (advantages - masked_mean(advantages, valid)) / normalizer.std
+            scaled = scaled - masked_mean(scaled, valid)
         return batch | {"return": normalizer(returns), "advantage": scaled}, change
 
     def _gradients(self, minibatch: Tensors) -> list[Tensor]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from axiomrl.algorithms.addons.addon import SIDE_ADVANTAGE
 from axiomrl.algorithms.parts.base import Algorithm, compile_obstacles, find_algorithm
 from axiomrl.config.own_settings import fixed_settings, used_settings
 from axiomrl.config.settings import Config, declared, flag, having, is_set
@@ -25,7 +26,17 @@ EVALUATED = (
     "sampled_return",
 )
 # Fields that a row gets on its way to a gradient.
-ADDED_LATER = ("valid", "column", "state", "orders", "return", "advantage", "next", "priority")
+ADDED_LATER = (
+    "valid",
+    "column",
+    "state",
+    "orders",
+    "return",
+    "advantage",
+    SIDE_ADVANTAGE,
+    "next",
+    "priority",
+)
 
 
 def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
