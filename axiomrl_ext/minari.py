@@ -103,7 +103,7 @@ class Dataset:
             maker = "SpacesOnly"
         return {"env": f"{__name__}:{maker}", "env_kwargs": {"dataset": self._name}, "preprocess": False}
 
-    def episodes(self) -> Iterator[Any]:
+    def episodes(self, layout: Layout, config: Config) -> Iterator[Any]:
         """The episodes that have at least one step."""
         try:
             yield from (episode for episode in self.stored.iterate_episodes() if len(episode.rewards))

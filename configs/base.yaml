@@ -85,6 +85,20 @@ by_algo:
     <<: *offline
     total_steps: 1e7
     lr: 5e-4
+  cql:
+    <<: *offline
+    total_steps: 2e6
+    lr: 1e-3
+    target_rate: 0.01
+with_dataset:  # as in RLPD: a layer norm keeps the values of actions that no data have within reason
+  sac: &with_data
+    critic_layer_norm: true
+    learning_starts: 1000
+  td3: *with_data
+with_init_from:
+  sac: &trained_actor  # the critics first learn what that actor's own steps are worth
+    actor_warmup: 2000
+  td3: *trained_actor
 with_rnn:  # a sequence from a replay is as long as a rollout, after its burn-in
   dqn:
     rollout: 16

@@ -21,8 +21,10 @@ from axiomrl.device.collectives import share_of_mean, summed
 from axiomrl.algorithms.a2c import A2C
 from axiomrl.algorithms.appo import APPO
 from axiomrl.algorithms.bc import BC
+from axiomrl.algorithms.cql import CQL
 from axiomrl.algorithms.crossq import CROSSQ
 from axiomrl.algorithms.dagger import DAGGER
+from axiomrl.algorithms.ddpg import DDPG
 from axiomrl.algorithms.dqn import DQN
 from axiomrl.algorithms.fasttd3 import FASTTD3
 from axiomrl.algorithms.flashsac import FLASHSAC
@@ -39,8 +41,10 @@ __all__ = [
     "A2C",
     "APPO",
     "BC",
+    "CQL",
     "CROSSQ",
     "DAGGER",
+    "DDPG",
     "DQN",
     "FASTTD3",
     "FLASHSAC",

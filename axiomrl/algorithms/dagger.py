@@ -24,7 +24,7 @@ class DAGGER(OnPolicy):
     preset = "dagger"
     synchronous = True
     measures_kl = False
-    uses = Uses("teacher", "teacher_keys", extra_loss=None, curiosity="none")
+    uses = Uses("teacher", "teacher_keys", extra_loss=None, curiosity="none", imitate=None)
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)

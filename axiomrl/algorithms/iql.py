@@ -30,7 +30,7 @@ class IQL(Offline):
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
         if layout.actions.choice_sizes:
-            return "needs Box actions, and cannot learn discrete ones; try --algo bc"
+            return "needs Box actions, and cannot learn discrete ones; try --algo cql or bc"
         return super().refusal(layout, settings)
 
     def survey(self) -> Minibatch:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
 from axiomrl.config.own_settings import Uses
@@ -14,15 +15,13 @@ from axiomrl.envs.spaces.layout import Layout
 from axiomrl.models.action_values import SquashedPolicy
 from axiomrl.models.policy import Tensors
 
+WARM_TEMPERATURE = 0.02  # for an actor that is trained already, which a high one would turn into noise
 
-class SoftActor(OffPolicy):
-    """An actor that maximises value and entropy, with a temperature that is tuned to an entropy target."""
+
+class SoftSteps(Algorithm):
+    """The steps of an actor that maximises value and entropy, at a temperature that is tuned to a target."""
 
     first_temperature = 1.0
-
-    @classmethod
-    def refusal(cls, layout: Layout, settings: Config) -> str:
-        return needs_bounded_box(layout, settings.simulator) or super().refusal(layout, settings)
 
     @property
     def target_entropy(self) -> float:
@@ -35,10 +34,12 @@ class SoftActor(OffPolicy):
 
     def make_optimizers(self, momentum: float = 0.9) -> None:
         """Makes the temperature too, which shares the actor's optimizer."""
-        self.log_temperature = self.own(nn.ParameterList([torch.tensor(math.log(self.first_temperature))]))
+        first = min(self.first_temperature, WARM_TEMPERATURE if self.settings.actor_warmup else math.inf)
+        self.log_temperature = self.own(nn.ParameterList([torch.tensor(math.log(first))]))
         actor = (self.policy.actor, self.policy.head, self.log_temperature)
         self.critic_optimizer = self.optimizer_of(self.policy.critics, momentum=momentum)
         self.actor_optimizer = self.optimizer_of(*actor, momentum=momentum)
+        self.actor_optimizer.warmup = self.settings.actor_warmup
 
     def improve_actor(self, parts: Tensors, temperature: Tensor, critics: Callable[[Tensor], Tensor]) -> None:
         """Makes a step of the actor and the temperature. `critics` gives the values [2, N] of actions."""
@@ -49,6 +50,16 @@ class SoftActor(OffPolicy):
         temperature_loss = self.log_temperature[0] * excess
         statistics = {"policy_loss": policy_loss, "entropy": entropy, "temperature": temperature}
         self.descend(self.actor_optimizer, policy_loss + temperature_loss, **statistics)
+
+
+class SoftActor(OffPolicy, SoftSteps):
+    """Such an actor, which learns from a replay."""
+
+    uses = Uses("actor_warmup")
+
+    @classmethod
+    def refusal(cls, layout: Layout, settings: Config) -> str:
+        return needs_bounded_box(layout, settings.simulator) or super().refusal(layout, settings)
 
 
 class SAC(SoftActor):

@@ -3,38 +3,21 @@
 from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from axiomrl.algorithms.parts.deterministic_actor import DeterministicActor
 from axiomrl.algorithms.parts.from_replay import Minibatch
-from axiomrl.algorithms.parts.off_policy import OffPolicy, needs_bounded_box
-from axiomrl.config.own_settings import Setting, Uses
-from axiomrl.config.settings import Config
-from axiomrl.envs.spaces.layout import Layout
-from axiomrl.models.action_values import DeterministicPolicy
+from axiomrl.config.own_settings import Setting
 
 
-class TD3(OffPolicy):
+class TD3(DeterministicActor):
     """A deterministic actor with twin critics, noise on the target's actions, and delayed actor steps."""
 
     preset: ClassVar[str | tuple[str, ...]] = "td3"
-    network = DeterministicPolicy
     scales_rewards = True
-    uses = Uses("rnn", "target_rate")
     target_noise = Setting(0.2, "The deviation of the noise on a target's action.", low=0, tunable=True)
     target_noise_clip = Setting(0.5, "The most that this noise may be.", low=0, tunable=True)
     actor_delay = Setting(2, "Steps of the critics for each step of the actor.", low=1, high=64)
-
-    def __init__(self, policy: DeterministicPolicy, settings: Config) -> None:
-        super().__init__(policy, settings)
-        self.actor = nn.Sequential(policy.actor, policy.head)
-        self.target_actor = self.target_of(self.actor)
-        self.target = self.target_of(policy.critics)
-        self.critic_optimizer = self.optimizer_of(policy.critics)
-        self.actor_optimizer = self.optimizer_of(self.actor)
-
-    @classmethod
-    def refusal(cls, layout: Layout, settings: Config) -> str:
-        return needs_bounded_box(layout, settings.simulator) or super().refusal(layout, settings)
 
     @property
     def steps_per_cycle(self) -> int:

@@ -175,11 +175,11 @@ def record_runs(
     trust_code: TrustsCode = False,
     task: Task = "",
 ) -> None:
-    """Writes episodes of a run's policy as a Minari dataset.
+    """Writes episodes of a run's policy as a dataset.
 
     Args:
         runs: A run's folder, or a checkpoint file. Several take turns.
-        dataset: Its id, such as hopper/expert-v0.
+        dataset: A Minari id, such as hopper/expert-v0, or the name of an .npz file.
         episodes: How many in all.
     """
     if not runs:

@@ -23,12 +23,13 @@ def _softmax(values: Tensor, dim: int, _: bool) -> Tensor:
 def _layer_norm(
     values: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Any:
-    if weight is None or bias is None or len(shape) > 1:
+    if (weight is None) != (bias is None) or len(shape) > 1:
         return NotImplemented
     mean = values.mean(-1, keepdim=True)
     centred = values - mean
     scale = (centred.square().mean(-1, keepdim=True) + eps).rsqrt()
-    return torch.addcmul(bias, centred * scale, weight), mean, scale
+    normal = centred * scale
+    return normal if weight is None or bias is None else torch.addcmul(bias, normal, weight), mean, scale
 
 
 def _layer_norm_backward(
@@ -41,13 +42,14 @@ def _layer_norm_backward(
     _: Tensor | None,
     wanted: Sequence[bool],
 ) -> Any:
-    if weight is None or len(shape) > 1 or values.ndim < 2:
+    if len(shape) > 1 or values.ndim < 2:
         return NotImplemented
-    normal, slope, rows = (values - mean) * scale, gradient * weight, list(range(values.ndim - 1))
+    normal, rows = (values - mean) * scale, list(range(values.ndim - 1))
+    slope = gradient if weight is None else gradient * weight
     centred = slope - slope.mean(-1, keepdim=True)
     of_values = torch.addcmul(centred, normal, (slope * normal).mean(-1, keepdim=True), value=-1) * scale
-    found = of_values, (gradient * normal).sum(rows), gradient.sum(rows)
-    return tuple(one if is_wanted else None for one, is_wanted in zip(found, wanted, strict=True))
+    of_weight = (gradient * normal).sum(rows) if wanted[1] else None
+    return of_values if wanted[0] else None, of_weight, gradient.sum(rows) if wanted[2] else None
 
 
 def _batch_norm(
@@ -102,6 +104,14 @@ def _roll(values: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> An
     return values
 
 
+def _repeat(values: Tensor, counts: Sequence[int]) -> Any:
+    if len(counts) != values.ndim:
+        return NotImplemented
+    pairs = list(zip(counts, values.shape, strict=True))
+    spread = values[*[None, slice(None)] * values.ndim].expand([size for pair in pairs for size in pair])
+    return spread.clone(memory_format=torch.contiguous_format).view([count * size for count, size in pairs])
+
+
 def _pad(values: Tensor, widths: Sequence[int], value: float = 0) -> Tensor:
     """`widths` are in pairs, from the last axis back. A negative one cuts off."""
     pairs = dict(
@@ -151,6 +161,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.embedding.default: lambda table, ids, *_: table.index_select(0, ids.flatten()).view(*ids.shape, -1),
     aten.embedding_dense_backward.default: _embedding_backward,
     aten.roll.default: _roll,
+    aten.repeat.default: _repeat,
     aten.constant_pad_nd.default: _pad,
     aten.slice_backward.default: partial(_zeros_around, aten.slice.Tensor),
     aten.select_backward.default: partial(_zeros_around, aten.select.int),

@@ -1,10 +1,11 @@
 """Reads files of settings: the user's own, and the shipped presets for families of envs.
 
 A preset may build on another (`extends`), and may hold settings for some algorithms only (`by_algo`).
-Those under `with_rnn` are also by algorithm. In a run that has a recurrent core, they go over all others.
+Those under `with_rnn`, `with_dataset` and `with_init_from` are also by algorithm. In a run that has a
+recurrent core, a dataset, or all weights of another run, they go over all others.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ MAX_FILE_BYTES = 1_000_000
 TRANSIENT = set(having(Trait.TRANSIENT))
 SWITCHES = {name for name, field in Config.model_fields.items() if field.annotation in (bool, bool | None)}
 DEFAULT_PRESET = "default"
+CONDITIONS = ("rnn", "dataset", "init_from")
 _FOLDER = Path(str(files("axiomrl_configs")))
 
 
@@ -68,23 +70,30 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
-def read_preset(name: str, algo: str | tuple[str, ...], rnn: str | None = None) -> dict[str, Any]:
+def read_preset(
+    name: str, algo: str | tuple[str, ...], rnn: str | None = None, has: Collection[str] = ()
+) -> dict[str, Any]:
     """A preset's settings for that algorithm, over those of the preset that it extends.
 
-    `rnn` is the run's core, if that is not left to the preset.
+    `rnn` is the run's core, if that is not left to the preset. `has` are the other CONDITIONS that it meets.
     """
-    parts = [algo] if isinstance(algo, str) else algo
-    settings, with_rnn = _layers(name, parts)
-    return settings | with_rnn if (rnn or settings.get("rnn", "none")) != "none" else settings
+    settings, conditional = _layers(name, [algo] if isinstance(algo, str) else algo)
+    met = {*has, "rnn"} if (rnn or settings.get("rnn", "none")) != "none" else has
+    for condition in CONDITIONS:
+        settings |= conditional[condition] if condition in met else {}
+    return settings
 
 
-def _layers(name: str, parts: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its settings for those parts of `by_algo`, and what a recurrent core changes about them."""
+def _layers(name: str, parts: Sequence[str]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """Its settings for those parts of `by_algo`, and what each condition changes about them."""
     own = read_mapping(_FOLDER / f"{name}.yaml")
-    settings, recurrent = _layers(own.pop("extends"), parts) if "extends" in own else ({}, {})
-    by_algo, with_rnn = own.pop("by_algo", {}), own.pop("with_rnn", {})
+    empty: dict[str, dict[str, Any]] = {condition: {} for condition in CONDITIONS}
+    settings, conditional = _layers(own.pop("extends"), parts) if "extends" in own else ({}, empty)
+    by_algo = own.pop("by_algo", {})
+    by_condition = {condition: own.pop(f"with_{condition}", {}) for condition in CONDITIONS}
     settings |= own
     for part in parts:
         settings |= by_algo.get(part, {})
-        recurrent |= with_rnn.get(part, {})
-    return settings, recurrent
+        for condition, sections in by_condition.items():
+            conditional[condition] |= sections.get(part, {})
+    return settings, conditional

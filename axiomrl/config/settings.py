@@ -173,6 +173,8 @@ class EnvSettings(Settings):
     """Cut one early episode of each env short, so that they do not run in lockstep."""
     sum_info: Annotated[tuple[str, ...], OneOrMany, Trait.MINOR] = ()
     """Keys of the step's info, or patterns such as reward_*, to add up over each episode as info/KEY/sum."""
+    info_fields: Annotated[tuple[str, ...], OneOrMany, Trait.MINOR, Trait.LIFELONG, Excludes("dataset")] = ()
+    """Keys of numbers in every step's info, for your own loss or algorithm to read as batch["info/KEY"]."""
     frame_skip: Count = 1
     """Frames that the env simulates per step. Only scales the frames shown."""
     frame_stack: Annotated[Few, Trait.LIFELONG] = 1
@@ -316,6 +318,42 @@ class LearningSettings(Settings):
     """Add a reward for new observations to an on-policy algorithm's. Reported returns stay the env's own."""
     curiosity_weight: Annotated[Weight, Scheduled, Trait.TUNABLE, unused_without("curiosity")] = 1
     """How much novelty counts, where the env's return counts 1 in any units. It fades late in the run."""
+    imitate: Annotated[
+        PathText | None,
+        Clearable,
+        Trait.FEATURE,
+        Trait.CHANGES_TASK,
+        Trait.FETCHES_CODE,
+        Excludes(tasks="a dataset does not say which task an episode is of"),
+    ] = None
+    """A dataset. An on-policy algorithm is rewarded for steps that a discriminator takes for the dataset's."""
+    imitate_actions: Annotated[bool, Needs("imitate")] = True
+    """Judge an observation with its action, as GAIL does. Off, it is judged with the next one, as in AMP."""
+    imitate_weight: Annotated[Fraction, Scheduled, Needs("imitate")] = 1
+    """That reward's share. The rest is the env's, in units of its usual size."""
+    cost_key: Annotated[
+        str | None,
+        Clearable,
+        Trait.FEATURE,
+        Trait.CHANGES_TASK,
+        Needs("cost_limit"),
+        Excludes(population="members are ranked by one number, and not by a return within a limit"),
+    ] = None
+    """The key of a cost in every step's info, whose sum over an episode is to stay under cost_limit."""
+    cost_limit: Annotated[Weight | None, Clearable, Trait.CHANGES_TASK, Needs("cost_key")] = None
+    """The most that an episode may cost on average. best.pt is the best checkpoint that keeps it."""
+    cost_gains: Annotated[
+        tuple[Weight, ...], OneOrMany, Field(min_length=3, max_length=3), Needs("cost_key")
+    ] = (0.1, 0.01, 0.1)
+    """The proportional, integral and derivative gains of the cost's multiplier, for each update."""
+    symmetry: Annotated[Importable | None, Clearable, Trait.FEATURE, Trait.NAMES_CODE, Trait.ALWAYS_CODE] = (
+        None
+    )
+    """A function that mirrors a batch of observations and actions, as file.py:function."""
+    symmetry_samples: Annotated[bool, Needs("symmetry")] = True
+    """Learn from each step's mirror image as a further sample."""
+    symmetry_loss: Annotated[Weight, Trait.FEATURE, Needs("symmetry")] = 0
+    """The weight of a loss on the difference between the policy and its mirror image."""
     teacher: Annotated[Importable | None, Clearable, AsPath, Trait.FEATURE, Trait.NAMES_CODE] = None
     """What dagger imitates: a run, or a function from an observation to an action as file.py:function."""
     teacher_keys: Annotated[JsonObject, Needs("teacher")] = {}
@@ -332,6 +370,9 @@ class ReplaySettings(Settings):
     """Gradient steps per env step."""
     learning_starts: Whole = 1000
     """Steps of random actions before the first gradient step."""
+    actor_warmup: Whole = 0
+    """The actor stays as it is for so many of its gradient steps, and speeds up over as many again. With
+    this, the first steps are the actor's own, and not random. --init-from sets it."""
     n_step: Few = 1
     """Rewards to sum before a value is bootstrapped."""
     burn_in: Annotated[Whole, Field(le=10_000), unused_without("rnn")] = 8
@@ -350,9 +391,11 @@ class ReplaySettings(Settings):
     """Their chance from then on."""
     save_replay: Annotated[bool, Trait.MINOR] = True
     """Keep the replay in the run's folder, so that a resume need not fill it again."""
-    dataset: Annotated[str | None, Clearable, Trait.FEATURE, Trait.CHANGES_TASK, Trait.FETCHES_CODE] = None
-    """The Minari dataset that bc or iql learns from, or that a replay algorithm adds to its minibatches."""
-    clip_dataset: Annotated[bool, Needs("dataset")] = False
+    dataset: Annotated[PathText | None, Clearable, Trait.FEATURE, Trait.CHANGES_TASK, Trait.FETCHES_CODE] = (
+        None
+    )
+    """A Minari id or an .npz file, for bc, iql or cql to learn from, or to fill a share of a replay's draws."""
+    clip_dataset: Annotated[bool, Needs("dataset", "imitate")] = False
     """Clip the dataset's Box actions to their bounds, as its env did, and do not refuse those beyond."""
     dataset_share: Annotated[Fraction, unused_without("dataset")] = 0.5
     """The share of a replay algorithm's minibatches that comes from the dataset."""
@@ -394,6 +437,8 @@ class ModelSettings(Settings):
     """The MLP's activation."""
     layer_norm: bool = False
     """Put a layer norm before the activations of our MLPs and CNNs, apart from those in residual blocks."""
+    critic_layer_norm: bool = False
+    """Put such layer norms into the critics, also if the actor has none."""
     critic: Annotated[Literal["shared", "separate", "central"], AnyCase] = "separate"
     """Whether the critic shares the actor's encoder and core. A central one sees all agents."""
     critic_hidden: Annotated[tuple[Width, ...] | None, ManyOrNone] = None
@@ -420,18 +465,22 @@ class ModelSettings(Settings):
     """Exploration noise of Box actions at the start, where the bounds are -1 and 1. td3 keeps it."""
     std_speed: Positive = 4
     """How much faster than other weights that noise is learned. Runs of few updates need it above 1."""
+    squash: Annotated[Literal["tanh", "clip"], AnyCase] = "tanh"
+    """How an algorithm with a replay bounds its greedy Box action. One that starts from the actor of bc, iql
+    or an on-policy run gets clip, and so acts as that did."""
     normalize_obs: bool = True
     """Normalise Box observations by their running mean and deviation."""
     normalize_returns: bool = True
     """Have the critic predict returns normalised by their running mean and deviation."""
 
     def of_critic(self) -> Self:
-        """A copy whose encoder, encoder_kwargs and hidden are the critic's."""
+        """A copy whose encoder, encoder_kwargs, hidden and layer_norm are the critic's."""
         inherited = {} if self.critic_encoder else self.encoder_kwargs
         changes = {
             "encoder": self.critic_encoder or self.encoder,
             "encoder_kwargs": inherited | self.critic_encoder_kwargs,
             "hidden": self.hidden if self.critic_hidden is None else self.critic_hidden,
+            "layer_norm": self.layer_norm or self.critic_layer_norm,
         }
         return self.model_copy(update=changes)
 
@@ -587,6 +636,16 @@ class Config(
     def is_offline(self) -> bool:
         """Whether the run learns from a dataset alone, and so samples nothing."""
         return bool(self.dataset) and import_algorithm(self.algo).learns_from == "dataset"
+
+    @property
+    def any_dataset(self) -> str | None:
+        """The dataset that it learns from or imitates. No algorithm does both."""
+        return self.dataset or self.imitate
+
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """The keys of a step's info whose numbers become fields of a batch."""
+        return tuple(dict.fromkeys([*self.info_fields, *filter(None, [self.cost_key])]))
 
     @property
     def schedules(self) -> dict[str, Schedule]:

@@ -38,11 +38,11 @@ class Unused:
     why: str
 
 
-@dataclass(frozen=True)
 class Needs:
-    """The setting is refused unless this other one is given."""
+    """The setting is refused unless one of these others is given."""
 
-    setting: str
+    def __init__(self, *settings: str) -> None:
+        self.settings = settings
 
 
 class Excludes:

@@ -12,6 +12,7 @@ from axiomrl.learner.trainer import Trainer
 from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.shared.messages import Event, Fault, Finished, Report, Saved, Started, Updated
 from axiomrl.shared.recent import EpisodeMetrics
+from axiomrl.shared.task_scores import with_cost_verdict
 from axiomrl.shared.telemetry import Meter, Telemetry
 from axiomrl.sources.base import Batch
 
@@ -134,7 +135,10 @@ class Progress:
 
     def _report(self) -> None:
         if self._reporter.has_news:
-            self.counters.episodes.metrics = self._episodes.metrics() or self.counters.episodes.metrics
+            means = with_cost_verdict(
+                self._episodes.metrics(), self._config.cost_key, self._config.cost_limit
+            )
+            self.counters.episodes.metrics = means or self.counters.episodes.metrics
             self._hooks.emit(self._reporter.report(self._metrics() | self._steered))
 
 

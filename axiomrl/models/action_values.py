@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from axiomrl.config.settings import ModelSettings
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.models.constants import NORM_EPSILON
 from axiomrl.models.dense import ACTIVATIONS
 from axiomrl.models.heads.explorers import DeterministicHead, DuelingHead, SquashedHead, best_allowed
 from axiomrl.models.policy import ActorCriticPolicy, Policy, Tensors, Trunk
@@ -39,14 +40,16 @@ class QPolicy(Policy):
 class TwinCritics(nn.Module):
     """Two MLPs on a state and an action, whose layers run as one batched product. They share a trunk."""
 
-    def __init__(self, policy: Policy, settings: ModelSettings, outputs: int = 1) -> None:
+    def __init__(self, policy: Policy, settings: ModelSettings, outputs: int = 1, count: int = 2) -> None:
+        """With a `count` other than 2, that takes the place of 2 in every shape."""
         super().__init__()
         settings = settings.of_critic()
         self.trunk = Trunk(policy.all_inputs, settings.model_copy(update={"hidden": ()}), policy.state_size)
         sizes = list(pairwise((self.trunk.size + policy.layout.actions.size, *settings.hidden, outputs)))
-        self.weights = nn.ParameterList(_uniform((2, before, after), before) for before, after in sizes)
-        self.biases = nn.ParameterList(_uniform((2, 1, after), before) for before, after in sizes)
+        self.weights = nn.ParameterList(_uniform((count, before, after), before) for before, after in sizes)
+        self.biases = nn.ParameterList(_uniform((count, 1, after), before) for before, after in sizes)
         self._activation = settings.activation
+        self._has_norms = settings.critic_layer_norm
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         """The values [2, N], or [2, N, outputs] where there are several, from the features of `trunk`."""
@@ -64,10 +67,13 @@ class TwinCritics(nn.Module):
     def _values(
         self, features: Tensor, action: Tensor, weights: Iterable[Tensor], biases: Iterable[Tensor]
     ) -> Tensor:
-        values = torch.cat([features, action], 1).expand(2, -1, -1)
+        values = torch.cat([features, action], 1).expand(len(self.weights[0]), -1, -1)
         *hidden, last = zip(weights, biases, strict=True)
         for weight, bias in hidden:
-            values = ACTIVATIONS[self._activation](torch.baddbmm(bias, values, weight))
+            values = torch.baddbmm(bias, values, weight)
+            if self._has_norms:  # with no gain, which the next layer's weights stand in for
+                values = nn.functional.layer_norm(values, values.shape[-1:], eps=NORM_EPSILON)
+            values = ACTIVATIONS[self._activation](values)
         weight, bias = last
         if weight.shape[2] > 1:
             return torch.baddbmm(bias, values, weight)
@@ -112,7 +118,7 @@ class SquashedPolicy(BoundedPolicy):
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
-        self.head = SquashedHead(self.actor.size, layout.actions.size)
+        self.head = SquashedHead(self.actor.size, layout.actions.size, settings.squash == "clip")
 
 
 class DeterministicPolicy(BoundedPolicy):
@@ -122,7 +128,9 @@ class DeterministicPolicy(BoundedPolicy):
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
-        self.head = DeterministicHead(self.actor.size, layout.actions.size, settings.initial_std)
+        self.head = DeterministicHead(
+            self.actor.size, layout.actions.size, settings.initial_std, settings.squash == "clip"
+        )
 
 
 POLICIES: dict[str, type[Policy]] = {

@@ -13,7 +13,7 @@ TOLERANCE = 1e-3  # for two ways to round the same sums
 
 def failure_in(method: Any, error: Exception) -> str:
     """The error, after the last line of that method's file that it passed through."""
-    file = inspect.unwrap(method).__code__.co_filename
+    file = getattr(getattr(inspect.unwrap(method), "__code__", None), "co_filename", None)
     lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == file]
     return "".join(f"{file}, line {line}: " for line in lines[-1:]) + f"{type(error).__name__}: {error}"
 

@@ -122,7 +122,8 @@ class RewardUnit(nn.Module):
         """Takes in rewards [N] with their importance weights. Returns what to multiply learned values by."""
         before = self.size.double()
         is_trained = self.count > 0
-        mean_square = rewards.double().square().dot(weights.double()) / weights.sum()
+        total, weight = summed(rewards.double().square().dot(weights.double()), weights.sum().double())
+        mean_square = total / weight
         self.count += len(rewards)
         share = len(rewards) / self.count.double()
         size = ((1 - share) * before.square() + share * mean_square).sqrt().clamp(min=SMALLEST_SCALE)

@@ -21,6 +21,8 @@ from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import PBT, Population
 from axiomrl.learner.self_play import SelfPlay
 from axiomrl.learner.trainer import Trainer
+from axiomrl.models.conversion import converted
+from axiomrl.models.heads.explorers import BoundedHead
 from axiomrl.models.policy import Policy
 from axiomrl.models.prototypes import keeping_prototypes
 from axiomrl.models.transfer import lend_parts, lending_role, reopen_exploration
@@ -54,7 +56,7 @@ def new_policy(
     code = version().network if code is None else code
     with apart(seed), building_from(code), keeping_prototypes():
         if network is None or NETWORK in code:
-            network = find_algorithm(settings.algo).network
+            network = find_algorithm(settings.algo).network_for(layout)
         return network(layout, settings)
 
 
@@ -91,8 +93,8 @@ class TrainingJob:
         return find_algorithm(self.config.algo)
 
     def make_policy(self, index: int = 0) -> Policy:
-        network = self.algorithm.network
-        policy = new_policy(network, self.policy_map.layouts[index], self.config, self._seed(index))
+        layout = self.policy_map.layouts[index]
+        policy = new_policy(self.algorithm.network_for(layout), layout, self.config, self._seed(index))
         if self.config.precision == "bf16":
             policy.use_bf16()
         return policy
@@ -126,7 +128,9 @@ class TrainingJob:
             settings = config.replace(**population.members[member].settings) if population else config
             is_spread = population and not config.simulator
             device = member_device(config.device, member) if is_spread else config.device
-            algorithms.append(self.algorithm(self.make_policy(index).to(device), settings))
+            policy = self.make_policy(index).to(device)
+            with apart(self._seed(index) + 1):  # every learner needs the same, if a resume adds a network
+                algorithms.append(self.algorithm(policy, settings))
             algorithms[-1].load_state_dict(state)
         if population:
             return PBT(self.policy_map, algorithms, population, config), counters
@@ -175,8 +179,12 @@ class TrainingJob:
             lend_parts(
                 policy, weights, lender.policy_map.layouts[role], lender.config, self.config.init_parts
             )
+        elif lender.algorithms[role]["kind"] != policy.kind:
+            load_weights(policy, converted(policy, lender.algorithms[role], lender.config.std_speed))
         else:
             load_weights(policy, weights)
+        if self.config.actor_warmup and isinstance(policy.head, BoundedHead):
+            policy.head.exploration.zero_()
         # The new rewards set the scale. The values are kept, unless only one of the runs scales its tasks.
         keeps_values = bool(self.config.tasks) == bool(lender.config.tasks)
         for scale in policy.modules():

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from axiomrl.algorithms.parts.base import never
-from axiomrl.algorithms.parts.from_replay import FromReplay
 from axiomrl.config.settings import Config
 from axiomrl.device.cuda import make_current
 from axiomrl.device.precision import use_precision
@@ -78,8 +77,8 @@ def build_learner(
         use_precision(config.precision)
     torch.manual_seed(pipeline.seed(Stream.LEARNER, *[rank] * bool(rank)))  # for noise and dropout
     for algorithm in trainer.algorithms:
-        if config.dataset and isinstance(algorithm, FromReplay):
-            device = "cpu" if config.replay_device == "cpu" else algorithm.device
+        if config.any_dataset:
+            device = "cpu" if config.replay_device == "cpu" and config.dataset else algorithm.device
             algorithm.dataset = read_dataset(config, algorithm.policy.layout, device)
     progress = Progress(counters, config, telemetry, telemetry.meter("learner", rank), hooks, trainer)
     return Learner(source, trainer, progress, config.batch_size or 1)

@@ -62,7 +62,8 @@ class Blueprint:
     @property
     def fields(self) -> Fields:
         """What one row of a slot holds."""
-        own = trajectory_fields(self.source.policy_map, self.source.resets_in_step, self.config.self_play)
+        source, config = self.source, self.config
+        own = trajectory_fields(source.policy_map, source.resets_in_step, config.self_play, config.info_keys)
         return own | self.extra_fields
 
     @property

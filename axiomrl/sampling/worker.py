@@ -38,11 +38,13 @@ class RolloutWorker:
             pipeline.commands.attend = self._take_commands
         self._groups: dict[int, Group] = {}
         self._reporters: dict[int, EpisodeReporter] = {}
-        plan, source = pipeline.plan, pipeline.source
+        plan, source, config = pipeline.plan, pipeline.source, pipeline.config
         for group in plan.workers[index]:
             seeds = np.random.default_rng(pipeline.seed(Stream.ENVS, group, generation))
             pair = _pairings(pipeline, seeds)
-            envs = source.batch(plan.groups[group], seeds, plan.env_threads, pipeline.config.stagger, pair)
+            envs = source.batch(
+                plan.groups[group], seeds, plan.env_threads, config.stagger, pair, info_keys=config.info_keys
+            )
             envs.keeper = pipeline.state_keeper(group, len(envs.envs) if source.maker.native else 1)
             envs.running = self._meter.running_env
             envs.retry = pipeline.retry_policy(envs.running, is_replacement=generation > 0)

@@ -6,7 +6,7 @@ whose turn it is, each with a single writer, so there is no lock for a dying pro
 A fence stands between each counter and the rows that it speaks of.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -21,9 +21,11 @@ from axiomrl.shared.memory import SharedBlock, stacked
 NOT_DUE = -1
 
 
-def trajectory_fields(policy_map: PolicyMap, resets_in_step: bool, self_play: bool = False) -> Fields:
+def trajectory_fields(
+    policy_map: PolicyMap, resets_in_step: bool, self_play: bool = False, info_keys: Sequence[str] = ()
+) -> Fields:
     """What one row holds. A slot's last row has only what the envs write, and is the next slot's first."""
-    shown = empty_row(policy_map, 1, resets_in_step)  # the observation's parts, the action mask and the flags
+    shown = empty_row(policy_map, 1, resets_in_step, info_keys)  # all that the envs write
     return {
         **{name: (values.shape[1:], values.dtype.name) for name, values in shown.items()},
         "action": ((policy_map.action_size,), "float32"),

@@ -10,7 +10,15 @@ from typing import Any
 
 MOST_TASKS = 200  # an env that names more is taken to number its episodes or levels
 RETURNS = ("episode_return", "mean_return", "greedy_return", "sampled_return")
+OVER_COST_LIMIT = "over_cost_limit"  # 1 in a line whose mean cost breaks the limit, which is then the worst
 Line = Mapping[str, Any]
+
+
+def with_cost_verdict(line: dict[str, float], key: str | None, limit: float | None) -> dict[str, float]:
+    """Adds OVER_COST_LIMIT to the means of some episodes, if there is a limit. No cost at all breaks it."""
+    if limit is None or not line:
+        return line
+    return line | {OVER_COST_LIMIT: float(line.get(f"info/{key}/sum", math.inf) > limit)}
 
 
 def with_task_names(by_task: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
@@ -46,6 +54,8 @@ def score_of(line: Line, metric: str, tasks: Iterable[str] = ()) -> float:
     Higher is better, so a metric with a - before it is negated. One that is missing is the worst, and so is
     a return that lacks one of those `tasks`.
     """
+    if line.get(OVER_COST_LIMIT):
+        return -math.inf
     if returns := task_returns(line, metric):
         return min(returns.get(task, -math.inf) for task in {*returns, *tasks})
     value = line.get(metric.removeprefix("-"))
@@ -54,6 +64,8 @@ def score_of(line: Line, metric: str, tasks: Iterable[str] = ()) -> float:
 
 def is_no_worse(new: Line, old: Line, metric: str) -> bool:
     """Compares two lines. Tasks' returns count by their relative change, which is the same in any unit."""
+    if (is_over := bool(new.get(OVER_COST_LIMIT))) != bool(old.get(OVER_COST_LIMIT)):
+        return not is_over
     now, before = task_returns(new, metric), task_returns(old, metric)
     if not (shared := [task for task in now if task in before]):
         return score_of(new, metric) >= score_of(old, metric)

@@ -49,6 +49,7 @@ class SimulatorSource:
         columns = count * source.columns_per_env
         team = Team(source.policy_map, policies, columns, algorithm=algorithm, cuda_graphs=config.cuda_graphs)
         self._envs = SimulatorEnvs(env, source, count, seed, team.device, self._calls)
+        self._envs.info_keys = config.info_keys
         acting = pipeline.telemetry.meter("inference", rank)
         self._rollouts = Rollouts(self._envs, team, config.rollout, source.teamwork, self._stepping, acting)
         spare_rows = SpareRows(config.rollout)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.adapters.batch import FINAL, final_values
+from axiomrl.envs.adapters.infos import INFO_FIELD
 from axiomrl.models.carry import HISTORY, STAND_IN, recall_trajectories
 
 GROWTH = 4  # from one size of padding to the next
@@ -49,8 +50,12 @@ class SpareRows:
 def as_trajectories(stored: Tensors, carry_names: list[str], spare_rows: SpareRows) -> Tensors:
     """`stored` has rows [T + 1, B, ...], and the carry and `column` as one row."""
     rows = {name: values for name, values in stored.items() if name not in carry_names}
+    of_infos = [name for name in rows if name.startswith(INFO_FIELD)]
+    for name in of_infos:  # the envs wrote each with the next observation, and it belongs with the reward
+        rows[name] = torch.nn.functional.pad(rows[name][1:], (0, 0, 0, 1))
     if final_values(rows):
         rows = with_final_rows(rows, spare_rows)
+        rows |= {name: rows[name].masked_fill(rows["final"], 0) for name in of_infos}
     rows = recall_trajectories(rows, {name: stored[name][0] for name in carry_names})
     if STAND_IN in rows:
         rows[STAND_IN] = rows[STAND_IN] & rows["final"]

@@ -25,7 +25,7 @@ from axiomrl.learner.pbt import Population
 from axiomrl.models.keys import parts_named
 from axiomrl.models.transfer import differences, in_order_of
 from axiomrl.shared.counters import Counters, has_crossed
-from axiomrl.shared.task_scores import is_no_worse
+from axiomrl.shared.task_scores import OVER_COST_LIMIT, is_no_worse
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import RunFolder, write_atomically
 from axiomrl.storage.migrations import FORMAT_VERSION, check_format, migrated
@@ -275,7 +275,7 @@ class Checkpoints:
             if best.counters.steps <= task_began(checkpoint.changes):
                 self._best_scores = None
                 self.retire_best(best, "is from before the task changed")
-        if is_no_worse(scores, self._best_scores or {}, "episode_return"):
+        if not scores.get(OVER_COST_LIMIT) and is_no_worse(scores, self._best_scores or {}, "episode_return"):
             write_atomically(self.best, content)
             self._best_scores = scores
 
@@ -292,5 +292,7 @@ def open_checkpoint(run: str | Path, best: bool = False) -> Checkpoint:
     if not folder.checkpoints.is_dir():
         raise SettingsError(f"{folder.path} is not a run: it has no checkpoints folder")
     if best and not checkpoints.best.exists():
-        raise SettingsError(f"{folder.path} has no best checkpoint, since none has a score yet")
+        raise SettingsError(
+            f"{folder.path} has no best checkpoint, since none has a score yet, within any --cost-limit"
+        )
     return Checkpoint.read(checkpoints.best) if best else checkpoints.newest()

@@ -8,7 +8,7 @@ import torch
 
 from axiomrl import linux
 from axiomrl.algorithms.parts.returns import clip_rewards
-from axiomrl.config.extras import load_feature
+from axiomrl.config.own_settings import import_algorithm
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.actions import ActionPart
 from axiomrl.envs.spaces.layout import Arrays, Layout
@@ -16,30 +16,29 @@ from axiomrl.envs.spaces.nests import pick, spell
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.envs.spaces.selection import Selection
 from axiomrl.errors import EnvError, SettingsError
+from axiomrl.models.action_values import QPolicy
 from axiomrl.models.carry import stacked_episode
 from axiomrl.replay.store import Replay
+from axiomrl.storage.dataset_formats import open_dataset
 
 NO_SIMULATOR = "axiomrl_ext.minari:SpacesOnly"  # the env of a dataset whose own cannot be made
 BYTES_AT_ONCE = 4_000_000  # of episodes that are added together, since each add has a cost of its own
 
 
 def dataset_size(config: Config, layout: Layout) -> int:
-    return Replay.size_in_bytes(layout, load_feature("datasets")(config.dataset).rows, config.frame_stack)
+    return Replay.size_in_bytes(layout, open_dataset(str(config.any_dataset)).rows, config.frame_stack)
 
 
 def read_dataset(config: Config, layout: Layout, device: torch.device | str = "cpu") -> Replay:
-    dataset = load_feature("datasets")(config.dataset)
-    stored = Layout.of(dataset.spaces[0], dataset.spaces[1], {}, selection=Selection.of(config))
-    parts = {part.field: part for part in stored.stacked(layout.history).observations}
-    fits = parts.keys() == {part.field for part in layout.observations} and all(
-        parts[part.field].can_stand_for(part) for part in layout.observations
-    )
-    if not fits or {*stored.actions.parts} != {*layout.actions.parts}:
-        raise SettingsError(f"the spaces of the dataset {config.dataset} differ from those of {config.env}")
+    dataset = open_dataset(str(config.any_dataset))
+    if dataset.spaces and not _has_spaces_of(layout, *dataset.spaces, config):
+        raise SettingsError(
+            f"the spaces of the dataset {config.any_dataset} differ from those of {config.env}"
+        )
     needed = Replay.size_in_bytes(layout, dataset.rows, config.frame_stack)
     if str(device) == "cpu" and needed > (available := linux.available_memory()):
         raise SettingsError(
-            f"{config.dataset} needs {needed / 1e9:,.1f} GB of memory, "
+            f"{config.any_dataset} needs {needed / 1e9:,.1f} GB of memory, "
             f"but {available / 1e9:,.1f} GB is available"
         )
     replay = Replay(layout, max(1, dataset.rows), config.frame_stack, config.prioritized, device)
@@ -49,20 +48,29 @@ def read_dataset(config: Config, layout: Layout, device: torch.device | str = "c
         column["reward"] = clip_rewards(column["reward"], config.reward_clip)
         replay.add(column | {"column": torch.zeros(1, 1, dtype=torch.int64, device=device)})
     if not replay.steps:
-        raise SettingsError(f"the dataset {config.dataset} is empty")
+        raise SettingsError(f"the dataset {config.any_dataset} is empty")
     return replay
+
+
+def _has_spaces_of(layout: Layout, observations: Any, actions: Any, config: Config) -> bool:
+    stored = Layout.of(observations, actions, {}, selection=Selection.of(config))
+    parts = {part.field: part for part in stored.stacked(layout.history).observations}
+    fits = parts.keys() == {part.field for part in layout.observations} and all(
+        parts[part.field].can_stand_for(part) for part in layout.observations
+    )
+    return fits and {*stored.actions.parts} == {*layout.actions.parts}
 
 
 def _in_runs(dataset: Any, layout: Layout, config: Config) -> Iterator[list[Arrays]]:
     episodes = []
     size = 0
-    for number, episode in enumerate(dataset.episodes()):
+    for number, episode in enumerate(dataset.episodes(layout, config)):
         try:
             episodes.append(rows := _rows_of(episode, layout, config))
         except (ValueError, EnvError) as error:
-            raise SettingsError(f"episode {number} of {config.dataset} cannot be read: {error}") from None
+            raise SettingsError(f"episode {number} of {config.any_dataset} cannot be read: {error}") from None
         for row, what, advice in _contradictions(episode, rows, layout, config):
-            raise SettingsError(f"{config.dataset} has {what}, at step {row} of episode {number}{advice}")
+            raise SettingsError(f"{config.any_dataset} has {what}, at step {row} of episode {number}{advice}")
         if (size := size + sum(values.nbytes for values in rows.values())) > BYTES_AT_ONCE:
             yield episodes
             episodes = []
@@ -86,9 +94,11 @@ def _contradictions(
         outside = _outside(values, part) if part.sizes or not config.clip_dataset else np.zeros((0, 0))
         for row, element in np.argwhere(outside).tolist():
             yield row, f"{values[row, element]} in {spell('action', part.path)}, outside its space", advice
-    if layout.mask_source == "info" and MASK_KEY not in (episode.infos or {}) and not config.is_offline:
+    values_actions = issubclass(import_algorithm(config.algo).network_for(layout), QPolicy)
+    needs_masks = config.dataset and (values_actions or not config.is_offline)
+    if layout.mask_source == "info" and MASK_KEY not in (episode.infos or {}) and needs_masks:
         yield 0, "no action mask", "; values would count illegal actions, so record the env's infos too"
-    if layout.mask_source:
+    if layout.mask_source and (config.dataset or config.imitate_actions):
         for row in np.flatnonzero(layout.actions.forbidden(rows["action"], rows[MASK_KEY])[:-1]).tolist():
             yield row, "an action that its own mask forbids", ""
 

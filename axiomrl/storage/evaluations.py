@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from axiomrl.shared.task_scores import is_no_worse, score_of
+from axiomrl.shared.task_scores import OVER_COST_LIMIT, is_no_worse, score_of
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.checkpoints import Checkpoints
 from axiomrl.storage.folder import RunFolder, parsed_line, read_lines, write_atomically
@@ -87,13 +87,16 @@ class Evaluations:
             os.fsync(file.fileno())  # before best.pt goes by it
 
     def keep_if_best(self, steps: int, content: bytes) -> None:
-        """Makes that checkpoint best.pt, unless best.pt has a higher score."""
+        """Makes that checkpoint best.pt, unless best.pt has a higher score, or it breaks the cost limit."""
         scores = self.scores()
         best = self.checkpoints.read_best()
         if best and best.counters.steps not in scores:
             self.checkpoints.retire_best(best, "has no evaluation to compare")
         rival = self._lines[best.counters.steps] if best and best.counters.steps in scores else {}
-        if is_no_worse(self._lines[steps], rival, self._metric):
+        if self._lines[steps].get(OVER_COST_LIMIT):
+            if best and rival.get(OVER_COST_LIMIT):
+                self.checkpoints.retire_best(best, "breaks the cost limit")
+        elif is_no_worse(self._lines[steps], rival, self._metric):
             if best and steps > self._task_began >= best.counters.steps:
                 self.checkpoints.retire_best(best, "is from before the task changed")
             write_atomically(self.checkpoints.best, content)
@@ -111,7 +114,8 @@ class Evaluations:
         if (best := self.checkpoints.read_best()) and best.counters.steps > steps:
             self.checkpoints.retire_best(best, f"lies beyond step {steps:,}")
             scores = self.scores()
-            *_, stand_in = max(
+            score, _, stand_in = max(
                 (scores.get(at, -math.inf), at, path) for at, path in self.checkpoints.numbered()
             )
-            write_atomically(self.checkpoints.best, stand_in.read_bytes())
+            if score > -math.inf or not best.config.cost_key:
+                write_atomically(self.checkpoints.best, stand_in.read_bytes())

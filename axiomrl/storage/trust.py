@@ -27,6 +27,7 @@ from axiomrl.envs.making.families import CallableFamily, EnvFamily, find_family
 from axiomrl.errors import SettingsError
 from axiomrl.models.action_values import POLICIES
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
+from axiomrl.storage.dataset_formats import dataset_format
 from axiomrl.storage.folder import RunFolder
 from axiomrl.usercode.objects import NO_MODULE
 from axiomrl.usercode.signatures import is_signed, is_trusting, refuse, signature
@@ -117,9 +118,9 @@ def vet_teacher(config: Config) -> None:
 
 def vet_dataset(asked: Config) -> None:
     """Refuses the code that Minari would run to open the dataset that the command names."""
-    found = asked.dataset and load_feature("datasets").code_in(asked.dataset, makes_env=False)
-    if found and not is_trusting(asked):
-        refuse(f"the dataset {asked.dataset}", found, asked)
+    for name in filter(None, (asked.dataset, asked.imitate)):
+        if (found := dataset_format(name).code_in(name, makes_env=False)) and not is_trusting(asked):
+            refuse(f"the dataset {name}", found, asked)
 
 
 def untrusted(
@@ -204,8 +205,8 @@ def _code_in(mention: Mention, config: Config) -> list[str]:
     """What an unsigned mention would run here, in words."""
     name, value = mention
     dataset = config.env_kwargs.get("dataset") if config.env in DATASET_ENVS else None
-    if name == "dataset":
-        return load_feature("datasets").code_in(value, makes_env=False)
+    if name in ("dataset", "imitate"):
+        return dataset_format(value).code_in(value, makes_env=False)
     if dataset and type(value) is str and name == "env":
         return load_feature("datasets").code_in(dataset, makes_env=DATASET_ENVS[value])
     if name in having(Trait.NAMES_ENV) and isinstance(value, dict):  # whose envs are mentions of their own

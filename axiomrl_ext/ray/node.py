@@ -81,6 +81,8 @@ def _placed_here(blueprint: Any, columns: int, cpus: int) -> Any:
     plan = replace(plan, batch_columns=columns, slots_per_group=2, stagings=1)
     programs: tuple[Any, ...] = ()
     if placement.acts_compiled(config, policy_map):
-        policies = [new_policy(algorithm.network, layout, config) for layout in policy_map.roles.values()]
+        policies = [
+            new_policy(algorithm.network_for(layout), layout, config) for layout in policy_map.roles.values()
+        ]
         programs = acting_programs(policies, plan) * policy_map.members
     return replace(blueprint, config=config, plan=plan, acting_programs=programs)

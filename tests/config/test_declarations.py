@@ -47,7 +47,7 @@ def test_an_update_reads_no_setting_that_is_said_to_have_no_effect(algo, monkeyp
 
 
 def test_every_rule_names_a_setting():
-    named = {rule.setting for rule in declared(Needs).values()}
+    named = {name for rule in declared(Needs).values() for name in rule.settings}
     named |= {name for rule in declared(Follows).values() for name in rule.settings}
     named |= {name for rule in declared(Excludes).values() for name in rule.reasons}
     assert named <= Config.model_fields.keys()

@@ -7,7 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.algorithms.parts.optimizer import Optimizer
-from axiomrl.models.policy import Tensors
+from axiomrl.config.settings import ModelSettings
+from axiomrl.models.encoders import batch_norms_to_follow, make_encoder, turn_dropout_off
+from axiomrl.models.inputs import Input
+from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 
 # A batch's field of advantages that are added to the reward's, each in deviations of its own returns.
 SIDE_ADVANTAGE = "side_advantage"
@@ -18,6 +21,8 @@ class Addon:
 
     network: nn.Module
     optimizers: Sequence[Optimizer] = ()
+    names: Sequence[str] = ()  # that its `terms` are logged under
+    copies = 1  # of each column that `prepared` leaves in a batch
 
     def before_update(self, batch: Tensors, progress: float) -> Tensors:
         """Does what a CUDA graph cannot hold. Returns the batch with any further fields."""
@@ -26,6 +31,15 @@ class Addon:
     def prepared(self, batch: Tensors) -> Tensors:
         """Learns from a whole batch before the policy does, and returns it with any changes."""
         return batch
+
+    def terms(
+        self, policy: ActorCriticPolicy, batch: Tensors, output: PolicyOutput, features: Tensor | None
+    ) -> list[Tensor]:
+        """What it adds to an actor-critic's loss on a minibatch. Each term is [T, B]."""
+        return []
+
+    def after_update(self, batch: Tensors) -> None:
+        """Is shown the prepared batch again, once the policy has learned from it."""
 
     def state_dict(self) -> dict[str, Any]:
         optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
@@ -37,6 +51,14 @@ class Addon:
             self.network.load_state_dict(state["weights"])
             for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
                 optimizer.load_state_dict(saved)
+
+
+def trainable_encoder(inputs: list[Input], settings: ModelSettings) -> tuple[nn.Module, int]:
+    """As `make_encoder`, but a row's features depend neither on chance nor on the other rows."""
+    encoder, size = make_encoder(inputs, settings)
+    turn_dropout_off(encoder)
+    batch_norms_to_follow(encoder)
+    return encoder, size
 
 
 def with_side_advantages(batch: Tensors, advantages: Tensor) -> Tensors:

@@ -32,7 +32,6 @@ class ExtraLoss(Addon):
             self.network = function = deepcopy(function).to(device)
             self.optimizers = [Optimizer(function, settings)]
         self.function = function
-        self.names: list[str] = []  # that its terms are logged under, known from the first call
         signature = inspect.signature(getattr(self.function, "forward", self.function))
         features = signature.parameters.get("features")
         self.takes_features = features is not None and features.default in (features.empty, None)
@@ -51,7 +50,7 @@ class ExtraLoss(Addon):
                 found = tuple(term.shape) if isinstance(term, Tensor) else type(term).__name__
                 what = name.replace("extra_loss", "the extra loss").replace("/", "'s term ", 1)
                 raise ValueError(f"{what} must be a scalar tensor or one of {tuple(rows)}, not {found}")
-        if not self.names:
+        if not self.names:  # they are known only from the first call
             self._refuse_untrained_weights(policy, list(terms.values()))
             self.names = list(terms)
         if terms.keys() != set(self.names):

@@ -64,14 +64,14 @@ class Curiosity(Addon):
     For an algorithm that `has_advantages`, a second critic learns the novelty, as in the paper.
     """
 
-    def __init__(self, algorithm: Algorithm, has_advantages: bool) -> None:
+    def __init__(self, algorithm: Algorithm) -> None:
         self._algorithm = algorithm
         policy = algorithm.policy
         self.target = algorithm.own(_network(policy, (WIDTH,)).requires_grad_(False))
         self.predictor = algorithm.own(_network(policy, (WIDTH, WIDTH)))
         self._optimizer = algorithm.optimizer_of(self.predictor)
         self._past = PastRows(policy.layout).to(algorithm.device)
-        self.critic = SideCritic(algorithm, "curiosity_value_loss") if has_advantages else None
+        self.critic = SideCritic(algorithm, "curiosity_value_loss") if algorithm.has_advantages else None
         self.network = nn.ModuleList([self._past, *filter(None, [self.critic])])
         self.optimizers = [self.critic.optimizer] if self.critic else []
         self._fade = torch.ones((), device=algorithm.device)

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from axiomrl.algorithms.addons.addon import trainable_encoder
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import gae
 from axiomrl.device.collectives import share_of_mean, summed
-from axiomrl.models.encoders import batch_norms_to_follow, make_encoder, turn_dropout_off
 from axiomrl.models.layers import initialized, last_layer_of
 from axiomrl.models.policy import Tensors
 from axiomrl.models.value_scales import ReturnNormalizer
@@ -26,13 +26,9 @@ class SideCritic(nn.Module):
     def __init__(self, algorithm: Algorithm, name: str) -> None:
         super().__init__()
         self._algorithm, self._name = algorithm, name
-        with torch.random.fork_rng([]):  # a resume may add this critic, and every learner needs the same
-            torch.default_generator.manual_seed(algorithm.settings.seed)
-            self.encoder, size = make_encoder(algorithm.policy.all_inputs, algorithm.settings.of_critic())
-            self.head = initialized(nn.Linear(size, 1), gain=1)
+        self.encoder, size = trainable_encoder(algorithm.policy.all_inputs, algorithm.settings.of_critic())
+        self.head = initialized(nn.Linear(size, 1), gain=1)
         self.returns = ReturnNormalizer()
-        turn_dropout_off(self)
-        batch_norms_to_follow(self)
         self.optimizer = Optimizer(self.to(algorithm.device), algorithm.settings)
 
     def forward(self, batch: Tensors, rows: slice) -> Tensor:

@@ -11,17 +11,17 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from axiomrl.algorithms.addons.column_memory import ColumnMemory
 from axiomrl.config.settings import Config
 from axiomrl.envs.spaces.actions import ActionLayout
 from axiomrl.envs.spaces.layout import Layout, read_part
-from axiomrl.envs.spaces.nests import as_numpy, pick
+from axiomrl.envs.spaces.nests import as_numpy, nested, pick
 from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY, TASK, ObservationPart
 from axiomrl.envs.spaces.selection import WHOLE, is_below
 from axiomrl.errors import SettingsError
-from axiomrl.models.carry import Memory, carried_by, carry_fields
+from axiomrl.models.carry import carried_by, carry_fields
 from axiomrl.models.keys import parts_named
 from axiomrl.models.policy import Decision, Policy, Tensors
-from axiomrl.shared.slots import acted_rows
 from axiomrl.usercode.importing import import_object
 
 # From trajectories [T + 1, B, ...] to action rows [T + 1, B, size], in the policy's units.
@@ -112,10 +112,9 @@ class RunTeacher:
         for part, source in shown.items():
             pairs = zip(part.with_remainders, source.with_remainders, strict=False)
             self._fields |= {stored.field: given.field for stored, given in pairs}
-        self._seats: dict[int, int] = {}  # the place in its memory of each column that it has met
         # A student's rows need not have the last reward, so the teacher carries that too.
         carried = policy.carried | ({LAST_REWARD: ((), "float32")} if policy.layout.last_action else {})
-        self._memory = Memory(carry_fields(carried, policy.layout), 0, next(policy.parameters()))
+        self._memory = ColumnMemory(carry_fields(carried, policy.layout), next(policy.parameters()))
         # Equal spaces may be scaled differently, as an int16's was up to format 4.
         (centre, radius), (own_centre, own_radius) = (_scales(own.actions) for own in (policy.layout, layout))
         conversion = np.stack([centre - own_centre, radius]) / np.where(own_radius, own_radius, 1)
@@ -132,34 +131,14 @@ class RunTeacher:
         }
         frames = newest_frames(batch, self._layout)
         rows |= {name: _stored_like(frames[source], rows.get(name)) for name, source in self._fields.items()}
-        if self._memory.arrays:
-            actions = self._act_in_turn(rows, batch)
+        if self._memory.fields:
+            rows |= {name: batch[name] for name in ("reward", "action")}
+            actions = torch.cat([self._memory.follow(self._watch, rows, batch)[0], batch["action"][-1:]])
         else:
             actions = self._act({name: values.flatten(0, 1) for name, values in rows.items()})[0].unflatten(
                 0, shape
             )
         return torch.addcmul(self._shift, self._ratio, actions)
-
-    def _act_in_turn(self, rows: Tensors, batch: Tensors) -> Tensor:
-        """Goes through the rows that were acted on. A column may come again later in the same batch."""
-        rows |= {name: batch[name] for name in ("final", "episode_start", "reward", "action")}
-        actions, acted = batch["action"].clone(), acted_rows(batch)
-        seats = [self._seats.setdefault(column, len(self._seats)) for column in batch["column"][0].tolist()]
-        self._memory.grow(len(self._seats))
-        waiting = list(range(len(seats)))
-        while waiting:
-            places = list(
-                {seats[place]: place for place in reversed(waiting)}.values()
-            )  # each seat's earliest
-            waiting = sorted(set(waiting) - set(places))
-            own_seats = torch.where(
-                acted[:, places], torch.tensor([seats[at] for at in places]).to(acted.device), -1
-            )
-            own = {name: values[:, places] for name, values in rows.items()}
-            for time, row_seats in enumerate(own_seats):
-                row = {name: values[time] for name, values in own.items()}
-                actions[time, places] = self._memory.step(self._watch, row, row_seats)[1]
-        return actions
 
     def _watch(self, rows: Tensors) -> tuple[Tensor, Tensor, Tensors]:
         """Returns the student's action, which the teacher remembers as its last; its own; and its carry."""
@@ -193,12 +172,12 @@ class FunctionTeacher:
         masks = {(MASK_KEY,): frames[MASK_KEY]} if layout.mask_source == "observation" else {}
         if getattr(self._function, "batched", False):
             leaves = {part.path: frames[part.field] for part in layout.own_parts}
-            actions = tree_map(as_numpy, self._ask(_nested(leaves | masks)))
+            actions = tree_map(as_numpy, self._ask(nested(leaves | masks)))
         else:
             arrays = {part.path: read_part(frames, part) for part in layout.own_parts}
             arrays |= tree_map(as_numpy, masks)
             chosen = [
-                self._ask(_nested({path: values[row] for path, values in arrays.items()}))
+                self._ask(nested({path: values[row] for path, values in arrays.items()}))
                 for row in range(int(valid.sum()))
             ]
             actions = layout.actions.nested(
@@ -226,14 +205,3 @@ def newest_frames(batch: Tensors, layout: Layout) -> Tensors:
         name: batch[name][:, :, -1] if layout.history > 1 and name not in (MASK_KEY, TASK) else batch[name]
         for name in layout.fields
     }
-
-
-def _nested(leaves: dict[tuple[Any, ...], Any]) -> Any:
-    """Builds the dicts and tuples that hold these leaves, which are given by their paths."""
-    if () in leaves:
-        return leaves[()]
-    keys = dict.fromkeys(path[0] for path in leaves)
-    children = {
-        key: _nested({path[1:]: leaf for path, leaf in leaves.items() if path[0] == key}) for key in keys
-    }
-    return tuple(children.values()) if list(keys) == list(range(len(keys))) else children

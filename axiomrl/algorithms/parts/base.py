@@ -21,6 +21,7 @@ from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.models.policy import ActorCriticPolicy, Decision, Policy, Tensors
 from axiomrl.models.weights import load_weights
+from axiomrl.replay.store import Replay
 
 Source = Literal["rollouts", "replay", "dataset"]
 READ_BY_HOST = frozenset(having(Trait.READ_BY_HOST))
@@ -43,8 +44,10 @@ class Algorithm(ABC):
     learns_from: ClassVar[Source] = "rollouts"
     synchronous: ClassVar[bool] = False  # whether every batch must come from the current policy
     measures_kl: ClassVar[bool] = False  # whether it has a divergence for `--lr-schedule kl` to steer by
+    has_advantages: ClassVar[bool] = False  # whether it adds a batch's side advantages to its own
     uses: ClassVar[Uses] = Uses()
     network: ClassVar[type[Policy]] = ActorCriticPolicy
+    dataset: Replay | None = None  # of --dataset or --imitate, which the run gives it
 
     def __init__(self, policy: Any, settings: Config) -> None:
         self.policy = policy
@@ -58,6 +61,11 @@ class Algorithm(ABC):
         self._following: list[Tensor] = []
         self._measured: dict[str, list[Tensor]] = defaultdict(list)
         self._compiles = False
+
+    @classmethod
+    def network_for(cls, layout: Layout) -> type[Policy]:
+        """Its network for those spaces."""
+        return cls.network
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
@@ -141,6 +149,10 @@ class Algorithm(ABC):
     def descend(self, optimizer: Optimizer, loss: Tensor, **statistics: Tensor) -> None:
         """Makes one gradient step on a scalar loss. The means of the statistics are reported by name."""
         self._measured["gradient_norm"].append(optimizer.step(loss))
+        self.measure(**statistics)
+
+    def measure(self, **statistics: Tensor) -> None:
+        """Notes scalars, whose means are reported by name."""
         for name, value in statistics.items():
             self._measured[name].append(value.detach())
 
@@ -168,7 +180,9 @@ class Algorithm(ABC):
     def retuned(self, **settings: Any) -> Self:
         """A new algorithm for the same policy, with other settings. The caller gives it its state."""
         self._forget_recordings()  # now, since this one is in cycles that the collector may take long to find
-        return type(self)(self.policy, self._given.replace(**settings))
+        successor = type(self)(self.policy, self._given.replace(**settings))
+        successor.dataset = self.dataset
+        return successor
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -17,6 +17,7 @@ from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.compiled import Compiled
 from axiomrl.device.graphs import Graphed
+from axiomrl.envs.adapters.infos import info_field
 from axiomrl.errors import SettingsError
 from axiomrl.models.carry import STAND_IN
 from axiomrl.models.policy import Policy, Tensors
@@ -49,7 +50,6 @@ class FromReplay(Algorithm):
         extra_loss=None,
     )
     replay: Replay
-    dataset: Replay | None = None
 
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
@@ -57,7 +57,10 @@ class FromReplay(Algorithm):
         self._burns_in = self.burns_in(settings)
         # What is drawn for one gradient step: so many transitions, or so many sequences.
         self._batch_size = burn_in.sequence_count(settings) if self._burns_in else settings.batch_size or 1
-        self._row_fields = [*policy.layout.fields, *self.extra_field_shapes(policy)] if self._burns_in else []
+        further = (
+            [*self.extra_field_shapes(policy), *map(info_field, settings.info_keys)] if self._burns_in else []
+        )
+        self._row_fields = [*policy.layout.fields, *further]
         self._batch_axis = 1 if self._length else 0
         self._row_bytes = sum(rows.nbytes for rows in policy.layout.empty_rows(1).values())
         self._zero = torch.zeros((), device=self.device)

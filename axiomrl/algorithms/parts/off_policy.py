@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from axiomrl.algorithms.addons.goal_rules import Endings
 from axiomrl.algorithms.addons.her import Hindsight, needs_goals, observe_goals
+from axiomrl.algorithms.addons.symmetry import Symmetry
 from axiomrl.algorithms.parts.base import never
 from axiomrl.algorithms.parts.from_replay import Drawn, FromReplay, Measured
 from axiomrl.algorithms.parts.optimizer import Optimizer
@@ -23,6 +24,7 @@ from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.graphs import Graphed
+from axiomrl.envs.adapters.infos import info_field
 from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.envs.spaces.observations import TASK
 from axiomrl.models.carry import STAND_IN
@@ -52,6 +54,8 @@ class OffPolicy(FromReplay):
         "hindsight",
         "hindsight_share",
         "dataset_share",
+        "symmetry",
+        "symmetry_samples",
     )
     scales_rewards = False
 
@@ -67,6 +71,7 @@ class OffPolicy(FromReplay):
         self._paid_steps: int | None = None  # the replay's steps that have earned theirs
         self._furthest = 0.0  # share of the run; raising --total-steps must not bring exploration back
         self._endings = Endings()  # what hindsight has seen of them
+        self._symmetry = Symmetry(self) if settings.symmetry else None
         self._unit: RewardUnit | None = getattr(policy, "reward_unit", None)
         if self._unit is not None and not self.scales_rewards:  # its weights may come from a run that scaled
             for tensor in _in_value_units(_critics_in(policy)):
@@ -97,7 +102,12 @@ class OffPolicy(FromReplay):
     @classmethod
     def stored_fields(cls, policy: Policy, settings: Config) -> Fields:
         """What its replay keeps of a row, beside what any replay does. A core must skip a stand-in."""
-        return cls.extra_field_shapes(policy) | ({STAND_IN: ((), "bool")} if cls.burns_in(settings) else {})
+        of_infos: Fields = dict.fromkeys(map(info_field, settings.info_keys), ((), "float32"))
+        return (
+            cls.extra_field_shapes(policy)
+            | of_infos
+            | ({STAND_IN: ((), "bool")} if cls.burns_in(settings) else {})
+        )
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
@@ -115,7 +125,8 @@ class OffPolicy(FromReplay):
         if settings.hindsight:
             self._hindsight.check(batch)
         self._earn_steps()
-        self._graphed_add(batch)
+        symmetry = self._symmetry
+        self._graphed_add(symmetry.prepared(symmetry.before_update(batch, progress)) if symmetry else batch)
         # From a GPU the count comes without a wait, and so in time only for the next update.
         self._steps_on_host.copy_(self.replay.step_count, non_blocking=True)
         if self.replay.device.type == "cpu":
@@ -125,7 +136,8 @@ class OffPolicy(FromReplay):
         self._owed -= steps
         statistics = self._train_on_replay(steps, block, progress, should_stop)
         self._furthest = max(self._furthest, progress)
-        self.policy.head.exploration.fill_(self.exploration(self._furthest) if self.gradient_steps else 1)
+        is_random = not (self.gradient_steps or self._starts_warm)
+        self.policy.head.exploration.fill_(1 if is_random else self.exploration(self._furthest))
         statistics["exploration"] = self.policy.head.exploration.clone()
         statistics |= self.policy.task_scales.statistics() if self.policy.task_scales else {}
         return statistics | ({"shortfall": self._atoms[0].shortfall} if self._atoms else {})
@@ -149,7 +161,6 @@ class OffPolicy(FromReplay):
     def retuned(self, **settings: Any) -> Self:
         successor = super().retuned(**settings)
         successor.replay = self.replay
-        successor.dataset = self.dataset
         successor._paid_steps = self._paid_steps
         return successor
 
@@ -162,6 +173,10 @@ class OffPolicy(FromReplay):
         self._owed = state["owed"]
         self._furthest = state["furthest"]
         vars(self._endings).update(state.get("endings", {}))
+
+    @property
+    def _starts_warm(self) -> bool:
+        return any(optimizer.warmup for optimizer in self._optimizers)
 
     @cached_property
     def _critics(self) -> list[Any]:
@@ -229,7 +244,7 @@ class OffPolicy(FromReplay):
         return returns.flatten(), (drawn["weight"] * valid[0]).flatten()
 
     def _earn_steps(self) -> None:
-        steps = int(self._steps_on_host)
+        steps = int(self._steps_on_host) // (self._symmetry.copies if self._symmetry else 1)
         if self._paid_steps is not None:
             earning = steps - max(self._paid_steps, self.settings.learning_starts)
             self._owed += self.settings.replay_ratio * max(0, earning)

@@ -15,7 +15,7 @@ SURVEYED_BYTES, MOST_SURVEYED = 100_000_000, 100_000
 
 
 class Offline(FromReplay):
-    """Trains an actor-critic policy, which an on-policy run can start from. A subclass gives `learn`."""
+    """Trains a policy that a run which samples can start from. A subclass gives `learn`."""
 
     learns_from = "dataset"
     dataset: Replay

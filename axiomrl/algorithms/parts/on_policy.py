@@ -1,5 +1,6 @@
 """The update that the on-policy algorithms share, and the actor-critic that most of them are."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -9,14 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from axiomrl.algorithms.addons.addon import SIDE_ADVANTAGE, Addon
+from axiomrl.algorithms.addons.costs import CostLimit
 from axiomrl.algorithms.addons.extra_loss import ExtraLoss
+from axiomrl.algorithms.addons.imitation import Imitation
 from axiomrl.algorithms.addons.rnd import Curiosity
+from axiomrl.algorithms.addons.symmetry import IS_IMAGE, Symmetry
 from axiomrl.algorithms.parts.base import Algorithm, never
 from axiomrl.algorithms.parts.losses import diagnose, kl_estimate
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import Targets, clip_rewards
 from axiomrl.config.own_settings import Uses
-from axiomrl.config.settings import Config
+from axiomrl.config.settings import Config, is_set
 from axiomrl.device.collectives import masked_mean, share_of_mean, standardized, summed
 from axiomrl.device.compiled import Compiled
 from axiomrl.device.graphs import Graphed
@@ -26,14 +30,31 @@ from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 from axiomrl.models.value_scales import ScaleChange
 
 LOG_RATIO_LIMIT = 20  # keeps the ratio of a hopelessly unlikely action finite
+# The add-on that each of these settings turns on, in the order in which they prepare a batch.
+ADDONS: dict[str, Callable[[Any], Addon]] = {
+    "imitate": Imitation,
+    "curiosity": Curiosity,
+    "cost_key": CostLimit,
+    "symmetry": Symmetry,
+}
 
 
 class OnPolicy(Algorithm):
     """Learns from each batch of trajectories as it comes. A subclass gives `update_on_device`."""
 
     measures_kl = True
-    has_advantages: ClassVar[bool] = False  # whether it adds a batch's side advantages to its own
-    uses = Uses("minibatches", "epochs", "curiosity", "curiosity_weight")
+    uses = Uses(
+        "minibatches",
+        "epochs",
+        "curiosity",
+        "curiosity_weight",
+        "imitate",
+        "imitate_actions",
+        "imitate_weight",
+        "clip_dataset",
+        "symmetry",
+        "symmetry_samples",
+    )
 
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
@@ -42,9 +63,7 @@ class OnPolicy(Algorithm):
         self.optimizer = Optimizer(policy, self.settings)
         self._shuffler = torch.Generator(self.device if self.device.type == "cuda" else "cpu")
         self._should_stop: Callable[[], bool] = never
-        self._addons: dict[str, Addon] = {}  # by their names in a checkpoint
-        if settings.curiosity != "none":
-            self._addons["curiosity"] = Curiosity(self, self.has_advantages)
+        self._addons = {name: make(self) for name, make in ADDONS.items() if is_set(settings, name)}
 
     @abstractmethod
     def update_on_device(self, batch: Tensors) -> Tensors:
@@ -60,7 +79,8 @@ class OnPolicy(Algorithm):
         self._decide_on_compiling(progress, self._code())
         for addon in self._addons.values():
             batch = addon.before_update(batch, progress)
-        batch = batch | self._orders(batch["valid"])
+        copies = math.prod(addon.copies for addon in self._addons.values())
+        batch = batch | self._orders(batch["valid"].repeat(1, copies) if copies > 1 else batch["valid"])
         for name in ("column", "episode_start"):  # which no loss reads
             batch.pop(name, None)
         # A graph cannot stop halfway.
@@ -155,12 +175,15 @@ class OnPolicy(Algorithm):
             batch = addon.prepared(batch)
         self.settings = settings.model_copy(update={"reward_clip": None})
         try:
-            return self.update_on_device(batch) | (scales.statistics() if scales else {})
+            statistics = self.update_on_device(batch)
         finally:
             self.settings = settings
+        for addon in self._addons.values():
+            addon.after_update(batch)
+        return statistics | (scales.statistics() if scales else {})
 
     def _measured_update(self, batch: Tensors) -> tuple[list[str], Tensor]:
-        is_plain = not (self.policy.task_scales or self._addons.keys() - {"extra_loss"})
+        is_plain = not (self.policy.task_scales or self._addons.keys() & ADDONS)
         update = self.update_on_device if is_plain else self._prepared_update
         statistics = {"skipped_steps": 0 * self.optimizer.lr_tensor} | update(batch)
         if self._batch_norms:
@@ -187,6 +210,10 @@ class ActorCritic(OnPolicy):
         "value_weight",
         "kl_stop",
         "extra_loss",
+        "cost_key",
+        "cost_limit",
+        "cost_gains",
+        "symmetry_loss",
         "compile",
     )
     # Standardising blows noise up once a task is solved. Only a clipped objective can bear that.
@@ -252,7 +279,7 @@ class ActorCritic(OnPolicy):
             counted = torch.stack(goes_on[: len(by_step)])
             means = (counted[:, None] * by_step).sum(0) / counted.sum()
             statistics["epochs_made"] = counted.sum() / self.settings.minibatches
-        extra_names = self._extra_loss.names if self._extra_loss else []
+        extra_names = [name for addon in self._addons.values() for name in addon.names]
         names = ("policy_loss", "value_loss", "entropy", *extra_names, "kl", "gradient_norm")
         diagnosed = diagnose(seen, self.settings.minibatches, self.settings.clip)
         return dict(zip(names, means, strict=True)) | statistics | diagnosed
@@ -352,14 +379,18 @@ class ActorCritic(OnPolicy):
             output = output._replace(value=torch.addcmul(change.shift, change.ratio, output.value))
         valid = minibatch["valid"]
         log_ratio = _log_ratio(minibatch, output)
-        terms = extra.terms(self.policy, minibatch, output, features) if extra else []
+        addons = self._addons.values()
+        terms = [term for addon in addons for term in addon.terms(self.policy, minibatch, output, features)]
+        divergence = kl_estimate(log_ratio.detach())
+        if IS_IMAGE in minibatch:  # half of the rows, whose ratio tells how symmetric the policy is
+            divergence = 2 * divergence.masked_fill(minibatch[IS_IMAGE], 0)
         per_row = torch.stack(
             [
                 -self.objective(log_ratio, minibatch["advantage"]),
                 0.5 * (output.value - minibatch["return"]).square(),
                 output.entropy,
                 *terms,
-                kl_estimate(log_ratio.detach()),
+                divergence,
             ]
         )
         means = share_of_mean(per_row, valid)

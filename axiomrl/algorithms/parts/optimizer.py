@@ -34,6 +34,7 @@ class Optimizer:
         self.lr_tensor = torch.zeros((), device=device)
         self.lr = settings.lr
         self._kl_factor = 1.0
+        self.warmup = 0  # steps with a rate of 0, after which it rises over as many again
         self.steps = 0
 
     @property
@@ -53,7 +54,8 @@ class Optimizer:
     def schedule(self, progress: float) -> None:
         """Sets the rate for an update that starts at this share of the run."""
         remaining = max(0.0, 1 - progress) if self.settings.lr_schedule == "linear" else 1.0
-        self.lr = self.settings.lr * self._kl_factor * remaining
+        warmth = min(1, max(0, self.steps / self.warmup - 1)) if self.warmup else 1
+        self.lr = self.settings.lr * self._kl_factor * remaining * warmth
 
     def adapt(self, kl: float) -> None:
         """Steers the kl schedule by the divergence that an update reached."""

@@ -97,6 +97,9 @@ class AgentEnvs(EnvBatch):
                     self._show(env, shown)
                     for step in shown if self.summed else ():
                         self._add_terms(step.info, env, step.agent)
+                    for step in shown if self.info_keys else ():
+                        if self._in_play[column := env * len(self._roles) + step.agent]:  # and so has acted
+                            self._write_info(row, column, step.info)
                 else:
                     self._start_game(env, None)
             except Exception as error:
@@ -136,6 +139,7 @@ class AgentEnvs(EnvBatch):
     def _begin_row(self, row: Arrays) -> None:
         self._rows = [self.policy_map.view(role, row) for role in range(len(self._layouts))]
         self._rewards = np.zeros(len(self.observed))
+        self._clear_info(row)
         self.observed[:] = row["final"][:] = row["terminated"][:] = False
 
     def _end_row(self, row: Arrays, idles: bool) -> None:

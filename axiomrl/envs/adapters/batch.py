@@ -3,7 +3,7 @@
 A row holds each column's observation as a single frame, and three flags. `episode_start` marks the
 observation that begins an episode, and `final` the one that ends it, whose action is ignored. `terminated`
 says that nothing follows that ending. If a row has the field `last_reward`, the step also writes each
-column's reward there, as the env gave it.
+column's reward there, as the env gave it. It does the same with the numbers of its info that `info_keys` names.
 
 An env that resets in the same step gives both observations at once. Its row then holds the first one, with
 the final one in fields of its own, and sources/trajectories.py later moves that into a row.
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from axiomrl.envs.adapters.episodes import EpisodeBook
-from axiomrl.envs.adapters.infos import numbers_in, summed_terms
+from axiomrl.envs.adapters.infos import info_field, missing_number, numbers_in, summed_terms
 from axiomrl.envs.making.attributes import forget_instance, set_attributes
 from axiomrl.envs.making.retry import RetryPolicy
 from axiomrl.envs.making.state import StateKeeper, set_step_counter
@@ -69,6 +69,7 @@ class EnvBatch(ABC):
     finite_horizon = False  # whether the env's time limit counts as a termination
     first_seed: int | None = None  # for the first reset, in place of one that is drawn
     summed: tuple[str, ...] = ()  # patterns of the info's keys to add up over each episode
+    info_keys: tuple[str, ...] = ()  # of the info's numbers to write into each row; a reset writes 0
 
     def __init__(self, policy_map: PolicyMap, envs: range, seeds: np.random.Generator) -> None:
         self.policy_map = policy_map.stacked(1)
@@ -102,7 +103,7 @@ class EnvBatch(ABC):
         """Applies a row of actions, and writes the next row."""
 
     def empty_row(self) -> Arrays:
-        return empty_row(self._map_of_policies, len(self.observed), self.resets_in_step)
+        return empty_row(self._map_of_policies, len(self.observed), self.resets_in_step, self.info_keys)
 
     def close(self) -> None:
         """Closes every env, whatever any of them raises."""
@@ -145,6 +146,17 @@ class EnvBatch(ABC):
         if terms := summed_terms(numbers_in(info), self.summed):
             self.book.add_terms(list(terms), list(terms.values()), env, agent)
 
+    def _write_info(self, row: Arrays, column: int, info: Any) -> None:
+        numbers = numbers_in(info)
+        for key in self.info_keys:
+            if key not in numbers:
+                raise missing_number(key, numbers)
+            row[info_field(key)][column] = numbers[key]
+
+    def _clear_info(self, row: Arrays) -> None:
+        for key in self.info_keys:
+            row[info_field(key)][:] = 0
+
     def _refuse_unused_mask(self, layout: Layout, info: Any, envs: int = 0) -> None:
         """For the info of a first step, which may hold what that of a reset did not."""
         if found := unused_mask(layout, info, "info", envs):
@@ -183,12 +195,15 @@ class EnvBatch(ABC):
         return env
 
 
-def empty_row(policy_map: PolicyMap, columns: int, resets_in_step: bool) -> Arrays:
+def empty_row(
+    policy_map: PolicyMap, columns: int, resets_in_step: bool, info_keys: Sequence[str] = ()
+) -> Arrays:
     """Arrays for all that a step writes, with values that lie in their spaces."""
     frames = policy_map.stacked(1).empty_rows(columns)
     finals = {name + FINAL: values.copy() for name, values in frames.items() if resets_in_step}
-    rewards = {LAST_REWARD: np.zeros(columns, np.float32)} if policy_map.layouts[0].last_action else {}
-    return frames | finals | rewards | {name: np.zeros(columns, bool) for name in FLAGS}
+    names = [LAST_REWARD] * policy_map.layouts[0].last_action + [*map(info_field, info_keys)]
+    numbers = {name: np.zeros(columns, np.float32) for name in names}
+    return frames | finals | numbers | {name: np.zeros(columns, bool) for name in FLAGS}
 
 
 def clear_flags(rows: Arrays) -> None:

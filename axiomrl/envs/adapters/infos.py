@@ -1,7 +1,7 @@
 """Reads the numbers in the info of one env, or of a vector env."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from numbers import Real
@@ -10,8 +10,26 @@ from typing import Any
 import numpy as np
 
 from axiomrl.envs.spaces.observations import MASK_KEY
+from axiomrl.errors import EnvError, nearest
 
 NOT_LOGGED = ("final_info", "final_obs", "final_observation", MASK_KEY)
+
+
+INFO_FIELD = "info/"  # begins the name of a field that holds a number of each step's info
+
+
+def info_field(key: str) -> str:
+    return INFO_FIELD + key
+
+
+def missing_number(key: str, known: Iterable[str]) -> EnvError:
+    """For a key of --info-fields or --cost-key. `known` are the keys of the numbers that a step did give."""
+    others = [name for name in known if name != key]
+    hint = nearest(key, others) or (f"; it has {', '.join(others)}." if others else ".")
+    return EnvError(
+        f"a step's info has no finite number under {key!r}{hint} A key of --cost-key or --info-fields must "
+        "be in every step's, so give 0 where there is nothing to count."
+    )
 
 
 def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:

@@ -62,7 +62,9 @@ class LoopedEnvs(EnvBatch):
     def step(self, actions: np.ndarray, row: Arrays) -> Outcome:
         # In plain Python where it can be: with few envs, each NumPy call costs as much as a simple env.
         self.steps += 1
-        first_env, running, summed, resetting = self.envs.start, self.running, self.summed, self._ended
+        first_env, running, resetting = self.envs.start, self.running, self._ended
+        if reads_info := self.summed or self.info_keys:
+            self._clear_info(row)
         stored: Any = row[self._plain_field] if self._plain_field else None
         plain = stored if self._wide is None else self._wide
         shape, dtype = self._plain_shape, self._plain_dtype
@@ -81,8 +83,9 @@ class LoopedEnvs(EnvBatch):
                     if type(reward) is not float:
                         reward = float(reward) if type(reward) in SCALARS else _as_reward(reward)
                     rewards[column] = reward
-                    if summed:
+                    if reads_info:
                         self._add_terms(info, column)
+                        self._write_info(row, column, info)
                     if terminated or truncated:
                         _check_flags(terminated, truncated)
                         endings[column] = bool(terminated) or self._has_finite_horizon(column)

@@ -22,7 +22,13 @@ from axiomrl.envs.adapters.batch import (
     final_values,
 )
 from axiomrl.envs.adapters.episodes import EVERY
-from axiomrl.envs.adapters.infos import batched_numbers, last_info_in, summed_terms
+from axiomrl.envs.adapters.infos import (
+    batched_numbers,
+    info_field,
+    last_info_in,
+    missing_number,
+    summed_terms,
+)
 from axiomrl.envs.adapters.task_names import has_task_attribute, tasks_in_attribute, tasks_in_info
 from axiomrl.envs.making.attributes import layers_of
 from axiomrl.envs.spaces.layout import LARGEST_FLOAT32, Arrays, surely_finite
@@ -80,6 +86,7 @@ class VectorEnvs(EnvBatch):
         # ended no episode. None after any other step.
         self._checked_form: tuple[Any, ...] | None = None
         self._plain_field = self.layout.plain_field
+        self._given_keys: list[str] = []  # of the numbers in the latest step's info
 
     def step(self, actions: Any, row: Arrays) -> Outcome:
         self.steps += 1
@@ -130,7 +137,8 @@ class VectorEnvs(EnvBatch):
     def _plain_form(self, row: Arrays, observation: Any, reward: Any) -> tuple[Any, ...] | None:
         """The form of a step's results, if those of that form need only be copied, and be finite."""
         part = self.layout.observations[0]
-        if not self._plain_field or part.remainders or part.sizes or part.id_range or self.summed:
+        reads_info = self.summed or self.info_keys
+        if not self._plain_field or part.remainders or part.sizes or part.id_range or reads_info:
             return None
         if not (type(observation) is type(reward) is ndarray and reward.dtype.kind in "iuf"):
             return None
@@ -195,6 +203,8 @@ class VectorEnvs(EnvBatch):
             self._refuse_unused_mask(self.layout, info, len(self.envs))
         if info:
             self._note_infos(info, ended)
+        if self.info_keys:
+            self._write_infos(row, self._of_this_step(info, ended))
         self._note_tasks(info, ended)
         first, final = (ended, self._none) if self.resets_in_step else (self._ended, ended)
         self._write_flags(row, first, final, terminated)
@@ -213,6 +223,9 @@ class VectorEnvs(EnvBatch):
 
     def _bad_values(self, rows: dict[str, Any], rewards: Any) -> dict[int, Exception]:
         errors = self.policy_map.bad_values(rows, rewards)
+        for key in self.info_keys:
+            if not np.isfinite(as_numpy(rows[info_field(key)])).all():
+                raise missing_number(key, self._given_keys)
         is_checked = not self.resets_in_step and self.steps <= CHECKED_STEPS
         if is_checked and (rows["episode_start"] & rows["final"]).any():
             raise EnvError(f"the env ended an episode in two steps running, {NOT_NEXT_STEP}")
@@ -245,19 +258,30 @@ class VectorEnvs(EnvBatch):
     def _note_infos(self, info: Mapping[str, Any], ended: Any) -> None:
         if not (self.summed or self._may_have_ended(ended)):
             return
-        last_info = last_info_in(info)
-        last = self._per_env(last_info)
-        for names, values in self._stacks(last):
+        for names, values in self._stacks(self._per_env(last_info_in(info))):
             self.book.add_last_numbers(names, values)
-        terms = summed_terms(last, self.summed)
-        if self.summed and last_info is not info:
-            going_on = summed_terms(self._per_env(info), self.summed)
-            terms = {
-                name: library_of(ended).where(ended, terms.get(name, np.nan), going_on.get(name, np.nan))
-                for name in going_on | terms
-            }
+        terms = summed_terms(self._of_this_step(info, ended), self.summed) if self.summed else {}
         for names, values in self._stacks(terms):
             self.book.add_terms(names, values)
+
+    def _of_this_step(self, info: Mapping[str, Any], ended: Any) -> dict[str, Any]:
+        """Each env's numbers of the step itself, which a same-step env sets apart if it ended an episode."""
+        going_on, last_info = self._per_env(info), last_info_in(info)
+        if last_info is info:
+            return going_on
+        last = self._per_env(last_info)
+        return {
+            name: library_of(ended).where(ended, last.get(name, np.nan), going_on.get(name, np.nan))
+            for name in going_on | last
+        }
+
+    def _write_infos(self, row: Arrays, numbers: dict[str, Any]) -> None:
+        """A number that is missing becomes NaN, which `_bad_values` finds. An env's agents all get its own."""
+        self._given_keys = list(numbers)
+        is_reset = self._none if self.resets_in_step else self._ended
+        for key in self.info_keys:
+            values = library_of(is_reset).where(is_reset, 0.0, numbers.get(key, np.nan))
+            row[info_field(key)][:] = self._by_column(values)
 
     def _note_tasks(self, info: Mapping[str, Any], ended: Any) -> None:
         """An episode is of the task that its last info names, or else of the one that it began with."""

@@ -60,7 +60,7 @@ class EnvMaker:
     native: bool
     mask_method: bool = True  # as that setting
     agent_order: tuple[str, ...] = ()  # that of a run's weights, for an env whose own varies
-    summed: tuple[str, ...] = ()  # the setting sum_info
+    summed: tuple[str, ...] = ()  # the settings sum_info and cost_key
     mask_key: str = MASK_KEY  # as a layout has it
     preprocess: bool = True  # as that setting
     selection: Selection = field(default_factory=Selection)  # of the observation's parts
@@ -81,7 +81,7 @@ class EnvMaker:
             native=False,
             mask_method=settings.mask_method,
             agent_order=tuple(agent_order),
-            summed=settings.sum_info,
+            summed=(*settings.sum_info, *filter(None, [settings.cost_key])),
             mask_key={"auto": MASK_KEY, "none": ""}.get(settings.mask_key, settings.mask_key),
             preprocess=settings.preprocess,
             selection=Selection.of(settings),

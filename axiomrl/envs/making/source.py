@@ -79,6 +79,7 @@ class EnvSource(EnvSpec):
         stagger: bool = False,
         pair: Pair | None = None,
         make: Callable[[], Any] | None = None,
+        info_keys: tuple[str, ...] = (),
     ) -> EnvBatch:
         """Builds a batch of those envs, as a worker steps them. `make` gives envs in the maker's place."""
         single = make or self.maker.single
@@ -97,6 +98,7 @@ class EnvSource(EnvSpec):
             looped_envs = partial(LoopedTaskEnvs, self.tasks) if self.tasks else LoopedEnvs
             batch = looped_envs(single, stagger, *common)
         batch.summed = self.maker.summed
+        batch.info_keys = info_keys
         batch.finite_horizon = self.finite_horizon
         return batch
 

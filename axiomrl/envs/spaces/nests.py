@@ -48,6 +48,17 @@ def pick(value: Any, path: KeyPath) -> Any:
     return value
 
 
+def nested(leaves: dict[KeyPath, Any]) -> Any:
+    """Builds the dicts and tuples that hold these leaves, which are given by their paths."""
+    if () in leaves:
+        return leaves[()]
+    keys = dict.fromkeys(path[0] for path in leaves)
+    children = {
+        key: nested({path[1:]: leaf for path, leaf in leaves.items() if path[0] == key}) for key in keys
+    }
+    return tuple(children.values()) if list(keys) == list(range(len(keys))) else children
+
+
 def under_key(nest: Any, key: str) -> Any:
     """What nested mappings hold under a key such as outer.inner, or None."""
     for name in key.split("."):

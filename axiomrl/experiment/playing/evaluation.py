@@ -27,7 +27,13 @@ from axiomrl.models.prototypes import keeping_prototypes
 from axiomrl.models.team import Team, samples
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.playing import Play, Watch, play_each_way, play_episodes
-from axiomrl.shared.task_scores import MOST_TASKS, mean_over_tasks, task_returns, with_task_names
+from axiomrl.shared.task_scores import (
+    MOST_TASKS,
+    mean_over_tasks,
+    task_returns,
+    with_cost_verdict,
+    with_task_names,
+)
 from axiomrl.simulator.calls import Calls, adopt_torch_state
 from axiomrl.simulator.envs import SimulatorEnvs
 from axiomrl.sources.simulator import simulator_device
@@ -93,7 +99,11 @@ def evaluation_envs(config: Config) -> dict[str, Config]:
 
 def summed_up(played: Played, checkpoint: Checkpoint) -> ByWay:
     """The result of each way of acting. Each also has the mean returns of both."""
-    results = {stochastic: _result_of(episodes, checkpoint) for stochastic, episodes in played.items()}
+    config = checkpoint.config
+    results = {
+        stochastic: with_cost_verdict(_result_of(episodes, checkpoint), config.cost_key, config.cost_limit)
+        for stochastic, episodes in played.items()
+    }
     both = {}
     for stochastic, result in results.items():
         way = RETURN_OF_WAY[stochastic]

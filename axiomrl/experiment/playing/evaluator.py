@@ -249,6 +249,7 @@ def in_brief(result: Result, config: Config) -> str:
         shown |= {key.removesuffix("_return"): key for key in RETURN_OF_WAY.values()}
     shown |= {task: f"task/{task}/mean_return" for task in task_returns(result, "mean_return")}
     shown |= {name: f"{name}/mean_return" for name in config.eval_envs}
+    shown |= {"cost": f"info/{config.cost_key}/sum"} if config.cost_key else {}
     shown |= {} if metric in shown.values() else {metric: metric}
     if metric not in result and f"{metric.partition('/')[0]}/failed" not in result:
         log.warning(

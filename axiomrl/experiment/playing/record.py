@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from axiomrl.config.extras import load_feature
 from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.making.source import EnvSource
 from axiomrl.envs.spaces.layout import Layout
@@ -18,6 +17,7 @@ from axiomrl.experiment.playing.evaluation import fitted_source, only_env, team_
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.playing import play_episodes
 from axiomrl.storage.checkpoints import Checkpoint
+from axiomrl.storage.dataset_formats import dataset_format
 
 
 class Recording(NamedTuple):
@@ -85,5 +85,5 @@ def record(
                 returns.append(episode.episode_return)
                 envs.opponents[:] = len(returns) % len(teams)
 
-        load_feature("datasets").write(name, recorder.env, config, recordings())
+        dataset_format(name).write(name, recorder.env, config, recordings())
     return returns

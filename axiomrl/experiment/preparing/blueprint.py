@@ -29,7 +29,9 @@ def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], 
     limits.check_resources(Blueprint(config, plan, source))  # before a huge network is built for it
     policy_map = source.policy_map
     with limits.weights_that_fit(policy_map.members):
-        policies = [new_policy(algorithm.network, layout, config) for layout in policy_map.roles.values()]
+        policies = [
+            new_policy(algorithm.network_for(layout), layout, config) for layout in policy_map.roles.values()
+        ]
     for name, policy in zip(policy_map.roles, policies, strict=True):
         log.info("%s", summary(policy, name if len(policies) > 1 else ""))
     steps = config.minibatches * len(policy_map.names) if algorithm.learns_from == "rollouts" else 1

@@ -12,12 +12,12 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from axiomrl.config.code_paths import code_paths, named_code
-from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import NETWORK_CODE, Config, flag, having
 from axiomrl.config.traits import Trait
 from axiomrl.errors import SettingsError
 from axiomrl.storage.changes import CONTENT, Change, changes_of_code
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
+from axiomrl.storage.dataset_formats import open_dataset
 from axiomrl.storage.trust import settings_of_policies, untrusted
 from axiomrl.usercode.fingerprints import differing, fingerprints, is_plain, mark_of_value
 from axiomrl.usercode.importing import import_object
@@ -131,8 +131,11 @@ def _as_named(given: Any) -> Iterator[str]:
 
 def _contents(config: Config) -> Iterator[tuple[str, str]]:
     """A teacher and a dataset are known by what they hold, wherever they lie."""
-    if config.dataset:
-        yield f"dataset {CONTENT}", load_feature("datasets")(config.dataset).mark()
+    if config.any_dataset:
+        yield (
+            f"{'dataset' if config.dataset else 'imitate'} {CONTENT}",
+            open_dataset(config.any_dataset).mark(),
+        )
     if config.teacher and "teacher" in named_code(config):
         yield f"teacher {CONTENT}", mark_of_value(config.teacher.rpartition("/")[2])
     elif config.teacher and Path(config.teacher).exists():

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from axiomrl.config.code_paths import anchored, code_paths
-from axiomrl.config.extras import load_feature
 from axiomrl.config.files import DEFAULT_PRESET, preset_names, read_mapping, read_preset
 from axiomrl.config.settings import Config, EnvSettings, ModelSettings, declared
 from axiomrl.config.tasks import named_envs
@@ -15,12 +14,13 @@ from axiomrl.config.traits import Follows
 from axiomrl.config.types import expanded
 from axiomrl.envs.making.families import find_family
 from axiomrl.errors import SettingsError, nearest
+from axiomrl.storage.dataset_formats import is_npz, open_dataset
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.migrations import current_settings, read_stored_settings
 
 log = logging.getLogger(__name__)
 
-OF_THE_ENV = EnvSettings.model_fields.keys() - {"num_envs", "vectorize", "sum_info"}
+OF_THE_ENV = EnvSettings.model_fields.keys() - {"num_envs", "vectorize", "sum_info", "info_fields"}
 
 
 def combined(config: Config | str | os.PathLike[str] | None, settings: dict[str, Any]) -> Config:
@@ -58,6 +58,9 @@ def asked_for(given: Config) -> Config:
         settings[name] = anchored(settings[name])
     if settings.get("teacher") and expanded(settings["teacher"]).exists():
         settings["teacher"] = str(expanded(settings["teacher"]).resolve())
+    for name in ("dataset", "imitate"):
+        if is_npz(settings.get(name)):
+            settings[name] = str(expanded(settings[name]).resolve())
     return Config.stored(settings)
 
 
@@ -75,9 +78,9 @@ def read_settings(path: Path, beside: Config | None = None) -> dict[str, Any]:
 
 def with_env_of_dataset(asked: Config) -> Config:
     """A dataset names its env, unless the user does."""
-    if not asked.dataset or "env" in asked.model_fields_set:
+    if not asked.any_dataset or "env" in asked.model_fields_set:
         return asked
-    return Config(**load_feature("datasets")(asked.dataset).env_settings(asked) | asked.given())
+    return Config(**open_dataset(asked.any_dataset).env_settings(asked) | asked.given())
 
 
 def with_env_of_source(asked: Config) -> Config:
@@ -88,7 +91,8 @@ def with_env_of_source(asked: Config) -> Config:
     if envs and all(envs) and "env" not in asked.model_fields_set:
         return Config.stored(asked.given() | {"env": envs[0]})
     run = asked.init_from or (asked.teacher if asked.teacher and Path(asked.teacher).exists() else None)
-    if asked.dataset or not run or "env" in asked.model_fields_set:
+    names_env = asked.any_dataset and not is_npz(asked.any_dataset)
+    if names_env or not run or "env" in asked.model_fields_set:
         return with_env_of_dataset(asked)
     source = trust.admit(checkpoints.open_checkpoint(run), asked, run, trust.OF_ENVS)
     source.stored_code.stand_in({*trust.OF_ENVS} - asked.model_fields_set)
@@ -99,7 +103,7 @@ def with_env_of_source(asked: Config) -> Config:
 
 
 def _refuse_preset_alone(asked: Config) -> None:
-    has_env = "env" in asked.model_fields_set or asked.dataset or asked.init_from or asked.teacher
+    has_env = "env" in asked.model_fields_set or asked.any_dataset or asked.init_from or asked.teacher
     if asked.config not in (None, "base", DEFAULT_PRESET) and not has_env:
         raise SettingsError(f"the preset {asked.config} names no env, and is not for {asked.env}; give --env")
 
@@ -141,7 +145,8 @@ def for_resumed_run(asked: Config, stored: Config) -> Config:
 
 
 def _preset(name: str | None, run: Config) -> dict[str, Any]:
-    return read_preset(name, _algorithm(run.algo).preset, run.given().get("rnn")) if name else {}
+    has = ["dataset"] * bool(run.dataset) + ["init_from"] * bool(run.init_from and not run.init_parts)
+    return read_preset(name, _algorithm(run.algo).preset, run.given().get("rnn"), has) if name else {}
 
 
 def _algorithm(name: str) -> Any:

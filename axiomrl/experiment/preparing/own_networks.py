@@ -22,7 +22,7 @@ OUR_MODULES = {"actor", "head", "critic", "critics", "value_head", "own_value_he
 def check_network(config: Config, algorithm: type[Algorithm], layout: Layout, is_new: bool) -> None:
     """A run that `is_new` has stored nothing yet."""
     if not _is_ours(algorithm.network):
-        policy = new_policy(algorithm.network, layout, config)
+        policy = new_policy(algorithm.network_for(layout), layout, config)
         for problem in _problems(config, algorithm, policy, is_new):
             raise SettingsError(f"--algo {config.algo}: {problem}")
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from axiomrl.algorithms.addons.addon import SIDE_ADVANTAGE
+from axiomrl.algorithms.addons.mirror import Mirror
 from axiomrl.algorithms.parts.base import Algorithm, compile_obstacles, find_algorithm
 from axiomrl.config.own_settings import fixed_settings, used_settings
 from axiomrl.config.settings import Config, declared, flag, having, is_set
@@ -44,8 +45,8 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
     for refusal in _algorithm_refusals(config, algorithm):
         raise SettingsError(f"--algo {config.algo} {refusal}")
     for name, needs in declared(Needs).items():
-        if is_set(config, name) and not getattr(config, needs.setting):
-            raise SettingsError(f"{flag(name)} needs {flag(needs.setting)}")
+        if is_set(config, name) and not any(is_set(config, other) for other in needs.settings):
+            raise SettingsError(f"{flag(name)} needs {' or '.join(map(flag, needs.settings))}")
     for name, other, why in _clashes(config, algorithm):
         if _is_on(config, name):
             raise SettingsError(f"{flag(name)} and {other} do not go together: {why}")
@@ -58,6 +59,8 @@ def check_settings(config: Config, algorithm: type[Algorithm]) -> None:
             f"--eval-metric {config.eval_metric} is none of {', '.join(EVALUATED)} and info/KEY, "
             "with or without the NAME/ of one of --eval-envs, or the task/NAME/ of a task, before it"
         )
+    if config.symmetry and not (config.symmetry_samples or config.symmetry_loss):
+        raise SettingsError("--symmetry does nothing with --no-symmetry-samples; give --symmetry-loss too")
     if config.dataset and "reward_clip" in config.schedules:
         raise SettingsError("--reward-clip takes no schedule with --dataset, whose rewards are clipped once")
 
@@ -77,7 +80,7 @@ def _algorithm_refusals(config: Config, algorithm: type[Algorithm]) -> Iterator[
         yield "has no divergence for --lr-schedule kl to steer by"
     if algorithm.learns_from == "dataset" and not config.dataset:
         yield "needs --dataset; `axiomrl record` makes one"
-    if config.env == NO_SIMULATOR and algorithm.learns_from == "replay":
+    if config.env == NO_SIMULATOR and algorithm.learns_from != "dataset":
         yield "needs --env to sample from, since the dataset's own env cannot be made"
     if config.dataset and algorithm.has_extra_fields():
         yield "has extra fields, which a dataset does not hold"
@@ -117,8 +120,16 @@ def check_combination(config: Config, algorithm: type[Algorithm], policy_map: Po
             raise SettingsError(f"--algo {config.algo} {refusal}")
     if config.self_play and len(policy_map.agents) < 2:
         raise SettingsError(f"--self-play needs two sides, but {config.env} has one agent")
-    if config.dataset and policy_map.agents:
-        raise SettingsError(f"--dataset holds one agent's episodes, but {config.env} has many")
+    if config.any_dataset and policy_map.agents:
+        named = "--dataset" if config.dataset else "--imitate"
+        raise SettingsError(f"{named} holds one agent's episodes, but {config.env} has many")
+    if config.symmetry:
+        if len(policy_map.roles) > 1 or policy_map.layouts[0].global_parts:
+            raise SettingsError(
+                "--symmetry mirrors one kind of agent's own observation, so it takes no separate policies, "
+                f"and no central critic, as --algo {config.algo} has here"
+            )
+        Mirror(config, policy_map.layouts[0]).check()
     for_teams = [flag(name) for name in having(Trait.FOR_TEAMS) if is_set(config, name)]
     if config.critic == "central":
         is_fixed = "critic" in fixed_settings(algorithm)
@@ -149,7 +160,10 @@ def check_extra_fields(
     """An algorithm's extra fields share the slots, and the replay, with all others."""
     if any(fields != of_each_role[0] for fields in of_each_role):
         raise SettingsError(f"--algo {config.algo} must give every policy extra fields of the same shapes")
-    taken = {*trajectory_fields(policy_map, resets_in_step=True, self_play=True), *ADDED_LATER}
+    taken = {
+        *trajectory_fields(policy_map, resets_in_step=True, self_play=True, info_keys=config.info_keys),
+        *ADDED_LATER,
+    }
     for name in carried.keys() & taken - {"state"}:
         raise SettingsError(
             f"--algo {config.algo} has a policy that carries {name!r}, but that name is taken"

@@ -23,6 +23,7 @@ from axiomrl.experiment.preparing.refusals import check_combination, check_setti
 from axiomrl.experiment.preparing.tasks import check_task_names
 from axiomrl.experiment.preparing.unused import warn_of_unused
 from axiomrl.learner.pbt import Population
+from axiomrl.models.conversion import can_convert
 from axiomrl.models.keys import check_presence
 from axiomrl.models.transfer import differences
 from axiomrl.runtime.job import TrainingJob
@@ -134,7 +135,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     limits.check_disk(blueprint, folder)
     if config.population > 1:
         Population.drawn(config)  # refuses bad ranges
-    dataset = read_dataset(config, source.policy_map.layouts[0]) if config.dataset else None
+    dataset = read_dataset(config, source.policy_map.layouts[0]) if config.any_dataset else None
 
     code, marks, edits = identity.identify(config, resumed, of_objects)
     folder = folder or RunFolder.new(config.env, config.algo.rpartition(":")[2])
@@ -216,7 +217,12 @@ def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: C
     fixed = fixed_settings(algorithm)
     config = config.replace(**{name: value for name, value in fixed.items() if name not in said})
     check_settings(config, algorithm)
-    if origin and origin.algorithms[0]["kind"] != algorithm.network.kind:
+    if not origin:
+        return config
+    kind, network = origin.algorithms[0]["kind"], algorithm.network_for(origin.policy_map.layouts[0])
+    if can_convert(kind, network) and not origin.config.head:
+        return config.replace(squash="clip")
+    if kind != network.kind:
         raise SettingsError(
             f"--algo {config.algo} has another kind of network than {origin.config.algo}, "
             "so it cannot start from those weights. --init-parts takes what fits."

@@ -49,7 +49,7 @@ def _unused(config: Config, algorithm: type[Algorithm], policy_map: PolicyMap) -
 
 
 def _unused_by_the_network(config: Config, algorithm: type[Algorithm], policy_map: PolicyMap) -> Reasons:
-    network = algorithm.network
+    network = algorithm.network_for(policy_map.layouts[0])
     critic = config.of_critic()
     # Twin critics have MLPs of their own, whatever the encoder is.
     has_twins = issubclass(network, BoundedPolicy) or "critic_hidden" in used_settings(algorithm)
@@ -61,7 +61,10 @@ def _unused_by_the_network(config: Config, algorithm: type[Algorithm], policy_ma
 
     critic_has_mlp = has_twins or (has_critic and has_mlp(critic.encoder))
     if not has_critic:
-        yield ("critic_hidden", "critic_encoder", "critic_encoder_kwargs"), "there is no separate critic"
+        of_critic = ("critic_hidden", "critic_layer_norm", "critic_encoder", "critic_encoder_kwargs")
+        yield of_critic, "there is no separate critic"
+    if not issubclass(network, BoundedPolicy):
+        yield ("squash",), f"{config.algo} has no actor whose actions tanh bounds"
     if not critic_has_mlp:
         yield ("critic_hidden",), "the critic's encoder has no MLP of ours"
     if not has_mlp(config.encoder) and (not critic_has_mlp or config.critic_hidden is not None):

@@ -13,6 +13,8 @@ from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI, LOG_STD_R
 from axiomrl.models.heads.distributions import Distribution
 from axiomrl.models.layers import initialized, last_layer_of
 
+NEAR_BOUND = 0.99  # tanh has no inverse at 1
+
 
 class Explorer(nn.Module):
     """A head that takes a uniformly random action with the chance `exploration`, which is epsilon."""
@@ -78,7 +80,21 @@ def best_allowed(values: Tensor, mask: Tensor | None) -> Tensor:
 
 
 class BoundedHead(Explorer, ABC):
-    """A head of actions from -1 to 1. Calling it gives the greedy actions."""
+    """A head of actions from -1 to 1. Calling it gives the greedy actions.
+
+    That is the tanh of a layer's output. If it `clips`, it is that output itself within the bounds.
+    """
+
+    def __init__(self, clips: bool = False) -> None:
+        super().__init__()
+        self._clips = clips
+
+    def before_tanh(self, outputs: Tensor) -> Tensor:
+        """The values whose tanh is the greedy action. Past a bound they go on rising, to keep a gradient."""
+        if not self._clips:
+            return outputs
+        inside = outputs.clamp(-NEAR_BOUND, NEAR_BOUND)
+        return 0.5 * ((1 + inside) / (1 - inside)).log() + (outputs - inside)
 
     def act(
         self, features: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
@@ -101,24 +117,24 @@ class SquashedHead(BoundedHead):
 
     samples = True
 
-    def __init__(self, features: int, size: int) -> None:
-        super().__init__()
+    def __init__(self, features: int, size: int, clips: bool = False) -> None:
+        super().__init__(clips)
         self.moments = initialized(nn.Linear(features, 2 * size), gain=0.01)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.moments(features).chunk(2, 1)[0].tanh()
+        return self.before_tanh(self.moments(features).chunk(2, 1)[0]).tanh()
 
     def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
         """The Gaussian whose tanh is the action."""
         mean, log_std = self.moments(features).chunk(2, 1)
-        return Distribution(mean=mean, std=log_std.clamp(*LOG_STD_RANGE).exp())
+        return Distribution(mean=self.before_tanh(mean), std=log_std.clamp(*LOG_STD_RANGE).exp())
 
     def sample(self, features: Tensor, rng: torch.Generator | None = None) -> tuple[Tensor, ...]:
         """Actions that a gradient passes through, and their log-probabilities [N]."""
         mean, log_std = self.moments(features).chunk(2, 1)
         log_std = log_std.clamp(*LOG_STD_RANGE)
         deviations = mean.new_empty(mean.shape).normal_(generator=rng)
-        raw = torch.addcmul(mean, deviations, log_std.exp())
+        raw = torch.addcmul(self.before_tanh(mean), deviations, log_std.exp())
         # log(1 - tanh(x)^2) is 2 (log 2 - x - softplus(-2x)), which stays finite.
         varying = (2 * (raw + nn.functional.softplus(-2 * raw)) - log_std).sum(1)
         fixed = 0.5 * deviations.square().sum(1) + mean.shape[1] * (HALF_LOG_TWO_PI + math.log(4))
@@ -128,13 +144,13 @@ class SquashedHead(BoundedHead):
 class DeterministicHead(BoundedHead):
     """One action for each state, and noise of a fixed size while it samples."""
 
-    def __init__(self, features: int, size: int, std: float) -> None:
-        super().__init__()
+    def __init__(self, features: int, size: int, std: float, clips: bool = False) -> None:
+        super().__init__(clips)
         self.centre = initialized(nn.Linear(features, size), gain=0.01)
         self.std = std
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.centre(features).tanh()
+        return self.before_tanh(self.centre(features)).tanh()
 
     def distribution(self, features: Tensor, mask: Tensor | None) -> Distribution:
         """The greedy action, and the noise around it."""
