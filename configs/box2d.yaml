@@ -11,3 +11,6 @@ by_algo:
     clip: 0.3
     lr: 1.5e-3
   ppo: *clipped
+  cql:
+    total_steps: 5e6
+    gamma: 0.99

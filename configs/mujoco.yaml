@@ -39,6 +39,10 @@ by_algo:
     total_steps: 1e7
     gamma: 0.99
     lr: 5e-4
+  cql:
+    total_steps: 1e7
+    gamma: 0.99
+    lr: 5e-4
   crossq:
     batch_size: 128
     replay_ratio: 1

@@ -10,6 +10,7 @@ from axiomrl.config.settings import Config
 from axiomrl.envs.adapters.pettingzoo import with_global_state
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.policy_map import PolicyMap
+from axiomrl.models.carry import carried_by
 from axiomrl.models.policy import ActorCriticPolicy
 
 VECTOR, CHOICE = spaces.Box(-1, 1, (4,)), spaces.Discrete(3)
@@ -20,9 +21,8 @@ def make_policy(observations=VECTOR, actions=CHOICE, info=(), network=ActorCriti
 
 
 def make_algorithm(algo="appo", observations=VECTOR, actions=CHOICE, device="cpu", **settings):
-    policy = make_policy(
-        observations, actions, network=find_algorithm(algo).network, algo=algo, **settings
-    ).to(device)
+    network = find_algorithm(algo).network_for(Layout.of(observations, actions, {}))
+    policy = make_policy(observations, actions, network=network, algo=algo, **settings).to(device)
     return find_algorithm(algo)(policy, Config(algo=algo, **settings))
 
 
@@ -52,7 +52,9 @@ def acted_batch(policy, rollout=8, columns=6, ending=0.2):
         rows = blank | {name: each[row] for name, each in batch.items()} | {"state": state}
         values.append(policy.value(rows))
         decisions.append(policy.act(rows))
-        state = decisions[-1].state * ~rows["final"][:, None] if policy.state_size else state
+        state = (
+            carried_by(decisions[-1].state)["state"] * ~rows["final"][:, None] if policy.state_size else state
+        )
     return batch | {
         "episode_start": torch.nn.functional.pad(batch["final"][:-1], (0, 0, 1, 0)),
         "action": torch.stack([each.action for each in decisions]),

@@ -27,7 +27,7 @@ from tests.simulators import EitherSimulator
 from tests.toy_envs import EitherActions, with_ids
 from tests.toy_games import EitherTeam, EitherTuple
 
-NEED_BOX = ("sac", "crossq", "td3", "fasttd3", "iql")
+NEED_BOX = ("sac", "crossq", "td3", "fasttd3", "flashsac", "ddpg", "iql")
 QUICK = SMALL | {
     "total_steps": 200,
     "hidden": 8,
@@ -63,7 +63,7 @@ def settings_for(algo, feature):
         settings |= {"env": EitherSimulator, "env_kwargs": kwargs | {"agents": ["left", "right"] * many}}
     if find_algorithm(algo).learns_from == "dataset":
         settings |= {"dataset": _recorded(kwargs), "batch_size": 8, "eval_every": 10**6, "eval_episodes": 1}
-    if algo == "crossq":  # or its actor would get only ten steps
+    if algo in ("crossq", "flashsac"):  # or its actor would get only ten steps
         settings["actor_delay"] = 1
     if (
         algo == "qmix" and feature != KEYS
@@ -73,6 +73,13 @@ def settings_for(algo, feature):
         settings["teacher"] = partial(_taught_action, **kwargs)
     if feature == "--hindsight" and not many:
         settings["wrappers"] = WithGoals
+    if algo == "flashsac":
+        settings |= {"critic_hidden": 8, "atoms": 21}
+    if feature.startswith("--cost-key"):
+        settings["env_kwargs"] = kwargs | {"cost": 1}
+    if feature.startswith("--imitate"):
+        feature = f"--imitate {_recorded(kwargs)} --imitate-weight 0.5"
+    feature = feature.replace("--symmetry FILE:FUNCTION", "--symmetry tests.crossing:flipped")
     if feature == "several policies":
         settings["policies"] = {"left": "one", "right": "other"}
     if feature in TWO_POLICIES:  # each gets half of the steps
@@ -98,6 +105,10 @@ def attempt(algo, feature, device="cpu"):
 
 def _best_action(box, masked, **_):
     return 1 if box or masked else 2
+
+
+def flipped(observation, action):
+    return -observation, action
 
 
 def _taught_action(observation, box, masked, **_):
@@ -174,12 +185,13 @@ def _resumes(run, settings):
 
 def _networks_in(state):
     """Without the running statistics and the exploration, which move at any rate."""
-    moving = ("inputs.", "returns.", "reward_unit.", "head.exploration", "critics.norms.")
+    moving = ("inputs.", "returns.", "reward_unit.", "head.exploration", "critics.norms.", "critics.unit.")
     tensors = state["policy"] | state.get("private", {})
     return {
         name: tensor
         for name, tensor in tensors.items()
-        if not name.startswith(moving) and not name.endswith("atoms.largest_value")
+        if not name.startswith(moving)
+        and not name.endswith(("atoms.largest_value", "norm.mean", "norm.variance"))
     }
 
 
@@ -206,6 +218,12 @@ def _exports(suffix, run, settings):
     np.testing.assert_allclose(actions.ravel(), expected, atol=1e-4)
 
 
+def _resumes_and_evaluates(run, settings):
+    resumed = axiomrl.train(run_dir="run", total_steps=run.steps + 1)
+    assert resumed.gradient_steps > run.gradient_steps
+    _evaluates(resumed, settings)
+
+
 def _came_from_a_node(run, settings):
     assert "local" not in run.node_steps and sum(run.node_steps.values()) == run.steps
 
@@ -216,6 +234,9 @@ AFTERWARDS = {
     "eval": _evaluates,
     "masks": _evaluates,
     "--simulator": _evaluates,
+    "--cost-key cost --cost-limit 9": _resumes_and_evaluates,
+    "--imitate DATASET": _resumes_and_evaluates,
+    "--symmetry FILE:FUNCTION": _resumes_and_evaluates,
     "export to .pt2": partial(_exports, ".pt2"),
     "export to .onnx": partial(_exports, ".onnx"),
     "--ray local": _came_from_a_node,

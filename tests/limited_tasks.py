@@ -62,3 +62,26 @@ class OneSide(gym.Env):
 
 def mirror_line(observation, action):
     return -observation, -action if action.is_floating_point() else 2 - action
+
+
+class Steady(gym.Env):
+    """Every step pays 1, until a time limit of five."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.float32(self.np_random.normal(0, 0.1, 1).clip(-1, 1)), 1.0, False, self.steps == 5, {}
+
+
+class Costly(gym.Wrapper):
+    """Every step costs 1, whatever is done."""
+
+    def step(self, action):
+        *results, info = self.env.step(action)
+        return *results, info | {"cost": 1}

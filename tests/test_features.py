@@ -24,6 +24,7 @@ _, *CLASHES = [row for row in TABLES if len(row) == 2]
 # These take seconds each. Other tests cover them for an algorithm or two.
 SLOW = ("--deterministic", "export to .pt2", "export to .onnx", "--learners 2", "--ray local", KEYS, TUPLES)
 SLOW += ("--head FILE:CLASS", "--last-action", "--rnn transformer", "--rnn FILE:CLASS", "--tasks")
+SLOW += ("--imitate DATASET", "--symmetry FILE:FUNCTION")
 
 
 def cells(answer):
@@ -79,7 +80,9 @@ def test_a_pair_marked_yes_trains_on_a_gpu(algo, feature):
 @pytest.mark.parametrize(("algo", "feature"), cells("no"))
 def test_a_pair_marked_no_is_refused_by_name(algo, feature):
     settings = settings_for(algo, feature)
-    with pytest.raises(axiomrl.SettingsError, match=f"--algo {algo}|^(--tasks and )?--dataset"):
+    with pytest.raises(
+        axiomrl.SettingsError, match=f"--algo {algo}|^(--tasks and )?--dataset|^--imitate holds"
+    ):
         axiomrl.train(**settings, run_dir="run")
     assert not Path("run").exists()
 

@@ -252,13 +252,14 @@ class EitherActions(gym.Env):
 
     observation_space = spaces.Box(-1, 1, (2,))
 
-    def __init__(self, box, masked, ids=False):
+    def __init__(self, box, masked, ids=False, cost=None):
         self.action_space = spaces.Box(-1, 1, (1,)) if box else spaces.Discrete(3)
         self.shown = with_ids if ids else np.asarray
         if ids:
             grid, unread = spaces.Box(0, 4, (3, 3), np.int16), spaces.Box(-1, 1, (5,))
             self.observation_space = spaces.Dict(place=self.observation_space, grid=grid, unread=unread)
         self.info = {"action_mask": np.int8([1, 1, 0])} if masked else {}
+        self.info |= {} if cost is None else {"cost": cost}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -266,7 +267,7 @@ class EitherActions(gym.Env):
         return self.shown(self.np_random.uniform(-1, 1, 2).astype(np.float32)), self.info
 
     def step(self, action):
-        assert action in self.action_space and not (self.info and action == 2)
+        assert action in self.action_space and not ("action_mask" in self.info and action == 2)
         self.age += 1
         seen = self.np_random.uniform(-1, 1, 2).astype(np.float32)
         return self.shown(seen), float(np.sum(action)), self.age == 5, False, self.info

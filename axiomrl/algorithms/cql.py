@@ -1,4 +1,4 @@
-"""Conservative Q-learning (Kumar et al. 2020): values that are pushed down wherever the dataset did not act."""
+"""Conservative Q-learning (Kumar et al. 2020): values are pushed down where the dataset did not act."""
 
 import math
 from typing import Any
@@ -22,7 +22,7 @@ from axiomrl.models.policy import Policy, Tensors
 
 
 class CQL(Offline, SoftSteps):
-    """DQN or SAC on a dataset, with the penalty of the paper's equation 4. Both can go on from its weights."""
+    """DQN or SAC on a dataset, with the penalty of the paper's equation 4. Each can go on from it."""
 
     policy: Any
     preset = "cql"
@@ -91,7 +91,7 @@ class CQL(Offline, SoftSteps):
         return values.gather(1, batch.action.long()).t(), _log_sum_exp(legal, 1), next_value
 
     def _values_of_boxes(self, batch: Minibatch, parts: Tensors, next_parts: Tensors) -> tuple[Tensor, ...]:
-        """As for choices, but [2, N] for twin critics, and by importance sampling (the paper's appendix F)."""
+        """As for choices, but [2, N] for twin critics, and by importance sampling (appendix F)."""
         policy, count, size = self.policy, self.action_samples, batch.action.shape[1]
         with torch.no_grad():
             own, ahead = policy.actor(parts), policy.actor(next_parts)

@@ -10,14 +10,17 @@ from axiomrl.algorithms.parts.from_replay import Minibatch
 from axiomrl.config.own_settings import Setting, Uses, own_values
 from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.config.traits import Unused
-from axiomrl.envs.spaces.layout import Layout
+from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.models.action_values import QPolicy
+from axiomrl.models.carry import carried_by
 from axiomrl.models.heads.atoms import VALUE_LIMIT_HELP, Atoms
 from axiomrl.models.heads.explorers import ValueHead, best_allowed
 from axiomrl.models.layers import initialized, last_layer_of
+from axiomrl.models.policy import Decision, Tensors
 
 FIRST_NOISE = 0.5
+MEAN_HOLD = 100  # steps for which an episode keeps one draw of the weights' noise
 WHEN_NOISY = Unused(
     lambda config: own_values(RAINBOW, config).noisy,
     "it explores by noisy weights, unless you add --no-noisy",
@@ -26,7 +29,7 @@ WITH_ONE_ATOM = Unused(lambda config: own_values(RAINBOW, config).atoms == 1, "t
 
 
 class NoisyLinear(nn.Linear):
-    """Weights with factorised noise of a learned size (Fortunato et al. 2018), drawn afresh for each row."""
+    """Weights with factorised noise of a learned size (Fortunato et al. 2018). Each row has its own draw."""
 
     def __init__(self, inputs: int, outputs: int, is_noisy: bool) -> None:
         super().__init__(inputs, outputs)
@@ -34,13 +37,12 @@ class NoisyLinear(nn.Linear):
         for parameter in self.spread.parameters() if self.spread else ():
             nn.init.constant_(parameter, FIRST_NOISE / inputs**0.5)
 
-    def sample(self, values: Tensor, rng: torch.Generator | None) -> Tensor:
-        """The outputs with noise. Calling the layer itself gives their mean."""
+    def sample(self, values: Tensor, noise: Tensor | None) -> Tensor:
+        """The outputs for normal draws [N, inputs + outputs]. Without those, it gives their mean."""
         outputs = self(values)
-        if self.spread is None:
+        if self.spread is None or noise is None:
             return outputs
-        before, after = (torch.empty_like(side).normal_(generator=rng) for side in (values, outputs))
-        before, after = (noise.abs().sqrt_().copysign_(noise) for noise in (before, after))
+        before, after = (noise.abs().sqrt_() * noise.sign()).split([self.in_features, self.out_features], 1)
         return torch.addcmul(outputs, self.spread(values * before), after)
 
 
@@ -55,11 +57,14 @@ class RainbowHead(ValueHead):
         self.atoms = Atoms(own.atoms, own.value_limit, own.even_atoms) if own.atoms > 1 else None
         self.hidden = NoisyLinear(features, features, own.noisy)
         self.last = initialized(NoisyLinear(features, self._shape[0] * own.atoms, own.noisy), gain=0.1)
+        self.noise_size = (3 * features + self.last.out_features) * own.noisy
 
-    def outputs(self, features: Tensor, noisy: bool = False, rng: torch.Generator | None = None) -> Tensor:
-        """The logits [N, options, atoms], or with one atom the values."""
-        hidden = (self.hidden.sample(features, rng) if noisy else self.hidden(features)).relu()
-        outputs = (self.last.sample(hidden, rng) if noisy else self.last(hidden)).unflatten(1, self._shape)
+    def outputs(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
+        """The logits [N, options, atoms], or with one atom the values. `noise` is [N, noise_size]."""
+        first, second = (None, None) if noise is None else noise.tensor_split([2 * features.shape[1]], 1)
+        outputs = self.last.sample(self.hidden.sample(features, first).relu(), second).unflatten(
+            1, self._shape
+        )
         if not self._dueling:
             return outputs
         advantages, value = outputs.tensor_split([-1], 1)
@@ -76,16 +81,38 @@ class RainbowHead(ValueHead):
         """The last layer, which gives the values or their logits. Its noise is left to go on exploring."""
         return last_layer_of(self.last)
 
-    def explored_values(self, features: Tensor, rng: torch.Generator | None) -> Tensor:
-        return self.means(self.outputs(features, True, rng))
+    def draw_noise(self, features: Tensor, rng: torch.Generator | None = None) -> Tensor:
+        return features.new_empty(len(features), self.noise_size).normal_(generator=rng)
 
 
 class RainbowPolicy(QPolicy):
+    """It carries its draw of noise, since a distant goal takes many steps that follow one plan."""
+
     kind = "rainbow"
+    acts_as_its_base = True
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
         self.head = RainbowHead(self.actor.size, layout.actions.choice_sizes[0], settings)
+
+    @property
+    def carried(self) -> Fields:
+        size = self.head.noise_size
+        return super().carried | ({"weight_noise": ((size,), "float32")} if size else {})
+
+    def act(self, rows: Tensors, noise: torch.Generator | None = None, greedy: bool = False) -> Decision:
+        head = self.head
+        if not head.noise_size:
+            return super().act(rows, noise, greedy)
+        features, state = self.actor.step(self.prepare(rows), rows)
+        held = rows["weight_noise"]
+        if not greedy:
+            chance = torch.empty_like(held[:, :1]).uniform_(generator=noise)
+            is_kept = (held[:, :1] != 0) & (chance > 1 / MEAN_HOLD)
+            held = torch.where(is_kept, held, head.draw_noise(features, noise))
+        values = head.means(head.outputs(features, None if greedy else held))
+        action, log_prob = head.choose(values, rows.get(MASK_KEY), noise, greedy)
+        return Decision(action, log_prob, carried_by(state) | {"weight_noise": held})
 
 
 class RAINBOW(DQN):
@@ -131,7 +158,8 @@ class RAINBOW(DQN):
             ahead = target_head.outputs(self.target[0](next_parts))
             values = head(policy.actor(next_parts)) if self.double else head.means(ahead)
             ahead = _of_actions(ahead, best_allowed(values, batch.next_rows.get(MASK_KEY)))
-        outputs = head.outputs(policy.actor(policy.prepare(batch.rows)), noisy=True)
+        features = policy.actor(policy.prepare(batch.rows))
+        outputs = head.outputs(features, head.draw_noise(features) if self.noisy else None)
         taken = _of_actions(outputs, batch.action.long())
         next_values = head.means(ahead)
         statistics = {"value": next_values.mean()}

@@ -326,7 +326,7 @@ class LearningSettings(Settings):
         Trait.FETCHES_CODE,
         Excludes(tasks="a dataset does not say which task an episode is of"),
     ] = None
-    """A dataset. An on-policy algorithm is rewarded for steps that a discriminator takes for the dataset's."""
+    """A dataset. An on-policy algorithm is paid for steps that a discriminator takes for the dataset's."""
     imitate_actions: Annotated[bool, Needs("imitate")] = True
     """Judge an observation with its action, as GAIL does. Off, it is judged with the next one, as in AMP."""
     imitate_weight: Annotated[Fraction, Scheduled, Needs("imitate")] = 1
@@ -394,7 +394,7 @@ class ReplaySettings(Settings):
     dataset: Annotated[PathText | None, Clearable, Trait.FEATURE, Trait.CHANGES_TASK, Trait.FETCHES_CODE] = (
         None
     )
-    """A Minari id or an .npz file, for bc, iql or cql to learn from, or to fill a share of a replay's draws."""
+    """A Minari id or an .npz file, for bc, iql or cql, or to fill a share of a replay's minibatches."""
     clip_dataset: Annotated[bool, Needs("dataset", "imitate")] = False
     """Clip the dataset's Box actions to their bounds, as its env did, and do not refuse those beyond."""
     dataset_share: Annotated[Fraction, unused_without("dataset")] = 0.5

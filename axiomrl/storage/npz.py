@@ -75,7 +75,7 @@ class NpzDataset:
         raise SettingsError(f"{self._name} names no env and no spaces, as no .npz file does; give --env")
 
     def episodes(self, layout: Layout, config: Config) -> Iterator[Any]:
-        """Gives each episode with the attributes of one of Minari's. What the run never reads may be missing."""
+        """Gives episodes with the attributes of Minari's. Arrays that the run never reads may be missing."""
         seen = {part.path: self._part("observations", part.path, part.frame) for part in layout.own_parts}
         if layout.mask_source:
             path = tuple(layout.mask_key.split(".")) if layout.mask_source == "observation" else ()

@@ -115,6 +115,12 @@ ALGORITHMS = {
         REPLAY | BOX | {"algo": "crossq", "actor_delay": 1, "critic_hidden": 32, "total_steps": 6000}, 0.75
     ),
     "fasttd3": Check(REPLAY | BOX | {"algo": "fasttd3", "lr": 3e-3, "total_steps": 6000}, 0.75),
+    "flashsac": Check(
+        REPLAY | BOX | {"algo": "flashsac", "hidden": 16, "critic_hidden": 16, "actor_delay": 1, "lr": 0.01},
+        0.75,
+    ),
+    "ddpg": Check(REPLAY | BOX | {"algo": "ddpg", "lr": 3e-3, "initial_std": 0.3}, 0.75),
+    "cql": Check(OFFLINE | {"algo": "cql"}, needs=MINARI),
     "sac": Check(REPLAY | BOX | {"algo": "sac", "lr": 0.03, "activation": "tanh"}, 0.75),
     "td3": Check(REPLAY | BOX | {"algo": "td3", "lr": 3e-3, "initial_std": 0.3}, 0.75),
     "bc": Check(OFFLINE | {"algo": "bc"}, needs=MINARI),

@@ -173,10 +173,22 @@ def test_uneven_atoms_keep_the_mean_of_any_size_of_return():
 
 def test_a_noisy_layer_has_the_variance_of_factorised_noise():
     layer, values = NoisyLinear(3, 2, True), torch.tensor([1.0, -2, 0.5])
-    samples, of_each_factor = layer.sample(values.expand(40_000, 3), None), math.sqrt(2 / math.pi)
+    samples, of_each_factor = (
+        layer.sample(values.expand(40_000, 3), torch.randn(40_000, 5)),
+        math.sqrt(2 / math.pi),
+    )
     variance = 0.25 / 3 * of_each_factor * (of_each_factor * values.square().sum() + 1)
     assert_close(samples.mean(0), layer(values), atol=0.02, rtol=0)
     assert_close(samples.var(0), variance.expand(2), atol=0, rtol=0.05)
+
+
+def test_rainbow_keeps_a_draw_of_its_noise_for_about_a_hundred_steps():
+    policy = make_algorithm("rainbow", hidden=4, atoms=3).policy
+    rows = policy.blank_rows(20_000)
+    first = policy.act(rows).state
+    second = policy.act(rows | first).state
+    assert first["weight_noise"].std().item() == pytest.approx(1, abs=0.01)
+    assert (first["weight_noise"] != second["weight_noise"]).any(1).sum().item() == pytest.approx(200, abs=50)
 
 
 def test_batch_renorm_is_ioffes_in_values_and_gradients():
@@ -276,21 +288,6 @@ def test_dagger_descends_the_cross_entropy_and_squared_error_of_the_teachers_act
     chosen = probabilities.gather(1, (seen[:, :1] > 0.5).long())
     expected = (mean - (4 * seen[:, 1:2] - 1).clamp(max=1)).square() - chosen.log()
     assert_close(algorithm.update(batch, 0)["policy_loss"], expected.mean())
-
-
-def test_curiosity_pays_for_the_error_on_the_next_observation_and_less_once_that_is_known():
-    algorithm = make_algorithm("ppo", curiosity="rnd", curiosity_weight=0.5)
-    batch, curiosity = acted_batch(algorithm.policy), algorithm._curiosity
-    seen, valid = {"": batch["observation"][1:].flatten(0, 1)}, batch["valid"][:-1]
-    errors = (curiosity.predictor(seen) - curiosity.target(seen)).square().mean(1).view_as(valid)[valid]
-    assert_close(
-        (curiosity.rewarded(batch)["reward"] - batch["reward"])[:-1][valid], 0.5 * errors / errors.mean()
-    )
-    for _ in range(30):
-        curiosity.rewarded(batch)
-    step, column = valid.nonzero()[0]
-    batch["observation"][step + 1, column] = -1
-    assert (curiosity.rewarded(batch)["reward"] - batch["reward"])[step, column] > 10 * 0.5
 
 
 @pytest.mark.parametrize("n_step", [1, 3])

@@ -16,7 +16,10 @@ pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::UserWarning:m
         ("sac", "--hindsight"),
         ("dqn", "--population 2"),
         ("td3", "--simulator"),
-        *((algo, "one agent") for algo in ("rainbow", "sac", "crossq", "td3", "fasttd3", "bc", "iql")),
+        *(
+            (algo, "one agent")
+            for algo in ("rainbow", "sac", "crossq", "td3", "fasttd3", "flashsac", "ddpg", "bc", "iql", "cql")
+        ),
     ],
 )
 @pytest.mark.thorough
@@ -24,6 +27,7 @@ def test_every_setting_may_follow_a_schedule(algo, feature, monkeypatch, tmp_pat
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
     schedules = dict.fromkeys(steerable(algo), "0.3..0.2")
     assert {"reward_clip", "gamma"} <= schedules.keys()
+    del schedules["imitate_weight"]  # which is refused without --imitate
     settings = settings_for(algo, feature)
     if "dataset" in settings:  # whose rewards are clipped once
         del schedules["reward_clip"]

@@ -47,7 +47,9 @@ def train(algorithm, change, updates=3):
         statistics = algorithm.update(batch | {"reward": change(batch["reward"])}, 0)
         assert statistics["skipped_steps"] == 0
         algorithm.review({name: value.item() for name, value in statistics.items()})
-    return {name: values[0] for name, values in batch.items()} | {"noise_std": torch.zeros(6, 1)}
+    return {name: values[0] for name, values in batch.items()} | {
+        name: torch.zeros(6, *shape) for name, (shape, _) in algorithm.policy.carried.items()
+    }
 
 
 @torch.no_grad()

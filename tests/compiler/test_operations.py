@@ -190,6 +190,17 @@ def test_an_index_outside_the_array_is_an_error_and_writes_nothing_outside(index
     assert memory[4] == 1
 
 
+def test_batch_norm_and_a_layer_norm_with_no_gain_give_torchs_values_statistics_and_gradients():
+    def normed(*inputs):
+        x, weight, bias = leaves = [one.detach().requires_grad_() for one in inputs]
+        mean, variance = torch.zeros(11), torch.ones(11)
+        y = functional.batch_norm(x.repeat(2, 1), mean, variance, weight, bias, training=True)
+        loss = functional.layer_norm(y, (11,))[:, :4].tanh().sum()
+        return y.detach(), mean, variance, *torch.autograd.grad(loss, leaves)
+
+    check(normed, 3 + torch.randn(19, 11), torch.randn(11), torch.randn(11), atol=1e-4, rtol=1e-4)
+
+
 def test_gradients_are_torchs():
     def gradients(*inputs):
         x, weight, bias = leaves = [one.detach().requires_grad_() for one in inputs]

@@ -37,6 +37,10 @@ CASES = {
     "rainbow": {"algo": "rainbow", "prioritized": True} | REPLAY,
     "crossq": {"algo": "crossq", "renorm_after": 4, "actor_delay": 2} | REPLAY | BOX,
     "fasttd3": {"algo": "fasttd3"} | REPLAY | BOX,
+    "flashsac": {"algo": "flashsac", "atoms": 11} | REPLAY | BOX,
+    "ddpg": {"algo": "ddpg", "critic_layer_norm": True, "squash": "clip"} | REPLAY | BOX,
+    "cql": {"algo": "cql"} | REPLAY | BOX,
+    "cql of choices": {"algo": "cql"} | REPLAY,
 }
 
 
@@ -50,7 +54,7 @@ def trained(compile, steering=(None,) * 3, **settings):
     actor = make_policy(
         **{name: settings[name] for name in settings.keys() - {"algo"}},
         algo=settings["algo"],
-        network=algorithm.network,
+        network=type(algorithm.policy),
     )
     statistics = []
     for values in steering:

@@ -92,6 +92,8 @@ def test_an_inference_call_is_one_upload_one_graph_and_one_download(simulated, r
         ("rainbow", {"prioritized": True}),
         ("crossq", {"actions": BOX, "actor_delay": 1}),
         ("fasttd3", {"actions": BOX}),
+        ("flashsac", {"actions": BOX, "actor_delay": 1}),
+        ("cql", {"actions": BOX}),
         ("bc", {}),
         ("iql", {"actions": BOX}),
     ],

@@ -41,6 +41,9 @@ CASES = {
     "rainbow": REPLAY | {"prioritized": True},
     "crossq": REPLAY | BOX | {"renorm_after": 4, "actor_delay": 2},
     "fasttd3": REPLAY | BOX,
+    "flashsac": REPLAY | BOX | {"atoms": 11},
+    "ddpg": REPLAY | BOX,
+    "cql": REPLAY | BOX,
 }
 
 

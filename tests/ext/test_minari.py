@@ -161,7 +161,10 @@ def test_a_missing_spoiled_or_mismatched_dataset_is_refused():
         "NaN in the reward or the action, at step 0 of episode 1": {"dataset": "spoiled-v0"},
         "--algo sac needs --env": {"dataset": "spoiled-v0", "algo": "sac"},
         "differ from those of CartPole-v1": {"dataset": "spoiled-v0", "env": "CartPole-v1"},
-        "appo does not take --dataset, which is for bc, crossq": {"dataset": "spoiled-v0", "algo": "appo"},
+        "appo does not take --dataset, which is for bc, cql, crossq": {
+            "dataset": "spoiled-v0",
+            "algo": "appo",
+        },
     }
     for message, settings in cases.items():
         with pytest.raises(axiomrl.SettingsError, match=message):

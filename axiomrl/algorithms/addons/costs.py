@@ -1,4 +1,4 @@
-"""Holds an episode's mean cost under a limit, with a PID-controlled Lagrange multiplier (Stooke et al. 2020)."""
+"""Holds an episode's cost under a limit, by a PID-controlled Lagrange multiplier (Stooke et al. 2020)."""
 
 import torch
 from torch import Tensor, nn
@@ -49,7 +49,7 @@ class EpisodeCost(nn.Module):
 
 
 class Multiplier(nn.Module):
-    """The paper's algorithm 2. Its error is relative to the limit, so that its gains suit any unit of cost."""
+    """The paper's algorithm 2. Its error is relative to the limit, so its gains suit any unit of cost."""
 
     integral: Tensor
     last_error: Tensor

@@ -39,7 +39,7 @@ class Discriminator(nn.Module):
         self.layers = nn.Sequential(MLP(size, HIDDEN, "relu"), nn.Linear(HIDDEN[-1], 1))
 
     def features(self, rows: Tensors, action: Tensor, next_rows: Tensors) -> Tensor:
-        """What `forward` takes, for steps [N, ...]. An action counts as the env took it, within its bounds."""
+        """What `forward` takes, for steps [N, ...]. An action is clipped, as the env clips it."""
         seen = self.encoder(prepared(self._inputs, rows))
         if self.action_input:
             return torch.cat([seen, self.action_input(nn.functional.pad(action, (2, 0), value=1))], 1)
@@ -79,7 +79,7 @@ class Imitation(Addon):
                 rewards[:-1][rows] = softplus(self.discriminator(features_of(rows))).view_as(valid[:-1][rows])
         self._algorithm.measure(imitation_reward=summed(share_of_mean(rewards, valid))[0])
         # These rewards are never negative, so an agent would put off an ending that the dataset seeks. As far
-        # as the dataset's episodes terminate, a terminal step therefore goes on paying (Kostrikov et al. 2019).
+        # as the dataset's episodes terminate, a terminal step goes on paying (Kostrikov et al. 2019).
         gamma = (settings.gamma * torch.ones_like(self._terminating_share)).clamp(max=1 - 1e-4)
         rewards *= 1 + batch["terminated"].roll(-1, 0) * self._terminating_share * gamma / (1 - gamma)
         self._unit.rescale(batch["reward"].where(valid, 0).flatten(), valid.flatten())

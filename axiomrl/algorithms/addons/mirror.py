@@ -38,8 +38,11 @@ class Mirror:
         """Raises SettingsError unless the function takes and gives values of the env's spaces."""
         blank = {name: torch.from_numpy(values) for name, values in self._layout.empty_rows(3).items()}
         action = torch.zeros(3, self._layout.actions.size)
-        for error in self._layout.bad_values(self(blank | {"action": action}), []).values():
+        images = self(blank | {"action": action})
+        for error in self._layout.bad_values(images, []).values():
             raise SettingsError(f"{self._name} gives {error}")
+        if self._layout.actions.choice_sizes:
+            self._images_of_options()
 
     def __call__(self, rows: Tensors) -> Tensors:
         """The mirror images of the observations, masks and actions in rows [N, ...]."""
@@ -98,9 +101,8 @@ class Mirror:
             )
         return values.to(like).contiguous()
 
-    @cached_property
-    def _source_options(self) -> Tensor:
-        """For each option of a mask, the one that it mirrors. It is found by trying every option."""
+    def _images_of_options(self) -> np.ndarray:
+        """The mirrored choices [options, choices] of an action with each option, and 0 for other choices."""
         actions = self._layout.actions
         sizes = actions.choice_sizes
         firsts = np.cumsum([0, *sizes])
@@ -110,11 +112,20 @@ class Mirror:
         blank = self._frames.empty_rows(len(tried))
         frames = {name: torch.from_numpy(values).to(self._device) for name, values in blank.items()}
         images = self._of_frames(frames, tried.to(self._device))[1][:, : len(sizes)].long().cpu().numpy()
+        if ((images < 0) | (images >= sizes)).any():
+            raise SettingsError(f"{self._name} gives an action that is outside its space")
+        return images
+
+    @cached_property
+    def _source_options(self) -> Tensor:
+        """For each option of a mask, the one that it mirrors."""
+        images = self._images_of_options()
+        firsts = np.cumsum([0, *self._layout.actions.choice_sizes])
         targets: list[int] = []
         for choice, own in enumerate(np.split(images, firsts[1:-1])):
             varied = next(iter(np.flatnonzero(np.ptp(own, axis=0))), choice)
             targets += (firsts[varied] + own[:, varied]).tolist()
-        if sorted(targets) != list(range(len(tried))):
+        if sorted(targets) != list(range(len(images))):
             raise SettingsError(f"{self._name} must swap options one for one, so that masks can be mirrored")
         return torch.tensor(targets).argsort().to(self._device)
 

@@ -164,7 +164,7 @@ class OnPolicy(Algorithm):
         return []
 
     def _prepared_update(self, batch: Tensors) -> Tensors:
-        """Does `update_on_device` once rewards are clipped, scaled for their task, and seen by the add-ons."""
+        """Does `update_on_device` once rewards are clipped, scaled for their task and seen by add-ons."""
         scales, settings = self.policy.task_scales, self.settings
         rewards = clip_rewards(batch["reward"], settings.reward_clip)
         if scales:

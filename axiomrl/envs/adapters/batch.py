@@ -3,7 +3,7 @@
 A row holds each column's observation as a single frame, and three flags. `episode_start` marks the
 observation that begins an episode, and `final` the one that ends it, whose action is ignored. `terminated`
 says that nothing follows that ending. If a row has the field `last_reward`, the step also writes each
-column's reward there, as the env gave it. It does the same with the numbers of its info that `info_keys` names.
+column's reward there, as the env gave it. So it does with the info's numbers that `info_keys` names.
 
 An env that resets in the same step gives both observations at once. Its row then holds the first one, with
 the final one in fields of its own, and sources/trajectories.py later moves that into a row.

@@ -276,7 +276,7 @@ class VectorEnvs(EnvBatch):
         }
 
     def _write_infos(self, row: Arrays, numbers: dict[str, Any]) -> None:
-        """A number that is missing becomes NaN, which `_bad_values` finds. An env's agents all get its own."""
+        """A missing number becomes NaN, which `_bad_values` finds. An env's agents share its number."""
         self._given_keys = list(numbers)
         is_reset = self._none if self.resets_in_step else self._ended
         for key in self.info_keys:

@@ -34,15 +34,16 @@ class Explorer(nn.Module):
 class ValueHead(Explorer):
     """Calling it gives the action values [N, options], and it takes the best."""
 
-    def explored_values(self, features: Tensor, rng: torch.Generator | None) -> Tensor:
-        """The action values that it chooses by while it explores."""
-        return self(features)
-
     def act(
         self, features: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
     ) -> tuple[Tensor, Tensor]:
         """Actions [N, 1], and zeros in place of log-probabilities."""
-        values = self(features) if greedy else self.explored_values(features, rng)
+        return self.choose(self(features), mask, rng, greedy)
+
+    def choose(
+        self, values: Tensor, mask: Tensor | None, rng: torch.Generator | None, greedy: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Does `act`, from action values."""
         action = best_allowed(values, mask).float()
         if not greedy:
             random = best_allowed(torch.empty_like(values).uniform_(generator=rng), mask).float()
