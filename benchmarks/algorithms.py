@@ -19,6 +19,11 @@ SEEDS = (1, 2, 3)
 STAND_INS = ("Undeclared", "NoFinal", "OlderNames")
 BITS, FETCH = "tests.known_tasks:BitFlip", "gymnasium_robotics:FetchReach-v4"
 SPARSE = "MiniGrid-MultiRoom-N4-S5-v0"
+SPARSE_TASKS = {
+    "car": "MountainCar-v0",
+    "maze": "tests.sparse_tasks:Maze",
+    "decoy": "tests.sparse_tasks:Decoy",
+}
 
 
 def scored(run: Path, episodes: int = 100) -> dict[str, Any]:
@@ -79,6 +84,12 @@ TRIALS = {
     **{f"{algo}-breakout": score("pgx:minatar-breakout", algo, 1e6) for algo in ("rainbow", "dqn")},
     "crossq-cheetah": score("HalfCheetah-v4", "crossq", 6e4, episodes=20),
     "crossq-walker": score("Walker2d-v4", "crossq", 6e4, episodes=20),
+    **{
+        f"flashsac-{name}": score(env, "flashsac", 1e5, episodes=20)
+        for name, env in {"cheetah": "HalfCheetah-v4", "hopper": "Hopper-v4", "walker": "Walker2d-v4"}.items()
+    },
+    "flashsac-swingup": score("playground:CartpoleSwingup", "flashsac", 5e5, episodes=32),
+    "ddpg-pendulum": score("Pendulum-v1", "ddpg", 2e4),
     "sac-walker": score("Walker2d-v4", "sac", 1e5, episodes=20),
     "fasttd3-stand-ins": Trial(on_a_stand_in, SEEDS),
     "fasttd3-swingup": score("playground:CartpoleSwingup", "fasttd3", 1e6, episodes=32),
@@ -88,6 +99,9 @@ TRIALS = {
     "fetch": score(FETCH, "sac", 1.5e4),
     "sparse-rnd": score(SPARSE, "appo", 1e6, "--config", "minigrid-sparse", "--curiosity", "rnd"),
     "sparse": score(SPARSE, "appo", 1e6, "--config", "minigrid-sparse"),
+    **{f"rnd-{name}": score(env, "appo", 5e5, "--curiosity", "rnd") for name, env in SPARSE_TASKS.items()},
+    **{f"appo-{name}": score(env, "appo", 5e5) for name, env in SPARSE_TASKS.items()},
+    **{f"rainbow-{name}": score(env, "rainbow", 2e5) for name, env in SPARSE_TASKS.items()},
     "dagger-hopper": Trial(partial(distilled, "Hopper-v4", ("--algo", "ppo"), (), 20), SEEDS),
     "dagger-stand-in": Trial(
         partial(distilled, "tests.simulators:NoFinal", ("--critic-keys",), ("--total-steps", 1e5), 100), SEEDS

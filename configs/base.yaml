@@ -23,6 +23,7 @@ by_algo:
   rainbow:
     prioritized: true
     n_step: 3
+    target_rate: 0.02
   pqn:
     num_envs: 64
     rollout: 32
@@ -60,7 +61,7 @@ by_algo:
   flashsac:
     hidden: [32, 32]
     critic_hidden: [48, 48]
-    target_rate: 0.01
+    target_rate: 0.05  # the paper's 0.01 is too slow for a run of 100,000 steps or less
     lr_schedule: linear
   fasttd3:
     total_steps: 300_000

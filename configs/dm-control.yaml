@@ -28,6 +28,12 @@ by_algo:
   td3:
     <<: *replayed
     initial_std: 0.2
+  flashsac:
+    total_steps: 500_000
+    batch_size: 256
+    hidden: [32, 32]
+    critic_hidden: [64, 64]
+    lr: 2e-3
   fasttd3:
     activation: relu
     initial_std: 0.4

@@ -26,3 +26,10 @@ by_algo:
   td3:
     <<: *replayed
     initial_std: 0.1
+  flashsac:
+    batch_size: 512
+    hidden: [128, 128]
+    critic_hidden: [256, 256]
+    target_rate: 0.01
+    learning_starts: 10_000
+    lr: 3e-4..1.5e-4

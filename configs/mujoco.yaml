@@ -47,7 +47,7 @@ by_algo:
     batch_size: 128
     replay_ratio: 1
     critic_hidden: [256, 256]
-  flashsac:
+  flashsac:  # a twenty-fifth of the paper's cost for each step; mujoco-long has its settings
     total_steps: 100_000
     batch_size: 128
     replay_ratio: 1

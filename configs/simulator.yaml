@@ -23,3 +23,16 @@ by_algo:
     lr: 3e-4
   sac: *replayed
   td3: *replayed
+  flashsac:  # as in the paper
+    total_steps: 5e7
+    num_envs: 1024
+    rollout: 4
+    batch_size: 2048
+    replay_ratio: 0.001953125  # two gradient steps for each step of all envs
+    replay_size: 1e7
+    n_step: 3
+    hidden: [128, 128]
+    critic_hidden: [256, 256]
+    target_rate: 0.01
+    learning_starts: 10_000
+    lr: 3e-4..1.5e-4
