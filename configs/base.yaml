@@ -90,7 +90,8 @@ by_algo:
     <<: *offline
     total_steps: 2e6
     lr: 1e-3
-    target_rate: 0.01
+    target_rate: 0.03
+    critic_layer_norm: true  # without it, the values of Box actions can run away
 with_dataset:  # as in RLPD: a layer norm keeps the values of actions that no data have within reason
   sac: &with_data
     critic_layer_norm: true
