@@ -30,11 +30,15 @@ class Row:
     tie: float = 0  # a score this far below the target counts as a tie
     algos: tuple[str, ...] = ("appo", "ppo")
     seeds: tuple[int, ...] = (1, 2, 3)  # presets are tuned on seeds from 100 up
+    appo_seeds: tuple[int, ...] = ()  # in place of `seeds`, for that algorithm
     within: bool = False  # stop on reaching the target
     greedy: bool = False
     preset: str = ""  # in place of the family's
     flags: tuple[str, ...] = ()
     ceiling: bool = False  # the score must stay under the target
+
+    def seeds_of(self, algo: str) -> tuple[int, ...]:
+        return self.appo_seeds if algo == "appo" and self.appo_seeds else self.seeds
 
     @property
     def settings(self) -> tuple[str, ...]:
@@ -46,6 +50,7 @@ class Row:
 
 
 APPO = ("appo",)
+TEN_SEEDS = tuple(range(11, 21))
 BF16, FP32 = ("--precision", "bf16"), ("--precision", "fp32")
 QUIZZES = (
     "Quiz",
@@ -88,9 +93,9 @@ PUBLISHED = {
     "cartpole": Row("CartPole-v1", 500_000, 490, 6),
     "acrobot": Row("Acrobot-v1", 500_000, -86.4, 1.3),
     "lunarlander": Row("LunarLander-v3", 1_000_000, 242, 32),
-    "halfcheetah": Row("HalfCheetah-v4", 1_000_000, 1443, 46),
-    "hopper": Row("Hopper-v4", 1_000_000, 2383, 272),
-    "walker": Row("Walker2d-v4", 1_000_000, 2288, 572),
+    "halfcheetah": Row("HalfCheetah-v4", 1_000_000, 1443, 46, appo_seeds=TEN_SEEDS),
+    "hopper": Row("Hopper-v4", 1_000_000, 2383, 272, appo_seeds=TEN_SEEDS),
+    "walker": Row("Walker2d-v4", 1_000_000, 2288, 572, appo_seeds=TEN_SEEDS),
     "halfcheetah-10m": Row("HalfCheetah-v4", 10_000_000, 6263, algos=APPO, greedy=True, preset="mujoco-long"),
     "ant-10m": Row("Ant-v4", 10_000_000, 5876, algos=APPO, seeds=(1,), preset="mujoco-long"),
     "humanoid-10m": Row("Humanoid-v4", 10_000_000, 5439, algos=APPO, seeds=(1,), preset="mujoco-long"),
@@ -151,18 +156,25 @@ def measure(row: Row, run: Path) -> dict:
     }
 
 
-def main(rows: tuple[str, ...] = tuple(ROWS), /, placement: str = "", work: Path = WORK / "learning") -> None:
+def main(
+    rows: tuple[str, ...] = tuple(ROWS),
+    /,
+    seeds: tuple[int, ...] = (),
+    placement: str = "",
+    work: Path = WORK / "learning",
+) -> None:
     """Args:
     rows: Which rows to run.
+    seeds: Only these of their seeds.
     placement: Flags that say where to run, for rows that do not say so themselves.
     work: Where the run folders go.
     """
     for name in rows:
         row = ROWS[name]
         for algo in row.algos:
-            for seed in row.seeds:
+            for seed in row.seeds_of(algo):
                 file = result_file(name, algo, seed)
-                if not file.exists():
+                if seed in (seeds or (seed,)) and not file.exists():
                     run = work / file.stem
                     where = [] if row.is_placed else shlex.split(placement)
                     train(row, run, ["--algo", algo, "--seed", str(seed), *where])

@@ -2,10 +2,11 @@
 
 import json
 import math
-from statistics import fmean
+from statistics import fmean, stdev
 
 import matplotlib.pyplot as plt
 from matplotlib.ticker import EngFormatter
+from scipy.stats import t as student
 
 from benchmarks.common import ROOT
 from benchmarks.learning import PUBLISHED, ROWS, result_file
@@ -23,12 +24,17 @@ COLOURS = {"appo": "#0072B2", "ppo": "#D55E00"}
 
 
 def recorded(name: str, algo: str) -> list[dict]:
-    files = (result_file(name, algo, seed) for seed in ROWS[name].seeds)
+    files = (result_file(name, algo, seed) for seed in ROWS[name].seeds_of(algo))
     return [json.loads(file.read_text()) for file in files if file.exists()]
 
 
 def millions(steps: float) -> str:
     return f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k"
+
+
+def half_interval(scores: list[float]) -> float:
+    """Half the width of Student's 95% interval for the mean."""
+    return student.ppf(0.975, len(scores) - 1) * stdev(scores) / math.sqrt(len(scores))
 
 
 def learning_table(names: list[str]) -> str:
@@ -46,6 +52,7 @@ def learning_table(names: list[str]) -> str:
             runs = recorded(name, algo)
             scores = [run["score"] for run in runs]
             score = number(fmean(scores)) if scores else ""
+            score += f" ± {number(half_interval(scores))}" if len(scores) >= 10 else ""
             score += f" at {millions(fmean(run['steps'] for run in runs))}" if row.within and runs else ""
             seeds = ", ".join(map(number, scores)) if len(row.seeds) > 1 else ""
             budget = f"{'within ' * row.within}{millions(row.steps)}"

@@ -12,6 +12,7 @@ lr: 7e-4
 by_algo:
   appo: &clipped
     optimizer: adam
+    layer_norm: false
     epochs: 2
     minibatches: 8
     clip: 0.2

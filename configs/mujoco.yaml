@@ -11,8 +11,12 @@ by_algo:
   appo:
     optimizer: auto
     activation: relu
+    layer_norm: true  # without it, some Hopper runs stall
     gamma: 0.997
+    gae_lambda: 0.9
+    lr: 7e-4
     epochs: 6
+    recompute_every: 3
     minibatches: 8
     clip: 0.25
   ppo:

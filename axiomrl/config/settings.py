@@ -298,6 +298,8 @@ class LearningSettings(Settings):
     """Gradient steps per pass over a batch."""
     epochs: Annotated[Few, Trait.TUNABLE] = 2
     """Passes over a batch."""
+    recompute_every: Annotated[Few | None, Clearable] = None
+    """Work the advantages out again, with the critic as it then is, after each so many epochs."""
     kl_stop: Annotated[Positive | None, Clearable, Scheduled] = None
     """End an update's epochs once the KL divergence from the acting policy is above this."""
     gamma: Annotated[Fraction, Scheduled, Trait.TUNABLE, Trait.HORIZON] = 0.99

@@ -110,3 +110,19 @@ def test_the_optimizer_is_torchs_adam_with_clipping_also_for_convolutions():
         torch.nn.utils.clip_grad_norm_(reference.parameters(), 0.01)
         adam.step()
     assert_close(flat_parameters(ours.policy), flat_parameters(reference), atol=2e-4, rtol=0)
+
+
+def test_advantages_that_are_worked_out_again_are_those_of_a_second_update_on_the_same_batch():
+    plain = {"minibatches": 1, "normalize_obs": False, "normalize_returns": False, "lr": 0.02}
+
+    def learned(updates, **settings):
+        torch.manual_seed(0)
+        algorithm = make_algorithm("appo", **plain, **settings)
+        batch = acted_batch(algorithm.policy)
+        for _ in range(updates):
+            algorithm.update(batch, 0)
+        return flat_parameters(algorithm.policy)
+
+    twice = learned(2, epochs=2)
+    assert learned(1, epochs=4, recompute_every=2).allclose(twice, atol=1e-4)
+    assert not learned(1, epochs=4).allclose(twice, atol=1e-3)

@@ -208,6 +208,7 @@ class ActorCritic(OnPolicy):
         "reward_clip",
         "entropy_weight",
         "value_weight",
+        "recompute_every",
         "kl_stop",
         "extra_loss",
         "cost_key",
@@ -321,7 +322,8 @@ class ActorCritic(OnPolicy):
         if orders is None:
             yield from side_by_side(batch, count)
             return
-        yield from self.shuffled(batch | self._in_parts(self._targets_of_all, batch) | {"orders": orders})
+        for some in orders.split(self.settings.recompute_every or len(orders)):
+            yield from self.shuffled(batch | self._in_parts(self._targets_of_all, batch) | {"orders": some})
 
     def _targets_of_all(self, batch: Tensors) -> Tensors:
         output = self._evaluate_in_pieces(batch, min(self.settings.minibatches, batch["valid"].shape[1]))
