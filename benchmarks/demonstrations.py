@@ -153,7 +153,7 @@ SUITE = Suite(
         "fine-tuned": Trial(fine_tuned, SEEDS),
         "cql-acrobot": Trial(partial(conservative, ACROBOT), SEEDS),
         "cql-pendulum": Trial(partial(conservative, PENDULUM), SEEDS),
-        "cql-acrobot-d3rlpy": Trial(partial(cql_of_d3rlpy, ACROBOT), SEEDS),
+        "cql-acrobot-d3rlpy": Trial(partial(cql_of_d3rlpy, ACROBOT)),
         "cql-pendulum-d3rlpy": Trial(partial(cql_of_d3rlpy, PENDULUM)),
         "imitate-cartpole": Trial(partial(imitated, CARTPOLE, 2e5, ("actions", "observations")), SEEDS),
         "imitate-hopper": Trial(partial(imitated, HOPPER, 5e5, ("actions",)), SEEDS),

@@ -13,7 +13,7 @@ by_algo:
     activation: relu
     layer_norm: true  # without it, some Hopper runs stall
     gamma: 0.997
-    gae_lambda: 0.9
+    gae_lambda: 0.95  # with less, Swimmer learns slowly
     lr: 7e-4
     epochs: 6
     recompute_every: 3
