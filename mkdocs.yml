@@ -9,7 +9,7 @@ nav:
   - index.md
   - tutorial.md
   - switching.md
-  - Training: [envs.md, simulators.md, algorithms.md, replay.md, agents.md, tasks.md, networks.md, steering.md, features.md]
+  - Training: [envs.md, simulators.md, algorithms.md, replay.md, demonstrations.md, limits.md, agents.md, tasks.md, networks.md, steering.md, features.md]
   - Running: [operations.md, experiments.md, python.md, speed.md, gpu.md, cluster.md]
   - Reference: [settings.md, api.md]
   - Measurements: [benchmarks.md, scores.md]

@@ -173,7 +173,7 @@ def in_steps(runs: list[dict], key: str) -> str:
 def beside_d3rlpy(name: str, runs: list[dict]) -> str:
     theirs = SUITE.recorded(f"{name}-d3rlpy")
     return (
-        f"{scores(runs, 'cql')}; `bc` {scores(runs, 'bc')}; d3rlpy's {scores(theirs) if theirs else 'not measured'}; "
+        f"{scores(runs, 'cql')}; `bc` {scores(runs, 'bc')}; d3rlpy's {scores(theirs)}; "
         f"the dataset {scores(runs[:1], 'dataset')}"
     )
 

@@ -16,6 +16,7 @@ from benchmarks import (
     report_speed,
 )
 from benchmarks.common import ROOT
+from benchmarks.demonstrations import demonstrations_table
 from benchmarks.inputs import inputs_table
 from benchmarks.learning import DEFAULTS, PUBLISHED, REPLAYED
 from benchmarks.tasks import tasks_table
@@ -37,6 +38,7 @@ def all_tables() -> dict[str, str]:
         "ceiling": report_speed.ceiling_table(),
         "determinism": report_speed.determinism_table(),
         "algorithms": report_algorithms.algorithms_table(),
+        "demonstrations": demonstrations_table(),
         "memory": memory.memory_table(),
         "simulators": report_simulators.scores_table(),
         "mjlab": report_simulators.mjlab_table(),

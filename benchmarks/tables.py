@@ -20,6 +20,8 @@ def listed(values: Iterable[float]) -> str:
 
 def scores(runs: list[dict], key: str = "greedy") -> str:
     """Their mean, and each seed's."""
+    if not runs:
+        return "not measured"
     return number(fmean(run[key] for run in runs)) + f" ({listed(run[key] for run in runs)})" * (
         len(runs) > 1
     )

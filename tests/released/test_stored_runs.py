@@ -11,6 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import axiomrl
+from axiomrl.storage.migrations import current_settings
 from tests.released import stored_runs
 from tests.released.commands import command
 
@@ -133,3 +134,14 @@ def test_a_stopped_sweep_keeps_its_ended_trial_and_finishes_the_other(name, monk
     trial, curve = read(folder / "trial-1/trial.json"), curve_of(folder / "trial-1/seed-0")
     assert (trial["state"], trial["params"]) == ("finished", stopped["params"])
     assert curve[: len(curves[1])] == curves[1] and curve[-1]["steps"] >= 200
+
+
+def test_a_stored_weight_of_curiosity_keeps_its_ratio_to_the_default():
+    folder = unpacked("curiosity")
+    assert axiomrl.load(folder).policy.settings.curiosity_weight == 1
+    weights = (0.001, "0.001..0.0005@0.5..0", "mine.py:fading")
+    found = [
+        current_settings({"legacy": False, "curiosity_weight": each})["curiosity_weight"] for each in weights
+    ]
+    assert found == [2, "2..1@0.5..0", 1]
+    assert current_settings({"curiosity_weight": 0.001}) == {"curiosity_weight": 0.001}
