@@ -180,7 +180,8 @@ def beside_d3rlpy(name: str, runs: list[dict]) -> str:
 
 def beside_the_teacher(runs: list[dict]) -> str:
     seen = f"; from observations alone {scores(runs, 'observations')}" if "observations" in runs[0] else ""
-    return f"{scores(runs, 'actions')}{seen}; `bc` {scores(runs, 'bc')}; the teacher {scores(runs[:1], 'teacher')}"
+    others = f"`bc` {scores(runs, 'bc')}; the teacher {scores(runs[:1], 'teacher')}"
+    return f"{scores(runs, 'actions')}{seen}; {others}"
 
 
 ROWS = {
@@ -213,7 +214,8 @@ ROWS = {
         "`--symmetry`, on the side that it never trained on, at 100k",
         lambda runs: (
             f"samples {scores(runs, 'samples')}; the loss {scores(runs, 'loss')}; samples with `gru` "
-            f"{scores(runs, 'gru')}; without {scores(runs, 'plain')}, and on its own side {scores(runs, 'own_side')}"
+            f"{scores(runs, 'gru')}; without {scores(runs, 'plain')}, "
+            f"and on its own side {scores(runs, 'own_side')}"
         ),
     ),
 }

@@ -70,10 +70,10 @@ def normalize_weights(*networks: nn.Module) -> None:
     """Gives each unit's weights the length 1, and each norm's parameters a mean square of 1 for each unit."""
     for layer in (layer for network in networks for layer in network.modules()):
         if isinstance(layer, nn.Linear):
-            layer.weight /= torch.linalg.vector_norm(layer.weight, dim=1, keepdim=True).clamp(min=1e-12)
+            layer.weight.div_(torch.linalg.vector_norm(layer.weight, dim=1, keepdim=True).clamp(min=1e-12))
         elif isinstance(layer, BatchNorm):
             size = (layer.weight.square() + layer.bias.square()).mean().sqrt()
-            layer.weight /= size
-            layer.bias /= size
+            layer.weight.div_(size)
+            layer.bias.div_(size)
         elif isinstance(layer, ResidualNetwork):
-            layer.gain /= layer.gain.square().mean().sqrt()
+            layer.gain.div_(layer.gain.square().mean().sqrt())

@@ -31,7 +31,7 @@ def dataset_size(config: Config, layout: Layout) -> int:
 
 def read_dataset(config: Config, layout: Layout, device: torch.device | str = "cpu") -> Replay:
     dataset = open_dataset(str(config.any_dataset))
-    if dataset.spaces and not _has_spaces_of(layout, *dataset.spaces, config):
+    if dataset.spaces and not _has_spaces_of(dataset, layout, config):
         raise SettingsError(
             f"the spaces of the dataset {config.any_dataset} differ from those of {config.env}"
         )
@@ -52,7 +52,8 @@ def read_dataset(config: Config, layout: Layout, device: torch.device | str = "c
     return replay
 
 
-def _has_spaces_of(layout: Layout, observations: Any, actions: Any, config: Config) -> bool:
+def _has_spaces_of(dataset: Any, layout: Layout, config: Config) -> bool:
+    observations, actions = dataset.spaces
     stored = Layout.of(observations, actions, {}, selection=Selection.of(config))
     parts = {part.field: part for part in stored.stacked(layout.history).observations}
     fits = parts.keys() == {part.field for part in layout.observations} and all(

@@ -68,7 +68,7 @@ class NpzDataset:
         """A checksum of its arrays."""
         checksum = 0
         for name in sorted(self._arrays):
-            checksum = zlib.crc32(np.ascontiguousarray(self._arrays[name]), checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(self._arrays[name]).data, checksum)
         return f"{checksum:08x}"
 
     def env_settings(self, asked: Config) -> dict[str, Any]:
@@ -82,8 +82,11 @@ class NpzDataset:
             key = _key("observations", path) if path else "action_masks"
             if path or key in self._arrays:
                 seen[path or (MASK_KEY,)] = self._part(key, (), layout.fields[MASK_KEY][0])
-        following = {path: self._arrays.get(f"next_{key}") for path, (key, _) in seen.items()}
-        has_next = all(values is not None for values in following.values())
+        has_next = all(f"next_{key}" in self._arrays for key, _ in seen.values())
+        final = {
+            path: self._part(f"next_{key}", (), values.shape[1:])[1] if has_next else values
+            for path, (key, values) in seen.items()
+        }
         reads_actions = not config.imitate or config.imitate_actions
         actions = [
             self._part("actions", part.path, part.shape)[1]
@@ -94,13 +97,12 @@ class NpzDataset:
         reads_rewards = not config.imitate and config.algo != "bc"
         rewards = self._part("rewards", (), ())[1] if reads_rewards else np.zeros(self._steps)
         start = 0
-        for end in np.flatnonzero(self._ends) + 1:
+        for end in (np.flatnonzero(self._ends) + 1).tolist():
             terminated = self._terminated[end - 1]
             # With no next observation, a time-out's last step only shows where the one before it led.
             steps = slice(start, end if has_next or terminated else end - 1)
-            final = following if has_next else {path: values for path, (_, values) in seen.items()}
             observed = {
-                path: np.concatenate([values[steps], np.reshape(final[path], values.shape)[end - 1 : end]])
+                path: np.concatenate([values[steps], final[path][end - 1 : end]])
                 for path, (_, values) in seen.items()
             }
             infos = {MASK_KEY: observed.pop((MASK_KEY,))} if "action_masks" in dict(seen.values()) else {}
@@ -188,7 +190,7 @@ class NpzDataset:
 
     def _jumps(self) -> np.ndarray | None:
         """Flags the steps whose next observation is not that of the row after, if there are next ones."""
-        jumps = None
+        jumps: Any = None
         for name, following in self._arrays.items():
             if name.startswith("next_observations") and (key := name.removeprefix("next_")) in self._arrays:
                 values = self._arrays[key]

@@ -87,5 +87,5 @@ def test_they_come_back_from_a_replay(monkeypatch):
 @pytest.mark.parametrize("kind", list(ENVS)[:4])
 @pytest.mark.thorough_after(2)
 def test_a_key_that_a_step_lacks_ends_the_run_by_name(kind):
-    with pytest.raises((axiomrl.RunError, axiomrl.SettingsError), match="'cots'.*'cost'"):
+    with pytest.raises((axiomrl.RunError, axiomrl.SettingsError), match=r"'cots'.*'cost'"):
         train_serially(**ENVS[kind], cost_key="cots", cost_limit=1)

@@ -79,9 +79,9 @@ class Mirror:
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise SettingsError(f"{self._name} must return the observation and the action")
         mirrored: Tensors = {}
-        for part in parts:
-            values = self._given(result[0], "observation", part.path, observed[part.path])
-            mirrored |= with_remainders(part, values) if part.remainders else {part.field: values}
+        for seen in parts:
+            values = self._given(result[0], "observation", seen.path, observed[seen.path])
+            mirrored |= with_remainders(seen, values) if seen.remainders else {seen.field: values}
         action = torch.empty_like(action)
         for (part, span), numbers, before in zip(actions.spans, self._numbers, taken, strict=True):
             values = self._given(result[1], "action", part.path, before).reshape(len(action), -1) - numbers[0]
