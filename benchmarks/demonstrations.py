@@ -28,7 +28,7 @@ TEACHERS = {
     ACROBOT: ("--total-steps", 100_000, "--milestone-every", 2000),
 }
 EPISODES = {HOPPER: 20, PENDULUM: 100, CARTPOLE: 100, ACROBOT: 100}  # of a score
-MIDDLING_RETURN = 1000  # on Hopper, about a third of the teacher's
+MIDDLING_RETURN = 1300  # on Hopper, where standing still gets 1,000
 OFFLINE_SAMPLES = 1_000_000
 ONE_SIDE, MIRROR = "tests.limited_tasks:OneSide", "tests.limited_tasks:mirror_line"
 
@@ -69,7 +69,7 @@ def with_a_dataset(attempt: Attempt) -> dict[str, Any]:
     """The steps until a greedy evaluation passes the greedy return of the policy that made the dataset."""
     run = teacher(attempt, HOPPER)
     middling = next(file for file in milestones(run) if greedy(file, HOPPER) >= MIDDLING_RETURN)
-    dataset = recorded(run.with_name(f"{run.name}-middling.npz"), [middling], 100, "--stochastic")
+    dataset = recorded(run.with_name(f"{run.name}-middling.npz"), [middling], 100)
     result = {"middling": greedy(middling, HOPPER)}
     until = ("--eval-metric", "greedy_return", "--eval-target", result["middling"], "--total-steps", 300_000)
     flags = ("--algo", "sac", "--env", HOPPER, "--eval-every", 2500, "--eval-episodes", 5, *until)

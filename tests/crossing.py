@@ -245,6 +245,8 @@ AFTERWARDS = {
 
 def _recorded(kwargs):
     """A dataset of a teacher who takes the best action four times in five, and otherwise 0."""
+    if "taught-v0" in minari.list_local_datasets():
+        return "taught-v0"
     env, episodes = EitherActions(**kwargs), []
     for seed in range(5):
         actions = _best_action(**kwargs) * (np.arange(5) != seed)

@@ -63,6 +63,7 @@ class HeldNoisePolicy(SquashedPolicy):
 
     kind = "held-noise"
     acts_as_its_base = True
+    carried_noise = ("held_noise", "steps_held")
     hidden_layers = "residual blocks"
     hold_chances: Tensor  # of at most 1, 2, ... steps
 

@@ -90,6 +90,7 @@ class RainbowPolicy(QPolicy):
 
     kind = "rainbow"
     acts_as_its_base = True
+    carried_noise = ("weight_noise",)
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)

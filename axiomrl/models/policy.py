@@ -101,6 +101,7 @@ class Policy(nn.Module, ABC):
     kind: ClassVar[str]  # as a checkpoint names it
     acts_as_its_base: ClassVar[bool] = False  # a subclass that sets this has its acting compiled too
     hidden_layers: ClassVar[str] = "MLP"  # what `hidden` gives the widths of, for a run's first lines
+    carried_noise: ClassVar[tuple[str, ...]] = ()  # what it carries only to explore, and so may forget
     head: Any  # has `act`, as ActionHead does
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:

@@ -94,10 +94,11 @@ class Checkpoint:
     @property
     def training_scores(self) -> dict[str, float]:
         """They pick best.pt with no evaluations. A return says nothing in self-play, but the rating does."""
-        is_rated = "rating" in self.trainer
-        return (
-            {"episode_return": self.trainer["rating"]} if is_rated else dict(self.counters.episodes.metrics)
-        )
+        metrics = self.counters.episodes.metrics
+        if "rating" not in self.trainer:
+            return dict(metrics)
+        is_over = metrics.get(OVER_COST_LIMIT, bool(self.config.cost_key))
+        return {"episode_return": self.trainer["rating"]} | ({OVER_COST_LIMIT: 1} if is_over else {})
 
     def of_member(self, member: int | None = None) -> "Checkpoint":
         """As if the run had trained that member alone: by default the best."""

@@ -91,8 +91,10 @@ def migrated(data: dict[str, Any]) -> dict[str, Any]:
         _from_format_3(data)
     data["config"] = current_settings(data["config"])
     for member in data["population"].get("members", ()):
-        if "curiosity_weight" in member["settings"]:
-            member["settings"]["curiosity_weight"] = _without_units(member["settings"]["curiosity_weight"])
+        for own in (
+            entry["settings"] for entry in member["schedule"] if "curiosity_weight" in entry["settings"]
+        ):
+            own["curiosity_weight"] = _without_units(own["curiosity_weight"])
     _keep_inputs(data)
     _name_opponents_weights(data)
     _drop_caps(data)

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from axiomrl import linux
-from axiomrl.config.settings import Config
+from axiomrl.config.settings import Config, flag, is_set
 from axiomrl.config.types import expanded
 from axiomrl.envs.spaces.layout import Arrays, Layout
 from axiomrl.envs.spaces.nests import KeyPath, leaves, nested, pick
@@ -82,7 +82,9 @@ class NpzDataset:
             key = _key("observations", path) if path else "action_masks"
             if path or key in self._arrays:
                 seen[path or (MASK_KEY,)] = self._part(key, (), layout.fields[MASK_KEY][0])
-        has_next = all(f"next_{key}" in self._arrays for key, _ in seen.values())
+        has_next = any(f"next_{key}" in self._arrays for key, _ in seen.values())
+        if self._has_bare_cuts and (flags := _need_whole_episodes(config)):
+            raise self._lacks("timeouts", f" {flags} must know where episodes begin and end.")
         final = {
             path: self._part(f"next_{key}", (), values.shape[1:])[1] if has_next else values
             for path, (key, values) in seen.items()
@@ -114,7 +116,7 @@ class NpzDataset:
                     actions=layout.actions.nested([values[steps] for values in actions]),
                     rewards=rewards[steps],
                     terminations=is_last & terminated,
-                    truncations=is_last & ~terminated,
+                    truncations=is_last & ~terminated & bool(self._timeouts[end - 1]),
                     infos=infos,
                 )
 
@@ -180,6 +182,9 @@ class NpzDataset:
         if timeouts is None and jumps is None:
             raise self._lacks("timeouts", " Without it, or next_observations, a time limit cannot be found.")
         ends = terminals | (jumps if timeouts is None else timeouts)
+        # Such a cut may be a time limit, or merely where rows were shuffled.
+        self._has_bare_cuts = timeouts is None and (ends & ~terminals)[:-1].any()
+        self._timeouts = ends & ~terminals if timeouts is not None else np.zeros_like(ends)
         ends[-1] = True
         for row in np.flatnonzero(jumps & ~ends).tolist() if jumps is not None else ():
             raise SettingsError(
@@ -231,8 +236,15 @@ class NpzDataset:
         )
 
 
+def _need_whole_episodes(config: Config) -> str:
+    """The first of the run's flags that single steps cannot serve, if there is one."""
+    names = ("finite_horizon", "history", "last_action", "rnn")
+    return next((flag(name) for name in names if is_set(config, name)), "")
+
+
 def _key(root: str, path: KeyPath) -> str:
-    return "/".join([root, *map(str, path)])
+    """An array's name. A dot in it counts as a slash."""
+    return "/".join([root, *map(str, path)]).replace(".", "/")
 
 
 def _arrays_of(episode: Any, env: gym.Env) -> Arrays:

@@ -36,13 +36,13 @@ def test_a_limit_of_0_raises_the_multiplier_for_any_cost_and_keeps_it_without_on
 
 @pytest.mark.parametrize("staggered", [True, False])
 def test_an_episodes_cost_is_estimated_from_batches_that_are_much_shorter(staggered):
-    """Episodes have 50 steps, each of which costs 2. In lockstep, the estimate swings at first."""
+    """Episodes have 50 steps, each of which costs 2. In lockstep, the estimate swings and errs high."""
     estimate, found = EpisodeCost(), []
     for batch in range(100):
         ages = (5 * batch + torch.arange(6)[:, None] + 3 * staggered * torch.arange(17)) % 51
         valid = (ages < 50) & (torch.arange(6) < 5)[:, None]
         found.append(estimate(torch.full((6, 17), 2.0), valid, ages == 50).item())
-    assert max(found) < 200 and sum(found[-51:]) / 51 == pytest.approx(100, rel=0.15)
+    assert max(found) < 200 and sum(found[-51:]) / 51 == pytest.approx(100, rel=0.05 if staggered else 0.25)
 
 
 def test_the_costs_own_advantages_are_taken_from_the_rewards_times_the_multiplier():
@@ -75,6 +75,13 @@ def test_a_run_that_never_keeps_its_limit_has_no_best_and_meets_no_target(eval_e
     assert run.steps >= 200 and run.metrics[-1]["over_cost_limit"] == 1
     with pytest.raises(axiomrl.SettingsError, match="--cost-limit"):
         axiomrl.load(run, best=True)
+
+
+@pytest.mark.thorough
+def test_a_rating_in_self_play_does_not_make_up_for_a_broken_limit():
+    team = {"env": "tests.toy_games:EitherTeam", "env_kwargs": {"box": False, "masked": False, "cost": 1}}
+    train_serially(**team, self_play=True, cost_key="cost", cost_limit=1)
+    assert not Path("run/checkpoints/best.pt").exists()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from torch.testing import assert_close
 
+import axiomrl
 from axiomrl.algorithms import QMIX
 from axiomrl.algorithms.addons.her import ACHIEVED, DESIRED, Hindsight
 from axiomrl.algorithms.crossq import BatchRenorm
@@ -189,6 +190,11 @@ def test_rainbow_keeps_a_draw_of_its_noise_for_about_a_hundred_steps():
     second = policy.act(rows | first).state
     assert first["weight_noise"].std().item() == pytest.approx(1, abs=0.01)
     assert (first["weight_noise"] != second["weight_noise"]).any(1).sum().item() == pytest.approx(200, abs=50)
+
+
+def test_a_rainbow_agent_may_be_given_any_number_of_rows_while_it_explores():
+    agent = axiomrl.Agent(make_algorithm("rainbow", hidden=4, atoms=3).policy)
+    assert [len(agent.act(np.zeros((rows, 4)), stochastic=True)) for rows in (3, 5)] == [3, 5]
 
 
 def test_batch_renorm_is_ioffes_in_values_and_gradients():

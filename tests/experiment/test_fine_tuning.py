@@ -60,6 +60,15 @@ def test_sac_starts_with_the_values_of_iqls_critics(offline):
     assert_close(started.reward_unit.restore(started.critics(started.critics.trunk(parts), action)), expected)
 
 
+@pytest.mark.thorough
+def test_td3_explores_by_its_own_preset_and_its_settings_start_another_such_run(offline):
+    train_serially(algo="td3", init_from=offline.dir, total_steps=32)
+    again = axiomrl.train("run/config.yaml", run_dir="again")
+    settings = axiomrl.load(again).policy.settings
+    assert (settings.initial_std, settings.squash) == (0.1, "clip")
+
+
+@pytest.mark.thorough
 def test_a_network_of_another_shape_is_still_refused(offline):
     with pytest.raises(axiomrl.SettingsError, match="another kind of network"):
         train_serially(algo="flashsac", init_from=offline.dir)

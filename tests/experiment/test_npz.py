@@ -76,6 +76,29 @@ def test_rows_in_no_order_stay_single_steps():
     assert sorted(steps_in(shuffled)) == STEPS
 
 
+@pytest.mark.parametrize("setting", [{"finite_horizon": True}, {"last_action": True}])
+def test_a_cut_that_may_be_no_time_limit_is_refused_where_that_matters(setting):
+    assert len(steps_in(D4RL, **setting)) == 6
+    with pytest.raises(axiomrl.SettingsError, match=r"no array timeouts.*must know where episodes"):
+        read(D4RL | {"timeouts": None}, **setting)
+
+
+def test_a_finite_horizon_ends_at_time_limits_and_not_at_the_files_end():
+    assert [step[-1] for step in steps_in(D4RL, finite_horizon=True)] == [1, 0, 1, 0, 1, 1]
+
+
+def test_next_observations_are_never_passed_over_for_want_of_next_masks():
+    masked = Layout.of(spaces.Box(0, 99, (1,)), spaces.Discrete(2), {"action_mask": None})
+    with pytest.raises(axiomrl.SettingsError, match="no array next_action_masks"):
+        read(D4RL | {"action_masks": np.ones((6, 2))}, masked)
+
+
+def test_a_key_may_hold_a_dot():
+    layout = Layout.of(spaces.Dict({"arm.angle": spaces.Box(0, 99, (1,))}), spaces.Discrete(2), {})
+    arrays = {name.replace("observations", "observations/arm.angle"): values for name, values in D4RL.items()}
+    assert read(arrays, layout).reward.tolist() == D4RL["rewards"].tolist()
+
+
 def test_what_a_run_never_reads_may_be_missing():
     assert len(steps_in(D4RL | {"rewards": None}, algo="bc")) == 6
     only_seen = {"algo": "ppo", "dataset": None, "imitate": "data.npz", "imitate_actions": False}

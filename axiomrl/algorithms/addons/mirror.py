@@ -41,6 +41,8 @@ class Mirror:
         images = self(blank | {"action": action})
         for error in self._layout.bad_values(images, []).values():
             raise SettingsError(f"{self._name} gives {error}")
+        if not images["action"].isfinite().all():
+            raise SettingsError(f"{self._name} gives NaN or infinity in an action")
         if self._layout.actions.choice_sizes:
             self._images_of_options()
 

@@ -58,7 +58,9 @@ class FromReplay(Algorithm):
         # What is drawn for one gradient step: so many transitions, or so many sequences.
         self._batch_size = burn_in.sequence_count(settings) if self._burns_in else settings.batch_size or 1
         further = (
-            [*self.extra_field_shapes(policy), *map(info_field, settings.info_keys)] if self._burns_in else []
+            [*self.extra_field_shapes(policy), *map(info_field, settings.info_fields)]
+            if self._burns_in
+            else []
         )
         self._row_fields = [*policy.layout.fields, *further]
         self._batch_axis = 1 if self._length else 0

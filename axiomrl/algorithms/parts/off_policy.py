@@ -102,7 +102,7 @@ class OffPolicy(FromReplay):
     @classmethod
     def stored_fields(cls, policy: Policy, settings: Config) -> Fields:
         """What its replay keeps of a row, beside what any replay does. A core must skip a stand-in."""
-        of_infos: Fields = dict.fromkeys(map(info_field, settings.info_keys), ((), "float32"))
+        of_infos: Fields = dict.fromkeys(map(info_field, settings.info_fields), ((), "float32"))
         return (
             cls.extra_field_shapes(policy)
             | of_infos

@@ -185,7 +185,8 @@ class Agent:
         fields = carry_fields(self._policy.carried, given.layout)
         memory, begins = self._memory, self._begins
         if not (memory and memory.fields == fields and len(begins) == given.rows):
-            if memory and any(values[~begins].any() for values in memory.carry().values()):
+            held = memory.carry() if memory else {}
+            if any(held[name][~begins].any() for name in held.keys() - self._policy.carried_noise):
                 raise ValueError(
                     f"this agent remembers {len(begins)} episodes; call reset() before the number of "
                     "rows or of slots changes"

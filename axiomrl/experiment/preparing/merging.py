@@ -60,7 +60,7 @@ def asked_for(given: Config) -> Config:
         settings["teacher"] = str(expanded(settings["teacher"]).resolve())
     for name in ("dataset", "imitate"):
         if is_npz(settings.get(name)):
-            settings[name] = str(expanded(settings[name]).resolve())
+            settings[name] = str(expanded(settings[name]).absolute())  # a link's target may be no .npz
     return Config.stored(settings)
 
 

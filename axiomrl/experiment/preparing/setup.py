@@ -217,17 +217,20 @@ def _fitted(config: Config, algorithm: type[Algorithm], asked: Config, origin: C
     fixed = fixed_settings(algorithm)
     config = config.replace(**{name: value for name, value in fixed.items() if name not in said})
     check_settings(config, algorithm)
-    if not origin:
+    if not origin or _is_converted(origin, algorithm):
         return config
-    kind, network = origin.algorithms[0]["kind"], algorithm.network_for(origin.policy_map.layouts[0])
-    if can_convert(kind, network) and not origin.config.head:
-        return config.replace(squash="clip")
-    if kind != network.kind:
+    if origin.algorithms[0]["kind"] != algorithm.network_for(origin.policy_map.layouts[0]).kind:
         raise SettingsError(
             f"--algo {config.algo} has another kind of network than {origin.config.algo}, "
             "so it cannot start from those weights. --init-parts takes what fits."
         )
     return config
+
+
+def _is_converted(origin: Checkpoint, algorithm: type[Algorithm]) -> bool:
+    """Whether the algorithm has another kind of network, which can take that run's actor all the same."""
+    network = algorithm.network_for(origin.policy_map.layouts[0])
+    return can_convert(origin.algorithms[0]["kind"], network) and not origin.config.head
 
 
 def _with_critic_groups(config: Config, asked: Config, source: EnvSource) -> Config:
@@ -267,7 +270,14 @@ def _new_config(asked: Config, origin: Checkpoint | None) -> Config:
             f"the network of --init-from is told its task, which is one of {', '.join(origin.config.tasks)}. "
             "Give --tasks, or train without them by --no-observe-task and --init-parts all."
         )
-    config = merging.for_new_run(asked, origin.config.model_dump(include=set(inherited))).completed()
+    model = origin.config.model_dump(include=set(inherited))
+    if not asked.init_parts and _is_converted(origin, find_algorithm(asked.algo)):
+        if asked.given().get("squash") == "tanh":
+            raise SettingsError("the actor of --init-from clips its actions, so leave --squash tanh out")
+        # The size of a deterministic actor's noise is no part of the weights.
+        inherited = [name for name in inherited if name not in ("squash", "initial_std")]
+        model = {name: model[name] for name in inherited} | {"squash": "clip"}
+    config = merging.for_new_run(asked, model).completed()
     # The noise is stored in units of std_speed, so that may change only if the noise starts afresh.
     free = {"initial_std", "std_speed"} if config.reopen_exploration else set()
     fixed = {"std_speed"} if config.init_parts else set(inherited)
