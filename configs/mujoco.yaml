@@ -11,7 +11,7 @@ by_algo:
   appo:
     optimizer: auto
     activation: relu
-    layer_norm: true  # without it, some Hopper runs stall
+    layer_norm: true  # the largest gain among the settings tried
     gamma: 0.997
     gae_lambda: 0.95  # with less, Swimmer learns slowly
     lr: 7e-4
@@ -51,7 +51,7 @@ by_algo:
     batch_size: 128
     replay_ratio: 1
     critic_hidden: [256, 256]
-  flashsac:  # a twenty-fifth of the paper's cost for each step; mujoco-long has its settings
+  flashsac:  # sized for a CPU; mujoco-long has the paper's settings
     total_steps: 100_000
     batch_size: 128
     replay_ratio: 1
