@@ -90,10 +90,9 @@ def migrated(data: dict[str, Any]) -> dict[str, Any]:
     if data["format_version"] == 3 or data["config"].get("legacy"):
         _from_format_3(data)
     data["config"] = current_settings(data["config"])
-    for member in data["population"].get("members", ()):
-        for own in (
-            entry["settings"] for entry in member["schedule"] if "curiosity_weight" in entry["settings"]
-        ):
+    members = data["population"].get("members", ())
+    for own in (entry["settings"] for member in members for entry in member["schedule"]):
+        if "curiosity_weight" in own:
             own["curiosity_weight"] = _without_units(own["curiosity_weight"])
     _keep_inputs(data)
     _name_opponents_weights(data)
