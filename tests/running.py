@@ -15,8 +15,8 @@ import pytest
 import torch
 
 import axiomrl
+from benchmarks.cluster.isolation import PREFIX
 from benchmarks.common import python_path
-from benchmarks.isolation import PREFIX
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

@@ -1,7 +1,7 @@
 import json
 
-from benchmarks import report
 from benchmarks.common import RESULTS
+from benchmarks.report import __main__ as report
 
 
 def test_every_result_names_its_commit_and_hardware():

@@ -15,7 +15,7 @@ from benchmarks.gpu.plan import check_name, timing_name
 from benchmarks.gpu.timing import Timer
 from benchmarks.gpu.training import ARMS
 from benchmarks.gpu.workloads import WORKLOADS
-from benchmarks.tables import number, table
+from benchmarks.report.tables import number, table
 
 REHEARSAL = (
     "**This is a rehearsal on the CPU. Nothing ran on a GPU.** A CPU has no CUDA graphs, so the graphed arm "

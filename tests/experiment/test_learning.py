@@ -1,6 +1,6 @@
 """Short runs on envs with known answers. Serial runs repeat exactly, so these cannot be flaky.
 
-benchmarks/learning.py runs the probes at full length, on default settings, through the processes.
+benchmarks/scores/learning.py runs the probes at full length, on default settings, through the processes.
 """
 
 from statistics import fmean

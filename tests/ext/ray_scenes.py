@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.ray_nodes import ADDRESS, LoopbackRay
+from benchmarks.cluster.nodes import ADDRESS, LoopbackRay
 from tests.running import Launcher, metrics_of, wait_until
 
 OWN_ENV = """

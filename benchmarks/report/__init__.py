@@ -1,0 +1,1 @@
+"""Turns benchmarks/results into the tables and pictures of the manual."""

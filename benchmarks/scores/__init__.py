@@ -1,0 +1,1 @@
+"""What the shipped presets learn. docs/scores.md shows the results."""
