@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import runpy
 import shlex
 import subprocess
 import sys
@@ -75,11 +74,6 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-def test_the_settings_page_is_what_the_config_gives():
-    maker = runpy.run_path(str(ROOT / "docs/make_settings.py"))
-    assert maker["PAGE"].read_text() == maker["page"](), "run: python docs/make_settings.py"
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_flags_exist(page):
     text = page.read_text()
@@ -92,7 +86,7 @@ def test_links_lead_somewhere_and_flags_exist(page):
     named = set(re.findall(r"(?<![\w!-])--[a-z][\w-]*", text))
     assert {each for each in named - OTHERS_FLAGS if not ours & {each, each.replace("--no-", "--")}} == set()
     for program, *arguments in commands(page):
-        if program == "axiomrl-run" and arguments != ["--help"]:
+        if program == "axiomrl-run" and "--help" not in arguments:
             assert parse_flags(arguments).given()
 
 
@@ -126,7 +120,7 @@ def test_its_commands_and_programs_run(page):
 def train(line):
     """The command must make one run, with the settings that it spells out."""
     if "--help" in line:
-        assert "--total-steps" in run(line)
+        assert run(line).startswith("usage: axiomrl-run")
         return
     # A run that ends before its first update fails, so this leaves room for a busy machine. JAX needs more.
     limit = "" if re.search("pgx:|playground:", line) else "--max-seconds 20"

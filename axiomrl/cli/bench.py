@@ -4,8 +4,10 @@ import json
 import shlex
 import sys
 from contextlib import redirect_stdout
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
+
+from pydantic.dataclasses import dataclass
 
 from axiomrl.cli.flags import as_flags, parse_with
 from axiomrl.cli.terminal import each_notice_once
@@ -15,14 +17,14 @@ ABOUT = "Finds how fast this machine trains an env, and with which settings. Tak
 ALONE = {"workers": "envs of one worker", "inference": "one inference", "learner": "learner"}
 
 
-@dataclass
+@dataclass(config={"use_attribute_docstrings": True})
 class Options:
-    """The benchmark."""
+    """The benchmark's own flags."""
 
     seconds: float = 60
-    """About how long it takes."""
+    """About how many seconds the benchmark takes."""
     json: bool = False
-    """Print one JSON object."""
+    """Print the result as one JSON object."""
 
 
 def run_bench() -> None:

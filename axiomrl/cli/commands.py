@@ -57,13 +57,13 @@ def check_env(
 
     Args:
         env: A Gymnasium id, module:Id-v0, module:callable or file.py:callable.
-        env_kwargs: A JSON object for the env's constructor.
-        wrappers: Wrappers to put around it, by import path.
-        vectorize: auto checks a single env where there is one; native checks the vector implementation.
+        env_kwargs: Keyword arguments for the env, as JSON.
+        wrappers: Wrappers to put around the env, as module:callable or file.py:callable.
+        vectorize: With native, check the env's vector implementation. With auto, prefer a single env.
         steps: How many steps to take.
         autoreset: next-step, same-step or disabled, for a vector env that declares none.
-        mask_key: The key of the action mask, or the method that gives it; or none.
-        max_seconds: Take fewer steps if they last longer than this.
+        mask_key: The key of the action mask, or the method that returns it. With none, no mask is used.
+        max_seconds: Stop early after this many seconds.
     """
     if steps < 1 or not 0 < max_seconds < 1e8:
         raise SettingsError("--steps must be 1 or more, and --max-seconds a time above 0")

@@ -18,14 +18,14 @@ from axiomrl.errors import printable
 
 Runs = Annotated[tuple[Path, ...], arg(help="Runs, or folders of runs.")]
 Metric = Annotated[str, arg(help="A key of metrics.jsonl, eval_return, or eval/KEY for evaluations.jsonl.")]
-IgnoredNoCode = Annotated[NoCode, arg(help="Changes nothing, since this never runs a run's code.")]
+IgnoredNoCode = Annotated[NoCode, arg(help="Has no effect, since this command never runs a run's code.")]
 
 
 def run_sweep(file: Path, /) -> None:
-    """Runs a grid or a search over settings and seeds, and writes the best config. The same command resumes.
+    """Runs or resumes a grid or a search over settings and seeds, and writes the best settings.
 
     Args:
-        file: The sweep, in YAML or JSON.
+        file: A YAML or JSON file that describes the sweep.
     """
     from axiomrl.experiment.sweeps.spec import read_spec
     from axiomrl.experiment.sweeps.sweep import sweep
@@ -51,14 +51,15 @@ def plot_runs(
     smooth: int = 1,
     band: Literal["ci", "std", "range", "none"] = "ci",
 ) -> None:
-    """Draws learning curves, with the seeds of one setting as their mean and a band.
+    """Draws learning curves. The seeds of each arm become one line with a band.
 
     Args:
         output: A .png, .pdf or .svg picture, or a .csv file of the lines' numbers.
-        x: What to draw against.
+        x: The horizontal axis: env steps, or training time.
         labels: A name for each of the runs or folders.
-        smooth: How many points of a run to average.
-        band: The mean's 95% confidence interval, the seeds' standard deviation, or their range.
+        smooth: Average each point of a run over this many of the latest points.
+        band: What the band shows: the mean's 95% confidence interval, the seeds' standard deviation, or
+            their range.
     """
     from axiomrl.experiment.analysis.plotting import plot
 

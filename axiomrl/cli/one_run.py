@@ -20,16 +20,16 @@ from axiomrl.shared.task_scores import split_by_task
 if TYPE_CHECKING:
     from axiomrl.storage.checkpoints import Checkpoint
 
-Stochastic = Annotated[bool, arg(help="Sample actions, instead of taking the likeliest.")]
+Stochastic = Annotated[bool, arg(help="Sample the actions, instead of acting greedily.")]
 Best = Annotated[bool, arg(help="Take the best checkpoint, instead of the latest.")]
-Seed = Annotated[int, arg(help="The seed of the envs and of the sampling.")]
-Env = Annotated[str, arg(help="Another env with the same spaces, or the new place of the env's file.")]
-Autoreset = Annotated[str, arg(help="The mode of a vector env that declares none, if the run states none.")]
-EnvKwargs = Annotated[str, arg(help="A JSON object for the env's constructor, on top of the run's own.")]
-Task = Annotated[str, arg(help="The name of one of the run's tasks.")]
-Opponent = Annotated[str, arg(help="random, or a run, to play the other side. The sides take turns.")]
-Member = Annotated[int | None, arg(help="A member of a population, in place of its best.")]
-RefusesCode = Annotated[NoCode, arg(help="Refuse any code that the run names, and this command does not.")]
+Seed = Annotated[int, arg(help="The seed of the envs and of sampled actions.")]
+Env = Annotated[str, arg(help="Play this env, which has the same spaces, instead of the run's own.")]
+Autoreset = Annotated[str, arg(help="The autoreset mode of a vector env, if neither it nor the run has one.")]
+EnvKwargs = Annotated[str, arg(help="Keyword arguments for the env, as JSON, on top of the run's own.")]
+Task = Annotated[str, arg(help="Play only this one of the run's tasks.")]
+Opponent = Annotated[str, arg(help="Who plays the other side: random, or a run. The sides take turns.")]
+Member = Annotated[int | None, arg(help="Take this member of a population, instead of its best.")]
+RefusesCode = Annotated[NoCode, arg(help="Refuse code that the run names, unless this command names it too.")]
 TrustsCode = Annotated[bool, arg(help="Run the code that somebody else's run names.")]
 
 
@@ -51,13 +51,13 @@ def evaluate_run(
     autoreset: Autoreset = "auto",
     task: Task = "",
 ) -> None:
-    """Plays episodes with a run's policy, and prints their mean return and the means of their last infos.
+    """Plays episodes with a run's policy, and prints their mean return.
 
     Args:
         run: A run's folder, a checkpoint file, or a folder of runs.
-        episodes: How many to play.
-        json: Print one JSON object, or for a folder a list of them.
-        csv: A file to write, with one row for each episode.
+        episodes: The number of episodes to play.
+        json: Print the result as a JSON object. A folder of runs gives a list of objects.
+        csv: A CSV file to write, with one row for each episode.
     """
     check_episodes(episodes, seed)
     _use_one_thread()
@@ -90,12 +90,12 @@ def play_run(
     autoreset: Autoreset = "auto",
     task: Task = "",
 ) -> None:
-    """Shows a run's policy in a window, or films it.
+    """Shows a run's policy in a window, or writes a video of it.
 
     Args:
         run: A run's folder, or a checkpoint file.
         video: An .mp4 or .gif file to write, in place of the window.
-        episodes: How many to play.
+        episodes: The number of episodes to play.
     """
     if video and video.suffix.lower() not in (".mp4", ".gif"):
         raise SettingsError(f"--video must end in .mp4 or .gif, not {video.name}")
@@ -126,14 +126,14 @@ def export_run(
     distribution: bool = False,
     task: str = "",
 ) -> None:
-    """Writes a run's greedy policy as a file that needs no AxiomRL, and checks it.
+    """Writes a run's greedy policy as a file that needs no AxiomRL, and checks the file.
 
     Args:
         run: A run's folder, or a checkpoint file.
         output: An .onnx file, or a .pt2 one for torch.export.
-        policy: One of several, or an agent that it plays. Otherwise each gets a file, with its name added.
-        value: Also give the critic's value. The file then takes what only the critic sees, too.
-        distribution: Also give the probabilities of choices, and the mean and std of Box actions.
+        policy: Export only this policy, or the policy of this agent. By default each policy gets a file.
+        value: Also output the critic's value. The inputs then include what only the critic sees.
+        distribution: Also output the probabilities of discrete actions, and the mean and std of Box actions.
         task: Write a file for this task alone, which then takes no `task` input.
     """
     checkpoint = _open(run, best, member, Config(no_code=no_code, trust_code=trust_code), env=None)
@@ -178,9 +178,9 @@ def record_runs(
     """Writes episodes of a run's policy as a dataset.
 
     Args:
-        runs: A run's folder, or a checkpoint file. Several take turns.
+        runs: A run's folder, or a checkpoint file. Several runs take turns.
         dataset: A Minari id, such as hopper/expert-v0, or the name of an .npz file.
-        episodes: How many in all.
+        episodes: The number of episodes, over all runs.
     """
     if not runs:
         raise SettingsError("name at least one run")

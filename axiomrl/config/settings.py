@@ -58,11 +58,11 @@ class Settings(BaseModel):
 
 Group = TypeVar("Group", bound=Settings)
 Rule = TypeVar("Rule")
-GROUPS: dict[str, type[Settings]] = {}  # by their titles in --help
+GROUPS: dict[str, type[Settings]] = {}  # by the names that --help takes
 
 
 def group(title: str, *traits: Trait) -> Callable[[type[Group]], type[Group]]:
-    """Makes a class a section of --help, and gives these traits to all of its settings."""
+    """Makes a class a group of --help, and gives these traits to all of its settings."""
 
     def register(settings: type[Group]) -> type[Group]:
         for field in settings.model_fields.values():
@@ -86,53 +86,57 @@ def unused_without(name: str, value: str = "") -> Unused:
 
 @group("run")
 class RunSettings(Settings):
-    """What to train, where to keep it, and when to stop."""
+    """What to train, where to keep the run, and when to stop."""
 
     algo: Annotated[AlgorithmName, Trait.EVERYDAY, Trait.LIFELONG, Trait.NAMES_CODE] = Field(
-        default="appo", description=f"{', '.join(BUILT_IN_ALGORITHMS)}, or your own as file.py:Class."
+        default="appo",
+        description=f"The algorithm: {', '.join(BUILT_IN_ALGORITHMS)}, or your own as file.py:Class.",
     )
     config: Annotated[PathText | None, Trait.EVERYDAY, Trait.TRANSIENT] = None
-    """A preset's name, or a YAML or JSON file of settings."""
+    """The name of a preset, or a YAML or JSON file of settings."""
     run_dir: Annotated[PathText | None, Trait.EVERYDAY, Trait.TRANSIENT] = None
-    """Where the run lives: by default a new folder under runs/. An existing run resumes."""
+    """The run's folder, by default a new one under runs/. A run that is there resumes."""
     total_steps: Annotated[Count, Trait.EVERYDAY, Trait.MINOR] = 500_000
-    """Stop after this many agent steps."""
+    """Stop after this many env steps. With several agents, each agent's steps count."""
     max_seconds: Annotated[Positive | None, Clearable, Trait.MINOR] = None
-    """Stop after this much training time in this start."""
+    """Stop after this many seconds of training. A resume starts the clock again."""
     target_return: Annotated[Number | None, Clearable, Trait.MINOR] = None
-    """Stop at this return: of an evaluation if there are any, or else of the recent episodes."""
+    """Stop once the mean return reaches this. With --eval-every, the evaluations' return counts, and
+    otherwise that of the recent training episodes."""
     seed: Annotated[Whole, Trait.EVERYDAY] = 0
-    """The seed of everything."""
+    """The seed of the envs, the network and all other randomness."""
     label: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
-    """What legends and tables call this run's arm of an experiment."""
+    """A name for this run's arm of an experiment, which plots and tables show."""
     init_from: Annotated[PathText | None, Trait.LIFELONG] = None
-    """A run whose latest weights this new run starts from."""
+    """Start a new run from the latest weights of this run."""
     init_parts: Annotated[tuple[str, ...], OneOrMany, Needs("init_from")] = ()
-    """Take only what fits of these: all, actor, critic, encoder, normalizers, or the names of modules."""
+    """Load only these parts of --init-from, and of them only the layers that fit: all, actor, critic,
+    encoder, normalizers, or the names of modules."""
     reopen_exploration: Annotated[
         bool, Needs("init_from"), Excludes(head="only your head knows where its noise is")
     ] = False
-    """Give those weights the noise of initial_std again, and flatten their choices."""
+    """Make the policy of --init-from explore again. The noise of Box actions goes back to --initial-std, and
+    discrete actions become more random."""
     no_code: Annotated[bool, Trait.TRANSIENT] = False
-    """Refuse any code that a run, a dataset or a config file names, and that this command does not."""
+    """Refuse any code that a run, a dataset or a config file names, unless this command names it too."""
     trust_code: Annotated[bool, Trait.TRANSIENT] = False
-    """Run the code that somebody else's run or dataset names. no_code overrides it."""
+    """Run the code that somebody else's run or dataset names. --no-code overrides this flag."""
     callbacks: Annotated[tuple[Importable, ...], OneOrMany, Trait.NAMES_CODE, Trait.ALWAYS_CODE] = ()
-    """Callback classes, or functions that are called with each report, as file.py:name."""
+    """Callback classes, or functions to call with each line of metrics, as file.py:name."""
     wandb: Annotated[str | None, Clearable, Trait.MINOR] = None
     """Also log to this Weights & Biases project."""
 
 
 @group("env")
 class EnvSettings(Settings):
-    """The environment."""
+    """The env, its wrappers, and how it is stepped."""
 
     env: Annotated[
         Importable, Trait.EVERYDAY, Trait.LIFELONG, Trait.CHANGES_TASK, Trait.NAMES_CODE, Trait.NAMES_ENV
     ] = "CartPole-v1"
     """A Gymnasium id, module:Id-v0, module:callable or file.py:callable."""
     env_kwargs: Annotated[Kwargs, Trait.CHANGES_TASK, Trait.REACHES_CODE] = {}
-    """A JSON object for the env's constructor. ${NAME} in a text reads that environment variable."""
+    """Keyword arguments for the env's constructor. ${NAME} in a string reads that environment variable."""
     tasks: Annotated[
         NamedEnvs,
         Trait.CHANGES_TASK,
@@ -146,44 +150,52 @@ class EnvSettings(Settings):
             dataset="a dataset does not say which task an episode is of",
         ),
     ] = {}
-    """Envs to train one policy on: names to kwargs on top of env_kwargs, in which "env" names another."""
+    """Train one policy on several envs. Maps each task's name to keyword arguments that go on top of
+    --env-kwargs. Among them, the key "env" names another env."""
     task_weights: Annotated[JsonObject, Needs("tasks")] = {}
-    """Tasks' names to weights, which set their shares of the steps. A task that is left out has 1."""
+    """Maps tasks' names to weights, which set their shares of the steps. A task that is left out has the
+    weight 1."""
     wrappers: Annotated[
         tuple[Importable, ...], OneOrMany, Trait.CHANGES_TASK, Trait.NAMES_CODE, Trait.ALWAYS_CODE
     ] = ()
     """Wrappers to put around each env, innermost first, as module:callable or file.py:callable."""
     preprocess: Annotated[bool, Trait.CHANGES_TASK] = True
-    """Let an id's family prepare the env, as atari does its frames. Off, it is as Gymnasium makes it."""
+    """Apply the usual preprocessing for the env's family, such as Atari's frame stack. When this is off, the
+    env is as Gymnasium makes it."""
     mask_method: bool = True
     """Take action masks from the env's action_masks(), if it has that method."""
     mask_key: Annotated[str, Field(min_length=1), NullIsNone, Trait.MINOR] = "auto"
-    """The key of the action mask in the observation or the info, or the method that gives it; or none."""
+    """The key of the action mask in the observation or the info, or the name of the method that returns the
+    mask. With none, no mask is used."""
     finite_horizon: Annotated[bool, Trait.CHANGES_TASK] = False
-    """Take the env's time limit as a true end, and bootstrap no value there, as an env may declare."""
+    """Treat the env's time limit as a termination, so that no value is bootstrapped there."""
     wrapper_statistics: Annotated[bool, Trait.MINOR] = False
     """Accept a wrapper that keeps running statistics, although no checkpoint or export holds them."""
     num_envs: Annotated[Many, Trait.EVERYDAY] = 64
-    """Envs in all."""
+    """The number of parallel envs, over all workers."""
     vectorize: Annotated[Literal["auto", "native", "loop"], AnyCase, Trait.MINOR] = "auto"
-    """Step the env's own vector implementation, or loop over single envs."""
+    """native steps the env's own vector implementation, and loop steps single envs one after another."""
     autoreset: Annotated[Literal["auto", "next-step", "same-step", "disabled"], Hyphenated] = "auto"
-    """When a vector env starts an episode after another. One that does not declare it needs this."""
+    """The autoreset mode of a vector env. It is needed only if the env does not declare its mode."""
     stagger: bool = True
-    """Cut one early episode of each env short, so that they do not run in lockstep."""
+    """Cut one early episode of each env short, so that the envs' episodes do not all end together."""
     sum_info: Annotated[tuple[str, ...], OneOrMany, Trait.MINOR] = ()
-    """Keys of the step's info, or patterns such as reward_*, to add up over each episode as info/KEY/sum."""
+    """Keys of the step's info to sum over each episode, or patterns such as reward_*. Each sum is logged as
+    info/KEY/sum."""
     info_fields: Annotated[tuple[str, ...], OneOrMany, Trait.MINOR, Trait.LIFELONG, Excludes("dataset")] = ()
-    """Keys of numbers in every step's info, for your own loss or algorithm to read as batch["info/KEY"]."""
+    """Keys of numbers in every step's info, which your own loss or algorithm can then read as
+    batch["info/KEY"]."""
     frame_skip: Count = 1
-    """Frames that the env simulates per step. Only scales the frames shown."""
+    """The number of frames that the env simulates in one step. It skips none itself, and only scales the
+    reported frames and the speed of videos."""
     frame_stack: Annotated[Few, Trait.LIFELONG] = 1
-    """Frames that the env stacks along an image's first axis. Replay then stores each once."""
+    """The number of frames that the env itself stacks along an image's first axis. A replay buffer then
+    stores each frame once. To have frames stacked for you, use --history."""
 
 
 @group("placement", Trait.MINOR)
 class PlacementSettings(Settings):
-    """Where it runs. None of these changes what is learned from."""
+    """The processes and devices that run the work. More workers than envs raise --num-envs."""
 
     num_workers: Annotated[
         Few | None,
@@ -192,11 +204,12 @@ class PlacementSettings(Settings):
         Trait.PER_NODE,
         Follows("serial", "num_envs", "ray", "simulator"),
     ] = None
-    """Rollout processes: by default as many as fit the granted CPUs."""
+    """The number of processes that step envs. By default it suits the available CPUs."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), AnyCase, Trait.EVERYDAY] = "auto"
-    """auto, cpu, cuda or cuda:N."""
+    """The learner's device: auto, cpu, cuda or cuda:N."""
     simulator: Annotated[bool | None, Clearable, Follows("ray"), Excludes("self_play")] = None
-    """Step one batched simulator in the learner's process, with no workers: by default if it has tensors."""
+    """Step one batched simulator in the learner's process, with no workers. This is the default for a vector
+    env that returns tensors."""
     inference: Annotated[
         Literal["auto", "central", "local"],
         AnyCase,
@@ -205,35 +218,43 @@ class PlacementSettings(Settings):
             "serial", "simulator", "ray", "num_workers", "device", "inference_workers", "inference_devices"
         ),
     ] = "auto"
-    """Act in one batching process, or in each worker, on its CPU."""
+    """Where the policy acts. central batches all workers' requests in one process, and local runs the policy
+    in each worker, on the CPU."""
     inference_workers: Annotated[
         Few | None,
         Clearable,
         Trait.PER_NODE,
         Follows("serial", "ray", "num_workers", "num_envs", "device", "inference", "inference_devices"),
     ] = None
-    """Central inference processes: by default one, and on a GPU with images one for each 12 workers."""
+    """The number of central inference processes. The default is one, or one for each 12 workers on a GPU with
+    image observations."""
     inference_devices: Annotated[tuple[Device, ...], OneOrMany, Follows("device")] = ()
-    """cpu, cuda or cuda:N, for those processes to take in turn; by default the learner's device."""
+    """The devices that the inference processes take in turn, each cpu, cuda or cuda:N. The default is the
+    learner's device."""
     precision: Annotated[Literal["auto", "fp32", "tf32", "bf16"], AnyCase] = "auto"
-    """fp32 is exact. auto takes tf32 on a GPU, and bf16 for the Nature CNN where the hardware has it."""
+    """The number format of matrix products. auto takes bf16 for the Nature CNN if the hardware has it, and
+    otherwise tf32 on a GPU and fp32 on a CPU."""
     cuda_graphs: Annotated[bool | None, Clearable, Follows("device")] = None
-    """Run inference and updates as CUDA graphs, or fail. By default they are used wherever they work."""
+    """Run inference and updates as CUDA graphs, and fail if that cannot be done. By default, graphs are used
+    wherever they work."""
     compile: Annotated[bool | None, Clearable, Follows("device")] = None
-    """Compile the gradient steps for the CPU from the first one on, or fail. By default they are compiled
-    in a run of 1,000 or more, unless the network has convolutions or your own code."""
+    """Compile the gradient steps for the CPU from the start, and fail if that cannot be done. By default they
+    are compiled in a run of 1,000 gradient steps or more, unless the network has convolutions or your own
+    code."""
     replay_device: Annotated[
         Literal["auto", "learner", "cpu"], AnyCase, Follows("device", "replay_size", "dataset")
     ] = "auto"
-    """Where a replay or a dataset lies. auto takes the learner's GPU, if that has ample memory free."""
+    """Where the replay buffer or the dataset is kept. auto takes the learner's GPU if that has ample free
+    memory."""
     pin_cpus: bool = True
-    """Keep each worker on CPUs of its own, where the run is granted enough and fills them."""
+    """Pin each worker to CPUs of its own, if the run has enough CPUs and uses them all."""
     learner_threads: Annotated[
         Few | None, Clearable, Follows("serial", "simulator", "learners", "ray", "num_workers", "device")
     ] = None
-    """The learner's torch threads: by default the CPUs that sampling leaves."""
+    """The number of torch threads in the learner. By default it depends on the network's size and on the CPUs
+    that the workers leave free."""
     learners: Annotated[Few, Follows("serial"), Excludes("serial", "population", "cuda_graphs")] = 1
-    """Learner processes that share each batch, with a GPU each if there are any."""
+    """The number of learner processes that share each batch. Each gets a GPU of its own if there are any."""
     ray: Annotated[
         str | None,
         OffIfNone,
@@ -241,15 +262,16 @@ class PlacementSettings(Settings):
         Follows("serial"),
         Excludes("serial", "deterministic", "self_play", "simulator"),
     ] = None
-    """Sample on the Ray cluster at this address, or on a private one with local. Envs are then per node."""
+    """Step the envs on the Ray cluster at this address, or on a private cluster with local. --num-envs then
+    counts the envs of each node."""
     node_timeout: Positive = 600
-    """Seconds to wait when that cluster has no sampling node."""
+    """How many seconds to wait while the Ray cluster has no node that steps envs."""
     serial: Annotated[bool, Trait.EVERYDAY] = False
     """Run everything in one process and one thread, for a debugger."""
     deterministic: bool = False
-    """Give the same weights, to the bit, on every CPU run, with or without serial."""
+    """Make runs on a CPU repeat to the bit, with or without --serial."""
     profile: bool = False
-    """Write what every process did in the last seconds to profile.json, which Perfetto opens."""
+    """Write a trace of every process's last seconds to profile.json, which Perfetto opens."""
 
     @property
     def acting_devices(self) -> tuple[str, ...]:
@@ -260,54 +282,57 @@ class PlacementSettings(Settings):
 
 @group("batches")
 class BatchSettings(Settings):
-    """What the learner is given."""
+    """How much experience each update learns from."""
 
     rollout: Many = 64
-    """Rows per trajectory."""
+    """The number of steps that each env takes for one trajectory."""
     batch_size: Annotated[Many | None, Clearable] = None
-    """Rows per learner batch: by default num_envs x rollout. From replay: rows per gradient step."""
+    """The number of steps in each update's batch, by default --num-envs times --rollout. With a replay buffer
+    or a dataset, it is the number of samples in each gradient step."""
     max_policy_lag: Annotated[
         Whole | None, Clearable, Trait.MINOR, Follows("ray", "num_envs", "rollout", "batch_size")
     ] = None
-    """Mask rows acted more than this many batches ago: by default 4 times what the slots hold."""
+    """Ignore steps that were taken by a policy more than this many updates old. The default is 4 times the
+    number of batches that the rollout buffers hold."""
 
 
 @group("optimizer")
 class OptimizerSettings(Settings):
-    """The gradient steps. Each X also takes a schedule, such as 0.01..0 or file.py:function."""
+    """The optimiser and the learning rate."""
 
     optimizer: Annotated[Literal["adam", "muon", "auto"], AnyCase] = "adam"
-    """muon takes over the encoders' and cores' matrices. auto is muon for our MLPs up to 128 wide."""
+    """muon uses Muon for the weight matrices of encoders and recurrent cores, and Adam for the rest. auto
+    takes muon for built-in MLPs up to 128 wide."""
     lr: Annotated[Positive, Scheduled, Trait.TUNABLE, Trait.READ_BY_HOST] = 1e-3
     """The learning rate."""
     lr_schedule: Annotated[Literal["constant", "linear", "kl"], AnyCase] = "linear"
-    """linear falls to 0 at total_steps; kl steers towards kl_target."""
+    """linear lowers the learning rate to 0 at --total-steps. kl adapts it to meet --kl-target."""
     kl_target: Annotated[
         Positive, Scheduled, Trait.TUNABLE, Trait.READ_BY_HOST, unused_without("lr_schedule", "kl")
     ] = 0.01
-    """The KL divergence from the acting policy that the kl schedule aims for."""
+    """The KL divergence from the acting policy that --lr-schedule kl aims for."""
     max_grad_norm: Annotated[Positive, Scheduled, Trait.TUNABLE] = 1.0
-    """Longer gradients are scaled down to this norm."""
+    """Clip the gradient to this norm."""
 
 
 @group("learning", Trait.OF_ALGORITHMS)
 class LearningSettings(Settings):
-    """The update. Each X also takes a schedule, such as 0.01..0 or file.py:function."""
+    """The loss, the epochs, and further rewards and constraints."""
 
     minibatches: Many = 8
-    """Gradient steps per pass over a batch."""
+    """The number of gradient steps in each pass over a batch."""
     epochs: Annotated[Few, Trait.TUNABLE] = 2
-    """Passes over a batch."""
+    """The number of passes over each batch."""
     recompute_every: Annotated[Few | None, Clearable] = None
-    """Work the advantages out again, with the critic as it then is, after each so many epochs."""
+    """Recompute the advantages with the updated critic each time this many epochs have passed."""
     kl_stop: Annotated[Positive | None, Clearable, Scheduled] = None
-    """End an update's epochs once the KL divergence from the acting policy is above this."""
+    """End an update early once the KL divergence from the acting policy is above this."""
     gamma: Annotated[Fraction, Scheduled, Trait.TUNABLE, Trait.HORIZON] = 0.99
-    """The discount."""
+    """The discount factor."""
     gae_lambda: Annotated[Fraction, Scheduled, Trait.TUNABLE, Trait.HORIZON] = 0.99
     """The lambda of GAE and of V-trace."""
     clip: Annotated[Positive, Scheduled, Trait.TUNABLE] = 0.2
-    """How far appo and ppo let the probability ratio move."""
+    """PPO's clip range: how far the probability ratio may move from 1."""
     entropy_weight: Annotated[Weight, Scheduled, Trait.TUNABLE] = 0.01
     """The weight of the entropy bonus."""
     value_weight: Annotated[Weight, Scheduled, Trait.TUNABLE] = 0.5
@@ -317,9 +342,11 @@ class LearningSettings(Settings):
     reward_clip: Annotated[Positive | None, Clearable, Scheduled, Trait.SHAPES_REWARDS] = None
     """Learn from rewards clipped to this size. Reported returns stay the env's own."""
     curiosity: Annotated[Literal["none", "rnd"], AnyCase, NullIsNone, Trait.LIFELONG, Trait.FEATURE] = "none"
-    """Add a reward for new observations to an on-policy algorithm's. Reported returns stay the env's own."""
+    """rnd adds a reward for novel observations to an on-policy algorithm, by random network distillation.
+    Reported returns stay the env's own."""
     curiosity_weight: Annotated[Weight, Scheduled, Trait.TUNABLE, unused_without("curiosity")] = 1
-    """How much novelty counts, where the env's return counts 1 in any units. It fades late in the run."""
+    """The weight of novelty, where the env's return has the weight 1 whatever its units. It fades late in the
+    run."""
     imitate: Annotated[
         PathText | None,
         Clearable,
@@ -328,11 +355,14 @@ class LearningSettings(Settings):
         Trait.FETCHES_CODE,
         Excludes(tasks="a dataset does not say which task an episode is of"),
     ] = None
-    """A dataset. An on-policy algorithm is paid for steps that a discriminator takes for the dataset's."""
+    """A dataset to imitate with an on-policy algorithm. Steps are rewarded if a discriminator mistakes them
+    for the dataset's."""
     imitate_actions: Annotated[bool, Needs("imitate")] = True
-    """Judge an observation with its action, as GAIL does. Off, it is judged with the next one, as in AMP."""
+    """The discriminator sees an observation and its action, as in GAIL. When this is off, it sees two
+    successive observations, as in AMP."""
     imitate_weight: Annotated[Fraction, Scheduled, Needs("imitate")] = 1
-    """That reward's share. The rest is the env's, in units of its usual size."""
+    """The discriminator's share of the reward. The rest is the env's reward, divided by its root mean
+    square."""
     cost_key: Annotated[
         str | None,
         Clearable,
@@ -341,13 +371,15 @@ class LearningSettings(Settings):
         Needs("cost_limit"),
         Excludes(population="members are ranked by one number, and not by a return within a limit"),
     ] = None
-    """The key of a cost in every step's info, whose sum over an episode is to stay under cost_limit."""
+    """The key of a cost in every step's info. Training keeps the cost's sum over an episode under
+    --cost-limit."""
     cost_limit: Annotated[Weight | None, Clearable, Trait.CHANGES_TASK, Needs("cost_key")] = None
-    """The most that an episode may cost on average. best.pt is the best checkpoint that keeps it."""
+    """The most that an episode may cost on average. best.pt is the best checkpoint within this limit."""
     cost_gains: Annotated[
         tuple[Weight, ...], OneOrMany, Field(min_length=3, max_length=3), Needs("cost_key")
     ] = (0.1, 0.01, 0.1)
-    """The proportional, integral and derivative gains of the cost's multiplier, for each update."""
+    """The proportional, integral and derivative gains with which each update moves the cost's Lagrange
+    multiplier."""
     symmetry: Annotated[Importable | None, Clearable, Trait.FEATURE, Trait.NAMES_CODE, Trait.ALWAYS_CODE] = (
         None
     )
@@ -357,123 +389,134 @@ class LearningSettings(Settings):
     symmetry_loss: Annotated[Weight, Trait.FEATURE, Needs("symmetry")] = 0
     """The weight of a loss on the difference between the policy and its mirror image."""
     teacher: Annotated[Importable | None, Clearable, AsPath, Trait.FEATURE, Trait.NAMES_CODE] = None
-    """What dagger imitates: a run, or a function from an observation to an action as file.py:function."""
+    """The expert that dagger imitates: a run, or a function from an observation to an action as
+    file.py:function."""
     teacher_keys: Annotated[JsonObject, Needs("teacher")] = {}
-    """Observation keys that a run which teaches was trained on, to this env's keys that hold the same."""
+    """Maps the observation keys that the teacher was trained on to this env's keys for the same values."""
 
 
 @group("replay", Trait.OF_ALGORITHMS)
 class ReplaySettings(Settings):
-    """Learning from replay or from a dataset."""
+    """Learning from a replay buffer or from a dataset."""
 
     replay_size: Count = 1_000_000
-    """Rows that the replay holds."""
+    """The number of steps that the replay buffer holds."""
     replay_ratio: Annotated[Positive, Field(le=10_000), Scheduled, Trait.READ_BY_HOST] = 1
-    """Gradient steps per env step."""
+    """The number of gradient steps for each env step."""
     learning_starts: Whole = 1000
-    """Steps of random actions before the first gradient step."""
+    """The number of steps with random actions before the first gradient step."""
     actor_warmup: Whole = 0
-    """The actor stays as it is for so many of its gradient steps, and speeds up over as many again. With
-    this, the first steps are the actor's own, and not random. --init-from sets it."""
+    """Freeze the actor for this many of its gradient steps, and then speed it up over as many again. The
+    first env steps then use the actor, and not random actions. The presets set this for --init-from."""
     n_step: Few = 1
-    """Rewards to sum before a value is bootstrapped."""
+    """The number of rewards that are summed before a value is bootstrapped."""
     burn_in: Annotated[Whole, Field(le=10_000), unused_without("rnn")] = 8
-    """Steps that bring a stored recurrent state up to date, before the steps that are learned from."""
+    """The number of steps that refresh a stored recurrent state, before the steps that are learned from."""
     prioritized: bool = False
-    """Draw rows with large errors more often."""
+    """Use prioritised replay, which draws steps with large errors more often."""
     hindsight: Annotated[bool, Trait.FEATURE, Excludes("history", "last_action", "simulator")] = False
-    """Also learn as if a goal that was reached later had been the wanted one. The env has compute_reward."""
+    """Use hindsight experience replay (HER), which replaces goals by those that were reached later. The env
+    must have compute_reward."""
     hindsight_share: Annotated[Fraction, Scheduled, Trait.READ_BY_HOST, unused_without("hindsight")] = 0.8
-    """The share of rows whose goal is replaced."""
+    """The share of samples whose goal is replaced."""
     target_rate: Annotated[Positive, Field(le=1), Scheduled] = 0.005
     """Tau of Polyak averaging: how far a target network moves at each gradient step."""
     exploration_share: Positive = 0.2
-    """The share of the run over which the random actions of Q-learning become rare."""
+    """The share of the run over which Q-learning's chance of a random action, epsilon, falls."""
     final_exploration: Annotated[Fraction, Scheduled, Trait.READ_BY_HOST] = 0.02
-    """Their chance from then on."""
+    """The value to which epsilon falls."""
     save_replay: Annotated[bool, Trait.MINOR] = True
-    """Keep the replay in the run's folder, so that a resume need not fill it again."""
+    """Save the replay buffer in the run's folder, so that a resume need not fill it again."""
     dataset: Annotated[PathText | None, Clearable, Trait.FEATURE, Trait.CHANGES_TASK, Trait.FETCHES_CODE] = (
         None
     )
-    """A Minari id or an .npz file, for bc, iql or cql, or to fill a share of a replay's minibatches."""
+    """A Minari id or an .npz file. bc, iql and cql learn from it alone. An algorithm with a replay buffer
+    mixes it into its minibatches."""
     clip_dataset: Annotated[bool, Needs("dataset", "imitate")] = False
-    """Clip the dataset's Box actions to their bounds, as its env did, and do not refuse those beyond."""
+    """Clip the dataset's Box actions to their bounds, instead of refusing a dataset that exceeds them."""
     dataset_share: Annotated[Fraction, unused_without("dataset")] = 0.5
-    """The share of a replay algorithm's minibatches that comes from the dataset."""
+    """The share of each minibatch that comes from the dataset, beside a replay buffer."""
     expectile: Annotated[Fraction, Scheduled] = 0.7
-    """iql values a state by this expectile of its actions' values."""
+    """The expectile of the actions' values that iql takes as the value of a state."""
     advantage_scale: Annotated[Weight, Scheduled] = 3
-    """How strongly iql prefers the better actions. At 0 it clones them all."""
+    """The inverse temperature of iql: how strongly it prefers better actions. At 0 it clones all actions."""
 
 
 @group("model", Trait.LIFELONG)
 class ModelSettings(Settings):
-    """The network. A run keeps these for life."""
+    """The network. A resume cannot change these settings."""
 
     encoder: Annotated[Importable, Trait.NAMES_CODE] = "auto"
-    """nature (auto), resnet, minatar or mlp for images, set for entities, or your own as file.py:Class."""
+    """The encoder of observations: nature, resnet, minatar or mlp for images, set for entities, or your own
+    as file.py:Class. auto takes nature for images."""
     encoder_kwargs: Annotated[JsonObject, Trait.REACHES_CODE] = {}
-    """A JSON object for the constructor of your own encoder, or of set."""
+    """Keyword arguments for your own encoder, or for the set encoder."""
     obs_keys: Annotated[tuple[str, ...], OneOrMany] = ()
-    """The observation keys that the network reads, beside critic_keys: by default all."""
+    """The observation keys that the network reads, beside --critic-keys. By default it reads all."""
     embed_keys: Annotated[tuple[str, ...], OneOrMany] = ()
-    """Observation keys that hold integer ids, each of which gets a learned vector. A grid then gets a CNN."""
+    """Observation keys that hold integer ids. Each id gets a learned embedding, and a grid of ids then goes
+    through a CNN."""
     embed_size: Annotated[Width, unused_without("embed_keys")] = 16
-    """The length of those vectors."""
+    """The length of each embedding."""
     unnormalized_keys: Annotated[tuple[str, ...], OneOrMany] = ()
-    """Observation keys that normalize_obs leaves out. Pixels then go from 0 to 1, as pretrained nets want."""
+    """Observation keys that --normalize-obs leaves out. Their pixels are scaled from 0 to 1, as pretrained
+    networks expect."""
     raw_keys: Annotated[tuple[str, ...], OneOrMany] = ()
     """Observation keys that reach the encoder as they are: not normalised, scaled or one-hot coded."""
     history: Annotated[
         int, Field(ge=1, le=1000), AsTyped, Excludes(frame_stack="this env stacks its frames itself")
     ] = 1
-    """The network sees this many of the latest observations, stacked along a new first axis."""
+    """Show the network this many of the latest observations, stacked along a new first axis."""
     last_action: bool = False
-    """The network also sees its last action, and the reward that followed it."""
+    """Show the network its last action, and the reward that followed it."""
     observe_task: Annotated[bool, Needs("tasks")] = False
-    """Tell the network which of the tasks it plays, as a further one-hot input."""
+    """Show the network which of the tasks it is playing, as a one-hot input."""
     hidden: Annotated[tuple[Width, ...], OneOrMany] = (64, 64)
-    """The MLP's layer sizes."""
+    """The sizes of the MLP's hidden layers."""
     activation: Annotated[Literal["tanh", "relu", "elu"], AnyCase] = "tanh"
-    """The MLP's activation."""
+    """The MLP's activation function."""
     layer_norm: bool = False
-    """Put a layer norm before the activations of our MLPs and CNNs, apart from those in residual blocks."""
+    """Put a layer norm before each activation of the built-in MLPs and CNNs, except in residual blocks."""
     critic_layer_norm: bool = False
-    """Put such layer norms into the critics, also if the actor has none."""
+    """Put layer norms into the critics, even if the actor has none."""
     critic: Annotated[Literal["shared", "separate", "central"], AnyCase] = "separate"
-    """Whether the critic shares the actor's encoder and core. A central one sees all agents."""
+    """A shared critic uses the actor's encoder and recurrent core, and a separate critic has its own. A
+    central critic sees all agents."""
     critic_hidden: Annotated[tuple[Width, ...] | None, ManyOrNone] = None
-    """The layer sizes of the critic's MLP: by default those of hidden."""
+    """The sizes of the hidden layers of the critic's MLP. By default they are those of --hidden."""
     critic_encoder: Annotated[Importable | None, Clearable, Trait.NAMES_CODE] = None
-    """The critic's encoder: by default of the actor's kind."""
+    """The critic's encoder. By default it is of the same kind as the actor's."""
     critic_encoder_kwargs: Annotated[JsonObject, Trait.REACHES_CODE] = {}
-    """A JSON object for its constructor. Without critic_encoder, it goes on top of encoder_kwargs."""
+    """Keyword arguments for the critic's encoder. Without --critic-encoder, they go on top of
+    --encoder-kwargs."""
     critic_keys: Annotated[tuple[str, ...], OneOrMany] = ()
-    """Observation keys to hide from the actor, for a separate critic alone; nested ones as outer.inner."""
+    """Observation keys that only the critic sees. Write a nested key as outer.inner."""
     policies: Annotated[JsonObject, Trait.FOR_TEAMS] = {}
-    """Agents' names, or patterns such as red_*, to policies' names. Others share one where they can."""
+    """Maps agents' names, or patterns such as red_*, to the names of their policies. The other agents share a
+    policy where they can."""
     rnn: Annotated[CoreName, Trait.NAMES_CODE] = "none"
     """The recurrent core: none, gru, lstm, mingru, transformer, or your own as file.py:Class."""
     rnn_size: Annotated[Width, unused_without("rnn")] = 64
     """The recurrent core's width."""
     rnn_kwargs: Annotated[JsonObject, Trait.REACHES_CODE, unused_without("rnn")] = {}
-    """A JSON object for the constructor of your own core, or the transformer's window, layers and heads."""
+    """Keyword arguments for your own recurrent core, or the transformer's window, layers and heads."""
     head: Annotated[Importable | None, Clearable, Trait.NAMES_CODE, Trait.ALWAYS_CODE] = None
     """Your own distribution of actions, as file.py:Class, for a policy with an actor and a critic."""
     head_kwargs: Annotated[JsonObject, Trait.REACHES_CODE, Needs("head")] = {}
-    """A JSON object for its constructor."""
+    """Keyword arguments for the class that --head names."""
     initial_std: Positive = 0.5
-    """Exploration noise of Box actions at the start, where the bounds are -1 and 1. td3 keeps it."""
+    """The first standard deviation of the noise on Box actions, whose bounds count as -1 and 1. td3 keeps
+    this value throughout."""
     std_speed: Positive = 4
-    """How much faster than other weights that noise is learned. Runs of few updates need it above 1."""
+    """How many times as fast as the other weights that noise is learned. A run with few updates needs a value
+    above 1."""
     squash: Annotated[Literal["tanh", "clip"], AnyCase] = "tanh"
-    """How an algorithm with a replay bounds its greedy Box action. One that starts from the actor of bc, iql
-    or an on-policy run gets clip, and so acts as that did."""
+    """How an algorithm with a replay buffer keeps its greedy Box action within bounds. A run that starts from
+    the actor of bc, iql or an on-policy algorithm gets clip, so that it acts as that actor did."""
     normalize_obs: bool = True
-    """Normalise Box observations by their running mean and deviation."""
+    """Normalise Box observations by their running mean and standard deviation."""
     normalize_returns: bool = True
-    """Have the critic predict returns normalised by their running mean and deviation."""
+    """Have the critic predict returns that are normalised by their running mean and standard deviation."""
 
     def of_critic(self) -> Self:
         """A copy whose encoder, encoder_kwargs, hidden and layer_norm are the critic's."""
@@ -503,12 +546,13 @@ NETWORK_CODE = [
 
 @group("policies")
 class ManyPolicySettings(Settings):
-    """Teams, self-play and populations."""
+    """Teams of agents, self-play and population-based training."""
 
     team_reward: Annotated[Fraction, Trait.SHAPES_REWARDS, Trait.FOR_TEAMS] = 0
-    """The share of each agent's reward that is its team's mean. Reported returns stay the env's own."""
+    """The share of each agent's reward that is replaced by its team's mean. Reported returns stay the env's
+    own."""
     lockstep: bool = False
-    """Give every agent a row at every step, also while it is absent, as qmix needs."""
+    """Record a step for every agent at every env step, even while the agent is absent. qmix needs this."""
     self_play: Annotated[
         bool,
         Trait.LIFELONG,
@@ -517,31 +561,37 @@ class ManyPolicySettings(Settings):
             deterministic="--serial alone repeats exactly",
         ),
     ] = False
-    """Also play against frozen past versions, and most often those that win."""
+    """Also play against frozen past versions of the policy, and most often against those that win."""
     keep_opponents: Annotated[Few, unused_without("self_play")] = 10
-    """How many past versions to keep."""
+    """The number of past versions to keep as opponents."""
     opponent_every: Annotated[Count | None, Clearable, Trait.MINOR, unused_without("self_play")] = None
-    """Steps between two of them: by default a twentieth of the run."""
+    """Freeze a new opponent each time this many steps have passed. The default is a twentieth of the run."""
     opponent_share: Annotated[Fraction, unused_without("self_play")] = 0.5
-    """The share of episodes against a past version, and not the current one."""
+    """The share of episodes that are played against a past version, and not the current policy."""
     population: Annotated[Few, Trait.LIFELONG] = 1
-    """Train this many members at once. The worst copy the best, and vary their settings."""
+    """Train this many policies at once, by population-based training. The worst members copy the best, and
+    then vary their settings."""
     population_ranges: Annotated[JsonObject, unused_without("population")] = {}
-    """Learning settings to [lowest, highest]: by default lr and entropy_weight, around their values."""
+    """Maps each setting that the population varies to [lowest, highest]. By default, lr and entropy_weight
+    vary around their values."""
     population_metric: Annotated[str, unused_without("population")] = "episode_return"
-    """What ranks them: episode_return, episode_length or info/KEY, with a - before it if less is better."""
+    """The metric that ranks the members: episode_return, episode_length or info/KEY. Put a - before it if
+    lower is better."""
     population_every: Annotated[Count | None, Clearable, Trait.MINOR, unused_without("population")] = None
-    """Steps, of all members, between two rankings: by default a twentieth of the run."""
+    """Rank the members each time they have taken this many steps in all. The default is a twentieth of the
+    run."""
 
 
 @group("evaluation", Trait.MINOR)
 class EvaluationSettings(Settings):
-    """Evaluation beside training."""
+    """Evaluations and videos that are made beside training."""
 
     eval_every: Annotated[Count | None, Clearable] = None
-    """Evaluate each time this many steps have passed, and at the end. The best becomes best.pt."""
+    """Evaluate each time this many steps have passed, and at the end. The checkpoint that scores best becomes
+    best.pt. A run on a dataset alone evaluates 20 times by default."""
     eval_episodes: Annotated[Many, unused_without("eval_every")] = 10
-    """Episodes in each evaluation, and as many again by sampling if the policy samples."""
+    """The number of greedy episodes in each evaluation. A stochastic policy plays as many again with sampled
+    actions."""
     eval_env: Annotated[
         Importable | None,
         Clearable,
@@ -550,9 +600,9 @@ class EvaluationSettings(Settings):
         Trait.NAMES_ENV,
         Needs("eval_every"),
     ] = None
-    """Another env with the same spaces, to evaluate on."""
+    """Evaluate on this env instead. It must have the same spaces."""
     eval_env_kwargs: Annotated[Kwargs, Trait.CHANGES_EVALUATION, Trait.REACHES_CODE, Needs("eval_every")] = {}
-    """A JSON object for its constructor, on top of env_kwargs."""
+    """Keyword arguments for the evaluation env, on top of --env-kwargs."""
     eval_envs: Annotated[
         NamedEnvs,
         Trait.CHANGES_EVALUATION,
@@ -561,37 +611,39 @@ class EvaluationSettings(Settings):
         Trait.REACHES_CODE,
         Needs("eval_every"),
     ] = {}
-    """Further envs to evaluate on: names to kwargs on top of env_kwargs, in which "env" names another."""
+    """Evaluate on further envs too. Maps each name to keyword arguments that go on top of --env-kwargs. Among
+    them, the key "env" names another env."""
     eval_metric: Annotated[str, Needs("eval_every")] = "mean_return"
-    """What picks best.pt: a key of evaluations.jsonl, with a - before it if less is better."""
+    """The key of evaluations.jsonl that picks best.pt. Put a - before it if lower is better."""
     eval_target: Annotated[Number | None, Clearable, Needs("eval_every")] = None
-    """Stop once eval_metric is this good."""
+    """Stop once --eval-metric is at least this good."""
 
 
-@group("survival", Trait.MINOR)
-class SurvivalSettings(Settings):
-    """Checkpoints and faults."""
+@group("checkpoints", Trait.MINOR)
+class CheckpointSettings(Settings):
+    """Checkpoints, timeouts and recovery from faults."""
 
     checkpoint_seconds: Positive = 60
-    """Time between checkpoints."""
+    """The number of seconds between two checkpoints."""
     keep_checkpoints: Count = 3
     """How many of the latest checkpoints to keep, beside the best and the milestones."""
     milestone_every: Annotated[Count | None, Clearable] = None
-    """Also keep a checkpoint, for good, each time this many steps have passed."""
+    """Also keep a permanent checkpoint each time this many steps have passed."""
     step_timeout: Positive = 120
-    """Seconds before an env counts as hung."""
+    """An env counts as hung once a step or a reset has taken this many seconds."""
     start_timeout: Positive = 1800
-    """Seconds that a vector env or a simulator may take to be built and to make its first step."""
+    """How many seconds a vector env or a simulator may take to be built and to make its first step."""
     update_timeout: Annotated[Positive | None, Clearable] = None
-    """Seconds before an update or an inference call counts as hung: by default 900 with no gradient step."""
+    """An update or an inference call counts as hung after this many seconds. By default it does so after 900
+    seconds with no gradient step."""
     outage_timeout: Weight = 900
-    """Seconds to keep trying an env that has worked, and now cannot be built or stepped."""
+    """How many seconds to keep retrying an env that has worked before, and now cannot be built or stepped."""
     max_restarts: Whole = 20
-    """Give up after more recoveries than this in ten minutes."""
+    """Give up if there are more recoveries than this within ten minutes."""
 
 
 class Config(
-    SurvivalSettings,
+    CheckpointSettings,
     EvaluationSettings,
     ManyPolicySettings,
     ModelSettings,
@@ -736,7 +788,8 @@ def explain(error: ValidationError, own_names: Sequence[str] = ()) -> str:
                 f"unknown setting {name!r}{nearest_setting(name, [*Config.model_fields, *own_names])}"
             )
         elif problem["type"] == "string_pattern_mismatch":
-            lines.append(f"{name} cannot be {value!r}: use {Config.model_fields[name].description}")
+            devices = "auto, cpu, cuda or cuda:N" if name == "device" else "cpu, cuda or cuda:N"
+            lines.append(f"{name} cannot be {value!r}: use {devices}")
         else:
             reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
             text = f"{value:,f}" if isinstance(value, Decimal) else repr(value)

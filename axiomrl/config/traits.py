@@ -9,7 +9,7 @@ from typing import Any
 class Trait(Enum):
     """Goes in a field's annotation. `settings.having` finds the fields that have one."""
 
-    EVERYDAY = auto()  # --help shows it first
+    EVERYDAY = auto()  # a plain --help shows it
     TRANSIENT = auto()  # it belongs to one start, and is not stored with the run
     LIFELONG = auto()  # a resume cannot change it
     FOR_TEAMS = auto()  # it is refused for an env with one agent

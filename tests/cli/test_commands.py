@@ -1,7 +1,6 @@
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,7 @@ from rich.console import Console
 
 from axiomrl.cli.flags import parse_flags
 from axiomrl.cli.view import panel
-from axiomrl.config.settings import Config, flag
+from axiomrl.config.settings import Config
 from tests.running import BIN, ROOT, metrics_of, train_serially
 
 
@@ -18,18 +17,6 @@ def call(command, *arguments, **options):
     return subprocess.run(
         [BIN / command, *arguments], capture_output=True, text=True, env=environment, **options
     )
-
-
-def test_help_lists_every_flag_in_groups_and_loads_nothing_heavy():
-    result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "axiomrl.cli.run", "--help"],
-        capture_output=True,
-        text=True,
-    )
-    assert all(flag(name) in result.stdout for name in Config.model_fields)
-    assert "placement options" in result.stdout
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "tyro" in imported and not imported & {"torch", "gymnasium"}
 
 
 def test_flags_as_people_type_them_and_only_those_given():

@@ -929,7 +929,7 @@ COMMAND_FLAGS = {
 
 
 def flags_in_help(line):
-    return set(re.findall(r"--([a-z0-9-]+)", command(f"{line} --help")))
+    return set(re.findall(r"--([a-z0-9-]+)", command(f"{line} --help all")))
 
 
 def use_the_flags():
