@@ -63,7 +63,7 @@ A run's settings come from these sources. Each source overrides those before it.
 4. Your flags.
 
 A preset starts from the preset that it extends. Its table then applies from top to bottom. Rows with a
-condition, such as "with `--rnn`", apply last, even if they belong to the extended preset. An algorithm of
+condition, such as "With `--rnn`", apply last, even if they belong to the extended preset. An algorithm of
 your own gets the rows of the class that it subclasses.
 """
 COMMANDS_INTRODUCTION = """# Commands
@@ -81,9 +81,9 @@ axiomrl eval --help
 """
 SECTIONS_OF_PRESETS = {
     "by_algo": "",
-    "with_rnn": " with `--rnn`",
-    "with_dataset": " with `--dataset`",
-    "with_init_from": " with all weights of `--init-from`",
+    "with_rnn": "With `--rnn`: ",
+    "with_dataset": "With `--dataset`: ",
+    "with_init_from": "With all weights of `--init-from`: ",
 }
 
 
@@ -137,7 +137,7 @@ def preset_rows(preset: dict[str, Any]) -> Iterator[list[str]]:
                 if part in parts:
                     algos_by_row[parts.index(part), as_flags(settings)].append(algo)
         for (_, flags), algos in sorted(algos_by_row.items(), key=lambda item: item[0][0]):
-            yield [", ".join(sorted(algos)) + condition, flags]
+            yield [condition + ", ".join(sorted(algos)), flags]
 
 
 def as_flags(settings: dict[str, Any]) -> str:

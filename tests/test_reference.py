@@ -9,7 +9,9 @@ import yaml
 import axiomrl
 from axiomrl.cli.flags import parse_flags
 from axiomrl.config.files import preset_names, read_preset
-from axiomrl.config.settings import Config
+from axiomrl.config.own_settings import import_algorithm, used_settings
+from axiomrl.config.settings import Config, having
+from axiomrl.config.traits import Trait
 from tests.running import ROOT
 
 MAKER = runpy.run_path(str(ROOT / "docs/make_settings.py"))
@@ -41,8 +43,9 @@ def test_the_defaults_on_the_page_are_those_that_a_run_stores(algo):
         if usage.startswith("`") and default not in ("", "auto"):
             name = usage.strip("`").split()[0]
             words += {"on": [name], "off": []}.get(default, [name, *default.split()])
-    shown = parse_flags(words).model_dump(mode="json", exclude_unset=True, exclude=set(given))
-    assert len(shown) > 60 and {name: stored[name] for name in shown} == shown
+    unused = set(having(Trait.OF_ALGORITHMS)) - used_settings(import_algorithm(algo)).keys()
+    shown = parse_flags(words).model_dump(mode="json", exclude_unset=True, exclude={*given, *unused})
+    assert len(shown) > 50 and {name: stored[name] for name in shown} == shown
 
 
 @pytest.mark.parametrize("algo", ["ppo", "flashsac"])
@@ -53,7 +56,9 @@ def test_following_a_presets_rows_gives_its_settings(algo):
     def flags_of(name):
         parents = re.findall(r"It extends \[`(.*)`\]", sections[name])
         rows = rows_in(sections[name])
-        own = [flags for who, flags in rows if who == "every algorithm" or algo in who.split(", ")]
+        own = [
+            flags for who, flags in rows if {algo, "every algorithm"} & {*who.split(", ")} and ":" not in who
+        ]
         return " ".join([*map(flags_of, parents), *own]).replace("`", "")
 
     expected = read_preset("mujoco-server", {"ppo": "ppo", "flashsac": ("sac", "flashsac")}[algo])

@@ -28,9 +28,9 @@ class CQL(Offline, SoftSteps):
     preset = "cql"
     network = SquashedPolicy
     uses = Uses("target_rate")
-    conservatism = Setting(1.0, "The weight of the penalty, in usual rewards.", low=0, tunable=True)
+    conservatism = Setting(1.0, "The weight of CQL's penalty, in typical rewards.", low=0, tunable=True)
     action_samples = Setting(
-        4, "Box actions of each of three kinds that the penalty is estimated from.", low=1, high=1000
+        4, "How many Box actions to draw from each of three distributions for the penalty.", low=1, high=1000
     )
 
     def __init__(self, policy: QPolicy | SquashedPolicy, settings: Config) -> None:

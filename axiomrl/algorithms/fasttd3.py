@@ -74,7 +74,7 @@ class FASTTD3(TD3):
     atoms = Setting(101, "Atoms of a critic's distribution of returns.", low=2, high=1001, lifelong=True)
     value_limit = Setting(1e6, VALUE_LIMIT_HELP, low=1e-6, lifelong=True)
     even_atoms = Setting(
-        False, "Space them evenly, as the paper does, and not more closely near 0.", lifelong=True
+        False, "Space the atoms evenly, as the paper does, and not more closely near 0.", lifelong=True
     )
     least_std = Setting(0.01, "The least noise that an episode explores with.", low=1e-6, lifelong=True)
 

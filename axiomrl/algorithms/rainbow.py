@@ -133,7 +133,7 @@ class RAINBOW(DQN):
     value_limit = Setting(1e4, VALUE_LIMIT_HELP, low=1e-6, lifelong=True, unused=WITH_ONE_ATOM)
     even_atoms = Setting(
         False,
-        "Space them evenly, as the papers do, and not more closely near 0.",
+        "Space the atoms evenly, as the papers do, and not more closely near 0.",
         lifelong=True,
         unused=WITH_ONE_ATOM,
     )

@@ -15,8 +15,8 @@ class TD3(DeterministicActor):
 
     preset: ClassVar[str | tuple[str, ...]] = "td3"
     scales_rewards = True
-    target_noise = Setting(0.2, "The deviation of the noise on a target's action.", low=0, tunable=True)
-    target_noise_clip = Setting(0.5, "The most that this noise may be.", low=0, tunable=True)
+    target_noise = Setting(0.2, "The std of the noise on the target policy's action.", low=0, tunable=True)
+    target_noise_clip = Setting(0.5, "Clip the target policy's noise to this size.", low=0, tunable=True)
     actor_delay = Setting(2, "Steps of the critics for each step of the actor.", low=1, high=64)
 
     @property

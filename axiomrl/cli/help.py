@@ -120,9 +120,10 @@ def as_typed(value: Any) -> str:
 
 
 def _listed(section: Section, defaults: Config) -> str:
+    values = dict(defaults)
     lines = [_wrapped(f"{section.title}: {section.about}")] if section.title else []
     for name, field in section.fields.items():
-        default = as_typed(getattr(defaults, name, field.default))
+        default = as_typed(values.get(name, field.default))
         lines.append(_row(usage(name, field), meaning(field) + (default and f" Default: {default}.")))
     return "\n".join(lines)
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 # Uneven atoms reach this many times as far as the largest expected return, to hold the rare ones too.
 HEADROOM = 100
 VALUE_LIMIT_HELP = (
-    "How far the atoms reach at first: in usual rewards, or with --even-atoms in the env's units. "
-    "They spread out when returns outgrow that."
+    "The largest return that the atoms cover at first, in multiples of a typical reward. With --even-atoms "
+    "it is in the env's own units. The atoms spread out when returns outgrow it."
 )
 
 
