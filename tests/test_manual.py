@@ -32,7 +32,7 @@ OTHERS_FLAGS |= {"--exclude", "--nodes", "--ntasks-per-node", "--block", "--cons
 OTHERS_FLAGS |= {"--only", "--timed-seconds", "--peers", "--minutes", "--shrink", "--probe-size"}
 OTHERS_FLAGS |= {flag(name) for algo in BUILT_IN_ALGORITHMS for name in own_fields(algo)}
 OTHERS_FLAGS |= {"--no-noisy", "--no-double", "--no-dueling"}
-ELSEWHERE = r"cuda:|:6379|mjlab:|isaaclab:|mani_skill:|MiniHack-|lbforaging:|sb3"
+ELSEWHERE = r"cuda:|:6379|mjlab:|isaaclab:|mani_skill:|MiniHack-|lbforaging:|sb3|Corridor-"
 SHORT = "--total-steps 12_000"
 MAZE = """
 import gymnasium as gym
