@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from axiomrl.envs.making.families import EnvFamily as EnvFamily
     from axiomrl.errors import RunError as RunError
     from axiomrl.errors import SettingsError as SettingsError
+    from axiomrl.experiment.analysis.comparing import compare as compare
     from axiomrl.experiment.analysis.plotting import plot as plot
     from axiomrl.experiment.analysis.tables import read_metrics as read_metrics
     from axiomrl.experiment.callbacks import Callback as Callback
@@ -32,6 +33,7 @@ _HOMES = {
     "RunError": "errors",
     "Sampler": "experiment.sampler",
     "SettingsError": "errors",
+    "compare": "experiment.analysis.comparing",
     "evaluate": "experiment.playing.scoring",
     "load": "experiment.playing.agent",
     "plot": "experiment.analysis.plotting",

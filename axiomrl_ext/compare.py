@@ -1,31 +1,46 @@
-"""Interquartile means (Agarwal et al. 2021), with intervals that hold for few runs too."""
+"""Scores each arm of an experiment, and sets the arms against a baseline."""
 
+import logging
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from axiomrl.errors import SettingsError
-from axiomrl.experiment.analysis.curves import Curve, by_env, by_setting
+from axiomrl.experiment.analysis.curves import Curve, by_env
+from axiomrl.experiment.analysis.tables import Rows
+from axiomrl_ext.intervals import Estimate, difference, interquartile_mean, probability_of_improvement
+from axiomrl_ext.plot_comparison import plot_comparison
 
-CONFIDENCE = 0.95
+log = logging.getLogger(__name__)
 
 
-def compare(curves: list[Curve], steps: int | None, normalize: bool) -> dict[str, Any]:
+def compare(
+    arms: dict[str, list[Curve]],
+    metric: str,
+    steps: int | None,
+    normalize: bool,
+    minimize: bool,
+    baseline: str,
+    output: Path | None,
+) -> dict[str, Any]:
     """Each run is scored at `steps`: by default, as far as all runs of its env have come.
 
-    A setting has a row for each env. With `normalize` it has one for all, whose `env` is None.
+    An arm has a row for each env. With `normalize` it has one for all, whose `env` is None.
     """
-    envs = by_env(curves)
+    envs = by_env(curve for own in arms.values() for curve in own)
     at = {env: steps or int(min(curve.steps[-1] for curve in own)) for env, own in envs.items()}
-    scores = {curve.dir: _score(curve, at[curve.env]) for curve in curves}
+    scores = {curve.dir: _score(curve, at[env]) for env, own in envs.items() for curve in own}
     for own in envs.values() if normalize else ():
-        lowest, highest = (pick(scores[curve.dir] for curve in own) for pick in (min, max))
-        scores |= {curve.dir: (scores[curve.dir] - lowest) / (highest - lowest or 1) for curve in own}
+        ordered = sorted((scores[curve.dir] for curve in own), reverse=minimize)
+        worst, best = ordered[0], ordered[-1]
+        scores |= {curve.dir: abs(scores[curve.dir] - worst) / (abs(best - worst) or 1) for curve in own}
+    sign = -1 if minimize and not normalize else 1
 
-    rows = []
-    for label, own in by_setting(curves).items():
-        strata = {env: [scores[curve.dir] for curve in seeds] for env, seeds in by_env(own).items()}
+    rows: Rows = []
+    for label, own in arms.items():
+        strata = {env: [scores[curve.dir] for curve in seeds] for env, seeds in sorted(by_env(own).items())}
         if normalize and (missing := sorted(envs.keys() - strata.keys())):
             raise SettingsError(
                 f"{label} has no run on {missing[0]}, so a mean over all envs would not be comparable; "
@@ -33,35 +48,40 @@ def compare(curves: list[Curve], steps: int | None, normalize: bool) -> dict[str
             )
         tables = {None: strata} if normalize else {env: {env: strata[env]} for env in strata}
         for env, pooled in tables.items():
-            iqm = interquartile_mean(list(pooled.values()))
-            runs = sum(map(len, pooled.values()))
-            rows.append({"setting": label, "env": env, "runs": runs, **iqm, "scores": pooled})
-    return {"steps": at, "settings": sorted(rows, key=lambda row: (row["env"] or "", -row["iqm"]))}
+            iqm, low, high = interquartile_mean(list(pooled.values()))
+            row = {"setting": label, "env": env, "runs": sum(map(len, pooled.values()))}
+            rows.append(row | {"iqm": iqm, "low": low, "high": high, "scores": pooled})
+    rows.sort(key=lambda row: (row["env"] or "", -sign * row["iqm"]))
+    comparisons = [
+        _comparison(arm, other, sign)
+        for _, ranked in groupby(rows, lambda row: row["env"])
+        for arm, other in _pairs(list(ranked), baseline)
+    ]
+    result = {"metric": metric, "steps": at, "settings": rows, "comparisons": comparisons}
+    if output:
+        plot_comparison(result, output)
+    return result
 
 
-def interquartile_mean(strata: list[list[float]]) -> dict[str, Any]:
-    """The mean of the middle half of all scores, with Student's interval for a trimmed mean (Yuen 1974).
+def _pairs(ranked: Rows, baseline: str) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each arm of one env with the baseline. Without a baseline, the best arm with each of the others."""
+    if not baseline:
+        return [(ranked[0], other) for other in ranked[1:]]
+    if not (base := next((row for row in ranked if row["setting"] == baseline), None)):
+        log.warning("%s has no run on %s, so the arms there have no baseline.", baseline, ranked[0]["env"])
+        return []
+    return [(row, base) for row in ranked if row is not base]
 
-    Only the spread within each env counts, so there is no interval if an env has a single run. The error is
-    at least that of the plain mean: where a few seeds fail, the middle half can agree by chance.
-    """
-    ranked = np.sort(np.concatenate(strata))
-    middle = ranked[len(ranked) // 4 : len(ranked) - len(ranked) // 4]
-    iqm = float(middle.mean())
-    if min(map(len, strata)) < 2:
-        return {"iqm": iqm, "low": None, "high": None}
-    counts = np.array([len(scores) for scores in strata])
-    plain = np.array([np.var(scores, ddof=1) for scores in strata]) * counts / len(ranked) ** 2
-    winsorized = np.array([np.var(np.clip(scores, middle[0], middle[-1]), ddof=1) for scores in strata])
-    trimmed = winsorized * counts * (len(ranked) - 1) / (len(ranked) * len(middle) * (len(middle) - 1))
-    variances = max(plain, trimmed, key=np.sum)
-    if not variances.any():
-        return {"iqm": iqm, "low": iqm, "high": iqm}
-    shares = variances / variances.sum()
-    freedom = 1 / (shares**2 / (counts - 1)).sum()  # Welch and Satterthwaite's
-    freedom = min(freedom, max(2, len(middle) - 1))  # with 1, four runs would say less than three
-    error = float(stats.t.ppf((1 + CONFIDENCE) / 2, freedom) * np.sqrt(variances.sum()))
-    return {"iqm": iqm, "low": iqm - error, "high": iqm + error}
+
+def _comparison(arm: dict[str, Any], baseline: dict[str, Any], sign: int) -> dict[str, Any]:
+    """`sign` is -1 if lower scores are better."""
+    means = (Estimate(row["iqm"], row["low"], row["high"]) for row in (arm, baseline))
+    merits = ([[sign * score for score in own] for own in row["scores"].values()] for row in (arm, baseline))
+    estimates = {"difference": difference(*means), "probability": probability_of_improvement(*merits)}
+    row = {"setting": arm["setting"], "baseline": baseline["setting"], "env": arm["env"]}
+    for name, (value, low, high) in estimates.items():
+        row |= {name: value, f"{name}_low": low, f"{name}_high": high}
+    return row
 
 
 def _score(curve: Curve, steps: int) -> float:

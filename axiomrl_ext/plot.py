@@ -19,10 +19,10 @@ from axiomrl.errors import SettingsError, printable
 from axiomrl.experiment.analysis.curves import Curve, by_env, by_setting
 from axiomrl.experiment.analysis.tables import Rows, write_csv
 from axiomrl.storage.folder import replacing
+from axiomrl_ext.intervals import CONFIDENCE
 
 MOST_POINTS = 200
 MOST_COLUMNS = 3
-CONFIDENCE = 0.95
 # Okabe and Ito's, which stay apart for the colour-blind.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 AXIS_NAMES = {"episode_return": "Episode return", "eval_return": "Evaluation return"}
@@ -42,19 +42,25 @@ def plot(
     curves: list[Curve], output: Path | None, metric: str, against: str, kind: str = "ci", ax: Any = None
 ) -> Figure:
     """Draws the curves, with that `kind` of band, and writes any `output`."""
-    suffix = output.suffix[1:].lower() if output else "png"
-    if suffix not in ("csv", *FigureCanvasBase.get_supported_filetypes()):
+    with matplotlib.rc_context(STYLE):
+        figure = draw(curves, metric, against, kind, ax)
+        if output:
+            save(figure, output, _rows(curves, against, kind))
+    return figure
+
+
+def save(figure: Figure, output: Path, numbers: Rows) -> None:
+    """Writes the figure as a picture, or its numbers if the output is a .csv file."""
+    suffix = output.suffix[1:].lower()
+    if suffix == "csv":
+        write_csv(output, numbers)
+    elif suffix in FigureCanvasBase.get_supported_filetypes():
+        with replacing(output) as draft:
+            figure.savefig(draft, dpi=200, bbox_inches="tight")
+    else:
         raise SettingsError(
             f"--output must be a picture, such as .png, .pdf or .svg, or a .csv file, not {output}"
         )
-    with matplotlib.rc_context(STYLE):
-        figure = draw(curves, metric, against, kind, ax)
-        if output and suffix == "csv":
-            write_csv(output, _rows(curves, against, kind))
-        elif output:
-            with replacing(output) as draft:
-                figure.savefig(draft, dpi=200, bbox_inches="tight")
-    return figure
 
 
 def draw(curves: list[Curve], metric: str, against: str, kind: str = "ci", ax: Any = None) -> Figure:

@@ -41,7 +41,7 @@ def parse_with(
             dataclasses.make_dataclass("Flags", sections.items()),
             prog=program,
             args=words,
-            config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone),
+            config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone, tyro.conf.HelptextFromCommentsOff),
             **options,
         )
 

@@ -1,9 +1,10 @@
 """The commands that make or read many runs."""
 
 import json as json_format
+from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from rich import box
 from rich.console import Console
@@ -12,12 +13,11 @@ from rich.text import Text
 from tyro.conf import arg
 
 from axiomrl.cli.flags import NoCode
-from axiomrl.config.extras import load_feature
-from axiomrl.config.settings import Config
 from axiomrl.errors import printable
 
 Runs = Annotated[tuple[Path, ...], arg(help="Runs, or folders of runs.")]
 Metric = Annotated[str, arg(help="A key of metrics.jsonl, eval_return, or eval/KEY for evaluations.jsonl.")]
+Labels = Annotated[tuple[str, ...], arg(help="A name for each of the runs or folders.")]
 IgnoredNoCode = Annotated[NoCode, arg(help="Has no effect, since this command never runs a run's code.")]
 
 
@@ -36,7 +36,7 @@ def run_sweep(file: Path, /) -> None:
         outcome = trial.state if trial.score is None else _number(trial.score)
         params = (f"{name}={_param(value)}" for name, value in trial.params.items())
         rows.append([str(trial.number), outcome, ", ".join(params)])
-    _print_table(["trial", spec.metric, "settings"], rows)
+    _print_table(["trial", spec.metric, "settings"], rows, folded=2)
     print(f"The best settings are in {Path(spec.dir) / 'best.yaml'}.")
 
 
@@ -47,7 +47,7 @@ def plot_runs(
     x: Literal["steps", "time"] = "steps",
     metric: Metric = "episode_return",
     no_code: IgnoredNoCode = False,
-    labels: tuple[str, ...] = (),
+    labels: Labels = (),
     smooth: int = 1,
     band: Literal["ci", "std", "range", "none"] = "ci",
 ) -> None:
@@ -56,7 +56,6 @@ def plot_runs(
     Args:
         output: A .png, .pdf or .svg picture, or a .csv file of the lines' numbers.
         x: The horizontal axis: env steps, or training time.
-        labels: A name for each of the runs or folders.
         smooth: Average each point of a run over this many of the latest points.
         band: What the band shows: the mean's 95% confidence interval, the seeds' standard deviation, or
             their range.
@@ -75,35 +74,55 @@ def compare_runs(
     normalize: bool = False,
     json: bool = False,
     no_code: IgnoredNoCode = False,
+    baseline: str = "",
+    minimize: bool = False,
+    labels: Labels = (),
+    output: Path | None = None,
 ) -> None:
-    """Prints each setting's interquartile mean, with its 95% interval, in a table for each env.
+    """Prints each arm's score, the differences between arms and the probabilities of improvement.
 
     Args:
-        steps: Where to take the scores: by default as far as all runs of an env have come.
+        steps: The step at which to score the runs. By default it is the last that all runs of an env reached.
         normalize: Pool the envs, each scaled from 0 for its worst run to 1 for its best.
-        json: Print one JSON object.
+        json: Print the result as one JSON object.
+        baseline: The arm to compare the others with, as its name or as a folder of its runs. By default the
+            best arm is compared with each of the others.
+        minimize: Lower values of the metric are better.
+        output: Also draw the result into this .png, .pdf or .svg file, or write the comparisons as .csv.
     """
-    from axiomrl.experiment.analysis.curves import read_curves
+    from axiomrl.experiment.analysis.comparing import compare
 
-    step = Config(total_steps=steps).total_steps if steps else None
-    result = load_feature("compare")(read_curves(runs, metric), step, normalize)
+    result = compare(
+        runs, output, metric=metric, steps=steps, normalize=normalize, baseline=baseline, minimize=minimize,
+        labels=labels,
+    )  # fmt: skip
     if json:
-        print(json_format.dumps({"metric": metric} | result))
+        print(json_format.dumps(result))
         return
-    for env, own in groupby(result["settings"], lambda row: row["env"]):
+    for env, arms in groupby(result["settings"], lambda row: row["env"]):
         for name in [env] if env else result["steps"]:
             print(printable(f"{name.rpartition(':')[2]}: {metric} at step {result['steps'][name]:,}."))
-        rows = []
-        for row in own:
-            interval = "" if row["low"] is None else f"{_number(row['low'])} to {_number(row['high'])}"
-            rows.append([row["setting"], str(row["runs"]), _number(row["iqm"]), interval])
+        rows = [[row["setting"], str(row["runs"]), _number(row["iqm"]), _interval(row)] for row in arms]
         _print_table(["setting", "runs", "interquartile mean", "95% interval"], rows)
+        if pairs := [_comparison(row) for row in result["comparisons"] if row["env"] == env]:
+            _print_table(
+                ["comparison", "difference", "95% interval", "P(improvement)", "95% interval"], pairs
+            )
+    if output:
+        print(f"Wrote {output}.")
 
 
-def _print_table(header: list[str], rows: list[list[str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD)
-    for name in header:
-        table.add_column(Text(printable(name)), overflow="fold")
+def _comparison(row: dict[str, Any]) -> list[str]:
+    difference = ["+" * (row["difference"] > 0) + _number(row["difference"]), _interval(row, "difference_")]
+    probability = [f"{row['probability']:.2f}", _interval(row, "probability_", "{:.2f}".format)]
+    return [f"{row['setting']} vs {row['baseline']}", *difference, *probability]
+
+
+def _print_table(header: list[str], rows: list[list[str]], folded: int = 0) -> None:
+    """Where the terminal is too narrow, only the column numbered `folded` takes several lines."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for number, name in enumerate(header):
+        table.add_column(Text(printable(name)), overflow="fold", no_wrap=number != folded)
     for row in rows:
         table.add_row(
             *map(Text, map(printable, row))
@@ -117,3 +136,8 @@ def _param(value: object) -> str:
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _interval(row: dict[str, Any], prefix: str = "", spelled: Callable[[float], str] = _number) -> str:
+    low, high = row[f"{prefix}low"], row[f"{prefix}high"]
+    return "" if low is None else f"{spelled(low)} to {spelled(high)}"

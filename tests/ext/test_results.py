@@ -14,7 +14,7 @@ from axiomrl.config.files import lasting_settings
 from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config
 from axiomrl.experiment.analysis.curves import by_setting, read_curves
-from axiomrl_ext.compare import interquartile_mean
+from axiomrl_ext.intervals import interquartile_mean
 from axiomrl_ext.plot import band
 from tests.commands import axiomrl_command
 
@@ -62,7 +62,7 @@ def test_compare_has_a_table_for_each_env_unless_it_normalises_as_rliable_does(c
 def test_an_interval_holds_the_truth_as_often_as_it_says(envs, seeds):
     draws = np.random.default_rng(0).normal(size=(400, envs, seeds))
     found = [interquartile_mean(strata.tolist()) for strata in draws]
-    assert 0.925 <= np.mean([row["low"] <= 0 <= row["high"] for row in found]) < 0.997
+    assert 0.925 <= np.mean([row.low <= 0 <= row.high for row in found]) < 0.997
 
 
 def test_seeds_that_overshoot_their_steps_unequally_are_compared_and_drawn_as_one(capsys):

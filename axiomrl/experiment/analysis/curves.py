@@ -108,6 +108,7 @@ def describe_runs(runs: Sequence[Path]) -> dict[Path, dict[str, Any]]:
 def read_curves(paths: Sequence[Path], metric: str, labels: Sequence[str] = ()) -> list[Curve]:
     """The curves of the runs in those paths, each of which may have a label. Empty curves are left out."""
     runs = find_runs(paths)
+    labels = [labels] if isinstance(labels, str) else labels
     if labels and len(labels) != len(paths):
         raise SettingsError(
             f"there are {len(labels)} labels for {len(paths)} runs or folders; give one for each"

@@ -39,7 +39,7 @@ def plot(
     if band not in get_args(Band) or x not in ("steps", "time") or not is_count:
         bands = ", ".join(get_args(Band))
         raise SettingsError(f"band must be one of {bands}, x steps or time, and smooth 1 or more")
-    curves = read_curves(as_paths(runs), metric, [labels] if isinstance(labels, str) else labels)
+    curves = read_curves(as_paths(runs), metric, labels)
     smoothed = [curve.smoothed(smooth) for curve in curves]
     against = "seconds" if x == "time" else x
     return load_feature("plot")(smoothed, output and Path(output), metric, against, band, ax)
