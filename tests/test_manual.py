@@ -122,8 +122,8 @@ def train(line):
     if "--help" in line:
         assert run(line).startswith("usage: axiomrl-run")
         return
-    # A run that ends before its first update fails, so this leaves room for a busy machine. JAX needs more.
-    limit = "" if re.search("pgx:|playground:", line) else "--max-seconds 20"
+    # A run that ends before its first update fails. This suits a busy machine, but JAX and Ray need more.
+    limit = "" if re.search("pgx:|playground:|--ray", line) else "--max-seconds 20"
     (folder,) = runs_made_by(f"{line} {SHORT} {limit}")
     stored = yaml.safe_load((folder / "config.yaml").read_text())
     for word, value in pairwise(shlex.split(line)):
