@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
-# The extras are compiled as they are first used, which takes a fraction of compiling them all.
+# For the tests, packages are compiled as they are first used, which takes a fraction of compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test thorough lint site gpu simulated-device
@@ -28,16 +28,18 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The tests would compile it themselves. As a target, it is compiled while other checks run.
-simulated-device: .venv/dev
+# The tests would compile the device themselves. As a target, it can be compiled while the extras install.
+simulated-device: .venv/core
 	$(BIN)/python -c 'from tests.simulated_cuda import build; build.why_unavailable() or build.built()'
 
 site: .venv/dev
 	$(BIN)/mkdocs build --strict
 
+.venv/dev simulated-device: BYTECODE := --no-compile
+
 .venv/core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) --editable .
+	$(INSTALL) $(BYTECODE) --editable .
 	$(BIN)/python -m compileall -q axiomrl axiomrl_ext
 	touch $@
 

@@ -1,6 +1,6 @@
 """Lists the operations that have a CUDA kernel, from torch's own table, and says how each behaves."""
 
-import yaml
+from ruamel.yaml import YAML
 
 # What these kernels do inside themselves is in no table of torch's, so an operation may be missing here.
 TRAITS_BY_NAME = {
@@ -40,8 +40,7 @@ REGISTERED_ELSEWHERE = {"as_strided", "view", "_reshape_alias", "record_stream"}
 
 def operations_table(native_functions):
     """A line for each operation: its name, and then its traits. The argument is the path of torch's table."""
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    entries = yaml.load(native_functions.read_text(), loader)
+    entries = YAML(typ="safe").load(native_functions)
     by_name = {entry["func"].partition("(")[0]: entry for entry in entries}
     lines = []
     for full_name, entry in by_name.items():
