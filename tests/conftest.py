@@ -1,3 +1,4 @@
+import gc
 import signal
 from collections import Counter
 
@@ -34,6 +35,23 @@ def pytest_itemcollected(item):
 
 def pytest_configure(config):
     plugin.register(config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make no garbage, and searching them for it takes a fifth of the collection's time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_runtest_logfinish():
+    """Frees a test's garbage. What is left is mostly imports, which later collections need not search."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

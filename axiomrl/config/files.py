@@ -6,6 +6,8 @@ recurrent core, a dataset, or all weights of another run, they go over all other
 """
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -84,9 +86,14 @@ def read_preset(
     return settings
 
 
+@cache  # parsing a preset takes longer than the rest of a run's settings, and a sweep needs it for each run
+def _read_shipped(path: Path) -> dict[str, Any]:
+    return read_mapping(path)
+
+
 def _layers(name: str, parts: Sequence[str]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     """Its settings for those parts of `by_algo`, and what each condition changes about them."""
-    own = read_mapping(_FOLDER / f"{name}.yaml")
+    own = deepcopy(_read_shipped(_FOLDER / f"{name}.yaml"))
     empty: dict[str, dict[str, Any]] = {condition: {} for condition in CONDITIONS}
     settings, conditional = _layers(own.pop("extends"), parts) if "extends" in own else ({}, empty)
     by_algo = own.pop("by_algo", {})

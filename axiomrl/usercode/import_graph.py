@@ -4,7 +4,8 @@ import ast
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
+from itertools import chain
 
 from axiomrl.usercode.loading import Place, is_users
 
@@ -14,14 +15,23 @@ MAIN_GUARD = ast.dump(ast.parse('__name__ == "__main__"', mode="eval").body)
 def in_this_process() -> dict[str, Place]:
     """The user's modules in `sys.modules`, but for the script."""
     modules = sys.modules.copy()
-    tops = {name: _file_of(module) for name, module in modules.items() if "." not in name}
-    others = {name for name, file in tops.items() if file and not is_users(name, file)}
-    files = {
-        name: _file_of(module)
-        for name, module in modules.items()
-        if name.partition(".")[0] not in others and module is not modules.get("__main__")
-    }
+    names = tuple(modules)
+    tops = {name: _file_of(modules[name]) for name in _top_level(names)}
+    others = frozenset(name for name, file in tops.items() if file and not is_users(name, file))
+    script = modules.get("__main__")
+    files = {name: _file_of(modules[name]) for name in _outside(names, others) if modules[name] is not script}
     return {name: Place.of(name, str(file)) for name, file in files.items() if is_users(name, file)}
+
+
+# Torch alone loads over a thousand modules, and their names seldom change between two calls.
+@lru_cache(1)
+def _top_level(modules: tuple[str, ...]) -> list[str]:
+    return [name for name in modules if "." not in name]
+
+
+@lru_cache(1)
+def _outside(modules: tuple[str, ...], packages: frozenset[str]) -> list[str]:
+    return [name for name in modules if name.partition(".")[0] not in packages]
 
 
 def _file_of(module: object) -> object:
@@ -55,15 +65,30 @@ class ImportGraph:
             module = module.rpartition(".")[0]
 
     def reach(self, starts: Iterable[Place]) -> set[Place]:
-        """These, and all that they import, directly or not."""
-        waiting, found = list(starts), set()
-        while waiting:
-            if (place := waiting.pop()) not in found:
-                found.add(place)
-                waiting += self._by_importer.get(place.file, ())
-                for module in (place.module, *imports_in(place.name, self._read(place))):
-                    waiting += self.named(module, place.folder)
-        return found
+        """These files, and all that they import, directly or not."""
+        return _reachable(starts, self._imported_by)
+
+    def dependents(self, targets: Iterable[Place]) -> set[Place]:
+        """These files, and all that import them, directly or not."""
+        importers: dict[Place, list[Place]] = defaultdict(list)
+        for place in chain(*self._by_module.values()):
+            for imported in self._imported_by(place):
+                importers[imported].append(place)
+        return _reachable(targets, importers.__getitem__)
+
+    def _imported_by(self, place: Place) -> Iterator[Place]:
+        yield from self._by_importer.get(place.file, ())
+        for module in (place.module, *imports_in(place.name, self._read(place))):
+            yield from self.named(module, place.folder)
+
+
+def _reachable(starts: Iterable[Place], neighbours: Callable[[Place], Iterable[Place]]) -> set[Place]:
+    waiting, found = list(starts), set()
+    while waiting:
+        if (place := waiting.pop()) not in found:
+            found.add(place)
+            waiting += neighbours(place)
+    return found
 
 
 @cache

@@ -38,10 +38,7 @@ class Place(NamedTuple):
     @classmethod
     def of(cls, module: str, file: str) -> "Place":
         """The place of a module that was loaded from that file."""
-        path = Path(os.path.normpath(Path(file).absolute()))
-        depth = module.count(".") + (path.name == "__init__.py")
-        found = cls(str(path.parents[min(depth, len(path.parents) - 1)]), "/".join(path.parts[-depth - 1 :]))
-        return found if found.module == module else cls(str(path.parent), path.name)
+        return _place_of(module, os.path.abspath(file))  # noqa: PTH100 (it must not follow links)
 
     @property
     def file(self) -> str:
@@ -50,6 +47,14 @@ class Place(NamedTuple):
     @property
     def module(self) -> str:
         return self.name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+@cache  # every checkpoint asks for the place of every module that the user has loaded
+def _place_of(module: str, absolute_file: str) -> Place:
+    path = Path(absolute_file)
+    depth = module.count(".") + (path.name == "__init__.py")
+    found = Place(str(path.parents[min(depth, len(path.parents) - 1)]), "/".join(path.parts[-depth - 1 :]))
+    return found if found.module == module else Place(str(path.parent), path.name)
 
 
 class Source(NamedTuple):

@@ -58,13 +58,14 @@ def refresh(named: Iterable[str] | None = None) -> None:
         _keep_only({_normal(Path(where).parent) for where in named if where.endswith(".py")})
     present = in_this_process()
     stale = {place for place in loaded if _is_stale(place)}
-    stale |= {place for name, place in present.items() if place not in loaded and _was_edited(name, place)}
+    began = psutil.Process().create_time()
+    of_script = {name: place for name, place in present.items() if place not in loaded}
+    stale |= {place for name, place in of_script.items() if _was_edited(name, place, began)}
     if not stale:
         return
     importers = {place: loaded[place].importers if place in loaded else () for place in {*present.values()}}
     importers |= {place: record.importers for place, record in loaded.items()}
-    graph = ImportGraph(importers, _content_run)
-    gone = {place for place in importers if graph.reach([place]) & stale}
+    gone = ImportGraph(importers, _content_run).dependents(stale)
     for name in sorted((name for name, place in present.items() if place in gone), reverse=True):
         package, _, last = name.rpartition(".")
         if getattr(sys.modules.get(package), "__dict__", {}).get(last) is sys.modules.pop(name):
@@ -97,15 +98,16 @@ def _is_stale(place: Place) -> bool:
     return found != place.folder and bool(found or loaded[place].importers)
 
 
-def _was_edited(name: str, place: Place) -> bool:
+def _was_edited(name: str, place: Place, process_began: float) -> bool:
     """For a module that the script imported: whether it was replaced, or differs from its bytecode."""
     module = sys.modules[name]
-    if not Path(place.file).exists():
+    file = Path(place.file)
+    if not file.exists():
         return folder_of(name.partition(".")[0]) not in (None, place.folder)
     with suppress(OSError, TypeError, AttributeError, struct.error):
-        now, cache = Path(place.file).stat(), Path(module.__cached__)
-        if type(module.__loader__) is SourceFileLoader and now.st_mtime > psutil.Process().create_time():
-            is_hashed, *then = struct.unpack_from("<4xIII", cache.read_bytes())
+        now = file.stat()
+        if type(module.__loader__) is SourceFileLoader and now.st_mtime > process_began:
+            is_hashed, *then = struct.unpack_from("<4xIII", Path(module.__cached__).read_bytes())
             return not is_hashed and then != [int(now.st_mtime), now.st_size]
     return False
 
