@@ -1,14 +1,16 @@
 """One file per algorithm: `--algo name` is the class NAME in name.py. They are built from `parts`.
 
-dqn.py, pqn.py and fasttd3.py import only from here and from `axiomrl.models`, so that a copy of one keeps
-working when modules move. What they import comes first.
+dqn.py, pqn.py and fasttd3.py import only from here and from `axiomrl.models`, so a user's copy of one of
+these files keeps working when modules move. The names that they import must come first below.
 """
 
 from axiomrl.algorithms.parts.base import never
 from axiomrl.algorithms.parts.from_replay import Minibatch
+from axiomrl.algorithms.parts.from_rollouts import OnPolicy
+from axiomrl.algorithms.parts.minibatches import side_by_side
 from axiomrl.algorithms.parts.off_policy import OffPolicy
 from axiomrl.algorithms.parts.offline import Offline
-from axiomrl.algorithms.parts.on_policy import ActorCritic, OnPolicy, side_by_side
+from axiomrl.algorithms.parts.on_policy import ActorCritic
 from axiomrl.algorithms.parts.q_learning import epsilon, has_no_critic, needs_one_choice
 from axiomrl.algorithms.parts.returns import clip_rewards, gae
 from axiomrl.algorithms.td3 import TD3

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from axiomrl.algorithms.addons.teachers import Teacher, teacher_of
 from axiomrl.algorithms.parts.base import never
-from axiomrl.algorithms.parts.on_policy import OnPolicy
+from axiomrl.algorithms.parts.from_rollouts import OnPolicy
 from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.collectives import share_of_mean, summed

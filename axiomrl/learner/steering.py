@@ -2,7 +2,6 @@
 
 import torch
 
-from axiomrl.algorithms.parts.off_policy import OffPolicy
 from axiomrl.config.settings import Config
 from axiomrl.config.steerable import scheduled_values, steerable
 from axiomrl.device.collectives import from_first_rank
@@ -23,19 +22,18 @@ class Steering:
 
     def __call__(self, progress: float) -> dict[str, float]:
         """Steers the update at that share of the run. Returns the values, as metrics."""
+        commands = self._reader.commands
         values = scheduled_values(self._config, progress) if self._has_schedules else {}
-        values |= self._reader.commands.settings
-        if self._config.learners > 1:  # each may have looked at another moment, and weights must not part
+        values |= commands.settings
+        if self._config.learners > 1:  # all take the first learner's values, or their weights would part
             names = list(steerable(self._config.algo))
             own = torch.tensor([values.get(name, torch.nan) for name in names], dtype=torch.float64)
             agreed = zip(names, from_first_rank(own), strict=True)
             values = {name: value.item() for name, value in agreed if not value.isnan()}
-        for algorithm in self._trainer.algorithms if values else ():
-            algorithm.steer(values)
-        for algorithm in self._trainer.algorithms if self._config.hindsight else ():
-            if isinstance(algorithm, OffPolicy):
-                algorithm.take_env_attributes(self._reader.commands.attributes, self._counters.version)
-        weights = self._reader.commands.task_weights
+        for algorithm in self._trainer.algorithms:
+            if values:
+                algorithm.steer(values)
+            algorithm.take_env_attributes(commands.attributes, self._counters.version)
         return {f"setting/{name}": value for name, value in values.items()} | {
-            f"task/{name}/weight": weight for name, weight in weights.items()
+            f"task/{name}/weight": weight for name, weight in commands.task_weights.items()
         }

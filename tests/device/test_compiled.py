@@ -72,7 +72,6 @@ def assert_alike(compiled, eager):
     states = [each[0].state_dict() for each in (compiled, eager)]
     for state in states:
         state.pop("kind")
-        state.pop("endings", None)
     assert_close((states[0], compiled[1]), (states[1], eager[1]), atol=1e-4, rtol=1e-3)
 
 

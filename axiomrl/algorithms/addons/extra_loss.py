@@ -5,24 +5,27 @@ from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from axiomrl.algorithms.addons.addon import Addon
+from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.algorithms.parts.optimizer import Optimizer
-from axiomrl.config.settings import Config
 from axiomrl.errors import SettingsError
 from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 from axiomrl.usercode.importing import import_object
 
 
 class ExtraLoss(Addon):
-    """`function(policy, batch, output)`, which also gets the actor's `features` if it has that parameter.
+    """Calls `function(policy, batch, output)`, which also gets the actor's `features` if it takes them.
 
-    Where that is a module with weights to train, this has a copy of it as its `network`, and an optimizer.
+    If the function is a module with weights to train, the add-on trains a copy of it as its `network`.
     """
 
-    def __init__(self, settings: Config, device: torch.device) -> None:
+    prepares = False
+    shares_loss = True
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        settings, device = algorithm.settings, algorithm.device
         function = import_object(settings.extra_loss or "")
         function = function() if isinstance(function, type) and issubclass(function, nn.Module) else function
         self.network = nn.Module()
@@ -32,6 +35,7 @@ class ExtraLoss(Addon):
             self.network = function = deepcopy(function).to(device)
             self.optimizers = [Optimizer(function, settings)]
         self.function = function
+        self.user_code = [function]
         signature = inspect.signature(getattr(self.function, "forward", self.function))
         features = signature.parameters.get("features")
         self.takes_features = features is not None and features.default in (features.empty, None)

@@ -1,6 +1,7 @@
 """Hindsight replay (Andrychowicz et al. 2017): a goal that was reached later stands in for the wanted one."""
 
 from dataclasses import asdict, replace
+from functools import cached_property
 from itertools import chain, repeat
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from axiomrl.algorithms.addons.addon import ReplayAddon
 from axiomrl.algorithms.addons.goal_rules import Endings, GoalRules
+from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.attributes import set_attributes
@@ -16,7 +19,7 @@ from axiomrl.envs.making.maker import EnvMaker
 from axiomrl.envs.spaces.layout import Layout, read_part
 from axiomrl.envs.spaces.nests import as_numpy
 from axiomrl.envs.spaces.observations import ObservationPart
-from axiomrl.models.policy import Policy, Tensors
+from axiomrl.models.policy import Tensors
 from axiomrl.replay.store import Minibatch, Replay, n_step_return
 
 ACHIEVED, DESIRED = 'observation["achieved_goal"]', 'observation["desired_goal"]'
@@ -48,13 +51,6 @@ def as_desired(layout: Layout, rows: Tensors) -> Tensors:
     return dict(zip(desired, chain(goals, repeat(torch.zeros_like(goals[0]))), strict=False))
 
 
-def observe_goals(policy: Policy, batch: Tensors) -> None:
-    """Shows the desired goal's normaliser the goals that steps led to, since those will stand in for it."""
-    desired = next(source for source in policy.all_inputs if source.part.field == DESIRED)
-    arrived = batch | as_desired(policy.layout, batch) | {"valid": batch["valid"].roll(1, 0)}
-    desired.observe(arrived, desired.counted(arrived))
-
-
 class Hindsight:
     """Replaces goals. The `compute_reward` of `env`, and any `compute_terminated`, run on the host."""
 
@@ -65,12 +61,6 @@ class Hindsight:
         self._rules = GoalRules(env, self._endings)
         self._newest_attribute = 0
         self._settled_at: int | None = None  # the version from which every env has that attribute too
-
-    @classmethod
-    def of(cls, config: Config, layout: Layout, endings: Endings) -> "Hindsight":
-        """Makes an env of its own for those functions, which is never stepped."""
-        maker = EnvMaker.of(config)
-        return cls(maker.vector(1, 0, 1) if maker.native else maker.single(), layout, endings)
 
     def take_attributes(self, attributes: dict[str, tuple[int, Any]], version: int) -> None:
         """Gives its env what callbacks have set on the others, each with its number, at that version."""
@@ -135,6 +125,47 @@ class Hindsight:
             own = reached[ended], read_part(_stored(replay, self._desired, places), self._desired)[ended]
             ended[ended.copy()] = ~self._rules.ends(*own, self._rules.rewards(*own))
         return ended
+
+
+class HindsightReplay(ReplayAddon):
+    """Joins `Hindsight` to an algorithm's update."""
+
+    draws_on_host = True
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._algorithm = algorithm
+        self._env_settings = algorithm.settings
+        self._endings = Endings()
+
+    @cached_property
+    def _hindsight(self) -> Hindsight:
+        """Has an env of its own, which is never stepped. Only a process that learns needs to make it."""
+        maker = EnvMaker.of(self._env_settings)
+        env = maker.vector(1, 0, 1) if maker.native else maker.single()
+        return Hindsight(env, self._algorithm.policy.layout, self._endings)
+
+    def to_store(self, batch: Tensors, progress: float) -> Tensors:
+        self._hindsight.check(batch)
+        return batch
+
+    def observe(self, batch: Tensors) -> None:
+        """Shows the desired goal's normaliser the achieved goals too, since they will take its place."""
+        policy = self._algorithm.policy
+        desired = next(source for source in policy.all_inputs if source.part.field == DESIRED)
+        arrived = batch | as_desired(policy.layout, batch) | {"valid": batch["valid"].roll(1, 0)}
+        desired.observe(arrived, desired.counted(arrived))
+
+    def drawn(self, replay: Replay, places: Tensor, minibatch: Minibatch) -> Minibatch:
+        return self._hindsight.relabelled(replay, places, minibatch, self._algorithm.settings)
+
+    def take_env_attributes(self, attributes: dict[str, tuple[int, Any]], version: int) -> None:
+        self._hindsight.take_attributes(attributes, version)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"endings": asdict(self._endings)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self._endings).update(state.get("endings", {}))
 
 
 def _stored(replay: Replay, goal: ObservationPart, places: Tensor) -> Tensors:

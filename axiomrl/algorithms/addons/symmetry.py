@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from axiomrl.algorithms.addons.addon import Addon
+from axiomrl.algorithms.addons.addon import Addon, ReplayAddon
 from axiomrl.algorithms.addons.column_memory import ColumnMemory
 from axiomrl.algorithms.addons.mirror import Mirror
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.models.carry import carried_by
 from axiomrl.models.policy import ActorCriticPolicy, PolicyOutput, Tensors
 
-IMAGE = "mirror image of "  # begins the names of a batch's fields that hold those
+IMAGE = "mirror image of "  # the prefix of a batch's fields that hold mirror images
 IS_IMAGE = "is a mirror image"  # flags the rows that were added as samples
 
 
@@ -70,6 +70,10 @@ class Symmetry(Addon):
         near = gap.clamp(max=1)
         return [self._algorithm.settings.symmetry_loss * near * (gap - near / 2)]  # Huber's loss
 
+    def divergence(self, per_row: Tensor, batch: Tensors) -> Tensor:
+        """Leaves out the mirrored half, whose ratio measures the policy's asymmetry and not its change."""
+        return 2 * per_row.masked_fill(batch[IS_IMAGE], 0) if IS_IMAGE in batch else per_row
+
     def after_update(self, batch: Tensors) -> None:
         if self.copies == 1:  # the normalisers must know the other side too
             self._algorithm.policy.observe(swapped(batch))
@@ -77,6 +81,17 @@ class Symmetry(Addon):
     def _watch(self, rows: Tensors) -> tuple[Tensor, Tensor, Tensors]:
         action, log_prob, state = self._algorithm.policy.act(rows, None, True)
         return action, log_prob, carried_by(state)
+
+
+class MirroredReplay(ReplayAddon):
+    """Stores each trajectory's mirror image beside it."""
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._symmetry = Symmetry(algorithm)
+        self.copies = self._symmetry.copies
+
+    def to_store(self, batch: Tensors, progress: float) -> Tensors:
+        return self._symmetry.prepared(self._symmetry.before_update(batch, progress))
 
 
 def swapped(batch: Tensors) -> Tensors:

@@ -114,6 +114,9 @@ class Algorithm(ABC):
     def review(self, statistics: dict[str, float]) -> None:  # noqa: B027
         """Is shown an update's statistics once they have reached the host."""
 
+    def take_env_attributes(self, attributes: dict[str, tuple[int, Any]], version: int) -> None:  # noqa: B027
+        """Is told before each update what callbacks have set on the envs, as (serial number, value)."""
+
     def own(self, module: Module) -> Module:
         """Moves a network that is no part of the policy to the device, and keeps it in checkpoints."""
         self._private.append(module.to(self.device))

@@ -1,48 +1,48 @@
 """The update that fills a replay from the envs, and learns from it.
 
-A batch of trajectories goes into the replay, and earns `replay_ratio` gradient steps for each of its steps.
-So a slow learner holds the workers back, as it keeps their slots, and slow workers leave the learner waiting.
+Each env step that goes into the replay earns `replay_ratio` gradient steps, so the ratio holds at any speed.
+A slow learner keeps the workers' slots and makes them wait. Slow workers make the learner wait.
 """
 
 import logging
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
+import math
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from itertools import chain
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from axiomrl.algorithms.addons.goal_rules import Endings
-from axiomrl.algorithms.addons.her import Hindsight, needs_goals, observe_goals
-from axiomrl.algorithms.addons.symmetry import Symmetry
+from axiomrl.algorithms.addons.addon import ReplayAddon
+from axiomrl.algorithms.addons.her import HindsightReplay, needs_goals
+from axiomrl.algorithms.addons.symmetry import MirroredReplay
 from axiomrl.algorithms.parts.base import never
+from axiomrl.algorithms.parts.critic_scales import CriticScales
 from axiomrl.algorithms.parts.from_replay import Drawn, FromReplay, Measured
 from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.own_settings import Uses
-from axiomrl.config.settings import Config
+from axiomrl.config.settings import Config, is_set
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.adapters.infos import info_field
 from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.envs.spaces.observations import TASK
 from axiomrl.models.carry import STAND_IN
-from axiomrl.models.heads.atoms import Atoms
 from axiomrl.models.policy import Policy, Tensors
-from axiomrl.models.value_scales import RewardUnit
 from axiomrl.replay.store import Minibatch, Replay, n_step_return
 
 log = logging.getLogger(__name__)
+# The nearest class that defines any of these names decides whether rewards are scaled.
 DECIDE_THE_UNIT = {"scales_rewards", "learn", "fit", "fit_critics"}
 
 
 class OffPolicy(FromReplay):
     """Adds each batch of trajectories to its `replay`, and learns from that. A subclass gives `learn`.
 
-    With `scales_rewards`, `learn` gets rewards in units of the policy's `reward_unit`, which follows their
-    size. Each critic then needs a method `value_parameters`, as ours have, to keep its values as that moves.
-    A subclass that overrides a method which is given rewards gets the env's own, unless it sets that itself.
+    With `scales_rewards`, `learn` gets rewards divided by the policy's `reward_unit`, which follows their
+    size. Each critic then needs a method `value_parameters`, so that it can be rescaled as the unit moves.
+    A subclass that overrides `learn`, `fit` or `fit_critics` gets the env's own rewards, unless it sets
+    `scales_rewards` again.
     """
 
     learns_from = "replay"
@@ -58,6 +58,11 @@ class OffPolicy(FromReplay):
         "symmetry_samples",
     )
     scales_rewards = False
+    # The add-on that each setting turns on. Add-ons see a batch in this order.
+    addon_types: ClassVar[Mapping[str, Callable[[Any], ReplayAddon]]] = {
+        "hindsight": HindsightReplay,
+        "symmetry": MirroredReplay,
+    }
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -68,19 +73,16 @@ class OffPolicy(FromReplay):
     def __init__(self, policy: Any, settings: Config) -> None:
         super().__init__(policy, settings)
         self._owed = 0.0  # gradient steps that were earned, and have yet to be made
-        self._paid_steps: int | None = None  # the replay's steps that have earned theirs
-        self._furthest = 0.0  # share of the run; raising --total-steps must not bring exploration back
-        self._endings = Endings()  # what hindsight has seen of them
-        self._symmetry = Symmetry(self) if settings.symmetry else None
-        self._unit: RewardUnit | None = getattr(policy, "reward_unit", None)
-        if self._unit is not None and not self.scales_rewards:  # its weights may come from a run that scaled
-            for tensor in _in_value_units(_critics_in(policy)):
-                tensor.detach().mul_(self._unit.size)
-            self._unit.size.fill_(1)
+        self._paid_steps: int | None = None  # the env steps that are counted in `_owed` already
+        self._furthest = 0.0  # the highest progress; raising --total-steps must not bring exploration back
+        self._addons = [make(self) for name, make in self.addon_types.items() if is_set(settings, name)]
+        self._critic_scales = CriticScales(policy, self._private)
+        if not self.scales_rewards:
+            self._critic_scales.use_env_units()
 
     @cached_property
     def replay(self) -> Replay:  # type: ignore[override]
-        """Made on first use, since a successor takes over that of the algorithm before it."""
+        """Made on first use, since the algorithm that `retuned` returns takes over the old replay."""
         settings = self.settings
         device = "cpu" if settings.replay_device == "cpu" else self.device
         return Replay(
@@ -101,7 +103,7 @@ class OffPolicy(FromReplay):
 
     @classmethod
     def stored_fields(cls, policy: Policy, settings: Config) -> Fields:
-        """What its replay keeps of a row, beside what any replay does. A core must skip a stand-in."""
+        """The further fields that its replay keeps: extra fields, infos, and a flag that a core needs."""
         of_infos: Fields = dict.fromkeys(map(info_field, settings.info_fields), ((), "float32"))
         return (
             cls.extra_field_shapes(policy)
@@ -122,12 +124,12 @@ class OffPolicy(FromReplay):
 
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool] = never) -> Tensors:
         settings = self.settings
-        if settings.hindsight:
-            self._hindsight.check(batch)
         self._earn_steps()
-        symmetry = self._symmetry
-        self._graphed_add(symmetry.prepared(symmetry.before_update(batch, progress)) if symmetry else batch)
-        # From a GPU the count comes without a wait, and so in time only for the next update.
+        stored = batch
+        for addon in self._addons:
+            stored = addon.to_store(stored, progress)
+        self._graphed_add(stored)
+        # A GPU's count is copied without waiting for it, so the next update is the first to see it.
         self._steps_on_host.copy_(self.replay.step_count, non_blocking=True)
         if self.replay.device.type == "cpu":
             self._earn_steps()
@@ -140,16 +142,14 @@ class OffPolicy(FromReplay):
         self.policy.head.exploration.fill_(1 if is_random else self.exploration(self._furthest))
         statistics["exploration"] = self.policy.head.exploration.clone()
         statistics |= self.policy.task_scales.statistics() if self.policy.task_scales else {}
-        return statistics | ({"shortfall": self._atoms[0].shortfall} if self._atoms else {})
+        return statistics | self._critic_scales.statistics()
 
     def take_env_attributes(self, attributes: dict[str, tuple[int, Any]], version: int) -> None:
-        """Passes what callbacks have set on the envs to the one that hindsight asks."""
-        if self.settings.hindsight:
-            self._hindsight.take_attributes(attributes, version)
+        for addon in self._addons:
+            addon.take_env_attributes(attributes, version)
 
     def review(self, statistics: dict[str, float]) -> None:
-        if statistics.pop("shortfall", 0) > 1:
-            self._widen_atoms()
+        self._critic_scales.review(statistics)
 
     def fit_critics(self, optimizer: Optimizer, batch: Minibatch, features: Tensor, target: Tensor) -> Tensor:
         """Makes a step of the policy's twin critics towards targets [N]. Returns their mean errors [N]."""
@@ -165,34 +165,21 @@ class OffPolicy(FromReplay):
         return successor
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"owed": self._owed, "furthest": self._furthest, "endings": asdict(self._endings)}
-        return super().state_dict() | own
+        state = super().state_dict() | {"owed": self._owed, "furthest": self._furthest}
+        for addon in self._addons:
+            state |= addon.state_dict()
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._owed = state["owed"]
         self._furthest = state["furthest"]
-        vars(self._endings).update(state.get("endings", {}))
+        for addon in self._addons:
+            addon.load_state_dict(state)
 
     @property
     def _starts_warm(self) -> bool:
         return any(optimizer.warmup for optimizer in self._optimizers)
-
-    @cached_property
-    def _critics(self) -> list[Any]:
-        return _critics_in(self.policy, self._private)
-
-    @cached_property
-    def _atoms(self) -> list[Atoms]:
-        return [critic.atoms for critic in self._critics if getattr(critic, "atoms", None)]
-
-    @torch.no_grad()
-    def _widen_atoms(self) -> None:
-        own, *copies = self._atoms
-        if own.widen():
-            torch._foreach_zero_(list(chain(*(critic.value_parameters() for critic in self._critics))))
-        for copy in copies:
-            copy.load_state_dict(own.state_dict())
 
     @cached_property
     def _steps_on_host(self) -> Tensor:
@@ -201,37 +188,27 @@ class OffPolicy(FromReplay):
 
     @property
     def _draws_in_graph(self) -> bool:
-        return self._replay_is_here and not self.settings.hindsight
-
-    @cached_property
-    def _hindsight(self) -> Hindsight:
-        return Hindsight.of(self._given, self.policy.layout, self._endings)
+        return self._replay_is_here and not any(addon.draws_on_host for addon in self._addons)
 
     def _read(self, replay: Replay, places: Tensor, correction: Tensor) -> Drawn:
         drawn = super()._read(replay, places, correction)
-        if self.settings.hindsight and isinstance(drawn, Minibatch):
-            return self._hindsight.relabelled(replay, places, drawn, self.settings)
+        if isinstance(drawn, Minibatch):
+            for addon in self._addons:
+                drawn = addon.drawn(replay, places, drawn)
         return drawn
 
     def _learn_in_turn(self, drawn: Drawn, phase: int) -> tuple[Any, Measured]:
-        if scales := self.policy.task_scales:
-            if isinstance(drawn, Minibatch):
-                drawn = drawn._replace(reward=scales(drawn.reward, drawn.rows[TASK]))
-            else:
-                drawn = drawn | {"reward": scales(drawn["reward"], drawn[TASK])}
-        if self._unit is None:
+        """The replay holds the env's own rewards. They are scaled here, just before `learn` gets them."""
+        if by_task := self.policy.task_scales:
+            drawn = _with_rewards(drawn, lambda rewards, rows: by_task(rewards, rows[TASK]))
+        if (unit := self._critic_scales.unit) is None:
             return super()._learn_in_turn(drawn, phase)
         if self.scales_rewards:
-            ratio = self._unit.rescale(*self._weighted_rewards(drawn))
-            for tensor in _in_value_units(self._critics):
-                tensor.detach().mul_(ratio)
-        if isinstance(drawn, Minibatch):
-            drawn = drawn._replace(reward=self._unit(drawn.reward))
-        else:
-            drawn = drawn | {"reward": self._unit(drawn["reward"])}
-        errors, (sums, counts) = super()._learn_in_turn(drawn, phase)
+            self._critic_scales.follow(*self._weighted_rewards(drawn))
+        in_units = _with_rewards(drawn, lambda rewards, _: unit(rewards))
+        errors, (sums, counts) = super()._learn_in_turn(in_units, phase)
         if "value" in sums:
-            sums["value"] = self._unit.restore(sums["value"])
+            sums["value"] = unit.restore(sums["value"])
         return errors, (sums, counts)
 
     def _weighted_rewards(self, drawn: Drawn) -> tuple[Tensor, Tensor]:
@@ -244,7 +221,8 @@ class OffPolicy(FromReplay):
         return returns.flatten(), (drawn["weight"] * valid[0]).flatten()
 
     def _earn_steps(self) -> None:
-        steps = int(self._steps_on_host) // (self._symmetry.copies if self._symmetry else 1)
+        """Adds the gradient steps that the replay's new env steps are worth to those that are owed."""
+        steps = int(self._steps_on_host) // math.prod(addon.copies for addon in self._addons)
         if self._paid_steps is not None:
             earning = steps - max(self._paid_steps, self.settings.learning_starts)
             self._owed += self.settings.replay_ratio * max(0, earning)
@@ -272,27 +250,21 @@ class OffPolicy(FromReplay):
         if self.settings.normalize_obs or self._replay_is_here:
             batch = {name: values.to(self.device) for name, values in batch.items()}
             self.policy.observe(batch)
-            if self.settings.hindsight:
-                observe_goals(self.policy, batch)
+            for addon in self._addons:
+                addon.observe(batch)
 
 
-def _critics_in(*networks: nn.Module) -> list[Any]:
-    """Every module of those networks that gives values, once and in order."""
-    modules = dict.fromkeys(module for network in networks for module in network.modules())
-    return [module for module in modules if hasattr(module, "value_parameters")]
-
-
-def _in_value_units(critics: list[Any]) -> Iterator[Tensor]:
-    """The tensors to multiply so as to multiply all of those critics' values."""
-    for critic in critics:
-        atoms = getattr(critic, "atoms", None)
-        yield from atoms.in_value_units if atoms else critic.value_parameters()
+def _with_rewards(drawn: Drawn, change: Callable[[Tensor, Tensors], Tensor]) -> Drawn:
+    """Replaces the rewards of transitions or of sequences by `change(rewards, rows)`."""
+    if isinstance(drawn, Minibatch):
+        return drawn._replace(reward=change(drawn.reward, drawn.rows))
+    return drawn | {"reward": change(drawn["reward"], drawn)}
 
 
 def needs_bounded_box(layout: Layout, simulator: bool | None = False) -> str:
     """A `refusal` for an algorithm that takes only Box actions with finite bounds.
 
-    A `simulator` may leave its bounds open, since those scale actions of about -1 to 1 themselves.
+    A `simulator` may have no bounds, since simulators expect actions of about -1 to 1, and scale them.
     """
     if layout.actions.choice_sizes:
         return "needs Box actions, and cannot learn discrete ones; try --algo dqn or appo"
