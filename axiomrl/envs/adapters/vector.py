@@ -1,16 +1,22 @@
 """Steps a Gymnasium vector env, in any of the three autoreset modes."""
 
 from collections.abc import Callable, Iterable, Mapping
-from copy import deepcopy
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorActionWrapper, VectorObservationWrapper
+from gymnasium.vector import AutoresetMode
 from numpy import ndarray
 
+from axiomrl.envs.adapters.autoreset import (
+    CHECKED_STEPS,
+    NO_FINAL_OBS,
+    NOT_NEXT_STEP,
+    PAID_RESET,
+    final_observations,
+    protect_final_observations,
+    resets_must_pay_nothing,
+)
 from axiomrl.envs.adapters.batch import (
     ALL_ENVS,
     LISTED_INFO,
@@ -30,42 +36,24 @@ from axiomrl.envs.adapters.infos import (
     summed_terms,
 )
 from axiomrl.envs.adapters.task_names import has_task_attribute, tasks_in_attribute, tasks_in_info
-from axiomrl.envs.making.attributes import layers_of
 from axiomrl.envs.spaces.layout import LARGEST_FLOAT32, Arrays, surely_finite
 from axiomrl.envs.spaces.nests import as_numpy, as_tensors_like, is_tensor, library_of, pick
 from axiomrl.envs.spaces.observations import LAST_REWARD, MASK_KEY
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError, SettingsError
 
-MODES = {
-    "next-step": AutoresetMode.NEXT_STEP,
-    "same-step": AutoresetMode.SAME_STEP,
-    "disabled": AutoresetMode.DISABLED,
-}
-NAMES = {mode: name for name, mode in MODES.items()}
 FIXED_SIZE = (
     "the vector env was asked for {asked} envs, and has {size}. It must have as many as it is asked for, or "
     "else the same number every time."
 )
-NO_FINAL_OBS = (
-    'a same-step vector env must give info["final_obs"] when it truncates, unless its time limit is a true '
-    "end (--finite-horizon)"
-)
-CHECKED_STEPS = 2000  # of a next-step env, in which its flags are checked against that mode
-NOT_NEXT_STEP = (
-    "so it does not reset on the next step. Give its true mode, as in --autoreset same-step, or declare that "
-    'in its metadata["autoreset_mode"].'
-)
-PAID_RESET = f"the env paid a reward in the step after an episode's end, {NOT_NEXT_STEP}"
-FEW_ENVS = 64  # with more, the calls that a quiet step saves no longer count
-EVENTFUL_KEYS = frozenset([MASK_KEY, "final_obs", "final_observation"])  # of an info
-KEEP_REWARDS = (VectorActionWrapper, VectorObservationWrapper, gym.wrappers.vector.RecordEpisodeStatistics)
+FEW_ENVS = 64  # with more envs than this, the fast path of `_take_quiet_step` gains nothing
+EVENTFUL_KEYS = frozenset([MASK_KEY, "final_obs", "final_observation"])  # these rule the fast path out
 
 
 class VectorEnvs(EnvBatch):
-    """`make` builds the env from a seed. Its rows are NumPy arrays.
+    """Writes a vector env's steps into rows of NumPy arrays. `make` builds the env from a seed.
 
-    A batched simulator takes the same steps with tensors, by overriding the methods after `_note_infos`.
+    `SimulatorEnvs` takes the same steps with tensors. It overrides the methods from `_note_infos` on.
     """
 
     def __init__(
@@ -86,7 +74,7 @@ class VectorEnvs(EnvBatch):
         # ended no episode. None after any other step.
         self._checked_form: tuple[Any, ...] | None = None
         self._plain_field = self.layout.plain_field
-        self._given_keys: list[str] = []  # of the numbers in the latest step's info
+        self._given_keys: list[str] = []  # the keys of the numbers in the latest step's info
 
     def step(self, actions: Any, row: Arrays) -> Outcome:
         self.steps += 1
@@ -112,7 +100,10 @@ class VectorEnvs(EnvBatch):
         return Outcome(reward)
 
     def _take_quiet_step(self, row: Arrays, results: Any) -> list[float] | None:
-        """Does `_take_step` with a few calls, if the step is like the one before. Else it returns None."""
+        """The fast path for a step that ends no episode, and has the last step's dtypes and shapes.
+
+        Returns the rewards, or None if the step needs `_take_step`.
+        """
         observation, reward, terminated, truncated, info = results
         if not (
             type(observation) is type(reward) is type(terminated) is type(truncated) is ndarray
@@ -135,7 +126,7 @@ class VectorEnvs(EnvBatch):
         return rewards
 
     def _plain_form(self, row: Arrays, observation: Any, reward: Any) -> tuple[Any, ...] | None:
-        """The form of a step's results, if those of that form need only be copied, and be finite."""
+        """Returns the dtypes and shapes of a step's results, if such results can take the fast path."""
         part = self.layout.observations[0]
         reads_info = self.summed or self.info_keys
         if not self._plain_field or part.remainders or part.sizes or part.id_range or reads_info:
@@ -157,8 +148,8 @@ class VectorEnvs(EnvBatch):
         seed = self._next_seed(2**30)
         self.instances = [env := self._prepared(self._make(seed))]
         refuse_other_size(env, len(self.envs))
-        if self.resets_in_step and isinstance(inner := getattr(env, "unwrapped", None), SyncVectorEnv):
-            inner.envs = [_CopiesFinalObservation(single) for single in inner.envs]
+        if self.resets_in_step:
+            protect_final_observations(env)
         self._reset(row, seed)
         self.running[0] = NO_ENV
         self.steps = 0
@@ -237,7 +228,7 @@ class VectorEnvs(EnvBatch):
         return errors
 
     def _reset_those_that_ended(self, row: Arrays, ended: Any) -> None:
-        """The host must know which did, so on a GPU this mode waits for the device at each step."""
+        """The host must know which envs ended, so on a GPU this mode waits for the device at each step."""
         if (mask := as_numpy(ended).copy()).any():
             finals, going_on = keep_as_final(row), ~self._by_column(ended)
             observation, info = self.instances[0].reset(options={"reset_mask": mask})
@@ -247,7 +238,7 @@ class VectorEnvs(EnvBatch):
                 row[name][going_on] = values[going_on]
 
     def _write_given_finals(self, row: Arrays, observation: Any, info: Mapping[str, Any]) -> None:
-        """Where the final info has no mask, this step's own is the best guess."""
+        """Writes the final observations in the info. They get this step's mask if they come with none."""
         finals, given = final_values(row), final_observations(info)
         is_listed = isinstance(given, list) or str(getattr(given, "dtype", "")) == "object"
         self._write(finals, observation if is_listed else given, {**info, **last_info_in(info)})
@@ -265,7 +256,7 @@ class VectorEnvs(EnvBatch):
             self.book.add_terms(names, values)
 
     def _of_this_step(self, info: Mapping[str, Any], ended: Any) -> dict[str, Any]:
-        """Each env's numbers of the step itself, which a same-step env sets apart if it ended an episode."""
+        """Returns the numbers of this step's info. A same-step env has an ended episode's in `final_info`."""
         going_on, last_info = self._per_env(info), last_info_in(info)
         if last_info is info:
             return going_on
@@ -301,7 +292,7 @@ class VectorEnvs(EnvBatch):
             self.book.set_task(env, task, later)
 
     def _per_env(self, info: Mapping[str, Any]) -> dict[str, Any]:
-        """The numbers that each env has its own of, with NaN for the envs that gave none."""
+        """Returns the info's numbers that have a value for each env, with NaN where an env gave none."""
         return {
             name: np.where(True if given is None else as_numpy(given), np.ravel(as_numpy(values)), np.nan)
             for name, values, given in batched_numbers(info)
@@ -309,7 +300,7 @@ class VectorEnvs(EnvBatch):
         }
 
     def _stacks(self, numbers: dict[str, Any]) -> Iterable[tuple[list[str], Any]]:
-        """The numbers as names and values, which the env cannot change any more."""
+        """Returns the numbers as pairs of names and values, in arrays that the env cannot overwrite."""
         return [(list(numbers), list(numbers.values()))] if numbers else []
 
     def _may_have_ended(self, ended: Any) -> bool:
@@ -367,67 +358,6 @@ def keep_as_final(row: Arrays) -> Arrays:
     return finals
 
 
-class _CopiesFinalObservation(gym.Wrapper[Any, Any, Any, Any]):
-    """SyncVectorEnv makes no copy, so the reset of an env that reuses its array would overwrite it."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.env, name)  # the vector env may reach into its envs
-
-    def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> Any:
-        return self.env.set_wrapper_attr(name, value, **options)  # since this one seems to have them all
-
-    def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return deepcopy(observation) if truncated else observation, reward, terminated, truncated, info
-
-
-def declared_mode(env: Any) -> AutoresetMode | None:
-    # The attribute comes first: `metadata` is often shared between instances.
-    declared = getattr(getattr(env, "unwrapped", env), "autoreset_mode", None)
-    declared = declared or getattr(env, "metadata", {}).get("autoreset_mode")
-    return AutoresetMode(declared) if declared else None
-
-
-def resets_must_pay_nothing(env: Any) -> bool:
-    """Whether a reward for a next-step reset would prove --autoreset wrong.
-
-    It would not where the env declares its mode, or has a wrapper that may add to rewards.
-    """
-    wrappers = (outer for outer, inner in pairwise(layers_of(env)) if hasattr(inner, "single_action_space"))
-    return not declared_mode(env) and all(isinstance(wrapper, KEEP_REWARDS) for wrapper in wrappers)
-
-
-def autoreset_mode(env: Any, stated: str, name: str) -> AutoresetMode:
-    """The declared mode, or else the one `stated` by --autoreset.
-
-    No step can show that an env resets on the next one, so an env with neither is refused.
-    """
-    declared, mode = declared_mode(env), MODES.get(stated)
-    if declared and mode and declared is not mode:
-        raise SettingsError(f"--autoreset is {stated}, but {name} declares {NAMES[declared]}; leave it out")
-    if known := declared or mode:
-        return known
-    inner = getattr(env, "unwrapped", env)
-    if isinstance(inner, gym.Env) and hasattr(inner, "episode_length_buf"):  # Isaac Lab's interface
-        return AutoresetMode.SAME_STEP
-    raise SettingsError(
-        f'{name} declares no metadata["autoreset_mode"]. Give --autoreset same-step if the step that ends an '
-        "episode returns the next one's first observation, as in SB3 and Gymnasium 0.29. Give next-step if "
-        "the step after it does, as in Gymnasium 1, or disabled if only reset() does."
-    )
-
-
-def has_finite_horizon(env: Any) -> bool:
-    """Whether the env or its `cfg` says that its time limit is a true end, as an Isaac Lab task does."""
-    holders = (holder for layer in layers_of(env) for holder in (layer, getattr(layer, "cfg", None)))
-    return any(getattr(holder, "is_finite_horizon", False) is True for holder in holders)
-
-
 def refuse_other_size(env: Any, count: int) -> None:
     if isinstance(size := getattr(env, "num_envs", None), int | np.integer) and size != count:
         raise SettingsError(FIXED_SIZE.format(asked=count, size=size))
-
-
-def final_observations(info: Mapping[str, Any]) -> Any:
-    """The final observations of a same-step env, under Gymnasium's name or its older one, or else None."""
-    return info.get("final_obs", info.get("final_observation"))

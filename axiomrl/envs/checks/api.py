@@ -14,11 +14,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
 
 from axiomrl.config.settings import Config
-from axiomrl.envs.adapters.batch import LISTED_INFO, OLD_GYM, close_quietly
-from axiomrl.envs.adapters.episodes import EVERY
-from axiomrl.envs.adapters.pettingzoo import Game
-from axiomrl.envs.adapters.tuples import find_game
-from axiomrl.envs.adapters.vector import (
+from axiomrl.envs.adapters.autoreset import (
     NAMES,
     NO_FINAL_OBS,
     NOT_NEXT_STEP,
@@ -26,6 +22,10 @@ from axiomrl.envs.adapters.vector import (
     final_observations,
     has_finite_horizon,
 )
+from axiomrl.envs.adapters.batch import LISTED_INFO, OLD_GYM, close_quietly
+from axiomrl.envs.adapters.episodes import EVERY
+from axiomrl.envs.adapters.pettingzoo import Game
+from axiomrl.envs.adapters.tuples import find_game
 from axiomrl.envs.checks.masks import refuse_mask_doubts
 from axiomrl.envs.checks.statistics import RUNNING_STATISTICS, wrapper_with_statistics
 from axiomrl.envs.making.maker import EnvMaker, IsVectorEnvError

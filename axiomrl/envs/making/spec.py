@@ -12,10 +12,10 @@ import psutil
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from axiomrl.config.settings import Config
+from axiomrl.envs.adapters.autoreset import autoreset_mode, has_finite_horizon
 from axiomrl.envs.adapters.batch import LISTED_INFO, OLD_GYM, close_quietly
 from axiomrl.envs.adapters.pettingzoo import with_global_state
 from axiomrl.envs.adapters.tuples import find_game
-from axiomrl.envs.adapters.vector import autoreset_mode, has_finite_horizon
 from axiomrl.envs.checks.masks import refuse_mask_doubts
 from axiomrl.envs.checks.statistics import RUNNING_STATISTICS, wrapper_with_statistics
 from axiomrl.envs.making.attributes import inner_envs, layers_of
