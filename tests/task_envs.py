@@ -128,3 +128,19 @@ def variant(base, scale=1.0, mirrored=False):
         return env
     highest = env.action_space.n - 1 if isinstance(env.action_space, spaces.Discrete) else 0
     return gym.wrappers.TransformAction(env, lambda action: highest - action, None)
+
+
+class Numbered(Wage):
+    """Each episode is one step, of a task of its own. Every episode but an env's first pays 1."""
+
+    def __init__(self):
+        super().__init__(length=1)
+        self.episodes = 0
+
+    def step(self, action):
+        self.prize, self.episodes = float(self.episodes > 0), self.episodes + 1
+        return *super().step(action)[:4], {"task": f"level-{self.episodes}"}
+
+
+def one_numbered():
+    return SyncVectorEnv([Numbered], autoreset_mode=AutoresetMode.SAME_STEP)

@@ -84,9 +84,9 @@ def counted_units(callback: Callback) -> list[str]:
 class Triggers:
     """Counts the steps and the episodes for one callback. It is called after each update."""
 
-    def __init__(self, callback: Callback, steps: int, box: CommandBox) -> None:
+    def __init__(self, callback: Callback, steps: int, box: CommandBox, given_tasks: int) -> None:
         self._callback, self._steps, self._box = callback, steps, box
-        self._episodes = FreshEpisodes()
+        self._episodes = FreshEpisodes(given_tasks)
 
     def __call__(self, run: LiveRun, ended: list[EpisodeSummary]) -> None:
         callback = self._callback

@@ -97,6 +97,7 @@ class Training(ExitStack):
                 self._error = self._error or self._live._missing_attribute()
                 if not self._error:
                     self._check_named_metrics()
+                    self._warn_if_nothing_was_learned()
                     self._update(status="interrupted" if self.interruption() else "finished")
             finally:
                 self._write_outcome()
@@ -114,6 +115,23 @@ class Training(ExitStack):
         if not self.interruption() and (setup.planned or status_of(self._hold.folder) == "failed"):
             before = setup.start.counters.episodes.count if setup.planned else 0
             check_named_metrics(self.config, replace(self.latest, dir=self._hold.path), before)
+
+    def _warn_if_nothing_was_learned(self) -> None:
+        """A replay algorithm only collects at first, and a short run can end before it does more."""
+        start, config = self.setup.start.counters, self.config
+        if (
+            self.latest.steps > start.steps
+            and self.latest.gradient_steps == start.gradient_steps
+            and self.setup.job.algorithm.learns_from == "replay"
+            and not self.interruption()
+        ):
+            log.warning(
+                "Nothing was learned in these %s steps: %s makes its first gradient step once its replay "
+                "holds --learning-starts %s. Train for longer, or lower that.",
+                f"{self.latest.steps - start.steps:,}",
+                config.algo,
+                f"{config.learning_starts:,}",
+            )
 
     def _ask_to_stop(self) -> None:
         if self._runner:
@@ -207,7 +225,7 @@ class Training(ExitStack):
 
     def _count_from(self, steps: int) -> None:
         for callback in filter(counted_units, self._callbacks):
-            self._triggers[id(callback)] = Triggers(callback, steps, self._box)
+            self._triggers[id(callback)] = Triggers(callback, steps, self._box, len(self.config.tasks))
 
     def _retell_evaluations(self) -> None:
         """A checkpoint's evaluation comes after it, so the callbacks' state at a checkpoint may lack some."""

@@ -15,6 +15,7 @@ from axiomrl.algorithms.parts.base import Algorithm, find_algorithm
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.parsing import as_yaml
 from axiomrl.config.settings import Config
+from axiomrl.device.threads import torch_threads
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import SettingsError
@@ -63,14 +64,10 @@ def new_policy(
 @contextmanager
 def apart(seed: int) -> Iterator[None]:
     """Runs a block on one thread and from that seed, and leaves no trace on the caller's random state."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # orthogonal initialisation rounds differently with more
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            yield
-    finally:
-        torch.set_num_threads(threads)
+    # Orthogonal initialisation rounds differently on more threads.
+    with torch_threads(1), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from contextlib import ExitStack, suppress
 from time import monotonic
 from typing import Any
 
-import torch
 from threadpoolctl import threadpool_limits
 
 from axiomrl.device.cuda import as_current
 from axiomrl.device.precision import using_precision
+from axiomrl.device.threads import torch_threads
 from axiomrl.errors import RunError
 from axiomrl.learner.loop import Learner
 from axiomrl.runtime.job import TrainingJob
@@ -88,11 +88,10 @@ class SerialHost(SerialSampling):
 
     def _start(self) -> Learner:
         pipeline, cleanup = self._pipeline, self._cleanup
-        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         cleanup.enter_context(threadpool_limits(1, "blas"))
         cleanup.enter_context(as_current(pipeline.config.device))
         cleanup.enter_context(using_precision(pipeline.config))
-        torch.set_num_threads(pipeline.config.learner_threads or 1)
+        cleanup.enter_context(torch_threads(pipeline.config.learner_threads or 1))
         source = self.open_source(pipeline, self._job) if pipeline.has_workers else None
         return build_learner(pipeline, self._job, source, self._emit, self._should_stop, 0, self._simulator)
 

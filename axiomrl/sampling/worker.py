@@ -51,7 +51,7 @@ class RolloutWorker:
             self._groups[group] = (AgentGroup if source.policy_map.agents else Group)(
                 group, envs, self._slots
             )
-            self._reporters[group] = EpisodeReporter(envs.envs)
+            self._reporters[group] = EpisodeReporter(envs.envs, len(config.tasks))
 
     def start(self) -> None:
         self._set_attributes()

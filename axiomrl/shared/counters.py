@@ -123,8 +123,9 @@ class EpisodeReporter:
     `attribute` is the number of the newest env attribute that was set as the present rollout began.
     """
 
-    def __init__(self, envs: range) -> None:
+    def __init__(self, envs: range, given_tasks: int = 0) -> None:
         self.attribute = 0
+        self._most_tasks = max(MOST_TASKS, given_tasks)
         self._envs = envs
         self._started: Sequence[int] = ()
         self._began = np.zeros(len(envs), int)  # that number, as each env's episode began
@@ -148,7 +149,7 @@ class EpisodeReporter:
             columns |= {OPPONENT: episodes.opponent, SCORE: episodes.score}
             columns |= {ROLE.format(role): returns for role, returns in episodes.by_role.items()}
         if episodes.task is not None:
-            tasks = [task for task in dict.fromkeys(episodes.task.tolist()) if task][: MOST_TASKS + 1]
+            tasks = [task for task in dict.fromkeys(episodes.task.tolist()) if task][: self._most_tasks + 1]
             columns |= {OF_TASK + task: np.where(episodes.task == task, 1, np.nan) for task in tasks}
         if self.attribute:
             envs, earliest = np.unique(episodes.env, return_index=True)

@@ -106,7 +106,8 @@ class TaskEpisodes:
     episodes. So a task that is no longer played keeps its last means.
     """
 
-    def __init__(self, metrics: Mapping[str, float] | None = None) -> None:
+    def __init__(self, metrics: Mapping[str, float] | None = None, given_tasks: int = 0) -> None:
+        self._most_tasks = max(MOST_TASKS, given_tasks)
         self._recent = {task: RecentEpisodes(means=own) for task, own in split_by_task(metrics or {}).items()}
         self._counts: Counter[str] = Counter()  # of each task's episodes
         self._last_seen: dict[str, dict[int, int]] = defaultdict(dict)  # that count at each env's latest
@@ -115,7 +116,7 @@ class TaskEpisodes:
     def add(self, summary: EpisodeSummary) -> None:
         for env in summary.lost:
             self._task_of.pop(env, None)
-        if len(self._recent) > MOST_TASKS or not (by_task := summary.by_task()):
+        if len(self._recent) > self._most_tasks or not (by_task := summary.by_task()):
             return
         for task, own in by_task.items():
             self._recent.setdefault(task, RecentEpisodes()).add(own)
@@ -124,12 +125,16 @@ class TaskEpisodes:
         flags = np.array([summary[OF_TASK + task] == 1 for task in by_task])
         tasks = np.array(list(by_task), object)[flags.argmax(0)]
         self._task_of |= zip(summary[ENV].astype(int).tolist(), tasks, strict=True)
-        if len(self._recent) > MOST_TASKS:
-            log.warning("The env names over %d tasks, so they get no metrics of their own.", MOST_TASKS)
+        if len(self._recent) > self._most_tasks:
+            log.warning(
+                "The env names over %d tasks, so training's metrics, and a target that they decide, are now "
+                "means over all episodes. With --eval-every, targets and best.pt go by each task's score.",
+                self._most_tasks,
+            )
 
     def metrics(self, size: int = RECENT_EPISODES) -> dict[str, float]:
         """The means of each task's latest `size` episodes or so, and the means of those over the tasks."""
-        if len(self._recent) > MOST_TASKS:
+        if len(self._recent) > self._most_tasks:
             return {}
         by_task = {}
         for task, recent in self._recent.items():
@@ -156,7 +161,7 @@ class EpisodeMetrics:
     def __init__(self, policy_map: PolicyMap, earlier: Mapping[str, float] | None = None) -> None:
         self._policy_map = policy_map
         self._all = RecentEpisodes()
-        self._tasks = TaskEpisodes(earlier)
+        self._tasks = TaskEpisodes(earlier, len(policy_map.layouts[0].tasks))
         self._members = (
             [RecentEpisodes() for _ in range(policy_map.members)] if policy_map.members > 1 else []
         )
@@ -186,9 +191,10 @@ class EpisodeMetrics:
 class FreshEpisodes:
     """Gathers the episodes for one call of `on_episodes` after another."""
 
-    def __init__(self) -> None:
+    def __init__(self, given_tasks: int = 0) -> None:
+        self._given_tasks = given_tasks
         self._recent = RecentEpisodes()
-        self._tasks = TaskEpisodes()
+        self._tasks = TaskEpisodes(given_tasks=given_tasks)
         self._count = 0  # since the last call
         self._oldest = 0  # the number of the env attribute that an episode must have begun with
 
@@ -210,4 +216,4 @@ class FreshEpisodes:
         """From now on, only episodes count that began once their env had the attribute of that number."""
         self._oldest = attribute
         self._recent.start_afresh({}, with_those_under_way=True)
-        self._tasks = TaskEpisodes()
+        self._tasks = TaskEpisodes(given_tasks=self._given_tasks)

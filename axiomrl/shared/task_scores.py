@@ -8,7 +8,9 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Any
 
-MOST_TASKS = 200  # an env that names more is taken to number its episodes or levels
+# An env may give every episode a new name, so training follows only so many of the tasks that an env names.
+# The tasks of --tasks are all followed, and an evaluation scores every task that it plays.
+MOST_TASKS = 200
 RETURNS = ("episode_return", "mean_return", "greedy_return", "sampled_return")
 OVER_COST_LIMIT = "over_cost_limit"  # 1 in a line whose mean cost breaks the limit, which is then the worst
 Line = Mapping[str, Any]

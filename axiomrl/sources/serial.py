@@ -3,8 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from time import monotonic
 
-import torch
-
+from axiomrl.device.threads import torch_threads
 from axiomrl.sampling.global_random import PrivateGlobals
 from axiomrl.sampling.inference import Inference
 from axiomrl.sampling.pipeline import Pipeline, Stream
@@ -29,15 +28,11 @@ class SerialSource(SlotSource):
     def next_batch(self) -> Batch | None:
         """Pauses between two steps of the envs, if it has been a while or one has failed."""
         deadline = monotonic() + POLL_SECONDS
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
+        with torch_threads(1):
             while not next(self._turns):
                 reclaim_stop_signals()
                 if self._has_faulted or monotonic() > deadline:
                     return None
-        finally:
-            torch.set_num_threads(threads)
         return super().next_batch()
 
     def close(self) -> None:

@@ -42,7 +42,7 @@ def read_dataset(config: Config, layout: Layout, device: torch.device | str = "c
             f"but {available / 1e9:,.1f} GB is available"
         )
     replay = Replay(layout, max(1, dataset.rows), config.frame_stack, config.prioritized, device)
-    for episodes in _in_runs(dataset, layout, config):
+    for episodes in _in_chunks(dataset, layout, config):
         joined = {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
         column = {name: torch.from_numpy(rows[:, None]).to(device) for name, rows in joined.items()}
         column["reward"] = clip_rewards(column["reward"], config.reward_clip)
@@ -62,15 +62,18 @@ def _has_spaces_of(dataset: Any, layout: Layout, config: Config) -> bool:
     return fits and {*stored.actions.parts} == {*layout.actions.parts}
 
 
-def _in_runs(dataset: Any, layout: Layout, config: Config) -> Iterator[list[Arrays]]:
+def _in_chunks(dataset: Any, layout: Layout, config: Config) -> Iterator[list[Arrays]]:
+    """Checks each episode, and yields them in lists of about BYTES_AT_ONCE."""
     episodes = []
     size = 0
+    learns_action_values = issubclass(import_algorithm(config.algo).network_for(layout), QPolicy)
+    needs_masks = bool(config.dataset) and (learns_action_values or not config.is_offline)
     for number, episode in enumerate(dataset.episodes(layout, config)):
         try:
             episodes.append(rows := _rows_of(episode, layout, config))
         except (ValueError, EnvError) as error:
             raise SettingsError(f"episode {number} of {config.any_dataset} cannot be read: {error}") from None
-        for row, what, advice in _contradictions(episode, rows, layout, config):
+        for row, what, advice in _contradictions(episode, rows, layout, config, needs_masks):
             raise SettingsError(f"{config.any_dataset} has {what}, at step {row} of episode {number}{advice}")
         if (size := size + sum(values.nbytes for values in rows.values())) > BYTES_AT_ONCE:
             yield episodes
@@ -81,9 +84,9 @@ def _in_runs(dataset: Any, layout: Layout, config: Config) -> Iterator[list[Arra
 
 
 def _contradictions(
-    episode: Any, rows: Arrays, layout: Layout, config: Config
+    episode: Any, rows: Arrays, layout: Layout, config: Config, needs_masks: bool
 ) -> Iterator[tuple[int, str, str]]:
-    """What an episode holds against its spaces or its own flags: the step, what it is, and any way out."""
+    """Yields what contradicts an episode's spaces or its own flags: the step, the fault, and any advice."""
     for row, error in layout.bad_values(rows, rows["reward"] + 0 * rows["action"].sum(1)).items():
         yield row, str(error).replace("the reward", "the reward or the action"), ""
     for flags, word in ((episode.terminations, "termination"), (episode.truncations, "truncation")):
@@ -95,8 +98,6 @@ def _contradictions(
         outside = _outside(values, part) if part.sizes or not config.clip_dataset else np.zeros((0, 0))
         for row, element in np.argwhere(outside).tolist():
             yield row, f"{values[row, element]} in {spell('action', part.path)}, outside its space", advice
-    values_actions = issubclass(import_algorithm(config.algo).network_for(layout), QPolicy)
-    needs_masks = config.dataset and (values_actions or not config.is_offline)
     if layout.mask_source == "info" and MASK_KEY not in (episode.infos or {}) and needs_masks:
         yield 0, "no action mask", "; values would count illegal actions, so record the env's infos too"
     if layout.mask_source and (config.dataset or config.imitate_actions):

@@ -7,12 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
 import axiomrl
+from axiomrl.device.threads import torch_threads
 from axiomrl.experiment.playing.evaluation import evaluate
 from axiomrl.storage.checkpoints import open_checkpoint
 from tests.running import checkpoint_steps, metrics_of, train_serially
+from tests.task_envs import Wage
 
 SCRIPT = """
 import gymnasium as gym, torch, axiomrl
@@ -135,3 +138,15 @@ def test_an_agent_takes_a_mask_and_needs_no_critic_keys_to_act():
 def test_evaluation_gives_each_env_its_quota():
     played = evaluate(open_checkpoint(train_serially().dir), 40, stochastic=True)
     assert np.bincount([episode.env for episode in played]).tolist() == [3] * 8 + [2] * 8
+
+
+class PaysThreads(Wage):
+    def pay(self, action):
+        return torch.get_num_threads()
+
+
+def test_evaluate_plays_on_one_thread_and_leaves_the_callers_threads_alone():
+    run = train_serially(env=PaysThreads, env_kwargs={"length": 1}, total_steps=1)
+    with torch_threads(2):
+        assert axiomrl.evaluate(run, 1)["mean_return"] == 1
+        assert torch.get_num_threads() == 2

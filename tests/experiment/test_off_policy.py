@@ -151,3 +151,10 @@ def test_what_cannot_work_is_refused_by_name(settings, message):
     with pytest.raises(axiomrl.SettingsError, match=message):
         train_serially(**settings)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(("learning_starts", "is_told"), [(1000, True), (32, False)])
+def test_a_run_that_ends_before_learning_starts_says_so(learning_starts, is_told, caplog):
+    run = train_serially(**QUICK | {"algo": "dqn", "total_steps": 64, "learning_starts": learning_starts})
+    assert (run.gradient_steps == 0) == is_told == ("Nothing was learned" in caplog.text)
+    assert is_told == ("--learning-starts 1,000" in caplog.text)

@@ -21,6 +21,7 @@ from axiomrl.models.task_scales import TaskScales
 from axiomrl.models.transfer import lend_parts
 from axiomrl.shared.counters import EpisodeSummary
 from axiomrl.shared.recent import TaskEpisodes
+from axiomrl.shared.task_scores import score_of
 from axiomrl.storage.evaluations import Evaluations
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.sharing import public_settings
@@ -227,6 +228,28 @@ def test_a_task_forgets_the_episodes_of_an_env_that_has_left_it():
         recent.add(summary)
     recent.add(episodes(0, "a", 1, 100))
     assert recent.metrics() == {"episode_return": 4, "task/a/episode_return": 1, "task/b/episode_return": 7}
+
+
+def test_each_of_many_given_tasks_has_metrics_but_an_env_cannot_name_ever_more(caplog):
+    names = [f"task/{number}" for number in range(250)]
+    flags = np.where(np.eye(250), 1, np.nan)
+    rows = np.column_stack([np.zeros(250), np.arange(250), flags]).tobytes()
+    summary = EpisodeSummary(250, ("env", "episode_return", *names), rows)
+    given = TaskEpisodes(given_tasks=250)
+    given.add(summary)
+    assert by_task(given.metrics(), "episode_return") == {str(number): number for number in range(250)}
+    named = TaskEpisodes()
+    named.add(summary)
+    assert not named.metrics() and "means over all episodes" in caplog.text
+
+
+def test_an_evaluation_of_very_many_tasks_meets_a_target_only_with_its_worst():
+    settings = {"serial": True, "device": "cpu", "total_steps": 8, "rollout": 8, "run_dir": "run"}
+    result = axiomrl.evaluate(
+        axiomrl.train(env=task_envs.one_numbered, **settings | QUICK), 210, stochastic=True
+    )
+    assert len(by_task(result, "mean_return")) == 210
+    assert (result["mean_return"], score_of(result, "mean_return")) == (pytest.approx(209 / 210), 0)
 
 
 def test_best_is_not_chosen_by_the_task_with_large_rewards(told):

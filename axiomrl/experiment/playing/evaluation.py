@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -28,7 +29,6 @@ from axiomrl.models.team import Team, samples
 from axiomrl.sampling.global_random import seed_globals
 from axiomrl.sampling.playing import Play, Watch, play_each_way, play_episodes
 from axiomrl.shared.task_scores import (
-    MOST_TASKS,
     mean_over_tasks,
     task_returns,
     with_cost_verdict,
@@ -116,13 +116,10 @@ def _result_of(played: list[Episode], checkpoint: Checkpoint) -> Result:
     """With tasks, each has its own numbers, and each mean is the mean of theirs."""
     counters = checkpoint.counters
     result = _numbers_of(played, checkpoint) | {"steps": counters.steps, "seconds": counters.seconds}
-    tasks = [task for task in dict.fromkeys(episode.task for episode in played) if task]
-    if len(tasks) > MOST_TASKS:
-        return result
-    by_task = {
-        task: _numbers_of([episode for episode in played if episode.task == task], checkpoint)
-        for task in tasks
-    }
+    episodes_of = defaultdict(list)
+    for episode in played:
+        episodes_of[episode.task].append(episode)
+    by_task = {task: _numbers_of(episodes, checkpoint) for task, episodes in episodes_of.items() if task}
     pooled = {key: result[key] for key in ("std_return", "episodes")}
     return result | mean_over_tasks(by_task) | pooled | with_task_names(by_task)
 

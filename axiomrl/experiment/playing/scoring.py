@@ -10,6 +10,7 @@ from typing import Any
 from axiomrl.config.code_paths import named_code
 from axiomrl.config.settings import Config
 from axiomrl.config.types import check_episodes, expanded
+from axiomrl.device.threads import torch_threads
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.analysis.curves import describe_runs, find_runs
 from axiomrl.experiment.analysis.tables import Rows, Where, as_paths, write_csv
@@ -75,7 +76,8 @@ def evaluate(
     for path, columns in runs.items():
         checkpoint = open_run(path, best, member, consent, env or "", env_kwargs, task)
         checkpoint = with_autoreset(checkpoint, autoreset)
-        with PrivateGlobals(seed).active():
+        # The batches are small, and on a busy machine more threads would only wait for each other.
+        with PrivateGlobals(seed).active(), torch_threads(1):
             rival = open_opponent(os.fspath(opponent), consent)
             if stochastic:
                 played = {True: evaluation.evaluate(checkpoint, episodes, True, seed, opponent=rival)}
