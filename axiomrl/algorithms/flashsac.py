@@ -12,6 +12,7 @@ from axiomrl.config.settings import Config, ModelSettings
 from axiomrl.envs.spaces.layout import Fields, Layout
 from axiomrl.models.action_values import SquashedPolicy
 from axiomrl.models.heads.atoms import FixedAtoms
+from axiomrl.models.heads.explorers import HeldNoise
 from axiomrl.models.inputs import Input
 from axiomrl.models.policy import Decision, Policy, Tensors, Trunk
 from axiomrl.models.residual import ResidualNetwork, normalize_weights
@@ -19,7 +20,6 @@ from axiomrl.models.value_scales import ReturnBound
 
 ATOM_LIMIT = 5
 LARGEST_RETURN = 4  # in the atoms' units, which leaves room for the entropy bonus
-ZETA_EXPONENT = 2
 
 
 class ResidualTrunk(Trunk):
@@ -63,15 +63,13 @@ class HeldNoisePolicy(SquashedPolicy):
 
     kind = "held-noise"
     acts_as_its_base = True
-    carried_noise = ("held_noise", "steps_held")
+    carried_noise = HeldNoise.CARRIED
     hidden_layers = "residual blocks"
-    hold_chances: Tensor  # of at most 1, 2, ... steps
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
         self.head.samples = False
-        chances = torch.arange(1.0, own_values(FLASHSAC, settings).longest_hold + 1) ** -ZETA_EXPONENT
-        self.register_buffer("hold_chances", chances.cumsum(0) / chances.sum(), persistent=False)
+        self.noise = HeldNoise(layout.actions.size, own_values(FLASHSAC, settings).longest_hold)
         normalize_weights(*self.normalized_actor, *self.normalized_critics)
 
     @property
@@ -85,7 +83,7 @@ class HeldNoisePolicy(SquashedPolicy):
 
     @property
     def carried(self) -> Fields:
-        return {"held_noise": ((self.layout.actions.size,), "float32"), "steps_held": ((1,), "float32")}
+        return self.noise.carried
 
     def make_actor(self, settings: ModelSettings) -> ResidualTrunk:
         return ResidualTrunk(self.actor_inputs, settings)
@@ -98,18 +96,12 @@ class HeldNoisePolicy(SquashedPolicy):
 
     def act(self, rows: Tensors, noise: torch.Generator | None = None, greedy: bool = False) -> Decision:
         _, action, std = self.head.distribution(self.actor(self.prepare(rows)), None)
-        held, steps_left = rows["held_noise"], rows["steps_held"]
+        carry = self.noise(rows, noise, greedy)
         if greedy:
             action = action.tanh()
         else:
-            draw = torch.empty_like(steps_left).uniform_(generator=noise)
-            further_steps = (draw > self.hold_chances[:-1]).float().sum(1, keepdim=True)
-            held = torch.where(steps_left > 0, held, torch.empty_like(held).normal_(generator=noise))
-            steps_left = torch.where(steps_left > 0, steps_left - 1, further_steps)
-            action = self.head.or_random(torch.addcmul(action, std, held).tanh(), noise)
-        return Decision(
-            action, torch.zeros_like(action[:, 0]), {"held_noise": held, "steps_held": steps_left}
-        )
+            action = self.head.or_random(torch.addcmul(action, std, carry["held_noise"]).tanh(), noise)
+        return Decision(action, torch.zeros_like(action[:, 0]), carry)
 
 
 class FLASHSAC(SoftActor):

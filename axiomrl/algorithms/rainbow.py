@@ -15,12 +15,12 @@ from axiomrl.envs.spaces.observations import MASK_KEY
 from axiomrl.models.action_values import QPolicy
 from axiomrl.models.carry import carried_by
 from axiomrl.models.heads.atoms import VALUE_LIMIT_HELP, Atoms
-from axiomrl.models.heads.explorers import ValueHead, best_allowed
+from axiomrl.models.heads.explorers import HeldNoise, ValueHead, best_allowed
 from axiomrl.models.layers import initialized, last_layer_of
 from axiomrl.models.policy import Decision, Tensors
 
 FIRST_NOISE = 0.5
-MEAN_HOLD = 100  # steps for which an episode keeps one draw of the weights' noise
+LONGEST_HOLD = 1000  # steps for which an episode keeps one draw of the weights' noise
 WHEN_NOISY = Unused(
     lambda config: own_values(RAINBOW, config).noisy,
     "it explores by noisy weights, unless you add --no-noisy",
@@ -81,8 +81,8 @@ class RainbowHead(ValueHead):
         """The last layer, which gives the values or their logits. Its noise is left to go on exploring."""
         return last_layer_of(self.last)
 
-    def draw_noise(self, features: Tensor, rng: torch.Generator | None = None) -> Tensor:
-        return features.new_empty(len(features), self.noise_size).normal_(generator=rng)
+    def draw_noise(self, features: Tensor) -> Tensor:
+        return features.new_empty(len(features), self.noise_size).normal_()
 
 
 class RainbowPolicy(QPolicy):
@@ -90,30 +90,26 @@ class RainbowPolicy(QPolicy):
 
     kind = "rainbow"
     acts_as_its_base = True
-    carried_noise = ("weight_noise",)
+    carried_noise = HeldNoise.CARRIED
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)
         self.head = RainbowHead(self.actor.size, layout.actions.choice_sizes[0], settings)
+        self.noise = HeldNoise(self.head.noise_size, LONGEST_HOLD)
 
     @property
     def carried(self) -> Fields:
-        size = self.head.noise_size
-        return super().carried | ({"weight_noise": ((size,), "float32")} if size else {})
+        return super().carried | (self.noise.carried if self.head.noise_size else {})
 
     def act(self, rows: Tensors, noise: torch.Generator | None = None, greedy: bool = False) -> Decision:
         head = self.head
         if not head.noise_size:
             return super().act(rows, noise, greedy)
         features, state = self.actor.step(self.prepare(rows), rows)
-        held = rows["weight_noise"]
-        if not greedy:
-            chance = torch.empty_like(held[:, :1]).uniform_(generator=noise)
-            is_kept = (held[:, :1] != 0) & (chance > 1 / MEAN_HOLD)
-            held = torch.where(is_kept, held, head.draw_noise(features, noise))
-        values = head.means(head.outputs(features, None if greedy else held))
+        carry = self.noise(rows, noise, greedy)
+        values = head.means(head.outputs(features, None if greedy else carry["held_noise"]))
         action, log_prob = head.choose(values, rows.get(MASK_KEY), noise, greedy)
-        return Decision(action, log_prob, carried_by(state) | {"weight_noise": held})
+        return Decision(action, log_prob, carried_by(state) | carry)
 
 
 class RAINBOW(DQN):

@@ -183,13 +183,16 @@ def test_a_noisy_layer_has_the_variance_of_factorised_noise():
     assert_close(samples.var(0), variance.expand(2), atol=0, rtol=0.05)
 
 
-def test_rainbow_keeps_a_draw_of_its_noise_for_about_a_hundred_steps():
+def test_rainbow_keeps_most_draws_of_its_noise_for_one_step_and_a_few_for_long():
+    """The share of draws that last over k steps is that of the zeta distribution's tail."""
     policy = make_algorithm("rainbow", hidden=4, atoms=3).policy
     rows = policy.blank_rows(20_000)
     first = policy.act(rows).state
     second = policy.act(rows | first).state
-    assert first["weight_noise"].std().item() == pytest.approx(1, abs=0.01)
-    assert (first["weight_noise"] != second["weight_noise"]).any(1).sum().item() == pytest.approx(200, abs=50)
+    assert first["held_noise"].std().item() == pytest.approx(1, abs=0.01)
+    is_kept = (first["held_noise"] == second["held_noise"]).all(1)
+    assert is_kept.float().mean().item() == pytest.approx(1 - 6 / math.pi**2, abs=0.02)
+    assert (first["steps_held"] >= 50).sum().item() == pytest.approx(20_000 * 6 / math.pi**2 / 50, abs=60)
 
 
 def test_a_rainbow_agent_may_be_given_any_number_of_rows_while_it_explores():

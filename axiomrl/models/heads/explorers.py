@@ -9,11 +9,41 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from axiomrl.envs.spaces.layout import Fields
 from axiomrl.models.constants import FORBIDDEN_LOGIT, HALF_LOG_TWO_PI, LOG_STD_RANGE
 from axiomrl.models.heads.distributions import Distribution
 from axiomrl.models.layers import initialized, last_layer_of
 
 NEAR_BOUND = 0.99  # tanh has no inverse at 1
+ZETA_EXPONENT = 2
+
+
+class HeldNoise(nn.Module):
+    """Keeps each draw of normal noise for k steps, where k has a zeta distribution (Dabney et al. 2021).
+
+    Most draws last one step, and a few last long. So a policy tries single actions and whole plans alike.
+    """
+
+    CARRIED = ("held_noise", "steps_held")
+    chances: Tensor  # of at most 1, 2, ... steps
+
+    def __init__(self, size: int, longest: int) -> None:
+        super().__init__()
+        self.carried: Fields = {"held_noise": ((size,), "float32"), "steps_held": ((1,), "float32")}
+        chances = torch.arange(1.0, longest + 1) ** -ZETA_EXPONENT
+        self.register_buffer("chances", chances.cumsum(0) / chances.sum(), persistent=False)
+
+    def forward(
+        self, rows: dict[str, Tensor], rng: torch.Generator | None, greedy: bool
+    ) -> dict[str, Tensor]:
+        """The next carry, whose `held_noise` [N, size] is this step's noise. A greedy step draws none."""
+        held, steps_left = rows["held_noise"], rows["steps_held"]
+        if not greedy:
+            draw = torch.empty_like(steps_left).uniform_(generator=rng)
+            further_steps = (draw > self.chances[:-1]).float().sum(1, keepdim=True)
+            held = torch.where(steps_left > 0, held, torch.empty_like(held).normal_(generator=rng))
+            steps_left = torch.where(steps_left > 0, steps_left - 1, further_steps)
+        return {"held_noise": held, "steps_held": steps_left}
 
 
 class Explorer(nn.Module):
