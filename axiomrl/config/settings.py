@@ -344,9 +344,9 @@ class LearningSettings(Settings):
     curiosity: Annotated[Literal["none", "rnd"], AnyCase, NullIsNone, Trait.LIFELONG, Trait.FEATURE] = "none"
     """rnd adds a reward for novel observations to an on-policy algorithm, by random network distillation.
     Reported returns stay the env's own."""
-    curiosity_weight: Annotated[Weight, Scheduled, Trait.TUNABLE, unused_without("curiosity")] = 1
-    """The weight of novelty, where the env's return has the weight 1 whatever its units. It fades late in the
-    run."""
+    curiosity_weight: Annotated[Weight, Scheduled, Trait.TUNABLE, unused_without("curiosity")] = 0.0005
+    """How much novelty counts. At the default it counts as much as the env's return, in any units, and at
+    0.001 twice as much. It fades late in the run."""
     imitate: Annotated[
         PathText | None,
         Clearable,

@@ -20,31 +20,12 @@ RENAMED_KEYS = {"roster": "agents", "tally": "counters", "coach": "population"}
 ATARI_IDS_OF_FORMAT_3 = r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v[04])"
 # The buffers by which format 4 capped rewards.
 CAPS = ("returns.peak", "reward_unit.periods", "reward_unit.counts", "reward_unit.largest")
-FORMER_CURIOSITY_WEIGHT = 0.0005
 WITH_REWARD_UNIT = ("action-values", "squashed", "noisy", "rainbow", "cross", "mixed-noise")
 
 
 def current_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """The settings of a checkpoint or a file, without those that are gone."""
-    settings = {name: value for name, value in stored.items() if name != "legacy"}
-    if "legacy" in stored and "curiosity_weight" in stored:  # so it is of format 4
-        settings["curiosity_weight"] = _without_units(stored["curiosity_weight"])
-        if ends := (ranges := stored.get("population_ranges") or {}).get("curiosity_weight"):
-            settings["population_ranges"] = ranges | {"curiosity_weight": [*map(_without_units, ends)]}
-    return settings
-
-
-def _without_units(weight: Any) -> Any:
-    """Curiosity's weight was in the env's units. It keeps its ratio to the default, which is now 1.
-
-    A schedule's points do so too. A function's values cannot be converted, so it gives way to the default.
-    """
-    if isinstance(weight, str) and ":" in weight:
-        return 1.0
-    if isinstance(weight, str) and ".." in weight:
-        points = (word.partition("@") for word in weight.split(".."))
-        return "..".join(f"{_without_units(float(value)):g}{at}{share}" for value, at, share in points)
-    return weight / FORMER_CURIOSITY_WEIGHT if isinstance(weight, int | float) else weight
+    return {name: value for name, value in stored.items() if name != "legacy"}
 
 
 def read_stored_settings(path: Path) -> dict[str, Any]:
@@ -90,10 +71,6 @@ def migrated(data: dict[str, Any]) -> dict[str, Any]:
     if data["format_version"] == 3 or data["config"].get("legacy"):
         _from_format_3(data)
     data["config"] = current_settings(data["config"])
-    members = data["population"].get("members", ())
-    for own in (entry["settings"] for member in members for entry in member["schedule"]):
-        if "curiosity_weight" in own:
-            own["curiosity_weight"] = _without_units(own["curiosity_weight"])
     _keep_inputs(data)
     _name_opponents_weights(data)
     _drop_caps(data)

@@ -33,7 +33,7 @@ def test_what_was_seen_some_batches_ago_is_still_less_new_than_what_never_was():
 @pytest.mark.parametrize("algo", ["appo", "pqn", "a2c"])
 @pytest.mark.thorough_after(2)
 def test_it_changes_what_is_learned_in_the_same_way_for_any_unit_of_reward(algo):
-    def learned(unit, weight=1):
+    def learned(unit, weight=0.0005):
         torch.manual_seed(0)
         algorithm = make_algorithm(algo, **CURIOUS, curiosity_weight=weight)
         for batch in [acted_batch(algorithm.policy) for _ in range(2)]:

@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import axiomrl
-from axiomrl.storage.migrations import current_settings
+from axiomrl.algorithms.addons.rnd import EQUAL_WEIGHT
 from tests.released import stored_runs
 from tests.released.commands import command
 
@@ -136,12 +136,7 @@ def test_a_stopped_sweep_keeps_its_ended_trial_and_finishes_the_other(name, monk
     assert curve[: len(curves[1])] == curves[1] and curve[-1]["steps"] >= 200
 
 
-def test_a_stored_weight_of_curiosity_keeps_its_ratio_to_the_default():
-    folder = unpacked("curiosity")
-    assert axiomrl.load(folder).policy.settings.curiosity_weight == 1
-    weights = (0.001, "0.001..0.0005@0.5..0", "mine.py:fading")
-    found = [
-        current_settings({"legacy": False, "curiosity_weight": each})["curiosity_weight"] for each in weights
-    ]
-    assert found == [2, "2..1@0.5..0", 1]
-    assert current_settings({"curiosity_weight": 0.001}) == {"curiosity_weight": 0.001}
+def test_a_stored_default_weight_of_curiosity_is_still_the_default():
+    """So the weights in a user's config files, sweeps and schedules keep their ratio to it."""
+    stored = axiomrl.load(unpacked("curiosity")).policy.settings
+    assert stored.curiosity_weight == axiomrl.Config().curiosity_weight == EQUAL_WEIGHT

@@ -14,6 +14,7 @@ from axiomrl.models.layers import initialized
 from axiomrl.models.policy import Policy, Tensors
 from axiomrl.models.prototypes import redraw
 
+EQUAL_WEIGHT = 0.0005  # the --curiosity-weight at which novelty counts as much as the env's return
 OUTPUTS, WIDTH = 64, 128
 # A target is the sine of this many times a network's output. A smooth one can be predicted from afar.
 FREQUENCY = 3
@@ -84,7 +85,7 @@ class Curiosity(Addon):
         """Adds novelty in proportion to the env's own signal, so that the env's units do not matter."""
         settings, novelty = self._algorithm.settings, self.novelty(batch)
         self._learn(batch)
-        weight = settings.curiosity_weight * self._fade
+        weight = settings.curiosity_weight / EQUAL_WEIGHT * self._fade
         if self.critic:
             return with_side_advantages(batch, weight * self.critic.advantages(batch, novelty))
         scale = getattr(self._algorithm.policy, "returns", None) if settings.normalize_returns else None
