@@ -10,7 +10,7 @@ nav:
   - tutorial.md
   - switching.md
   - Training: [envs.md, simulators.md, algorithms.md, replay.md, demonstrations.md, limits.md, agents.md, tasks.md, networks.md, steering.md, features.md]
-  - Running: [operations.md, experiments.md, python.md, speed.md, gpu.md, cluster.md]
+  - Running: [operations.md, experiments.md, sharing.md, python.md, speed.md, gpu.md, cluster.md]
   - Reference: [settings.md, presets.md, commands.md, variables.md, api.md, glossary.md]
   - Measurements: [benchmarks.md, scores.md]
   - Inside: [architecture.md, contributing.md]

@@ -30,7 +30,7 @@ from axiomrl.config.variables import resolved, texts_in
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.observations import MASK_KEY, is_text
 from axiomrl.errors import RunError, SettingsError, nearest
-from axiomrl.storage.sharing import WITHHELD, public_arguments, public_settings
+from axiomrl.storage.sharing import public_arguments, public_settings, refuse_withheld
 from axiomrl.storage.trust import settings_with_code, vet
 from axiomrl.usercode.signatures import data_folder, is_trusting, keep_private, refuse
 from axiomrl_ext.minari_code import code_in
@@ -83,11 +83,7 @@ class Dataset:
             if asked.no_code or not own:
                 vet(Config(**settings), asked, whose)
             kwargs = Config(**settings).env_kwargs if "env_kwargs" not in asked.model_fields_set else {}
-            if withheld := [str(key) for key, value in kwargs.items() if WITHHELD in texts_in(value)]:
-                raise SettingsError(
-                    f"{whose} does not hold its env's {', '.join(withheld)}, since text may be a secret; "
-                    f"give --env-kwargs, after the pattern {json.dumps(kwargs)}"
-                )
+            refuse_withheld(kwargs, whose)
             return settings | {name: anchored(settings[name]) for name in {"env", "wrappers"} & {*settings}}
         if not is_trusting(asked) and (found := code_in(self._name, makes_env=True)):
             refuse(whose, found, asked)

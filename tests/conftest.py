@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 from collections import Counter
 
@@ -6,6 +7,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.hub_server import stand_in_hub
 from tests.running import Launcher
 from tests.simulated_cuda import plugin
 
@@ -19,6 +21,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test may reach the real Hub; the fixture `hub` gives a stand-in
 # A shell ignores SIGINT in its background jobs, and nohup ignores SIGHUP. Runs would inherit that.
 for number, handler in {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: lambda *_: None}.items():
     if signal.getsignal(number) == signal.SIG_IGN:
@@ -80,6 +83,13 @@ def own_signing_key(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
+
+
+@pytest.fixture
+def hub(tmp_path_factory):
+    """A stand-in for the Hugging Face Hub on loopback, where this process and its children are logged in."""
+    with stand_in_hub(tmp_path_factory.mktemp("huggingface")) as server:
+        yield server
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ USES = {
     "atari": [f"{TRAIN} --env ALE/Pong-v5", EVALUATE],
     "box2d": [f"{TRAIN} --env LunarLander-v3", EVALUATE],
     "envpool": [f"{TRAIN} --env envpool:HalfCheetah-v4", EVALUATE],
+    "hub": [TRAINED, "axiomrl push run me/pole --dry-run"],
     "minigrid": [f"{TRAIN} --env MiniGrid-DoorKey-6x6-v0", EVALUATE],
     "mjlab": [f"{TRAIN} --env mjlab:Mjlab-Cartpole-Balance", EVALUATE],
     "mujoco": [f"{TRAIN} --env Hopper-v5", EVALUATE],

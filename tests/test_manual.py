@@ -94,7 +94,7 @@ def test_links_lead_somewhere_and_flags_exist(page):
 @pytest.mark.parametrize(
     "page", [each for each in PAGES if each.stem != "tutorial"], ids=lambda page: page.name
 )
-def test_its_commands_and_programs_run(page):
+def test_its_commands_and_programs_run(page, hub):
     """As written, but cut short. Left out are those that need a GPU, other machines or another venv."""
     Path("my_package").mkdir()
     Path("my_package/__init__.py").write_text(

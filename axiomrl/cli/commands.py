@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from axiomrl.cli.bench import run_bench
 from axiomrl.cli.many_runs import compare_runs, plot_runs, run_sweep
 from axiomrl.cli.one_run import evaluate_run, export_run, play_run, record_runs
+from axiomrl.cli.push import push_run
 from axiomrl.cli.terminal import run_command
 from axiomrl.config.settings import Config
 from axiomrl.config.types import AsTyped
@@ -92,6 +93,7 @@ COMMANDS: dict[str, Callable[..., int | None]] = {
     "sweep": run_sweep,
     "export": export_run,
     "record": record_runs,
+    "push": push_run,
     "check": check_env,
     "bench": run_bench,
 }

@@ -14,9 +14,9 @@ from axiomrl.cli.help import Section, help_text, is_switch, meaning, placeholder
 from axiomrl.config.files import read_mapping
 from axiomrl.config.other_names import OURS, nearest_setting
 from axiomrl.config.settings import Config, fields_of, flag, own_fields
-from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError
 from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.hub import config_file, is_of_a_run
 
 NoCode = Annotated[bool, tyro.conf.FlagCreatePairsOff]  # or it would also be --no-no-code
 HELP = {"-h", "--help"}
@@ -83,11 +83,11 @@ def _algorithm_of(flags: dict[str, Any]) -> str:
     if flags.get("algo"):
         return Config(algo=flags["algo"]).algo
     asked = Config(no_code=bool(flags.get("no_code")), trust_code=bool(flags.get("trust_code")))
-    file = expanded(flags.get("config") or "")
+    file = config_file(flags.get("config") or "")
     # The imports load torch, which --help can do without until it has an algorithm.
     if file.is_file() and (named := read_mapping(file).get("algo")):
         config = Config(algo=named)
-        if asked.no_code or RunFolder(file.parent).is_run:
+        if asked.no_code or is_of_a_run(file):
             from axiomrl.storage.trust import vet_file
 
             vet_file(file, config, asked, ["algo"])

@@ -15,7 +15,7 @@ from tyro.conf import arg
 from axiomrl.cli.flags import NoCode
 from axiomrl.errors import printable
 
-Runs = Annotated[tuple[Path, ...], arg(help="Runs, or folders of runs.")]
+Runs = Annotated[tuple[Path, ...], arg(help="Runs, folders of runs, or hf://NAME.")]
 Metric = Annotated[str, arg(help="A key of metrics.jsonl, eval_return, or eval/KEY for evaluations.jsonl.")]
 Labels = Annotated[tuple[str, ...], arg(help="A name for each of the runs or folders.")]
 IgnoredNoCode = Annotated[NoCode, arg(help="Has no effect, since this command never runs a run's code.")]

@@ -54,7 +54,7 @@ def evaluate_run(
     """Plays episodes with a run's policy, and prints their mean return.
 
     Args:
-        run: A run's folder, a checkpoint file, or a folder of runs.
+        run: A run's folder, a checkpoint file, hf://NAME, or a folder of runs.
         episodes: The number of episodes to play.
         json: Print the result as a JSON object. A folder of runs gives a list of objects.
         csv: A CSV file to write, with one row for each episode.
@@ -93,7 +93,7 @@ def play_run(
     """Shows a run's policy in a window, or writes a video of it.
 
     Args:
-        run: A run's folder, or a checkpoint file.
+        run: A run's folder, a checkpoint file, or hf://NAME.
         video: An .mp4 or .gif file to write, in place of the window.
         episodes: The number of episodes to play.
     """
@@ -129,7 +129,7 @@ def export_run(
     """Writes a run's greedy policy as a file that needs no AxiomRL, and checks the file.
 
     Args:
-        run: A run's folder, or a checkpoint file.
+        run: A run's folder, a checkpoint file, or hf://NAME.
         output: An .onnx file, or a .pt2 one for torch.export.
         policy: Export only this policy, or the policy of this agent. By default each policy gets a file.
         value: Also output the critic's value. The inputs then include what only the critic sees.
@@ -174,11 +174,13 @@ def record_runs(
     no_code: RefusesCode = False,
     trust_code: TrustsCode = False,
     task: Task = "",
+    env: Env = "",
+    env_kwargs: EnvKwargs = "{}",
 ) -> None:
     """Writes episodes of a run's policy as a dataset.
 
     Args:
-        runs: A run's folder, or a checkpoint file. Several runs take turns.
+        runs: A run's folder, a checkpoint file, or hf://NAME. Several runs take turns.
         dataset: A Minari id, such as hopper/expert-v0, or the name of an .npz file.
         episodes: The number of episodes, over all runs.
     """
@@ -186,7 +188,7 @@ def record_runs(
         raise SettingsError("name at least one run")
     check_episodes(episodes, seed)
     consent = Config(no_code=no_code, trust_code=trust_code)
-    checkpoints = [_open(run, best, member, consent, "", task=task) for run in runs]
+    checkpoints = [_open(run, best, member, consent, env, env_kwargs, task) for run in runs]
     from axiomrl.experiment.playing.record import record
 
     returns = record(checkpoints, dataset, episodes, stochastic, seed)

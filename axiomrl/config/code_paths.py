@@ -1,13 +1,12 @@
 """The import paths in a run's settings."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from axiomrl.config.schedules import Schedule
 from axiomrl.config.settings import Config, having
 from axiomrl.config.traits import Trait
-from axiomrl.config.types import expanded
+from axiomrl.config.types import expanded, is_run_teacher
 from axiomrl.usercode.objects import PickledObject
 
 ALWAYS_CODE = having(Trait.ALWAYS_CODE)
@@ -24,10 +23,9 @@ def named_code(config: Config) -> dict[str, list[str]]:
     def start(name: str, path: str) -> str:
         if isinstance(path, PickledObject):
             return path
-        is_folder = name == "teacher" and Path(path).exists()
-        return (
-            "" if is_folder else path.rpartition("." if ":" not in path and name in ALWAYS_CODE else ":")[0]
-        )
+        if name == "teacher" and is_run_teacher(path):
+            return ""
+        return path.rpartition("." if ":" not in path and name in ALWAYS_CODE else ":")[0]
 
     starts = {name: [start(name, path) for path in paths] for name, paths in code_paths(config).items()}
     return {name: [*filter(None, wheres)] for name, wheres in starts.items() if any(wheres)}

@@ -137,7 +137,23 @@ Kwargs = Annotated[dict[str, JsonValue], BeforeValidator(_kwargs)]
 NamedEnvs = Annotated[dict[str, JsonValue], BeforeValidator(_named_envs)]
 
 
+def is_on_hub(path: str | PathLike[str]) -> bool:
+    """Whether it is hf://NAME. One slash is enough, since a Path keeps only one."""
+    return fspath(path).startswith("hf:/")
+
+
+def is_run_teacher(teacher: str | None) -> bool:
+    """Whether that value of --teacher is a run, and not a function's import path."""
+    return bool(teacher and (is_on_hub(teacher) or expanded(teacher).exists()))
+
+
 def expanded(path: str | PathLike[str]) -> Path:
+    """A path on this machine. Whatever also reads runs from the Hub uses `storage.hub.local_path`."""
+    if is_on_hub(path):
+        raise SettingsError(
+            f"hf://{fspath(path)[3:].lstrip('/')} is on the Hub, but this needs a path on this machine. "
+            "--init-from trains on from a pushed policy, and `axiomrl push` publishes one."
+        )
     try:
         return Path(path).expanduser()
     except RuntimeError:

@@ -15,8 +15,11 @@ import torch
 from pydantic import TypeAdapter
 from torch.utils._pytree import tree_map_only
 
+from axiomrl.config.code_paths import anchored
 from axiomrl.config.files import lasting_settings
-from axiomrl.config.settings import Config
+from axiomrl.config.settings import Config, having
+from axiomrl.config.traits import Trait
+from axiomrl.config.types import is_on_hub
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.observations import ObservationPart
 from axiomrl.envs.spaces.policy_map import PolicyMap
@@ -28,6 +31,7 @@ from axiomrl.shared.counters import Counters, has_crossed
 from axiomrl.shared.task_scores import OVER_COST_LIMIT, is_no_worse
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.folder import RunFolder, write_atomically
+from axiomrl.storage.hub import as_typed, is_download, local_path
 from axiomrl.storage.migrations import FORMAT_VERSION, check_format, migrated
 from axiomrl.usercode.objects import pickles_in, with_pickles
 from axiomrl.usercode.snapshot import Kept
@@ -57,6 +61,7 @@ class Checkpoint:
     folder: RunFolder | None = None  # of the run that it was read from
     copies: Path | None = None  # where that copy lies, once `trust.admit` has found that it may run
     envs: list[bytes] = field(default_factory=list, kw_only=True)  # each env's own state, as a pickle
+    is_pushed: bool = field(default=False, kw_only=True)  # it has weights, and nothing to resume from
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -65,8 +70,12 @@ class Checkpoint:
         check_format(data["format_version"], path)
         try:
             data = migrated(data)
+            config = Config.stored(with_pickles(data["config"] | {"config": data["preset"]}, data["objects"]))
+            if "pushed" in data:  # a file that it names without a folder is the reader's own
+                paths = {name: anchored(getattr(config, name)) for name in having(Trait.NAMES_CODE)}
+                config = config.replace(**paths)
             return cls(
-                Config.stored(with_pickles(data["config"] | {"config": data["preset"]}, data["objects"])),
+                config,
                 TypeAdapter(PolicyMap).validate_python(data["agents"]),
                 TypeAdapter(Counters).validate_python(data["counters"]),
                 data["algorithms"],
@@ -74,9 +83,10 @@ class Checkpoint:
                 tuple(data["changes"]),
                 data["fingerprints"],
                 tuple(cast(Kept, {key: kept[key] for key in Kept.__annotations__}) for kept in data["code"]),
-                tuple(data.get("signatures", ())),
+                () if is_download(path) else tuple(data.get("signatures", ())),  # never the user's own
                 RunFolder(path.absolute().parent.parent),
                 envs=[state.numpy().tobytes() for state in data.get("envs", ())],
+                is_pushed="pushed" in data,
             )
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             problem = f"{path.resolve()} is not an AxiomRL checkpoint, or was edited: {error!r}"
@@ -171,7 +181,7 @@ class Checkpoint:
             "fingerprints": self.fingerprints,
             "code": list(self.code),
             "signatures": list(self.signatures),
-        }
+        } | ({"pushed": True} if self.is_pushed else {})
         torch.save(data, buffer := io.BytesIO())
         return buffer.getvalue()
 
@@ -286,14 +296,15 @@ def open_checkpoint(run: str | Path, best: bool = False) -> Checkpoint:
 
     Nothing that it names may be imported before `trust.admit` has passed it.
     """
-    folder = RunFolder(run)
+    folder = RunFolder(local_path(run))
+    name = as_typed(run) if is_on_hub(run) else folder.path
     checkpoints = Checkpoints(folder)
     if folder.path.is_file():
         return Checkpoint.read(folder.path)
     if not folder.checkpoints.is_dir():
-        raise SettingsError(f"{folder.path} is not a run: it has no checkpoints folder")
+        raise SettingsError(f"{name} is not a run: it has no checkpoints folder")
     if best and not checkpoints.best.exists():
         raise SettingsError(
-            f"{folder.path} has no best checkpoint, since none has a score yet, within any --cost-limit"
+            f"{name} has no best checkpoint, since none has a score yet, within any --cost-limit"
         )
     return Checkpoint.read(checkpoints.best) if best else checkpoints.newest()

@@ -11,6 +11,7 @@ from axiomrl.shared.task_scores import OVER_COST_LIMIT, is_no_worse, score_of
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.checkpoints import Checkpoints
 from axiomrl.storage.folder import RunFolder, parsed_line, read_lines, write_atomically
+from axiomrl.storage.hub import local_path
 
 Result = dict[str, float]
 
@@ -21,12 +22,12 @@ def as_scalars(result: Result) -> Result:
     return {"eval_return": result["mean_return"]} | {f"eval/{name}": float(result[name]) for name in further}
 
 
-def returns_by_way(run: Path, steps: int) -> Result:
+def returns_by_way(run: str | Path, steps: int) -> Result:
     """How the checkpoint of these steps scored each way, and which counted. Empty unless both were played.
 
     `run` is a run's folder, or one of its checkpoint files.
     """
-    path = RunFolder(run).path
+    path = local_path(run).absolute()
     lines = read_lines(RunFolder(path.parent.parent if path.is_file() else path).evaluations)
     line: dict[str, Any] = next((line for line in reversed(lines) if line["steps"] == steps), {})
     names = ("stochastic", "greedy_return", "sampled_return")

@@ -90,7 +90,7 @@ class RunFolder:
 
     def hide_like(self, source: str | Path) -> None:
         """Closes the folder to the group, or to others, if they cannot read that file of settings."""
-        with suppress(OSError):  # a preset is no file, and some file systems have no modes
+        with suppress(OSError, SettingsError):  # a preset or hf://NAME is no file; some disks have no modes
             readers = expanded(source).stat().st_mode
             closed = sum(who for who in (stat.S_IRWXG, stat.S_IRWXO) if not readers & who & 0o444)
             self.path.chmod(self.path.stat().st_mode & ~closed)

@@ -1,25 +1,34 @@
 """A run's settings as they may leave this machine: without secrets, and without its folders' names."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
 
 from axiomrl.config.files import lasting_settings
-from axiomrl.config.settings import Config, having
+from axiomrl.config.settings import Config, flag, having
 from axiomrl.config.traits import Trait
-from axiomrl.config.variables import VARIABLE, map_texts
+from axiomrl.config.types import is_on_hub
+from axiomrl.config.variables import VARIABLE, map_texts, texts_in
 from axiomrl.envs.making.families import find_family, is_registered_from
+from axiomrl.errors import SettingsError
 
 WITHHELD = "<withheld>"
 
 
 def public_settings(config: Config) -> dict[str, Any]:
-    """For Weights & Biases, and for datasets. A file keeps its name alone."""
+    """For Weights & Biases, datasets and the Hub. A file keeps its name alone."""
     settings = lasting_settings(config)
+    envs = {"env_kwargs": config.env, "eval_env_kwargs": config.eval_env or config.env}
     for name in having(Trait.REACHES_CODE):
-        settings[name] = public_arguments(settings[name], config.env if name == "env_kwargs" else "")
+        if name in having(Trait.NAMES_ENV):
+            settings[name] = {key: _public_entry(entry, config.env) for key, entry in settings[name].items()}
+        else:
+            settings[name] = public_arguments(settings[name], envs.get(name, ""))
     if config.ray not in (None, "local", "auto"):
         settings["ray"] = WITHHELD
+    if config.init_from and not is_on_hub(config.init_from):  # the one path that a run may keep relative
+        settings["init_from"] = Path(config.init_from).name
     return map_texts(settings, lambda text: Path(text).name if text.startswith(("/", "~")) else text)
 
 
@@ -32,6 +41,31 @@ def public_arguments(arguments: Any, env: str) -> Any:
         return text if is_public else WITHHELD
 
     return map_texts(arguments, public)
+
+
+def refuse_withheld(kwargs: dict[str, Any], whose: object) -> None:
+    """Raises SettingsError if the kwargs of an env that is about to be made lack a text."""
+    if withheld := [str(key) for key, value in kwargs.items() if WITHHELD in texts_in(value)]:
+        raise SettingsError(
+            f"{whose} does not hold its env's {', '.join(withheld)}, since text may be a secret; "
+            f"give --env-kwargs, after the pattern {json.dumps(kwargs)}"
+        )
+
+
+def refuse_withheld_settings(config: Config) -> None:
+    """Raises SettingsError if a new run has taken a setting that lacks a text from a pushed policy."""
+    for name in (*having(Trait.REACHES_CODE), *config.own):
+        if WITHHELD in texts_in(value := getattr(config, name)):
+            raise SettingsError(
+                f"text in {name} was withheld when it was published, since text may be a secret; "
+                f"give {flag(name)}, after the pattern {json.dumps(value)}"
+            )
+
+
+def _public_entry(entry: Any, usual_env: str) -> Any:
+    """The kwargs of a task or of an evaluation env. The env that they name is as public as --env is."""
+    named = entry.get("env") if isinstance(entry, dict) else None
+    return public_arguments(entry, named) | {"env": named} if named else public_arguments(entry, usual_env)
 
 
 def _is_known(env: str) -> bool:

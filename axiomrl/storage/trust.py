@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -21,7 +21,7 @@ from axiomrl.config.code_paths import ALWAYS_CODE, code_paths
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import NETWORK_CODE, Config, ModelSettings, flag, having
 from axiomrl.config.traits import Trait
-from axiomrl.config.types import BUILT_IN_ALGORITHMS, expanded
+from axiomrl.config.types import BUILT_IN_ALGORITHMS, is_on_hub, is_run_teacher
 from axiomrl.config.variables import texts_in
 from axiomrl.envs.making.families import CallableFamily, EnvFamily, find_family
 from axiomrl.errors import SettingsError
@@ -29,6 +29,7 @@ from axiomrl.models.action_values import POLICIES
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.dataset_formats import dataset_format
 from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.sharing import WITHHELD
 from axiomrl.usercode.objects import NO_MODULE
 from axiomrl.usercode.signatures import is_signed, is_trusting, refuse, signature
 from axiomrl.usercode.snapshot import Kept
@@ -111,7 +112,7 @@ def vet_file(file: Path, stored: Config, asked: Config, names: Iterable[str] | N
 
 def vet_teacher(config: Config) -> None:
     """Refuses a teacher's code as the run starts, and not only in the learner that loads it."""
-    if (teacher := config.teacher) and expanded(teacher).exists():
+    if (teacher := config.teacher) and is_run_teacher(teacher):
         checkpoint = open_checkpoint(teacher)
         admit(checkpoint, Config(**config.consent()), teacher, settings_of_policies(checkpoint))
 
@@ -153,6 +154,13 @@ def settings_with_code(config: Config) -> set[str]:
     return {mention.setting for mention in _mentions(config)}
 
 
+def code_named_by(config: Config, names: Container[str] | None = None) -> Iterator[Mention]:
+    """The import paths and objects in those settings, by default in all, that are not AxiomRL's own."""
+    for name, paths in code_paths(config).items():
+        if names is None or name in names:
+            yield from (Mention(name, path) for path in paths if not _is_ours(name, path))
+
+
 def is_registered_id(env: str) -> bool:
     """Whether that env is made without importing a module that it names, but for an env family's own."""
     if ":" not in env:
@@ -166,6 +174,7 @@ def is_plain(value: Any) -> bool:
     return all(
         re.fullmatch(r"[\w+-]*|[-+\d.]*\d", text) and not (text and _is_taken(text))
         for text in texts_in(value)
+        if text != WITHHELD  # which is refused before it reaches an env
     )
 
 
@@ -175,8 +184,7 @@ def _is_taken(word: str) -> bool:
 
 def _mentions(config: Config) -> Iterator[Mention]:
     """All that needs a signature somewhere. What `_code_in` makes of one depends on the machine."""
-    for name, paths in code_paths(config).items():
-        yield from (Mention(name, path) for path in paths if not _is_ours(name, path))
+    yield from code_named_by(config)
     # An algorithm's own settings are still text, so a schedule among them has not been recognised.
     own = {name: value for name, value in config.own.items() if isinstance(value, str) and ":" in value}
     yield from (Mention(name, value) for name, value in own.items())
@@ -196,6 +204,8 @@ def _is_ours(name: str, path: str) -> bool:
         return True
     if name in ALWAYS_CODE:
         return False
+    if name == "teacher" and is_on_hub(path):  # a run, whose own code is vetted as it is opened
+        return True
     if name in having(Trait.NAMES_ENV):
         return is_registered_id(path)
     return ":" not in path or (name == "algo" and path in OUR_ALGORITHMS)

@@ -38,7 +38,7 @@ class StoredCode:
             Place(self._home(kept), name): source
             for kept in sorted(entries, key=lambda kept: kept["setting"] not in OF_NETWORKS)
             for name in kept["sha256"]
-            if (source := self._copy(kept, name))
+            if (source := self.copy_of(kept, name))
         }
         watch_imports()
         if own.has_begun:  # a callback has opened another run
@@ -91,7 +91,7 @@ class StoredCode:
         return found
 
     def _as_trained(self, kept: Kept, name: str, place: Place) -> Source:
-        if source := self._copy(kept, name):
+        if source := self.copy_of(kept, name):
             return source
         today = version().peek(place.file) if self.copies else None
         if today and self._is_same(kept, name, today.content):
@@ -147,14 +147,19 @@ class StoredCode:
     def _home(self, kept: Kept) -> str:
         return kept["folder"] or f"{self.copies}/{kept['copy']}"
 
-    def _copy(self, kept: Kept, name: str) -> Source | None:
-        source = Source.read(self.copies / kept["copy"] / name) if self.copies and _is_inside(name) else None
+    def copy_of(self, kept: Kept, name: str) -> Source | None:
+        """The run's copy of a listed file, unless it is missing, was edited, or would lie outside code/."""
+        path = f"{kept['copy']}/{name}"
+        is_inside = _is_inside(name) and _is_inside(path)
+        source = Source.read(self.copies / path) if self.copies and is_inside else None
         return source if source and sha256(source.content) == kept["sha256"][name] else None
 
     def _mark(self, kept: Kept, name: str) -> str:
         if name in kept["marks"]:
             return kept["marks"][name]
-        return mark_of_source(copy.content) if (copy := self._copy(kept, name)) else kept["sha256"][name][:8]
+        return (
+            mark_of_source(copy.content) if (copy := self.copy_of(kept, name)) else kept["sha256"][name][:8]
+        )
 
     def _is_same(self, kept: Kept, name: str, content: bytes) -> bool:
         return sha256(content) == kept["sha256"][name] or mark_of_source(content) == self._mark(kept, name)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch.utils._pytree import tree_map
 
 from axiomrl.algorithms.addons.column_memory import ColumnMemory
 from axiomrl.config.settings import Config
+from axiomrl.config.types import is_run_teacher
 from axiomrl.envs.spaces.actions import ActionLayout
 from axiomrl.envs.spaces.layout import Layout, read_part
 from axiomrl.envs.spaces.nests import as_numpy, nested, pick
@@ -36,7 +36,7 @@ def teacher_of(settings: Config, layout: Layout, device: torch.device | str = "c
     path = settings.teacher or ""
     # Imported as a user's algorithm would, since runs are a layer above this one.
     load, act = import_object("axiomrl:load"), import_object("axiomrl:Agent").act
-    if ":" not in path or Path(path).exists():
+    if ":" not in path or is_run_teacher(path):
         policy = load(path, **settings.consent()).policy
     elif getattr(function := import_object(path), "__func__", None) is act:
         policy = deepcopy(function.__self__.policy)

@@ -7,10 +7,10 @@ from typing import Any
 
 from axiomrl.config.extras import load_feature
 from axiomrl.config.settings import Config
-from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.analysis.curves import Curve, by_setting, find_runs, read_curves
 from axiomrl.experiment.analysis.tables import Where, as_paths
+from axiomrl.storage.hub import local_path
 
 
 def compare(
@@ -50,7 +50,7 @@ def compare(
 def _arm_named(baseline: str, arms: dict[str, list[Curve]]) -> str:
     if baseline in arms:
         return baseline
-    runs = find_runs([Path(baseline)]) if expanded(baseline).is_dir() else []
+    runs = find_runs([Path(baseline)]) if local_path(baseline).is_dir() else []
     found = [name for name, curves in arms.items() if any(curve.dir in runs for curve in curves)]
     if len(found) != 1:
         raise SettingsError(

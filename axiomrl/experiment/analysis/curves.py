@@ -17,11 +17,11 @@ from axiomrl.config.files import lasting_settings
 from axiomrl.config.schedules import Schedule
 from axiomrl.config.settings import Config, flag, having
 from axiomrl.config.traits import Trait
-from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.storage.changes import CONTENT
 from axiomrl.storage.fingerprint import disputed, read_fingerprint
 from axiomrl.storage.folder import RunFolder, read_json, read_lines
+from axiomrl.storage.hub import local_path
 from axiomrl.storage.migrations import read_stored_settings
 from axiomrl.usercode.fingerprints import mark_of_value
 
@@ -87,7 +87,7 @@ def metrics_in(run: Path) -> set[str]:
 
 def find_runs(paths: Iterable[Path]) -> list[Path]:
     """Each path is a run, or a folder with runs somewhere in it."""
-    if not (runs := list(dict.fromkeys(run for path in paths for run in _runs_in(expanded(path))))):
+    if not (runs := list(dict.fromkeys(run for path in paths for run in _runs_in(local_path(path))))):
         raise SettingsError("name at least one run")
     return runs
 

@@ -1,7 +1,6 @@
 """A trained policy, for use outside of training."""
 
 import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from axiomrl.models.policy import Policy, Tensors
 from axiomrl.models.weights import load_weights
 from axiomrl.runtime.job import new_policy
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
+from axiomrl.storage.hub import as_typed
 from axiomrl.storage.summary import Run
 from axiomrl.storage.trust import admit, settings_of_policies
 
@@ -37,7 +37,7 @@ def load(
     """Returns a trained policy as an Agent. It needs no env and no GPU.
 
     Args:
-        run: A Run, its folder, or a checkpoint file.
+        run: A Run, its folder, a checkpoint file, or hf://NAME.
         best: Take the best checkpoint, and not the latest.
         policy: Where there are several, the name of one, or of an agent that it plays.
         member: Of a population, in place of its best.
@@ -45,7 +45,7 @@ def load(
         trust_code: Run that code, although somebody else made the run.
         task: The one of the run's `tasks` that the agent plays, where a call names none.
     """
-    run = Path(run)
+    run = as_typed(run)
     checkpoint = open_checkpoint(run, best)
     asked = Config(no_code=no_code, trust_code=trust_code)
     checkpoint = admit(checkpoint, asked, run, settings_of_policies(checkpoint)).of_member(member)

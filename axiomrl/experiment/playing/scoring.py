@@ -15,10 +15,12 @@ from axiomrl.errors import SettingsError
 from axiomrl.experiment.analysis.curves import describe_runs, find_runs
 from axiomrl.experiment.analysis.tables import Rows, Where, as_paths, write_csv
 from axiomrl.experiment.playing import evaluation
-from axiomrl.experiment.playing.evaluation import Opponent, on_evaluation_env
+from axiomrl.experiment.playing.evaluation import Opponent, on_evaluation_env, played_envs
 from axiomrl.sampling.global_random import PrivateGlobals
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.hub import as_typed, local_path
+from axiomrl.storage.sharing import refuse_withheld
 from axiomrl.storage.trust import OF_ENVS, admit, settings_of_policies
 
 log = logging.getLogger(__name__)
@@ -44,7 +46,7 @@ def evaluate(
     """Plays episodes with a run's policy.
 
     Args:
-        run: A Run, its folder or a checkpoint file; or a folder of runs, or a list of runs.
+        run: A Run, its folder, a checkpoint file or hf://NAME; or a folder of runs, or a list of runs.
         episodes: How many to play with each.
         stochastic: Only draw actions. By default the result is of the likeliest actions, and a policy that
             samples also gets a `sampled_return`.
@@ -100,14 +102,14 @@ def evaluate(
 
 
 def _holds_runs(path: Path) -> bool:
-    folder = RunFolder(path)
+    folder = RunFolder(local_path(path))
     return (
         folder.path.is_dir() and not folder.checkpoints.is_dir() and any(folder.path.glob("*/**/config.yaml"))
     )
 
 
 def open_run(
-    run: Path,
+    run: str | Path,
     best: bool,
     member: int | None,
     consent: Config,
@@ -116,6 +118,7 @@ def open_run(
     task: str = "",
 ) -> Checkpoint:
     """Vets the code that playing will run. `env` replaces the run's own. With None, no env will be made."""
+    run = as_typed(run)
     checkpoint = open_checkpoint(run, best)
     given = Config(env_kwargs=env_kwargs).env_kwargs
     kept = {key: value for key, value in checkpoint.config.env_kwargs.items() if key not in given}
@@ -134,7 +137,10 @@ def open_run(
             message = "Playing today's env, which has changed in %s since %s was trained."
             log.warning(message, ", ".join(files), run)
     config = checkpoint.config.replace(eval_env=env or None, eval_env_kwargs=given)
-    return replace(checkpoint, config=on_evaluation_env(config, task))
+    config = on_evaluation_env(config, task)
+    for played in played_envs(config) if of_envs else ():
+        refuse_withheld(played.env_kwargs, run)
+    return replace(checkpoint, config=config)
 
 
 def with_autoreset(checkpoint: Checkpoint, mode: str) -> Checkpoint:
@@ -150,4 +156,4 @@ def open_opponent(name: str, consent: Config) -> Opponent:
     """Opens the opponent that `name` is: "random", a run, or empty for none."""
     if name.lower() == "random":
         return "random"
-    return open_run(Path(name), False, None, consent, env=None) if name else None
+    return open_run(name, False, None, consent, env=None) if name else None

@@ -4,7 +4,6 @@ import logging
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from axiomrl.config.code_paths import code_paths, named_code
 from axiomrl.config.settings import NETWORK_CODE, Config, flag, having
 from axiomrl.config.traits import Trait
+from axiomrl.config.types import is_run_teacher
 from axiomrl.errors import SettingsError
 from axiomrl.storage.changes import CONTENT, Change, changes_of_code
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
@@ -138,7 +138,7 @@ def _contents(config: Config) -> Iterator[tuple[str, str]]:
         )
     if config.teacher and "teacher" in named_code(config):
         yield f"teacher {CONTENT}", mark_of_value(config.teacher.rpartition("/")[2])
-    elif config.teacher and Path(config.teacher).exists():
+    elif config.teacher and is_run_teacher(config.teacher):
         checksum = 0
         for tensor in tree_leaves([own["policy"] for own in open_checkpoint(config.teacher).algorithms]):
             if isinstance(tensor, torch.Tensor):

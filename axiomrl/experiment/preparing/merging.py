@@ -11,11 +11,11 @@ from axiomrl.config.files import DEFAULT_PRESET, preset_names, read_mapping, rea
 from axiomrl.config.settings import Config, EnvSettings, ModelSettings, declared
 from axiomrl.config.tasks import named_envs
 from axiomrl.config.traits import Follows
-from axiomrl.config.types import expanded
+from axiomrl.config.types import expanded, is_on_hub, is_run_teacher
 from axiomrl.envs.making.families import find_family
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.storage.dataset_formats import is_npz, open_dataset
-from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.hub import config_file, is_of_a_run
 from axiomrl.storage.migrations import current_settings, read_stored_settings
 
 log = logging.getLogger(__name__)
@@ -41,14 +41,13 @@ def standalone(given: Config) -> dict[str, Any]:
 def asked_for(given: Config) -> Config:
     """What the user said, directly or in a file. A preset's name is left in `config`."""
     settings = given.given()
-    if given.config and (expanded(given.config).is_file() or given.config not in preset_names()):
-        file = expanded(given.config)
+    if given.config and ((file := config_file(given.config)).is_file() or given.config not in preset_names()):
         if not file.exists():
             raise SettingsError(
                 f"--config {given.config} is neither a file nor one of the presets "
                 f"({', '.join(preset_names())}){nearest(given.config, preset_names())}"
             )
-        if given.no_code or RunFolder(file.parent).is_run:  # any other file is the user's own word
+        if given.no_code or is_of_a_run(file):
             from axiomrl.storage.trust import vet_file  # only now, since most sweeps need no torch
 
             vet_file(file, Config.stored(read_stored_settings(file)), given)
@@ -56,8 +55,8 @@ def asked_for(given: Config) -> Config:
         settings = Config.stored(read_settings(file, given)).replace(**settings).given() | {"config": None}
     for name in settings.keys() & code_paths(Config.stored(settings)):
         settings[name] = anchored(settings[name])
-    if settings.get("teacher") and expanded(settings["teacher"]).exists():
-        settings["teacher"] = str(expanded(settings["teacher"]).resolve())
+    if (teacher := settings.get("teacher")) and is_run_teacher(teacher) and not is_on_hub(teacher):
+        settings["teacher"] = str(expanded(teacher).resolve())
     for name in ("dataset", "imitate"):
         if is_npz(settings.get(name)):
             settings[name] = str(expanded(settings[name]).absolute())  # a link's target may be no .npz
@@ -90,7 +89,7 @@ def with_env_of_source(asked: Config) -> Config:
     envs = [kwargs.get("env") for kwargs in named_envs(asked, "tasks").values()]
     if envs and all(envs) and "env" not in asked.model_fields_set:
         return Config.stored(asked.given() | {"env": envs[0]})
-    run = asked.init_from or (asked.teacher if asked.teacher and Path(asked.teacher).exists() else None)
+    run = asked.init_from or (asked.teacher if is_run_teacher(asked.teacher) else None)
     names_env = asked.any_dataset and not is_npz(asked.any_dataset)
     if names_env or not run or "env" in asked.model_fields_set:
         return with_env_of_dataset(asked)

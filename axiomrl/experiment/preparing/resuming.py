@@ -35,6 +35,10 @@ def resume_point(folder: RunFolder, asked: Config) -> Checkpoint | None:
         return None
     set_aside_incomplete(folder)
     checkpoint = checkpoints.newest(set_damaged_aside=True)
+    if checkpoint.is_pushed:
+        raise SettingsError(
+            f"{folder.path} is a pushed policy, which cannot resume; start from it with --init-from"
+        )
     names_a_run = "env" in asked.model_fields_set or (
         checkpoint.config.env == asked.env and asked.given().keys() > {"run_dir"}
     )

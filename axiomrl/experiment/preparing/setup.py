@@ -34,6 +34,7 @@ from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.datasets import read_dataset
 from axiomrl.storage.folder import RunFolder
 from axiomrl.storage.lock import Hold
+from axiomrl.storage.sharing import refuse_withheld_settings
 from axiomrl.storage.steering import Steered, load_steering
 from axiomrl.storage.summary import standing_at, write_summary
 from axiomrl.usercode.importing import being_imported, import_object
@@ -92,6 +93,7 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     else:
         origin = _lender(asked) if asked.init_from else None
         config = _new_config(asked, origin)
+    refuse_withheld_settings(config)
     trust.vet_teacher(config)
     whole = origin if resumed or not config.init_parts else None  # whose weights must all fit
     of_objects = identity.settle_code(

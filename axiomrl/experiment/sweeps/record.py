@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from axiomrl.config.files import read_mapping
-from axiomrl.config.types import expanded
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.trials import Trial
 from axiomrl.storage.folder import RunFolder, read_json, write_atomically
+from axiomrl.storage.hub import config_file
 from axiomrl.storage.migrations import FORMAT_VERSION, current_sweep
 
 FIXED = {"settings", "seeds", "metric", "minimize", "search"}
@@ -46,7 +46,7 @@ def _named_files(spec: Spec) -> dict[str, Any]:
     varied = (spec.grid | spec.search).get("config")
     names = [spec.settings.get("config"), *(varied if isinstance(varied, list) else [])]
     names += [variant.get("config") for variant in spec.variants.values()]
-    files = {name: expanded(name) for name in names if name}
+    files = {name: config_file(name) for name in names if name}
     held = {name: read_mapping(file) for name, file in files.items() if file.is_file()}
     return json.loads(json.dumps(held, default=str))
 
