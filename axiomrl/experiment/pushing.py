@@ -41,8 +41,8 @@ class Push:
             self._files.pop(folder.evaluations.name, None)
         for name, checkpoint in self._checkpoints.items():
             self._files |= {name: checkpoint.to_bytes()} | code_files(checkpoint, folder)
-        of_code = [kept["folder"] for original in originals.values() for kept in original.code]
-        folders = [Path.home(), Path.cwd(), folder.path, *(own for own in of_code if Path(own).is_dir())]
+        of_code = [Path(kept["folder"]) for original in originals.values() for kept in original.code]
+        folders = [Path.home(), Path.cwd(), folder.path, *of_code]
         refuse_local_paths(self._files, folders)
 
     def files(self, address: str) -> Files:

@@ -92,9 +92,9 @@ def code_files(pushed: Checkpoint, folder: RunFolder) -> Files:
     return files
 
 
-def refuse_local_paths(files: Files, folders: Collection[str | Path]) -> None:
+def refuse_local_paths(files: Files, folders: Collection[Path]) -> None:
     """Raises SettingsError if the user's own text or code names one of those folders, or a path in one."""
-    names = "|".join(re.escape(str(folder)) for folder in folders if Path(folder).name)
+    names = "|".join(re.escape(str(folder)) for folder in folders if folder.name)
     for name, content in files.items():
         for text in _texts_of(name, content):
             if found := re.search(rf"(?<![\w.>-])({names})(?![\w-])[^\s\"']*", text):
@@ -103,7 +103,8 @@ def refuse_local_paths(files: Files, folders: Collection[str | Path]) -> None:
 
 def _settings(config: Config, revealed: Collection[str]) -> dict[str, Any]:
     whole = lasting_settings(config)
-    settings = public_settings(config) | {"ray": None, "wandb": None}
+    settings = public_settings(config)
+    settings |= {"ray": None, "wandb": None}
     if config.algo not in (*BUILT_IN_ALGORITHMS, *OUR_ALGORITHMS):  # its settings reach the user's code
         own = {name: whole[name] for name in config.own if not re.fullmatch(SCHEDULE, str(whole[name]))}
         settings |= public_arguments(own, "")
