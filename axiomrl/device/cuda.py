@@ -12,6 +12,11 @@ import torch
 from torch import Tensor
 
 
+def generator_for(device: torch.device) -> torch.Generator:
+    """Returns a new random generator on that GPU, or on the CPU for any other kind of device."""
+    return torch.Generator(device if device.type == "cuda" else "cpu")
+
+
 def make_current(device: torch.device | str) -> None:
     """Makes a GPU this thread's current one, for code that says just "cuda". A CPU changes nothing."""
     device = torch.device(device)

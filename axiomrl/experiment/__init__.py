@@ -1,1 +1,1 @@
-"""Joins engine and algorithm into a run, and keeps the run's folder."""
+"""What a user calls: training, callbacks, evaluation, export, sweeps and the analysis of results."""

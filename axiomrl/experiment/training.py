@@ -43,7 +43,7 @@ EVALUATION_POLL_SECONDS = 0.05
 
 
 class Training(ExitStack):
-    """Holds the run's folder for as long as it is entered. A `spare` is closed at once if it is of no use."""
+    """Sets a run up, and locks its folder until the `with` block ends. `spare` may become the learner."""
 
     def __init__(self, given: Config, spare: Spare | None = None) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class Training(ExitStack):
         self._hold = setup.hold
         self.interruption = Interruption()
         self.latest = replace(standing_at(RunFolder(self._hold.path), setup.start), learners=config.learners)
-        self._saved_steps = self._told_steps = self.latest.steps  # the latter as far as callbacks know
+        self._saved_steps = self._told_steps = self.latest.steps  # callbacks know of `_told_steps`
         self._metrics = self.enter_context(closing(MetricsLog(self._hold.folder)))
         self._evaluator = Evaluator(setup.job, self.latest.steps) if config.eval_every else None
         if self._evaluator:
@@ -76,7 +76,7 @@ class Training(ExitStack):
         self._error: Exception | None = None
 
     def describe_code(self, callbacks: list[Any]) -> None:
-        """Keeps what tells a new run's Python objects from those of other runs."""
+        """Stores fingerprints of a new run's Python objects, by which runs can be told apart."""
         if not self.latest.steps and (described := describe_code(code_paths(self.config), callbacks)):
             with suppress(OSError):
                 write_atomically(self._hold.folder.code, json.dumps(described, indent=1).encode())
@@ -110,7 +110,7 @@ class Training(ExitStack):
         return self.latest
 
     def _check_named_metrics(self) -> None:
-        """A run that failed for that reason does not finish merely by being started again."""
+        """Raises if a metric that a setting names never appeared. A failed run is checked again."""
         setup = self.setup
         if not self.interruption() and (setup.planned or status_of(self._hold.folder) == "failed"):
             before = setup.start.counters.episodes.count if setup.planned else 0
@@ -169,7 +169,7 @@ class Training(ExitStack):
             self._take_evaluations()
 
     def _should_stop(self) -> bool:
-        """Is asked many times a second, so it also looks after the folder."""
+        """The runner calls this many times a second, so it also notices if the run's folder was deleted."""
         if self._hold.rescue():
             self._metrics.continue_from(self.latest.steps)
         return self.interruption() or self._live.stopping or bool(self._live._missing_attribute())
@@ -239,7 +239,7 @@ class Training(ExitStack):
                         self._call(callback, callback.on_evaluation, result)
 
     def _start_from(self, steps: int) -> None:
-        """Takes the record back to the checkpoint that the learner has loaded."""
+        """Takes the metrics and the evaluations back to the checkpoint that the learner has loaded."""
         self._metrics.continue_from(steps)
         with suppress(OSError):  # a full disk is named by the metrics
             Evaluations(self._hold.folder, self.setup.job.changes, self.config.eval_metric).go_back_to(steps)

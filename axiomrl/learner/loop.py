@@ -8,7 +8,7 @@ NOTHING_SAMPLED = Batch({}, dict, 0, [], metrics={"policy_lag": 0})
 
 
 class Learner:
-    """A host calls `step` until its `progress` is done.
+    """The host calls `step` until `progress.done` is true.
 
     A run on a dataset alone has no source. Its steps are the samples trained on, `batch_size` at a time.
     """

@@ -1,4 +1,4 @@
-"""How far a learner has come: it counts, reports, saves, and says when the run is done."""
+"""The learner's bookkeeping: it counts steps, reports metrics, saves checkpoints and ends the run."""
 
 import logging
 import math
@@ -21,14 +21,14 @@ REPORT_SECONDS = 1.0
 
 
 class Hooks(NamedTuple):
-    """What a learner's host does for it."""
+    """The functions through which a learner reaches its host."""
 
     emit: Callable[[Event], object]
     save: Callable[[], object]  # writes a checkpoint
     stopping: Callable[[], bool]  # whether to stop between two updates
     interrupting: Callable[[], bool]  # whether to cut an update short
-    steer: Callable[[float], dict[str, float]]  # is told the share of the run before an update
-    is_followed: Callable[[], bool]  # whether to announce every update
+    steer: Callable[[float], dict[str, float]]  # sets scheduled values, given the progress from 0 to 1
+    is_followed: Callable[[], bool]  # whether a callback needs to hear of every update
     save_ahead: Callable[[], object]  # after each update: writes what the next checkpoint will need
     finish_saving: Callable[[], object]  # waits until all of the last checkpoint is on the disk
     evaluate: Callable[[int], object] | None = None  # is told the steps of each announced checkpoint
@@ -69,7 +69,7 @@ class Progress:
         return self.counters.steps >= self._config.total_steps or self._hooks.stopping()
 
     def should_stop(self) -> bool:
-        """Is asked between gradient steps, which also shows that the update has not hung."""
+        """Says whether to cut the update short. Each call also tells the watchdog that it has not hung."""
         self.meter.beat()
         return self._hooks.interrupting()
 

@@ -21,7 +21,7 @@ class Steering:
         self._has_schedules = bool(config.schedules)
 
     def __call__(self, progress: float) -> dict[str, float]:
-        """Steers the update at that share of the run. Returns the values, as metrics."""
+        """Sets the values for the next update, and returns them as metrics. `progress` is from 0 to 1."""
         commands = self._reader.commands
         values = scheduled_values(self._config, progress) if self._has_schedules else {}
         values |= commands.settings

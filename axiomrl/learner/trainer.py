@@ -1,4 +1,4 @@
-"""What a learner drives: the algorithm of each policy, which learns from its own columns of a batch."""
+"""The trainer holds an algorithm for each policy, and gives each algorithm its own columns of a batch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -33,7 +33,7 @@ class Trainer:
         return np.concatenate(vectors) if len(vectors) > 1 else vectors[0]
 
     def update(self, batch: Tensors, progress: float, should_stop: Callable[[], bool]) -> list[Tensors]:
-        """Has each algorithm update. Returns the statistics of each, which are still on its device."""
+        """Updates every policy. Returns each algorithm's statistics, which are still on its device."""
         return [
             algorithm.update(self._share(index, batch), progress, should_stop)
             for index, algorithm in enumerate(self.algorithms)
@@ -49,14 +49,14 @@ class Trainer:
         return named
 
     def copy(self, source: int, target: int, settings: dict[str, Any], version: int) -> None:
-        """One policy takes another's weights, normalisers and optimiser, and goes on with these settings."""
+        """Gives policy `target` the weights, normalisers and optimiser of `source`, and these settings."""
         self.algorithms[target] = self.algorithms[target].retuned(**settings)
         self.algorithms[target].load_state_dict(self.algorithms[source].state_dict())
-        # Rows that its former self is still sampling are too far off-policy to learn from.
+        # Rows from the target's old weights are still arriving, and are too far off-policy to learn from.
         self._oldest_versions[target] = version
 
     def after_update(self, episodes: list[EpisodeSummary], counters: Counters) -> None:
-        """Is shown the episodes that ended in the batch, before the weights are published."""
+        """A hook for PBT and self-play. It gets the batch's ended episodes before weights are published."""
 
     def metrics(self) -> dict[str, float]:
         return {}

@@ -49,7 +49,7 @@ def step(act: Callable[[Rows], Decided], rows: Rows, carry: Rows) -> tuple[Decid
 
 
 def needed_by(carry: Fields) -> Fields:
-    """What `step` needs in a row beside the observation, for a carry with those fields."""
+    """The fields that `step` needs in a row, beside the observation, to update such a carry."""
     flags: Fields = dict.fromkeys(("episode_start", "final") if carry else (), ((), "bool"))
     has_last_action = any(name.endswith(ACTION_HISTORY) for name in carry)
     return flags | ({LAST_REWARD: ((), "float32")} if has_last_action else {})
@@ -69,7 +69,7 @@ def recall(rows: Rows, carry: Rows) -> Rows:
 
 
 def recall_trajectories(rows: Rows, carry: Rows) -> Rows:
-    """Does `recall` for rows [T, N, ...], given the carry before row 0. That becomes fields of one row.
+    """Like `recall`, for rows [T, N, ...] and the carry before row 0. A state comes back as [1, N, ...].
 
     Nothing is kept from before a row that is flagged `episode_start`, which begins an episode.
     """
@@ -86,7 +86,7 @@ def recall_trajectories(rows: Rows, carry: Rows) -> Rows:
 
 
 def stacked_episode(rows: Rows, layout: Layout) -> Rows:
-    """Gives the fields of `layout` to one whole episode's arrays [T, ...], with its actions and rewards."""
+    """Stacks the frames of one whole episode's arrays [T, ...], and adds last actions, as `layout` says."""
     column = {name: values[:, None] for name, values in rows.items()}
     column["episode_start"] = np.arange(len(next(iter(rows.values()))))[:, None] == 0
     column[LAST_REWARD] = np.roll(column["reward"], 1, 0).astype(np.float32)

@@ -1,4 +1,4 @@
-"""What every policy is, and the actor-critic one. They take rows of a slot as they are stored."""
+"""The base class of all policies, and the actor-critic policy. Both take rows as a slot stores them."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
@@ -37,7 +37,7 @@ class Decision(NamedTuple):
 
 
 class PolicyOutput(NamedTuple):
-    """What a training pass says of stored rows. Each field has their shape, [T, B]."""
+    """The result of a training pass over stored rows. Each field is [T, B]."""
 
     log_prob: Tensor  # of the stored action
     entropy: Tensor
@@ -82,7 +82,7 @@ class Trunk(nn.Module):
 
 
 def unroll_trunks(trunks: list[Trunk], parts: Tensors, batch: Tensors) -> list[Tensor]:
-    """Each trunk's `unroll`. Their cores step together, which halves the operations for two."""
+    """Unrolls several trunks. Their cores step together, so two trunks take the operations of one."""
     features, final = {trunk: trunk(parts) for trunk in trunks}, batch["final"]
     if cores := {trunk: trunk.core for trunk in trunks if trunk.core is not None}:
         inputs = [features[trunk].unflatten(0, final.shape) for trunk in cores]
@@ -96,12 +96,12 @@ def unroll_trunks(trunks: list[Trunk], parts: Tensors, batch: Tensors) -> list[T
 
 
 class Policy(nn.Module, ABC):
-    """An actor: inputs, a trunk and a head. Each kind adds its head, and what it values states with."""
+    """An actor made of inputs, a trunk and a head. A subclass adds the head and its critics."""
 
     kind: ClassVar[str]  # as a checkpoint names it
     acts_as_its_base: ClassVar[bool] = False  # a subclass that sets this has its acting compiled too
     hidden_layers: ClassVar[str] = "MLP"  # what `hidden` gives the widths of, for a run's first lines
-    carried_noise: ClassVar[tuple[str, ...]] = ()  # what it carries only to explore, and so may forget
+    carried_noise: ClassVar[tuple[str, ...]] = ()  # the names in `carried` that hold only exploration noise
     head: Any  # has `act`, as ActionHead does
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
@@ -125,9 +125,9 @@ class Policy(nn.Module, ABC):
 
     @property
     def carried(self) -> Fields:
-        """The shape and dtype of all that it keeps from one step to the next, by name, apart from history.
+        """The shapes and dtypes of what the policy remembers between steps, apart from stacked frames.
 
-        `act` finds each among its rows, as zeros when an episode begins, and returns the next as its `state`.
+        `act` finds these values in its rows, as zeros at an episode's start. It returns new ones as `state`.
         """
         return {"state": ((self.state_size,), "float32")} if self.state_size else {}
 
@@ -142,7 +142,7 @@ class Policy(nn.Module, ABC):
 
     @classmethod
     def overrides(cls, method: str) -> bool:
-        """Whether that method is the user's, and none of ours."""
+        """Whether a user's subclass has overridden that method."""
         return not getattr(cls, method).__module__.startswith(("axiomrl.", "torch."))
 
     def use_bf16(self) -> None:
@@ -183,7 +183,7 @@ class Policy(nn.Module, ABC):
         return prepared(self.all_inputs, rows)
 
     def blank_rows(self, count: int) -> Tensors:
-        """Rows [count, ...] that it can act on, at the start of an episode."""
+        """Returns dummy rows [count, ...] that the policy can act on."""
         rows = self.layout.empty_rows(count)
         if self.carried:
             fields = self.carried | {"episode_start": ((), "bool"), "final": ((), "bool")}
@@ -229,9 +229,9 @@ class ActorCriticPolicy(Policy):
         return value.squeeze(-1)
 
     def value_parameters(self) -> list[Tensor]:
-        """The critic's last layer, bias first, which changes with `returns` so as to keep the values.
+        """The parameters of the critic's last layer, bias first. PopArt rescales them as `returns` moves.
 
-        A subclass whose values come from another layer returns that one's.
+        A subclass whose values come from another layer must return that layer's parameters.
         """
         return last_layer_of(self.value_head) + (
             last_layer_of(self.own_value_head) if self.own_value_head else []

@@ -1,6 +1,6 @@
 """Replay: rows in the order of their arrival, each linked to the row that follows it in its episode.
 
-So each observation is stored once, whichever env and trajectory it came from. Transitions, sequences and
+The links let each observation be stored once, whichever trajectory it came in. Transitions, sequences and
 hindsight's goals are all read by following those links. Everything is tensors on one device: adding, drawing
 and reading have fixed shapes, and never wait for that device.
 """
@@ -38,7 +38,7 @@ class Minibatch(NamedTuple):
 
 
 class Carries(NamedTuple):
-    """Has a replay keep the policy's carry at each trajectory's first row."""
+    """Tells a replay to keep the policy's carry at each trajectory's first row."""
 
     fields: Fields  # as `Policy.carried` gives them
     rollout: int  # the steps of a whole trajectory
@@ -112,7 +112,7 @@ class Replay:
         return [*bounds, *self.priority_state, self._open_rows, self.step_count]
 
     def add(self, batch: Tensors) -> None:
-        """Stores trajectories [T + 1, B, ...]. Each goes on from its `column`'s newest row, if it can."""
+        """Stores trajectories [T + 1, B, ...], and links each to the newest stored row of its `column`."""
         rings, span = self.rings, self._span
         acted = torch.cat([acted_rows(batch), torch.zeros_like(batch["final"][:1])])
         kept = acted | acted.roll(1, 0)
@@ -169,9 +169,9 @@ class Replay:
         self._index()
 
     def draw(self, uniform: Tensor) -> Tensor:
-        """The places [N] of steps, by their priorities, for random float64 numbers [2, N] from 0 up to 1.
+        """Draws N steps by their priorities, given uniform float64 numbers [2, N] in [0, 1).
 
-        They hold until more is added.
+        Returns the steps' places [N], which are valid until the next `add`.
         """
         return self._priorities.draw(uniform)
 

@@ -1,4 +1,4 @@
-"""Joins a run's algorithms and its checkpoints."""
+"""Makes a run's policies and algorithms, restores them from a checkpoint, and saves them."""
 
 import json
 from collections.abc import Iterator
@@ -18,18 +18,13 @@ from axiomrl.config.settings import Config
 from axiomrl.device.threads import torch_threads
 from axiomrl.envs.spaces.layout import Layout
 from axiomrl.envs.spaces.policy_map import PolicyMap
-from axiomrl.errors import SettingsError
 from axiomrl.learner.pbt import PBT, Population
 from axiomrl.learner.self_play import SelfPlay
 from axiomrl.learner.trainer import Trainer
-from axiomrl.models.conversion import converted
-from axiomrl.models.heads.explorers import BoundedHead
 from axiomrl.models.policy import Policy
 from axiomrl.models.prototypes import keeping_prototypes
-from axiomrl.models.transfer import lend_parts, lending_role, reopen_exploration
-from axiomrl.models.value_scales import ReturnNormalizer, RewardUnit
-from axiomrl.models.weights import load_weights
 from axiomrl.replay.store import Replay
+from axiomrl.runtime.warm_start import warm_policy
 from axiomrl.shared.counters import Counters
 from axiomrl.shared.weights import Opponents
 from axiomrl.storage.changes import Change, task_began
@@ -40,7 +35,7 @@ from axiomrl.usercode.loading import Sources, version
 from axiomrl.usercode.snapshot import NETWORK, RunCode
 from axiomrl.usercode.stored import building_from
 
-SEED_STRIDE = 1_000_003  # between a run's policies, so that none starts as one of the next seed's does
+SEED_STRIDE = 1_000_003  # between the seeds of a run's policies, so that no run with a nearby seed shares one
 
 
 def new_policy(
@@ -52,7 +47,7 @@ def new_policy(
 ) -> Policy:
     """Makes a policy whose first weights depend on the seed alone. With no `network`, it is the algorithm's.
 
-    `code` is a run's copy of its network's files, in place of the one that this start goes by.
+    `code` is a stored run's copy of its network's files. By default, it is the copy that this start uses.
     """
     code = version().network if code is None else code
     with apart(seed), building_from(code), keeping_prototypes():
@@ -72,7 +67,7 @@ def apart(seed: int) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class TrainingJob:
-    """Makes a run's policies and trainer, and saves them."""
+    """What a learner needs to know of its run. The runner makes it, and sends it to each process."""
 
     config: Config
     policy_map: PolicyMap
@@ -97,11 +92,14 @@ class TrainingJob:
         return policy
 
     def first_checkpoint(self, origin: Checkpoint | None, dataset: Replay | None) -> Checkpoint:
-        """The state of a new run. Each member of it takes the weights of the best member of `origin`."""
-        lender = origin.of_member() if origin else None
+        """Returns a new run's state. With an `origin`, all policies start from that run's best member."""
+        best_member = origin.of_member() if origin else None
         algorithms = []
         for index in range(len(self.policy_map.names)):
-            policy = self._lent_policy(index, lender) if lender else self.make_policy(index)
+            if best_member:
+                policy = warm_policy(self.make_policy, index, self.policy_map, self.config, best_member)
+            else:
+                policy = self.make_policy(index)
             with apart(self._seed(index) + 1):
                 algorithm = self.algorithm(policy, self.config)
             if dataset and isinstance(algorithm, Offline):
@@ -115,7 +113,7 @@ class TrainingJob:
         """Builds the trainer from the newest whole checkpoint. `config` is the run's, as it is placed now."""
         checkpoint = self.checkpoints.newest(set_damaged_aside=True)
         population, counters = checkpoint.population, checkpoint.counters
-        if counters.steps <= task_began(self.changes):  # or the former task's returns would stand in
+        if counters.steps <= task_began(self.changes):  # the task has changed, so its old returns must go
             counters.episodes.metrics = {}
             for former in population.members if population else ():
                 former.score = None
@@ -126,7 +124,7 @@ class TrainingJob:
             is_spread = population and not config.simulator
             device = member_device(config.device, member) if is_spread else config.device
             policy = self.make_policy(index).to(device)
-            with apart(self._seed(index) + 1):  # every learner needs the same, if a resume adds a network
+            with apart(self._seed(index) + 1):  # all learners must agree on any network that is new
                 algorithms.append(self.algorithm(policy, settings))
             algorithms[-1].load_state_dict(state)
         if population:
@@ -147,7 +145,7 @@ class TrainingJob:
             write_atomically(self.folder.population, record.encode() + b"\n")
 
     def save_settings(self) -> None:
-        """Writes them once for each start, since the user may edit config.yaml, and the code each time."""
+        """Writes config.yaml once per start, since the user may edit it, and the run's code every time."""
         if self.folder.config not in self._written or not self.folder.config.exists():
             write_atomically(self.folder.config, as_yaml(lasting_settings(self.config)).encode())
             if self.changes or self.folder.changes.exists():
@@ -161,36 +159,6 @@ class TrainingJob:
         record = self.changes, self.fingerprints, code, signatures_of(self.config, code)
         return Checkpoint(self.config, self.policy_map, counters, states, trainer, *record)
 
-    def _lent_policy(self, index: int, lender: Checkpoint) -> Policy:
-        policy = self.make_policy(index)
-        own = index % len(self.policy_map.roles)
-        if (role := lending_role(lender.policy_map, self.policy_map, own)) is None:
-            raise SettingsError(
-                f"--init-from has the policies {', '.join(lender.policy_map.roles)}, and none is plainly "
-                f"that of {self.policy_map.names[index]}; give agents those names with --policies and "
-                "--init-parts all"
-            )
-        weights = lender.algorithms[role]["policy"]
-        weights = {name: tensor for name, tensor in weights.items() if not name.startswith("task_scales.")}
-        if self.config.init_parts:
-            lend_parts(
-                policy, weights, lender.policy_map.layouts[role], lender.config, self.config.init_parts
-            )
-        elif lender.algorithms[role]["kind"] != policy.kind:
-            load_weights(policy, converted(policy, lender.algorithms[role], lender.config.std_speed))
-        else:
-            load_weights(policy, weights)
-        if self.config.actor_warmup and isinstance(policy.head, BoundedHead):
-            policy.head.exploration.zero_()
-        # The new rewards set the scale. The values are kept, unless only one of the runs scales its tasks.
-        keeps_values = bool(self.config.tasks) == bool(lender.config.tasks)
-        for scale in policy.modules():
-            if isinstance(scale, ReturnNormalizer | RewardUnit):
-                scale.count.clamp_(max=int(keeps_values))
-        if self.config.reopen_exploration:
-            reopen_exploration(policy, self.make_policy(index))
-        return policy
-
     @cached_property
     def _written(self) -> set[Path]:
         return set()
@@ -200,5 +168,5 @@ class TrainingJob:
 
 
 def member_device(device: str, member: int) -> str:
-    """Members take the GPUs in turn, unless one is named."""
+    """Spreads a population's members over the GPUs, unless the device names one GPU."""
     return f"cuda:{member % torch.cuda.device_count()}" if device == "cuda" else device

@@ -39,7 +39,7 @@ def build_learner(
     rank: int = 0,
     simulator: Any = None,
 ) -> Learner:
-    """Builds it from the newest checkpoint. Of several learners, only the first saves.
+    """Builds a learner from the newest checkpoint. Of several learners, only the first saves.
 
     A run with a dataset or a simulator is given no `source`. The `simulator` is built here if need be.
     """

@@ -1,4 +1,4 @@
-"""The runner: trains until the run is over, and passes the learner's news up."""
+"""The runner supervises a pipeline until the run is over, and passes the learner's messages on."""
 
 import logging
 from collections.abc import Callable
@@ -25,7 +25,7 @@ WAITING_LINE_SECONDS = 5
 
 
 class Runner(Supervisor):
-    """`steps` are those that the run has already.
+    """`steps` is the run's step count at this start. `observe` is called with each of the learner's messages.
 
     `prepared` is what the first pipeline's learner starts from. In a serial run it is the simulator that was
     built to read its spaces. Otherwise it is the probe that holds that simulator, or a spare process.
@@ -78,12 +78,12 @@ class Runner(Supervisor):
             )
 
     def ask_to_stop(self) -> None:
-        """Has the learner save at once, whatever this thread is doing. A signal handler calls it."""
+        """Tells the learner to save and stop, even while this thread is busy. A signal handler calls it."""
         if self.host:
             self.pipeline.telemetry.ask_to_stop()
 
     def prompt_envs(self) -> bool:
-        """Has the first env look at its commands. Returns whether an answer is still to come."""
+        """Has the first worker answer a callback's query. Returns whether the answer will come later."""
         if self._config.ray or self._config.is_offline or self.host is None:
             return False
         if isinstance(self.host, ProcessHost):
@@ -97,7 +97,7 @@ class Runner(Supervisor):
             self._observe(Rebuilding())
         self._has_begun = True
         if pipeline.env_states:
-            with suppress(SettingsError):  # which the learner is about to name
+            with suppress(SettingsError):  # the learner will report a bad checkpoint
                 pipeline.env_states.deal_out(self._job.checkpoints.newest(set_damaged_aside=True).envs)
         prepared, self._prepared = self._prepared, None  # a later pipeline starts its own
         if self._config.serial:

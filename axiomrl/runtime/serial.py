@@ -22,7 +22,7 @@ from axiomrl.sources.serial import SerialSource
 
 
 class SerialSampling:
-    """Hosts the workers alone. It mends no fault: whoever asks for one process wants to see them."""
+    """Hosts the workers without a learner. It recovers from no fault, since `--serial` is for debugging."""
 
     def __init__(self) -> None:
         self._events: list[Event] = []

@@ -22,14 +22,14 @@ class Host(Protocol):
     """Runs a pipeline's components."""
 
     def poll(self, seconds: float) -> list[Event]:
-        """Returns what happens within about that long."""
+        """Waits up to about that long, and returns the events."""
 
     def stop(self) -> list[Event]:
         """Has the learner save if it can, and ends everything."""
 
 
 class Supervisor(ABC):
-    """The base of the runner and the sampler. `salt` tells its episodes from those of other supervisors.
+    """The base of `Runner` and of the sampler. `salt` goes into the seeds, so that each plays new episodes.
 
     The first fault that cannot be mended is kept as `failure`.
     """
@@ -54,7 +54,7 @@ class Supervisor(ABC):
         return self.host
 
     def poll(self, seconds: float) -> list[News | Finished]:
-        """Returns what happens within about that long, apart from the faults, which it deals with."""
+        """Waits up to about that long, recovers from any faults, and returns the other events."""
         events = self.running().poll(seconds)
         faults = [event for event in events if isinstance(event, Fault)]
         if cause := self._broken_capture(faults):
@@ -82,7 +82,7 @@ class Supervisor(ABC):
         return [event for event in events if not isinstance(event, Fault)]
 
     def _broken_capture(self, faults: list[Fault]) -> str:
-        """Why a process ended as it captured a graph, if one did and graphs were left to us."""
+        """Returns the cause if a process died while it captured a graph that the user had not asked for."""
         ended = [fault for fault in faults if fault.ends_a_process or not fault.remedy]
         is_ours = self._blueprint.config.cuda_graphs is None
         return ended[0].cause if ended and is_ours and self.pipeline.telemetry.is_capturing() else ""
@@ -91,7 +91,7 @@ class Supervisor(ABC):
 class Recoveries:
     """Allows `limit` recoveries in ten minutes.
 
-    Only progress lets one lapse, or a slow fault could repeat for ever.
+    A recovery is forgotten only once the run has made progress, or a slow fault could repeat for ever.
     """
 
     def __init__(self, limit: int) -> None:
@@ -102,11 +102,11 @@ class Recoveries:
         self._waves: dict[str, tuple[float, set[str]]] = {}  # by kind: when it began, and whom it has hit
 
     def note_progress(self) -> None:
-        """The run has got further, in a way that a fault would not undo."""
+        """Notes progress that a fault cannot undo, such as a new checkpoint."""
         self._progress_at = monotonic()
 
     def admit(self, fault: Fault) -> Fault | None:
-        """Counts a recovery. Returns the fault that ends the run, if there is to be none."""
+        """Counts a recovery and returns None. If no recovery is allowed, returns the fault to end with."""
         if not fault.remedy:
             return fault
         now = monotonic()

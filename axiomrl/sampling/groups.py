@@ -1,4 +1,4 @@
-"""Groups: envs that step together, and their place in their ring of slots."""
+"""A group is a batch of envs that step together. It writes their rows into its own ring of slots."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from axiomrl.shared.slots import NOT_DUE, Slots
 class Group:
     """Each step fills one row, which the envs write in place.
 
-    A worker that has just woken finds nothing in its caches, and pays microseconds for any call to NumPy.
+    A worker wakes with cold CPU caches, and then any call to NumPy takes microseconds.
     So every view is made once, flags are cleared as a slot begins, and rewards are written as it ends.
     """
 
@@ -76,14 +76,14 @@ class Group:
         return slot
 
     def _complete(self, slot: Arrays) -> None:
-        """Writes what could wait, and keeps the newest row."""
+        """Writes the slot's rewards, and keeps its last row to begin the next slot."""
         slot["reward"][:-1] = self._rewards
         self._rewards.clear()
         self._first_row = self._steps[-1][1]
 
 
 class AgentGroup(Group):
-    """Each column moves on only when its agent is shown something, so each has a row of its own.
+    """A group of multi-agent envs. A column advances only when its agent gets an observation.
 
     The slot is full when one column is. The others end in padding, and their newest rows, whose actions may
     still await a reward, begin the next slot.
@@ -126,9 +126,8 @@ class AgentGroup(Group):
     def _complete(self, slot: Arrays) -> None:
         rows, last = self._rows, self._slots.rollout
         self._first_row = {name: slot[name][rows, self._columns] for name in self._slots.fields}
-        self._first_row["episode_start"] |= self._first_row[
-            "final"
-        ]  # no policy acts there, so it has no carry
+        # No policy acts on a final row, so such a row has no carry.
+        self._first_row["episode_start"] |= self._first_row["final"]
         ahead = np.arange(last + 1)[:, None] - rows
         unused = np.nonzero(ahead > 0)
         for name in self.envs.policy_map.fields:  # even rows that count for nothing pass through the network

@@ -1,4 +1,4 @@
-"""Inference: answers many requests with one forward pass of each policy, straight into their slots.
+"""Inference answers many requests with one forward pass of each policy, and writes actions into the slots.
 
 A cell is one row of one column. With the slots' rows laid end to end, one index reaches many requests' cells.
 """
@@ -41,7 +41,7 @@ def _joined(cells: list[bytes]) -> np.ndarray:
 class Inference:
     """Serves the groups of many workers if it is central, or else those of the worker that it lives in.
 
-    The carry stays with its actors. A slot gets only the carry from before its first row.
+    The carry, such as a recurrent state, stays here. A slot stores only the carry before its first row.
     """
 
     def __init__(self, pipeline: Pipeline, make_actor: MakeActor, index: int, generation: int = 0) -> None:
@@ -54,7 +54,7 @@ class Inference:
         self._policy_of_column = np.array(policy_map.policy_of_column)
         self._has_agents = bool(policy_map.agents)
         self._plays_alone = len(policy_map.names) == 1 and not policy_map.agents
-        # Each agent or env that it serves has a seat, which is the same in all of its group's slots.
+        # A seat is the index of one env's or agent's carry. It is the same in all of the group's slots.
         self._seat_of_column = np.zeros(slots.column_count, np.int64)
         for slot in range(slots.per_group):
             columns = np.r_[*(slots.columns(group, slot) for group in groups)]
@@ -80,7 +80,7 @@ class Inference:
         }
 
     def serve(self, requests: Sequence[Request]) -> None:
-        """Takes at most one request of each group."""
+        """Writes the actions for these requests, of which each group may have one."""
         with self._meter:
             if not self._deterministic:
                 self._act(requests, self._weights.latest, self._rng[self.groups[0]])
@@ -115,7 +115,7 @@ class Inference:
                 self._slots.arrays[name][0, slot.spans[0]] = values[slot.seats]
 
     def _split(self, cells: np.ndarray, version: int) -> list[tuple["Player", np.ndarray, int]]:
-        """Each player that has some of the cells, with those cells and the version that it plays."""
+        """Splits cells by the player that acts on them. Returns each player, its cells and its version."""
         if self._plays_alone:
             return [(self._players[0][0], cells, version)]
         policies, opponents = len(self._players[0]), self._slots.arrays.get("opponent")
@@ -135,7 +135,7 @@ class Inference:
 
 
 class Player:
-    """One policy, with one source of weights, acting on cells of the slots for up to so many `seats`."""
+    """Acts with one policy, on the learner's weights or a frozen opponent's, for up to `seats` columns."""
 
     def __init__(
         self,

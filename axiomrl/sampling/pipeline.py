@@ -1,4 +1,4 @@
-"""What the components of one pipeline share. A rebuilt pipeline gets all of it afresh."""
+"""The shared memory and the settings of workers, inference and learner. A rebuild makes a new pipeline."""
 
 import math
 import time
@@ -42,7 +42,7 @@ class Gateway(NamedTuple):
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All that a pipeline is made from, apart from what needs torch."""
+    """Describes a pipeline. It holds nothing that needs torch, since workers read it too."""
 
     config: Config
     plan: Plan
@@ -94,7 +94,7 @@ class Blueprint:
 
 
 class Pipeline:
-    """`salt` tells this start from the run's others, so that it does not replay their episodes."""
+    """Allocates what a blueprint describes. `salt` goes into every seed, so a resume plays new episodes."""
 
     def __init__(
         self,
@@ -141,26 +141,26 @@ class Pipeline:
         return [*range(len(self.slots.widths))] * self.slots.per_group
 
     def publish(self, version: int, weights: np.ndarray, freed_groups: list[int]) -> None:
-        """Weights first: a synchronous run must not sample from the old ones."""
+        """Publishes the weights before it grants the slots, or a synchronous run would act on old weights."""
         self.weights.publish(version, weights)
         for group in freed_groups:
             self.slots.grant(group, version)
 
     def state_keeper(self, group: int, size: int) -> StateKeeper | None:
-        """For a group whose env objects hold `size` envs each, or for the simulator of that rank."""
+        """Returns what saves the envs' own state, for a group or a simulator. `size` is envs per object."""
         if states := self.env_states:
             return StateKeeper(self.config, size, states.get(group), partial(states.put, group))
         return None
 
     def retry_policy(self, running: Any, is_replacement: bool = False) -> RetryPolicy:
-        """How envs wait out an outage, which they show in `running`. A serial run does not wait."""
+        """Says how long envs wait for a server that is down. They show the wait in `running`."""
 
         def sleep(seconds: float) -> None:
             before, running[0] = running[0], WAITING
             time.sleep(seconds)
             running[0] = before
 
-        seconds = 0 if self.config.serial else self.config.outage_timeout
+        seconds = 0 if self.config.serial else self.config.outage_timeout  # a serial run mends no fault
         return RetryPolicy(seconds, is_replacement or self._is_rebuilt, sleep)
 
     def seed(self, stream: Stream, *whose: int) -> int:

@@ -33,7 +33,7 @@ class Plan:
         rows: int = 0,
         group_size: int = 0,
     ) -> "Plan":
-        """Workers may be pinned to `own_cpus`. `rows` reach the learner at a time: by default a batch.
+        """Workers may be pinned to `own_cpus`. The learner takes `rows` at a time, by default a batch.
 
         With a `group_size`, every group has that many envs.
         """
@@ -71,7 +71,7 @@ class Plan:
         )
 
     def for_gateway(self) -> "Plan":
-        """The plan for one writer, whose slots each take what a node sends at a time."""
+        """The plan for a Ray cluster. One gateway fills the slots, each with one message from a node."""
         width = math.gcd(self.batch_columns, sum(self.widths))
         # Nodes sample on while the learner works, so a spare slot would only add to the lag.
         slots = self.stagings * self.batch_columns // width

@@ -17,7 +17,7 @@ from axiomrl.shared.messages import Fault, FullSlot, Request
 
 
 class RolloutWorker:
-    """`generation` counts the earlier workers of this index, which died."""
+    """Steps its groups of envs. `generation` counts the earlier workers of this index, which died."""
 
     def __init__(
         self,
@@ -125,5 +125,5 @@ def _pairings(pipeline: Pipeline, rng: np.random.Generator) -> Pair | None:
 
 
 def name_envs(envs: range) -> str:
-    """What a message calls those envs."""
+    """Names these envs for a message."""
     return f"env {envs[0]}" if len(envs) == 1 else f"the vector env of envs {envs[0]} to {envs[-1]}"

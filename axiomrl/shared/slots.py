@@ -1,9 +1,9 @@
 """Trajectory slots: where workers write, inference acts and the learner reads.
 
-Every field is one array of [T + 1 rows, columns, ...]. A slot is a run of columns as wide as its group, and
-each group fills a small ring of slots in turn. Its n-th filling has the number n. Two counters per group say
-whose turn it is, each with a single writer, so there is no lock for a dying process to hold.
-A fence stands between each counter and the rows that it speaks of.
+Every field is one array of [T + 1 rows, columns, ...]. A slot is a range of columns as wide as its group.
+Each group fills a small ring of slots in turn, and numbers its fillings from 0. Two counters per group say
+whether a slot is the worker's or the learner's. Each counter has a single writer, so there is no lock for a
+dying process to hold. A memory fence separates each counter from the rows that it guards.
 """
 
 from collections.abc import Mapping, Sequence
@@ -97,14 +97,14 @@ class Slots:
         self.turns["granted"][group] += 1
 
     def may_fill(self, group: int, number: int) -> bool:
-        """Whether that filling has been granted. If so, the learner is done with the slot."""
+        """Whether the learner has freed the slot for the group's filling of that number."""
         granted = number < self.turns["granted"][group]
         if granted:
             memory_fence()
         return granted
 
     def mark_filled(self, group: int) -> None:
-        """Counts one more filling as whole."""
+        """Marks the group's present slot as full."""
         memory_fence()
         self.turns["filled"][group] += 1
 

@@ -1,4 +1,4 @@
-"""Slots that are filled in the caller's own thread, by every worker in turn, each with an inference."""
+"""The source of a serial run. It steps every worker in turn, in the caller's own thread."""
 
 from collections.abc import Callable, Generator, Iterator
 from time import monotonic
@@ -26,7 +26,7 @@ class SerialSource(SlotSource):
         self._turns = self._take_turns()
 
     def next_batch(self) -> Batch | None:
-        """Pauses between two steps of the envs, if it has been a while or one has failed."""
+        """Returns None between two steps of the envs, once POLL_SECONDS have passed or an env has failed."""
         deadline = monotonic() + POLL_SECONDS
         with torch_threads(1):
             while not next(self._turns):

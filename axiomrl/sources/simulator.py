@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from axiomrl.device.collectives import summed
+from axiomrl.device.cuda import generator_for
 from axiomrl.device.staging import Tensors
 from axiomrl.envs.adapters.episodes import Episode, Episodes, Played
 from axiomrl.envs.making.state import set_step_counter
@@ -134,7 +135,7 @@ class SimulatorSource:
                 return bool(should_stop())
 
         def play(stochastic: bool) -> list[Episode]:
-            rng = torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(config.seed % 2**32)
+            rng = generator_for(device).manual_seed(config.seed % 2**32)
             team = Team(source.policy_map, policies, len(self._envs.observed), greedy=not stochastic, rng=rng)
             envs = SimulatorEnvs(self._env, source, len(self._envs.envs), config.seed, device, self._calls)
             return list(play_episodes(envs, envs.start(), [team.play], config.eval_episodes, watch))

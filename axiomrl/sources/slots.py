@@ -24,10 +24,11 @@ COPY_THREADS, LARGE_BYTES = 4, 4_000_000
 
 
 class SlotSource:
-    """Takes slots as they come, or, in a deterministic run, group by group. A slot may span batches.
+    """Takes slots in the order of their arrival, or group by group in a deterministic run.
 
-    `receive` gives the slots that have filled, waiting up to that many seconds for one. `wake` is given the
-    groups that were granted one. `rank` is this learner's among several.
+    A slot's columns may be split between two batches. `receive(seconds)` waits up to that long, and returns
+    the slots that have filled. `wake(groups)` wakes the workers of the groups that were granted a slot.
+    `rank` is this learner's number, if there are several.
     """
 
     def __init__(
@@ -66,13 +67,13 @@ class SlotSource:
         self._copiers = ThreadPoolExecutor(COPY_THREADS) if count > 1 else None
 
     def next_batch(self) -> Batch | None:
-        """Its tensors last until its staging's next turn."""
+        """The batch's tensors are valid until their staging buffer is used again."""
         for full in self._receive(0 if self.ready else POLL_SECONDS):
             self.add(full)
         return self._batch_of(*self._take_columns()) if self.ready else None
 
     def publish(self, version: int, weights: Callable[[], np.ndarray]) -> None:
-        """Shares the weights, and then grants the slots of the oldest batch that is out."""
+        """Shares the weights, and then gives the oldest batch's slots back to the workers."""
         self._version = version if self._version is None else self._version
         self._pipeline.publish(version, weights(), freed := self._lent.popleft())
         self._wake(freed)
@@ -120,7 +121,7 @@ class SlotSource:
         return staging.upload_aside()
 
     def _ages(self, columns: np.ndarray, version: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows in which the learner's policies acted, and how many versions ago."""
+        """Returns flags [T, B] of the rows in which the learner's policies acted, and their policy lags."""
         arrays = self._slots.arrays
         acted = acted_rows(
             {
@@ -161,7 +162,7 @@ class SlotSource:
 
 
 class LeadingSource(SlotSource):
-    """Tells the other learners which columns each batch has."""
+    """The source of the first of several learners. It tells the others which columns each batch has."""
 
     def _batch_of(self, columns: np.ndarray, used_up: list[FullSlot]) -> Batch:
         with self._meter:  # so that --update-timeout covers the exchange
@@ -170,7 +171,7 @@ class LeadingSource(SlotSource):
 
 
 class FollowingSource(SlotSource):
-    """Takes the columns that it is told to. Publishing and granting are left to the first learner."""
+    """The source of each further learner. The first learner picks the columns, and frees the slots."""
 
     def next_batch(self) -> Batch:
         """Waits for as long as the first learner does."""
@@ -182,7 +183,7 @@ class FollowingSource(SlotSource):
 
 
 class ThreadedSource:
-    """With `ahead`, the next batch is staged while the one before is in use.
+    """Fetches another source's batches in a thread. With `ahead`, it fetches one during each update.
 
     The thread can be abandoned, as it must be if a killed worker has wedged the queue.
     """

@@ -1,7 +1,7 @@
 """Turns rows as they were stored into the trajectories that every algorithm takes.
 
-Workers and simulators store single frames, and keep a same-step env's final observations beside the first
-ones of the next episodes. Here those get rows of their own, and the frames are stacked.
+Workers and simulators store single frames, and store a same-step env's final observation in the row that
+begins the next episode. Here each final observation gets a row of its own, and the frames are stacked.
 """
 
 import torch
@@ -17,10 +17,10 @@ FIRST_PATIENCE = 16  # batches; a capture costs about as much as ten updates
 
 
 class SpareRows:
-    """Chooses how many rows a GPU's batches are padded by. Each change costs a new capture, so it makes few.
+    """Chooses how many rows to add to a GPU's batches. Each change costs a new capture of the graph.
 
-    The number grows as soon as a batch needs more. It shrinks once less was enough for many batches in a
-    row, and the wait doubles each time. So n batches have of the order of log n changes.
+    The number grows as soon as a batch needs more. It shrinks once many consecutive batches needed
+    fewer, and that wait doubles each time. So n batches cause about log n captures.
     """
 
     def __init__(self, most: int) -> None:
@@ -30,7 +30,7 @@ class SpareRows:
         self._smaller_needs: list[int] = []  # of the batches since the last one that needed all the rows
 
     def for_batch(self, needed: int) -> int:
-        """The rows to add to the next batch, whose column with most endings needs that many."""
+        """Returns the rows to add to a batch. `needed` is the most episodes that any one column ended."""
         rounded = 1
         while rounded < needed:
             rounded *= GROWTH
@@ -66,7 +66,7 @@ def as_trajectories(stored: Tensors, carry_names: list[str], spare_rows: SpareRo
 
 
 def with_final_rows(stored: Tensors, spare_rows: SpareRows) -> Tensors:
-    """Puts a final row before each row that begins an episode while the one before has had none.
+    """Inserts a final row for each episode that ended without one.
 
     Columns with fewer endings than others end in padding.
     """

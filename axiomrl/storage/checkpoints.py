@@ -103,7 +103,7 @@ class Checkpoint:
 
     @property
     def training_scores(self) -> dict[str, float]:
-        """They pick best.pt with no evaluations. A return says nothing in self-play, but the rating does."""
+        """The scores that pick best.pt if there are no evaluations. In self-play, the rating decides."""
         metrics = self.counters.episodes.metrics
         if "rating" not in self.trainer:
             return dict(metrics)
@@ -111,7 +111,7 @@ class Checkpoint:
         return {"episode_return": self.trainer["rating"]} | ({OVER_COST_LIMIT: 1} if is_over else {})
 
     def of_member(self, member: int | None = None) -> "Checkpoint":
-        """As if the run had trained that member alone: by default the best."""
+        """Returns the checkpoint of one member of a population, by default the best member."""
         members = self.policy_map.members
         if member is not None and not 0 <= member < members:
             raise SettingsError(f"there is no member {member}: this run's are numbered 0 to {members - 1}")
@@ -126,9 +126,9 @@ class Checkpoint:
         return replace(self, config=config, policy_map=alone, algorithms=algorithms, trainer={})
 
     def fitted(self, env: str, policy_map: PolicyMap, critics_too: bool = False) -> PolicyMap:
-        """That env's map, scaled as these weights learned it.
+        """Returns that env's policy map, with its spaces scaled and ordered as these weights expect.
 
-        Raises SettingsError, with what differs, unless its policies can play that env.
+        Raises SettingsError, with what differs, if the checkpoint's policies cannot play that env.
         """
         if found := differences(self.policy_map, policy_map, self.config, critics_too):
             switches = {
@@ -144,7 +144,7 @@ class Checkpoint:
         return self.with_its_scaling(policy_map)
 
     def with_its_scaling(self, policy_map: PolicyMap) -> PolicyMap:
-        """That map, with all that these weights know scaled and ordered as they learned it."""
+        """Like `fitted`, but it leaves alone any part of the spaces that these weights do not know."""
         known = self.policy_map.layouts
         learned = {part: part for layout in known for part in layout.observations}
 
@@ -265,7 +265,7 @@ class Checkpoints:
         log.info("best.pt %s, so it is kept as %s.", why, kept.name)
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Writes it, drops the oldest, and makes it a milestone or the best if it is one."""
+        """Writes step-N.pt and deletes the oldest. It also writes a milestone or best.pt if one is due."""
         content = checkpoint.to_bytes()
         steps = checkpoint.counters.steps
         config = checkpoint.config

@@ -1,1 +1,1 @@
-"""What a setting adds to an algorithm: curiosity, hindsight, a teacher or an extra loss."""
+"""Features that a setting adds to an algorithm, such as curiosity, hindsight, symmetry or a cost limit."""

@@ -1,1 +1,1 @@
-"""What the algorithms are made of."""
+"""The algorithms' base classes, and the returns, losses and optimizer that they share."""

@@ -1,4 +1,4 @@
-"""What a run asks of any algorithm, what any algorithm may own, and how a run finds one."""
+"""The base class of all algorithms, and the lookup of the class that `--algo` names."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -25,7 +25,7 @@ from axiomrl.replay.store import Replay
 
 Source = Literal["rollouts", "replay", "dataset"]
 READ_BY_HOST = frozenset(having(Trait.READ_BY_HOST))
-PAYING_STEPS = 1000  # gradient steps that save about the time that compiling them takes
+PAYING_STEPS = 1000  # compiling the update pays for itself after about this many gradient steps
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -40,14 +40,14 @@ class Algorithm(ABC):
     A subclass outside this package is graphed or compiled only if it sets `capturable = True` itself.
     """
 
-    preset: ClassVar[str | tuple[str, ...]] = "appo"  # the algorithms whose parts of a preset apply, in turn
+    preset: ClassVar[str | tuple[str, ...]] = "appo"  # the sections of a preset's `by_algo` that apply
     learns_from: ClassVar[Source] = "rollouts"
     synchronous: ClassVar[bool] = False  # whether every batch must come from the current policy
     measures_kl: ClassVar[bool] = False  # whether it has a divergence for `--lr-schedule kl` to steer by
     has_advantages: ClassVar[bool] = False  # whether it adds a batch's side advantages to its own
     uses: ClassVar[Uses] = Uses()
     network: ClassVar[type[Policy]] = ActorCriticPolicy
-    dataset: Replay | None = None  # of --dataset or --imitate, which the run gives it
+    dataset: Replay | None = None  # the run sets this for --dataset or --imitate
 
     def __init__(self, policy: Any, settings: Config) -> None:
         self.policy = policy
@@ -64,20 +64,20 @@ class Algorithm(ABC):
 
     @classmethod
     def network_for(cls, layout: Layout) -> type[Policy]:
-        """Its network for those spaces."""
+        """Returns the class of its policy for an env with these spaces."""
         return cls.network
 
     @classmethod
     def refusal(cls, layout: Layout, settings: Config) -> str:
-        """Why it cannot train such a policy, in words that follow its name; empty if it can."""
+        """Says why it cannot train on these spaces and settings, as in "needs Box actions", or returns ""."""
         return ""
 
     @classmethod
     def extra_fields(cls, policy: Any, rows: Tensors, decision: Decision) -> Tensors:
-        """What else to store with rows [N, ...] as the policy acts on them: tensors [N, ...], by name.
+        """Returns further tensors [N, ...] to store with the rows [N, ...] that the policy has acted on.
 
-        It runs in inference, with the weights that act. Each is stored as float32, and comes back in the
-        batch under its name, or from replay among a minibatch's `rows`.
+        This runs in inference, with the weights that act. Each tensor is stored as float32. It comes back
+        under its name in the batch, or in the `rows` of a minibatch from replay.
         """
         return {}
 
@@ -106,13 +106,13 @@ class Algorithm(ABC):
 
     @abstractmethod
     def update(self, batch: Any, progress: float, should_stop: Callable[[], bool] = never) -> Tensors:
-        """Learns from trajectories [T + 1, B, ...], at this share of the run.
+        """Learns from trajectories [T + 1, B, ...]. `progress` goes from 0 to 1 over the run.
 
         Returns scalar statistics; `skipped_steps` counts the gradient steps that were left out as not finite.
         """
 
     def review(self, statistics: dict[str, float]) -> None:  # noqa: B027
-        """Is shown an update's statistics once they have reached the host."""
+        """Is called after each update with its statistics, as plain numbers."""
 
     def take_env_attributes(self, attributes: dict[str, tuple[int, Any]], version: int) -> None:  # noqa: B027
         """Is told before each update what callbacks have set on the envs, as (serial number, value)."""
@@ -125,7 +125,7 @@ class Algorithm(ABC):
     def optimizer_of(self, *modules: nn.Module, momentum: float = 0.9) -> Optimizer:
         """Returns an Adam optimizer for these modules, which is checkpointed and follows `--lr-schedule`.
 
-        From replay, the first one that is made is the one whose steps are reported as `gradient_steps`.
+        An algorithm that learns from replay reports its first optimizer's steps as `gradient_steps`.
         `momentum` is Adam's first beta.
         """
         self._optimizers.append(Optimizer(nn.ModuleList(modules), self.settings, momentum))
@@ -155,12 +155,12 @@ class Algorithm(ABC):
         self.measure(**statistics)
 
     def measure(self, **statistics: Tensor) -> None:
-        """Notes scalars, whose means are reported by name."""
+        """Logs scalars. The metrics show their means under these names."""
         for name, value in statistics.items():
             self._measured[name].append(value.detach())
 
     def steer(self, values: dict[str, float]) -> None:
-        """Changes settings between two updates. The ones that the device reads become tensors."""
+        """Changes settings between two updates. A setting that a CUDA graph reads becomes a tensor."""
         on_device = {name: value for name, value in values.items() if name not in READ_BY_HOST}
         if new := on_device.keys() - self._steered.keys():
             self._steered |= {name: torch.zeros((), device=self.device) for name in sorted(new)}
@@ -175,14 +175,14 @@ class Algorithm(ABC):
             optimizer.settings = settings
 
     def _forget_recordings(self) -> None:
-        """Drops its graphs, which hold the settings as they were."""
+        """Drops its CUDA graphs, which captured the old settings."""
         for attribute in vars(self).values():
             if isinstance(attribute, Graphed):
                 attribute.forget()
 
     def retuned(self, **settings: Any) -> Self:
-        """A new algorithm for the same policy, with other settings. The caller gives it its state."""
-        self._forget_recordings()  # now, since this one is in cycles that the collector may take long to find
+        """Returns a new algorithm for the same policy, with other settings. The caller loads its state."""
+        self._forget_recordings()  # frees their memory now, without waiting for the garbage collector
         successor = type(self)(self.policy, self._given.replace(**settings))
         successor.dataset = self.dataset
         return successor
@@ -223,16 +223,16 @@ class Algorithm(ABC):
         changes: list[Tensor],
         code: list[object],
     ) -> Compiled:
-        """As `_graphed`, for a part of a gradient step on a CPU. It is for use while `_compiles` holds."""
+        """Like `_graphed`, for a part of a gradient step on a CPU. Use it only if `_compiles` is true."""
         state = self._state(optimizers) + changes
         required = self.settings.compile
         # Checked once, since the next step may be at another phase of its cycle.
         return Compiled(function, "the update", self.device, required, code, state, optimizers, replays=1)
 
     def _decide_on_compiling(self, progress: float, code: list[object]) -> None:
-        """Sets `_compiles` for an update, once the run shows that it is long enough to gain by it.
+        """Sets `_compiles` once the run is on course for enough gradient steps to pay for compiling.
 
-        A deterministic run goes by its steps alone, so that it rounds alike whatever `--total-steps` is.
+        A deterministic run counts only its steps so far, so `--total-steps` cannot change its rounding.
         """
         settings = self.settings
         if (
@@ -269,7 +269,7 @@ def compile_obstacles(settings: Config) -> list[str]:
 
 
 def _at_the_start(settings: Config) -> Config:
-    """Gives each schedule's setting its first value. A schedule for lr replaces the linear fall."""
+    """Gives each scheduled setting its first value. A schedule for lr replaces the linear decay."""
     values: dict[str, Any] = scheduled_values(settings, 0)
     if "lr" in values and settings.lr_schedule == "linear":
         values["lr_schedule"] = "constant"

@@ -16,6 +16,7 @@ from axiomrl.algorithms.parts.dataset_states import DatasetStates
 from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config
 from axiomrl.device.compiled import Compiled
+from axiomrl.device.cuda import generator_for
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.adapters.infos import info_field
 from axiomrl.errors import SettingsError
@@ -24,17 +25,19 @@ from axiomrl.models.policy import Policy, Tensors
 from axiomrl.replay.mixture import Mixture
 from axiomrl.replay.store import Carries, Minibatch, Replay
 
-LONGEST_BLOCK, MOST_DRAWN_BYTES = 16, 4_000_000  # gradient steps whose rows are drawn together
+# A block is a run of gradient steps whose minibatches are drawn together. These limit its size.
+LONGEST_BLOCK = 16
+MOST_DRAWN_BYTES = 4_000_000
 FIRST_CORRECTION = 0.4  # the exponent of the importance weights, which rises to 1 (Schaul et al. 2016)
 Drawn = Minibatch | Tensors  # transitions, or sequences
-Measured = tuple[Tensors, dict[str, int]]  # the sum of each statistic, and of how many values
+Measured = tuple[Tensors, dict[str, int]]  # the sum of each statistic, and the count of its values
 
 
 class FromReplay(Algorithm):
     """Learns in blocks of gradient steps. A block, with its sampling, is one CUDA graph.
 
-    If it is given a `dataset`, then `dataset_share` of every minibatch comes from that, and the rest from
-    its `replay`. If a subclass frees `rnn`, a recurrent policy's minibatches are picked from sequences.
+    With a `dataset`, `dataset_share` of every minibatch comes from the dataset, and the rest from `replay`.
+    A subclass that lists `rnn` in `uses` takes a recurrent policy, whose minibatches come from sequences.
     """
 
     uses = Uses(
@@ -79,7 +82,7 @@ class FromReplay(Algorithm):
 
     @classmethod
     def drawn_steps(cls, settings: Config) -> int:
-        """The steps of the sequences that it draws, for `learn` or for a core, or 0 for transitions."""
+        """The length of the sequences that it draws from the replay, or 0 if it draws single transitions."""
         return burn_in.sequence_steps(settings) if cls.burns_in(settings) else cls.sequence_length(settings)
 
     @classmethod
@@ -116,11 +119,11 @@ class FromReplay(Algorithm):
 
     @property
     def steps_per_cycle(self) -> int:
-        """After how many gradient steps `learn` repeats what it does. A graph holds whole cycles."""
+        """The gradient steps after which `learn` repeats, such as TD3's delay. A graph holds whole cycles."""
         return 1
 
     def _block_size(self, usual_steps: float = LONGEST_BLOCK) -> int:
-        """A block's gradient steps. A graph has no more than a usual update, lest they come in bursts."""
+        """Returns a block's gradient steps. A graph holds no more than a usual update earns."""
         minibatch_bytes = self._row_bytes * self._batch_size * max(1, self._length)
         most = min(LONGEST_BLOCK, 1 + MOST_DRAWN_BYTES // minibatch_bytes)
         if not self._graphed_block.is_on:
@@ -135,7 +138,7 @@ class FromReplay(Algorithm):
             optimizer.schedule(progress)
         self._decide_on_compiling(progress, [self, self.policy, self._private])
         device = self._replay_device
-        rng = torch.Generator(device if device.type == "cuda" else "cpu")
+        rng = generator_for(device)
         rng.manual_seed(self.settings.seed + 1_000_003 * self.gradient_steps)
         correction = torch.full((), FIRST_CORRECTION + (1 - FIRST_CORRECTION) * progress, device=device)
         sums = {"skipped_steps": self._zero}
@@ -202,7 +205,7 @@ class FromReplay(Algorithm):
         self, learn: Callable[..., Any], inputs: tuple[Tensor, Tensor], phase: int
     ) -> Measured:
         uniform, correction = inputs
-        states = self._dataset_states  # before the first draw, since it says where sequences may start
+        states = self._dataset_states  # made before the first draw, since it limits where sequences start
         read = partial(self._read, correction=correction)
         places, drawn = self._mixture.sample(uniform, read, self._batch_axis)
         errors, measured = learn(drawn, phase)

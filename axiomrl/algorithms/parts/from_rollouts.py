@@ -20,6 +20,7 @@ from axiomrl.algorithms.parts.optimizer import Optimizer
 from axiomrl.algorithms.parts.returns import clip_rewards
 from axiomrl.config.own_settings import Uses
 from axiomrl.config.settings import Config, is_set
+from axiomrl.device.cuda import generator_for
 from axiomrl.device.graphs import Graphed
 from axiomrl.envs.spaces.observations import TASK
 from axiomrl.models.encoders import batch_norms_to_follow, turn_dropout_off
@@ -55,7 +56,7 @@ class OnPolicy(Algorithm):
         turn_dropout_off(policy)  # dropout's noise would look like a change of the policy
         self._batch_norms = batch_norms_to_follow(policy)
         self.optimizer = Optimizer(policy, self.settings)
-        self._shuffler = torch.Generator(self.device if self.device.type == "cuda" else "cpu")
+        self._shuffler = generator_for(self.device)
         self._should_stop: Callable[[], bool] = never
         self._addons = {name: make(self) for name, make in self.addon_types.items() if is_set(settings, name)}
 

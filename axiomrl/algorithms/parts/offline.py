@@ -1,4 +1,4 @@
-"""The update that learns from a dataset: all of each minibatch comes from it. Its steps are samples."""
+"""The update of the offline algorithms. Such a run counts the samples that it trains on as its steps."""
 
 from collections.abc import Callable
 
@@ -10,12 +10,12 @@ from axiomrl.algorithms.parts.from_replay import FromReplay
 from axiomrl.models.policy import ActorCriticPolicy, Tensors
 from axiomrl.replay.store import Minibatch, Replay
 
-STEPS_PER_UPDATE = 16  # gradient steps between two looks at the clock
+STEPS_PER_UPDATE = 16  # gradient steps; between two updates, the learner may report, save or stop
 SURVEYED_BYTES, MOST_SURVEYED = 100_000_000, 100_000
 
 
 class Offline(FromReplay):
-    """Trains a policy that a run which samples can start from. A subclass gives `learn`."""
+    """Trains on a dataset alone. A subclass gives `learn`. An online run can start from the policy."""
 
     learns_from = "dataset"
     dataset: Replay
@@ -23,9 +23,9 @@ class Offline(FromReplay):
     policy: ActorCriticPolicy
 
     def survey(self) -> Minibatch:
-        """Sets the normalisers, for good, from a sample, which it returns as arrays.
+        """Fits the normalisers once to a sample of the dataset, and returns that sample as arrays.
 
-        It comes before a new run's first update, and on the CPU.
+        This runs on the CPU, before a new run's first update.
         """
         count = min(MOST_SURVEYED, 1 + SURVEYED_BYTES // self._row_bytes)
         rng = torch.Generator().manual_seed(self.settings.seed)

@@ -17,7 +17,7 @@ LOWEST_KL_FACTOR, HIGHEST_KL_FACTOR = 0.01, 30.0
 
 
 class Optimizer:
-    """Calls torch's fused Adam as a function: the class imports torch's compiler, which doubles start-up."""
+    """Uses the function of torch's fused Adam, since `torch.optim.Adam` doubles the time of start-up."""
 
     def __init__(self, model: nn.Module, settings: OptimizerSettings, momentum: float = 0.9) -> None:
         self.settings = settings
@@ -28,7 +28,7 @@ class Optimizer:
         self._squares = [torch.zeros_like(weight) for weight in self.parameters]
         self._counts = [torch.zeros((), device=device) for _ in self.parameters]
         matrices = muon_matrices(model, settings.optimizer)
-        self._of_muon = [weight in matrices for weight in self.parameters]  # whose momenta are the means
+        self._of_muon = [weight in matrices for weight in self.parameters]  # `_means` holds their momenta
         self._of_adam = [weight not in matrices for weight in self.parameters]
         # A CUDA graph would keep a plain number as it was at the capture.
         self.lr_tensor = torch.zeros((), device=device)
@@ -52,7 +52,7 @@ class Optimizer:
         self.lr_tensor.fill_(value)
 
     def schedule(self, progress: float) -> None:
-        """Sets the rate for an update that starts at this share of the run."""
+        """Sets the learning rate for an update. `progress` goes from 0 to 1 over the run."""
         remaining = max(0.0, 1 - progress) if self.settings.lr_schedule == "linear" else 1.0
         warmth = min(1, max(0, self.steps / self.warmup - 1)) if self.warmup else 1
         self.lr = self.settings.lr * self._kl_factor * remaining * warmth
@@ -69,8 +69,8 @@ class Optimizer:
     def step(self, loss: Tensor) -> Tensor:
         """Descends the loss, and returns the gradient's norm before clipping.
 
-        If that is not finite, nothing has changed. Nor has it at 0, as with no valid row, when momentum
-        alone would move the weights.
+        The step is skipped if the norm is not finite. It is also skipped if the norm is 0, as it is with no
+        valid row, since momentum alone would move the weights.
         """
         return self.apply(loss, self.gradients(loss))
 
@@ -111,7 +111,7 @@ class Optimizer:
         return moments | {"kl_factor": self._kl_factor, "steps": self.steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Undoes `state_dict` in place, so that a CUDA graph sees it."""
+        """Loads the state in place, so that a captured CUDA graph sees the new values."""
         saved = state["means"] + state["squares"] + state["counts"]
         for own, value in zip(self.tensors, saved, strict=True):
             own.copy_(value)

@@ -1,8 +1,8 @@
 """Value targets and advantages. Every argument and result is [T + 1, B].
 
 `rewards[t]` follows the action of row t. `values[t]` is 0 where the episode terminated. `valid[t]` is false
-where row t has no action to learn from, which includes an episode's final row and the last row. Such a row
-lends its value to the row before it, and nothing passes through it.
+where row t has no action to learn from, which includes an episode's final row and the last row. The row
+before such a row bootstraps from its value, and no later reward reaches past it.
 """
 
 from typing import NamedTuple

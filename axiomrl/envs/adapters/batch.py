@@ -2,11 +2,11 @@
 
 A row holds each column's observation as a single frame, and three flags. `episode_start` marks the
 observation that begins an episode, and `final` the one that ends it, whose action is ignored. `terminated`
-says that nothing follows that ending. If a row has the field `last_reward`, the step also writes each
-column's reward there, as the env gave it. So it does with the info's numbers that `info_keys` names.
+says that the ending is a true end, and no time limit. If a row has the field `last_reward`, the step writes
+each column's reward there. The step also writes the numbers of the info that `info_keys` names.
 
-An env that resets in the same step gives both observations at once. Its row then holds the first one, with
-the final one in fields of its own, and sources/trajectories.py later moves that into a row.
+An env that resets in the same step gives a final and a first observation at once. The row then holds the
+first observation, with the final one in further fields. sources/trajectories.py later gives that its own row.
 """
 
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ from axiomrl.envs.spaces.observations import LAST_REWARD
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.errors import EnvError
 
-# Where a batch notes which of its envs is running, so that a hang or a crash can be put down to one.
+# A batch notes in `running` which env is running, so that a hang or a crash can name it. Its other values:
 NO_ENV, ALL_ENVS = -1, -2
 STARTING, WAITING = -3, -4  # a simulator that has yet to make its first step; a pause for an env that is down
 
@@ -63,7 +63,7 @@ class Outcome:
 
 
 class EnvBatch(ABC):
-    """`envs` are this batch's numbers among all of the run's envs. Its `book` follows their episodes."""
+    """The base of all adapters. `envs` numbers its envs within the run, and `book` sums up their episodes."""
 
     resets_in_step = False
     finite_horizon = False  # whether the env's time limit counts as a termination
@@ -85,7 +85,7 @@ class EnvBatch(ABC):
         self.observed = np.ones(len(envs) * len(policy_map.role_of_agent), bool)
         self.opponents = np.zeros(len(self.observed), np.int64)  # who plays each column, if not the learner
         self.keeper: StateKeeper | None = None  # in a run whose envs have a state of their own
-        # Whether a row may come with flags that are set. A worker clears those of a whole slot at once.
+        # Whether `step` must clear the row's flags. A worker turns this off, and clears a whole slot at once.
         self.clears_flags = True
         self._no_envs = bytes(len(envs))  # a flag for each
         self._seeds = seeds
@@ -158,7 +158,7 @@ class EnvBatch(ABC):
             row[info_field(key)][:] = 0
 
     def _refuse_unused_mask(self, layout: Layout, info: Any, envs: int = 0) -> None:
-        """For the info of a first step, which may hold what that of a reset did not."""
+        """Raises if the first step's info has an action mask, and the reset's info had none."""
         if found := unused_mask(layout, info, "info", envs):
             raise EnvError(
                 f"step() gives {found.name}, which looks like an action mask, and reset() does not. Have "
@@ -166,15 +166,16 @@ class EnvBatch(ABC):
             )
 
     def _refuse_bad_start(self, errors: dict[int, Exception]) -> None:
-        """Raises the first of these errors, by their envs' places: a rebuilt env would start no better."""
+        """Raises the first error in the envs' first observations, which a rebuild would not mend."""
         for place, error in errors.items():
             error.add_note(f"It is the first observation of env {self.envs[place]}.")
             raise error
 
     def _before_rebuilding(self, errors: dict[int, Exception], ages: list[int]) -> bool:
-        """Raises an error that no rebuild would mend. Returns whether these are news, and no mere outage.
+        """Raises any error that a rebuild cannot mend. Returns whether to report the errors as new faults.
 
-        `errors` are by the envs' places, and `ages` are those envs' steps since they were built.
+        An env that fails right after a rebuild is taken to be down, and is waited for. The keys of `errors`
+        are places in this batch, and `ages` are those envs' steps since they were built.
         """
         for place, error in errors.items():
             if isinstance(error, EnvError):
@@ -189,7 +190,7 @@ class EnvBatch(ABC):
         return not is_down
 
     def _prepared(self, env: Any, place: int = 0) -> Any:
-        """Gives a new env what callbacks have set, and the state of the one that had its place."""
+        """Gives a new env the attributes that callbacks have set, and the state of its predecessor."""
         set_attributes(env, self._attributes)
         set_step_counter(env, self.restore_state(env, place))
         return env
@@ -217,7 +218,7 @@ def final_values(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def close_quietly(env: Any) -> None:
-    """An env may be closed because it is broken, and others must still be closed after it."""
+    """Closes an env and ignores its errors, so that a broken env cannot keep the others open."""
     forget_instance(env)
     with suppress(Exception, SystemExit):
         env.close()

@@ -24,7 +24,7 @@ GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly over [0, 1), however 
 
 
 class LoopedEnvs(EnvBatch):
-    """With `stagger`, one early episode of each env is cut short, at a different point for each.
+    """Steps a list of envs. With `stagger`, one early episode of each env is cut at a different point.
 
     Envs of fixed length would otherwise run in lockstep, and each batch would see one phase of the task.
     The episode that is cut is the first where the env declares its length, and else the second.
@@ -165,7 +165,7 @@ class LoopedEnvs(EnvBatch):
         self.book.add_step(rewards, ended, idle)
 
     def _write(self, rows: Arrays, column: int, observation: Any, info: Any) -> Any:
-        """Writes with every check. Returns the dtype that needs none from now on, if there is one."""
+        """Writes an observation with every check. Returns any dtype that may skip them from now on."""
         self.layout.write(rows, column, observation, info)
         if self._wide is not None:
             self._wide[column] = rows[self._plain_field][column]
@@ -223,7 +223,7 @@ def _as_reward(reward: Any) -> float:
 
 
 def _check_flags(*flags: Any) -> None:
-    """A dict or a tuple of False would count as true."""
+    """Refuses a container as a flag, since even a dict or a tuple of False is true."""
     for flag in flags:
         if isinstance(flag, dict | list | tuple | str):
             raise EnvError(f"terminated and truncated must be bools, not {flag!r}")

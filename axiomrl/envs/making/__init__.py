@@ -1,1 +1,1 @@
-"""From the `env` setting to wrapped envs whose spaces are known."""
+"""Makes and wraps the env that the `env` setting names, and reads its spaces."""

@@ -1,1 +1,1 @@
-"""What is done with a trained policy."""
+"""Uses a trained policy: loading, evaluating, playing, recording and exporting."""

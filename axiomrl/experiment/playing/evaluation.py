@@ -15,6 +15,7 @@ import torch
 
 from axiomrl.config.settings import Config
 from axiomrl.config.tasks import named_envs, task_configs, task_number
+from axiomrl.device.cuda import generator_for
 from axiomrl.envs.adapters.agents import Pairing
 from axiomrl.envs.adapters.batch import EnvBatch, close_quietly
 from axiomrl.envs.adapters.episodes import Episode, Played
@@ -257,7 +258,7 @@ def team_of(
     # An opponent may share the same agents out among its policies in another way.
     has_same_agents = len(who.policy_map.agents) == len(envs.policy_map.agents)
     cast = who.policy_map.role_of_agent if has_same_agents else None
-    rng = torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(seed)
+    rng = generator_for(device).manual_seed(seed)
     number = task_number(who.policy_map.layouts[0].tasks, task) if who.config.observe_task else 0
     columns = len(envs.observed)
     return Team(

@@ -1,1 +1,1 @@
-"""From settings to a run that can start, or to the reason why it cannot."""
+"""Turns the settings that a user gave into a run that can start, or says why it cannot."""

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def blueprint_of(config: Config, source: EnvSource, algorithm: type[Algorithm], asked: set[str]) -> Blueprint:
-    """`asked` are the settings that the user gave."""
+    """Chooses the placement and sizes the shared memory. `asked` names the settings that the user gave."""
     threads = config.learner_threads
     is_acting_free = config.inference == "auto" and not (config.inference_workers or config.inference_devices)
     config, plan = placement.resolve(config, source, algorithm, asked)
