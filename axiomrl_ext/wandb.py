@@ -9,6 +9,7 @@ from axiomrl.errors import SettingsError
 from axiomrl.experiment.callbacks import Callback, LiveRun, Metrics
 from axiomrl.storage.evaluations import as_scalars
 from axiomrl.storage.sharing import public_settings
+from axiomrl.storage.videos import Video
 
 # Or it sends the command line, which may hold secrets, the script, this machine's name and its folders.
 NO_METADATA: dict[str, Any] = {
@@ -22,7 +23,7 @@ NO_METADATA: dict[str, Any] = {
 
 
 class WandB(Callback):
-    """Logs a run's settings, reports and evaluations to Weights & Biases."""
+    """Logs a run's settings, reports, evaluations and videos to Weights & Biases."""
 
     _run: Any = None
 
@@ -51,6 +52,9 @@ class WandB(Callback):
 
     def on_evaluation(self, run: LiveRun, result: Metrics) -> None:
         self._log({"steps": result["steps"]} | as_scalars(result))
+
+    def on_video(self, run: LiveRun, video: Video) -> None:
+        self._log({"steps": video.steps, video.tag: wandb.Video(str(video.file), format="gif")})
 
     def on_end(self, run: LiveRun) -> None:
         if self._run:

@@ -617,6 +617,9 @@ class EvaluationSettings(Settings):
     """The key of evaluations.jsonl that picks best.pt. Put a - before it if lower is better."""
     eval_target: Annotated[Number | None, Clearable, Needs("eval_every")] = None
     """Stop once --eval-metric is at least this good."""
+    video_every: Annotated[Count | None, Clearable] = None
+    """Film one greedy episode each time this many steps have passed, and at the end. The video goes to
+    TensorBoard, to --wandb, and into the run's videos folder."""
 
 
 @group("checkpoints", Trait.MINOR)

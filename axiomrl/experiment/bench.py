@@ -40,7 +40,15 @@ ENDLESS = {
     "checkpoint_seconds": 1e9,
     "profile": False,
 }
-UNSET = ("target_return", "wandb", "milestone_every", "eval_every", "eval_env", "eval_env_kwargs")
+UNSET = (
+    "target_return",
+    "wandb",
+    "milestone_every",
+    "video_every",
+    "eval_every",
+    "eval_env",
+    "eval_env_kwargs",
+)
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ from axiomrl.storage.evaluations import Evaluations, as_scalars
 from axiomrl.storage.folder import RunFolder, read_lines, status_of, write_atomically
 from axiomrl.storage.metrics import MetricsLog
 from axiomrl.storage.summary import Run, standing_at, write_summary, write_trace
+from axiomrl.storage.videos import Videos
 from axiomrl.usercode.fingerprints import describe_code
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,10 @@ class Training(ExitStack):
         self.latest = replace(standing_at(RunFolder(self._hold.path), setup.start), learners=config.learners)
         self._saved_steps = self._told_steps = self.latest.steps  # callbacks know of `_told_steps`
         self._metrics = self.enter_context(closing(MetricsLog(self._hold.folder)))
-        self._evaluator = Evaluator(setup.job, self.latest.steps) if config.eval_every else None
+        self._videos = Videos(self._hold.folder)
+        self._evaluator = (
+            Evaluator(setup.job, self.latest.steps) if config.eval_every or config.video_every else None
+        )
         if self._evaluator:
             self.callback(self._evaluator.close)
         self._runner: Runner | None = None
@@ -101,6 +105,7 @@ class Training(ExitStack):
                     self._update(status="interrupted" if self.interruption() else "finished")
             finally:
                 self._write_outcome()
+                self._log_last_evaluations()
                 self._tell("on_end")
                 self._metrics.amend(self._take_logged())
                 if self._runner and self._told_steps > self.setup.start.counters.steps and self._is_in_step():
@@ -163,6 +168,8 @@ class Training(ExitStack):
             self._runner.run()
         if self._evaluator and not (self.interruption() or self._error):
             self._evaluator.offer(self.latest.steps, last=True)
+            if not setup.planned and status_of(self._hold.folder) != "finished":
+                self._metrics.continue_from(self.latest.steps)  # as a learner's start would have
             while self._evaluator.busy and not self.interruption():
                 self._take_evaluations()
                 time.sleep(EVALUATION_POLL_SECONDS)
@@ -243,6 +250,7 @@ class Training(ExitStack):
         self._metrics.continue_from(steps)
         with suppress(OSError):  # a full disk is named by the metrics
             Evaluations(self._hold.folder, self.setup.job.changes, self.config.eval_metric).go_back_to(steps)
+            self._videos.go_back_to(steps)
         if self._evaluator:
             self._evaluator.start_from(steps)
 
@@ -254,6 +262,22 @@ class Training(ExitStack):
                 self._update(episode_return=result["mean_return"])
             self._state.evaluated = max(self._state.evaluated or 0, int(result["steps"]))
             self._tell("on_evaluation", result)
+        if self.config.video_every and not self.interruption():
+            self._log_videos()
+
+    def _log_videos(self) -> None:
+        with suppress(OSError):  # the folder was deleted
+            for video, record in self._videos.take_new():
+                self._metrics.add_record(record)
+                for wandb in self._wandb:
+                    self._call(wandb, wandb.on_video, video)
+
+    def _log_last_evaluations(self) -> None:
+        """Logs those that ended while the run was stopping. A resume tells the callbacks of them."""
+        for result in self._evaluator.stop() if self._evaluator else ():
+            self._metrics.add_scalars(int(result["steps"]), as_scalars(result))
+            for wandb in self._wandb:
+                self._call(wandb, wandb.on_evaluation, result)
 
     def _report(self, report: Report) -> None:
         """What a callback logs goes into the report's line, and on to the callbacks after it."""

@@ -110,7 +110,7 @@ class Progress:
         self._hooks.finish_saving()
 
     def _checkpoint_is_due(self) -> bool:
-        intervals = (self._config.milestone_every, self._config.eval_every)
+        intervals = (self._config.milestone_every, self._config.eval_every, self._config.video_every)
         is_marked = any(has_crossed(self._steps_before, self.counters.steps, every) for every in intervals)
         return is_marked or monotonic() - self._saved_at >= self._config.checkpoint_seconds
 

@@ -10,15 +10,15 @@ from typing import Any
 from axiomrl.shared.task_scores import OVER_COST_LIMIT, is_no_worse, score_of
 from axiomrl.storage.changes import Change, task_began
 from axiomrl.storage.checkpoints import Checkpoints
-from axiomrl.storage.folder import RunFolder, parsed_line, read_lines, write_atomically
+from axiomrl.storage.folder import RunFolder, parsed_line, queued_checkpoints, read_lines, write_atomically
 from axiomrl.storage.hub import local_path
 
 Result = dict[str, float]
 
 
 def as_scalars(result: Result) -> Result:
-    """What TensorBoard and W&B show of an evaluation."""
-    further = [name for name in result if "/" in name or name in ("greedy_return", "sampled_return")]
+    """What TensorBoard and W&B show of an evaluation: every number that it measured."""
+    further = [name for name in result if name not in ("steps", "seconds", "task_began", "mean_return")]
     return {"eval_return": result["mean_return"]} | {f"eval/{name}": float(result[name]) for name in further}
 
 
@@ -68,8 +68,7 @@ class Evaluations:
 
     def waiting(self) -> list[Path]:
         """The copies of the checkpoints that are still to be evaluated, the oldest first."""
-        files = (file for file in self._folder.unevaluated.glob("*.pt") if file.stem.isdigit())
-        return sorted(files, key=lambda file: int(file.stem))
+        return queued_checkpoints(self._folder.unevaluated)
 
     def enqueue(self, steps: int, checkpoint: Path) -> None:
         """Copies a checkpoint to wait for its evaluation, unless it has a score already."""

@@ -43,6 +43,8 @@ class RunFolder:
         self.population = self.path / "population.json"
         self.replay = self.path / "replay"
         self.unevaluated = self.path / "unevaluated"
+        self.unfilmed = self.path / "unfilmed"
+        self.videos = self.path / "videos"
         self.discarded = self.path / "discarded"
         self.checkpoints = self.path / "checkpoints"
 
@@ -52,7 +54,8 @@ class RunFolder:
             raise SettingsError(f"{self.path} is a sweep; choose another --run-dir")
         files = [self.metrics, self.config, self.profile, self.evaluations, self.changes, self.code]
         files += [self.provenance, self.population, *self.checkpoints.glob("best*.pt")]
-        files += [*self.replay.glob("*"), *self.unevaluated.glob("*")]
+        files += [*self.replay.glob("*"), *self.unevaluated.glob("*"), *self.unfilmed.glob("*")]
+        files += self.videos.glob("step-*.gif")
         if status_of(self) != "failed":
             files.append(self.summary)
         for file in filter(Path.exists, files):
@@ -148,6 +151,12 @@ def status_of(folder: RunFolder) -> str:
         summary = json.loads(folder.summary.read_bytes())
         return summary["status"] if "format_version" in summary else ""
     return ""
+
+
+def queued_checkpoints(folder: Path) -> list[Path]:
+    """The checkpoints that wait in a folder, each named by its steps, the oldest first."""
+    files = (file for file in folder.glob("*.pt") if file.stem.isdigit())
+    return sorted(files, key=lambda file: int(file.stem))
 
 
 def read_json(file: Path, kind: type[Stored]) -> Stored:

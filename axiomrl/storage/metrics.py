@@ -2,14 +2,16 @@
 
 import json
 import logging
+import socket
+import struct
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, BinaryIO
 
-from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
 
 from axiomrl.storage.folder import RunFolder, parsed_line
 
@@ -17,11 +19,11 @@ log = logging.getLogger(__name__)
 
 
 class MetricsLog:
-    """Uses tensorboardX's plain file writer: its SummaryWriter has a thread that a full disk would hang."""
+    """Writes TensorBoard's file itself, since a full disk would hang the thread of a SummaryWriter."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._events: EventsWriter | None = None
+        self._events: BinaryIO | None = None
         self._warned = False
         self._last: tuple[int, dict[str, Any]] | None = None  # the latest line's offset and content
 
@@ -37,8 +39,11 @@ class MetricsLog:
                 file.truncate(length)
             # TensorBoard reads files in the order of their names, and skips the first restart marker.
             number = len(list(self._folder.path.glob("events.out.tfevents.*")))
-            self._events = EventsWriter(str(self._folder.path / "events"), f".{number:05}")
-            self._add_event(step=steps + 1 if steps else 0, session_log=SessionLog(status=SessionLog.START))
+            name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{number:05}"
+            self._events = (self._folder.path / name).open("wb")
+        self.add_record(_record(file_version="brain.Event:2"))
+        restart = SessionLog(status=SessionLog.START)
+        self.add_record(_record(step=steps + 1 if steps else 0, session_log=restart))
 
     def write(self, metrics: dict[str, Any]) -> None:
         self._put(metrics, None)
@@ -64,20 +69,21 @@ class MetricsLog:
     def add_scalars(self, steps: int, scalars: dict[str, Any]) -> None:
         """Writes to TensorBoard alone."""
         known = {name: value for name, value in scalars.items() if value is not None and name != "steps"}
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in known.items()]
+        self.add_record(_record(step=steps, summary=Summary(value=values)))
+
+    def add_record(self, record: bytes) -> None:
+        """Appends to TensorBoard's file."""
         with self._surviving_a_full_disk():
-            values = [Summary.Value(tag=name, simple_value=value) for name, value in known.items()]
-            self._add_event(step=steps, summary=Summary(value=values))
+            if self._events:
+                self._events.write(record)
+                self._events.flush()
 
     def close(self) -> None:
         if self._events:
             with suppress(OSError):
                 self._events.close()
         self._events = None
-
-    def _add_event(self, **fields: Any) -> None:
-        if self._events:
-            self._events.write_event(Event(wall_time=time.time(), **fields))
-            self._events.flush()
 
     @contextmanager
     def _surviving_a_full_disk(self) -> Iterator[None]:
@@ -87,6 +93,19 @@ class MetricsLog:
             if not self._warned:
                 log.warning("Could not write metrics: %s. Training goes on.", error.strerror)
             self._warned = True
+
+
+def gif_record(steps: int, tag: str, gif: bytes, width: int, height: int) -> bytes:
+    """The record of a video, which TensorBoard plays among its images."""
+    image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
+    return _record(step=steps, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+
+
+def _record(**fields: Any) -> bytes:
+    """An event as TensorBoard's files hold it: its length and its content, each with a checksum."""
+    content = Event(wall_time=time.time(), **fields).SerializeToString()
+    parts = (struct.pack("<Q", len(content)), content)
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
 
 
 def _length_up_to(lines: Iterator[bytes], steps: int) -> int:

@@ -14,6 +14,7 @@ from axiomrl.envs.making.source import EnvSource
 from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.callbacks import Callback, as_callback
 from axiomrl.experiment.playing.evaluation import evaluation_envs, played_envs
+from axiomrl.experiment.playing.filming import check_filming
 from axiomrl.experiment.preparing import identity, limits, merging, resuming
 from axiomrl.experiment.preparing.blueprint import blueprint_of
 from axiomrl.experiment.preparing.fixed_size import in_whole_copies
@@ -32,7 +33,7 @@ from axiomrl.shared.stop_signals import keeping_stop_handlers
 from axiomrl.storage import trust
 from axiomrl.storage.checkpoints import Checkpoint, open_checkpoint
 from axiomrl.storage.datasets import read_dataset
-from axiomrl.storage.folder import RunFolder
+from axiomrl.storage.folder import RunFolder, status_of
 from axiomrl.storage.lock import Hold
 from axiomrl.storage.sharing import refuse_withheld_settings
 from axiomrl.storage.steering import Steered, load_steering
@@ -108,6 +109,8 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
     cluster = load_feature("ray")(config.ray) if config.ray else None
 
     try:
+        if config.video_every:  # first, since MuJoCo chooses its renderer as it is imported
+            check_filming(config)
         source, simulator = probe(config, cleanup, origin.policy_map.agents if origin else ())
         _check_evaluation(config, source)
     except RunError:
@@ -166,7 +169,9 @@ def set_up(given: Config, cleanup: ExitStack) -> Setup:
 
 def _finished(hold: Hold, folder: RunFolder, resumed: Checkpoint, config: Config) -> Setup:
     vetted = config.model_dump(include=trust.settings_with_code(resumed.config)) | config.consent()
-    stored = Config.stored(resumed.config.given() | vetted | {"serial": config.serial, "wandb": None})
+    # A run that was stopped after its last step may have evaluations and videos left to log.
+    wandb = config.wandb if status_of(folder) != "finished" else None
+    stored = Config.stored(resumed.config.given() | vetted | {"serial": config.serial, "wandb": wandb})
     setup = Setup(hold, None, TrainingJob(stored, resumed.policy_map, hold.folder, resumed.changes), resumed)
     try:
         for path in config.callbacks:  # whose classes its state may hold
