@@ -49,7 +49,7 @@ def model_card(address: str, checkpoints: dict[str, Checkpoint], evaluations: li
         parts += _scores(checkpoint, by_steps.get(checkpoint.counters.steps))
     parts += [
         "## Settings",
-        "These differ from the defaults. `config.yaml` has all.",
+        "`config.yaml` has these settings and all others.",
         _block(_lines(settings)),
     ]
     return "\n\n".join(parts) + "\n"
@@ -67,7 +67,7 @@ def what_readers_need(pushed: Checkpoint) -> list[str]:
         is_included = any(kept["setting"] == name for kept in pushed.code)
         place = "is in code/" if is_included else "is not in the repository"
         needs.append(f"The code of {flag(name)} {path.rpartition('/')[2]} {place}, and needs --trust-code.")
-    return needs
+    return list(dict.fromkeys(needs))
 
 
 def _metadata(config: Config, evaluation: Result | None) -> dict[str, Any]:

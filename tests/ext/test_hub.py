@@ -95,6 +95,7 @@ def test_a_pushed_policy_acts_and_scores_as_its_run_does_at_its_latest_and_its_b
     assert returns[0] == returns[1]
 
 
+@pytest.mark.thorough
 def test_a_new_run_takes_its_weights_its_teacher_or_its_settings_from_the_hub(pushed, trained):
     lent = [train(init_from=run, run_dir=name).dir for name, run in {"a": pushed, "b": trained}.items()]
     assert weights(lent[0]) == weights(lent[1])
@@ -193,6 +194,7 @@ def test_a_download_is_never_the_users_own_even_with_the_users_signatures(hub):
     assert not Path("env was made").exists()
 
 
+@pytest.mark.thorough
 def test_withheld_text_must_be_given_by_the_reader_or_revealed_by_the_author(hub):
     train_own(env_kwargs={"level": "hard"}, encoder_kwargs={"style": "wide"})
     with pytest.raises(SettingsError, match="give --reveal encoder_kwargs"):
@@ -237,6 +239,7 @@ def test_the_card_has_the_evaluation_and_a_users_text_stays_text(hub):
     assert holders == ["fence", "fence"]
 
 
+@pytest.mark.thorough
 def test_a_repository_is_private_unless_it_is_made_public_and_a_push_never_changes_that(hub, trained, capsys):
     push(trained, "pole")
     assert "Pushed hf://me/pole, which is private." in capsys.readouterr().out
@@ -275,6 +278,7 @@ def test_a_push_leaves_a_repository_of_something_else_alone_and_a_dry_run_sends_
     assert hub.files("me/poet") == files and not any(b"/resolve/" in sent for sent in hub.received)
 
 
+@pytest.mark.thorough
 def test_a_bad_name_or_a_lack_of_rights_is_explained(hub, pushed, trained, monkeypatch):
     for name, message in {
         "hf://me/typo": "no such repository",
@@ -296,6 +300,7 @@ def test_a_bad_name_or_a_lack_of_rights_is_explained(hub, pushed, trained, monke
         axiomrl.load(pushed)
 
 
+@pytest.mark.thorough
 def test_with_no_hub_a_cached_policy_opens_and_the_rest_is_explained(hub, pushed, trained):
     expected = weights(pushed)
     hub.is_down = True
