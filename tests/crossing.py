@@ -5,7 +5,8 @@ import json
 import shlex
 import sys
 from contextlib import redirect_stdout
-from functools import partial
+from copy import deepcopy
+from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -87,8 +88,13 @@ def settings_for(algo, feature):
     feature = feature.replace("--head FILE:CLASS", "--head tests.own_heads:Plain")
     feature = feature.replace("--rnn FILE:CLASS", "--rnn tests.torch_parts:Elman")
     feature = feature.replace("--tasks", """--tasks '{"one": {}, "other": {}}' --observe-task""")
-    given = parse_flags(shlex.split(feature)).given() if feature.startswith("--") else {}
+    given = deepcopy(_settings_of_flags(feature)) if feature.startswith("--") else {}
     return settings | {"serial": True} | (IN_PROCESSES if given.keys() & {"ray", "learners"} else {}) | given
+
+
+@cache  # each feature is tried with many algorithms, and parsing takes longer than a refusal
+def _settings_of_flags(flags):
+    return parse_flags(shlex.split(flags)).given()
 
 
 def attempt(algo, feature, device="cpu"):

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -76,8 +77,8 @@ class Checkpoint:
                 config = config.replace(**paths)
             return cls(
                 config,
-                TypeAdapter(PolicyMap).validate_python(data["agents"]),
-                TypeAdapter(Counters).validate_python(data["counters"]),
+                _validator(PolicyMap).validate_python(data["agents"]),
+                _validator(Counters).validate_python(data["counters"]),
                 data["algorithms"],
                 data["population"],
                 tuple(data["changes"]),
@@ -184,6 +185,11 @@ class Checkpoint:
         } | ({"pushed": True} if self.is_pushed else {})
         torch.save(data, buffer := io.BytesIO())
         return buffer.getvalue()
+
+
+@cache  # building a validator takes about as long as reading a small checkpoint
+def _validator(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def _load(path: Path) -> dict[str, Any]:

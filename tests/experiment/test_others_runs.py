@@ -46,10 +46,22 @@ OPENS = {
 }
 
 
-def doctored(**settings):
-    train_serially(minibatches=1, epochs=1, total_steps=1)
-    edit(lambda data: data["config"].update(settings))
-    Path("run/config.yaml").unlink()
+@pytest.fixture(scope="module")
+def plain_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain") / "run"
+    return train_serially(run_dir=folder, minibatches=1, epochs=1, total_steps=1).dir
+
+
+@pytest.fixture
+def doctored(plain_run):
+    """Puts a run into the folder `run`, with settings that were edited after it was signed."""
+
+    def copy_with(**settings):
+        shutil.copytree(plain_run, "run")
+        edit(lambda data: data["config"].update(settings))
+        Path("run/config.yaml").unlink()
+
+    return copy_with
 
 
 def edit(change):
@@ -70,7 +82,7 @@ def refused(match=""):
 
 @pytest.mark.parametrize("command", OPENS)
 @pytest.mark.parametrize("env", [TRAP, "axiomrl.linux:os.open", "this:CartPole-v1"])
-def test_an_env_by_import_path_is_refused_by_name(command, env):
+def test_an_env_by_import_path_is_refused_by_name(command, env, doctored):
     doctored(env=env, env_kwargs={"file": "sprung", "mode": "w"}, vectorize="auto")
     with pytest.raises(axiomrl.SettingsError, match=f"--no-code refuses .* --env '{env}'"):
         OPENS[command]("--no-code", "--trust-code")
@@ -80,7 +92,7 @@ def test_an_env_by_import_path_is_refused_by_name(command, env):
 
 
 @pytest.mark.parametrize("setting", ["wrappers", "extra_loss", "algo", "encoder", "rnn", "eval_env"])
-def test_every_setting_that_names_code_is_refused_on_a_resume(setting):
+def test_every_setting_that_names_code_is_refused_on_a_resume(setting, doctored):
     doctored(**{setting: TRAP})
     with pytest.raises(axiomrl.SettingsError, match=f"--no-code refuses .* --{setting.replace('_', '-')}"):
         OPENS["resume"]("--no-code")
@@ -176,7 +188,7 @@ def test_a_run_cannot_trust_itself():
             axiomrl.train(**attempt)
 
 
-def test_names_in_a_checkpoints_list_of_code_are_not_looked_up():
+def test_names_in_a_checkpoints_list_of_code_are_not_looked_up(doctored):
     doctored()
     Path("run/note.py").write_text(MARK)
     edit(
@@ -200,7 +212,7 @@ def test_names_in_a_checkpoints_list_of_code_are_not_looked_up():
 
 @pytest.mark.thorough_after(2)
 @pytest.mark.parametrize("text", ["run/game", "game", "sh", "os:system", "rm -r", "${HOME}"])
-def test_an_argument_that_could_name_a_program_or_a_secret_needs_trust(text):
+def test_an_argument_that_could_name_a_program_or_a_secret_needs_trust(text, doctored):
     doctored(env_kwargs={"sutton_barto_reward": [text]})
     Path("game").touch()
     with refused("--env-kwargs"):
@@ -214,7 +226,7 @@ def test_a_registered_id_with_words_and_numbers_needs_no_trust(become_another):
     assert axiomrl.evaluate("run", 1)["episodes"] == 1
 
 
-def test_a_schedule_among_an_algorithms_own_settings_is_code():
+def test_a_schedule_among_an_algorithms_own_settings_is_code(doctored):
     doctored(own_rate=TRAP)
     with refused("--own-rate"):
         OPENS["resume"]()
@@ -232,7 +244,7 @@ class Trap:
         return open, ("sprung", "w")
 
 
-def test_a_pickle_of_state_runs_no_code_even_in_a_finished_run():
+def test_a_pickle_of_state_runs_no_code_even_in_a_finished_run(doctored):
     doctored()
     Path("run/checkpoints/steering-0.pkl").write_bytes(pickle.dumps(({}, {}, {"trap": Trap()})))
     with refused("the object .*open"):
@@ -260,7 +272,7 @@ def test_a_file_in_the_working_folder_does_not_shadow_a_package():
     assert not Path("run/sprung").exists() and not Path("run/code").exists()
 
 
-def test_a_run_that_python_itself_imports_from_cannot_hide_a_package(monkeypatch):
+def test_a_run_that_python_itself_imports_from_cannot_hide_a_package(monkeypatch, doctored):
     doctored()
     monkeypatch.syspath_prepend("run")
     Path("run/notes.py").write_text(MARK)
@@ -270,7 +282,7 @@ def test_a_run_that_python_itself_imports_from_cannot_hide_a_package(monkeypatch
         axiomrl.load("run")
 
 
-def test_a_checkpoints_list_of_code_cannot_make_a_file_the_users_own():
+def test_a_checkpoints_list_of_code_cannot_make_a_file_the_users_own(doctored):
     doctored()
     Path("gymnasium.py").write_text(MARK)
     hashes = {"gymnasium.py": sha256(MARK.encode())}
