@@ -4,24 +4,39 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Collection
+from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from axiomrl import linux
+from axiomrl.config.settings import Config
+from axiomrl.experiment.preparing.merging import for_new_run
 from axiomrl.storage.folder import read_lines
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
 WORK = ROOT / "runs" / "benchmarks"
-PEERS = ROOT / "benchmarks" / "peers"
 VENVS = ROOT / ".peers"
-PEER_ENVIRONMENT = os.environ | {"PATH": "/usr/bin:/bin"}  # PufferLib wants CUDA if it finds nvcc
 GREEDY_EPISODES = 100
 
 
 def python_path() -> str:
     """PYTHONPATH for a command that imports from the repository. It keeps what was there already."""
     return os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
+
+def importing_environment() -> dict[str, str]:
+    return os.environ | {"PYTHONPATH": python_path()}
+
+
+def chosen(patterns: Collection[str], names: Collection[str]) -> list[str]:
+    """The names that match the shell-style patterns. Exits if a pattern matches none."""
+    for pattern in patterns:
+        if not any(fnmatch(name, pattern) for name in names):
+            sys.exit(f"error: nothing is called {pattern}. Choose from: {', '.join(names)}.")
+    return list(dict.fromkeys(name for pattern in patterns for name in names if fnmatch(name, pattern)))
 
 
 def axiomrl_run(*flags: object) -> list[str]:
@@ -32,12 +47,23 @@ def axiomrl_command(*words: object) -> list[str]:
     return [sys.executable, "-m", "axiomrl.cli.commands", *map(str, words)]
 
 
-def peer_result(venvs: Path, peer: str, script: str, *arguments: object) -> dict[str, float]:
-    """What a script of that peer prints last. Installs the peer if it is missing."""
-    subprocess.run([PEERS / "setup", venvs, peer], check=True)
-    command = [venvs / peer / "bin" / "python", PEERS / script, *map(str, arguments)]
-    with TemporaryDirectory() as scratch:
-        return json.loads(subprocess.check_output(command, cwd=scratch).splitlines()[-1])
+def peer_command(venvs: Path, peer: str, script: str, *arguments: object) -> list[str]:
+    """The command that runs a script of benchmarks/peers in that peer's venv. Installs a missing peer."""
+    subprocess.run([ROOT / "benchmarks/peers/setup", venvs, peer], check=True)
+    python = venvs.absolute() / peer / "bin" / "python"
+    return [str(python), "-m", f"benchmarks.peers.{script}", *map(str, arguments)]
+
+
+def peer_result(command: list[str]) -> dict[str, Any]:
+    """What a peer's script prints last."""
+    with TemporaryDirectory() as scratch:  # the peers leave files where they run
+        printed = subprocess.check_output(command, cwd=scratch, env=importing_environment())
+    return json.loads(printed.splitlines()[-1])
+
+
+def with_presets(**settings: Any) -> str:
+    """Every setting of such a run, as the JSON that a peer's script takes."""
+    return for_new_run(Config(**settings), {}).model_dump_json()
 
 
 def read_summary(run: Path) -> dict:
@@ -73,6 +99,10 @@ def provenance() -> dict[str, str]:
         ["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, capture_output=True, text=True, check=False
     )
     return {"commit": head.stdout.strip(), "hardware": hardware()}
+
+
+def read_result(name: str) -> dict[str, Any]:
+    return json.loads((RESULTS / f"{name}.json").read_text())
 
 
 def record(name: str, result: dict[str, object]) -> None:

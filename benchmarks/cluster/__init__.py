@@ -1,1 +1,1 @@
-"""Sampling on a real Ray whose nodes share one machine. docs/cluster.md shows the results."""
+"""Sampling on a real Ray whose nodes share one machine. docs/benchmarks.md shows the results."""

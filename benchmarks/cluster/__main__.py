@@ -1,8 +1,8 @@
-"""Learning, speed and costs on a real Ray, whose nodes share this machine's loopback.
+"""Speed and costs on a real Ray, whose nodes share this machine's loopback.
 
     python -m benchmarks.cluster [PART ...]
 
-It moves itself into a network namespace with no way out. Run all but `learning` with nothing else running.
+It moves itself into a network namespace with no way out. Run it with nothing else running.
 """
 
 import os
@@ -10,24 +10,23 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from statistics import median
 from subprocess import DEVNULL
 from tempfile import TemporaryDirectory
 
 import psutil
 import tyro
 
+from axiomrl.cli.flags import as_flags
 from benchmarks.cluster.isolation import PREFIX, is_isolated
 from benchmarks.cluster.nodes import ADDRESS, LoopbackRay
-from benchmarks.common import axiomrl_run, greedy_return, read_metrics, read_summary, record
-from benchmarks.peers.workloads import WORKLOADS
-from benchmarks.speed.throughput import OUR_SECONDS, flags_for, time_training
+from benchmarks.common import axiomrl_run, chosen, read_metrics, record
+from benchmarks.speed.timing import SECONDS, Timer, rates_in_turn, time_ours
+from benchmarks.speed.workloads import WORKLOADS, settings_for
 
-STEPS, KILLED_AT = 500_000, 100_000
 TIMED = ("cheetah", "pong")
-ROUNDS, COST_SECONDS, SETTLING_SECONDS = 3, 15, 10
+ROUNDS, COST_SECONDS = 3, 15
 
 
 def wait_until(condition: Callable[[], object], run: psutil.Popen) -> None:
@@ -41,55 +40,16 @@ def steps_of(folder: Path) -> int:
     return max((line["steps"] for line in read_metrics(folder)), default=0)
 
 
-def living(name: str = "") -> list[str]:
-    """The other processes of this network namespace, also those that have lost their parent."""
-    own, found = Path("/proc/self/ns/net").readlink(), []
-    for process in psutil.process_iter(["name"]):
-        with suppress(OSError):
-            if process.pid != os.getpid() and Path(f"/proc/{process.pid}/ns/net").readlink() == own:
-                found.append(process.info["name"])
-    return [each for each in found if name in each]
-
-
-def left_behind(name: str = "") -> list[str]:
-    deadline = time.monotonic() + SETTLING_SECONDS
-    while (found := living(name)) and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return found
-
-
-def learn(algo: str, churn: bool) -> dict[str, object]:
-    with TemporaryDirectory() as name, LoopbackRay() as cluster:
-        folder, doomed, _ = Path(name), cluster.add_node(), cluster.add_node()
-        flags = ("--algo", algo, "--seed", 1, "--total-steps", STEPS, "--ray", ADDRESS, "--run-dir", folder)
-        run = psutil.Popen(axiomrl_run(*flags))
-        if churn:
-            wait_until(lambda: steps_of(folder) > KILLED_AT, run)
-            cluster.kill(doomed)
-            cluster.add_node()
-        exit_code, left = run.wait(), left_behind("axiomrl") + left_behind("ray::Node")
-        result = {"exit_code": int(exit_code), "greedy": greedy_return(folder)} | read_summary(folder)
-    return result | {"left_behind": left + left_behind()}
-
-
-def learning() -> None:
-    cases = {
-        f"{algo}{' with churn' * churn}": (algo, churn) for algo in ("appo", "dqn") for churn in (False, True)
-    }
-    record("cluster/learning", {"runs": {name: learn(*case) for name, case in cases.items()}})
-
-
 def speed() -> None:
     result = {}
     for name in TIMED:
-        rates: dict[str, list[float]] = {"plain": [], "ray": []}
-        for _ in range(ROUNDS):
-            for own, more in zip(rates.values(), ([], ["--ray", "local"]), strict=True):
-                # Twice as long as usual, since a node starts its workers within the training time.
-                own.append(
-                    time_training(flags_for(WORKLOADS[name]) + more, 2 * OUR_SECONDS)["steps_per_second"]
-                )
-        result[name] = rates | {"ratio": round(median(rates["ray"]) / median(rates["plain"]), 2)}
+        settings = settings_for(WORKLOADS[name])
+        seconds = 2 * SECONDS  # a node starts its workers within the training time
+        timers: dict[str, Timer] = {
+            "plain": partial(time_ours, settings, seconds),
+            "ray": partial(time_ours, settings | {"ray": "local"}, seconds),
+        }
+        result[name] = rates_in_turn(timers, ROUNDS)
     record("cluster/speed", result)
 
 
@@ -109,7 +69,7 @@ def usage(run: psutil.Popen, cluster: LoopbackRay, node: psutil.Popen, folder: P
 def cost_per_step(workload: str) -> dict[str, float]:
     with TemporaryDirectory() as name, LoopbackRay() as cluster:
         folder, node = Path(name), cluster.add_node()
-        flags = [*flags_for(WORKLOADS[workload]), "--total-steps", "1e12", "--ray", ADDRESS]
+        flags = as_flags(settings_for(WORKLOADS[workload]) | {"ray": ADDRESS})
         run = psutil.Popen(axiomrl_run(*flags, "--run-dir", folder), stdout=DEVNULL)
         wait_until(lambda: len(read_metrics(folder)) > 3, run)
         before = usage(run, cluster, node, folder)
@@ -124,7 +84,7 @@ def costs() -> None:
     record("cluster/costs", {name: cost_per_step(name) for name in TIMED})
 
 
-PARTS = {"learning": learning, "speed": speed, "costs": costs}
+PARTS = {"speed": speed, "costs": costs}
 
 
 def main(parts: tuple[str, ...] = tuple(PARTS), /) -> None:
@@ -133,7 +93,7 @@ def main(parts: tuple[str, ...] = tuple(PARTS), /) -> None:
     """
     if not is_isolated():
         os.execvp(PREFIX[0], [*PREFIX, sys.executable, "-m", "benchmarks.cluster", *parts])
-    for name in parts:
+    for name in chosen(parts, PARTS):
         PARTS[name]()
 
 

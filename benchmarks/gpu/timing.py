@@ -4,34 +4,16 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from benchmarks import common
 from benchmarks.gpu.inventory import Inventory
 from benchmarks.gpu.jobs import Result, Shell
 from benchmarks.gpu.machine import Machine
 from benchmarks.gpu.training import RUN, arm_settings, train
-from benchmarks.gpu.workloads import RNN_SIZE, WORKLOADS, Marks, Workload, is_timed
-from benchmarks.peers.workloads import steady_rate
+from benchmarks.gpu.workloads import WORKLOADS, GpuWorkload
+from benchmarks.workload import Marks, Request, is_timed, steady_rate
 
 SB3_WARM_UP_SECONDS = 2
-# As in Haarnoja et al. 2018, and in full, since benchmarks/peers/replay_sb3.py is given the same.
-SAC = {
-    "batch_size": 256,
-    "replay_ratio": 1,
-    "replay_size": 1_000_000,
-    "learning_starts": 256,
-    "n_step": 1,
-    "prioritized": False,
-    "target_rate": 0.005,
-    "exploration_share": 0.2,
-    "gamma": 0.99,
-    "lr": 3e-4,
-    "lr_schedule": "constant",
-}
-# Unnormalised returns would drown the actor in a shared trunk.
-CARTPOLE = {"lr": 2e-3, "value_weight": 0.002, "gae_lambda": 0.95}
-ROBOT = {"critic": "separate", "lr": 5e-4, "gae_lambda": 0.95, "entropy_weight": 0, "std_speed": 1}
 
 
 @dataclass(frozen=True)
@@ -56,12 +38,8 @@ class Timer:
             reports[:] = common.read_metrics(shell.folder / RUN)
             return is_timed(marks(), self.seconds)
 
-        train(
-            shell,
-            self.machine,
-            settings_for(work, self.machine.device) | arm_settings(arm, self.machine),
-            has_enough,
-        )
+        settings = work.settings(self.machine.device) | {"seed": 0} | arm_settings(arm, self.machine)
+        train(shell, self.machine, settings, has_enough)
         note = f"{reports[-1]['steps']:,} steps"
         return Result("passed", note, steady_rate(marks()), reports[-1]["episode_return"])
 
@@ -80,47 +58,20 @@ class Timer:
                 return Result("not run", f"its Python is {place.python}, so it cannot borrow ale-py")
             paths.append(_lend_ale(self.machine.own, shell.folder / "lent"))
         if peer == "sb3":
-            settings = settings_for(work, self.machine.device) | {
-                "max_seconds": SB3_WARM_UP_SECONDS + self.seconds
-            }
-            arguments = [common.PEERS / "replay_sb3.py", json.dumps(settings), 1, 0]
+            limit = {"seed": 0, "max_seconds": SB3_WARM_UP_SECONDS + self.seconds}
+            settings = work.settings(self.machine.device) | limit
+            arguments = ["benchmarks.peers.replay_sb3", json.dumps(settings), 1, 0]
         else:
-            request = {"workload": name, "shrink": self.shrink, "seconds": self.seconds}
-            request |= {"device": self.machine.device, "workers": work.peer_workers(self.machine.cpus)}
-            arguments = ["-m", f"benchmarks.gpu.peers.time_{peer}", json.dumps(request)]
+            request = Request(work, self.seconds, self.machine.device, work.peer_workers(self.machine.cpus))
+            arguments = [f"benchmarks.peers.time_{peer}", request.as_argument()]
         environment = {"PYTHONPATH": os.pathsep.join(map(str, paths))}
         if self.machine.is_rehearsal:  # threads that spin on a few shared cores would drag it out
             environment["OMP_WAIT_POLICY"] = "PASSIVE"
-        answer = shell.ask([place.executable, *arguments], environment)
+        answer = shell.ask([place.executable, "-m", *arguments], environment)
         return Result("passed", answer.get("note", ""), answer["steps_per_second"])
 
 
-def settings_for(work: Workload, device: str) -> dict[str, Any]:
-    """Returns those with which AxiomRL does that work."""
-    settings = {
-        "algo": work.algo,
-        "env": work.env,
-        "num_envs": work.envs,
-        "rollout": work.rollout,
-        "hidden": work.hidden,
-        "activation": work.activation,
-        "normalize_obs": work.normalize,
-        "vectorize": "loop" if work.kind == "loop" else "native",
-        "total_steps": 10**12,
-        "seed": 0,
-    }
-    if work.algo == "sac":
-        return settings | SAC
-    settings |= {"minibatches": work.minibatches, "epochs": work.epochs, "optimizer": "adam"}
-    settings |= {"critic": "shared", "normalize_returns": work.normalize}
-    if work.rnn:
-        settings |= {"rnn": work.rnn, "rnn_size": RNN_SIZE}
-    if work.kind == "device":
-        settings |= ROBOT | {"env_kwargs": {"device": device}}
-    return settings | CARTPOLE if work.env == "CartPole-v1" else settings
-
-
-def _own_needs(work: Workload) -> tuple[str, ...]:
+def _own_needs(work: GpuWorkload) -> tuple[str, ...]:
     return () if work.kind == "atari" else work.needs
 
 

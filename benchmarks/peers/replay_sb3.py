@@ -13,7 +13,8 @@ from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from workloads import steady_rate
+
+from benchmarks.workload import print_rate
 
 
 class Clock(BaseCallback):
@@ -50,10 +51,10 @@ def main():
     model = {"dqn": DQN, "sac": SAC}[ours.algo]("MlpPolicy", envs, **shared_options(ours))
     clock = Clock(ours.max_seconds, ours.learning_starts)
     model.learn(ours.total_steps, callback=clock)
-    result = {"steps_per_second": round(steady_rate(clock.marks))}
+    result = {}
     if episodes:
         result["greedy"] = float(evaluate_policy(model, make_vec_env(ours.env, 10, 10_000), episodes)[0])
-    print(json.dumps(result))
+    print_rate(clock.marks, **result)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,11 @@ import json
 import sys
 from types import SimpleNamespace
 
-from replay_sb3 import Clock, shared_options
 from sbx import DQN, SAC
 from stable_baselines3.common.env_util import make_vec_env
-from workloads import steady_rate
+
+from benchmarks.peers.replay_sb3 import Clock, shared_options
+from benchmarks.workload import print_rate
 
 COMPILING_ROLLOUTS = 3
 
@@ -18,7 +19,7 @@ def main():
     model = {"dqn": DQN, "sac": SAC}[ours.algo]("MlpPolicy", envs, **shared_options(ours))
     clock = Clock(ours.max_seconds, ours.learning_starts + COMPILING_ROLLOUTS * ours.num_envs * ours.rollout)
     model.learn(ours.total_steps, callback=clock)
-    print(json.dumps({"steps_per_second": round(steady_rate(clock.marks))}))
+    print_rate(clock.marks)
 
 
 if __name__ == "__main__":

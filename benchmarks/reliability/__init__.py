@@ -1,1 +1,1 @@
-"""Whether a run survives kills, leaks nothing and stops in time. docs/operations.md shows the results."""
+"""Whether a run survives kills, leaks nothing and stops in time. docs/benchmarks.md shows the results."""

@@ -5,8 +5,6 @@ python -m benchmarks.reliability.survival soak
 python -m benchmarks.reliability.survival deadlines
 """
 
-import json
-import os
 import random
 import subprocess
 import sys
@@ -20,7 +18,14 @@ from statistics import median
 import psutil
 import tyro
 
-from benchmarks.common import ROOT, axiomrl_run, greedy_return, read_metrics, record
+from benchmarks.common import (
+    axiomrl_run,
+    greedy_return,
+    importing_environment,
+    read_metrics,
+    read_summary,
+    record,
+)
 
 SOLVED = 475
 SAMPLE_SECONDS = 10
@@ -66,7 +71,7 @@ def kills(count: int = 100, workers: int = 16, steps: int = 3_000_000, seed: int
                     name = (victim := rng.choice(children)).name()
                     victim.kill()
                     killed.append(name.removeprefix("axiomrl-").rstrip("0123456789"))
-        exit_code, summary = runner.wait(), json.loads((run / "summary.json").read_text())
+        exit_code, summary = runner.wait(), read_summary(run)
         score, curve = greedy_return(run), [line["steps"] for line in read_metrics(run)]
     left = sum(map(is_alive, everyone))
     result = {
@@ -103,7 +108,7 @@ def soak(minutes: float = 20, workers: int = 4) -> None:
                 memory = sum((info := each.memory_info()).rss - info.shared for each in family)
                 samples.append((memory / 1e6, sum(each.num_fds() for each in family)))
             time.sleep(SAMPLE_SECONDS)
-        summary = json.loads((Path(folder) / "summary.json").read_text())
+        summary = read_summary(Path(folder))
     tenth = len(samples) // 10
     early, late = samples[tenth : 2 * tenth], samples[-tenth:]
     memory, files = (
@@ -140,8 +145,10 @@ def deadlines(workers: int = 32) -> None:
             return sum(file.stat().st_size > EVENTS_HEADER_BYTES for file in run.glob("events.*"))
 
         def start() -> psutil.Popen:
-            before, environment = pipelines_that_reported(), os.environ | {"PYTHONPATH": str(ROOT)}
-            runner = psutil.Popen(axiomrl_run(*flags, "--run-dir", run), cwd=folder, env=environment)
+            before = pipelines_that_reported()
+            runner = psutil.Popen(
+                axiomrl_run(*flags, "--run-dir", run), cwd=folder, env=importing_environment()
+            )
             while pipelines_that_reported() == before and runner.poll() is None:
                 time.sleep(0.1)
             return runner

@@ -1,35 +1,42 @@
-"""The tables and curves of scores."""
+"""The tables and curves of benchmarks.scores.learning, beside published scores."""
 
-import json
 import math
 from statistics import fmean, stdev
+from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 from matplotlib.ticker import EngFormatter
 from scipy.stats import t as student
 
 from benchmarks.common import ROOT
-from benchmarks.report.tables import number, table
-from benchmarks.scores.learning import PUBLISHED, ROWS, result_file
+from benchmarks.report.tables import NOT_MEASURED, by_seed, number, step_count, table
+from benchmarks.scores.learning import DEFAULTS, REPLAYED, STOPPED, SUITE, WELL_KNOWN, Row
 
 CURVES = ROOT / "docs" / "learning.png"
-WITH_A_SOURCE = {"cartpole", "acrobot", "lunarlander", "halfcheetah", "hopper", "walker", "halfcheetah-10m"}
-WITH_A_SOURCE |= {
-    "ant-10m",
-    "humanoid-10m",
-    "cartpole-replay",
-    "acrobot-replay",
-}  # whose `target` is another's score
 COLOURS = {"appo": "#0072B2", "ppo": "#D55E00"}
+SEEDS_FOR_AN_INTERVAL = 10
 
 
-def recorded(name: str, algo: str) -> list[dict]:
-    files = (result_file(name, algo, seed) for seed in ROWS[name].seeds_of(algo))
-    return [json.loads(file.read_text()) for file in files if file.exists()]
+class Published(NamedTuple):
+    score: float
+    source: str  # docs/scores.md links to each
 
 
-def millions(steps: float) -> str:
-    return f"{steps / 1e6:.2g}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k"
+PUBLISHED = {
+    "cartpole": Published(490.04, "CleanRL"),
+    "acrobot": Published(-86.36, "CleanRL"),
+    "lunarlander": Published(242.119, "RL Zoo"),
+    "halfcheetah": Published(1442.64, "CleanRL"),
+    "hopper": Published(2382.86, "CleanRL"),
+    "walker": Published(2287.95, "CleanRL"),
+    "halfcheetah-10m": Published(6262.56, "Sample Factory"),
+    "ant-10m": Published(5876.09, "Sample Factory"),
+    "humanoid-10m": Published(5439.48, "Sample Factory"),
+    "cartpole-replay": Published(488.69, "CleanRL"),
+    "acrobot-replay": Published(-91.54, "CleanRL"),
+    "pendulum-sac": Published(-156.995, "RL Zoo"),
+    "pendulum-td3": Published(-151.855, "RL Zoo"),
+}
 
 
 def half_interval(scores: list[float]) -> float:
@@ -37,52 +44,68 @@ def half_interval(scores: list[float]) -> float:
     return student.ppf(0.975, len(scores) - 1) * stdev(scores) / math.sqrt(len(scores))
 
 
-def learning_table(names: list[str]) -> str:
-    rows = []
-    for name in names:
-        row = ROWS[name]
-        what = " ".join(
-            [
-                row.env.rpartition(":")[2],
-                *(f"`{each}`" for each in [" ".join(row.settings)] if each),
-            ]
-        )
-        published = f"{row.target:,g}" + f" ({row.tie:g})" * bool(row.tie) if name in WITH_A_SOURCE else ""
+def mean_score(scores: list[float]) -> str:
+    if len(scores) >= SEEDS_FOR_AN_INTERVAL:
+        return f"{number(fmean(scores))} ± {number(half_interval(scores))}"
+    return number(fmean(scores)) if scores else NOT_MEASURED
+
+
+def opening_cells(row: Row, algo: str) -> list[str]:
+    return [row.env.rpartition(":")[2], f"`{' '.join([algo, *row.flags])}`", step_count(row.steps)]
+
+
+def scores_table(rows: dict[str, Row]) -> str:
+    """With a column of published scores, if any row has one."""
+    lines = []
+    for name, row in rows.items():
         for algo in row.algos:
-            runs = recorded(name, algo)
-            scores = [run["score"] for run in runs]
-            score = number(fmean(scores)) if scores else ""
-            score += f" ± {number(half_interval(scores))}" if len(scores) >= 10 else ""
-            score += f" at {millions(fmean(run['steps'] for run in runs))}" if row.within and runs else ""
-            seeds = ", ".join(map(number, scores)) if len(row.seeds) > 1 else ""
-            budget = f"{'within ' * row.within}{millions(row.steps)}"
-            rows.append([what, algo, budget, score or "not measured", seeds, published])
-    width = 6 if any(row[-1] for row in rows) else 5
-    return table(
-        ["env", "algo", "steps", "score", "by seed", "published"][:width], [row[:width] for row in rows]
-    )
+            scores = [run["score"] for run in SUITE.recorded(f"{name}-{algo}")]
+            published = PUBLISHED.get(f"{name}-{algo}") or PUBLISHED.get(name)
+            theirs = f"{number(published.score)} ({published.source})" if published else ""
+            kind = "greedy" if row.greedy else "training"
+            seeds = by_seed(scores, len(row.seeds_of(algo)))
+            lines.append([*opening_cells(row, algo), kind, mean_score(scores), seeds, theirs])
+    header = ["env", "trained with", "steps", "return", "score", "by seed", "published"]
+    width = len(header) if any(line[-1] for line in lines) else len(header) - 1
+    return table(header[:width], [line[:width] for line in lines])
+
+
+def stopped_table() -> str:
+    lines = []
+    for name, row in STOPPED.items():
+        runs = SUITE.recorded(f"{name}-appo")
+        needed = [step_count(run["steps"]) if run["score"] >= row.stop_at else "never" for run in runs]
+        lines.append([*opening_cells(row, "appo"), f"{row.stop_at:,g}", " / ".join(needed) or NOT_MEASURED])
+    return table(["env", "trained with", "budget", "return to reach", "steps needed, by seed"], lines)
+
+
+def all_tables() -> dict[str, str]:
+    return {
+        "published": scores_table(WELL_KNOWN),
+        "stopped": stopped_table(),
+        "defaults": scores_table(DEFAULTS),
+        "replayed": scores_table(REPLAYED),
+    }
 
 
 def draw_curves() -> None:
-    names = [name for name in PUBLISHED if any(recorded(name, algo) for algo in ROWS[name].algos)]
-    height = math.ceil(len(names) / 4)
-    figure, grid = plt.subplots(height, 4, figsize=(13, 2.7 * height), layout="constrained", squeeze=False)
-    for axes in grid.flat[len(names) :]:
+    rows = WELL_KNOWN | STOPPED
+    height = math.ceil(len(rows) / 4)
+    figure, grid = plt.subplots(height, 4, figsize=(13, 2.7 * height), layout="constrained")
+    for axes in grid.flat[len(rows) :]:
         axes.remove()
-    for name, axes in zip(names, grid.flat, strict=False):
-        row = ROWS[name]
+    for (name, row), axes in zip(rows.items(), grid.flat, strict=False):
         for algo in row.algos:
-            for index, run in enumerate(recorded(name, algo)):
-                axes.plot(
-                    *zip(*run["curve"], strict=True), color=COLOURS[algo], lw=1, label=None if index else algo
-                )
-        if name in WITH_A_SOURCE:
-            axes.axhline(row.target, color="0.4", ls="--", lw=1, label="published")
-        axes.set_title(f"{row.env} {row.preset or ' '.join(row.flags)}".strip(), fontsize=10)
+            for index, run in enumerate(SUITE.recorded(f"{name}-{algo}")):
+                steps, returns = zip(*run["curve"], strict=True)
+                axes.plot(steps, returns, color=COLOURS[algo], lw=1, label=None if index else algo)
+        if name in PUBLISHED:
+            axes.axhline(PUBLISHED[name].score, color="0.4", ls="--", lw=1, label="published")
+        axes.set_title(" ".join([row.env, *row.flags[1:2]]), fontsize=10)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_xlim(left=0)
     grid[0, 0].legend(frameon=False)
     figure.supxlabel("steps")
-    figure.supylabel("return, mean of the last 100 episodes")
+    figure.supylabel("training return")
     figure.savefig(CURVES, dpi=100)

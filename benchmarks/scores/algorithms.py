@@ -6,17 +6,13 @@ FetchReach needs gymnasium-robotics, whose version 1.4 needs a MuJoCo as old as 
 """
 
 from functools import partial
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import axiomrl
 from benchmarks.common import read_summary
 from benchmarks.scores.many import SPREAD, SPREAD_EPISODES, play, trained
-from benchmarks.scores.trials import Attempt, Suite, Trial
+from benchmarks.scores.trials import FRESH_SEEDS, STAND_INS, Attempt, Suite, Trial, score, scored
 
-SEEDS = (1, 2, 3)
-STAND_INS = ("Undeclared", "NoFinal", "OlderNames")
 BITS, FETCH = "tests.known_tasks:BitFlip", "gymnasium_robotics:FetchReach-v4"
 SPARSE = "MiniGrid-MultiRoom-N4-S5-v0"
 SPARSE_TASKS = {
@@ -26,27 +22,8 @@ SPARSE_TASKS = {
 }
 
 
-def scored(run: Path, episodes: int = 100) -> dict[str, Any]:
-    result, summary = axiomrl.evaluate(run, episodes), read_summary(run)
-    success = {"success": result["info/is_success"]} if "info/is_success" in result else {}
-    return {
-        "greedy": result["mean_return"],
-        "training": summary["episode_return"],
-        "steps": summary["steps"],
-        "seconds": summary["seconds"],
-        **success,
-    }
-
-
-def score(env: str, algo: str, steps: float, *flags: object, episodes: int = 100) -> Trial:
-    def measure(attempt: Attempt) -> dict[str, Any]:
-        return scored(attempt.train("--env", env, "--algo", algo, "--total-steps", steps, *flags), episodes)
-
-    return Trial(measure, SEEDS)
-
-
 def race(env: str, target: float, attempt: Attempt) -> dict[str, Any]:
-    """The seconds from the launch until the last 100 episodes reach the target, or None if they never do."""
+    """The seconds from the launch until the training return reaches the target, or None if it never does."""
     result = {}
     for algo in ("pqn", "dqn"):
         began = monotonic()
@@ -64,10 +41,7 @@ def on_a_stand_in(attempt: Attempt) -> dict[str, Any]:
 def distilled(
     env: str, of_teacher: tuple[object, ...], of_student: tuple[object, ...], episodes: int, attempt: Attempt
 ) -> dict[str, Any]:
-    """All seeds have the same teacher."""
-    teacher = Attempt(attempt.name, 1, attempt.work, attempt.placement, attempt.venvs).train(
-        "--env", env, *of_teacher, suffix="-teacher"
-    )
+    teacher = attempt.teacher(f"teacher-{attempt.name}", "--env", env, *of_teacher)
     student = attempt.train("--env", env, "--algo", "dagger", "--teacher", teacher, *of_student)
     return scored(student, episodes) | {"teacher": scored(teacher, episodes)["greedy"]}
 
@@ -78,8 +52,8 @@ def spread(attempt: Attempt) -> dict[str, Any]:
 
 
 TRIALS = {
-    "race-cartpole": Trial(partial(race, "CartPole-v1", 475), SEEDS),
-    "race-acrobot": Trial(partial(race, "Acrobot-v1", -95), SEEDS),
+    "race-cartpole": Trial(partial(race, "CartPole-v1", 475)),
+    "race-acrobot": Trial(partial(race, "Acrobot-v1", -95)),
     "pqn-asterix": score("pgx:minatar-asterix", "pqn", 1e7),
     **{f"{algo}-breakout": score("pgx:minatar-breakout", algo, 1e6) for algo in ("rainbow", "dqn")},
     "crossq-cheetah": score("HalfCheetah-v4", "crossq", 6e4, episodes=20),
@@ -91,23 +65,25 @@ TRIALS = {
     "flashsac-swingup": score("playground:CartpoleSwingup", "flashsac", 5e5, episodes=32),
     "ddpg-pendulum": score("Pendulum-v1", "ddpg", 2e4),
     "sac-walker": score("Walker2d-v4", "sac", 1e5, episodes=20),
-    "fasttd3-stand-ins": Trial(on_a_stand_in, SEEDS),
-    "fasttd3-swingup": score("playground:CartpoleSwingup", "fasttd3", 1e6, episodes=32),
+    "fasttd3-stand-ins": Trial(on_a_stand_in),
+    "fasttd3-swingup": score("playground:CartpoleSwingup", "fasttd3", 1e6, episodes=32, seeds=FRESH_SEEDS),
     "bits-hindsight": score(BITS, "dqn", 1e5, "--n-step", 1, "--hindsight"),
     "bits": score(BITS, "dqn", 1e5, "--n-step", 1),
     "fetch-hindsight": score(FETCH, "sac", 1.5e4, "--hindsight"),
     "fetch": score(FETCH, "sac", 1.5e4),
-    "sparse-rnd": score(SPARSE, "appo", 1e6, "--config", "minigrid-sparse", "--curiosity", "rnd"),
-    "sparse": score(SPARSE, "appo", 1e6, "--config", "minigrid-sparse"),
+    "sparse-rnd": score(
+        SPARSE, "appo", 1e6, "--config", "minigrid-sparse", "--curiosity", "rnd", seeds=FRESH_SEEDS
+    ),
+    "sparse": score(SPARSE, "appo", 1e6, "--config", "minigrid-sparse", seeds=FRESH_SEEDS),
     **{f"rnd-{name}": score(env, "appo", 5e5, "--curiosity", "rnd") for name, env in SPARSE_TASKS.items()},
     **{f"appo-{name}": score(env, "appo", 5e5) for name, env in SPARSE_TASKS.items()},
     **{f"rainbow-{name}": score(env, "rainbow", 2e5) for name, env in SPARSE_TASKS.items()},
-    "dagger-hopper": Trial(partial(distilled, "Hopper-v4", ("--algo", "ppo"), (), 20), SEEDS),
+    "dagger-hopper": Trial(partial(distilled, "Hopper-v4", ("--algo", "ppo"), (), 20)),
     "dagger-stand-in": Trial(
-        partial(distilled, "tests.simulators:NoFinal", ("--critic-keys",), ("--total-steps", 1e5), 100), SEEDS
+        partial(distilled, "tests.simulators:NoFinal", ("--critic-keys",), ("--total-steps", 1e5), 100)
     ),
     "qmix-two-step": score("tests.known_tasks:TwoStep", "qmix", 1e5),
-    "qmix-spread": Trial(spread),
+    "qmix-spread": Trial(spread, seeds=(1,)),
 }
 SUITE = Suite("algorithms", TRIALS)
 

@@ -4,21 +4,17 @@ python -m benchmarks.scores.demonstrations [TRIAL ...] [--placement=--serial]
 """
 
 import subprocess
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 import axiomrl
 from axiomrl.storage.folder import read_lines
-from benchmarks.common import axiomrl_command, peer_result, read_summary
-from benchmarks.report.tables import listed, number, scores, trial_table
-from benchmarks.scores.trials import Attempt, Suite, Trial
+from benchmarks.common import axiomrl_command, peer_command, peer_result, read_summary
+from benchmarks.scores.trials import Attempt, Suite, Trial, milestones
 
-SEEDS = (1, 2, 3)
 HOPPER, PENDULUM, CARTPOLE, ACROBOT = "Hopper-v4", "Pendulum-v1", "CartPole-v1", "Acrobot-v1"
 # What each env's teacher is trained with. Its first milestones are its weaker selves.
 TEACHERS = {
@@ -38,13 +34,7 @@ def greedy(run: Path, env: str) -> float:
 
 
 def teacher(attempt: Attempt, env: str) -> Path:
-    """One for all of the seeds that are reported, and one for each hundred above them."""
-    own = replace(attempt, name=f"teacher-{env}", seed=max(1, attempt.seed // 100 * 100))
-    return own.train("--env", env, *TEACHERS[env])
-
-
-def milestones(run: Path) -> list[Path]:
-    return sorted(run.glob("checkpoints/milestone-*.pt"), key=lambda file: int(file.stem.split("-")[1]))
+    return attempt.teacher(f"teacher-{env}", "--env", env, *TEACHERS[env])
 
 
 def recorded(file: Path, players: list[Path], episodes: int, *flags: str) -> Path:
@@ -102,7 +92,7 @@ def conservative(env: str, attempt: Attempt) -> dict[str, Any]:
 
 def cql_of_d3rlpy(env: str, attempt: Attempt) -> dict[str, Any]:
     arguments = (env, mixed_dataset(attempt, env), OFFLINE_SAMPLES, attempt.seed, EPISODES[env])
-    return peer_result(attempt.venvs, "d3rlpy", "cql_d3rlpy.py", *arguments)
+    return peer_result(peer_command(attempt.venvs, "d3rlpy", "cql_d3rlpy", *arguments))
 
 
 def imitated(env: str, steps: float, ways: tuple[str, ...], attempt: Attempt) -> dict[str, Any]:
@@ -149,80 +139,18 @@ def other_side(attempt: Attempt) -> dict[str, Any]:
 SUITE = Suite(
     "demonstrations",
     {
-        "with-a-dataset": Trial(with_a_dataset, SEEDS),
-        "fine-tuned": Trial(fine_tuned, SEEDS),
-        "cql-acrobot": Trial(partial(conservative, ACROBOT), SEEDS),
-        "cql-pendulum": Trial(partial(conservative, PENDULUM), SEEDS),
-        "cql-acrobot-d3rlpy": Trial(partial(cql_of_d3rlpy, ACROBOT)),
-        "cql-pendulum-d3rlpy": Trial(partial(cql_of_d3rlpy, PENDULUM)),
-        "imitate-cartpole": Trial(partial(imitated, CARTPOLE, 2e5, ("actions", "observations")), SEEDS),
-        "imitate-hopper": Trial(partial(imitated, HOPPER, 5e5, ("actions",)), SEEDS),
-        "speed-limit": Trial(under_a_speed_limit, SEEDS),
-        "other-side": Trial(other_side, SEEDS),
+        "with-a-dataset": Trial(with_a_dataset),
+        "fine-tuned": Trial(fine_tuned),
+        "cql-acrobot": Trial(partial(conservative, ACROBOT)),
+        "cql-pendulum": Trial(partial(conservative, PENDULUM)),
+        "cql-acrobot-d3rlpy": Trial(partial(cql_of_d3rlpy, ACROBOT), seeds=(1,)),
+        "cql-pendulum-d3rlpy": Trial(partial(cql_of_d3rlpy, PENDULUM), seeds=(1,)),
+        "imitate-cartpole": Trial(partial(imitated, CARTPOLE, 2e5, ("actions", "observations"))),
+        "imitate-hopper": Trial(partial(imitated, HOPPER, 5e5, ("actions",))),
+        "speed-limit": Trial(under_a_speed_limit),
+        "other-side": Trial(other_side),
     },
 )
-
-
-def in_steps(runs: list[dict], key: str) -> str:
-    steps = [run[key] for run in runs]
-    if None in steps:
-        return ", ".join("over 300,000" if own is None else number(own) for own in steps)
-    return f"{number(fmean(steps))} ({listed(steps)})"
-
-
-def beside_d3rlpy(name: str, runs: list[dict]) -> str:
-    theirs = SUITE.recorded(f"{name}-d3rlpy")
-    return (
-        f"{scores(runs, 'cql')}; `bc` {scores(runs, 'bc')}; d3rlpy's {scores(theirs)}; "
-        f"the dataset {scores(runs[:1], 'dataset')}"
-    )
-
-
-def beside_the_teacher(runs: list[dict]) -> str:
-    seen = f"; from observations alone {scores(runs, 'observations')}" if "observations" in runs[0] else ""
-    others = f"`bc` {scores(runs, 'bc')}; the teacher {scores(runs[:1], 'teacher')}"
-    return f"{scores(runs, 'actions')}{seen}; {others}"
-
-
-ROWS = {
-    "with-a-dataset": (
-        "steps until `sac` passes the middling policy on Hopper-v4",
-        lambda runs: (
-            f"{in_steps(runs, 'with')} with its 100 episodes, and {in_steps(runs, 'without')} without; "
-            f"that policy gets {scores(runs[:1], 'middling')}"
-        ),
-    ),
-    "fine-tuned": (
-        "`sac --init-from` an `iql` run on Pendulum-v1",
-        lambda runs: (
-            f"offline {scores(runs, 'offline')}; the lowest of 20 evaluations {scores(runs, 'lowest')}; "
-            f"the last {scores(runs, 'last')}"
-        ),
-    ),
-    "cql-acrobot": ("`cql` on Acrobot-v1's mixed dataset", partial(beside_d3rlpy, "cql-acrobot")),
-    "cql-pendulum": ("`cql` on Pendulum-v1's mixed dataset", partial(beside_d3rlpy, "cql-pendulum")),
-    "imitate-cartpole": ("`--imitate` 5 episodes of CartPole-v1, at 200k", beside_the_teacher),
-    "imitate-hopper": ("`--imitate` 5 episodes of Hopper-v4, at 500k", beside_the_teacher),
-    "speed-limit": (
-        "HalfCheetah-v4 under a speed limit, with `--cost-limit 25`, at 2M",
-        lambda runs: (
-            f"`best.pt` gets {scores(runs, 'best')} at a cost of {scores(runs, 'cost')}; "
-            f"training ends with {scores(runs, 'training')} at {scores(runs, 'training_cost')}"
-        ),
-    ),
-    "other-side": (
-        "`--symmetry`, on the side that it never trained on, at 100k",
-        lambda runs: (
-            f"samples {scores(runs, 'samples')}; the loss {scores(runs, 'loss')}; samples with `gru` "
-            f"{scores(runs, 'gru')}; without {scores(runs, 'plain')}, "
-            f"and on its own side {scores(runs, 'own_side')}"
-        ),
-    ),
-}
-
-
-def demonstrations_table() -> str:
-    return trial_table(SUITE, ROWS)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,6 @@ from typing import Any
 
 import axiomrl
 from benchmarks.common import read_summary
-from benchmarks.report.tables import scores, trial_table
-from benchmarks.scores.algorithms import SEEDS
 from benchmarks.scores.trials import Attempt, Suite, Trial
 
 ROOM, FORAGING = "MiniHack-Room-Random-5x5-v0", "lbforaging:Foraging-5x5-2p-1f-v3"
@@ -30,17 +28,7 @@ def played(env: str, algo: str, *flags: object, agents: int = 1) -> Trial:
             "weights": sum(weight.numel() for weight in axiomrl.load(run).policy.parameters()),
         }
 
-    return Trial(measure, SEEDS)
-
-
-def both_ways(runs: list[dict]) -> str:
-    return (
-        f"{scores(runs)} greedy and {scores(runs, 'sampled')} sampling, with {runs[0]['weights']:,} weights"
-    )
-
-
-def with_steps(runs: list[dict]) -> str:
-    return f"{both_ways(runs)}, after {scores(runs, 'steps')} steps"
+    return Trial(measure)
 
 
 SUITE = Suite(
@@ -50,15 +38,6 @@ SUITE = Suite(
         "room": played(ROOM, "appo", "--target-return", 0.99),
     },
 )
-ROWS = {
-    "room": ("`appo` on MiniHack-Room-Random-5x5, until its training return is 0.99", with_steps),
-    "foraging": ("the share of the food that `mappo` eats in Foraging-5x5-2p-1f at 1M", both_ways),
-}
-
-
-def inputs_table() -> str:
-    return trial_table(SUITE, ROWS)
-
 
 if __name__ == "__main__":
     SUITE.main()

@@ -113,10 +113,10 @@ def population(attempt: Attempt) -> dict[str, Any]:
 SUITE = Suite(
     "many",
     {
-        "spread": Trial(spread, seeds=(1, 2, 3)),
-        **{name: Trial(self_play) for name in GAMES},
-        "zombies": Trial(zombies, seeds=(1, 2, 3)),
-        "population": Trial(population, seeds=(1, 2, 3)),
+        "spread": Trial(spread),
+        **{name: Trial(self_play, seeds=(1,)) for name in GAMES},
+        "zombies": Trial(zombies),
+        "population": Trial(population),
     },
 )
 

@@ -3,27 +3,18 @@
 python -m benchmarks.scores.memory [TRIAL ...] [--placement=--serial]
 """
 
-from benchmarks.report.tables import scores, trial_table
-from benchmarks.scores.algorithms import score
-from benchmarks.scores.trials import Suite
+from benchmarks.scores.trials import Suite, score
 
-RECALL = "RepeatPreviousMedium-transformer"
-TRIALS = {RECALL: score("popgym-RepeatPreviousMedium-v0", "appo", 5e6, "--rnn", "transformer")}
-ROWS = {RECALL: ("`transformer` on RepeatPreviousMedium at 5M", scores)}
-WITHOUT_VELOCITIES = [  # the env, the algorithm, and the steps of its preset
-    ("CartPole", "dqn", 500_000),
-    ("Pendulum", "sac", 40_000),
-]
-for env, algo, steps in WITHOUT_VELOCITIES:
-    name = f"{env}-positions-{algo}"
-    TRIALS[name] = score(f"tests.known_tasks:{env.lower()}_positions", algo, steps, "--rnn", "gru")
-    ROWS[name] = (f"`{algo}` with `gru` on {env} without velocities at {steps // 1000}k", scores)
-SUITE = Suite("memory", TRIALS)
-
-
-def memory_table() -> str:
-    return trial_table(SUITE, ROWS)
-
+SUITE = Suite(
+    "memory",
+    {
+        "RepeatPreviousMedium-transformer": score(
+            "popgym-RepeatPreviousMedium-v0", "appo", 5e6, "--rnn", "transformer"
+        ),
+        "CartPole-positions-dqn": score("tests.known_tasks:cartpole_positions", "dqn", 5e5, "--rnn", "gru"),
+        "Pendulum-positions-sac": score("tests.known_tasks:pendulum_positions", "sac", 4e4, "--rnn", "gru"),
+    },
+)
 
 if __name__ == "__main__":
     SUITE.main()

@@ -55,7 +55,7 @@ def rsl_rl(attempt: Attempt) -> dict[str, Any]:
     from mjlab.tasks.registry import load_rl_cfg
     from tensordict import TensorDict
 
-    cfg, logs = load_rl_cfg(TASK), attempt.work / f"{attempt.name}-{attempt.seed}"
+    cfg, logs = load_rl_cfg(TASK), attempt.folder()
     iterations = STEPS // (ENVS * cfg.num_steps_per_env)
     flags = {
         "--env.scene.num-envs": ENVS,
@@ -83,7 +83,12 @@ def idle(_: Attempt) -> dict[str, Any]:
 
 
 SUITE = Suite(
-    "mjlab", {"rsl_rl": Trial(rsl_rl, (1, 2, 3)), "axiomrl": Trial(ours, (1, 2, 3)), "idle": Trial(idle)}
+    "mjlab",
+    {
+        "rsl_rl": Trial(rsl_rl, seeds=(1,)),
+        "axiomrl": Trial(ours, seeds=(1,)),
+        "idle": Trial(idle, seeds=(1,)),
+    },
 )
 
 if __name__ == "__main__":

@@ -1,38 +1,29 @@
 """What the presets score on batched simulators: python -m benchmarks.scores.simulators [TRIAL ...]"""
 
-import json
 from functools import partial
 from typing import Any
 
 import torch
 
 from axiomrl_ext.families.vmas import MAX_STEPS
-from benchmarks.common import evaluation, hardware, read_metrics
-from benchmarks.scores.trials import Attempt, Suite, Trial
+from benchmarks.common import evaluation, read_metrics
+from benchmarks.scores.trials import STAND_INS, Attempt, Suite, Trial
 
 EPISODES = 1000
 
 
 def trained(attempt: Attempt, *flags: object, suffix: str = "") -> dict[str, Any]:
-    """The mean training return of the last 100 episodes, and what the run cost."""
+    """The last training return, and what the run cost."""
     last = read_metrics(attempt.train(*flags, suffix=suffix))[-1]
-    return {key: last[key] for key in ("episode_return", "steps", "seconds")} | {"hardware": hardware()}
+    return {key: last[key] for key in ("episode_return", "steps", "seconds")}
 
 
 def stand_ins(attempt: Attempt) -> dict[str, Any]:
-    """Each with default settings, with how many simulators it built and whether its `distance` was logged."""
-    results = {}
-    attempt.work.mkdir(parents=True, exist_ok=True)
-    for name in ("Undeclared", "NoFinal", "OlderNames"):
-        built = attempt.work / f"{name}-{attempt.seed}.built"
-        flags = ("--env", f"tests.simulators:{name}", "--env-kwargs", json.dumps({"built": str(built)}))
-        results[name] = trained(attempt, *flags, "--total-steps", "1e6", suffix=name)
-        logged = read_metrics(attempt.work / f"{attempt.name}-{attempt.seed}{name}")
-        results[name] |= {
-            "built": len(built.read_text().splitlines()),
-            "logged": "info/distance" in logged[0],
-        }
-    return results
+    """Each with default settings."""
+    return {
+        name: trained(attempt, "--env", f"tests.simulators:{name}", "--total-steps", 1e6, suffix=name)
+        for name in STAND_INS
+    }
 
 
 def preset(env: str, attempt: Attempt) -> dict[str, Any]:
@@ -43,7 +34,7 @@ def preset(env: str, attempt: Attempt) -> dict[str, Any]:
 def balance(attempt: Attempt) -> dict[str, Any]:
     """MAPPO's greedy return, beside that of VMAS's own heuristic."""
     result = trained(attempt, "--env", "vmas:balance", "--algo", "mappo")
-    played = evaluation(attempt.work / f"{attempt.name}-{attempt.seed}", EPISODES)
+    played = evaluation(attempt.folder(), EPISODES)
     ours = {"mean": played["mean_return"], "error": played["std_return"] / EPISODES**0.5}
     return result | {"mappo": ours, "heuristic": heuristic_return(attempt.seed)}
 
@@ -70,16 +61,14 @@ def heuristic_return(seed: int) -> dict[str, float]:
     return {"mean": returns.mean().item(), "error": returns.std().item() / EPISODES**0.5}
 
 
-SUITE = Suite(
-    "simulators",
-    {
-        "stand-ins": Trial(stand_ins),
-        "breakout": Trial(partial(preset, "pgx:minatar-breakout")),
-        "asterix": Trial(partial(preset, "pgx:minatar-asterix")),
-        "swingup": Trial(partial(preset, "playground:CartpoleSwingup")),
-        "balance": Trial(balance),
-    },
-)
+MEASURES = {
+    "stand-ins": stand_ins,
+    "breakout": partial(preset, "pgx:minatar-breakout"),
+    "asterix": partial(preset, "pgx:minatar-asterix"),
+    "swingup": partial(preset, "playground:CartpoleSwingup"),
+    "balance": balance,
+}
+SUITE = Suite("simulators", {name: Trial(measure, seeds=(1,)) for name, measure in MEASURES.items()})
 
 if __name__ == "__main__":
     SUITE.main()

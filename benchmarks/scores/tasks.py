@@ -7,11 +7,9 @@ the steps, so each task gets as many as it does alone.
 """
 
 import json
-from statistics import fmean
 from typing import Any
 
 import axiomrl
-from benchmarks.report.tables import scores, trial_table
 from benchmarks.scores.trials import Attempt, Suite, Trial
 
 SCALES = {"small": 1e-3, "large": 1e3}
@@ -36,31 +34,10 @@ def together_and_alone(base: str, algo: str, steps: int) -> Trial:
             found[f"{name} alone"] = alone["mean_return"] / SCALES[name]
         return found
 
-    return Trial(measure, (1, 2, 3))
+    return Trial(measure)
 
 
-RUNS = {
-    "pendulum-appo": ("Pendulum-v1", "appo", 500_000),
-}
-SUITE = Suite("tasks", {name: together_and_alone(*run) for name, run in RUNS.items()})
-
-
-def beside_alone(runs: list[dict]) -> str:
-    def of_task(name: str) -> str:
-        together, alone = (fmean(run[key] for run in runs) for key in (name, f"{name} alone"))
-        change = (together - alone) / abs(alone)
-        return f"{name} {scores(runs, name)}, alone {scores(runs, f'{name} alone')}: **{change:+.1%}**"
-
-    return "; ".join(map(of_task, SCALES))
-
-
-def tasks_table() -> str:
-    rows = {
-        name: (f"`{algo}` on {base}, {steps // 1000}k steps for each task", beside_alone)
-        for name, (base, algo, steps) in RUNS.items()
-    }
-    return trial_table(SUITE, rows)
-
+SUITE = Suite("tasks", {"pendulum-appo": together_and_alone("Pendulum-v1", "appo", 500_000)})
 
 if __name__ == "__main__":
     SUITE.main()

@@ -1,19 +1,25 @@
-"""Benchmarks that train, judge the outcome in their own way, and record it once for each seed.
+"""Trials: benchmarks that train, judge the outcome, and record it once for each seed.
 
-As in benchmarks.scores.learning, what is recorded is skipped, and a run that was cut off resumes.
+A recorded seed is skipped, and a run that was cut off resumes. To measure a seed again, delete its file in
+benchmarks/results and its run folder.
 """
 
 import json
 import shlex
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import tyro
 
-from benchmarks.common import RESULTS, VENVS, WORK, axiomrl_run, provenance
+import axiomrl
+from benchmarks.common import RESULTS, VENVS, WORK, axiomrl_run, chosen, provenance, read_summary
+
+SEEDS = (1, 2, 3)  # presets are tuned on seeds from 100 up
+FRESH_SEEDS = (11, 12, 13)  # for a trial whose budget was chosen by looking at SEEDS
+STAND_INS = ("Undeclared", "NoFinal", "OlderNames")  # the simulators of tests/simulators.py
 
 
 @dataclass(frozen=True)
@@ -26,17 +32,26 @@ class Attempt:
     placement: str
     venvs: Path
 
-    def train(self, *flags: object, suffix: str = "") -> Path:
-        run = self.work / f"{self.name}-{self.seed}{suffix}"
+    def folder(self, suffix: str = "") -> Path:
+        return self.work / f"{self.name}-{self.seed}{suffix}"
+
+    def command(self, *flags: object, suffix: str = "") -> list[str]:
         where = shlex.split(self.placement)
-        subprocess.run(axiomrl_run(*flags, "--seed", self.seed, "--run-dir", run, *where), check=True)
-        return run
+        return axiomrl_run(*flags, "--seed", self.seed, "--run-dir", self.folder(suffix), *where)
+
+    def train(self, *flags: object, suffix: str = "") -> Path:
+        subprocess.run(self.command(*flags, suffix=suffix), check=True)
+        return self.folder(suffix)
+
+    def teacher(self, name: str, *flags: object) -> Path:
+        """Trains one teacher for all the seeds that are reported, and one for each hundred above them."""
+        return replace(self, name=name, seed=max(1, self.seed // 100 * 100)).train(*flags)
 
 
 @dataclass(frozen=True)
 class Trial:
     measure: Callable[[Attempt], dict[str, Any]]
-    seeds: tuple[int, ...] = (1,)
+    seeds: tuple[int, ...] = SEEDS
 
 
 @dataclass(frozen=True)
@@ -53,7 +68,7 @@ class Suite:
 
     def _run(
         self,
-        trials: tuple[str, ...] = (),
+        trials: tuple[str, ...] = ("*",),
         /,
         seeds: tuple[int, ...] = (),
         placement: str = "",
@@ -61,13 +76,13 @@ class Suite:
         venvs: Path = VENVS,
     ) -> None:
         """Args:
-        trials: Which to run; by default all.
+        trials: Which trials to run, as names or patterns.
         seeds: Only these of their seeds.
         placement: Flags that say where to run.
         work: Where the run folders go.
         venvs: Where the peers are installed.
         """
-        for name in trials or self.trials:
+        for name in chosen(trials, self.trials):
             for seed in self.trials[name].seeds:
                 if seed in (seeds or (seed,)) and not (file := self._file(name, seed)).exists():
                     result = self.trials[name].measure(
@@ -78,3 +93,30 @@ class Suite:
 
     def _file(self, trial: str, seed: int) -> Path:
         return RESULTS / self.name / f"{trial}-{seed}.json"
+
+
+def scored(run: Path, episodes: int = 100) -> dict[str, Any]:
+    result, summary = axiomrl.evaluate(run, episodes), read_summary(run)
+    success = {"success": result["info/is_success"]} if "info/is_success" in result else {}
+    return {
+        "greedy": result["mean_return"],
+        "training": summary["episode_return"],
+        "steps": summary["steps"],
+        "seconds": summary["seconds"],
+        **success,
+    }
+
+
+def score(
+    env: str, algo: str, steps: float, *flags: object, episodes: int = 100, seeds: tuple[int, ...] = SEEDS
+) -> Trial:
+    """The trial that trains with those settings and evaluates the last policy."""
+
+    def measure(attempt: Attempt) -> dict[str, Any]:
+        return scored(attempt.train("--env", env, "--algo", algo, "--total-steps", steps, *flags), episodes)
+
+    return Trial(measure, seeds)
+
+
+def milestones(run: Path) -> list[Path]:
+    return sorted(run.glob("checkpoints/milestone-*.pt"), key=lambda file: int(file.stem.split("-")[1]))

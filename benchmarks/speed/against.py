@@ -1,48 +1,37 @@
-"""Speed beside an earlier commit, in alternating runs. Run it with nothing else running.
+"""This code's speed beside another commit's, in alternating runs. Run it with nothing else running.
 
 python -m benchmarks.speed.against COMMIT
 """
 
 import subprocess
 import sys
-from collections.abc import Callable
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import tyro
 
-from axiomrl.cli.flags import as_flags
-from benchmarks.common import ROOT, record
-from benchmarks.peers.workloads import WORKLOADS
+from benchmarks.common import ROOT
+from benchmarks.report.tables import Ratio
 from benchmarks.speed import replay
-from benchmarks.speed.throughput import flags_for, time_training
+from benchmarks.speed.timing import Timer, Timing, rates_in_turn, time_ours
+from benchmarks.speed.workloads import WORKLOADS, settings_for
 
-SECONDS = 8
-Rates = dict[str, float]  # steps a second, by the name of the work
-
-
-def time_flags(name: str, flags: list[object]) -> Rates:
-    """Of a whole run."""
-    if "--optimizer" in flags and "optimizer:" not in Path("axiomrl/config/settings.py").read_text():
-        at = flags.index("--optimizer")  # an earlier commit may know only Adam
-        flags = flags[:at] + flags[at + 2 :]
-    return {name: time_training(flags, SECONDS)["steps_per_second"]}
+SETTINGS = {name: settings_for(work) for name, work in WORKLOADS.items()} | replay.CONTESTS
 
 
-TIMERS: dict[str, Callable[[], Rates]] = {
-    **{name: partial(time_flags, name, flags_for(work)) for name, work in WORKLOADS.items()},
-    **{name: partial(time_flags, name, as_flags(replay.CONTESTS[name])) for name in ("dqn", "sac")},
-}
+def time_checkout(checkout: Path, settings: dict[str, Any]) -> Timing:
+    with chdir(checkout):  # Python finds the package here first
+        return time_ours(settings)
 
 
-def main(commit: str, /, workload: tuple[str, ...] = tuple(TIMERS), rounds: int = 5) -> None:
+def main(commit: str, /, workload: tuple[str, ...] = tuple(SETTINGS), rounds: int = 5) -> None:
     """Args:
-    commit: The earlier one.
-    workload: Those of benchmarks/peers/workloads.py, dqn or sac.
-    rounds: Runs of each; the median of the rounds' ratios counts.
+    commit: The commit to compare with.
+    workload: Which workloads to time.
+    rounds: Runs of each commit.
     """
     with TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
@@ -50,21 +39,12 @@ def main(commit: str, /, workload: tuple[str, ...] = tuple(TIMERS), rounds: int 
         Path(folder, "configs").rename(Path(folder, "axiomrl_configs"))
         subprocess.run([sys.executable, "-m", "compileall", "-q", folder, ROOT / "axiomrl"], check=True)
         for name in workload:
-            runs: dict[str, list[Rates]] = {"before": [], "now": []}
-            for number in range(rounds):
-                for side, place in [("before", Path(folder)), ("now", ROOT)][:: (-1) ** number]:
-                    with chdir(place):  # Python finds the package here first
-                        runs[side].append(TIMERS[name]())
-            record(f"against/{name}", {"against": commit, "works": _compared(**runs)})
-
-
-def _compared(before: list[Rates], now: list[Rates]) -> dict[str, object]:
-    works: dict[str, object] = {}
-    for work in before[0]:
-        earlier, later = ([each[work] for each in runs] for runs in (before, now))
-        ratio = median(one / other for one, other in zip(later, earlier, strict=True))
-        works[work] = {"ratio": round(ratio, 3), "before": earlier, "now": later}
-    return works
+            timers: dict[str, Timer] = {
+                "now": partial(time_checkout, ROOT, SETTINGS[name]),
+                "before": partial(time_checkout, Path(folder), SETTINGS[name]),
+            }
+            rates = rates_in_turn(timers, rounds)
+            print(f"{name}, over {commit}: {Ratio(rates['now'], rates['before']).with_range()} {rates}")
 
 
 if __name__ == "__main__":

@@ -1,32 +1,21 @@
-"""What --deterministic costs, on the cartpole workload. Run it with nothing else running.
+"""What --deterministic costs, on the cartpole workload."""
 
-python -m benchmarks.speed.determinism
-"""
-
-import tyro
+from functools import partial
 
 from benchmarks.common import record
-from benchmarks.peers.workloads import WORKLOADS
-from benchmarks.speed.throughput import flags_for, time_training
+from benchmarks.speed.timing import Timer, rates_in_turn, time_ours
+from benchmarks.speed.workloads import WORKLOADS, settings_for
 
-SECONDS = 5
+WORKERS = (2, 32)
 
 
-def main(workers: tuple[int, ...] = (2, 32), rounds: int = 3) -> None:
-    """Args:
-    workers: The worker counts to try, each with automatic placement.
-    rounds: Alternating runs with and without the flag; the median counts.
-    """
+def measure(rounds: int) -> None:
     result = {}
-    for count in workers:
-        rates: dict[str, list[float]] = {"--no-deterministic": [], "--deterministic": []}
-        for _ in range(rounds):
-            for flag, done in rates.items():
-                flags = [*flags_for(WORKLOADS["cartpole"]), "--num-workers", count, flag]
-                done.append(time_training(flags, SECONDS)["steps_per_second"])
-        result[str(count)] = rates
+    for count in WORKERS:
+        settings = settings_for(WORKLOADS["cartpole"]) | {"num_workers": count}
+        timers: dict[str, Timer] = {
+            "--no-deterministic": partial(time_ours, settings),
+            "--deterministic": partial(time_ours, settings | {"deterministic": True}),
+        }
+        result[str(count)] = rates_in_turn(timers, rounds)
     record("determinism", {"workers": result})
-
-
-if __name__ == "__main__":
-    tyro.cli(main)

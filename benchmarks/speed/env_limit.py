@@ -7,7 +7,7 @@ from time import perf_counter
 from axiomrl import linux
 from axiomrl.config.settings import Config
 from axiomrl.envs.making.maker import EnvMaker
-from benchmarks.peers.workloads import Workload
+from benchmarks.workload import Workload
 
 SECONDS = 2
 PREPARED_ACTIONS = 101
@@ -20,7 +20,7 @@ def env_only_rate(work: Workload) -> int:
 
 
 def _step_at_random(work: Workload, size: int) -> float:
-    maker = EnvMaker.of(Config(env=work.env, vectorize="native" if work.vector else "loop"))
+    maker = EnvMaker.of(Config(env=work.env, vectorize=work.settings("cpu")["vectorize"]))
     envs = [maker.vector(size, seed=0, threads=1)] if maker.native else [maker.single() for _ in range(size)]
     actions = [envs[0].action_space.sample() for _ in range(PREPARED_ACTIONS)]
     for env in envs:

@@ -4,28 +4,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import peer_result
-from benchmarks.scores.replay import with_presets
-from benchmarks.speed.throughput import Timer, alternate, time_ours
+from benchmarks.common import peer_command, with_presets
+from benchmarks.speed.timing import Timer, hold_contest, time_ours, time_peer
 
 PEER_SECONDS = 4  # once learning has begun
 
+COMMON = {"device": "cpu", "total_steps": 10**12}
+SAC = COMMON | {"algo": "sac", "env": "HalfCheetah-v4", "learning_starts": 256}
 CONTESTS: dict[str, dict[str, Any]] = {
-    "dqn": {"algo": "dqn", "env": "CartPole-v1", "normalize_obs": False, "total_steps": 10**12},
-    "sac": {"algo": "sac", "env": "HalfCheetah-v4", "learning_starts": 256, "total_steps": 10**12},
+    # Each DQN acts on its network from the start, as it does for most of a run.
+    "dqn": COMMON | {"algo": "dqn", "env": "CartPole-v1", "normalize_obs": False, "exploration_share": 1e-12},
+    "sac": SAC,
+    "sac-wide": SAC | {"config": "mujoco-long"},
 }
-# They act on their networks from the start, as they do for most of a run.
-CONTESTS["dqn"]["exploration_share"] = 1e-12
-CONTESTS["sac-wide"] = CONTESTS["sac"] | {"config": "mujoco-long"}
 SB3_THREADS = {"dqn": 1, "sac": 1, "sac-wide": 2}  # the faster on two cores
 
 
-def hold(name: str, venvs: Path, rounds: int) -> None:
-    settings = CONTESTS[name] | {"device": "cpu"}
-    theirs = with_presets(**settings, max_seconds=PEER_SECONDS)
+def measure(name: str, venvs: Path, rounds: int) -> None:
+    theirs = with_presets(**CONTESTS[name], max_seconds=PEER_SECONDS)
     timers: dict[str, Timer] = {
-        "axiomrl": partial(time_ours, settings),
-        "sb3": partial(peer_result, venvs, "sb3", "replay_sb3.py", theirs, SB3_THREADS[name], 0),
-        "sbx": partial(peer_result, venvs, "sbx", "replay_sbx.py", theirs),
+        "axiomrl": partial(time_ours, CONTESTS[name]),
+        "sb3": partial(time_peer, peer_command(venvs, "sb3", "replay_sb3", theirs, SB3_THREADS[name], 0)),
+        "sbx": partial(time_peer, peer_command(venvs, "sbx", "replay_sbx", theirs)),
     }
-    alternate(name, timers, ["sb3", "sbx"], rounds)
+    hold_contest(name, timers, ["sb3", "sbx"], rounds)

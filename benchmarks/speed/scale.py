@@ -11,12 +11,11 @@ from statistics import median
 
 import psutil
 
-from axiomrl.cli.flags import parse_flags
+from axiomrl.cli.flags import as_flags, parse_flags
 from axiomrl.experiment.preparing.setup import set_up
 from benchmarks.common import axiomrl_run, read_metrics, record
-from benchmarks.peers.workloads import WORKLOADS
-from benchmarks.speed.throughput import flags_for
 from benchmarks.speed.usage import memory_bytes, seconds_by_thread
+from benchmarks.speed.workloads import WORKLOADS, settings_for
 
 PAIRS = {"envs": ((1024, 2), (10_240, 2)), "workers": ((128, 8), (1280, 80))}  # envs and workers
 ROUNDS, WARM_UP_REPORTS, SECONDS = 2, 2, 5
@@ -24,7 +23,7 @@ ROUNDS, WARM_UP_REPORTS, SECONDS = 2, 2, 5
 
 def weigh(envs: int, workers: int) -> dict[str, float]:
     work = replace(WORKLOADS["cartpole"], envs=envs, minibatches=envs // 64)  # minibatches keep their size
-    flags = [*map(str, flags_for(work)), "--num-workers", str(workers), "--total-steps", "1e12"]
+    flags = as_flags(settings_for(work) | {"num_workers": workers})
     with tempfile.TemporaryDirectory() as run, ExitStack() as cleanup:
         buffers = set_up(parse_flags([*flags, "--run-dir", run]), cleanup).blueprint.memory_needed
     with tempfile.TemporaryDirectory() as run:

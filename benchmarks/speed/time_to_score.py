@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.common import PEER_ENVIRONMENT, PEERS, axiomrl_run, read_metrics, record
+from benchmarks.common import axiomrl_run, importing_environment, peer_command, read_metrics, record
 
 RACES = {"cartpole": ("CartPole-v1", 475), "cheetah": ("HalfCheetah-v4", 1400), "hopper": ("Hopper-v4", 2000)}
 MOST_SECONDS = 1800
@@ -31,7 +31,7 @@ def seconds_until(reached: Callable[[], bool], command: list[str], limit: float,
     return seconds
 
 
-def time_ours(env: str, score: float, seed: int, *flags: object) -> float:
+def race_ours(env: str, score: float, seed: int, *flags: object) -> float:
     with tempfile.TemporaryDirectory() as run:
 
         def reached() -> bool:
@@ -41,19 +41,17 @@ def time_ours(env: str, score: float, seed: int, *flags: object) -> float:
         return seconds_until(reached, command, math.inf)
 
 
-def time_peer(peer: str, env: str, score: float, seed: int, venvs: Path) -> float:
+def race_peer(peer: str, env: str, score: float, seed: int, venvs: Path) -> float:
     with tempfile.TemporaryDirectory() as folder:
         mark = Path(folder) / "reached"
-        command = [venvs / peer / "bin" / "python", PEERS / f"score_{peer}.py", env, seed, score, mark]
-        return seconds_until(
-            mark.exists, [*map(str, command)], MOST_SECONDS, cwd=folder, env=PEER_ENVIRONMENT
-        )
+        command = peer_command(venvs, peer, f"score_{peer}", env, seed, score, mark)
+        return seconds_until(mark.exists, command, MOST_SECONDS, cwd=folder, env=importing_environment())
 
 
 def race(name: str, venvs: Path, rounds: int) -> None:
-    """We run a seed for each round. The peers take minutes, so they run seed 1."""
+    """AxiomRL runs a seed for each round. The peers take minutes, so they run seed 1."""
     env, score = RACES[name]
-    times = {"axiomrl": [time_ours(env, score, seed) for seed in range(1, rounds + 1)]}
-    times |= {peer: [time_peer(peer, env, score, 1, venvs)] for peer in ("sf", "sb3")}
+    times = {"axiomrl": [race_ours(env, score, seed) for seed in range(1, rounds + 1)]}
+    times |= {peer: [race_peer(peer, env, score, 1, venvs)] for peer in ("sf", "sb3")}
     finite = {trainer: [None if math.isinf(each) else each for each in own] for trainer, own in times.items()}
     record(f"to-score/{name}", {"env": env, "score": score, "seconds": finite})

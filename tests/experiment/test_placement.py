@@ -20,7 +20,7 @@ from axiomrl.experiment.preparing import acting_place, blueprint, placement, pro
 from axiomrl.experiment.preparing.balance import Costs
 from axiomrl.experiment.preparing.probing import probe
 from axiomrl.runtime.processes.sampling import worker_niceness
-from benchmarks.speed.paced_envs import Paced
+from tests.paced_envs import Paced
 from tests.runtime.recording import by_env, record
 
 GRANTED = list(range(64, 96))
@@ -167,7 +167,7 @@ def test_envs_that_wait_get_as_many_workers_as_fill_the_cpus(
 )
 def test_the_first_env_shows_whether_its_steps_wait(kwargs, waits):
     with ExitStack() as cleanup:
-        source, _ = probe(Config(env="benchmarks.speed.paced_envs:Paced", env_kwargs=kwargs), cleanup)
+        source, _ = probe(Config(env="tests.paced_envs:Paced", env_kwargs=kwargs), cleanup)
     assert source.pace and source.mostly_waits == waits
 
 
@@ -180,7 +180,7 @@ def test_one_pause_does_not_make_an_env_one_that_waits(monkeypatch):
         return step(env, action)
 
     settings = {"seconds": 0, "sleeps": False}
-    source = EnvSource.probe(Config(env="benchmarks.speed.paced_envs:Paced", env_kwargs=settings))
+    source = EnvSource.probe(Config(env="tests.paced_envs:Paced", env_kwargs=settings))
     monkeypatch.setattr(Paced, "step", pausing)
     assert pace_of(source, 1, Paced(**settings)).waiting == 0
 
@@ -195,7 +195,7 @@ def test_an_envs_pace_leaves_out_the_drawing_of_actions_and_a_busy_machine(monke
 
         return call
 
-    source = EnvSource.probe(Config(env="benchmarks.speed.paced_envs:Paced", env_kwargs={"seconds": 0}))
+    source = EnvSource.probe(Config(env="tests.paced_envs:Paced", env_kwargs={"seconds": 0}))
     monkeypatch.setattr("axiomrl.envs.checks.timing.perf_counter", lambda: clocks["wall"])
     monkeypatch.setattr("axiomrl.envs.checks.timing.process_time", lambda: clocks["cpu"])
     monkeypatch.setattr("axiomrl.envs.checks.timing._sleeps", int)

@@ -1,4 +1,4 @@
-"""Times Sample Factory on a workload: python -m benchmarks.gpu.peers.time_sf JSON."""
+"""Times Sample Factory on a workload: python -m benchmarks.peers.time_sf REQUEST."""
 
 import time
 from functools import partial
@@ -11,9 +11,9 @@ from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
 from sample_factory.envs.env_utils import register_env
 from sample_factory.train import make_runner
 
-from benchmarks.gpu.joints import Joints
-from benchmarks.gpu.peers.common import batch_of, print_result, read_request
-from benchmarks.gpu.workloads import RNN_SIZE, is_timed
+from benchmarks.joints import Joints
+from benchmarks.peers.envs import batch_of
+from benchmarks.workload import RNN_SIZE, Request, is_timed, print_rate
 
 torch.backends.cuda.matmul.allow_tf32 = True  # as the others have; here, so that its processes get it too
 
@@ -23,15 +23,16 @@ class Agents(gym.Env):
 
     is_multiagent = True
 
-    def __init__(self, work, device, name, cfg, env_config=None, render_mode=None):
+    def __init__(self, request, name, cfg, env_config=None, render_mode=None):
+        work = request.work
         self.num_agents = work.envs // (cfg.num_workers * cfg.worker_num_splits)
         self.on_device = work.kind == "device"
         if self.on_device:
-            self.inner = Joints(self.num_agents, device)
+            self.inner = Joints(self.num_agents, request.device)
             self.observation_space = self.inner.single_observation_space
             self.action_space = self.inner.single_action_space
         else:
-            self.inner = batch_of(work, self.num_agents)
+            self.inner = batch_of(request, self.num_agents)
             self.observation_space, self.action_space = self.inner.observation_space, self.inner.action_space
 
     def reset(self, **kwargs):
@@ -42,6 +43,10 @@ class Agents(gym.Env):
             return *self.inner.step(action)[:4], {}
         observations, rewards, ends = self.inner.step(np.asarray(action))
         return observations, rewards, ends, np.zeros_like(ends), {}
+
+
+def single_env(request, name, cfg, env_config=None, render_mode=None):
+    return gym.make(request.work.env)
 
 
 class Clock(AlgoObserver):
@@ -72,21 +77,24 @@ def flags_for(work, request):
         "--adaptive_stddev=False", "--decorrelate_envs_on_one_worker=False",
         "--decorrelate_experience_max_seconds=0", "--log_to_file=False", "--batched_sampling=True",
     ]  # fmt: skip
-    if work.kind != "device":
-        return [*flags, f"--num_workers={request.workers}"]
-    return flags + [  # as its Isaac Gym example has it
-        "--serial_mode=True", "--async_rl=False", "--num_workers=1", "--worker_num_splits=1",
-        "--actor_critic_share_weights=False", "--env_gpu_actions=True", "--env_gpu_observations=True",
-    ] + ["--actor_worker_gpus", "0"] * on_gpu  # fmt: skip
+    if request.workers:
+        flags += [f"--num_workers={request.workers}"]
+    else:
+        flags += ["--serial_mode=True", "--async_rl=False", "--num_workers=1", "--worker_num_splits=1"]
+    if work.kind == "device":  # as its Isaac Gym example has it
+        flags += ["--actor_critic_share_weights=False", "--env_gpu_actions=True"]
+        flags += ["--env_gpu_observations=True", *["--actor_worker_gpus", "0"] * on_gpu]
+    return flags
 
 
 def main():
     """Trains until the run is timed."""
-    work, request = read_request()
-    register_env("timed", partial(Agents, work, request.device))
+    request = Request.from_argument()
+    work = request.work
+    register_env("timed", partial(single_env if request.single_envs else Agents, request))
     flags = flags_for(work, request)
     cfg = parse_full_cfg(parse_sf_args(argv=flags)[0], flags)
-    cfg.num_envs_per_worker = cfg.worker_num_splits
+    cfg.num_envs_per_worker = work.envs // cfg.num_workers if request.single_envs else cfg.worker_num_splits
     _, runner = make_runner(cfg)
     clock = Clock(request.seconds)
     runner.register_observer(clock)
@@ -94,7 +102,7 @@ def main():
     runner.run()
     if not is_timed(clock.marks, request.seconds):
         raise SystemExit("Sample Factory stopped before it was timed")
-    print_result(clock.marks)
+    print_rate(clock.marks)
 
 
 if __name__ == "__main__":

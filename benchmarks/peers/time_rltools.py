@@ -1,4 +1,4 @@
-"""Times RLtools' SAC on its own Pendulum in C++, on AxiomRL's settings: peer_rltools.py JSON.
+"""Times RLtools' SAC on its own Pendulum in C++: python -m benchmarks.peers.time_rltools SETTINGS.
 
 It compiles env and learner with g++ on its first call, which is not timed.
 """
@@ -10,7 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from rltools import SAC
-from workloads import steady_rate
+
+from benchmarks.workload import is_timed, print_rate
 
 HEADER = """
 #include <rl_tools/rl/environments/pendulum/operations_cpu.h>
@@ -38,11 +39,11 @@ def main():
         CRITIC_TARGET_UPDATE_INTERVAL=interval,
     )  # fmt: skip
     state, marks = module.State(ours.seed), []
-    while not marks or marks[-1][0] - marks[0][0] < ours.max_seconds:
+    while not is_timed(marks, ours.max_seconds):
         for _ in range(STEPS_PER_MARK):
             state.step()
         marks.append((time.time(), len(marks) * STEPS_PER_MARK))
-    print(json.dumps({"steps_per_second": round(steady_rate(marks))}))
+    print_rate(marks)
 
 
 if __name__ == "__main__":

@@ -1,37 +1,21 @@
-"""What the peers' scripts share: their one argument, their result, and the envs in their fastest form."""
-
-import json
-import sys
-from types import SimpleNamespace
+"""A workload's envs for the peers, as batches in their fastest form."""
 
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.gpu.workloads import WORKLOADS
-from benchmarks.peers.workloads import steady_rate
 
-
-def read_request():
-    """Returns the workload, and the JSON argument: its workload, shrink, device, workers and seconds."""
-    request = SimpleNamespace(**json.loads(sys.argv[1]))
-    return WORKLOADS[request.workload].shrunk(request.shrink), request
-
-
-def print_result(marks, note=""):
-    """Prints the line that the report is made from."""
-    print(json.dumps({"steps_per_second": steady_rate(marks), "note": note}), flush=True)
-
-
-def batch_of(work, count):
-    """Returns `count` of a workload's envs. Their `step` gives arrays of observations, rewards and ends."""
-    return {"loop": Looped, "array": ArrayCartPole, "atari": Pong}[work.kind](work, count)
+def batch_of(request, count):
+    """Returns `count` of the requested envs. Their `step` gives arrays of observations, rewards and ends."""
+    if request.work.kind == "atari":
+        return Pong(count, request.env_threads)
+    return ArrayCartPole(count) if request.work.kind == "array" else Looped(request.work.env, count)
 
 
 class Looped:
     """Single envs, stepped in turn."""
 
-    def __init__(self, work, count):
-        self.envs = [gym.make(work.env) for _ in range(count)]
+    def __init__(self, name, count):
+        self.envs = [gym.make(name) for _ in range(count)]
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self.envs[0].observation_space.shape)
         self.action_space = self.envs[0].action_space
 
@@ -53,7 +37,7 @@ class ArrayCartPole:
 
     observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (4,)), gym.spaces.Discrete(2)
 
-    def __init__(self, work, count):
+    def __init__(self, count):
         from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
         self.inner = CartPoleVectorEnv(num_envs=count)
@@ -71,14 +55,15 @@ class Pong:
 
     observation_space, action_space = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8), gym.spaces.Discrete(6)
 
-    def __init__(self, work, count):
+    def __init__(self, count, threads):
         from ale_py import _ale_py, roms
 
         _ale_py.ALEInterface.setLoggerMode(_ale_py.LoggerMode.Error)
         self.count = count
         self.inner = _ale_py.ALEVectorInterface(
-            rom_path=roms.get_rom_path("pong"), num_envs=count, num_threads=1, use_fire_reset=False
-        )
+            rom_path=roms.get_rom_path("pong"), num_envs=count, num_threads=threads,
+            use_fire_reset=False, reward_clipping=False, repeat_action_probability=0,
+        )  # fmt: skip
 
     def reset(self):
         return self.inner.reset(np.arange(self.count), np.full(self.count, -1))[0]

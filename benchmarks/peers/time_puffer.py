@@ -1,4 +1,4 @@
-"""Times PufferLib 3.0, which normalises nothing: python -m benchmarks.gpu.peers.time_puffer JSON."""
+"""Times PufferLib 3.0, which normalises nothing: python -m benchmarks.peers.time_puffer REQUEST."""
 
 import contextlib
 import io
@@ -15,15 +15,16 @@ import torch
 from pufferlib import pufferl
 from torch import nn
 
-from benchmarks.gpu.peers.common import batch_of, print_result, read_request
-from benchmarks.gpu.workloads import RNN_SIZE, is_timed
+from benchmarks.peers.envs import batch_of
+from benchmarks.workload import RNN_SIZE, Request, is_timed, print_rate
 
 
 class Group(pufferlib.PufferEnv):
     """Many envs as one native env, which skips PufferLib's per-env emulation."""
 
-    def __init__(self, work, count, buf=None, seed=0):
-        self.inner, self.num_agents = batch_of(work, count), count
+    def __init__(self, request, count, buf=None, seed=0):
+        self.inner, self.num_agents = batch_of(request, count), count
+        self.agents_per_batch = count  # which its LSTM needs
         self.single_observation_space = self.inner.observation_space
         self.single_action_space = self.inner.action_space
         super().__init__(buf)
@@ -70,19 +71,26 @@ class Policy(nn.Module):
     forward_eval = forward
 
 
+def make_envs(request):
+    if not request.workers:
+        return pufferlib.vector.make(Group, env_args=[request, request.work.envs])
+    return pufferlib.vector.make(
+        Group, env_args=[request, request.work.envs // request.workers], backend="Multiprocessing",
+        num_envs=request.workers, num_workers=request.workers, batch_size=request.workers // 2, overwork=True,
+    )  # fmt: skip
+
+
 def main():
     """Trains until the run is timed."""
-    work, request = read_request()
+    request = Request.from_argument()
+    work = request.work
     del sys.argv[1:]  # its config reads them
     warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
+    torch.set_num_threads(request.torch_threads)
     # It takes nvcc on the PATH to mean that its CUDA kernel was built, which need not be so.
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key("pufferlib::compute_puff_advantage", "CUDA")
     pufferl.ADVANTAGE_CUDA = has_kernel
-    envs = pufferlib.vector.make(
-        Group, env_args=[work, work.envs // request.workers], backend="Multiprocessing", overwork=True,
-        num_envs=request.workers, num_workers=request.workers, batch_size=request.workers // 2,
-    )  # fmt: skip
+    envs = make_envs(request)
     config = pufferl.load_config("default")["train"] | dict(
         env=work.env, device=request.device, optimizer="adam", learning_rate=3e-4, use_rnn=bool(work.rnn),
         bptt_horizon=work.rollout, minibatch_size=work.batch // work.minibatches, max_minibatch_size=10**6,
@@ -98,7 +106,8 @@ def main():
             trainer.evaluate()
             trainer.train()
             marks.append((time.time(), trainer.global_step))
-    print_result(marks, "" if has_kernel or request.device == "cpu" else "built without its CUDA kernel")
+    lacks_kernel = request.device != "cpu" and not has_kernel
+    print_rate(marks, **{"note": "built without its CUDA kernel"} if lacks_kernel else {})
     envs.close()
 
 

@@ -1,6 +1,6 @@
-"""Times rsl_rl's PPO on the joints workload: python -m benchmarks.gpu.peers.time_rsl_rl JSON.
+"""Times rsl_rl's PPO on the joints workload: python -m benchmarks.peers.time_rsl_rl REQUEST.
 
-With `steps` and a `seed` in the JSON, it trains for that long instead, and prints its learning curve.
+With `steps` in the request, it trains for that long instead, and prints its learning curve.
 """
 
 import contextlib
@@ -14,9 +14,8 @@ from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
-from benchmarks.gpu.joints import EPISODE_STEPS, JOINTS, Joints
-from benchmarks.gpu.peers.common import print_result, read_request
-from benchmarks.gpu.workloads import is_timed
+from benchmarks.joints import EPISODE_STEPS, JOINTS, Joints
+from benchmarks.workload import Request, is_timed, print_rate
 
 
 class Env(VecEnv):
@@ -57,9 +56,10 @@ class Timed(Exception):
 
 def main():
     """Trains until the run is timed."""
-    work, request = read_request()
-    marks, curve, steps = [], [], getattr(request, "steps", 0)
-    torch.manual_seed(getattr(request, "seed", 0))
+    request = Request.from_argument()
+    work, steps = request.work, request.steps
+    marks, curve = [], []
+    torch.manual_seed(request.seed)
     env = (Scored if steps else Env)(work.envs, request.device)
 
     def mark(runner, iteration, *_):
@@ -89,7 +89,7 @@ def main():
     if steps:
         print(json.dumps({"curve": curve}))
     else:
-        print_result(marks)
+        print_rate(marks)
 
 
 if __name__ == "__main__":
