@@ -8,6 +8,7 @@ from axiomrl.config.settings import Config, having
 from axiomrl.config.traits import Trait
 
 CONTENT = "content"  # the one part of a teacher's or a dataset's fingerprint that is no code
+KNOWN_BY_CONTENT = ("teacher", "dataset", "imitate")
 
 
 class Change(TypedDict):
@@ -49,12 +50,12 @@ def changes_of_code(edited: dict[str, dict[str, tuple[str, str]]], steps: int) -
 def task_began(changes: Sequence[Change], evaluated: bool = False) -> int:
     """The step after which the task, and if `evaluated` also the evaluation's, has been the same; or -1."""
     settings = having(Trait.CHANGES_TASK) + (having(Trait.CHANGES_EVALUATION) if evaluated else [])
-    names = {f"{part} of {name}" for name in (*settings, "teacher") for part in ("code", CONTENT)}
+    names = {f"{part} of {name}" for name in (*settings, *KNOWN_BY_CONTENT) for part in ("code", CONTENT)}
     names |= {*settings} - {*having(Trait.LIFELONG)}  # which change only when their file has moved
 
     def counts(change: Change) -> bool:
-        """A teacher's path says nothing, since it may have moved."""
-        is_taught_anew = change["setting"] == "teacher" and None in (change["old"], change["new"])
-        return change["setting"] in names or is_taught_anew
+        if change["setting"] in KNOWN_BY_CONTENT:  # another path says nothing, since it may have moved
+            return None in (change["old"], change["new"])
+        return change["setting"] in names
 
     return max((change["steps"] for change in changes if counts(change)), default=-1)

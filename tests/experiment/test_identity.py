@@ -16,6 +16,7 @@ from axiomrl.experiment.sweeps.one_code import OneCode
 from axiomrl.experiment.sweeps.spec import Spec
 from axiomrl.experiment.sweeps.sweep import sweep
 from axiomrl.experiment.sweeps.trials import SeedRun, Trial
+from axiomrl.storage.changes import task_began
 from axiomrl.storage.folder import read_lines
 from axiomrl.usercode.fingerprints import differing, fingerprints, mark_of_source
 from axiomrl.usercode.objects import path_of
@@ -200,6 +201,15 @@ def test_another_teacher_is_a_change_and_a_moved_one_is_not():
     train("moved", seed=1)
     train(total_steps=80)
     assert changed() == ["content of teacher"]
+
+
+@pytest.mark.parametrize("setting", ["teacher", "dataset", "imitate"])
+def test_what_is_known_by_its_content_changes_the_task_by_that_and_not_by_its_path(setting):
+    def began(name, old, new):
+        return task_began([{"steps": 5, "setting": name, "old": old, "new": new}])
+
+    assert began(setting, "here", "there") == -1
+    assert began(setting, None, "there") == began(f"content of {setting}", "a", "b") == 5
 
 
 def test_compare_tells_versions_of_a_file_apart(capsys):
