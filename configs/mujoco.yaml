@@ -70,3 +70,10 @@ by_algo:
     rollout: 16
     initial_std: 0.1
     lr: 2e-3
+with_dataset:  # at a gamma of 0.99, a lunge and a fall are worth more than a dataset's long, slow episodes
+  sac: &far_sighted
+    gamma: 0.997
+    n_step: 5
+    target_rate: 0.02
+    normalize_obs: true
+  td3: *far_sighted

@@ -203,6 +203,9 @@ DEMONSTRATIONS: Tasks = {
     "Hopper-v4, steps until a middling policy is passed": [
         Line("`sac --dataset`", "up to 300k", "with-a-dataset", "with"),
         Line("`sac`", "up to 300k", "with-a-dataset", "without"),
+        Line(
+            "`sac` with the settings that a dataset brings", "up to 300k", "with-a-dataset", "settings_alone"
+        ),
     ],
     "CartPole-v1, 5 episodes to imitate": [
         Line("`appo --imitate`", "200k", "imitate-cartpole", "actions"),

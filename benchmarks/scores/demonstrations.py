@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 import axiomrl
+from axiomrl.cli.flags import as_flags
+from axiomrl.config.files import read_preset
 from axiomrl.storage.folder import read_lines
 from benchmarks.common import axiomrl_command, peer_command, peer_result, read_summary
 from benchmarks.scores.trials import Attempt, Suite, Trial, milestones
@@ -25,6 +27,12 @@ TEACHERS = {
 }
 EPISODES = {HOPPER: 20, PENDULUM: 100, CARTPOLE: 100, ACROBOT: 100}  # of a score
 MIDDLING_RETURN = 1300  # on Hopper, where standing still gets 1,000
+# What the preset changes for a run with a dataset. An arm with these alone shows what the data add.
+DATASET_SETTINGS = {
+    name: value
+    for name, value in read_preset("mujoco", "sac", has=["dataset"]).items()
+    if value != read_preset("mujoco", "sac").get(name)
+}
 OFFLINE_SAMPLES = 1_000_000
 ONE_SIDE, MIRROR = "tests.limited_tasks:OneSide", "tests.limited_tasks:mirror_line"
 
@@ -63,7 +71,8 @@ def with_a_dataset(attempt: Attempt) -> dict[str, Any]:
     result = {"middling": greedy(middling, HOPPER)}
     until = ("--eval-metric", "greedy_return", "--eval-target", result["middling"], "--total-steps", 300_000)
     flags = ("--algo", "sac", "--env", HOPPER, "--eval-every", 2500, "--eval-episodes", 5, *until)
-    for name, own in {"with": ("--dataset", dataset), "without": ()}.items():
+    ways = {"with": ("--dataset", dataset), "without": (), "settings_alone": as_flags(DATASET_SETTINGS)}
+    for name, own in ways.items():
         lines = read_lines(attempt.train(*flags, *own, suffix=f"-{name}") / "evaluations.jsonl")
         result[name] = next(
             (line["steps"] for line in lines if line["greedy_return"] >= result["middling"]), None
