@@ -225,7 +225,8 @@ def _exports(suffix, run, settings):
 
 
 def _resumes_and_evaluates(run, settings):
-    resumed = axiomrl.train(run_dir="run", total_steps=run.steps + 1)
+    # Long enough for a replay, which is not saved, to fill again.
+    resumed = axiomrl.train(run_dir="run", total_steps=run.steps + 120)
     assert resumed.gradient_steps > run.gradient_steps
     _evaluates(resumed, settings)
 
