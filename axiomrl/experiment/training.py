@@ -170,6 +170,8 @@ class Training(ExitStack):
             self._evaluator.offer(self.latest.steps, last=True)
             if not setup.planned and status_of(self._hold.folder) != "finished":
                 self._metrics.continue_from(self.latest.steps)  # as a learner's start would have
+            if self.config.video_every and (waiting := len(self._videos.waiting())) > 1:
+                log.info("%d videos are left to film. Ctrl-C leaves them for a resume.", waiting)
             while self._evaluator.busy and not self.interruption():
                 self._take_evaluations()
                 time.sleep(EVALUATION_POLL_SECONDS)

@@ -76,6 +76,7 @@ def test_lower_can_be_better_and_normalising_averages_the_envs():
     assert columns(pooled, *keys) == [(None, "quick", gain, 0.875)]
 
 
+@pytest.mark.thorough
 def test_the_table_the_picture_and_the_csv_file_hold_the_same_numbers(capsys):
     make_arms(**{"$\\x$": [3, 5, 10], "[/red]": [1, 2, 4]})
     result = axiomrl.compare("runs", "pairs.csv")
