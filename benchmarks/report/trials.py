@@ -214,7 +214,7 @@ DEMONSTRATIONS: Tasks = {
         baseline("the teacher", "imitate-cartpole", "teacher"),
     ],
     "Hopper-v4, 5 episodes to imitate": [
-        Line("`appo --imitate`", "500k", "imitate-hopper", "actions"),
+        Line("`appo --imitate`", "1M", "imitate-hopper", "actions"),
         Line("`bc`", "2M", "imitate-hopper", "bc"),
         baseline("the teacher", "imitate-hopper", "teacher"),
     ],

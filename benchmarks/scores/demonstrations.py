@@ -155,7 +155,7 @@ SUITE = Suite(
         "cql-acrobot-d3rlpy": Trial(partial(cql_of_d3rlpy, ACROBOT), seeds=(1,)),
         "cql-pendulum-d3rlpy": Trial(partial(cql_of_d3rlpy, PENDULUM), seeds=(1,)),
         "imitate-cartpole": Trial(partial(imitated, CARTPOLE, 2e5, ("actions", "observations"))),
-        "imitate-hopper": Trial(partial(imitated, HOPPER, 5e5, ("actions",))),
+        "imitate-hopper": Trial(partial(imitated, HOPPER, 1e6, ("actions",))),
         "speed-limit": Trial(under_a_speed_limit),
         "other-side": Trial(other_side),
     },
