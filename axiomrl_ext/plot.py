@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter
 from scipy import stats
 
 from axiomrl.errors import SettingsError, printable
-from axiomrl.experiment.analysis.curves import Curve, by_env, by_setting
+from axiomrl.experiment.analysis.curves import Curve, by_env, by_setting, env_titles
 from axiomrl.experiment.analysis.tables import Rows, write_csv
 from axiomrl.storage.folder import replacing
 from axiomrl_ext.intervals import CONFIDENCE
@@ -79,9 +79,10 @@ def draw(curves: list[Curve], metric: str, against: str, kind: str = "ci", ax: A
         counts = "/".join(map(str, sorted({len(seeds) for seeds in by_env(own).values()})))
         text = f"{printable(label)} ({counts} seed{'s' * (counts != '1')})"
         keys.append(Line2D([], [], color=colour, ls=dashes, label=text))
+    titles = env_titles(envs)
     for env, axes in panels.items():
         # Given axes made their labels before STYLE held.
-        axes.set_title(printable(env.rpartition(":")[2]), parse_math=False)
+        axes.set_title(printable(titles[env]), parse_math=False)
         axes.set_ylabel(printable(AXIS_NAMES.get(metric, metric)), parse_math=False)
         axes.set(xlabel="Steps" if against == "steps" else "Training time (s)", xlim=(0, None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

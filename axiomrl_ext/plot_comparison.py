@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from axiomrl.errors import printable
+from axiomrl.experiment.analysis.curves import env_titles
 from axiomrl.experiment.analysis.tables import Rows
 from axiomrl_ext.plot import AXIS_NAMES, COLOURS, STYLE, save
 
@@ -31,11 +32,12 @@ def draw(result: dict[str, Any]) -> Figure:
     longest_name = max(len(row["setting"]) for row in result["settings"])
     figure = Figure((10 + 0.25 * longest_name, sum(heights)), layout="constrained")
     panels = figure.subplots(len(envs), 3, squeeze=False, height_ratios=heights)
+    titles = env_titles(filter(None, envs))
     for env, own_arms, own_pairs, (scores, differences, chances) in zip(
         envs, arms, pairs, panels, strict=True
     ):
         metric = AXIS_NAMES.get(result["metric"], result["metric"]) if env else "Normalised score"
-        scores.set_title(printable(env.rpartition(":")[2] if env else "All envs"), loc="left")
+        scores.set_title(printable(titles[env] if env else "All envs"), loc="left")
         scores.set_xlabel(printable(f"{metric}, interquartile mean"))
         _draw_intervals(scores, own_arms, ("iqm", "low", "high"), [row["setting"] for row in own_arms])
         names = [f"{row['setting']} vs {row['baseline']}" for row in own_pairs]

@@ -91,6 +91,7 @@ def compare_runs(
         output: Also draw the result into this .png, .pdf or .svg file, or write the comparisons as .csv.
     """
     from axiomrl.experiment.analysis.comparing import compare
+    from axiomrl.experiment.analysis.curves import env_titles
 
     result = compare(
         runs, output, metric=metric, steps=steps, normalize=normalize, baseline=baseline, minimize=minimize,
@@ -99,9 +100,10 @@ def compare_runs(
     if json:
         print(json_format.dumps(result))
         return
+    titles = env_titles(result["steps"])
     for env, arms in groupby(result["settings"], lambda row: row["env"]):
         for name in [env] if env else result["steps"]:
-            print(printable(f"{name.rpartition(':')[2]}: {metric} at step {result['steps'][name]:,}."))
+            print(printable(f"{titles[name]}: {metric} at step {result['steps'][name]:,}."))
         rows = [[row["setting"], str(row["runs"]), _number(row["iqm"]), _interval(row)] for row in arms]
         _print_table(["setting", "runs", "interquartile mean", "95% interval"], rows)
         if pairs := [_comparison(row) for row in result["comparisons"] if row["env"] == env]:

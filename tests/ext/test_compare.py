@@ -1,6 +1,7 @@
 """The differences and the probabilities of improvement that compare gives, on made-up runs."""
 
 import csv
+import re
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +75,29 @@ def test_lower_can_be_better_and_normalising_averages_the_envs():
     gain = stats.trim_mean([1, 0.5, 1, 1], 0.25) - stats.trim_mean([0.75, 0, 0.5, 0], 0.25)
     pooled = axiomrl.compare("runs", minimize=True, normalize=True)
     assert columns(pooled, *keys) == [(None, "quick", gain, 0.875)]
+
+
+def test_envs_of_one_name_get_titles_that_tell_them_apart(capsys):
+    titles = {
+        "/home/me/new/maze.py:Maze": "new/maze.py:Maze",
+        "/home/me/old/maze.py:Maze": "old/maze.py:Maze",
+        "/home/me/rooms.py:Maze": "rooms.py:Maze",
+        "ALE/Pong-v5": "ALE/Pong-v5",
+        "envpool:Hopper-v4": "Hopper-v4",
+    }
+    for env in titles:
+        make_run([1], env=env)
+    axiomrl_command("compare", "runs")
+    printed = re.findall("(.*): episode_return", capsys.readouterr().out)
+    compared_on = [axes.get_title("left") for axes in draw(axiomrl.compare("runs")).axes[::3]]
+    plotted_on = [axes.get_title() for axes in axiomrl.plot("runs").axes]
+    assert printed == compared_on == plotted_on == list(titles.values())
+
+
+@pytest.mark.parametrize("steps", ["abc", "-1", 0])
+def test_a_bad_step_is_refused_under_its_own_flag(steps):
+    with pytest.raises(SettingsError, match=r"^--steps must be a whole number"):
+        axiomrl.compare("runs", steps=steps)
 
 
 @pytest.mark.thorough

@@ -41,10 +41,18 @@ def compare(
         A dict whose `settings` has each arm's interquartile mean, and whose `comparisons` has the
         differences and the probabilities of improvement. Each comes with its 95% confidence interval.
     """
-    step = None if steps in (None, "") else Config(total_steps=steps).total_steps
+    step = None if steps is None or steps == "" else _as_step(steps)
     arms = by_setting(read_curves(as_paths(runs), metric, labels))
     base = baseline and _arm_named(os.fspath(baseline), arms)
     return load_feature("compare")(arms, metric, step, normalize, minimize, base, output and Path(output))
+
+
+def _as_step(steps: float | str) -> int:
+    """Takes every spelling that --total-steps does."""
+    try:
+        return Config(total_steps=steps).total_steps
+    except SettingsError:
+        raise SettingsError(f"--steps must be a whole number above 0, such as 1e6, not {steps!r}") from None
 
 
 def _arm_named(baseline: str, arms: dict[str, list[Curve]]) -> str:

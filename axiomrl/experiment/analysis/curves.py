@@ -3,7 +3,8 @@
 import json
 import logging
 import os
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -149,6 +150,18 @@ def by_setting(curves: Sequence[Curve]) -> dict[str, list[Curve]]:
 
 def by_env(curves: Iterable[Curve]) -> dict[str, list[Curve]]:
     return _grouped(curves, lambda curve: curve.env)
+
+
+def env_titles(envs: Iterable[str]) -> dict[str, str]:
+    """Each env's id or class, with as much of its module or path as tells it from the other envs."""
+    endings = {env: [env[mark.end() :] for mark in re.finditer("^|[:/]", env)] for env in envs}
+    uses = Counter(ending for own in endings.values() for ending in own)
+    titles = {}
+    for env, own in endings.items():
+        name = env.rpartition(":")[2]
+        unique = [ending for ending in own if uses[ending] == 1 and ending.endswith(name)]
+        titles[env] = min(unique, key=len, default=env)
+    return titles
 
 
 def _grouped(curves: Iterable[Curve], key: Callable[[Curve], str]) -> dict[str, list[Curve]]:
