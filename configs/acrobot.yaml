@@ -1,4 +1,4 @@
-# Every step costs 1, so noise that lasts is paid for, and a short trace is enough.
+# Every step costs 1, so random actions are expensive, and advantages need not look far ahead.
 extends: base
 by_algo:
   appo: &clipped

@@ -1,4 +1,4 @@
-# Isaac Lab's configs for rsl_rl start from this noise. No run of Isaac Lab has tried this preset.
+# The initial noise is that of Isaac Lab's configs for rsl_rl. This preset has never run with Isaac Lab.
 extends: simulator
 initial_std: 1
 by_algo:

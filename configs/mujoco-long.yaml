@@ -8,6 +8,7 @@ activation: relu
 gamma: 0.98
 gae_lambda: 0.92
 initial_std: 0.4
+std_speed: 1
 lr: 7e-4
 by_algo:
   appo: &clipped

@@ -15,6 +15,7 @@ by_algo:
     gamma: 0.997
     gae_lambda: 0.95  # with less, Swimmer learns slowly
     lr: 7e-4
+    std_speed: 0.7  # at 1, the noise can shrink before a hop is found, and Hopper then stands still
     epochs: 6
     recompute_every: 3
     minibatches: 8

@@ -1,3 +1,3 @@
-# A kill pays only the killer, so unshared, the archers leave their line to take each other's.
+# The env pays only the killer. Without a shared reward, the archers leave their posts to steal kills.
 extends: pettingzoo
 team_reward: 1

@@ -40,7 +40,7 @@ class Row:
 
 
 BOTH = ("appo", "ppo")
-ONE_SEED, TEN_SEEDS = (1,), tuple(range(11, 21))
+ONE_SEED, TEN_SEEDS = (1,), tuple(range(21, 31))
 BF16, FP32 = ("--precision", "bf16"), ("--precision", "fp32")
 LONG = ("--config", "mujoco-long")
 PROBES = (
