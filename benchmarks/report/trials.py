@@ -201,10 +201,10 @@ DEMONSTRATIONS: Tasks = {
         Line("`sac --init-from` that run, its last evaluation", "20k", "fine-tuned", "last"),
     ],
     "Hopper-v4, steps until a middling policy is passed": [
-        Line("`sac --dataset`", "up to 300k", "with-a-dataset", "with"),
-        Line("`sac`", "up to 300k", "with-a-dataset", "without"),
+        Line("`sac --dataset`", "up to 100k", "with-a-dataset", "with"),
+        Line("`sac`", "up to 100k", "with-a-dataset", "without"),
         Line(
-            "`sac` with the settings that a dataset brings", "up to 300k", "with-a-dataset", "settings_alone"
+            "`sac` with the settings that a dataset brings", "up to 100k", "with-a-dataset", "settings_alone"
         ),
     ],
     "CartPole-v1, 5 episodes to imitate": [

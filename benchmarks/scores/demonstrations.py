@@ -69,7 +69,7 @@ def with_a_dataset(attempt: Attempt) -> dict[str, Any]:
     middling = next(file for file in milestones(run) if greedy(file, HOPPER) >= MIDDLING_RETURN)
     dataset = recorded(run.with_name(f"{run.name}-middling.npz"), [middling], 100)
     result = {"middling": greedy(middling, HOPPER)}
-    until = ("--eval-metric", "greedy_return", "--eval-target", result["middling"], "--total-steps", 300_000)
+    until = ("--eval-metric", "greedy_return", "--eval-target", result["middling"], "--total-steps", 100_000)
     flags = ("--algo", "sac", "--env", HOPPER, "--eval-every", 2500, "--eval-episodes", 5, *until)
     ways = {"with": ("--dataset", dataset), "without": (), "settings_alone": as_flags(DATASET_SETTINGS)}
     for name, own in ways.items():
