@@ -1,4 +1,4 @@
-"""What is asked of the runs in tests/fixtures/format-4-runs. save_runs.py made them. Never change them."""
+"""What is asked of the runs in tests/fixtures/format-N-runs. Never change them."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ POLICIES = {
     "population": [{}, {"member": 0}, {"member": 1}],
     "policies": [{"policy": "red_0"}, {"policy": "blue_0"}],
     "policies-replay": [{"policy": "left"}, {"policy": "right"}],
+    "tasks": [{"task": "short"}, {"task": "long"}],
 }
 
 

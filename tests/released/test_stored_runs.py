@@ -1,4 +1,4 @@
-"""Each kind of run and sweep that 1e95a86 stored opens, acts as it did, and resumes."""
+"""Each kind of run and sweep that a release of format 4 or 5 stored opens, acts as it did, and resumes."""
 
 import json
 import shutil
@@ -16,14 +16,15 @@ from tests.released import stored_runs
 from tests.released.commands import command
 
 ROOT = Path(__file__).parents[2]
-STORED = ROOT / "tests/fixtures/format-4-runs"
-ANSWERS = json.loads((STORED / "answers.json").read_text())
+STORED = {version: ROOT / f"tests/fixtures/format-{version}-runs" for version in (4, 5)}
+ANSWERS = {version: json.loads((folder / "answers.json").read_text()) for version, folder in STORED.items()}
+RUNS = [(name, version) for version, answers in ANSWERS.items() for name in answers]
 
 
-def unpacked(name):
+def unpacked(name, version=4):
     if name.startswith("pickled") and sys.version_info[:2] != (3, 11):
         pytest.skip("a pickled class opens only on the Python that made it")
-    with tarfile.open(STORED / f"{name}.tar.xz") as archive:
+    with tarfile.open(STORED[version] / f"{name}.tar.xz") as archive:
         archive.extractall(filter="data")
     return Path(name)
 
@@ -45,33 +46,36 @@ def actors_of(run):
     return [list(agent.policy.actor.parameters()) for agent in stored_runs.agents_of(run, run.name)[-2:]]
 
 
-def resumed_for_one_batch(run):
+def resumed_for_one_batch(run, version=4):
     """At this rate no weight moves, so whatever differs afterwards was not restored."""
     settings = {"total_steps": read(run / "summary.json")["steps"] + 1, "lr": 1e-12, "trust_code": True}
     if run.name == "dagger":
-        settings["teacher"] = unpacked("gru")
+        settings["teacher"] = unpacked("gru", version)
+    if setting := {"ddpg": "dataset", "imitation": "imitate"}.get(run.name):
+        settings[setting] = STORED[version] / "steps.npz"
     if run.name == "population":
         settings["population_every"] = 10**6
     return axiomrl.train(run_dir=run, **settings)
 
 
-@pytest.mark.parametrize("name", ANSWERS)
-def test_a_stored_run_acts_as_it_did(name):
-    run = unpacked(name)
-    assert latest_checkpoint(run)["format_version"] == 4
-    assert latest_checkpoint(run)["config"]["legacy"] == name.startswith("legacy")
+@pytest.mark.parametrize(("name", "version"), RUNS)
+@pytest.mark.thorough_after(len(ANSWERS[4]) + 3)
+def test_a_stored_run_acts_as_it_did(name, version):
+    run = unpacked(name, version)
+    assert latest_checkpoint(run)["format_version"] == version
+    assert latest_checkpoint(run)["config"].get("legacy", False) == name.startswith("legacy")
     assert stored_runs.answers(run, name) == {
-        key: pytest.approx(numbers, rel=1e-4, abs=1e-5) for key, numbers in ANSWERS[name].items()
+        key: pytest.approx(numbers, rel=1e-4, abs=1e-5) for key, numbers in ANSWERS[version][name].items()
     }
 
 
-@pytest.mark.parametrize("name", ANSWERS)
+@pytest.mark.parametrize(("name", "version"), [run for run in RUNS if run[0] != "pushed"])
 @pytest.mark.thorough_after(7)
-def test_a_stored_run_resumes_with_its_weights_curve_and_replay(name, caplog):
+def test_a_stored_run_resumes_with_its_weights_curve_and_replay(name, version, caplog):
     """One batch is less than `learning_starts`, so a run that has lost its replay makes no gradient step."""
-    folder = unpacked(name)
+    folder = unpacked(name, version)
     summary, curve, actors = read(folder / "summary.json"), curve_of(folder), actors_of(folder)
-    run = resumed_for_one_batch(folder)
+    run = resumed_for_one_batch(folder, version)
     assert run.status == "finished" and "afresh" not in caplog.text
     assert summary["steps"] < run.steps < summary["steps"] + 100
     assert run.gradient_steps > summary["gradient_steps"]
@@ -118,12 +122,13 @@ def test_a_stored_runs_code_needs_trust(name):
         axiomrl.load(name, no_code=True)
 
 
-@pytest.mark.parametrize("name", ["search", pytest.param("grid", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("version", STORED)
+@pytest.mark.parametrize("name", ["search", "grid"])
 @pytest.mark.thorough
-def test_a_stopped_sweep_keeps_its_ended_trial_and_finishes_the_other(name, monkeypatch):
+def test_a_stopped_sweep_keeps_its_ended_trial_and_finishes_the_other(name, version, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    folder = unpacked(name)
-    shutil.copy(STORED / f"{name}.yaml", ".")
+    folder = unpacked(name, version)
+    shutil.copy(STORED[version] / f"{name}.yaml", ".")
     ended, stopped = (read(folder / f"trial-{number}/trial.json") for number in range(2))
     curves = [curve_of(folder / f"trial-{number}/seed-0") for number in range(2)]
     assert read(folder / "trial-1/seed-0/summary.json")["status"] == "interrupted"

@@ -1,8 +1,5 @@
-"""Made tests/fixtures/format-4-runs. It is a record, and runs only with 1e95a86 installed:
+"""What the scripts that made the fixtures share. Each works in the current folder.
 
-    python - FOLDER FIRST_RELEASE_FIXTURES < tests/released/save_runs.py
-
-The classes of manual.py are defined anew in `__main__`, so that they are pickled as a script's are.
 Nothing is edited after it is saved, except that absolute paths are replaced by ones under /home/user.
 Each run or sweep is packed as NAME.tar.xz, which takes a third of the room.
 """
@@ -15,14 +12,9 @@ import sys
 import tarfile
 from pathlib import Path
 
-import gymnasium as gym
 import torch
 
-import axiomrl
 from tests.released import stored_runs
-
-exec(compile(Path("tests/released/manual.py").read_text(), "manual.py", "exec"))
-own = globals()
 
 ENVS = "tests.released.envs"
 SMALL = {"serial": True, "device": "cpu", "total_steps": 200, "num_envs": 4, "rollout": 8, "hidden": 4}
@@ -47,15 +39,6 @@ RUNS = {
     "hindsight": REPLAY | {"env": f"{ENVS}:Reach", "algo": "dqn", "hindsight": True},
     "curiosity": {"curiosity": "rnd"},
     "kept-code": {"env": "mine.py:Short", "algo": "mine.py:Mine", "encoder": "mine.py:Narrow"},
-    "pickled-parts": {"algo": own["Unclipped"], "extra_loss": own["stay_near"]}
-    | {"encoder": own["Wide"], "encoder_kwargs": {"width": 5}, "entropy_weight": lambda share: 0.02 * share}
-    | {"wrappers": [lambda env: gym.wrappers.TimeLimit(env, 5)]},
-    "pickled-policy": BOX | {"algo": own["Written"], "rnn": "gru", "rnn_size": 3},
-    "pickled-probe": {"algo": own["Probed"], "probe_size": 3},
-    "pickled-dqn": REPLAY | {"algo": own["Remembering"]},
-    "pickled-pqn": {"algo": own["CopiedPQN"]},
-    "pickled-pqn-raw": {"algo": own["CopiedPQN"], "normalize_returns": False, "rnn": "gru", "rnn_size": 3},
-    "pickled-fasttd3": REPLAY | BOX | {"algo": own["CopiedFastTD3"], "atoms": 11},
 }
 MINE = """from mine_sizes import WIDTH
 from torch import nn
@@ -82,6 +65,7 @@ class MyPolicy(ActorCriticPolicy):
 class Mine(PPO):
     network = MyPolicy
 """
+ROOT = str(Path(__file__).parents[2])
 PACKAGES = bytes(Path(torch.__file__).parents[1])
 SWEPT = {name: value for name, value in SMALL.items() if name != "lr"} | {"env": f"{ENVS}:StopsItsSweep"}
 SEARCH = {"search": {"lr": {"low": 0.001, "high": 0.1, "log": True}}}
@@ -101,7 +85,7 @@ def save_sweep(name):
 
 def moved(value):
     if isinstance(value, str):
-        return value.replace(str(Path.cwd()), "/home/user/project")
+        return value.replace(str(Path.cwd()), "/home/user/project").replace(ROOT, "/home/user/axiomrl")
     if isinstance(value, bytes):  # a pickle, in which a text must keep its length
         return value.replace(PACKAGES, b"/home/user/packages".ljust(len(PACKAGES), b"_"))
     if type(value) is dict:
@@ -115,9 +99,10 @@ def tidy():
             if spare.suffix != ".py" or spare.parent == Path():
                 spare.unlink()
     for copy in list(Path().rglob("code/*/tests")):
-        shutil.rmtree(copy)
+        if copy.parts[0] != "pushed":  # which cannot find the originals
+            shutil.rmtree(copy)
     for file in filter(Path.is_file, Path().rglob("*")):
-        if any(path in file.read_bytes() for path in (bytes(Path.cwd()), PACKAGES)):
+        if any(path in file.read_bytes() for path in (bytes(Path.cwd()), ROOT.encode(), PACKAGES)):
             if file.suffix == ".pt":
                 torch.save(moved(torch.load(file, weights_only=True)), file)
             else:
@@ -136,21 +121,17 @@ def pack():
         shutil.rmtree(folder)
 
 
-first_release = Path(sys.argv[2]).absolute()
-sys.path.insert(0, str(Path.cwd()))
-os.environ["PYTHONPATH"] = str(Path.cwd())
-os.chdir(sys.argv[1])
-Path("mine.py").write_text(MINE)
-Path("mine_sizes.py").write_text("WIDTH = 3\n")
-for name, settings in RUNS.items():
-    axiomrl.train(**SMALL | settings, run_dir=name)
-for name in ("gru", "sac"):
-    shutil.copytree(first_release / name, f"legacy-{name}")
-    axiomrl.train(run_dir=f"legacy-{name}", total_steps=400)
-told = {name: stored_runs.answers(name, name) for name in [*RUNS, "legacy-gru", "legacy-sac"]}
-lines = (f" {json.dumps(name)}: {json.dumps(numbers)}" for name, numbers in told.items())
-Path("answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-for name in SWEEPS:
-    save_sweep(name)
-tidy()
-pack()
+def write_own_code():
+    Path("mine.py").write_text(MINE)
+    Path("mine_sizes.py").write_text("WIDTH = 3\n")
+
+
+def finish(names):
+    """Notes what those runs answer, adds the sweeps, and packs everything."""
+    told = {name: stored_runs.answers(name, name) for name in names}
+    lines = (f" {json.dumps(name)}: {json.dumps(numbers)}" for name, numbers in told.items())
+    Path("answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    for name in SWEEPS:
+        save_sweep(name)
+    tidy()
+    pack()
