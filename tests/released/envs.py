@@ -38,10 +38,6 @@ class Drift(gym.Env):
         return np.full((16, 16, 3), self.age, np.uint8)
 
 
-def mirror_drift(observation, action):
-    return observation * observation.new_tensor([-1, 1, 1, 1]), -action
-
-
 class StopsItsSweep(Drift):
     """Where STOP_SWEEP is set, it stops the sweep that started its run, about halfway through that run."""
 

@@ -11,7 +11,7 @@ import axiomrl
 from axiomrl.experiment.pushing import Push
 from tests.released import saving
 from tests.released.commands import command
-from tests.released.saving import BOX, ENVS, REPLAY, SMALL
+from tests.released.saving import BOX, REPLAY, SMALL
 
 TASKS = {"tasks": {"short": {"size": 3}, "long": {"size": 9}}, "task_weights": {"long": 2}}
 WITH_DATASET = BOX | {"dataset": "steps.npz"}
@@ -25,7 +25,7 @@ RUNS = {
     "tasks": TASKS | {"eval_every": 100, "eval_episodes": 2},
     "costs": {"cost_key": "age", "cost_limit": 10},
     "imitation": BOX | {"imitate": "steps.npz"},
-    "symmetry": BOX | {"symmetry": f"{ENVS}:mirror_drift"},
+    "symmetry": BOX | {"symmetry": "tests.released.mirror:mirror_drift"},
 }
 
 if __name__ == "__main__":
