@@ -99,7 +99,7 @@ def tidy():
             if spare.suffix != ".py" or spare.parent == Path():
                 spare.unlink()
     for copy in list(Path().rglob("code/*/tests")):
-        if copy.parts[0] != "pushed":  # which cannot find the originals
+        if copy.parts[0] not in ("kept-code", "pushed"):  # whose networks are built from the copy
             shutil.rmtree(copy)
     for file in filter(Path.is_file, Path().rglob("*")):
         if any(path in file.read_bytes() for path in (bytes(Path.cwd()), ROOT.encode(), PACKAGES)):
