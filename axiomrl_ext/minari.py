@@ -166,7 +166,7 @@ def _has_public_spec(env: gym.Env, config: Config) -> bool:
     usual = gym.registry[env.spec.id].kwargs if env.spec.id in gym.registry else {}
     given = [value for key, value in env.spec.kwargs.items() if texts_in(value) != texts_in(usual.get(key))]
     texts = texts_in([given, [wrapper.kwargs for wrapper in env.spec.additional_wrappers]])
-    return public_arguments(texts, env.spec.id) == texts
+    return public_arguments(texts, [env.spec.id]) == texts
 
 
 @contextmanager

@@ -107,7 +107,7 @@ def _settings(config: Config, revealed: Collection[str]) -> dict[str, Any]:
     settings |= {"ray": None, "wandb": None}
     if config.algo not in (*BUILT_IN_ALGORITHMS, *OUR_ALGORITHMS):  # its settings reach the user's code
         own = {name: whole[name] for name in config.own if not re.fullmatch(SCHEDULE, str(whole[name]))}
-        settings |= public_arguments(own, "")
+        settings |= public_arguments(own)
     known = [*having(Trait.REACHES_CODE), *config.own]
     for name in (word.replace("-", "_") for word in revealed):
         if name not in known:
@@ -175,7 +175,7 @@ def _with_texts(value: Any, replacements: dict[str, str]) -> Any:
 
 
 def _public_change(change: Change) -> Change:
-    old, new = public_arguments([change["old"], change["new"]], "")
+    old, new = public_arguments([change["old"], change["new"]])
     return Change(steps=change["steps"], setting=change["setting"], old=old, new=new)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,15 @@ WITHHELD = "<withheld>"
 def public_settings(config: Config) -> dict[str, Any]:
     """For Weights & Biases, datasets and the Hub. A file keeps its name alone."""
     settings = lasting_settings(config)
-    envs = {"env_kwargs": config.env, "eval_env_kwargs": config.eval_env or config.env}
+    # Kwargs are laid on top of one another, so those of one env can reach any other env of the run.
+    entries = [*config.tasks.values(), *config.eval_envs.values()]
+    envs = [*filter(None, [config.env, config.eval_env, *map(_env_named_by, entries)])]
     for name in having(Trait.REACHES_CODE):
         if name in having(Trait.NAMES_ENV):
-            settings[name] = {key: _public_entry(entry, config.env) for key, entry in settings[name].items()}
+            settings[name] = {key: _public_entry(entry, envs) for key, entry in settings[name].items()}
         else:
-            settings[name] = public_arguments(settings[name], envs.get(name, ""))
+            is_for_envs = name in ("env_kwargs", "eval_env_kwargs")
+            settings[name] = public_arguments(settings[name], envs if is_for_envs else ())
     if config.ray not in (None, "local", "auto"):
         settings["ray"] = WITHHELD
     if config.init_from and not is_on_hub(config.init_from):  # the one path that a run may keep relative
@@ -32,9 +36,9 @@ def public_settings(config: Config) -> dict[str, Any]:
     return map_texts(settings, lambda text: Path(text).name if text.startswith(("/", "~")) else text)
 
 
-def public_arguments(arguments: Any, env: str) -> Any:
-    """Any text may be a secret, but for ${NAME}, and for a word that goes to an env that takes no secrets."""
-    takes_no_secrets = bool(env) and _is_known(env)
+def public_arguments(arguments: Any, envs: Sequence[str] = ()) -> Any:
+    """Any text may be a secret, but for ${NAME}, and for a word that goes only to known `envs`."""
+    takes_no_secrets = bool(envs) and all(map(_is_known, envs))
 
     def public(text: str) -> str:
         is_public = VARIABLE.fullmatch(text) or (takes_no_secrets and re.fullmatch(r"[\w+-]*", text))
@@ -62,10 +66,14 @@ def refuse_withheld_settings(config: Config) -> None:
             )
 
 
-def _public_entry(entry: Any, usual_env: str) -> Any:
+def _public_entry(entry: Any, envs: Sequence[str]) -> Any:
     """The kwargs of a task or of an evaluation env. The env that they name is as public as --env is."""
-    named = entry.get("env") if isinstance(entry, dict) else None
-    return public_arguments(entry, named) | {"env": named} if named else public_arguments(entry, usual_env)
+    public = public_arguments(entry, envs)
+    return public | {"env": named} if (named := _env_named_by(entry)) else public
+
+
+def _env_named_by(entry: Any) -> Any:
+    return entry.get("env") if isinstance(entry, dict) else None
 
 
 def _is_known(env: str) -> bool:

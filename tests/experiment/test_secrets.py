@@ -50,6 +50,25 @@ def test_public_settings_hold_no_text_for_the_users_code_and_no_folder():
     assert public_settings(lake)["env_kwargs"] == lake.env_kwargs
 
 
+OWN_ENV, LOGIN = {"env": "mine.py:Env"}, {"token": "hush"}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"tasks": {"a": OWN_ENV}, "env_kwargs": LOGIN},
+        {"tasks": {"a": OWN_ENV}, "eval_env_kwargs": LOGIN},
+        {"tasks": {"a": {}, "b": OWN_ENV}, "eval_envs": {"x": {"task": "b"} | LOGIN}},
+        {"tasks": {"a": LOGIN}, "eval_envs": {"x": {"task": "a"} | OWN_ENV}},
+        {"eval_envs": {"x": OWN_ENV}, "env_kwargs": LOGIN},
+        {"eval_env": "mine.py:Env", "env_kwargs": LOGIN},
+    ],
+)
+def test_a_word_that_can_reach_the_users_env_is_withheld_though_the_main_env_is_known(settings):
+    public = str(public_settings(axiomrl.Config(env="CartPole-v1", eval_every=100, **settings)))
+    assert "hush" not in public and "mine.py:Env" in public
+
+
 def test_the_key_is_private_and_a_run_without_code_makes_none(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     train_serially(total_steps=1)
