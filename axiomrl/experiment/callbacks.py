@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from axiomrl.errors import SettingsError
+from axiomrl.errors import RunError, SettingsError
 from axiomrl.experiment.live_run import LiveRun
 from axiomrl.shared.commands import CommandBox
 from axiomrl.shared.counters import RECENT_EPISODES, EpisodeSummary, has_crossed
 from axiomrl.shared.recent import FreshEpisodes
-from axiomrl.shared.task_scores import score_of
+from axiomrl.shared.task_scores import MOST_TASKS, TOO_MANY_TASKS, score_of
 from axiomrl.storage.folder import RunFolder, read_lines
 from axiomrl.storage.summary import curve_html
 from axiomrl.usercode.importing import import_object
@@ -114,7 +114,15 @@ class StopAtTarget(Callback):
     """What `--target-return` and `--eval-target` do."""
 
     def on_report(self, run: LiveRun, metrics: Metrics) -> None:
-        if not run.config.eval_every and metrics["episodes"] >= RECENT_EPISODES:
+        if run.config.eval_every or run.config.target_return is None:
+            return
+        if TOO_MANY_TASKS in metrics:
+            raise RunError(
+                f"every task must reach --target-return, but the env names over {MOST_TASKS} tasks, which is "
+                "more than training follows. Add --eval-every, so that evaluations decide, or rename the "
+                "env's task, task_name or task_id to go by one mean. The run is saved."
+            )
+        if metrics["episodes"] >= RECENT_EPISODES:
             self._check_return(run, metrics, "episode_return")
 
     def on_evaluation(self, run: LiveRun, result: Metrics) -> None:

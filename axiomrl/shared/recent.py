@@ -14,7 +14,13 @@ import numpy as np
 
 from axiomrl.envs.spaces.policy_map import PolicyMap
 from axiomrl.shared.counters import ATTRIBUTE, ENV, OF_TASK, RECENT_EPISODES, ROLE, EpisodeSummary
-from axiomrl.shared.task_scores import MOST_TASKS, mean_over_tasks, split_by_task, with_task_names
+from axiomrl.shared.task_scores import (
+    MOST_TASKS,
+    TOO_MANY_TASKS,
+    mean_over_tasks,
+    split_by_task,
+    with_task_names,
+)
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +115,7 @@ class TaskEpisodes:
     def __init__(self, metrics: Mapping[str, float] | None = None, given_tasks: int = 0) -> None:
         self._most_tasks = max(MOST_TASKS, given_tasks)
         self._recent = {task: RecentEpisodes(means=own) for task, own in split_by_task(metrics or {}).items()}
+        self._named = {OF_TASK + task for task in self._recent}  # also by episodes that a summary left out
         self._counts: Counter[str] = Counter()  # of each task's episodes
         self._last_seen: dict[str, dict[int, int]] = defaultdict(dict)  # that count at each env's latest
         self._task_of: dict[int, str] = {}  # each env's latest
@@ -116,8 +123,9 @@ class TaskEpisodes:
     def add(self, summary: EpisodeSummary) -> None:
         for env in summary.lost:
             self._task_of.pop(env, None)
-        if len(self._recent) > self._most_tasks or not (by_task := summary.by_task()):
+        if len(self._named) > self._most_tasks or not (by_task := summary.by_task()):
             return
+        self._named.update(name for name in summary.names if name.startswith(OF_TASK))
         for task, own in by_task.items():
             self._recent.setdefault(task, RecentEpisodes()).add(own)
             self._counts[task] += own.count
@@ -125,17 +133,17 @@ class TaskEpisodes:
         flags = np.array([summary[OF_TASK + task] == 1 for task in by_task])
         tasks = np.array(list(by_task), object)[flags.argmax(0)]
         self._task_of |= zip(summary[ENV].astype(int).tolist(), tasks, strict=True)
-        if len(self._recent) > self._most_tasks:
+        if len(self._named) > self._most_tasks:
             log.warning(
-                "The env names over %d tasks, so training's metrics, and a target that they decide, are now "
-                "means over all episodes. With --eval-every, targets and best.pt go by each task's score.",
+                "The env names over %d tasks, so training's metrics are now means over all episodes. "
+                "An evaluation still scores each task that it plays.",
                 self._most_tasks,
             )
 
     def metrics(self, size: int = RECENT_EPISODES) -> dict[str, float]:
         """The means of each task's latest `size` episodes or so, and the means of those over the tasks."""
-        if len(self._recent) > self._most_tasks:
-            return {}
+        if len(self._named) > self._most_tasks:
+            return {TOO_MANY_TASKS: 1}
         by_task = {}
         for task, recent in self._recent.items():
             seen, oldest = self._last_seen[task], self._counts[task] - size

@@ -11,6 +11,7 @@ from typing import Any
 # An env may give every episode a new name, so training follows only so many of the tasks that an env names.
 # The tasks of --tasks are all followed, and an evaluation scores every task that it plays.
 MOST_TASKS = 200
+TOO_MANY_TASKS = "too_many_tasks"  # 1 in a line whose means are therefore over all episodes
 RETURNS = ("episode_return", "mean_return", "greedy_return", "sampled_return")
 OVER_COST_LIMIT = "over_cost_limit"  # 1 in a line whose mean cost breaks the limit, which is then the worst
 Line = Mapping[str, Any]

@@ -240,7 +240,17 @@ def test_each_of_many_given_tasks_has_metrics_but_an_env_cannot_name_ever_more(c
     assert by_task(given.metrics(), "episode_return") == {str(number): number for number in range(250)}
     named = TaskEpisodes()
     named.add(summary)
-    assert not named.metrics() and "means over all episodes" in caplog.text
+    assert named.metrics() == {"too_many_tasks": 1} and "means over all episodes" in caplog.text
+
+
+def test_a_mean_over_more_tasks_than_training_follows_never_meets_a_target():
+    """The first task's return is 0, and that of every other is 1."""
+    settings = {"serial": True, "device": "cpu", "rollout": 256, "run_dir": "run"} | QUICK
+    run = axiomrl.train(env=task_envs.one_numbered, total_steps=256, **settings)
+    assert (run.status, run.episode_return) == ("finished", 1)
+    with pytest.raises(axiomrl.RunError, match=r"over 200 tasks.* --eval-every"):
+        axiomrl.train(run_dir="run", total_steps=512, target_return=1)
+    assert latest_checkpoint("run")["counters"]["steps"] == 512
 
 
 def test_an_evaluation_of_very_many_tasks_meets_a_target_only_with_its_worst():

@@ -13,7 +13,7 @@ from axiomrl.errors import SettingsError, nearest
 from axiomrl.experiment.preparing import merging
 from axiomrl.experiment.preparing.identity import edits_of_code, own_network_parts
 from axiomrl.shared.counters import RECENT_EPISODES
-from axiomrl.shared.task_scores import score_of
+from axiomrl.shared.task_scores import TOO_MANY_TASKS, score_of
 from axiomrl.storage.changes import Change, changes_between, task_began
 from axiomrl.storage.checkpoints import Checkpoint, Checkpoints
 from axiomrl.storage.evaluations import Evaluations
@@ -187,5 +187,5 @@ def _returns(folder: RunFolder, changes: list[Change], config: Config) -> dict[i
     return {
         line["steps"]: score_of(line, "episode_return", config.tasks)
         for line in lines
-        if line["steps"] > began
+        if line["steps"] > began and TOO_MANY_TASKS not in line
     }
