@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy, deepcopy
+from enum import Enum, Flag
 from inspect import ismemberdescriptor
 from types import SimpleNamespace
 from typing import Any
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 SCALARS = (bool, int, float, str, bytes, type(None))
 CLASS = "__class__"
+MEMBER = "__member__"  # begins the tuple that is kept in place of a member of an Enum
 NOT_MADE = "The callback %s had made a %s as its %s, which cannot be put back. Keep it in run.state."
 
 Path = tuple[Any, ...]  # the names and keys that lead from a callback to a value
@@ -121,13 +123,14 @@ class CallbackAttributes:
     Those that it is given, or sets in `on_start`, may be secrets, and are not kept. Each that is kept comes
     with a digest of the value that it was given. If a resume gives another value, that one wins.
     The fields of the user's objects count too, each under its path. No object is kept: where another one has
-    taken its place, the name of that one's class is.
+    taken its place, the name of that one's class is. A member of an Enum is kept by its name.
     """
 
     def __init__(self, name: str, owner: Any, kept: Kept) -> None:
         self.name = name
         self._attributes: dict[str, Any] = getattr(owner, "__dict__", {})
         self._owner = owner
+        self._enums: dict[str, type[Enum]] = {}  # those that its attributes have held, by their names
         self._given = {path: digest_of(value) for path, value in self._plain().items()}
         self._at_start: dict[Path, Any] = {}
         self._holders_at_start: dict[Path, Any] = {}
@@ -178,7 +181,11 @@ class CallbackAttributes:
             place, key = path[:-1], path[-1]
             holder = holders.get(place)
             if key != CLASS:
-                if holder is not None:
+                if holder is None:
+                    continue
+                if type(value) is tuple and value and type(value[0]) is str and value[0] == MEMBER:
+                    self._put_member(holder, path, *value[1:])
+                else:
                     _set(holder, key, _restored(_fields(holder).get(key), deepcopy(value)))
             elif holder is not None and type(holder).__qualname__ == value:
                 _set(holders[place[:-1]], place[-1], _detached(holder))
@@ -186,6 +193,14 @@ class CallbackAttributes:
             else:
                 log.warning(NOT_MADE, self.name, value, ".".join(map(str, place)))
                 holders = {at: part for at, part in holders.items() if at[: len(place)] != place}
+
+    def _put_member(self, holder: Any, path: Path, kind: str, name: str | int) -> None:
+        try:
+            member = self._enums[kind](name) if isinstance(name, int) else self._enums[kind][name]
+        except (KeyError, ValueError):
+            log.warning(NOT_MADE, self.name, kind, ".".join(map(str, path)))
+        else:
+            _set(holder, path[-1], member)
 
     def _holders(self) -> dict[Path, Any]:
         return dict(_holders_in(self._attributes, (), (id(self._owner),)))
@@ -199,7 +214,13 @@ class CallbackAttributes:
         found: dict[Path, Any] = {}
         for path, holder in self._holders().items():
             found |= {(*path, CLASS): type(holder).__qualname__} if path else {}
-            found |= {(*path, key): value for key, value in _fields(holder).items() if _is_plain(value)}
+            for key, value in _fields(holder).items():
+                if isinstance(value, Enum):
+                    self._enums[kind := type(value).__qualname__] = type(value)
+                    # Flags that are combined have no name of their own.
+                    found[*path, key] = MEMBER, kind, value.value if isinstance(value, Flag) else value.name
+                elif _is_plain(value):
+                    found[*path, key] = value
         return found
 
 

@@ -15,7 +15,10 @@ from axiomrl.sources.slots import SlotSource, ThreadedSource
 
 
 class BatchSampler(Supervisor):
-    """Recovers as a run does, or raises RunError."""
+    """Recovers as a run does, or raises RunError.
+
+    `env_states` are the envs' own states as of the latest batch, which a new pipeline starts from.
+    """
 
     _source: BatchSource  # of the latest pipeline
 
@@ -24,6 +27,7 @@ class BatchSampler(Supervisor):
     ) -> None:
         super().__init__(blueprint, salt, commands)
         self._job = job
+        self.env_states: list[bytes] = []
 
     def next_batch(self, version: int, weights: np.ndarray) -> Batch:
         """Publishes the weights, and gives back the slots of the batch before."""
@@ -39,9 +43,13 @@ class BatchSampler(Supervisor):
                 raise RunError(self.failure.in_full)
             if batch and self.host:
                 self.recoveries.note_progress()
+                if self.pipeline.env_states:
+                    self.env_states = self.pipeline.env_states.all() or self.env_states
                 return batch
 
     def _make_host(self, pipeline: Pipeline, starting_up: bool) -> Host:
+        if pipeline.env_states:
+            pipeline.env_states.deal_out(self.env_states)
         if pipeline.config.serial:
             serial = SerialSampling()
             self._source = serial.open_source(pipeline, self._job)

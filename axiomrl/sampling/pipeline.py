@@ -120,7 +120,9 @@ class Pipeline:
             len(plan.workers), plan.inferences, max(plan.stagings, config.learners), config.profile
         )
         tasks = max(1, len(self.source.tasks))
-        counts = [1 if self.source.maker.native else len(envs) * tasks for envs in plan.groups]
+        counts = [
+            min(1, len(envs)) if self.source.maker.native else len(envs) * tasks for envs in plan.groups
+        ]
         counts = [1] * config.learners if config.simulator else counts
         self.env_states = EnvStates(counts) if self.source.has_own_state else None
         self.commands = commands

@@ -53,7 +53,10 @@ class EnvStates:
         return [state for group in range(len(self._counts)) for state in self.get(group)]
 
     def deal_out(self, states: list[bytes]) -> None:
-        """Gives each env one of a checkpoint's states, which repeat if the run now has more envs."""
+        """Gives each env one of a checkpoint's states, which repeat if the run now has more envs.
+
+        A group with no envs, as Ray's gateway has, keeps all the states for the nodes.
+        """
         endless = cycle(states)
         for group, count in enumerate(self._counts):
-            self.put(group, list(islice(endless, count)))
+            self.put(group, list(islice(endless, count or len(states))))

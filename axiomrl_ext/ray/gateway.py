@@ -104,7 +104,8 @@ class Dispatcher:
         gpus = min(1, resources.get("GPU", 0))
         placed = ray.remote(Node).options(num_cpus=cpus, num_gpus=gpus, scheduling_strategy=place)
         salt = (self._pipeline.seed(Stream.ENVS, number),)
-        actor = placed.remote(self._work, self._slots.widths[0], max(1, int(cpus)), salt)
+        states = self._pipeline.env_states.all() if self._pipeline.env_states else []
+        actor = placed.remote(self._work, self._slots.widths[0], max(1, int(cpus)), salt, states)
         name = f"{node['NodeManagerHostname']}-{node['NodeID'][:6]}"
         self._nodes[node["NodeID"]] = sampling = _Sampling(name, number << 32, actor)
         self._ask(sampling)
@@ -139,6 +140,8 @@ class Dispatcher:
         for name, array in self._slots.view(0, number).items():
             array[: len(arrays[name])] = arrays[name]
         self._slots.turns["column"][self._slots.columns(0, number)] = node.first_column + arrays["column"][0]
+        if delivery.env_states and self._pipeline.env_states:
+            self._pipeline.env_states.put(0, delivery.env_states)
         self._slots.mark_filled(0)
         mean_version = float(arrays["version"][:-1].sum(where=acted_rows(arrays))) / max(1, delivery.steps)
         # An env's number also tells which member of a population plays it.

@@ -26,12 +26,15 @@ class Delivery:
     episodes: EpisodeSummary
     busy_seconds: dict[str, float]  # since the last delivery
     warnings: list[str]
+    env_states: list[bytes]  # empty unless they have changed
 
 
 class Node:
     """Imports torch late, since the gateway loads this module too."""
 
-    def __init__(self, work: bytes, columns: int, cpus: int, salt: tuple[int, ...]) -> None:
+    def __init__(
+        self, work: bytes, columns: int, cpus: int, salt: tuple[int, ...], env_states: list[bytes]
+    ) -> None:
         from axiomrl.runtime.batch_sampler import BatchSampler
 
         os.environ[SHIPPED_CODE] = str(Path.cwd())
@@ -43,11 +46,13 @@ class Node:
         self._commands = CommandBox()
         self._busy: dict[str, float] = {}
         self._sampler = BatchSampler(_placed_here(blueprint, columns, cpus), job, salt, self._commands)
+        self._sampler.env_states = env_states
 
     def sample(self, version: int, weights: np.ndarray, commands: Any) -> Delivery:
         """Samples a batch with those weights, after the envs have been given any new `commands`."""
         if commands:
             self._commands.mailbox.put(commands)
+        earlier_states = self._sampler.env_states
         batch = self._sampler.next_batch(version, weights)
         episodes = EpisodeSummary.joined(batch.episodes).bounded(self._sampler.pipeline.config.num_envs)
         before, self._busy = self._busy, self._sampler.pipeline.telemetry.busy_seconds()
@@ -57,6 +62,7 @@ class Node:
             episodes,
             {stage: max(0, seconds - before.get(stage, 0)) for stage, seconds in self._busy.items()},
             [self._records.get().getMessage() for _ in range(self._records.qsize())],
+            [] if self._sampler.env_states == earlier_states else self._sampler.env_states,
         )
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, replace
+from enum import Enum, IntFlag
 from pathlib import Path
 
 import pytest
@@ -108,6 +109,29 @@ def test_the_fields_of_a_callbacks_objects_go_back_and_resume(monkeypatch, miles
         assert (own.first, own.stage, own.tallies["all"].count) == (Stage(0), Stage(level), level)
     stored = b"".join(file.read_bytes() for file in Path("run/checkpoints").glob("*.pkl"))
     assert b"a secret" not in stored and b"signed objects" not in stored
+
+
+Phase = Enum("Phase", "CRAWL WALK JOG RUN SPRINT FLY")
+Skills = IntFlag("Skills", "A B C D E F")
+
+
+class Phased(axiomrl.Callback):
+    every_steps = 100
+
+    def __init__(self):
+        self.phase, self.skills = Phase.CRAWL, Skills.A
+
+    def on_steps(self, run):
+        self.phase, self.skills = Phase(self.phase.value + 1), self.skills | Skills(self.skills << 1)
+        run.set_env_attr("level", self.phase.value)
+
+
+def test_a_callbacks_enums_go_back_and_resume(monkeypatch):
+    lose_the_learner(monkeypatch, at=330)
+    train_serially(**TINY, callbacks=(own := Phased()), milestone_every=200, total_steps=430)
+    assert (own.phase, own.skills) == (Phase.SPRINT, 0b11111)
+    axiomrl.train(run_dir="run", callbacks=(own := Phased()), total_steps=530)
+    assert (own.phase, own.skills, type(own.skills)) == (Phase.FLY, 0b111111, Skills)
 
 
 def test_a_checkpoint_that_lacks_the_callbacks_state_is_passed_over():

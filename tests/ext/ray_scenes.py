@@ -84,6 +84,16 @@ def a_private_ray(launch):
     wait_until(lambda: not run.processes(), 30)
 
 
+def an_envs_own_state(launch):
+    """An env that had lost its state would report the second start's prize as its first."""
+    for prize, steps in ((3, 500), (7, 1000)):
+        flags = ("--env", "tests.task_envs:Veteran", "--env-kwargs", f'{{"prize": {prize}}}', "--num-envs", 4)
+        run = launch("--ray", "local", *flags, "--rollout", 16, "--num-workers", 1, "--total-steps", steps)
+        assert run.wait() == 0, run.output
+    last = metrics_of(run.dir)[-1]
+    assert (last["info/first_prize"], last["episode_return"] % 7, last["steps"] >= 1000) == (3, 0, True)
+
+
 def nobody_home(launch):
     run = launch("--ray", "127.0.0.1:6379")
     assert (run.wait(), "no Ray answers at 127.0.0.1:6379" in run.output) == (2, True), run.output
