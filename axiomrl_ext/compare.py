@@ -31,6 +31,12 @@ def compare(
     """
     envs = by_env(curve for own in arms.values() for curve in own)
     at = {env: steps or int(min(curve.steps[-1] for curve in own)) for env, own in envs.items()}
+    for env, own in () if steps else envs.items():
+        if (late := max(own, key=lambda curve: curve.first_step)).first_step > at[env]:
+            raise SettingsError(
+                f"{late.dir} has its first value at step {late.steps[0]:,.0f}, and another run has come to "
+                f"step {at[env]:,} only; train that run for longer, or leave it out"
+            )
     scores = {curve.dir: _score(curve, at[env]) for env, own in envs.items() for curve in own}
     for own in envs.values() if normalize else ():
         ordered = sorted((scores[curve.dir] for curve in own), reverse=minimize)

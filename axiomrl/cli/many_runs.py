@@ -110,6 +110,8 @@ def compare_runs(
             _print_table(
                 ["comparison", "difference", "95% interval", "P(improvement)", "95% interval"], pairs
             )
+    if any(row["low"] is None for row in result["settings"]):
+        print("An interval needs at least two seeds of an arm on each env.")
     if output:
         print(f"Wrote {output}.")
 

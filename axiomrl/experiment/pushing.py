@@ -1,9 +1,10 @@
 """Gathers what `axiomrl push` publishes of a run. It runs none of the run's code."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
-from axiomrl.storage.checkpoints import Checkpoints, open_checkpoint
+from axiomrl.storage.checkpoints import Checkpoint, Checkpoints, open_checkpoint
 from axiomrl.storage.folder import RunFolder, parsed_line
 from axiomrl.storage.hub import local_path
 from axiomrl.storage.model_card import model_card, what_readers_need
@@ -26,7 +27,7 @@ class Push:
             originals[stored.best] = best_one
         self._checkpoints = {
             str(file.relative_to(folder.path)): pushed_checkpoint(
-                original if member is None else original.of_member(member), with_code, revealed
+                original if member is None else _member_of(original, member), with_code, revealed
             )
             for file, original in originals.items()
         }
@@ -34,10 +35,10 @@ class Push:
         self.steps = pushed.counters.steps
         self.needs = what_readers_need(pushed)
         self._files = record_files(pushed, folder)
-        if path.is_file() and path.absolute().parent != folder.checkpoints:  # it was taken out of its run
+        is_taken_out = path.is_file() and path.absolute().parent != folder.checkpoints
+        # A population's curves are of all its members, and its evaluations of whichever member led.
+        if is_taken_out or (member is not None and main.population):
             self._files.pop(folder.metrics.name, None)
-            self._files.pop(folder.evaluations.name, None)
-        if member is not None and main.population:  # its evaluations are of whichever member led
             self._files.pop(folder.evaluations.name, None)
         for name, checkpoint in self._checkpoints.items():
             self._files |= {name: checkpoint.to_bytes()} | code_files(checkpoint, folder)
@@ -50,3 +51,19 @@ class Push:
         lines = map(parsed_line, self._files.get("evaluations.jsonl", b"").splitlines())
         card = model_card(address, self._checkpoints, list(filter(None, lines)))
         return {"README.md": card.encode()} | self._files
+
+
+def _member_of(checkpoint: Checkpoint, member: int) -> Checkpoint:
+    """One member of a population, with the settings and the training scores that are its own."""
+    alone = checkpoint.of_member(member)
+    if not (population := checkpoint.population):
+        return alone
+    prefix, episodes = f"policy/{member}/", checkpoint.counters.episodes
+    own = {
+        name.removeprefix(prefix): mean for name, mean in episodes.metrics.items() if name.startswith(prefix)
+    }
+    return replace(
+        alone,
+        config=alone.config.replace(**population.members[member].settings),
+        counters=replace(checkpoint.counters, episodes=replace(episodes, metrics=own)),
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.parsing import as_yaml
-from axiomrl.config.settings import Config, flag
+from axiomrl.config.settings import Config, PlacementSettings, flag
 from axiomrl.config.variables import texts_in
 from axiomrl.errors import printable
 from axiomrl.storage.checkpoints import Checkpoint
@@ -25,7 +25,8 @@ def model_card(address: str, checkpoints: dict[str, Checkpoint], evaluations: li
     settings = {
         name: value
         for name, value in lasting_settings(config).items()
-        if name in ("algo", "env", "seed") or name not in defaults or value != defaults[name]
+        if name in ("algo", "env", "seed", "lr") or name not in defaults or value != defaults[name]
+        if name not in PlacementSettings.model_fields
     }
     needs = what_readers_need(main)
     policies = list(main.policy_map.roles)
@@ -79,8 +80,8 @@ def _metadata(config: Config, evaluation: Result | None) -> dict[str, Any]:
     tags = list(dict.fromkeys([task, f"deep-{task}", algo, env]))
     metadata: dict[str, Any] = {"library_name": "axiomrl", "pipeline_tag": task, "tags": tags}
     # The score must be that env's own, or a leaderboard would list it under the wrong task.
-    is_usual = not (config.tasks or config.eval_env or config.eval_env_kwargs or config.self_play)
-    if evaluation and is_usual and env != "custom":
+    changes = ("env_kwargs", "wrappers", "tasks", "eval_env", "eval_env_kwargs", "self_play")
+    if evaluation and not any(getattr(config, name) for name in changes) and env != "custom":
         value = f"{evaluation['mean_return']:.2f} +/- {evaluation.get('std_return', 0):.2f}"
         result = {
             "task": {"type": task, "name": task},

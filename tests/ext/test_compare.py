@@ -101,6 +101,23 @@ def test_a_bad_step_is_refused_under_its_own_flag(steps):
 
 
 @pytest.mark.thorough
+def test_runs_that_share_no_step_are_refused_with_advice_that_can_be_followed():
+    make_run([1], seed=1)
+    make_run([None, 2], seed=2)
+    with pytest.raises(SettingsError, match=r"run-1 has its first value at step 200.* step 100 only; train"):
+        axiomrl.compare("runs")
+
+
+def test_runs_with_withheld_text_are_seeds_of_one_arm_only_under_one_label():
+    for seed, lr in enumerate([0.1, 0.2, 0.1]):
+        make_run([seed], seed=seed, lr=lr, env_kwargs={"level": "<withheld>"})
+    runs = sorted(Path("runs").iterdir())
+    assert [row["runs"] for row in axiomrl.compare(runs[:2])["settings"]] == [1, 1]
+    with pytest.raises(SettingsError, match=r"withheld.* --labels"):
+        axiomrl.compare(runs)
+    assert sorted(row["runs"] for row in axiomrl.compare(runs, labels=[*"aba"])["settings"]) == [1, 2]
+
+
 def test_the_table_the_picture_and_the_csv_file_hold_the_same_numbers(capsys):
     make_arms(**{"$\\x$": [3, 5, 10], "[/red]": [1, 2, 4]})
     result = axiomrl.compare("runs", "pairs.csv")

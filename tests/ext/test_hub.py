@@ -334,6 +334,29 @@ def test_every_other_command_takes_a_pushed_policy(hub, pushed, trained, capsys)
         assert torch.equal(*(next(own.policy.parameters()) for own in (sampler, axiomrl.load(trained))))
 
 
+def test_a_pushed_member_has_its_own_settings_and_score(hub):
+    run = train(population=2, total_steps=800)
+    push("run", "me/pole", "--member", 1)
+    member = latest_checkpoint("run")["population"]["members"][1]["schedule"][-1]["settings"]
+    pushed = yaml.safe_load(hub.files("me/pole")["config.yaml"])
+    assert {name: pushed[name] for name in member} == member
+    assert f"\nepisode_return: {run.metrics[-1]['policy/1/episode_return']:.6g}\n" in card_of(hub)[1]
+    assert "policy/0" not in card_of(hub)[1] and "metrics.jsonl" not in hub.files("me/pole")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "change",
+    [{"env_kwargs": {"sutton_barto_reward": True}}, {"wrappers": "gymnasium.wrappers:TimeAwareObservation"}],
+)
+def test_the_score_of_a_changed_env_is_not_listed_under_the_usual_one(hub, change):
+    run = train(**change)
+    Path("run/evaluations.jsonl").write_text(json.dumps({"steps": run.steps, "mean_return": 12.5}) + "\n")
+    push("run", "me/pole")
+    metadata, text = card_of(hub)
+    assert "model-index" not in metadata and "mean_return: 12.5" in text
+
+
 @pytest.mark.thorough
 def test_many_policies_members_opponents_and_tasks_travel(hub):
     train(env="tests.toy_games:Unlike", run_dir="team")

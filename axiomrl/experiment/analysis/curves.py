@@ -18,12 +18,14 @@ from axiomrl.config.files import lasting_settings
 from axiomrl.config.schedules import Schedule
 from axiomrl.config.settings import Config, flag, having
 from axiomrl.config.traits import Trait
+from axiomrl.config.variables import texts_in
 from axiomrl.errors import SettingsError, nearest
 from axiomrl.storage.changes import CONTENT
 from axiomrl.storage.fingerprint import disputed, read_fingerprint
 from axiomrl.storage.folder import RunFolder, read_json, read_lines
 from axiomrl.storage.hub import local_path
 from axiomrl.storage.migrations import read_stored_settings
+from axiomrl.storage.sharing import WITHHELD
 from axiomrl.usercode.fingerprints import mark_of_value
 
 log = logging.getLogger(__name__)
@@ -120,6 +122,7 @@ def read_curves(paths: Sequence[Path], metric: str, labels: Sequence[str] = ()) 
     for path, label in zip(paths, labels, strict=False):
         for run in find_runs([path]):
             curves[runs.index(run)].settings["label"] = label
+    _refuse_unknown_arms(curves)
     for curve in curves if _is_of_evaluations(metric) else ():  # their env is then a part of the task
         curve.settings.update({flag(name): curve.settings[name] for name in having(Trait.CHANGES_EVALUATION)})
     if not any(len(curve.steps) for curve in curves):
@@ -206,6 +209,17 @@ def _with_code(curves: list[Curve], metric: str = "") -> list[Curve]:
                 for curve, mark in marks:
                     curve.settings[name] = f"#{mark}"
     return curves
+
+
+def _refuse_unknown_arms(curves: list[Curve]) -> None:
+    """Pushed runs that look alike may differ in the text that was withheld. Only a label says otherwise."""
+    unknown = [own for own in curves if not own.settings.get("label") and WITHHELD in texts_in(own.settings)]
+    major = [name for name in _names(unknown) if name not in MINOR_SETTINGS]
+    if _count_apart(unknown, major) < len(unknown):
+        raise SettingsError(
+            "some of these runs may differ only in text that was withheld when they were pushed. "
+            "Give --labels, with the same label for the seeds of one arm."
+        )
 
 
 def _runs_in(path: Path) -> list[Path]:
