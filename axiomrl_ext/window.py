@@ -16,7 +16,8 @@ SMALLEST_SIDE = 400
 @contextmanager
 def window(fps: float) -> Iterator[Callable[[np.ndarray], None]]:
     """Gives a function that shows a frame [height, width, 3], at that pace."""
-    if not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"))):
+    driver = os.environ.get("SDL_VIDEODRIVER")
+    if driver == "offscreen" or not (driver or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))):
         raise SettingsError("there is no display to open a window on; add --video FILE.mp4")
     clock = pygame.time.Clock()
 

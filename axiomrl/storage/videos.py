@@ -42,27 +42,33 @@ class Videos:
             self._folder.unfilmed.mkdir(exist_ok=True)
             write_atomically(self._folder.unfilmed / f"{steps}.pt", checkpoint.read_bytes())
 
+    def draft_of(self, video: Video) -> Path:
+        """Where its GIF is written. A resume films a video again unless `add` has moved that."""
+        return self._folder.unfilmed / video.file.name
+
     def add(self, video: Video) -> None:
-        """Has a finished GIF wait to be logged.
+        """Puts a finished draft in its place, where it waits to be logged.
 
         Its record for TensorBoard is made here, since the checksum would hold the runner up for seconds.
         """
-        gif = video.file.read_bytes()
+        gif = self.draft_of(video).read_bytes()
         width, height = struct.unpack_from("<HH", gif, len(b"GIF89a"))
         record = gif_record(video.steps, video.tag, gif, width, height)
         write_atomically(self._folder.unfilmed / f"{video.file.stem}.record", record)
+        self._folder.videos.mkdir(exist_ok=True)
+        self.draft_of(video).replace(video.file)
 
     def take_new(self) -> Iterator[tuple[Video, bytes]]:
         """Yields each video that has not been logged yet, with its record for TensorBoard."""
         for video, file in self._found(self._folder.unfilmed, "record"):
-            yield video, file.read_bytes()
-            file.unlink()
+            if video.file.exists():
+                yield video, file.read_bytes()
+                file.unlink()
 
     def go_back_to(self, steps: int) -> None:
         """Sets aside the videos that lie beyond the checkpoint that a run goes on from."""
-        unlogged = [
-            file for video, file in self._found(self._folder.unfilmed, "record") if video.steps > steps
-        ]
+        in_hand = [*self._found(self._folder.unfilmed, "record"), *self._found(self._folder.unfilmed, "gif")]
+        unlogged = [file for video, file in in_hand if video.steps > steps]
         for file in [*unlogged, *(file for file in self.waiting() if int(file.stem) > steps)]:
             file.unlink()
         for video, file in self._found(self._folder.videos, "gif"):

@@ -48,6 +48,17 @@ def test_tensorboard_shows_one_whole_episode_at_each_interval_and_at_the_end():
     assert not Path("run/unfilmed").exists() and not Path("run/evaluations.jsonl").exists()
 
 
+def test_a_stop_between_a_gif_and_its_record_costs_no_video(monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("axiomrl.storage.videos.gif_record", stop)
+        train_serially(env=Clock, video_every=100, total_steps=150)
+    axiomrl.train(run_dir="run")
+    assert [steps // 50 for steps, _ in shown()] == [2, 3] and not Path("run/unfilmed").exists()
+
+
 @pytest.mark.parametrize("base", [UsesGlobalRandom, Recall])
 @pytest.mark.thorough
 def test_filming_changes_no_weight(base):

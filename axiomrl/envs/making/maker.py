@@ -45,8 +45,11 @@ def is_vector_env(env: Any) -> bool:
 
 
 def choose_renderer() -> None:
-    """Has MuJoCo draw off screen where there is no display. It must come before MuJoCo's import."""
-    if not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"))):
+    """Has MuJoCo and pygame draw off screen where there is no display. It must come before their import."""
+    if any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
+        return
+    os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")  # or SDL prints an error as it looks for Wayland
+    if not os.environ.get("MUJOCO_GL"):
         for library in filter(find_library, ("EGL", "OSMesa")):
             os.environ.setdefault("MUJOCO_GL", library.lower())
 

@@ -46,7 +46,7 @@ def film(checkpoint: Checkpoint, config: Config, videos: Videos, beat: Watch) ->
         if not (video := videos.of(checkpoint.counters.steps, task)).file.exists():
             beat(None)
             player = replace(checkpoint, config=on_evaluation_env(config, task))
-            play(player, partial(_screen, video.file, beat), 1, False, config.seed % 2**32)
+            play(player, partial(_screen, videos.draft_of(video), beat), 1, False, config.seed % 2**32)
             beat(None)
             videos.add(video)
 
