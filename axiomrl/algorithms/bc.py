@@ -12,6 +12,7 @@ from axiomrl.models.policy import ActorCriticPolicy
 class BC(Offline):
     preset = "bc"
     uses = Uses("rnn")
+    ignores_rewards = True  # so its .npz dataset may lack them
 
     def __init__(self, policy: ActorCriticPolicy, settings: Config) -> None:
         super().__init__(policy, settings)

@@ -41,6 +41,7 @@ class MixedNoisePolicy(DeterministicPolicy):
     """Each episode explores with noise of a size of its own, up to `initial_std`. It carries that size."""
 
     kind = "mixed-noise"
+    carried_noise = ("noise_std",)
 
     def __init__(self, layout: Layout, settings: ModelSettings) -> None:
         super().__init__(layout, settings)

@@ -20,7 +20,7 @@ from axiomrl.models.layers import initialized, last_layer_of
 from axiomrl.models.policy import Decision, Tensors
 
 FIRST_NOISE = 0.5
-LONGEST_HOLD = 1000  # steps for which an episode keeps one draw of the weights' noise
+LONGEST_HOLD = 1000  # the most steps for which an episode keeps one draw of the weights' noise
 WHEN_NOISY = Unused(
     lambda config: own_values(RAINBOW, config).noisy,
     "it explores by noisy weights, unless you add --no-noisy",

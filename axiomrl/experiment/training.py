@@ -220,7 +220,7 @@ class Training(ExitStack):
         self._take_evaluations()
         try:
             checkpoint = Checkpoints(self._hold.folder).newest(set_damaged_aside=True)
-        except SettingsError:  # which the learner is about to name
+        except SettingsError:  # the new learner will report the bad checkpoint
             return
         steps = checkpoint.counters.steps
         self._update(**checkpoint.counters.totals._asdict())

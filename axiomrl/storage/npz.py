@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from axiomrl import linux
+from axiomrl.config.own_settings import import_algorithm
 from axiomrl.config.settings import Config, flag, is_set
 from axiomrl.config.types import expanded
 from axiomrl.envs.spaces.layout import Arrays, Layout
@@ -96,7 +97,8 @@ class NpzDataset:
             else part.decode(np.zeros((self._steps, span.stop - span.start)))
             for part, span in layout.actions.spans
         ]
-        reads_rewards = not config.imitate and config.algo != "bc"
+        # Only the class's own word counts, since a subclass may read rewards, and must not get zeros.
+        reads_rewards = not (config.imitate or vars(import_algorithm(config.algo)).get("ignores_rewards"))
         rewards = self._part("rewards", (), ())[1] if reads_rewards else np.zeros(self._steps)
         start = 0
         for end in (np.flatnonzero(self._ends) + 1).tolist():

@@ -23,7 +23,7 @@ class Addon:
     Checkpoints keep its `network` and its `optimizers`, which follow the run's learning rate.
     """
 
-    network: nn.Module
+    network: nn.Module = nn.Module()
     optimizers: Sequence[Optimizer] = ()
     names: Sequence[str] = ()  # the metrics under which its `terms` are logged
     copies = 1  # how many times each column is in the batch that `prepared` returns

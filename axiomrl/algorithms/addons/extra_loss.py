@@ -28,7 +28,6 @@ class ExtraLoss(Addon):
         settings, device = algorithm.settings, algorithm.device
         function = import_object(settings.extra_loss or "")
         function = function() if isinstance(function, type) and issubclass(function, nn.Module) else function
-        self.network = nn.Module()
         if isinstance(function, nn.Module) and any(weight.requires_grad for weight in function.parameters()):
             if any(map(nn.parameter.is_lazy, function.parameters())):
                 raise SettingsError("the extra loss has a lazy layer; give that layer its input size")

@@ -24,7 +24,6 @@ class Symmetry(Addon):
         # A recurrent state has no mirror image, so the policy also follows each mirrored episode.
         self._memory = ColumnMemory(policy.carried, next(policy.parameters())) if policy.state_size else None
         self._has_loss = settings.symmetry_loss > 0
-        self.network = nn.Module()
         self.names = ["symmetry_loss"] * self._has_loss
         self.copies = 1 + settings.symmetry_samples
 

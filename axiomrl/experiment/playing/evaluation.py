@@ -87,7 +87,7 @@ def only_env(config: Config) -> Config:
 
 
 def evaluation_envs(config: Config) -> dict[str, Config]:
-    """The settings of each env that a run is evaluated on, by name. That of the first is empty."""
+    """The settings of each env that a run is evaluated on, by name. The main env's name is ""."""
     found = {"": on_evaluation_env(config)}
     reserved = ["info", "policy", *["task"] * bool(config.tasks)]
     for name, kwargs in named_envs(config, "eval_envs", reserved).items():

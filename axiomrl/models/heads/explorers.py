@@ -25,7 +25,7 @@ class HeldNoise(nn.Module):
     """
 
     CARRIED = ("held_noise", "steps_held")
-    chances: Tensor  # of at most 1, 2, ... steps
+    chances: Tensor  # entry k - 1 is the chance that a draw is held for at most k steps
 
     def __init__(self, size: int, longest: int) -> None:
         super().__init__()
