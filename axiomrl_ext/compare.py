@@ -30,13 +30,7 @@ def compare(
     An arm has a row for each env. With `normalize` it has one for all, whose `env` is None.
     """
     envs = by_env(curve for own in arms.values() for curve in own)
-    at = {env: steps or int(min(curve.steps[-1] for curve in own)) for env, own in envs.items()}
-    for env, own in () if steps else envs.items():
-        if (late := max(own, key=lambda curve: curve.first_step)).first_step > at[env]:
-            raise SettingsError(
-                f"{late.dir} has its first value at step {late.steps[0]:,.0f}, and another run has come to "
-                f"step {at[env]:,} only; train that run for longer, or leave it out"
-            )
+    at = {env: steps or _last_common_step(own) for env, own in envs.items()}
     scores = {curve.dir: _score(curve, at[env]) for env, own in envs.items() for curve in own}
     for own in envs.values() if normalize else ():
         ordered = sorted((scores[curve.dir] for curve in own), reverse=minimize)
@@ -88,6 +82,16 @@ def _comparison(arm: dict[str, Any], baseline: dict[str, Any], sign: int) -> dic
     for name, (value, low, high) in estimates.items():
         row |= {name: value, f"{name}_low": low, f"{name}_high": high}
     return row
+
+
+def _last_common_step(curves: list[Curve]) -> int:
+    short, late = min(curves, key=lambda own: own.steps[-1]), max(curves, key=lambda own: own.first_step)
+    if late.first_step > short.steps[-1]:
+        raise SettingsError(
+            f"{late.dir} has its first value at step {late.steps[0]:,.0f}, and {short.dir} has come to step "
+            f"{short.steps[-1]:,.0f} only; train that run for longer, or leave it out"
+        )
+    return int(short.steps[-1])
 
 
 def _score(curve: Curve, steps: int) -> float:
