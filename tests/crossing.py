@@ -63,7 +63,8 @@ def settings_for(algo, feature):
     if feature == "--simulator":
         settings |= {"env": EitherSimulator, "env_kwargs": kwargs | {"agents": ["left", "right"] * many}}
     if find_algorithm(algo).learns_from == "dataset":
-        settings |= {"dataset": _recorded(kwargs), "batch_size": 8, "eval_every": 10**6, "eval_episodes": 1}
+        dataset = _recorded(kwargs, are_alike=feature.startswith("--rnn"))
+        settings |= {"dataset": dataset, "batch_size": 8, "eval_every": 10**6, "eval_episodes": 1}
     if algo in ("crossq", "flashsac"):  # or its actor would get only ten steps
         settings["actor_delay"] = 1
     if (
@@ -250,15 +251,18 @@ AFTERWARDS = {
 }
 
 
-def _recorded(kwargs):
-    """A dataset of a teacher who takes the best action four times in five, and otherwise 0."""
+def _recorded(kwargs, are_alike=False):
+    """A dataset of a teacher who takes the best action four times in five, and otherwise 0.
+
+    A large network learns by heart where that was. If the episodes `are_alike`, no observation gives it away.
+    """
     if "taught-v0" in minari.list_local_datasets():
         return "taught-v0"
     env, episodes = EitherActions(**kwargs), []
     for seed in range(5):
         actions = _best_action(**kwargs) * (np.arange(5) != seed)
         actions = np.float32(actions[:, None]) if kwargs["box"] else actions
-        first = env.reset(seed=seed)[0]
+        first = env.reset(seed=0 if are_alike else seed)[0]
         seen, rewards, terminations, truncations, _ = map(list, zip(*map(env.step, actions), strict=True))
         seen = [first, *seen]
         episodes.append(
