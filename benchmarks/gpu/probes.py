@@ -1,6 +1,6 @@
 """What the checks learn from beyond tests/probes.py.
 
-python -m benchmarks.gpu.probes ALGO writes the dataset for bc or iql.
+python -m benchmarks.gpu.probes ALGO writes the dataset for bc, iql or cql.
 """
 
 import sys
@@ -42,11 +42,11 @@ def homing(observation: dict) -> object:
 
 
 def write_dataset(algo: str) -> None:
-    """bc gets right answers to clone. iql gets random ones, so it has to use the rewards."""
+    """bc gets right answers to clone. iql and cql get random ones, so they have to use the rewards."""
     import minari
     from minari.data_collector import EpisodeBuffer
 
-    env, episodes = Quiz() if algo == "bc" else BoundedActions(), []
+    env, episodes = BoundedActions() if algo == "iql" else Quiz(), []
     env.action_space.seed(0)
     for seed in range(DATASET_EPISODES):
         observations, actions, rewards, ends = [env.reset(seed=seed)[0]], [], [], []
