@@ -377,7 +377,7 @@ class LearningSettings(Settings):
     """The most that an episode may cost on average. best.pt is the best checkpoint within this limit."""
     cost_gains: Annotated[
         tuple[Weight, ...], OneOrMany, Field(min_length=3, max_length=3), Needs("cost_key")
-    ] = (0.1, 0.01, 0.1)
+    ] = (1.0, 0.05, 1.0)
     """The proportional, integral and derivative gains with which each update moves the cost's Lagrange
     multiplier."""
     symmetry: Annotated[Importable | None, Clearable, Trait.FEATURE, Trait.NAMES_CODE, Trait.ALWAYS_CODE] = (
