@@ -76,6 +76,8 @@ TRIALS = {
     ),
     "sparse": score(SPARSE, "appo", 1e6, "--config", "minigrid-sparse", seeds=FRESH_SEEDS),
     **{f"rnd-{name}": score(env, "appo", 5e5, "--curiosity", "rnd") for name, env in SPARSE_TASKS.items()},
+    # Not every seed finds the maze's goal, and three are too few to show that.
+    "rnd-maze": score(SPARSE_TASKS["maze"], "appo", 5e5, "--curiosity", "rnd", seeds=tuple(range(1, 11))),
     **{f"appo-{name}": score(env, "appo", 5e5) for name, env in SPARSE_TASKS.items()},
     **{f"rainbow-{name}": score(env, "rainbow", 2e5) for name, env in SPARSE_TASKS.items()},
     "dagger-hopper": Trial(partial(distilled, "Hopper-v4", ("--algo", "ppo"), (), 20)),
