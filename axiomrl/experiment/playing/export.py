@@ -130,7 +130,8 @@ def _write_pt2(
 ) -> Served:
     # Its warning about channels-last weights concerns GPUs alone.
     with file.open("wb") as stream, warnings.catch_warnings(action="ignore"):
-        program = torch.export.export(deployed, example, dynamic_shapes=shapes)
+        # Torch 2.6 is strict by default, and then refuses plain Python such as `dict | dict`.
+        program = torch.export.export(deployed, example, dynamic_shapes=shapes, strict=False)
         for module in program.graph_module.modules():
             for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
                 node.meta.pop("stack_trace", None)  # which names this machine's files
