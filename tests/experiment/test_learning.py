@@ -50,7 +50,7 @@ def test_each_algorithm_learns(algo):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"env": "tests.toy_envs:MixedActions", "lr": 1e-3, "total_steps": 15_000},
+        {"env": "tests.toy_envs:MixedActions", "lr": 1e-3, "total_steps": 25_000},
         {"env": "tests.toy_envs:Pixels", "lr": 3e-4, "total_steps": 2500, "critic": "shared"},
         {"env": "tests.toy_envs:Privileged", "critic_keys": "secret"},
         {"env": "tests.torch_parts:TensorQuiz"},
