@@ -77,6 +77,18 @@ def test_a_pair_marked_yes_trains_on_a_gpu(algo, feature):
     train_pair(algo, feature, "cuda")
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "feature",
+    [own for algo, own in cells("yes") if algo == "appo" and own[:2] == "--" and own != "--ray local"],
+)
+def test_a_feature_trains_where_a_run_chooses_its_own_placement(feature):
+    """Such a run first times its env and its network, which the serial pairs never do."""
+    settings = settings_for("appo", feature) | {"serial": False, "num_workers": None}
+    run = axiomrl.train(**settings, device="cpu", run_dir="run")
+    assert (run.status, run.restarts) == ("finished", 0) and run.gradient_steps > 0
+
+
 @pytest.mark.parametrize(("algo", "feature"), cells("no"))
 def test_a_pair_marked_no_is_refused_by_name(algo, feature):
     settings = settings_for(algo, feature)

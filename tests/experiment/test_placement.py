@@ -239,7 +239,13 @@ def test_cpus_are_shared_by_what_sampling_and_learning_cost(cpus, costs, setting
 
 @pytest.mark.parametrize(
     "settings",
-    [{"rnn": "lstm"}, {"env": "tests.toy_envs:Pixels"}, {"vectorize": "native", "rollout": 1}],
+    [
+        {"rnn": "lstm"},
+        {"env": "tests.toy_envs:Pixels"},
+        {"vectorize": "native", "rollout": 1},
+        {"env": "tests.limited_tasks:Toll", "cost_key": "cost", "cost_limit": 1},
+        {"imitate": "unread.npz", "symmetry": "unread.py:mirror", "curiosity": "rnd"},
+    ],
     ids=str,
 )
 def test_timing_the_start_says_what_it_chose_and_leaves_the_random_state(settings, caplog, monkeypatch):

@@ -2,17 +2,18 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import partial
 from time import perf_counter
 from timeit import repeat
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from axiomrl import linux
+from axiomrl.algorithms.addons.addon import Addon
 from axiomrl.algorithms.appo import APPO
 from axiomrl.algorithms.parts.base import Algorithm
 from axiomrl.config.settings import Config
@@ -38,6 +39,12 @@ class Costs(NamedTuple):
     env: float
     acting: float
     learning: float
+
+
+class _StandIn(APPO):
+    """It has no add-ons, since those need a dataset, the env's infos or the user's code."""
+
+    addon_types: ClassVar[Mapping[str, Callable[[Any], Addon]]] = {}
 
 
 def time_costs(config: Config, source: EnvSource, policy: Policy, is_compiled: bool) -> Costs:
@@ -82,8 +89,8 @@ def _learning(config: Config, policy: ActorCriticPolicy, count: int) -> Call:
     batch |= {name: torch.zeros(shape, dtype=torch.bool) for name in ("final", "terminated")}
     batch |= {name: torch.zeros(shape) for name in ("reward", "log_prob")}
     batch |= {"action": torch.zeros(*shape, policy.layout.actions.size), "valid": ~batch["final"]}
-    settings = config.replace(epochs=1, minibatches=1, extra_loss=None, compile=False)
-    return partial(APPO(policy, settings).update, batch, 0)
+    settings = config.replace(epochs=1, minibatches=1, compile=False)
+    return partial(_StandIn(policy, settings).update, batch, 0)
 
 
 def can_balance(config: Config, source: EnvSource, algorithm: type[Algorithm]) -> bool:
