@@ -3,6 +3,8 @@
 import copy
 import gc
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -207,3 +209,28 @@ def test_a_full_device_is_out_of_memory(simulated):
     simulated.set_capacity(simulated.used_bytes + 1000)
     with pytest.raises(torch.OutOfMemoryError):
         torch.empty(simulated.used_bytes + 1001, dtype=torch.uint8, device="cuda")
+
+
+RECORDING_BESIDE_UPLOADS = """
+import threading, torch
+stream, pinned = torch.cuda.Stream(), torch.zeros(64, pin_memory=True)
+on_device = pinned.cuda()
+
+def upload():
+    for _ in range(5000):
+        with torch.cuda.stream(stream):
+            on_device.copy_(pinned, non_blocking=True)
+        stream.synchronize()
+
+(thread := threading.Thread(target=upload)).start()
+while thread.is_alive():
+    torch.cuda.Event().record()
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.thorough
+def test_a_thread_that_holds_the_gil_and_one_that_waits_for_a_stream_do_not_deadlock(simulated):
+    """In a process of its own, since a deadlock with the GIL would keep this one from timing out."""
+    command = [sys.executable, "-c", RECORDING_BESIDE_UPLOADS]
+    assert subprocess.run(command, timeout=120, check=False).returncode == 0

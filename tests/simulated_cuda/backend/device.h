@@ -11,6 +11,15 @@
 #include <mutex>
 #include <string>
 
+// From Python's C API. The process has these functions, so the build needs none of Python's headers.
+extern "C" {
+struct _ts;
+int Py_IsInitialized();
+int PyGILState_Check();
+_ts* PyEval_SaveThread();
+void PyEval_RestoreThread(_ts*);
+}
+
 namespace simulated {
 
 constexpr int MOST_DEVICES = 3;
@@ -43,7 +52,19 @@ inline Driver& driver = *new Driver;
 inline thread_local int current_device = 0;
 
 struct Lock : std::unique_lock<std::recursive_mutex> {
-  Lock() : unique_lock(driver.mutex) {}
+  Lock() : unique_lock(driver.mutex, std::defer_lock) { lock(); }
+
+  // A thread waits without the GIL, since the mutex's holder needs the GIL to copy or drop a tensor.
+  void lock() {
+    if (try_lock()) {
+      return;
+    }
+    _ts* thread = Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+    unique_lock::lock();
+    if (thread) {
+      PyEval_RestoreThread(thread);
+    }
+  }
 };
 
 // Appends a line to the log that log.py reads. It is written at once, since the process may be killed.
