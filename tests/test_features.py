@@ -36,6 +36,9 @@ def cells(answer):
     ]
 
 
+FLAGS_OF_APPO = {feature for algo, feature in cells("yes") if algo == "appo" and feature.startswith("--")}
+
+
 def is_slow(algo, feature):
     """Every commit tries each feature with every fourth algorithm, and each row starts at another one."""
     row = [own[0] for own in ROWS].index(feature)
@@ -78,14 +81,11 @@ def test_a_pair_marked_yes_trains_on_a_gpu(algo, feature):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(
-    "feature",
-    [own for algo, own in cells("yes") if algo == "appo" and own[:2] == "--" and own != "--ray local"],
-)
+@pytest.mark.parametrize("feature", sorted(FLAGS_OF_APPO - {"--serial", "--ray local"}))
 def test_a_feature_trains_where_a_run_chooses_its_own_placement(feature):
     """Such a run first times its env and its network, which the serial pairs never do."""
     settings = settings_for("appo", feature) | {"serial": False, "num_workers": None}
-    run = axiomrl.train(**settings, device="cpu", run_dir="run")
+    run = axiomrl.train(**settings, run_dir="run")
     assert (run.status, run.restarts) == ("finished", 0) and run.gradient_steps > 0
 
 
