@@ -56,7 +56,7 @@ def test_the_end_of_a_run_is_left_to_the_envs_reward():
 @pytest.mark.thorough
 @pytest.mark.parametrize("unit", [1, 1000])
 def test_its_defaults_find_a_distant_goal_past_a_step_cost_and_then_go_straight_there(unit):
-    """About one seed in three never finds it, and which ones do depends on the CPU's rounding."""
+    """About one seed in six never finds it, and which ones do depends on the CPU's rounding."""
     settings = {"env": "tests.sparse_tasks:Maze", "env_kwargs": {"unit": unit}, "curiosity": "rnd"}
     runs = (axiomrl.train(**settings, serial=True, seed=seed) for seed in range(100, 106))
     assert any(run.episode_return > 0.5 * unit for run in runs)
