@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from axiomrl.config.tasks import task_weights
+from axiomrl.errors import SettingsError
 from axiomrl.experiment.callbacks import Callback, Reports, counted_units
 from axiomrl.experiment.live_run import LiveRun
 from axiomrl.shared.commands import CommandBox, Commands
@@ -198,9 +199,11 @@ class CallbackAttributes:
         try:
             member = self._enums[kind](name) if isinstance(name, int) else self._enums[kind][name]
         except (KeyError, ValueError):
-            log.warning(NOT_MADE, self.name, kind, ".".join(map(str, path)))
-        else:
-            _set(holder, path[-1], member)
+            raise SettingsError(
+                f"the callback {self.name} had {name!r} of {kind} as its {'.'.join(map(str, path))}, which "
+                "cannot be put back. Have its constructor set the value that the run is to go on with."
+            ) from None
+        _set(holder, path[-1], member)
 
     def _holders(self) -> dict[Path, Any]:
         return dict(_holders_in(self._attributes, (), (id(self._owner),)))

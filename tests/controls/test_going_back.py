@@ -134,6 +134,24 @@ def test_a_callbacks_enums_go_back_and_resume(monkeypatch):
     assert (own.phase, own.skills, type(own.skills)) == (Phase.FLY, 0b111111, Skills)
 
 
+class LatePhase(axiomrl.Callback):
+    every_steps = 100
+
+    def __init__(self, phase=None):
+        self.phase = phase
+
+    def on_steps(self, run):
+        self.phase = Phase.WALK
+        run.set_env_attr("level", 1)
+
+
+def test_a_resume_that_cannot_put_an_enum_back_is_refused_until_the_constructor_sets_it():
+    train_serially(**TINY, callbacks=LatePhase(), total_steps=130)
+    with pytest.raises(axiomrl.SettingsError, match="'WALK' of Phase as its phase"):
+        axiomrl.train(run_dir="run", callbacks=LatePhase(), total_steps=230)
+    assert axiomrl.train(run_dir="run", callbacks=LatePhase(Phase.WALK), total_steps=230).steps >= 230
+
+
 def test_a_checkpoint_that_lacks_the_callbacks_state_is_passed_over():
     train_serially(**TINY, callbacks=Ladder(), milestone_every=200, total_steps=430)
     for steps in checkpoint_steps("run")[-2:]:
