@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pygame
 
+from axiomrl.envs.making.maker import has_display
 from axiomrl.errors import SettingsError
 from axiomrl.experiment.playing.play import ScreenClosedError
 
@@ -17,7 +18,7 @@ SMALLEST_SIDE = 400
 def window(fps: float) -> Iterator[Callable[[np.ndarray], None]]:
     """Gives a function that shows a frame [height, width, 3], at that pace."""
     driver = os.environ.get("SDL_VIDEODRIVER")
-    if driver == "offscreen" or not (driver or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))):
+    if driver == "offscreen" or not (driver or has_display()):
         raise SettingsError("there is no display to open a window on; add --video FILE.mp4")
     clock = pygame.time.Clock()
 

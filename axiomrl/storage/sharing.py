@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from axiomrl.config.code_paths import paths_in
 from axiomrl.config.files import lasting_settings
 from axiomrl.config.settings import Config, flag, having
 from axiomrl.config.traits import Trait
@@ -21,8 +22,11 @@ def public_settings(config: Config) -> dict[str, Any]:
     """For Weights & Biases, datasets and the Hub. A file keeps its name alone."""
     settings = lasting_settings(config)
     # Kwargs are laid on top of one another, so those of one env can reach any other env of the run.
-    entries = [*config.tasks.values(), *config.eval_envs.values()]
-    envs = [*filter(None, [config.env, config.eval_env, *map(_env_named_by, entries)])]
+    envs = [
+        *filter(None, [config.env, config.eval_env]),
+        *paths_in(config.tasks),
+        *paths_in(config.eval_envs),
+    ]
     for name in having(Trait.REACHES_CODE):
         if name in having(Trait.NAMES_ENV):
             settings[name] = {key: _public_entry(entry, envs) for key, entry in settings[name].items()}
@@ -69,11 +73,7 @@ def refuse_withheld_settings(config: Config) -> None:
 def _public_entry(entry: Any, envs: Sequence[str]) -> Any:
     """The kwargs of a task or of an evaluation env. The env that they name is as public as --env is."""
     public = public_arguments(entry, envs)
-    return public | {"env": named} if (named := _env_named_by(entry)) else public
-
-
-def _env_named_by(entry: Any) -> Any:
-    return entry.get("env") if isinstance(entry, dict) else None
+    return public | {"env": entry["env"]} if isinstance(entry, dict) and "env" in entry else public
 
 
 def _is_known(env: str) -> bool:

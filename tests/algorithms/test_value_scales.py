@@ -221,9 +221,8 @@ TASKS = {
 def test_replay_counts_every_reward_in_full(algo, task):
     kwargs = TASKS[task] | {"box": algo not in ("dqn", "rainbow")}
     explores = {"exploration_share": 10} if algo == "dqn" else {}
-    if (
-        algo == "rainbow" and kwargs["chance"] < 0.1
-    ):  # its noise may never try both actions in so rare a state
+    if algo == "rainbow" and kwargs["chance"] < 0.1:
+        # Its noise may never try both actions in so rare a state.
         explores = {"noisy": False, "exploration_share": 10}
     agent = axiomrl.load(train_serially(algo=algo, env=RareFlag, env_kwargs=kwargs, **QUICK, **explores))
     env, action = RareFlag(**kwargs), agent.act([1])

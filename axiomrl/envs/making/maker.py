@@ -44,9 +44,13 @@ def is_vector_env(env: Any) -> bool:
     )
 
 
+def has_display() -> bool:
+    return any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
 def choose_renderer() -> None:
     """Has MuJoCo and pygame draw off screen where there is no display. It must come before their import."""
-    if any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
+    if has_display():
         return
     os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")  # or SDL prints an error as it looks for Wayland
     if not os.environ.get("MUJOCO_GL"):
