@@ -134,22 +134,47 @@ def test_a_callbacks_enums_go_back_and_resume(monkeypatch):
     assert (own.phase, own.skills, type(own.skills)) == (Phase.FLY, 0b111111, Skills)
 
 
-class LatePhase(axiomrl.Callback):
+class Opens(axiomrl.Callback):
+    """Makes an object with a lock as it runs, unless it is told to make it in on_start."""
+
     every_steps = 100
 
-    def __init__(self, phase=None):
-        self.phase = phase
+    def __init__(self, is_early=False):
+        self.tally, self.is_early = None, is_early
+
+    def on_start(self, run):
+        self.tally = Tally() if self.is_early else self.tally
 
     def on_steps(self, run):
-        self.phase = Phase.WALK
+        self.tally = self.tally or Tally()
         run.set_env_attr("level", 1)
 
 
-def test_a_resume_that_cannot_put_an_enum_back_is_refused_until_the_constructor_sets_it():
-    train_serially(**TINY, callbacks=LatePhase(), total_steps=130)
-    with pytest.raises(axiomrl.SettingsError, match="'WALK' of Phase as its phase"):
-        axiomrl.train(run_dir="run", callbacks=LatePhase(), total_steps=230)
-    assert axiomrl.train(run_dir="run", callbacks=LatePhase(Phase.WALK), total_steps=230).steps >= 230
+def test_a_resume_that_cannot_put_an_object_back_is_refused_until_the_callback_makes_it():
+    train_serially(**TINY, callbacks=Opens(), total_steps=130)
+    with pytest.raises(axiomrl.SettingsError, match="Opens 1 cannot get its tally back, which held a lock"):
+        axiomrl.train(run_dir="run", callbacks=Opens(), total_steps=230)
+    assert axiomrl.train(run_dir="run", callbacks=Opens(is_early=True), total_steps=230).steps >= 230
+
+
+SIZES = [{"size": size} for size in range(9)]
+
+
+class Sized(axiomrl.Callback):
+    every_steps = 100
+
+    def on_start(self, run):
+        run.state.setdefault("stage", SIZES[0])
+
+    def on_steps(self, run):
+        self.stage = run.state["stage"] = SIZES[run.state["stage"]["size"] + 1]
+
+
+def test_a_rebuild_does_not_overwrite_the_stage_that_run_state_had_moved_on_to(monkeypatch):
+    lose_the_learner(monkeypatch, at=330)
+    run = train_serially(**TINY, callbacks=(own := Sized()), milestone_every=200, total_steps=430)
+    assert (run.restarts, own.stage) == (1, {"size": 4})
+    assert [stage["size"] for stage in SIZES] == list(range(9))
 
 
 def test_a_checkpoint_that_lacks_the_callbacks_state_is_passed_over():
