@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from inspect import ismethod
 from typing import Any, NamedTuple
 
 from axiomrl.config.tasks import task_weights
@@ -40,7 +41,8 @@ class CallbackState:
         """Gives the user's callbacks the attributes that they had at the checkpoint."""
         seen: Counter[str] = Counter()
         for callback in callbacks:
-            owner = callback.function if isinstance(callback, Reports) else callback
+            called = callback.function if isinstance(callback, Reports) else callback
+            owner = called.__self__ if ismethod(called) else called
             seen[kind := type(owner).__qualname__] += 1
             name = f"{kind} {seen[kind]}"
             self._own[id(callback)] = CallbackAttributes(name, owner, self._saved[1].own.get(name, {}))

@@ -1,248 +1,248 @@
-"""Writes the values of a callback's attributes as plain data, and reads them back.
+"""Pickles the values of a callback's attributes, without the objects that the callback started with.
 
-A pickle would not do. It would hold the secrets of every object that the callback was given, and it would
-bring back copies of those objects, with the code that their classes had then.
+Those objects may hold secrets or locks, and other code may refer to them. So a pickle names each by its path
+from the callback, and a resume finds it there again. The user's classes and functions are named too, and
+nothing else but plain data may be in a pickle. Loading one therefore runs no code of its author's.
 """
 
+import hashlib
+import io
+import pickle
+import random
 import sys
 from argparse import Namespace
 from collections import deque
-from collections.abc import Callable, Iterator
-from copy import copy, deepcopy
+from copy import deepcopy
+from datetime import date, timedelta
 from enum import Enum, Flag
 from functools import reduce
-from inspect import ismemberdescriptor
+from inspect import isfunction, ismemberdescriptor
+from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from axiomrl.usercode.loading import is_users
-from axiomrl.usercode.pickles import digest_of
+from axiomrl.usercode.pickles import PlainData
 
-SCALARS = (bool, int, float, str, bytes, type(None))
-DEEPEST = 30  # values that nest deeper than this are not kept
-
-# What is not plain data is written as a tuple that begins with one of these.
-GIVEN = "__given__"  # an object that the callback had from the start, by its path
-MEMBER = "__member__"  # a member of an Enum
-MADE = "__made__"  # an object of the user's that the callback has made since, with its fields
-SAME = "__same__"  # a field that such an object shares with the object whose place it took
-LOST = "__lost__"  # a field that cannot be written, such as a lock
-REBOUND = "__rebound__"  # a container that has taken the place of another
+CONSTANTS = (int, float, complex, str, bytes, type(None), np.generic, range, PurePath, date, timedelta, Enum)
+DEEPEST = 30  # objects that lie deeper than this in a callback are not looked into
 
 Path = tuple[Any, ...]  # the names and keys that lead from a callback to a value
 
 
 class UnwritableError(Exception):
-    """A value is neither plain data nor made of the user's objects."""
+    """A value holds something like a lock. `is_own` says whether it also holds the user's objects."""
+
+    def __init__(self, why: str, is_own: bool) -> None:
+        super().__init__(why)
+        self.is_own = is_own
 
 
 class UnreadableError(Exception):
-    """A written value cannot be made again. The argument says what is in the way."""
+    """A pickle names something that cannot be found now."""
 
 
-class CallbackValues:
-    """Knows the objects that one callback has from the start, and writes its values in terms of those."""
+class CallbackObjects:
+    """The objects that one callback starts with, by their paths.
+
+    The `holders` among them are the callback itself, the user's objects, and dicts, lists, sets and deques.
+    """
 
     def __init__(self, owner: Any) -> None:
         self._owner = owner
-        self._given: dict[Path, Any] = {(): owner}
-        self._paths: dict[int, Path] = {id(owner): ()}
-        self._read: dict[int, Any] = {}  # the objects that `read` has made, which are not given
-        self._classes: dict[str, type] = {}  # by name, since one that a function defines cannot be looked up
-        self.holders: dict[Path, Any] = {(): getattr(owner, "__dict__", {})}  # whose fields are followed
-        self.first: dict[Path, Any] = {}  # each of their fields, as it was first written
+        self.by_path: dict[str, Any] = {repr(()): owner}  # each path as text, which is how a pickle holds it
+        self.paths: dict[int, Path] = {id(owner): ()}
+        self.holders: dict[Path, Any] = {(): owner}
+        self.texts: dict[tuple[type, str, int], Path] = {}  # by the class and field that hold them, and id
+        self.classes: dict[str, type] = {}  # by name, since one that a function defines cannot be looked up
+        self._loaded: dict[int, Any] = {}
 
-    def take_as_given(self, prefix: Path = ()) -> None:
-        """Notes the objects that the callback has now and did not have before, under that prefix."""
-        self._note_parts(self.holders[()], prefix)
-        self.first = self.written() | self.first
+    def note(self, prefix: Path = ()) -> None:
+        """Adds the objects that the callback has gained, under that prefix, except those that were loaded."""
+        seen = {id(self._owner)}
 
-    def written(self, before: dict[Path, Any] | None = None) -> dict[Path, Any]:
-        """Each field of the holders that can be written. `before` has what they held at the start."""
-        found = {}
-        for place, holder in self.holders.items():
-            for key, value in fields_of(holder).items():
-                try:
-                    found[*place, key] = self._write(value, (before or {}).get((*place, key)), ())
-                except UnwritableError:
-                    continue
-        return found
+        def visit(holder: Any, place: Path) -> None:
+            # Lists come first, so that a stage is known by its place in a list, and not as the current one.
+            parts = sorted(enumerate(_parts(holder).items()), key=lambda part: _rank(part[1][1]))
+            for index, (key, part) in parts:
+                path = (*place, key if type(key) in (str, int) else (index,))
+                if (
+                    type(part) in (str, bytes)
+                    and self.paths.get(id(holder)) == place
+                    and is_own_object(holder)
+                ):
+                    self.texts.setdefault((type(holder), key, id(part)), path)
+                    self.by_path.setdefault(repr(path), part)
+                elif isinstance(part, Enum):
+                    self.classes[type(part).__qualname__] = type(part)
+                elif not (isinstance(part, CONSTANTS) or changes_in_place(part) or id(part) in seen):
+                    seen.add(id(part))
+                    if self._add(part, path) and len(path) < DEEPEST:
+                        visit(part, path)
 
-    def read(self, written: Any) -> Any:
-        """Undoes the writing of one value."""
-        tag = tag_of(written)
-        if tag == GIVEN:
-            if written[1] not in self._given:
-                raise UnreadableError(f"a {written[2]} that it does not have now")
-            return self._given[written[1]]
-        if tag == MEMBER:
-            return self._read_member(*written[1:])
-        if tag == MADE:
-            return self._read_object(*written[1:])
-        if tag == REBOUND:
-            return self.read(written[1])
-        if tag == LOST:
-            raise UnreadableError(f"a {written[1]}")
-        return (
-            _mapped(written, lambda _, part: self.read(part)) if _is_container(written) else deepcopy(written)
-        )
+        visit(self._owner, prefix)
 
-    def _note_parts(self, holder: Any, place: Path) -> None:
-        for key, part in fields_of(holder).items():
-            path = (*place, key)
-            if len(path) > DEEPEST or not is_plain(key) or is_plain(part) or id(part) in self._paths:
-                continue
-            self._classes[type(part).__qualname__] = type(part)
-            if _is_container(part):
-                self._note_parts(part, path)
-            elif not isinstance(part, Enum) and id(part) not in self._read:
-                self._given[path], self._paths[id(part)] = part, path
-                if _is_users_class(type(part)):
-                    self.holders[path] = part
-                    self._note_parts(part, path)
+    def _add(self, part: Any, path: Path) -> bool:
+        """Returns whether it has parts of its own to look into."""
+        self.classes[type(part).__qualname__] = type(part)
+        if isinstance(part, tuple | frozenset):
+            return True
+        is_holder = isinstance(part, dict | list | set | deque) or is_own_object(part)
+        if id(part) not in self.paths and id(part) not in self._loaded:
+            self.by_path[repr(path)], self.paths[id(part)] = part, path
+            if is_holder:
+                self.holders[path] = part
+        return is_holder
 
-    def _write(self, value: Any, was: Any, above: tuple[int, ...]) -> Any:
-        """`was` is what stood in the value's place at the start, as it was written."""
-        kind = type(value)
-        if is_plain(value):
-            return deepcopy(value)
-        if id(value) in self._paths:
-            return GIVEN, self._paths[id(value)], kind.__qualname__
-        if id(value) in above or len(above) > DEEPEST:
-            raise UnwritableError
-        above = (*above, id(value))
-        if _is_container(value):
-            earlier = fields_of(was) if _is_container(was) and not tag_of(was) else {}
-            return _mapped(value, lambda key, part: self._write(part, earlier.get(key), above))
-        if not (isinstance(value, Enum) or _is_users_class(kind)):
-            raise UnwritableError
-        self._classes[kind.__qualname__] = kind
-        if isinstance(value, Enum):  # flags that are combined have no name of their own
-            return (
-                MEMBER,
-                kind.__module__,
-                kind.__qualname__,
-                value.value if isinstance(value, Flag) else value.name,
-            )
-        model = was[1] if tag_of(was) == GIVEN and was[2] == kind.__qualname__ else None
-        fields = {key: self._write_field(part, model, key, above) for key, part in fields_of(value).items()}
-        return MADE, kind.__module__, kind.__qualname__, model, fields
-
-    def _write_field(
-        self, value: Any, model: Path | None, key: str, above: tuple[int, ...]
-    ) -> tuple[str, Any]:
-        """Adds a digest of the same field in the `model`, the given object that the new one has replaced."""
-        path = None if model is None else (*model, key)
+    def dumps(self, value: Any) -> bytes:
+        """Raises UnwritableError unless `loads` can undo it."""
+        pickler = _Pickler(content := io.BytesIO(), self)
         try:
-            written = self._write(value, self.first.get(path or ()), above)
-        except UnwritableError:
-            return "", (LOST, type(value).__qualname__)
-        if path not in self.first:
-            return "", written
-        given = digest_of(self.first[path])
-        return ("", (SAME,)) if digest_of(written) == given else (given, written)
+            pickler.dump(value)
+            _Unpickler(content.getvalue(), self).load()
+        except Exception as error:
+            raise UnwritableError(f"something that cannot be saved ({error})", pickler.has_own) from None
+        return content.getvalue()
 
-    def _read_member(self, module: str, name: str, member: str | int) -> Enum:
-        kind = self._class(module, name)
+    def loads(self, content: bytes) -> Any:
+        unpickler = _Unpickler(content, self)
         try:
-            if issubclass(kind, Enum):
-                return kind(member) if isinstance(member, int) else kind[member]
-        except (KeyError, ValueError):
-            pass
-        raise UnreadableError(f"{member!r} of {name}")
+            value = deepcopy(unpickler.load(), copies := dict(unpickler.stand_ins))
+        except UnreadableError:
+            raise
+        except Exception as error:  # a class has been edited
+            raise UnreadableError(f"an object that cannot be made now ({error})") from None
+        self._loaded |= {id(made): made for made in copies.values()}
+        return value
 
-    def _read_object(self, module: str, name: str, model: Path | None, fields: dict[str, Any]) -> Any:
-        if not _is_users_class(kind := self._class(module, name)):
-            raise UnreadableError(f"a {name}")
-        made: Any = object.__new__(kind) if kind is not SimpleNamespace else kind()
-        for key, (given, written) in fields.items():
-            now = written if model is None else self.first.get((*model, key), written)
-            if tag_of(now) == SAME:
-                raise UnreadableError(f"a {name} whose {key} it does not have now")
-            is_given_anew = given not in ("", digest_of(now))  # which wins, as it does for an attribute
-            set_field(made, key, self.read(now if is_given_anew or tag_of(written) == SAME else written))
-        self._read[id(made)] = made
-        return made
+    def digest(self, value: Any, into_holders: bool = False) -> str | None:
+        """Tells a value from others, also in another process. None if it cannot be pickled."""
+        pickler = _Digester(content := io.BytesIO(), self, into_holders)
+        try:
+            pickler.dump(value)
+        except Exception:
+            return None
+        return hashlib.sha256(content.getvalue()).hexdigest()[:16]
 
-    def _class(self, module: str, name: str) -> type:
-        """Imports nothing. The callback's own module is asked first, since a file's module may be renamed."""
+    def find(self, module: str, name: str) -> Any:
+        """A class or a function of the user's, or None. It imports nothing."""
+        # The callback's own module is asked first, since the module of a file may have been renamed.
         modules = (sys.modules.get(at) for at in (getattr(self._owner, "__module__", ""), module))
-        found = (
+        named = (
             reduce(lambda scope, part: getattr(scope, part, None), name.split("."), at) for at in modules
         )
-        for kind in (self._classes.get(name), *found):
-            if isinstance(kind, type):
-                return kind
-        raise UnreadableError(f"a {name}, whose class cannot be found")
+        return next((found for found in (self.classes.get(name), *named) if _is_named(found)), None)
 
 
-def tag_of(written: Any) -> str | None:
-    """GIVEN, MADE or the like, or None for what stands for itself."""
-    is_tagged = type(written) is tuple and written and type(written[0]) is str
-    return written[0] if is_tagged and written[0] in (GIVEN, MEMBER, MADE, SAME, LOST, REBOUND) else None
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, objects: CallbackObjects) -> None:
+        super().__init__(file)
+        self.objects = objects
+        self.has_own = False
+        self._texts: dict[int, Path] = {}
+
+    def persistent_id(self, value: Any) -> Any:
+        objects = self.objects
+        if (path := objects.paths.get(id(value), self._texts.get(id(value)))) is not None:
+            return ["object", repr(path), type(value).__qualname__]
+        if isinstance(value, Enum):  # flags that are combined have no name of their own
+            return ["member", type(value), value.value if isinstance(value, Flag) else value.name]
+        if _is_named(value):
+            self.has_own = True
+            if isinstance(value, type):
+                objects.classes[value.__qualname__] = value
+            if objects.find(value.__module__, value.__qualname__) is value:
+                return ["name", value.__module__, value.__qualname__]
+        elif is_own_object(value):
+            self.has_own = True
+            # A changed copy of an object must not give away the texts that it has taken from the original.
+            for key, part in fields_of(value).items():
+                if path := objects.texts.get((type(value), key, id(part))):
+                    self._texts[id(part)] = path
+        return None
+
+
+class _Digester(_Pickler):
+    def __init__(self, file: io.BytesIO, objects: CallbackObjects, into_holders: bool) -> None:
+        super().__init__(file, objects)
+        self.fast = True  # so that it does not matter which equal parts are the same object
+        self._into_holders = into_holders
+
+    def persistent_id(self, value: Any) -> Any:
+        path = self.objects.paths.get(id(value))
+        if path is not None and not (self._into_holders and path and path in self.objects.holders):
+            return super().persistent_id(value)
+        if isinstance(value, set | frozenset):  # whose order differs from one process to the next
+            return sorted(str(self.objects.digest(part, self._into_holders)) for part in value)
+        if _is_tensor(value):  # whose pickle holds its address
+            return value.tolist()
+        return super().persistent_id(value) if isinstance(value, Enum) or _is_named(value) else None
+
+
+class _Unpickler(PlainData):
+    """Loads a stand-in for each object and function that a pickle names, so that it cannot call them."""
+
+    def __init__(self, content: bytes, objects: CallbackObjects) -> None:
+        super().__init__(content)
+        self._objects = objects
+        self._stand_ins: list[object] = []  # which keeps their ids taken
+        self.stand_ins: dict[int, Any] = {}
+
+    def persistent_load(self, named: Any) -> Any:
+        kind, where, name = named
+        if kind == "member":
+            return where(name) if isinstance(name, int) else where[name]
+        found = self._objects.by_path.get(where) if kind == "object" else self._objects.find(where, name)
+        if found is None:
+            raise UnreadableError(f"a {name} that cannot be found now")
+        if kind == "name" and isinstance(found, type):
+            return found
+        self._stand_ins.append(stand_in := object())
+        self.stand_ins[id(stand_in)] = found
+        return stand_in
 
 
 def fields_of(holder: Any) -> dict[Any, Any]:
-    """An object's attributes, or a container's entries."""
-    if _is_container(holder) or isinstance(holder, dict):
-        return holder if isinstance(holder, dict) else dict(enumerate(holder))
-    held = {name: getattr(holder, name) for name in _slots(type(holder)) if hasattr(holder, name)}
-    return held | getattr(holder, "__dict__", {})
-
-
-def set_field(holder: Any, key: str, value: Any) -> None:
+    """A dict's entries, or an object's attributes."""
     if isinstance(holder, dict):
-        holder[key] = value
-    else:
-        object.__setattr__(holder, key, value)  # which a frozen dataclass allows
+        return holder
+    kinds = type(holder).__mro__ if is_own_object(holder) else ()
+    slots = (name for kind in kinds for name, slot in vars(kind).items() if ismemberdescriptor(slot))
+    held = {name: getattr(holder, name) for name in slots if name != "__dict__" and hasattr(holder, name)}
+    return held | dict(getattr(holder, "__dict__", {}))
 
 
-def is_plain(value: Any, depth: int = 0) -> bool:
-    """Whether it holds only numbers, text and arrays, in Python's own containers."""
-    if _is_container(value):
-        parts = (*value, *value.values()) if isinstance(value, dict) else value
-        return depth < 10 and all(is_plain(part, depth + 1) for part in parts)
-    if type(value) is np.ndarray:
-        return not value.dtype.hasobject
-    return type(value) in SCALARS or isinstance(value, np.generic)
+def is_own_object(value: Any) -> bool:
+    """Whether its class is the user's, and it holds nothing but its attributes."""
+    kind = type(value)
+    return kind is SimpleNamespace or (kind.__new__ is object.__new__ and _is_named(kind))
 
 
-def _is_container(value: Any) -> bool:
-    return (
-        type(value).__module__ in ("builtins", "collections")
-        and isinstance(value, dict | list | tuple | set | deque)
-        and getattr(value, "default_factory", None) in (None, int, float, list, dict, set)
-    )
+def changes_in_place(value: Any) -> bool:
+    """Whether it is plain data that can change without being replaced."""
+    return isinstance(value, np.ndarray | np.random.Generator | random.Random) or _is_tensor(value)
 
 
-def _mapped(container: Any, function: Callable[[Any, Any], Any]) -> Any:
-    """A container of the same kind, with the function of each part's key and value in that part's place."""
-    try:
-        if isinstance(container, tuple | set):
-            return type(container)(function(None, part) for part in container)
-        twin = copy(container)
-        twin.clear()
-        if isinstance(container, dict):
-            for key, part in container.items():
-                twin[function(None, key)] = function(key, part)
-        else:
-            twin.extend(function(*entry) for entry in enumerate(container))
-        return twin
-    except TypeError:  # an object that was made is written with a dict, so it can be no key
-        raise UnwritableError from None
+def _is_tensor(value: Any) -> bool:
+    return (type(value).__module__, type(value).__name__) == ("torch", "Tensor") and not value.requires_grad
 
 
-def _is_users_class(kind: type) -> bool:
-    """Whether it is the user's, and its instances hold nothing but their attributes."""
-    module = kind.__module__
-    is_own = module == "__main__" or is_users(module, getattr(sys.modules.get(module), "__file__", None))
-    return kind in (SimpleNamespace, Namespace) or (is_own and kind.__new__ is object.__new__)
+def _is_named(value: Any) -> bool:
+    """Whether it is an Enum, or a class or a function of the user's."""
+    if not (isinstance(value, type) or isfunction(value)):
+        return False
+    module = value.__module__
+    is_own = module == "__main__" or is_users(str(module), getattr(sys.modules.get(module), "__file__", None))
+    return is_own or value is Namespace or (isinstance(value, type) and issubclass(value, Enum))
 
 
-def _slots(kind: type) -> Iterator[str]:
-    for base in kind.__mro__:
-        yield from (
-            name for name, slot in vars(base).items() if ismemberdescriptor(slot) and name != "__dict__"
-        )
+def _parts(holder: Any) -> dict[Any, Any]:
+    if isinstance(holder, set | frozenset):  # whose parts have no places
+        return {}
+    return dict(enumerate(holder)) if isinstance(holder, list | tuple | deque) else fields_of(holder)
+
+
+def _rank(part: Any) -> int:
+    return 0 if isinstance(part, list | tuple | deque) else 1 if isinstance(part, dict) else 2

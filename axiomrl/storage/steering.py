@@ -22,7 +22,7 @@ class Steered(NamedTuple):
     env_attributes: dict[str, Any]
     settings: dict[str, float]
     state: dict[str, Any]
-    own: dict[str, dict[Any, tuple[str, Any]]] = {}  # noqa: RUF012  # the attributes of callbacks that steer
+    own: dict[str, dict[str, Any]] = {}  # noqa: RUF012  # the attributes of callbacks that steer
     evaluated: int | None = None  # the step of the latest evaluation that they had been told of
     task_weights: dict[str, float] = {}  # noqa: RUF012  # those that differ from --task-weights
 

@@ -19,6 +19,7 @@ OF_ARRAYS = "dtype ndarray scalar _frombuffer _reconstruct"
 PLAIN = {
     "builtins": "bool complex dict float frozenset int list range set slice str tuple",
     "collections": "Counter OrderedDict defaultdict deque",
+    "datetime": "date datetime time timedelta timezone",
     "numpy": OF_ARRAYS,
     **{f"numpy.{core}.{part}": OF_ARRAYS for core in ("core", "_core") for part in ("multiarray", "numeric")},
     "numpy.random._pcg64": "PCG64",
@@ -35,7 +36,7 @@ def signed_pickle(value: Any) -> bytes:
     """A pickle for `trusted_value`. Plain data needs no signature."""
     whole = cloudpickle.dumps(value)
     with suppress(_NotPlainError):
-        _PlainData(whole).load()
+        PlainData(whole).load()
         return whole
     by_name = whole
     with suppress(pickle.PicklingError, AttributeError, TypeError):
@@ -48,7 +49,7 @@ def trusted_value(content: bytes, whose: object, consent: Consent) -> Any:
     whole = by_name = content
     is_own = False
     with suppress(_NotPlainError):
-        value = _PlainData(content).load()
+        value = PlainData(content).load()
         if not (
             isinstance(value, tuple) and value and isinstance(value[0], str) and value[0] == WITH_OBJECTS
         ):
@@ -58,14 +59,14 @@ def trusted_value(content: bytes, whose: object, consent: Consent) -> Any:
     if (is_own or consent.trust_code) and not consent.no_code:
         return unpickle(whole)
     try:
-        return _PlainData(by_name, with_own_classes=not consent.no_code).load()
+        return PlainData(by_name, with_own_classes=not consent.no_code).load()
     except _NotPlainError as error:
         refuse(whose, [f"the object {error}"], consent)
 
 
 def digest_of(value: Any) -> str:
     """Tells a value from others, also in another process."""
-    pickler = cloudpickle.Pickler(content := io.BytesIO())
+    pickler = _WithSortedSets(content := io.BytesIO())
     pickler.fast = True  # so that it does not matter which equal parts are the same object
     try:
         pickler.dump(value)
@@ -74,11 +75,20 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(content.getvalue()).hexdigest()[:16]
 
 
+class _WithSortedSets(cloudpickle.Pickler):
+    """The order of a set of texts differs from one process to the next."""
+
+    def persistent_id(self, value: Any) -> list[str] | None:
+        return sorted(map(digest_of, value)) if isinstance(value, set | frozenset) else None
+
+
 class _NotPlainError(pickle.UnpicklingError):
     """A pickle calls something other than plain data's constructors. The argument is its name."""
 
 
-class _PlainData(pickle.Unpickler):
+class PlainData(pickle.Unpickler):
+    """Refuses a pickle that calls anything but the constructors of plain data."""
+
     def __init__(self, content: bytes, with_own_classes: bool = False) -> None:
         super().__init__(io.BytesIO(content))
         self._with_own_classes = with_own_classes

@@ -152,9 +152,24 @@ class Opens(axiomrl.Callback):
 
 def test_a_resume_that_cannot_put_an_object_back_is_refused_until_the_callback_makes_it():
     train_serially(**TINY, callbacks=Opens(), total_steps=130)
-    with pytest.raises(axiomrl.SettingsError, match="Opens 1 cannot get its tally back, which held a lock"):
+    with pytest.raises(axiomrl.SettingsError, match=r"cannot restore Opens.tally, which held .*lock"):
         axiomrl.train(run_dir="run", callbacks=Opens(), total_steps=230)
     assert axiomrl.train(run_dir="run", callbacks=Opens(is_early=True), total_steps=230).steps >= 230
+
+
+class Plain:
+    def __init__(self):
+        self.level = 0
+
+    def report(self, run, metrics):
+        self.level += 1
+        run.set_env_attr("level", self.level)
+
+
+def test_the_object_of_a_bound_method_is_resumed():
+    train_serially(**TINY, callbacks=(first := Plain()).report, total_steps=130)
+    run = axiomrl.train(run_dir="run", callbacks=(second := Plain()).report, total_steps=230)
+    assert 0 < first.level < second.level == len(run.metrics)
 
 
 SIZES = [{"size": size} for size in range(9)]
