@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from inspect import ismethod
+from inspect import isclass, ismethod
 from typing import Any, NamedTuple
 
 from axiomrl.config.tasks import task_weights
@@ -42,7 +42,7 @@ class CallbackState:
         seen: Counter[str] = Counter()
         for callback in callbacks:
             called = callback.function if isinstance(callback, Reports) else callback
-            owner = called.__self__ if ismethod(called) else called
+            owner = called.__self__ if ismethod(called) and not isclass(called.__self__) else called
             seen[kind := type(owner).__qualname__] += 1
             name = f"{kind} {seen[kind]}"
             self._own[id(callback)] = CallbackAttributes(name, owner, self._saved[1].own.get(name, {}))

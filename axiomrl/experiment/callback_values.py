@@ -13,7 +13,7 @@ import sys
 from argparse import Namespace
 from collections import deque
 from copy import deepcopy
-from datetime import date, timedelta
+from datetime import date, timedelta, timezone
 from enum import Enum, Flag
 from functools import reduce
 from inspect import isfunction, ismemberdescriptor
@@ -26,7 +26,9 @@ import numpy as np
 from axiomrl.usercode.loading import is_users
 from axiomrl.usercode.pickles import PlainData
 
-CONSTANTS = (int, float, complex, str, bytes, type(None), np.generic, range, PurePath, date, timedelta, Enum)
+# These are pickled as they are, even if the callback started with them.
+SCALARS = int | float | complex | str | bytes | None | np.generic
+CONSTANTS = SCALARS | range | PurePath | date | timedelta | timezone | np.dtype
 DEEPEST = 30  # objects that lie deeper than this in a callback are not looked into
 
 Path = tuple[Any, ...]  # the names and keys that lead from a callback to a value
@@ -64,19 +66,17 @@ class CallbackObjects:
         seen = {id(self._owner)}
 
         def visit(holder: Any, place: Path) -> None:
+            is_new_object = self.paths.get(id(holder)) == place and is_own_object(holder)
             # Lists come first, so that a stage is known by its place in a list, and not as the current one.
             parts = sorted(enumerate(_parts(holder).items()), key=lambda part: _rank(part[1][1]))
             for index, (key, part) in parts:
                 path = (*place, key if type(key) in (str, int) else (index,))
-                if (
-                    type(part) in (str, bytes)
-                    and self.paths.get(id(holder)) == place
-                    and is_own_object(holder)
-                ):
+                if is_new_object and type(part) in (str, bytes):
                     self.texts.setdefault((type(holder), key, id(part)), path)
                     self.by_path.setdefault(repr(path), part)
-                elif isinstance(part, Enum):
-                    self.classes[type(part).__qualname__] = type(part)
+                elif isinstance(part, Enum | type):
+                    kind = part if isinstance(part, type) else type(part)
+                    self.classes[kind.__qualname__] = kind
                 elif not (isinstance(part, CONSTANTS) or changes_in_place(part) or id(part) in seen):
                     seen.add(id(part))
                     if self._add(part, path) and len(path) < DEEPEST:

@@ -79,6 +79,11 @@ WAYS = {
         setting(stage=lambda own: Hard(own.stage.level + 1, own.stage)),
         lambda own: repr(own.stage),
     ),
+    "an object of a class that was given": (
+        lambda: {"kind": Hard, "dtype": np.dtype(float), "stage": Easy()},
+        setting(stage=lambda own: own.kind(own.stage.level + 1, np.ones(2, own.dtype))),
+        lambda own: repr(own.stage),
+    ),
     "a changed copy": (
         lambda: {"stage": Easy()},
         setting(stage=lambda own: replace(own.stage, level=own.stage.level + 1)),
