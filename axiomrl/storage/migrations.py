@@ -1,4 +1,4 @@
-"""Turns what the releases of formats 3 and 4 stored into today's form. No other module knows of formats."""
+"""Turns what earlier versions stored into today's form. No other module knows of formats."""
 
 import math
 import re
@@ -21,11 +21,16 @@ ATARI_IDS_OF_FORMAT_3 = r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v[04])"
 # The buffers by which format 4 capped rewards.
 CAPS = ("returns.peak", "reward_unit.periods", "reward_unit.counts", "reward_unit.largest")
 WITH_REWARD_UNIT = ("action-values", "squashed", "noisy", "rainbow", "cross", "mixed-noise")
+# A run stores every setting. With no --cost-key, this earlier default would be refused as a choice.
+FIRST_COST_GAINS = [0.1, 0.01, 0.1]
 
 
 def current_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """The settings of a checkpoint or a file, without those that are gone."""
-    return {name: value for name, value in stored.items() if name != "legacy"}
+    gone = {"legacy"}
+    if stored.get("cost_key", "") is None and stored.get("cost_gains") == FIRST_COST_GAINS:
+        gone.add("cost_gains")
+    return {name: value for name, value in stored.items() if name not in gone}
 
 
 def read_stored_settings(path: Path) -> dict[str, Any]:
@@ -64,7 +69,7 @@ def check_format(version: int, path: Path) -> None:
 def migrated(data: dict[str, Any]) -> dict[str, Any]:
     """A checkpoint's content. A new buffer needs no step if its first value will do: see `load_weights`."""
     if data["format_version"] == FORMAT_VERSION:
-        return data
+        return data | {"config": current_settings(data["config"])}
     data = {RENAMED_KEYS.get(key, key): value for key, value in data.items()}
     data = {"preset": None, "objects": {}, "changes": [], "fingerprints": {}, "code": []} | data
     # The release of format 4 set `legacy` in a run of format 3 that it resumed or started from.

@@ -84,6 +84,16 @@ def test_a_stored_run_resumes_with_its_weights_curve_and_replay(name, version, c
     assert axiomrl.train(run_dir=folder, total_steps=run.steps + 1).gradient_steps > run.gradient_steps
 
 
+@pytest.mark.parametrize("version", STORED)
+def test_a_default_that_has_changed_stops_neither_a_resume_nor_a_run_from_the_stored_config(version):
+    """A setting that needs another is refused once it is not at its default."""
+    folder = unpacked("gru", version)
+    again = axiomrl.train(folder / "config.yaml", run_dir="again", total_steps=1, trust_code=True)
+    assert again.status == "finished"
+    assert resumed_for_one_batch(folder, version).status == "finished"
+    assert "cost_gains" not in (folder / "changes.jsonl").read_text()
+
+
 @pytest.mark.parametrize("name", ["curiosity", "pickled-probe"])
 def test_the_further_networks_of_an_algorithm_come_back(name):
     """Each of their matrices is somewhere in the next checkpoint, under whatever name."""
