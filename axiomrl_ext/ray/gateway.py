@@ -142,6 +142,8 @@ class Dispatcher:
         self._slots.turns["column"][self._slots.columns(0, number)] = node.first_column + arrays["column"][0]
         if delivery.env_states and self._pipeline.env_states:
             self._pipeline.env_states.put(0, delivery.env_states)
+        if delivery.missing_attributes and self._pipeline.commands:
+            self._pipeline.commands.missing.put(delivery.missing_attributes)
         self._slots.mark_filled(0)
         mean_version = float(arrays["version"][:-1].sum(where=acted_rows(arrays))) / max(1, delivery.steps)
         # An env's number also tells which member of a population plays it.

@@ -27,6 +27,7 @@ class Delivery:
     busy_seconds: dict[str, float]  # since the last delivery
     warnings: list[str]
     env_states: list[bytes]  # empty unless they have changed
+    missing_attributes: dict[str, str]  # as `CommandBox.missing` has them
 
 
 class Node:
@@ -63,6 +64,7 @@ class Node:
             {stage: max(0, seconds - before.get(stage, 0)) for stage, seconds in self._busy.items()},
             [self._records.get().getMessage() for _ in range(self._records.qsize())],
             [] if self._sampler.env_states == earlier_states else self._sampler.env_states,
+            self._commands.missing.get() or {},
         )
 
 

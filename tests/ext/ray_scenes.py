@@ -17,6 +17,14 @@ class Mine(Base):
     pass
 """
 
+SETTER = """
+import axiomrl
+
+class Sets(axiomrl.Callback):
+    def on_start(self, run):
+        run.set_env_attr("{}", 5.0)
+"""
+
 
 def nodes_that_delivered(run):
     return {key for line in metrics_of(run.dir)[-1:] for key in line if key.endswith("/steps")}
@@ -92,6 +100,17 @@ def an_envs_own_state(launch):
         assert run.wait() == 0, run.output
     last = metrics_of(run.dir)[-1]
     assert (last["info/first_prize"], last["episode_return"] % 7, last["steps"] >= 1000) == (3, 0, True)
+
+
+def a_mistyped_attribute(launch):
+    flags = ("--ray", "local", "--callbacks", "setter.py:Sets", "--num-workers", 1)
+    Path("setter.py").write_text(SETTER.format("gravty"))
+    run = launch(*flags, "--total-steps", "1e9")
+    assert (run.wait(), run.summary["status"]) == (1, "failed"), run.output
+    assert "set_env_attr: " in run.output and "did you mean 'gravity'" in run.output, run.output
+    Path("setter.py").write_text(SETTER.format("gravity"))
+    run = launch(*flags, "--total-steps", run.summary["steps"] + 5000)
+    assert (run.wait(), run.summary["status"]) == (0, "finished"), run.output
 
 
 def nobody_home(launch):

@@ -14,7 +14,10 @@ from axiomrl_ext.ray.cluster import own_code
 from tests.running import ROOT, isolated
 
 
-@pytest.mark.parametrize("scene", ["a_private_ray", "an_envs_own_state", "nodes_come_and_go", "nobody_home"])
+@pytest.mark.parametrize(
+    "scene",
+    ["a_private_ray", "an_envs_own_state", "a_mistyped_attribute", "nodes_come_and_go", "nobody_home"],
+)
 @pytest.mark.thorough
 def test_on_a_real_ray(scene):
     command = isolated(sys.executable, "-m", "tests.ext.ray_scenes", scene)
